@@ -1,0 +1,27 @@
+"""A fit either replaces an estimator's whole state or leaves it as it was."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+
+def is_derived(estimator: Any, name: str) -> bool:
+    """Whether an attribute is only a cache, built again on first use."""
+    return isinstance(getattr(type(estimator), name, None), cached_property)
+
+
+@contextmanager
+def refitting(estimator: Any) -> Iterator[None]:
+    before = dict(vars(estimator))
+    for name in before:
+        if name.endswith("_") or is_derived(estimator, name):
+            delattr(estimator, name)
+    try:
+        yield
+    except BaseException:
+        vars(estimator).clear()
+        vars(estimator).update(before)
+        raise

@@ -1,0 +1,39 @@
+"""Wording that error messages in every layer share."""
+
+from __future__ import annotations
+
+import difflib
+import numbers
+from collections.abc import Collection, Iterable
+from typing import Any
+
+
+def listing(items: Iterable[Any], most: int = 6) -> str:
+    """The first few items, quoted, and a count of the rest."""
+    every = list(items)
+    shown = ", ".join(repr(item) for item in every[:most])
+    return shown if len(every) <= most else f"{shown} and {len(every) - most:,} more"
+
+
+def did_you_mean(name: Any, known: Iterable[Any]) -> str:
+    """A sentence that suggests the nearest known name, or nothing."""
+    by_text = {str(option).casefold(): option for option in known}
+    nearest = difflib.get_close_matches(str(name).casefold(), list(by_text), n=1)
+    return f" Did you mean {by_text[nearest[0]]!r}?" if nearest else ""
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
+        raise ValueError(f"{name} must be one of {listing(choices, 12)}; got {value!r}.")
+
+
+def check_integer(name: str, value: Any, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ValueError(f"{name} must be an integer of at least {least}; got {value!r}.")
+
+
+def check_positive(name: str, value: Any, *, zero: bool = False) -> None:
+    real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (real and (value > 0 or (zero and value == 0))):
+        wanted = "a number of at least 0" if zero else "a positive number"
+        raise ValueError(f"{name} must be {wanted}; got {value!r}.")

@@ -1,0 +1,11 @@
+"""Array aliases."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Ints: TypeAlias = NDArray[np.integer[Any]]
+Bools: TypeAlias = NDArray[np.bool_]
+Matrix: TypeAlias = Any  # a 2-D NumPy array or a SciPy sparse array

@@ -1,0 +1,137 @@
+"""Cliques joined by edges."""
+
+from __future__ import annotations
+
+import heapq
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from gecpgm.structure import pgmpy_models
+from gecpgm.structure.factorization import Factorization
+from gecpgm.structure.regions import Region, as_region, as_regions, features_of, holders
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class CliqueTree:
+    """Cliques of features, joined by edges.
+
+    A forest is fine, and so is a broken tree: `validate` says what is wrong with it.
+
+    Parameters
+    ----------
+    cliques : iterable of groups of features
+    edges : iterable of pairs of int
+        Positions in `cliques`.
+
+    Examples
+    --------
+    >>> star = CliqueTree([("a", "b"), ("a", "c"), ("a", "d")], [(0, 1), (0, 2)])
+    >>> star.separators
+    (('a',), ('a',))
+    >>> star.to_factorization()[["a"]]
+    -2.0
+    """
+
+    cliques: tuple[Region, ...]
+    edges: tuple[tuple[int, int], ...]
+
+    def __init__(self, cliques: Iterable[Any], edges: Iterable[Any] = ()) -> None:
+        regions = tuple(as_region(clique) for clique in cliques)
+        if not all(regions):
+            raise ValueError(f"Clique {regions.index(())} is empty; give it a feature.")
+        object.__setattr__(self, "cliques", regions)
+        object.__setattr__(self, "edges", tuple(_index_pair(e, len(regions)) for e in edges))
+
+    @classmethod
+    def from_cliques(cls, cliques: Iterable[Any]) -> CliqueTree:
+        """Join cliques into a forest, which has running intersection if any forest does.
+
+        Maximum cardinality search on a hypergraph (Tarjan and Yannakakis, 1984).
+
+        Examples
+        --------
+        >>> CliqueTree.from_cliques([("a", "b"), ("c", "d"), ("b", "c")]).edges
+        ((0, 2), (2, 1))
+        """
+        regions = as_regions(cliques)
+        holding = holders(regions)
+        known = [0] * len(regions)
+        parent: list[int | None] = [None] * len(regions)
+        placed = [False] * len(regions)
+        queue = [(0, position) for position in range(len(regions))]
+        edges = []
+        while queue:
+            _, current = heapq.heappop(queue)
+            if placed[current]:
+                continue
+            placed[current] = True
+            if parent[current] is not None:
+                edges.append((parent[current], current))
+            for feature in regions[current]:
+                for other in holding.pop(feature, ()):
+                    if not placed[other]:
+                        known[other] += 1
+                        parent[other] = current
+                        heapq.heappush(queue, (-known[other], other))
+        return cls(regions, edges)
+
+    @property
+    def separators(self) -> tuple[Region, ...]:
+        """What the two cliques of each edge share, in step with `edges`."""
+        members = [frozenset(clique) for clique in self.cliques]
+        return tuple(tuple(v for v in self.cliques[i] if v in members[j]) for i, j in self.edges)
+
+    @property
+    def features(self) -> Region:
+        """Every feature, in order of first appearance."""
+        return features_of(self.cliques)
+
+    @property
+    def width(self) -> int:
+        """The size of the largest clique, less one."""
+        return max(map(len, self.cliques), default=1) - 1
+
+    def to_factorization(self) -> Factorization:
+        """Count each clique +1, and each edge's separator -1."""
+        return Factorization(
+            [(clique, 1) for clique in self.cliques] + [(s, -1) for s in self.separators]
+        )
+
+    def to_pgmpy(self, factors: Any = None, *, max_entries: int = 2**26) -> Any:
+        """Build a pgmpy ``JunctionTree``.
+
+        Parameters
+        ----------
+        factors : pgmpy model, or iterable of factors or CPDs, optional
+            Each is multiplied into a clique that holds its scope, so that
+            ``BeliefPropagation`` runs on the result.
+        max_entries : int
+            Refuse, before allocating, if the tables would hold more entries in all.
+
+        Returns
+        -------
+        pgmpy.models.JunctionTree
+        """
+        if factors is not None and not self.to_factorization().is_balanced:
+            raise ValueError(
+                "These cliques lack running intersection, so inference on them would be wrong. "
+                "gecpgm.structure.validate(tree) shows where."
+            )
+        return pgmpy_models.build_junction_tree(self.cliques, self.edges, factors, max_entries)
+
+    def __repr__(self) -> str:
+        if sum(map(len, self.cliques)) > 60:
+            return f"<CliqueTree of {len(self.cliques)} cliques, width {self.width}>"
+        return f"CliqueTree({list(self.cliques)!r}, {list(self.edges)!r})"
+
+
+def _index_pair(edge: Any, n_cliques: int) -> tuple[int, int]:
+    try:
+        i, j = map(operator.index, edge)
+    except (TypeError, ValueError):
+        raise TypeError(f"An edge is a pair of positions in `cliques`; got {edge!r}.") from None
+    if not (0 <= i < n_cliques and 0 <= j < n_cliques):
+        raise ValueError(f"Edge {(i, j)} names a clique that is not there: there are {n_cliques}.")
+    return i, j

@@ -1,0 +1,104 @@
+"""Regions with counting numbers: the one description that every model reduces to."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gecpgm.structure.regions import Region, as_region, features_of, show
+
+NEGLIGIBLE = 1e-9
+_ROUNDING = 1e-7
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class Factorization:
+    """Regions of features, each with a counting number.
+
+    Equal regions are merged and counts under 1e-9 are dropped. ``==`` ignores
+    order and rounding. Iterating gives (region, count) pairs.
+
+    Parameters
+    ----------
+    counts : mapping or iterable of pairs
+        Each region, a tuple of features, with its counting number.
+
+    Attributes
+    ----------
+    regions : tuple of tuples
+    counting_numbers : tuple of float
+        In step with `regions`.
+
+    Examples
+    --------
+    >>> chain = Factorization({("a", "b"): 1, ("b", "c"): 1, ("b",): -1})
+    >>> chain.is_balanced, chain[["b"]]
+    (True, -1.0)
+    """
+
+    regions: tuple[Region, ...]
+    counting_numbers: tuple[float, ...]
+
+    def __init__(self, counts: Mapping[Any, float] | Iterable[tuple[Any, float]]) -> None:
+        first: dict[frozenset[Any], Region] = {}
+        totals: dict[frozenset[Any], float] = {}
+        for features, count in counts.items() if isinstance(counts, Mapping) else counts:
+            region = as_region(features)
+            if not math.isfinite(count):
+                raise ValueError(f"Region {show(region)} has counting number {count}.")
+            key = frozenset(region)
+            first.setdefault(key, region)
+            totals[key] = totals.get(key, 0.0) + float(count)
+        kept = [key for key, total in totals.items() if key and abs(total) >= NEGLIGIBLE]
+        object.__setattr__(self, "regions", tuple(first[key] for key in kept))
+        object.__setattr__(self, "counting_numbers", tuple(totals[key] for key in kept))
+
+    @property
+    def features(self) -> Region:
+        """Every feature, in order of first appearance."""
+        return features_of(self.regions)
+
+    @property
+    def is_balanced(self) -> bool:
+        """Whether each feature's counts sum to 1."""
+        return not self.unbalanced()
+
+    def unbalanced(self) -> dict[Any, float]:
+        """The features whose counts do not sum to 1, with their sums."""
+        totals: dict[Any, float] = {}
+        for region, count in self:
+            for feature in region:
+                totals[feature] = totals.get(feature, 0.0) + count
+        return {feature: total for feature, total in totals.items() if abs(total - 1) > 1e-6}
+
+    def _by_set(self) -> dict[frozenset[Any], float]:
+        return {frozenset(region): count for region, count in self}
+
+    def __iter__(self) -> Iterator[tuple[Region, float]]:
+        return zip(self.regions, self.counting_numbers, strict=True)
+
+    def __len__(self) -> int:
+        return len(self.regions)
+
+    def __getitem__(self, region: Iterable[Any]) -> float:
+        """A region's counting number; 0 if it is not there."""
+        return self._by_set().get(frozenset(as_region(region)), 0.0)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Factorization):
+            return NotImplemented
+        mine, theirs = self._by_set(), other._by_set()
+        return mine.keys() == theirs.keys() and all(
+            math.isclose(count, theirs[key], rel_tol=_ROUNDING, abs_tol=_ROUNDING)
+            for key, count in mine.items()
+        )
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._by_set()))
+
+    def __repr__(self) -> str:
+        if sum(map(len, self.regions)) > 60:
+            return f"<Factorization of {len(self.features)} features in {len(self)} regions>"
+        return "Factorization({" + ", ".join(f"{r!r}: {c:g}" for r, c in self) + "})"

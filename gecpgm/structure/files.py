@@ -1,0 +1,136 @@
+"""Structure files, by extension."""
+
+from __future__ import annotations
+
+import codecs
+import gzip
+import os
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from gecpgm._atomic import atomic_write
+from gecpgm.structure import graph_formats, network_formats
+from gecpgm.structure.factorization import Factorization
+from gecpgm.structure.forms import Structure, as_graph, plain_form
+from gecpgm.structure.junction import exact_tree
+
+MAX_BYTES = 2**28
+
+_EDGE_LISTS = {".edgelist": " ", ".edges": " ", ".txt": " ", ".csv": ",", ".tsv": "\t"}
+
+
+def _parse_xml(text: str) -> Structure:
+    is_graphml = "<graphml" in text[:4096]
+    return (graph_formats.parse_graphml if is_graphml else network_formats.parse_xmlbif)(text)
+
+
+_PARSERS: dict[str, Callable[[str], Structure]] = {
+    ".json": graph_formats.parse_json,
+    ".graphml": graph_formats.parse_graphml,
+    **dict.fromkeys(_EDGE_LISTS, graph_formats.parse_edge_list),
+    ".bif": network_formats.parse_bif,
+    ".xmlbif": network_formats.parse_xmlbif,
+    ".bifxml": network_formats.parse_xmlbif,
+    ".xml": _parse_xml,
+    ".net": network_formats.parse_net,
+    ".uai": network_formats.parse_uai,
+}
+WRITABLE = (".json", ".graphml", *_EDGE_LISTS)
+
+
+def extension(path: str | os.PathLike[str]) -> str:
+    return Path(Path(path).name.lower().removesuffix(".gz")).suffix
+
+
+def read_structure(path: str | os.PathLike[str]) -> Any:
+    """Read a structure, without its probability tables.
+
+    Parameters
+    ----------
+    path : path
+        GraphML (.graphml), an edge list (.edgelist, .edges, .txt, .csv, .tsv), JSON,
+        BIF, XMLBIF (.xmlbif, .xml), NET or UAI; gzipped or not; at most 256 MiB unpacked.
+
+    Returns
+    -------
+    networkx.Graph, networkx.DiGraph, list of groups, CliqueTree or Factorization
+        Whichever the file holds; a Bayesian network is a ``DiGraph``.
+
+    Raises
+    ------
+    ValueError
+        With the line, if the file is malformed.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "groups.json")
+    ...     _ = path.write_text('[["a", "b"], ["c"]]')
+    ...     read_structure(path)
+    [('a', 'b'), ('c',)]
+    """
+    kind = extension(path)
+    if kind not in _PARSERS:
+        raise ValueError(f"{path}: a structure file's name ends in one of {' '.join(_PARSERS)}.")
+    try:
+        return _PARSERS[kind](_read_text(Path(path)))
+    except network_formats.Malformed as error:
+        raise ValueError(f"{path}, {error}") from None
+    except RecursionError:
+        raise ValueError(f"{path}: the file is nested too deeply to be a structure.") from None
+
+
+def _read_text(path: Path) -> str:
+    with open(path, "rb") as file:
+        zipped = file.peek(2)[:2] == b"\x1f\x8b"
+        try:
+            data = (gzip.GzipFile(fileobj=file) if zipped else file).read(MAX_BYTES + 1)
+        except (EOFError, gzip.BadGzipFile, zlib.error):
+            raise ValueError(f"{path}: the gzip stream is damaged or cut short.") from None
+    if len(data) > MAX_BYTES:
+        raise ValueError(f"{path}: a structure file may hold at most {MAX_BYTES >> 20} MiB.")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def write_structure(structure: Any, path: str | os.PathLike[str]) -> None:
+    """Write a structure, atomically.
+
+    Parameters
+    ----------
+    structure : graph, pgmpy model, groups, CliqueTree or Factorization
+        A directed graph is written as its moral graph.
+    path : path
+        JSON keeps any structure as it is. GraphML and edge lists hold its graph, so they
+        refuse a factorization that is not a tree's. An edge list turns nodes into text.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "graph.graphml")
+    ...     write_structure([["a", "b"], ["b", 3]], path)
+    ...     list(read_structure(path).edges)
+    [('a', 'b'), ('b', 3)]
+    """
+    kind, form = extension(path), plain_form(structure)
+    if kind not in WRITABLE:
+        raise ValueError(f"Cannot write {path}: end its name in one of {' '.join(WRITABLE)}.")
+    if kind == ".json":
+        text = graph_formats.format_json(form)
+    elif isinstance(form, Factorization) and exact_tree(form) is None:
+        raise ValueError(f"A {kind} file would lose these counting numbers. Write .json instead.")
+    elif kind == ".graphml":
+        text = graph_formats.format_graphml(as_graph(form))
+    else:
+        text = graph_formats.format_edge_list(as_graph(form), _EDGE_LISTS[kind])
+    data = text.encode()
+    with atomic_write(path) as file:
+        file.write(gzip.compress(data, mtime=0) if str(path).lower().endswith(".gz") else data)

@@ -1,0 +1,137 @@
+"""The forms in which users give a structure, brought down to four plain ones."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, TypeAlias
+
+import networkx as nx
+
+from gecpgm.structure.clique_tree import CliqueTree
+from gecpgm.structure.factorization import Factorization
+from gecpgm.structure.pgmpy_models import couplings, factor_graph_scopes, is_pgmpy, tables_of
+from gecpgm.structure.regions import Region, as_regions, features_of, in_fixed_order, plain
+
+Structure: TypeAlias = "nx.Graph | CliqueTree | Factorization | list[Region]"
+
+
+def plain_form(structure: Any, columns: Collection[Any] | None = None) -> Structure:
+    """An undirected networkx graph, a CliqueTree, a Factorization or a list of groups.
+
+    `columns` tells variables from factor nodes in a factor graph that has no factors.
+    """
+    if isinstance(structure, CliqueTree | Factorization):
+        return structure
+    if is_pgmpy(structure, "ClusterGraph"):
+        position = {clique: i for i, clique in enumerate(structure)}
+        return CliqueTree(position, [(position[u], position[v]) for u, v in structure.edges()])
+    if is_pgmpy(structure, "FactorGraph"):
+        return graph_of(factor_graph_scopes(structure, columns))
+    if isinstance(structure, nx.Graph):
+        return _undirected(structure)
+    if isinstance(structure, Mapping):
+        if all(isinstance(count, int | float) for count in structure.values()):
+            return Factorization(structure)
+        return as_regions(structure.values())
+    if isinstance(structure, Iterable) and not isinstance(structure, str | bytes):
+        return as_regions(structure)
+    raise TypeError(
+        f"{structure!r} is not a structure. Give a networkx or pgmpy graph, a list of groups, "
+        "a CliqueTree or a Factorization; read_structure opens a file."
+    )
+
+
+def _undirected(source: nx.Graph) -> nx.Graph:
+    graph = nx.Graph()
+    # A PDAG keeps its nodes in sets, so their order there is an accident of hashing.
+    graph.add_nodes_from(in_fixed_order(source) if is_pgmpy(source, "PDAG") else map(plain, source))
+    from_factors = is_pgmpy(source, "DiscreteMarkovNetwork") and source.factors
+    strengths = couplings(tables_of(source)) if from_factors else {}
+    for u, v, weight in source.edges(data="weight"):
+        if u != v:
+            weight = strengths.get(frozenset((u, v))) if weight is None else weight
+            graph.add_edge(u, v, **({} if weight is None else {"weight": weight}))
+    if source.is_directed():
+        for child in source:
+            # An edge that runs both ways is undirected, and makes no parent.
+            parents = [p for p in source.pred[child] if not source.has_edge(child, p)]
+            graph.add_edges_from(itertools.combinations(parents, 2))
+    return graph
+
+
+def graph_of(regions: Collection[Region]) -> nx.Graph:
+    """The graph that joins every two features of a region."""
+    graph = nx.Graph()
+    graph.add_nodes_from(features_of(regions))
+    for region in regions:
+        graph.add_edges_from(itertools.combinations(region, 2))
+    return graph
+
+
+def regions_of(form: Structure) -> list[Region]:
+    """The groups of features that a plain form names; for a graph, its nodes alone."""
+    if isinstance(form, nx.Graph):
+        return [(node,) for node in form]
+    if isinstance(form, CliqueTree):
+        return list(form.cliques)
+    return list(form.regions if isinstance(form, Factorization) else form)
+
+
+def rewrite(form: Structure, change: Callable[[Region], Region]) -> Structure:
+    """Apply `change`, which may rename, reorder or drop features, to every region."""
+    if isinstance(form, nx.Graph):
+        new = {node: name for node in form for name in change((node,))}
+        graph = nx.Graph()
+        graph.add_nodes_from(change(tuple(form)))
+        graph.add_edges_from(
+            (new[u], new[v], data)
+            for u, v, data in form.edges(data=True)
+            if u in new and v in new and new[u] != new[v]
+        )
+        return graph
+    if isinstance(form, Factorization):
+        return Factorization((change(region), count) for region, count in form)
+    changed = [change(region) for region in regions_of(form)]
+    if not isinstance(form, CliqueTree):
+        return as_regions(changed)
+    kept = {old: new for new, old in enumerate(i for i, clique in enumerate(changed) if clique)}
+    edges = [(kept[i], kept[j]) for i, j in form.edges if i in kept and j in kept]
+    return CliqueTree([changed[i] for i in kept], edges)
+
+
+def without(form: Structure, node: Any) -> Structure:
+    """Condition on a node: take it out of every region."""
+    if node is None:
+        return form
+    return rewrite(form, lambda region: tuple(v for v in region if v != node))
+
+
+def as_graph(structure: Any, *, class_node: Any = None) -> nx.Graph:
+    """The Markov network of any structure, as a new networkx graph.
+
+    Parameters
+    ----------
+    structure : graph, pgmpy model, groups, CliqueTree or Factorization
+        A directed graph is moralised. The features of a region are all joined.
+    class_node : hashable, optional
+        Removed, after moralising.
+
+    Returns
+    -------
+    networkx.Graph
+
+    Examples
+    --------
+    >>> import networkx as nx
+    >>> list(as_graph(nx.DiGraph([("a", "y"), ("b", "y")]), class_node="y").edges)
+    [('a', 'b')]
+    """
+    form = without(plain_form(structure), class_node)
+    return form if isinstance(form, nx.Graph) else graph_of(regions_of(form))
+
+
+def adjacency(graph: nx.Graph) -> list[set[int]]:
+    """Each node's neighbours, all by position."""
+    position = {node: i for i, node in enumerate(graph)}
+    return [{position[other] for other in graph.adj[node]} for node in graph]

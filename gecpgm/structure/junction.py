@@ -1,0 +1,155 @@
+"""From any structure to a junction tree, on the graph alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import networkx as nx
+
+from gecpgm._messages import check_choice, did_you_mean, listing
+from gecpgm.structure.clique_tree import CliqueTree
+from gecpgm.structure.elimination import (
+    ORDERS,
+    Adjacency,
+    cliques_of,
+    first_needing_fill,
+    maximum_cardinality,
+)
+from gecpgm.structure.factorization import Factorization
+from gecpgm.structure.forms import adjacency, as_graph, plain_form, regions_of, without
+from gecpgm.structure.regions import Region, features_of
+from gecpgm.structure.violations import tree_violations
+
+
+def junction_tree(
+    structure: Any, *, order: str | Sequence[Any] = "auto", class_node: Any = None
+) -> CliqueTree:
+    """Triangulate a structure and join its maximal cliques.
+
+    No factor table is built. A disconnected graph gives a forest. Ties break by a
+    node's position in the graph.
+
+    Parameters
+    ----------
+    structure : graph, pgmpy model, groups, CliqueTree or Factorization
+        A directed graph is moralised first. A clique tree is validated and returned
+        as given, and so are groups that already form one.
+    order : {"auto", "min_fill", "min_degree", "mcs", "bandwidth"} or sequence of nodes
+        The elimination order. "auto" tries all four on each connected component and
+        keeps the one with the smallest largest clique, then the smallest tables.
+        Under any named order a chordal component gets no fill edge, in near-linear time.
+    class_node : hashable, optional
+        The class's node, removed after moralising.
+
+    Returns
+    -------
+    CliqueTree
+
+    Examples
+    --------
+    >>> import networkx as nx
+    >>> junction_tree(nx.cycle_graph("abcd")).cliques
+    (('a', 'b', 'd'), ('b', 'c', 'd'))
+    """
+    if isinstance(order, str):
+        check_choice("order", order, ["auto", *ORDERS])
+    form = plain_form(structure)
+    if class_node is not None and class_node not in (nodes := features_of(regions_of(form))):
+        raise ValueError(
+            f"class_node {class_node!r} is not in the structure.{did_you_mean(class_node, nodes)}"
+        )
+    form = without(form, class_node)
+    if isinstance(form, CliqueTree):
+        for violation in tree_violations(form):
+            raise ValueError(
+                f"This is not a valid clique tree. {violation.message} "
+                "gecpgm.structure.validate lists every violation."
+            )
+    if isinstance(order, str) and not isinstance(form, nx.Graph):
+        tree = form if isinstance(form, CliqueTree) else exact_tree(form)
+        if tree is not None:
+            return tree
+    graph = form if isinstance(form, nx.Graph) else as_graph(form)
+    neighbours = adjacency(graph)
+    if isinstance(order, str):
+        return tree_of(graph, _triangulate(neighbours, order))
+    given = [node for node in order if class_node is None or node != class_node]
+    return tree_of(graph, cliques_of(neighbours, _positions(given, graph)))
+
+
+def exact_tree(form: Factorization | list[Region]) -> CliqueTree | None:
+    """The clique tree that these regions form, if they form one."""
+    if isinstance(form, Factorization):
+        tree = CliqueTree.from_cliques(region for region, count in form if count > 0)
+        return tree if tree.to_factorization() == form and form.is_balanced else None
+    distinct = {frozenset(region): region for region in form}
+    tree = CliqueTree.from_cliques(distinct.values())
+    return tree if tree.to_factorization().is_balanced else None
+
+
+def tree_of(graph: nx.Graph, cliques: Iterable[Sequence[int]]) -> CliqueTree:
+    nodes = list(graph)
+    return CliqueTree.from_cliques([nodes[i] for i in clique] for clique in cliques)
+
+
+def _triangulate(neighbours: Adjacency, order: str) -> list[tuple[int, ...]]:
+    cliques = []
+    for members in _components(neighbours):
+        local = {v: i for i, v in enumerate(members)}
+        part = [{local[u] for u in neighbours[v]} for v in members]
+        orders = [maximum_cardinality(part)]
+        if first_needing_fill(part, orders[0]) is not None:
+            orders = [find(part) for name, find in ORDERS.items() if order in (name, "auto")]
+        best = min(
+            (cliques_of(part, each) for each in orders),
+            key=lambda found: (max(map(len, found)), sum(1 << len(c) for c in found)),
+        )
+        cliques += [tuple(members[i] for i in clique) for clique in best]
+    return sorted(cliques)
+
+
+def _components(neighbours: Adjacency) -> Iterable[list[int]]:
+    seen: set[int] = set()
+    for start in range(len(neighbours)):
+        if start not in seen:
+            seen.add(start)
+            members = [start]
+            for v in members:
+                fresh = neighbours[v] - seen
+                seen |= fresh
+                members.extend(fresh)
+            yield sorted(members)
+
+
+def _positions(order: Sequence[Any], graph: nx.Graph) -> list[int]:
+    position = {node: i for i, node in enumerate(graph)}
+    rule = "order must list every node once"
+    if unknown := [node for node in order if node not in position]:
+        raise ValueError(f"{rule}; not in the graph: {listing(unknown)}.")
+    listed = set(order)
+    if absent := [node for node in graph if node not in listed]:
+        raise ValueError(f"{rule}; it leaves out {listing(absent)}.")
+    if len(order) != len(listed):
+        raise ValueError(f"{rule}; it repeats one.")
+    return [position[node] for node in order]
+
+
+def as_factorization(structure: Any) -> Factorization:
+    """The exact factorization of any structure: its own, or its junction tree's.
+
+    Parameters
+    ----------
+    structure : graph, pgmpy model, groups, CliqueTree or Factorization
+
+    Returns
+    -------
+    Factorization
+
+    Examples
+    --------
+    >>> as_factorization([["a", "b"], ["b", "c"]])
+    Factorization({('a', 'b'): 1, ('b', 'c'): 1, ('b',): -1})
+    """
+    form = plain_form(structure)
+    return form if isinstance(form, Factorization) else junction_tree(form).to_factorization()

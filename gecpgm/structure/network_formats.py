@@ -1,0 +1,228 @@
+"""The graph inside a BIF, XMLBIF, NET or UAI file.
+
+These are read here because pgmpy's readers reject UAI numbers with exponents, take
+seconds to minutes on published files, and do not say on which line a file is wrong.
+Each parser raises `Malformed`.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from xml.parsers import expat
+
+import networkx as nx
+import numpy as np
+
+from gecpgm.structure.forms import graph_of
+from gecpgm.structure.pgmpy_models import couplings
+
+
+class Malformed(ValueError):
+    def __init__(self, line: int, problem: str) -> None:
+        super().__init__(f"line {line}: {problem}")
+
+
+@dataclass
+class _Block:
+    """``keyword header { body }``, the shape of a statement in both BIF and NET."""
+
+    line: int
+    header: list[str]
+    body: list[tuple[int, str]] = field(default_factory=list)
+
+
+@dataclass
+class _Family:
+    line: int
+    child: str
+    parents: list[str]
+
+
+def _tokens(text: str, comment: str) -> Iterator[tuple[int, str]]:
+    line = 1
+    pattern = rf'(?P<skip>{comment}|\s+)|"(?:[^"\\\n]|\\.)*"|[{{}}()\[\]|,;]|[^\s{{}}()\[\]|,;"]+|"'
+    for match in re.finditer(pattern, text, re.DOTALL):
+        if match.lastgroup == "skip":
+            line += match[0].count("\n")
+        else:
+            yield line, match[0]
+
+
+def _blocks(text: str, comment: str, keywords: set[str]) -> Iterator[_Block]:
+    block, depth = None, 0
+    for line, token in _tokens(text, comment):
+        if block is None:
+            if token not in keywords:
+                expected = ", ".join(sorted(keywords))
+                raise Malformed(line, f"expected one of {expected}; found {token[:40]!r}.")
+            block = _Block(line, [])
+        depth += (token == "{") - (token == "}")
+        if depth < 0:
+            raise Malformed(line, "this '}' closes nothing.")
+        if depth:
+            block.body.append((line, token))
+        elif token == "}":
+            yield block
+            block = None
+        else:
+            block.header.append(token.strip('"'))
+    if block is not None:
+        raise Malformed(block.line, f"this {block.header[0]} block is never closed.")
+
+
+def _family(block: _Block) -> _Family:
+    names = [token for token in block.header[2:-1] if token not in "|,"]
+    if block.header[1:2] != ["("] or block.header[-1] != ")" or not names:
+        raise Malformed(block.line, f"expected {block.header[0]} ( child | parents ).")
+    return _Family(block.line, names[0], names[1:])
+
+
+def _name(block: _Block, position: int) -> str:
+    if len(block.header) != position + 1:
+        raise Malformed(block.line, f"expected one name after {block.header[position - 1]!r}.")
+    return block.header[position]
+
+
+def _directed(variables: list[tuple[int, str]], families: list[_Family]) -> nx.DiGraph:
+    graph = nx.DiGraph()
+    for line, name in variables:
+        if name in graph:
+            raise Malformed(line, f"variable {name!r} is declared twice.")
+        graph.add_node(name)
+    if not graph:
+        raise Malformed(1, "the file declares no variable.")
+    lines = {}
+    for family in families:
+        for name in (family.child, *family.parents):
+            if name not in graph:
+                raise Malformed(family.line, f"variable {name!r} is not declared.")
+        graph.add_edges_from((parent, family.child) for parent in family.parents)
+        lines[family.child] = family.line
+    for line, name in variables:
+        if name not in lines:
+            raise Malformed(line, f"variable {name!r} has no table. Is the file cut short?")
+    if not nx.is_directed_acyclic_graph(graph):
+        node = nx.find_cycle(graph)[0][1]
+        raise Malformed(lines[node], f"the arcs form a cycle through {node!r}.")
+    return graph
+
+
+def parse_bif(text: str) -> nx.DiGraph:
+    variables, families = [], []
+    for block in _blocks(text, r"//[^\n]*|/\*.*?\*/", {"network", "variable", "probability"}):
+        if block.header[0] == "variable":
+            variables.append((block.line, _name(block, 1)))
+        elif block.header[0] == "probability":
+            families.append(_family(block))
+            _check_bif_table(block)
+    return _directed(variables, families)
+
+
+def _check_bif_table(block: _Block) -> None:
+    until = None  # states in brackets, and properties, are free text
+    for line, token in block.body[1:]:
+        if until:
+            until = None if token == until else until
+        elif token in ("(", "property"):
+            until = ")" if token == "(" else ";"
+        elif token not in ("table", "default", ",", ";"):
+            _number(line, token, "a probability")
+
+
+def parse_net(text: str) -> nx.DiGraph:
+    variables, families = [], []
+    keywords = {"net", "node", "discrete", "continuous", "potential"}
+    for block in _blocks(text, r"%[^\n]*", keywords):
+        if block.header[0] == "potential":
+            families.append(_family(block))
+        elif block.header[0] != "net":
+            variables.append((block.line, _name(block, 1 + (block.header[0] != "node"))))
+    return _directed(variables, families)
+
+
+def parse_xmlbif(text: str) -> nx.DiGraph:
+    variables: list[tuple[int, str]] = []
+    families: list[_Family] = []
+    path: list[str] = []
+    pieces: list[str] = []
+    parser = expat.ParserCreate()
+
+    def start(tag: str, _attributes: object) -> None:
+        path.append(tag.upper().replace("PROBABILITY", "DEFINITION"))
+        pieces.clear()
+        if path[-1] == "DEFINITION":
+            families.append(_Family(parser.CurrentLineNumber, "", []))
+
+    def end(_tag: str) -> None:
+        name = "".join(pieces).strip()
+        if path[-2:] == ["VARIABLE", "NAME"]:
+            variables.append((parser.CurrentLineNumber, name))
+        elif path[-2:] == ["DEFINITION", "FOR"]:
+            families[-1].child = name
+        elif path[-2:] == ["DEFINITION", "GIVEN"]:
+            families[-1].parents.append(name)
+        path.pop()
+
+    parser.StartElementHandler, parser.EndElementHandler = start, end
+    parser.CharacterDataHandler = pieces.append
+    try:
+        parser.Parse(text, True)
+    except expat.ExpatError as error:
+        raise Malformed(error.lineno, f"{expat.errors.messages[error.code]}.") from None
+    return _directed(variables, families)
+
+
+def parse_uai(text: str) -> nx.Graph:
+    """A graph over 0 .. n-1: directed for BAYES, weighted by coupling for MARKOV."""
+    tokens = _tokens(text, r"#[^\n]*")
+    line = 1
+
+    def take(what: str) -> str:
+        nonlocal line
+        line, token = next(tokens, (line, ""))
+        if not token:
+            raise Malformed(line, f"the file ends where {what} should be.")
+        return token
+
+    def count(what: str, below: float = math.inf) -> int:
+        token = take(what)
+        if not token.isdecimal() or int(token) >= below:
+            raise Malformed(line, f"expected {what}; found {token[:40]!r}.")
+        return int(token)
+
+    kind = take("MARKOV or BAYES").upper()
+    if kind not in ("MARKOV", "BAYES"):
+        raise Malformed(line, f"expected MARKOV or BAYES; found {kind[:40]!r}.")
+    sizes = [count("a number of states") for _ in range(count("the number of variables"))]
+    scopes = [
+        tuple(count(f"a variable below {len(sizes)}", len(sizes)) for _ in range(count("a size")))
+        for _ in range(count("the number of factors"))
+    ]
+    tables = []
+    for scope in scopes:
+        shape = [sizes[v] for v in scope]
+        if count("a table's size") != math.prod(shape):
+            raise Malformed(line, f"the table over {scope} should have {math.prod(shape)} entries.")
+        entries = (take("a table entry") for _ in range(math.prod(shape)))
+        values = [_number(line, entry, "a table entry") for entry in entries]
+        tables.append((scope, np.reshape(values, shape)))
+    for line, token in tokens:
+        raise Malformed(line, f"found {token[:40]!r} after the last table.")
+    if kind == "BAYES":
+        network = nx.empty_graph(len(sizes), nx.DiGraph)
+        network.add_edges_from((parent, scope[-1]) for scope in scopes for parent in scope[:-1])
+        return network
+    graph = graph_of([*((v,) for v in range(len(sizes))), *scopes])
+    strengths = {tuple(pair): value for pair, value in couplings(tables).items()}
+    nx.set_edge_attributes(graph, strengths, "weight")
+    return graph
+
+
+def _number(line: int, token: str, what: str) -> float:
+    try:
+        return float(token)
+    except ValueError:
+        raise Malformed(line, f"expected {what}; found {token[:40]!r}.") from None

@@ -1,0 +1,62 @@
+"""Regions: tuples of distinct features, in an order that never depends on hashing."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Set
+from typing import Any
+
+import numpy as np
+
+Node = Hashable
+Region = tuple[Any, ...]
+
+
+def plain(node: Any) -> Any:
+    """A NumPy scalar as the Python value that it holds."""
+    return node.item() if isinstance(node, np.number | np.str_ | np.bool_) else node
+
+
+def in_fixed_order(nodes: Iterable[Any]) -> list[Any]:
+    """Give an order to nodes that come without one: numbers first, the rest by `repr`."""
+    return sorted(
+        map(plain, nodes), key=lambda v: (0, v, "") if isinstance(v, int) else (1, 0, repr(v))
+    )
+
+
+def as_region(features: Any) -> Region:
+    if isinstance(features, str | bytes) or not isinstance(features, Iterable):
+        raise TypeError(
+            f"A group of features must be a list or a tuple; got {features!r}. "
+            f"Write [{features!r}] for a group of one."
+        )
+    ordered = in_fixed_order(features) if isinstance(features, set | frozenset) else features
+    return tuple(dict.fromkeys(map(plain, ordered)))
+
+
+def as_regions(groups: Iterable[Any]) -> list[Region]:
+    regions = [as_region(group) for group in groups]
+    if isinstance(groups, Set):
+        regions.sort(key=repr)
+    return [region for region in regions if region]
+
+
+def features_of(regions: Iterable[Region]) -> Region:
+    """Every feature, in order of first appearance."""
+    return tuple(dict.fromkeys(feature for region in regions for feature in region))
+
+
+def holders(regions: Iterable[Iterable[Any]]) -> dict[Any, list[int]]:
+    """For each feature, the positions of the regions that hold it."""
+    found: dict[Any, list[int]] = {}
+    for position, region in enumerate(regions):
+        for feature in region:
+            found.setdefault(feature, []).append(position)
+    return found
+
+
+def show(region: Iterable[Any], most: int = 8) -> str:
+    """A region as text, shortened if it is wide."""
+    names = [str(feature) for feature in region]
+    if len(names) > most:
+        names = [*names[: most - 2], f"... {len(names):,} in all"]
+    return "{" + ", ".join(names) + "}"
