@@ -1,0 +1,196 @@
+"""Forward selection among chordal graphs, and the two learners built on it."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import math
+from typing import Any, NamedTuple
+
+import networkx as nx
+
+from gecpgm._messages import check_integer, check_positive
+from gecpgm.discovery.constraints import Constraints
+from gecpgm.discovery.dependence import DECIMALS, Dependence, measure_dependence, spanning_forest
+from gecpgm.discovery.learner import StructureLearner, weighted_graph
+from gecpgm.encoding import Sample, Schema
+from gecpgm.structure import as_graph, junction_tree
+from gecpgm.structure.forms import Structure
+
+
+class _Cost(NamedTuple):
+    """What must be gained, in nats a row."""
+
+    edge: float
+    parameter: float
+
+
+class _Search:
+    """Add the edge that gains most, again and again, keeping the graph chordal.
+
+    An edge keeps a graph chordal just when the common neighbours of its ends separate
+    them, and then gains their information given those neighbours (Deshpande,
+    Garofalakis and Jordan, 2001). So one addition changes only the offers beside it.
+    """
+
+    def __init__(
+        self, dependence: Dependence, constraints: Constraints, max_size: float, cost: _Cost
+    ) -> None:
+        self.dependence, self.constraints = dependence, constraints
+        self.max_size, self.cost = max_size, cost
+        self.near: list[set[int]] = [set() for _ in range(dependence.n_features)]
+        self.components = nx.utils.UnionFind()
+        self.offers: list[tuple[float, int, int, int, float]] = []
+        self.edges: dict[tuple[int, int], float] = {}
+
+    def run(self, start: nx.Graph) -> dict[tuple[int, int], float]:
+        for u, v in start.edges:
+            self._add(min(u, v), max(u, v), self.dependence.conditional(u, v, ())[0])
+        two_apart = (pair for near in self.near for pair in itertools.combinations(near, 2))
+        # The best edge between two components always lies in the maximum spanning forest.
+        for u, v in [*two_apart, *spanning_forest(self.dependence, self.constraints)]:
+            self._offer(u, v)
+        while self.offers:
+            _, u, v, n_common, nats = heapq.heappop(self.offers)
+            common = self.near[u] & self.near[v]
+            if len(common) == n_common and self._can_join(u, v, common):
+                self._add(u, v, nats)
+                for end, other in ((u, v), (v, u)):
+                    for w in self.near[other] - {end}:
+                        self._offer(end, w)
+        return self.edges
+
+    def _add(self, u: int, v: int, nats: float) -> None:
+        self.near[u].add(v)
+        self.near[v].add(u)
+        self.components.union(u, v)
+        self.edges[u, v] = nats
+
+    def _offer(self, u: int, v: int) -> None:
+        u, v = min(u, v), max(u, v)
+        common = self.near[u] & self.near[v]
+        if self._can_join(u, v, common):
+            nats, parameters = self.dependence.conditional(u, v, sorted(common))
+            gain = round(nats - self.cost.edge - self.cost.parameter * parameters, DECIMALS)
+            if gain > 0:
+                heapq.heappush(self.offers, (-gain, u, v, len(common), nats))
+
+    def _can_join(self, u: int, v: int, common: set[int]) -> bool:
+        too_wide = len(common) + 2 > self.max_size
+        if too_wide or v in self.near[u] or self.constraints.forbidden.has_edge(u, v):
+            return False
+        if not common:
+            return bool(self.components[u] != self.components[v])
+        # In a chordal graph, a shortest way around the common neighbours touches them all.
+        unseen = set.intersection(*(self.near[w] for w in common)) - {u}
+        reached = [u]
+        for w in reached:
+            fresh = self.near[w] & unseen
+            unseen -= fresh
+            reached.extend(fresh)
+        return v in unseen
+
+
+def _search(learner: Any, sample: Sample, schema: Schema, cost: _Cost) -> nx.Graph:
+    size = learner.max_clique_size
+    if size is not None:
+        check_integer("max_clique_size", size)
+    constraints = Constraints.read(learner.required_edges, learner.forbidden_edges, schema)
+    tree = junction_tree(constraints.required)
+    if tree.width >= (size or math.inf):
+        raise ValueError(
+            f"required_edges need a clique of {tree.width + 1}, but max_clique_size is {size}."
+        )
+    start = as_graph(tree)
+    for u, v in constraints.forbidden.edges:
+        if start.has_edge(u, v):
+            raise ValueError(
+                "required_edges form a cycle, and the chord chosen for it, "
+                f"{(schema.labels[u], schema.labels[v])!r}, is forbidden. Require another chord."
+            )
+    dependence = measure_dependence(sample, learner.measure)
+    edges = _Search(dependence, constraints, size or math.inf, cost).run(start)
+    return weighted_graph(edges, schema)
+
+
+class ThinJunctionTree(StructureLearner):
+    """A chordal graph with bounded cliques, grown greedily by likelihood.
+
+    With cliques of 2 this is `ChowLiu`.
+
+    Parameters
+    ----------
+    max_clique_size : int
+    measure : {"auto", "correlation", "mutual_information"}
+        As in `ChowLiu`.
+    required_edges, forbidden_edges : list of pairs of features, optional
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> ThinJunctionTree(3).fit(*load_wine(return_X_y=True)).clique_tree_.width
+    2
+    """
+
+    def __init__(
+        self,
+        max_clique_size: int = 4,
+        *,
+        measure: str = "auto",
+        required_edges: Any = None,
+        forbidden_edges: Any = None,
+    ) -> None:
+        self.max_clique_size = max_clique_size
+        self.measure = measure
+        self.required_edges = required_edges
+        self.forbidden_edges = forbidden_edges
+
+    def learn(self, sample: Sample, schema: Schema) -> Structure:
+        check_integer("max_clique_size", self.max_clique_size)
+        return _search(self, sample, schema, _Cost(0.0, 0.0))
+
+
+class ChordalSearch(StructureLearner):
+    """Forward selection among decomposable models under BIC: the data picks the width.
+
+    Parameters
+    ----------
+    max_clique_size : int, optional
+    penalty : float
+        A multiplier on BIC's price for a parameter; more gives fewer edges. Each edge
+        also pays for the search among all pairs, as in the extended BIC of Foygel and
+        Drton (2010), which matters when columns outnumber rows.
+    measure : {"auto", "correlation", "mutual_information"}
+        As in `ChowLiu`.
+    required_edges, forbidden_edges : list of pairs of features, optional
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> X = np.random.RandomState(0).normal(size=(500, 4))
+    >>> X[:, 1] += X[:, 0]
+    >>> ChordalSearch().fit(X, np.arange(500) % 2).clique_tree_.cliques
+    ((0, 1), (2,), (3,))
+    """
+
+    def __init__(
+        self,
+        max_clique_size: int | None = None,
+        *,
+        penalty: float = 1.0,
+        measure: str = "auto",
+        required_edges: Any = None,
+        forbidden_edges: Any = None,
+    ) -> None:
+        self.max_clique_size = max_clique_size
+        self.penalty = penalty
+        self.measure = measure
+        self.required_edges = required_edges
+        self.forbidden_edges = forbidden_edges
+
+    def learn(self, sample: Sample, schema: Schema) -> Structure:
+        check_positive("penalty", self.penalty)
+        n = max(float(sample.weights.sum()), 2.0)
+        unit = self.penalty / n
+        cost = _Cost(unit * math.log(sample.table.n_features), unit * math.log(n) / 2)
+        return _search(self, sample, schema, cost)

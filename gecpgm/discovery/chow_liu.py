@@ -1,0 +1,91 @@
+"""The best tree."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import networkx as nx
+import numpy as np
+from sklearn.utils import check_random_state
+
+from gecpgm._messages import check_integer
+from gecpgm.discovery.constraints import Constraints
+from gecpgm.discovery.dependence import measure_dependence, spanning_forest
+from gecpgm.discovery.learner import StructureLearner, weighted_graph
+from gecpgm.encoding import Sample, Schema
+from gecpgm.structure import average
+from gecpgm.structure.forms import Structure
+
+
+class ChowLiu(StructureLearner):
+    """The maximum spanning forest of dependence given the class.
+
+    Parameters
+    ----------
+    measure : {"auto", "correlation", "mutual_information"}
+        "correlation" treats each class as Gaussian, and a category as its indicators.
+        "mutual_information" counts, with numbers in quantile bins. "auto" counts when
+        at least half of the columns are categorical or 0/1, and the table is not sparse.
+    n_bootstrap : int
+        If positive, average the forests of this many resamples into one factorization.
+    required_edges, forbidden_edges : list of pairs of features, optional
+    random_state : int or RandomState, optional
+        For the resamples.
+
+    Attributes
+    ----------
+    edge_stability_ : dict
+        With `n_bootstrap`: each edge's share of the forests, the most stable first.
+    factorization_, clique_tree_, markov_network_, graph_
+        See `StructureLearner`.
+
+    References
+    ----------
+    Chow and Liu (1968); Friedman, Geiger and Goldszmidt (1997), Bayesian network classifiers.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> ChowLiu().fit(*load_iris(return_X_y=True)).clique_tree_.cliques
+    ((0, 1), (0, 2), (2, 3))
+    """
+
+    def __init__(
+        self,
+        measure: str = "auto",
+        n_bootstrap: int = 0,
+        required_edges: Any = None,
+        forbidden_edges: Any = None,
+        random_state: Any = None,
+    ) -> None:
+        self.measure = measure
+        self.n_bootstrap = n_bootstrap
+        self.required_edges = required_edges
+        self.forbidden_edges = forbidden_edges
+        self.random_state = random_state
+
+    def learn(self, sample: Sample, schema: Schema) -> Structure:
+        check_integer("n_bootstrap", self.n_bootstrap, least=0)
+        constraints = Constraints.read(self.required_edges, self.forbidden_edges, schema)
+        for cycle in nx.cycle_basis(constraints.required):
+            raise ValueError(
+                f"required_edges form a cycle through {[schema.labels[v] for v in cycle]}, "
+                "which no tree can hold. ThinJunctionTree and ChordalSearch can."
+            )
+
+        def forest(rows: Sample) -> nx.Graph:
+            edges = spanning_forest(measure_dependence(rows, self.measure), constraints)
+            return weighted_graph(edges, schema)
+
+        if not self.n_bootstrap:
+            return forest(sample)
+        rng = check_random_state(self.random_state)
+        forests = []
+        for _ in range(self.n_bootstrap):
+            draws = np.bincount(rng.randint(len(sample), size=len(sample)), minlength=len(sample))
+            forests.append(forest(replace(sample, weights=sample.weights * draws).take(draws > 0)))
+        seen = Counter(edge for graph in forests for edge in graph.edges)
+        self.edge_stability_ = {edge: n / self.n_bootstrap for edge, n in seen.most_common()}
+        return average(forests)

@@ -1,0 +1,48 @@
+"""Edges that a learner must, or must not, use."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+from gecpgm._types import Floats
+from gecpgm.encoding import Schema
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """Two graphs over column positions."""
+
+    required: nx.Graph = field(default_factory=nx.Graph)
+    forbidden: nx.Graph = field(default_factory=nx.Graph)
+
+    @classmethod
+    def read(cls, required: Any, forbidden: Any, schema: Schema) -> Constraints:
+        both = cls(
+            _graph(required, "required_edges", schema), _graph(forbidden, "forbidden_edges", schema)
+        )
+        for u, v in both.required.edges:
+            if both.forbidden.has_edge(u, v):
+                edge = (schema.labels[u], schema.labels[v])
+                raise ValueError(f"The edge {edge!r} is both required and forbidden.")
+        return both
+
+    def prioritise(self, v: int, strengths: Floats) -> Floats:
+        """The strengths of v's edges, with required ones infinite and forbidden ones 0."""
+        for graph, value in ((self.required, np.inf), (self.forbidden, 0.0)):
+            if v in graph:
+                strengths = strengths.copy()
+                strengths[list(graph[v])] = value
+        return strengths
+
+
+def _graph(edges: Any, name: str, schema: Schema) -> nx.Graph:
+    graph = nx.Graph()
+    for edge in () if edges is None else edges.edges() if isinstance(edges, nx.Graph) else edges:
+        if isinstance(edge, str) or not hasattr(edge, "__len__") or len(set(edge)) != 2:
+            raise ValueError(f"{name} must be a list of pairs of features; it holds {edge!r}.")
+        graph.add_edge(*(schema.position(node, name) for node in edge))
+    return graph

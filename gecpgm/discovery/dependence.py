@@ -1,0 +1,109 @@
+"""The one measure of dependence given the class, and its maximum spanning forest."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from gecpgm._messages import check_choice
+from gecpgm._types import Bools, Floats, Ints
+from gecpgm.discovery.constraints import Constraints
+from gecpgm.discovery.correlation import Correlation
+from gecpgm.discovery.information import Information, SparseInformation
+from gecpgm.encoding import Sample
+from gecpgm.encoding.table import blocks
+
+MAX_MATRIX_FEATURES = 5000
+DECIMALS = 10  # strengths are rounded, so that ties break by position and not by rounding error
+
+
+class Dependence(Protocol):
+    """Information in nats a row, given the class."""
+
+    n_features: int
+
+    def pairs(self, features: Ints) -> Floats:
+        """Between each of `features`, which ascend, and every feature."""
+
+    def conditional(self, u: int, v: int, given: Sequence[int]) -> tuple[float, float]:
+        """Between u and v given more features, and the parameters that an edge would cost."""
+
+
+def measure_dependence(sample: Sample, measure: str = "auto") -> Dependence:
+    check_choice("measure", measure, ("auto", "correlation", "mutual_information"))
+    table = sample.table
+    if measure == "auto":
+        counted = not table.is_sparse and np.mean(table.zero_or_one() | (table.n_levels >= 0)) >= 0.5
+        measure = "mutual_information" if counted else "correlation"
+    if measure == "correlation":
+        return Correlation(sample)
+    return SparseInformation(sample) if table.is_sparse else Information(sample)
+
+
+def dependence_matrix(dependence: Dependence) -> Floats:
+    n = dependence.n_features
+    if n > MAX_MATRIX_FEATURES:
+        raise ValueError(
+            f"This needs every pair of {n:,} features in memory; the limit is "
+            f"{MAX_MATRIX_FEATURES:,}. ChowLiu and RandomPartitions have none."
+        )
+    matrix = np.vstack([dependence.pairs(np.arange(n)[part]) for part in blocks(n, n, 2**18)])
+    matrix = np.round((matrix + matrix.T) / 2, DECIMALS)
+    np.fill_diagonal(matrix, 0)
+    return np.maximum(matrix, 0)
+
+
+def spanning_forest(
+    dependence: Dependence, constraints: Constraints
+) -> dict[tuple[int, int], float]:
+    """Prim's algorithm; independent features stay apart.
+
+    A wide table's rows of strengths are computed as they are needed, in linear memory.
+    """
+    n = dependence.n_features
+    matrix = dependence_matrix(dependence) if n <= MAX_MATRIX_FEATURES else None
+    fetched: dict[int, Floats] = {}
+    best, source, strength = np.zeros(n), np.full(n, -1), np.zeros(n)
+    outside = np.ones(n, dtype=bool)
+    edges = {}
+    for remaining in range(n, 0, -1):
+        v = int(best.argmax())
+        if source[v] >= 0:
+            edges[min(int(source[v]), v), max(int(source[v]), v)] = float(strength[v])
+        if matrix is None and v not in fetched:
+            # The nodes nearest the tree are likely to come next.
+            soon = np.argpartition(-best, 16)[:16] if remaining > 16 else np.flatnonzero(outside)
+            fetched = dict(list(fetched.items())[-256:])
+            ahead = np.array(sorted({v, *soon.tolist()} - fetched.keys()))
+            fetched.update(zip(ahead.tolist(), dependence.pairs(ahead).round(DECIMALS), strict=True))
+        row = fetched.pop(v) if matrix is None else matrix[v]
+        outside[v], best[v] = False, -1
+        priority = constraints.prioritise(v, row)
+        closer = np.flatnonzero((priority > best) & outside)
+        best[closer], source[closer], strength[closer] = priority[closer], v, row[closer]
+    return dict(sorted(edges.items()))
+
+
+def strong_forest(dependence: Dependence, discrete: Bools) -> dict[tuple[int, int], float]:
+    """Kruskal's algorithm, but no path between two discrete features runs through numbers.
+
+    Such a forest is a strong junction tree as it stands (Edwards, de Abreu and Labouriau, 2010).
+    """
+    matrix = dependence_matrix(dependence)
+    us, vs = np.nonzero(np.triu(matrix))
+    order = np.argsort(-matrix[us, vs], kind="stable")
+    tree, island = np.arange(len(matrix)), np.arange(len(matrix))
+    anchored = np.zeros(len(matrix), dtype=bool)  # numbers that already reach a discrete feature
+    edges = {}
+    for u, v in zip(us[order].tolist(), vs[order].tolist(), strict=True):
+        reach = [discrete[w] or anchored[w] for w in (u, v)]
+        if tree[u] == tree[v] or (all(reach) and not (discrete[u] and discrete[v])):
+            continue
+        edges[u, v] = float(matrix[u, v])
+        tree[tree == tree[v]] = tree[u]
+        anchored[np.isin(island, island[[u, v]])] = any(reach)
+        if not (discrete[u] or discrete[v]):
+            island[island == island[v]] = island[u]
+    return edges

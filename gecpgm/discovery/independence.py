@@ -1,0 +1,215 @@
+"""Whether the data agrees with the independences that a graph claims."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+from scipy.stats import chi2, rankdata
+from sklearn.base import BaseEstimator
+
+from gecpgm._types import Floats, Ints
+from gecpgm.discovery.levels import common_levels, strata
+from gecpgm.discovery.resolution import over_columns
+from gecpgm.encoding import Sample, encode_sample
+from gecpgm.structure import as_graph
+from gecpgm.structure.forms import adjacency
+
+MAX_FEATURES = 2000
+_SPARE_ROWS = 5  # beyond the regression's parameters, for a stratum to be tested
+_ENOUGH_ROWS = 30
+
+
+def check_independence(
+    structure: Any,
+    X: Any,
+    y: Any,
+    alpha: float = 0.05,
+    *,
+    class_node: Any = None,
+    categorical_features: Any = "from_dtype",
+) -> pd.DataFrame:
+    """Test each pair that a graph leaves without an edge, given the class and a separator.
+
+    Parameters
+    ----------
+    structure : graph, pgmpy model, groups, CliqueTree or Factorization
+        A column that it leaves out is a lone node.
+    X : array, frame or sparse matrix
+        At most 2,000 columns. Each test uses the rows that observe all it needs.
+    y : array
+    alpha : float
+        The accepted chance of any false alarm among all the pairs (Holm's method).
+    class_node, categorical_features
+        As in `GECClassifier`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row a pair, strongest evidence first: ``u``, ``v``, ``given`` (a minimal
+        separator), ``effect_size`` (a partial correlation's size, 0 to 1), ``statistic``,
+        ``dof``, ``n_rows`` (those used), ``p_value``, ``p_adjusted``, ``rejected`` and
+        ``enough_rows``. Where that is false, with a warning, a pass means little.
+
+    Notes
+    -----
+    Rows are split by the class and the separator's categories. In each stratum u and v,
+    as numbers or indicators, are regressed on the separator's numbers, and the
+    correlations of their residuals are summed into a chi-square: the generalised
+    covariance measure of Shah and Peters (2020). Its variance is never taken below the
+    classical one, so rare levels and heavy tails make it cautious. It does not see
+    dependence between two numbers that leaves them uncorrelated.
+
+    Examples
+    --------
+    >>> X = np.random.RandomState(0).normal(size=(300, 3)).cumsum(axis=1)
+    >>> tests = check_independence([[0, 1], [2]], X, np.arange(300) % 2)
+    >>> tests[["u", "v", "rejected"]].iloc[0].tolist()
+    [np.int64(1), np.int64(2), np.True_]
+    """
+    if not 0 < alpha < 1:
+        raise ValueError(f"alpha must lie between 0 and 1; got {alpha!r}.")
+    schema, _, sample = encode_sample(BaseEstimator(), X, y, None, categorical_features)
+    if len(schema.labels) > MAX_FEATURES:
+        raise ValueError(f"check_independence takes at most {MAX_FEATURES:,} columns.")
+    graph = nx.empty_graph(len(schema.labels))
+    graph.update(as_graph(over_columns(structure, schema, class_node, getattr(y, "name", None))))
+    rows, tallies = [], [np.empty((0, 5))]
+    for given, pairs in _pairs_by_separator(graph).items():
+        named = tuple(schema.labels[w] for w in given)
+        rows += [(schema.labels[u], schema.labels[v], named) for u, v in pairs]
+        tallies.append(_tally(sample, given, np.array(pairs)))
+    tests = _decide(pd.DataFrame(rows, columns=["u", "v", "given"]), np.vstack(tallies), alpha)
+    if doubtful := int((~tests["enough_rows"]).sum()):
+        warnings.warn(
+            f"There are too few rows to tell for {doubtful:,} of {len(tests):,} pairs; "
+            "see the column enough_rows.",
+            stacklevel=2,
+        )
+    return tests
+
+
+def _pairs_by_separator(graph: nx.Graph) -> dict[tuple[int, ...], list[tuple[int, int]]]:
+    """For each pair without an edge, the smaller of the minimal separators beside its ends."""
+    near = adjacency(graph)
+    beside: list[dict[int, tuple[int, ...]]] = []
+    for u in range(len(near)):
+        beside.append({})
+        unseen = set(range(len(near))) - near[u] - {u}
+        while unseen:
+            part, border = [unseen.pop()], set()
+            for w in part:
+                border |= near[w] & near[u]
+                part.extend(near[w] & unseen)
+                unseen -= near[w]
+            beside[u].update(dict.fromkeys(part, tuple(sorted(border))))
+    grouped: dict[tuple[int, ...], list[tuple[int, int]]] = {}
+    for u, separators in enumerate(beside):
+        for v in sorted(separators):
+            if u < v:
+                grouped.setdefault(min(separators[v], beside[v][u], key=len), []).append((u, v))
+    return grouped
+
+
+def _tally(sample: Sample, given: tuple[int, ...], pairs: Ints) -> Floats:
+    """For each pair: statistic, dof, rows times squared effect, rows used, rows too thin."""
+    features, local = np.unique(pairs, return_inverse=True)
+    us, vs = local.reshape(pairs.shape).T
+    left, us = np.unique(us, return_inverse=True)
+    values, levels = sample.table.dense(features), sample.table.n_levels[features]
+    for j in np.flatnonzero(levels > 2):
+        codes = common_levels(values[:, j], sample.weights)
+        values[:, j] = np.where(codes < 0, np.nan, codes)
+    totals = np.zeros((5, len(pairs)))
+    for rows, numbers in _strata(sample, given):
+        seen = (~np.isnan(values[rows])).astype(float)
+        n = (seen[:, left].T @ seen)[us, vs]
+        design = _design(numbers)
+        usable = n >= design.shape[1] + _SPARE_ROWS
+        totals[4] += n * ~usable
+        if not usable.any():
+            continue
+        residuals, owner = _residuals(values[rows], levels > 2, design)
+        mine = np.isin(owner, left)
+        a, b, count = residuals[:, mine], residuals, (seen[:, owner[mine]].T @ seen[:, owner])
+        # The classical variance, over the rows that observe both.
+        classical = ((a**2).T @ seen[:, owner]) * (seen[:, owner[mine]].T @ b**2)
+        classical = np.maximum(classical / np.maximum(count, 1), 1e-300)
+        squares = (a.T @ b) ** 2
+        parts = np.array([squares / np.maximum((a**2).T @ b**2, classical), squares / classical])
+        down = (owner[mine] == left[:, None]).astype(float)
+        across = (owner[:, None] == np.arange(len(features))).astype(float)
+        statistic, effect = (down @ parts @ across)[:, us, vs]
+        du, dv = down.sum(axis=1)[us], across.sum(axis=0)[vs]
+        statistic *= (n - design.shape[1]) / np.maximum(n, 1)
+        totals[:4] += usable * np.array([statistic, du * dv, effect / np.minimum(du, dv).clip(1), n])
+    return totals.T
+
+
+def _strata(sample: Sample, given: tuple[int, ...]) -> Iterator[tuple[Ints, Floats]]:
+    """The rows of each class and combination of categories, with their given numbers."""
+    values = sample.table.dense(list(given))
+    discrete = [
+        sample.table.n_levels[w] >= 0 or len(np.unique(column)) <= 6
+        for w, column in zip(given, values.T, strict=True)
+    ]
+    codes = (np.unique(column, return_inverse=True)[1] for column in values.T[discrete])
+    complete = np.flatnonzero(~np.isnan(values).any(axis=1))
+    cells = strata(sample.y, codes)[complete]
+    order = np.argsort(cells, kind="stable")
+    for rows in np.split(complete[order], np.flatnonzero(np.diff(cells[order])) + 1):
+        if len(rows):
+            yield rows, values[rows][:, ~np.array(discrete, dtype=bool)]
+
+
+def _design(numbers: Floats) -> Floats:
+    """A constant, each number, and as many smooth functions of its rank as the rows allow."""
+    n, width = numbers.shape
+    centred = numbers - numbers.mean(axis=0)
+    ranks = (rankdata(numbers, axis=0) - 0.5) / n if width else numbers
+    n_waves = min(int(n**0.33), n // (20 * max(width, 1)))
+    waves = [np.cos(np.pi * k * ranks) for k in range(1, n_waves + 1)]
+    return np.column_stack([np.ones(n), centred / centred.std(axis=0).clip(1e-300), *waves])
+
+
+def _residuals(values: Floats, many_levels: Any, design: Floats) -> tuple[Floats, Ints]:
+    """Residual columns, orthonormal within a feature and 0 where missing, and their features."""
+    absent = np.isnan(values)
+    simple = np.flatnonzero(~many_levels & ~absent.any(axis=0))
+    centred = values[:, simple] - values[0, simple]
+    left = centred - design @ np.linalg.lstsq(design, centred, rcond=None)[0]
+    norms = np.linalg.norm(left, axis=0)
+    varies = norms > 1e-8 * np.linalg.norm(centred, axis=0)
+    columns, owner = [left[:, varies] / norms[varies]], simple[varies].tolist()
+    for j in np.flatnonzero((many_levels | absent.any(axis=0)) & ~absent.all(axis=0)):
+        seen = ~absent[:, j]
+        column = values[seen, j, None]
+        block = (column == np.unique(column)) * 1.0 if many_levels[j] else column - column[0]
+        left = block - design[seen] @ np.linalg.lstsq(design[seen], block, rcond=None)[0]
+        axes, sizes, _ = np.linalg.svd(left, full_matrices=False)
+        kept = sizes > 1e-8 * np.linalg.norm(block)
+        columns.append(np.zeros((len(values), kept.sum())))
+        columns[-1][seen] = axes[:, kept]
+        owner += [j] * int(kept.sum())
+    return np.hstack(columns), np.array(owner, dtype=int)
+
+
+def _decide(tests: pd.DataFrame, tallies: Floats, alpha: float) -> pd.DataFrame:
+    statistic, dof, effect, used, thin = tallies.T
+    tests = tests.assign(
+        effect_size=np.sqrt(effect / used.clip(1)).clip(0, 1),
+        statistic=statistic,
+        dof=dof.astype(int),
+        n_rows=used.astype(int),
+        p_value=np.where(used > 0, chi2.sf(statistic, dof.clip(1)), np.nan),
+        enough_rows=used >= np.maximum(np.maximum(thin, 5 * dof), _ENOUGH_ROWS),
+    ).sort_values(["p_value", "effect_size"], ascending=[True, False], ignore_index=True)
+    remaining = tests["p_value"].notna().sum() - np.arange(len(tests))
+    adjusted = (tests["p_value"] * remaining).cummax().clip(upper=1)
+    tests.insert(tests.shape[1] - 1, "p_adjusted", adjusted)
+    tests.insert(tests.shape[1] - 1, "rejected", adjusted <= alpha)
+    return tests

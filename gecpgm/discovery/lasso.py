@@ -1,0 +1,112 @@
+"""A loopy graph from a sparse inverse covariance."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from sklearn.covariance import graphical_lasso
+
+from gecpgm._messages import check_positive
+from gecpgm._types import Floats, Ints
+from gecpgm.discovery.constraints import Constraints
+from gecpgm.discovery.correlation import Correlation
+from gecpgm.discovery.dependence import MAX_MATRIX_FEATURES
+from gecpgm.discovery.learner import StructureLearner, weighted_graph
+from gecpgm.encoding import Sample, Schema
+from gecpgm.structure.forms import Structure
+
+_SHRINKAGE = 0.05  # makes a singular correlation matrix definite, as the solver needs
+_LARGEST_BLOCK = 400
+
+
+class GraphicalLasso(StructureLearner):
+    """The graph of non-zero partial correlations given the class, through scikit-learn.
+
+    The graph has loops, so `GECClassifier` passes it through its `approximation`.
+    An edge's ``weight`` is the size of its partial correlation.
+
+    Parameters
+    ----------
+    alpha : float or "auto"
+        The L1 penalty, on the scale of correlations. "auto" is 2 sqrt(log(columns) / rows),
+        at most 0.5, and then raised until no connected block has over 400 columns.
+    required_edges, forbidden_edges : list of pairs of features, optional
+        Added and removed after the fit.
+    max_iter : int
+
+    Attributes
+    ----------
+    alpha_ : float
+
+    References
+    ----------
+    Friedman, Hastie and Tibshirani (2008); Mazumder and Hastie (2012) for solving by blocks.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> GraphicalLasso(alpha=0.6).fit(*load_iris(return_X_y=True)).graph_.edges
+    EdgeView([(0, 2)])
+    """
+
+    def __init__(
+        self,
+        alpha: float | str = "auto",
+        *,
+        required_edges: Any = None,
+        forbidden_edges: Any = None,
+        max_iter: int = 100,
+    ) -> None:
+        self.alpha = alpha
+        self.required_edges = required_edges
+        self.forbidden_edges = forbidden_edges
+        self.max_iter = max_iter
+
+    def learn(self, sample: Sample, schema: Schema) -> Structure:
+        constraints = Constraints.read(self.required_edges, self.forbidden_edges, schema)
+        if sample.table.n_features > MAX_MATRIX_FEATURES:
+            raise ValueError(f"GraphicalLasso takes at most {MAX_MATRIX_FEATURES:,} columns.")
+        dependence = Correlation(sample)
+        correlation = (1 - _SHRINKAGE) * dependence.pooled()
+        np.fill_diagonal(correlation, 1)
+        self.alpha_ = self._penalty(correlation, float(sample.weights.sum()))
+        squares = self._partial_correlations(correlation) ** 2
+        for axis in (0, 1):
+            squares = np.add.reduceat(squares, dependence.starts, axis=axis)
+        pairs = {(u, v) for u, v in np.argwhere(np.triu(squares, 1) > 1e-12).tolist()}
+        pairs |= {(min(edge), max(edge)) for edge in constraints.required.edges}
+        edges = {
+            pair: float(np.sqrt(squares[pair]))
+            for pair in pairs
+            if not constraints.forbidden.has_edge(*pair)
+        }
+        return weighted_graph(edges, schema)
+
+    def _penalty(self, correlation: Floats, n_rows: float) -> float:
+        if self.alpha != "auto":
+            check_positive("alpha", self.alpha)
+            return float(self.alpha)
+        alpha = min(0.5, 2 * float(np.sqrt(np.log(len(correlation) + 1) / n_rows)))
+        while np.bincount(_blocks(correlation, alpha)).max() > _LARGEST_BLOCK:
+            alpha += 0.02
+        return alpha
+
+    def _partial_correlations(self, correlation: Floats) -> Floats:
+        partial = np.zeros_like(correlation)
+        labels = _blocks(correlation, self.alpha_)
+        for label in np.flatnonzero(np.bincount(labels) > 1):
+            block = np.ix_(labels == label, labels == label)
+            _, precision = graphical_lasso(
+                correlation[block], self.alpha_, tol=1e-2, enet_tol=1e-6, max_iter=self.max_iter
+            )
+            scale = np.sqrt(np.diag(precision))
+            partial[block] = precision / np.outer(scale, scale)
+        return partial
+
+
+def _blocks(correlation: Floats, alpha: float) -> Ints:
+    """The solution splits exactly where no correlation above the penalty joins two sides."""
+    return connected_components(sparse.csr_array(np.abs(correlation) > alpha), directed=False)[1]

@@ -1,0 +1,107 @@
+"""What every structure learner shares."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Self
+
+import networkx as nx
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from gecpgm._fitting import refitting
+from gecpgm.encoding import Sample, Schema, encode_sample
+from gecpgm.structure import CliqueTree, Factorization, as_factorization, as_graph, junction_tree
+from gecpgm.structure.forms import Structure
+from gecpgm.structure.junction import exact_tree
+from gecpgm.structure.pgmpy_models import build_markov_network
+
+
+class StructureLearner(BaseEstimator, ABC):
+    """Base class of the learners: a subclass implements `learn`.
+
+    Attributes
+    ----------
+    structure_ : networkx.Graph, list of groups or Factorization
+        What was learned, over the columns' labels.
+    graph_ : networkx.Graph
+        Its Markov network. A learned edge's ``weight`` is its strength.
+    markov_network_ : pgmpy.models.DiscreteMarkovNetwork
+        The same for pgmpy.
+    clique_tree_ : CliqueTree or None
+        Its junction tree; None for an average of structures.
+    factorization_ : Factorization
+
+    Examples
+    --------
+    >>> class Halves(StructureLearner):
+    ...     def learn(self, sample, schema):
+    ...         return [schema.labels[::2], schema.labels[1::2]]
+    >>> Halves().fit([[0, 1, 2], [3, 4, 5]], [0, 1]).clique_tree_.cliques
+    ((0, 2), (1,))
+    """
+
+    @abstractmethod
+    def learn(self, sample: Sample, schema: Schema) -> Structure:
+        """Return a structure over ``schema.labels``, from rows that are already encoded."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn a structure.
+
+        Parameters
+        ----------
+        X : array, frame or sparse matrix of shape (n_samples, n_features)
+        y : array of shape (n_samples,)
+        sample_weight : array of shape (n_samples,), optional
+
+        Returns
+        -------
+        self
+        """
+        with refitting(self):
+            schema, _, sample = encode_sample(self, X, y, sample_weight)
+            return self._fit_sample(sample, schema)
+
+    def _fit_sample(self, sample: Sample, schema: Schema) -> Self:
+        self.structure_ = self.learn(sample, schema)
+        self.n_features_in_ = len(schema.labels)
+        return self
+
+    @cached_property
+    def graph_(self) -> nx.Graph:
+        check_is_fitted(self, "structure_")
+        return as_graph(self.structure_)
+
+    @cached_property
+    def markov_network_(self) -> Any:
+        return build_markov_network(self.graph_)
+
+    @cached_property
+    def clique_tree_(self) -> CliqueTree | None:
+        check_is_fitted(self, "structure_")
+        if isinstance(self.structure_, Factorization):
+            return exact_tree(self.structure_)
+        return junction_tree(self.structure_)
+
+    @cached_property
+    def factorization_(self) -> Factorization:
+        return as_factorization(self.clique_tree_ or self.structure_)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.target_tags.required = True
+        return tags
+
+
+def weighted_graph(edges: Mapping[tuple[int, int], float], schema: Schema) -> nx.Graph:
+    """A graph over every column's label, from strengths between positions."""
+    graph = nx.Graph()
+    graph.add_nodes_from(schema.labels)
+    graph.add_weighted_edges_from(
+        (schema.labels[u], schema.labels[v], weight) for (u, v), weight in sorted(edges.items())
+    )
+    return graph

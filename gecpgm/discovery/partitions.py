@@ -1,0 +1,110 @@
+"""Learners of disjoint groups, for partitioned logistic regression."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy.cluster.hierarchy import linkage
+from scipy.spatial.distance import squareform
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from gecpgm._messages import check_integer
+from gecpgm.discovery.dependence import dependence_matrix, measure_dependence
+from gecpgm.discovery.learner import StructureLearner
+from gecpgm.encoding import Sample, Schema
+from gecpgm.structure import average
+from gecpgm.structure.forms import Structure
+from gecpgm.structure.regions import Region, as_regions
+
+
+class FeatureClustering(StructureLearner):
+    """Disjoint groups of features that depend on each other given the class.
+
+    Average linkage, on 1 less the correlation that would carry the same information.
+
+    Parameters
+    ----------
+    n_groups : int
+        With fewer features than that, each is a group.
+    measure : {"auto", "correlation", "mutual_information"}
+        As in `ChowLiu`.
+
+    Attributes
+    ----------
+    linkage_ : ndarray of shape (n_features - 1, 4)
+        The dendrogram, in SciPy's format.
+    leaves_ : tuple
+        The features, in the order in which `linkage_` numbers them.
+    groups_ : list of tuples
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> learner = FeatureClustering(2).fit(*load_iris(return_X_y=True))
+    >>> learner.cut(3)
+    [(0, 2), (1,), (3,)]
+    """
+
+    def __init__(self, n_groups: int = 2, *, measure: str = "auto") -> None:
+        self.n_groups = n_groups
+        self.measure = measure
+
+    def learn(self, sample: Sample, schema: Schema) -> Structure:
+        nats = dependence_matrix(measure_dependence(sample, self.measure))
+        distances = squareform(1 - np.sqrt(-np.expm1(-2 * nats)), checks=False)
+        self.linkage_ = linkage(distances, "average") if len(distances) else np.empty((0, 4))
+        self.leaves_ = schema.labels
+        self.groups_ = self.cut(self.n_groups)
+        return self.groups_
+
+    def cut(self, n_groups: int) -> list[Region]:
+        """The groups at another height of the same dendrogram."""
+        check_is_fitted(self, "linkage_")
+        check_integer("n_groups", n_groups)
+        n = len(self.leaves_)
+        groups = {leaf: [leaf] for leaf in range(n)}
+        for step, (a, b) in enumerate(self.linkage_[: max(n - n_groups, 0), :2].astype(int)):
+            groups[n + step] = groups.pop(a) + groups.pop(b)
+        return [tuple(self.leaves_[j] for j in g) for g in sorted(map(sorted, groups.values()))]
+
+
+class RandomPartitions(StructureLearner):
+    """Randomized GEC: the average of random partitions into groups of equal size.
+
+    Parameters
+    ----------
+    n_groups : int
+    n_draws : int
+        How many partitions; each group counts 1 / `n_draws`, which averages their logits.
+    random_state : int or RandomState, optional
+
+    Attributes
+    ----------
+    partitions_ : list of lists of groups
+
+    Examples
+    --------
+    >>> learner = RandomPartitions(2, 3, random_state=0).fit(np.eye(6), [0, 1] * 3)
+    >>> len(learner.partitions_), learner.factorization_.is_balanced
+    (3, True)
+    """
+
+    def __init__(self, n_groups: int = 2, n_draws: int = 3, random_state: Any = None) -> None:
+        self.n_groups = n_groups
+        self.n_draws = n_draws
+        self.random_state = random_state
+
+    def learn(self, sample: Sample, schema: Schema) -> Structure:
+        check_integer("n_groups", self.n_groups)
+        check_integer("n_draws", self.n_draws)
+        rng = check_random_state(self.random_state)
+        self.partitions_ = [
+            as_regions(
+                [schema.labels[j] for j in np.sort(group)]
+                for group in np.array_split(rng.permutation(len(schema.labels)), self.n_groups)
+            )
+            for _ in range(self.n_draws)
+        ]
+        return average(self.partitions_)

@@ -1,0 +1,155 @@
+"""From whatever was passed as `structure=` to regions over the columns."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import networkx as nx
+from sklearn.base import clone
+
+from gecpgm._messages import check_choice, listing
+from gecpgm.discovery.causal import learn_with_pgmpy
+from gecpgm.discovery.chow_liu import ChowLiu
+from gecpgm.discovery.learner import StructureLearner
+from gecpgm.encoding import Sample, Schema
+from gecpgm.structure import CliqueTree, Factorization, as_graph, junction_tree
+from gecpgm.structure.approximations import APPROXIMATIONS
+from gecpgm.structure.forms import Structure, plain_form, regions_of, rewrite, without
+from gecpgm.structure.junction import exact_tree
+from gecpgm.structure.pgmpy_models import is_pgmpy
+from gecpgm.structure.regions import Region, features_of
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """A structure over the columns' labels that covers every column."""
+
+    factorization: Factorization
+    tree: CliqueTree | None
+    graph: nx.Graph | None  # before approximation, if the structure was a graph
+    learner: Any = None
+
+    def regions(self, schema: Schema) -> list[Region]:
+        """The regions, as column positions."""
+        return [tuple(map(schema.find, region)) for region in self.factorization.regions]
+
+
+def resolve(
+    structure: Any,
+    sample: Sample,
+    schema: Schema,
+    *,
+    approximation: Any = "junction_tree",
+    class_node: Any = None,
+    target_name: Any = None,
+    random_state: Any = None,
+) -> Resolved:
+    if structure is not None and not is_learner(structure):
+        return resolve_given(structure, schema, approximation, class_node, target_name)
+    learner = ChowLiu() if structure is None else clone(structure)
+    class_name = target_name if class_node is None else class_node
+    learned = _learn(learner, sample, schema, class_name, random_state)
+    return replace(resolve_given(learned, schema, approximation), learner=learner)
+
+
+def resolve_given(
+    structure: Any,
+    schema: Schema,
+    approximation: Any = "junction_tree",
+    class_node: Any = None,
+    target_name: Any = None,
+) -> Resolved:
+    if not callable(approximation):
+        check_choice("approximation", approximation, APPROXIMATIONS)
+    if isinstance(structure, str):
+        check_choice("A named structure", structure, ("independent", "full"))
+        structure = [schema.labels] if structure == "full" else []
+    form = _cover(over_columns(structure, schema, class_node, target_name), schema)
+    result = _approximate(form, approximation, schema)
+    if isinstance(result, CliqueTree):
+        factorization, tree = result.to_factorization(), result
+    else:
+        factorization, tree = result, exact_tree(result)  # type: ignore[assignment]
+        if unbalanced := factorization.unbalanced():
+            warnings.warn(
+                f"The factorization is not balanced: the counts of {listing(unbalanced)} do not "
+                "sum to 1, so their evidence is counted too much or too little.",
+                stacklevel=3,
+            )
+    return Resolved(factorization, tree, form if isinstance(form, nx.Graph) else None)
+
+
+def is_learner(structure: Any) -> bool:
+    return hasattr(structure, "get_params") and not isinstance(structure, nx.Graph | type)
+
+
+def _learn(learner: Any, sample: Sample, schema: Schema, class_name: Any, random_state: Any) -> Any:
+    if is_pgmpy(learner):
+        return learn_with_pgmpy(learner, sample, schema, class_name)
+    if not isinstance(learner, StructureLearner):
+        raise TypeError(
+            f"{type(learner).__name__} is not a structure learner: "
+            "subclass gecpgm.discovery.StructureLearner."
+        )
+    if learner.get_params(deep=False).get("random_state", 0) is None:
+        learner.set_params(random_state=random_state)
+    return learner._fit_sample(sample, schema).structure_
+
+
+def over_columns(
+    structure: Any, schema: Schema, class_node: Any = None, target_name: Any = None
+) -> Structure:
+    """A plain form whose nodes are column labels, in column order, without the class."""
+    if class_node is None and target_name not in schema.labels:
+        class_node = target_name
+    form = without(plain_form(structure, {*schema.labels, class_node}), class_node)
+    advice = " If it is the class, pass it as class_node." if class_node is None else ""
+    nodes = features_of(regions_of(form))
+    position = {node: schema.position(node, "the structure", advice) for node in nodes}
+    return rewrite(
+        form, lambda region: tuple(schema.labels[j] for j in sorted({position[v] for v in region}))
+    )
+
+
+def _cover(form: Structure, schema: Schema) -> Structure:
+    """Give each column that the structure leaves out a region of its own."""
+    if isinstance(form, nx.Graph):
+        graph = nx.empty_graph(schema.labels)
+        graph.add_edges_from(form.edges(data=True))
+        return graph
+    covered = set(features_of(regions_of(form)))
+    alone = [(label,) for label in schema.labels if label not in covered]
+    if isinstance(form, Factorization):
+        return Factorization([*form, *((region, 1) for region in alone)])
+    if isinstance(form, CliqueTree):
+        return CliqueTree([*form.cliques, *alone], form.edges)
+    return [*form, *alone]
+
+
+def _approximate(form: Structure, approximation: Any, schema: Schema) -> CliqueTree | Factorization:
+    if isinstance(form, Factorization):
+        return form
+    if isinstance(form, CliqueTree):
+        return junction_tree(form)
+    source: Any = form
+    if isinstance(form, list):
+        if (tree := exact_tree(form)) is not None:
+            return tree
+        if approximation != "kikuchi":
+            source = _cover(as_graph(form), schema)
+    result = (approximation if callable(approximation) else APPROXIMATIONS[approximation])(source)
+    if callable(approximation):
+        result = _cover(over_columns(result, schema), schema)
+        result = result if isinstance(result, Factorization) else junction_tree(result)
+    if isinstance(form, list) and isinstance(result, CliqueTree):
+        given = {frozenset(group) for group in form}
+        merged = [clique for clique in result.cliques if frozenset(clique) not in given]
+        if merged and approximation in ("junction_tree", junction_tree):
+            warnings.warn(
+                "The groups form no clique tree, so they were merged into cliques of up to "
+                f'{max(map(len, merged))} features. approximation="kikuchi" keeps them as they are.',
+                stacklevel=4,
+            )
+    return result

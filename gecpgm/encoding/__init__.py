@@ -1,0 +1,7 @@
+"""A user's table as numbers, once, for everyone."""
+
+from gecpgm.encoding.sample import Sample, encode_labels, encode_sample, encode_table
+from gecpgm.encoding.schema import Schema
+from gecpgm.encoding.table import Table
+
+__all__ = ["Sample", "Schema", "Table", "encode_labels", "encode_sample", "encode_table"]

@@ -1,0 +1,115 @@
+"""Arrays, frames and sparse matrices, seen alike as labelled columns."""
+
+from __future__ import annotations
+
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils.validation import check_array
+
+from gecpgm._messages import listing
+from gecpgm._types import Floats, Matrix
+
+_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
+_TIMES = ("datetime", "datetime64", "date", "timedelta", "timedelta64")
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Holds a numeric `matrix`, or else a `frame` whose columns need a look each."""
+
+    labels: tuple[Any, ...] | None
+    matrix: Matrix | None
+    frame: pd.DataFrame | None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return (self.matrix if self.frame is None else self.frame).shape  # type: ignore[union-attr]
+
+    def series(self, position: int) -> pd.Series:
+        if self.frame is not None:
+            return self.frame.iloc[:, position]
+        return pd.Series(np.asarray(self.matrix)[:, position])
+
+
+def read_columns(X: Any) -> Columns:
+    labels = None
+    if type(X).__module__.startswith("polars"):
+        X = _from_polars(X)
+    if isinstance(X, pd.DataFrame):
+        labels = tuple(X.columns.tolist())
+        if X.columns.has_duplicates:
+            repeated = listing(X.columns[X.columns.duplicated()].unique())
+            raise ValueError(f"X has more than one column named {repeated}. Rename them.")
+        if 0 in X.shape:
+            raise ValueError(f"X has no {'columns' if len(X) else 'rows'} (shape={X.shape}).")
+        if not all(isinstance(t, np.dtype) and t.kind in "fiu" for t in X.dtypes):
+            return Columns(labels, None, X)
+        X = X.to_numpy()
+    if isinstance(X, list | tuple) and np.asarray(X[:1000]).dtype.kind in "US":
+        X = np.array(X, dtype=object)  # NumPy would turn the numbers beside strings into text
+    X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, input_name="X")
+    if sparse.issparse(X):
+        X = sparse.csr_array(X, dtype=float)
+        if not X.has_canonical_format:
+            X = X.copy()
+            X.sum_duplicates()
+    elif X.dtype.kind not in "fiub":
+        return Columns(labels, None, pd.DataFrame(X))
+    return Columns(labels, X, None)
+
+
+def _from_polars(frame: Any) -> pd.DataFrame:
+    if not hasattr(frame, "get_columns"):
+        raise TypeError(f"X must be a polars DataFrame; got a {type(frame).__name__}.")
+    return pd.DataFrame({column.name: column.to_numpy() for column in frame.get_columns()})
+
+
+def holds_categories(series: pd.Series) -> bool:
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        return True
+    return pd.api.types.infer_dtype(series, skipna=True) not in (*_NUMBERS, *_TIMES, "complex")
+
+
+def as_numbers(series: pd.Series, label: Any) -> Floats:
+    """A column as floats; dates count days since 1970 and durations count days."""
+    kind = pd.api.types.infer_dtype(series, skipna=True)
+    if kind == "complex":
+        raise ValueError(f"Complex data not supported: column {label!r} is complex.")
+    if kind.startswith("timedelta"):
+        series = pd.to_timedelta(series) / pd.Timedelta(days=1)
+    elif kind in _TIMES:
+        series = (pd.to_datetime(series, utc=True) - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
+    elif not pd.api.types.is_numeric_dtype(series):
+        parsed = pd.to_numeric(series.astype(object), errors="coerce")
+        words = series[parsed.isna() & series.notna()]
+        if len(words):
+            raise ValueError(
+                f"Column {label!r} should hold numbers, but holds {words.iloc[0]!r}. "
+                "Correct it, or name the column in categorical_features when fitting."
+            )
+        series = parsed
+    return np.asarray(series.to_numpy(dtype=float, na_value=np.nan))
+
+
+def factorize(series: pd.Series, label: Any) -> tuple[Any, list[Any]]:
+    """A code a row (-1 if missing), and the distinct values as plain Python objects."""
+    try:
+        codes, distinct = pd.factorize(series)
+    except TypeError as error:
+        raise TypeError(
+            f"In column {label!r}, each argument must be a string or a number ({error})."
+        ) from None
+    return codes, [v.item() if isinstance(v, np.generic) else v for v in distinct.tolist()]
+
+
+def in_order(values: Any) -> list[Any]:
+    """Sort values of any types: numbers by size, then the rest as text."""
+    return sorted(
+        values,
+        key=lambda v: (0, v, "") if isinstance(v, numbers.Real) else (1, str(v).casefold(), repr(v)),
+    )

@@ -1,0 +1,163 @@
+"""Rows, classes and weights, checked once at the edge of `fit` and `predict`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d, validate_data
+
+from gecpgm._messages import listing
+from gecpgm._types import Floats, Ints
+from gecpgm.encoding.columns import Columns, factorize, in_order, read_columns
+from gecpgm.encoding.schema import Schema
+from gecpgm.encoding.table import Table
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Training rows. Every weight is positive; a class may have no row."""
+
+    table: Table
+    y: Ints
+    weights: Floats  # sample weight times class weight
+    n_classes: int
+    rows: Ints  # where each row stands in the user's X
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, rows: Any) -> Sample:
+        return Sample(
+            self.table.take(rows), self.y[rows], self.weights[rows], self.n_classes, self.rows[rows]
+        )
+
+    @cached_property
+    def class_totals(self) -> Floats:
+        return np.bincount(self.y, self.weights, self.n_classes).astype(float)
+
+
+def encode_sample(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    categorical_features: Any = "from_dtype",
+    class_weight: Any = None,
+) -> tuple[Schema, np.ndarray, Sample]:
+    """Check and encode what `fit` was given, and record X's columns on `estimator`."""
+    if y is None:
+        name = type(estimator).__name__
+        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+    columns = read_columns(X)
+    _sync_names(estimator, columns, reset=True)
+    classes, codes = encode_labels(y)
+    if len(codes) != columns.shape[0]:
+        raise ValueError(
+            f"Inconsistent numbers of samples: X has {columns.shape[0]} rows, y {len(codes)}."
+        )
+    weights = _weights(sample_weight, class_weight, classes, codes)
+    rows = np.flatnonzero(weights)
+    if len(rows) < len(codes):
+        columns = Columns(
+            columns.labels,
+            None if columns.matrix is None else columns.matrix[rows],
+            None if columns.frame is None else columns.frame.iloc[rows],
+        )
+    schema = Schema.learn(columns, categorical_features)
+    sample = Sample(schema.encode(columns), codes[rows], weights[rows], len(classes), rows)
+    return schema, classes, sample
+
+
+def encode_table(estimator: Any, schema: Schema, X: Any) -> Table:
+    return schema.encode(checked_columns(estimator, schema, X))
+
+
+def checked_columns(estimator: Any, schema: Schema, X: Any) -> Columns:
+    """X's columns, once they are known to be those that `fit` saw."""
+    columns = read_columns(X)
+    _sync_names(estimator, columns, reset=False)
+    if schema.from_frame and columns.labels not in (None, schema.labels) and _no_text(schema.labels):
+        raise ValueError(
+            f"X has columns {listing(columns.labels or ())}, "
+            f"but the model was fitted on {listing(schema.labels)}."
+        )
+    return columns
+
+
+def _no_text(labels: tuple[Any, ...] | None) -> bool:
+    return labels is None or not all(isinstance(label, str) for label in labels)
+
+
+def _sync_names(estimator: Any, columns: Columns, reset: bool) -> None:
+    # scikit-learn rejects labels of mixed types, so it is shown only those that it tracks.
+    header: Any = np.empty((1, columns.shape[1]))
+    if not _no_text(columns.labels):
+        header = pd.DataFrame(header, columns=[str(label) for label in columns.labels or ()])
+    validate_data(estimator, header, reset=reset, skip_check_array=True)
+
+
+def encode_labels(y: Any) -> tuple[np.ndarray, Ints]:
+    """The sorted classes, and each row's position among them."""
+    if isinstance(y, list | tuple) and len({type(label) for label in y}) > 1:
+        y = pd.Series(y).to_numpy()  # NumPy would turn [1, "a"] into text
+    elif isinstance(y, list | tuple) and y and isinstance(y[0], tuple):
+        y = pd.Series(y).to_numpy()
+    labels = np.asarray(y)
+    if labels.ndim != 1 or labels.dtype.kind == "c":
+        labels = column_or_1d(labels, warn=True)
+    if (absent := pd.isna(labels)).any():
+        raise ValueError(
+            f"y contains NaN: {absent.sum()} of its labels are missing, the first in row "
+            f"{absent.argmax()}. Drop those rows."
+        )
+    if labels.dtype == object:
+        codes, distinct = factorize(pd.Series(labels, dtype=object), "y")
+        ordered = in_order(distinct)
+        rank = {label: k for k, label in enumerate(ordered)}
+        classes = pd.Series(ordered, dtype=object).to_numpy()
+        if len(kinds := set(map(type, ordered))) == 1 and kinds <= {bool, int, float}:
+            classes = np.array(ordered)
+        codes = np.array([rank[label] for label in distinct], dtype=np.intp)[codes]
+    else:
+        classes, codes = np.unique(labels, return_inverse=True)
+    if classes.dtype.kind == "f" and (len(classes) > 0.5 * len(codes) or np.isinf(classes).any()):
+        check_classification_targets(labels)  # a few repeated floats are labels like any other
+    if len(classes) < 2:
+        found = f"only one class, {classes.tolist()[0]!r}" if len(classes) else "no rows"
+        raise ValueError(f"A classifier needs two or more classes, but y has {found}.")
+    return classes, codes
+
+
+def _weights(sample_weight: Any, class_weight: Any, classes: np.ndarray, y: Ints) -> Floats:
+    weights = np.asarray(1.0 if sample_weight is None else sample_weight, dtype=float)
+    if weights.ndim == 0:
+        weights = np.full(len(y), weights)
+    if weights.shape != y.shape:
+        raise ValueError(f"sample_weight has shape {weights.shape}; expected {y.shape}.")
+    if isinstance(class_weight, dict):
+        known = classes.tolist()
+        unknown = [label for label in class_weight if label not in known]
+        if unknown and not all(label in class_weight for label in known):
+            raise ValueError(
+                f"class_weight names {listing(unknown)}, but the classes are {listing(known)}."
+            )
+        weights = weights * np.array([class_weight.get(label, 1.0) for label in known])[y]
+    elif class_weight is not None:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            shares = compute_class_weight(
+                class_weight, classes=np.arange(len(classes)), y=y, sample_weight=weights
+            )
+        weights = weights * np.where(np.isfinite(shares), shares, 0)[y]
+    if not (np.isfinite(weights).all() and weights.min() >= 0):
+        raise ValueError("sample_weight and class_weight must be finite and not negative.")
+    if not weights.any():
+        raise ValueError("All sample weights are zero; give a positive weight to some rows.")
+    if len(np.unique(y[weights > 0])) < 2:
+        raise ValueError("Only one class has rows of positive weight; a classifier needs two.")
+    return weights
