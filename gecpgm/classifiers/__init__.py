@@ -1,0 +1,1 @@
+"""The estimators. They compose the layers below, and compute little themselves."""

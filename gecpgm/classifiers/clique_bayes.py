@@ -1,0 +1,215 @@
+"""The generative twin of the graphical ensemble classifier."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from gecpgm._fitting import refitting
+from gecpgm._messages import check_choice, check_integer, check_positive, listing
+from gecpgm._types import Floats, Ints
+from gecpgm.classifiers.base import Classifier, name_of
+from gecpgm.classifiers.structured import HasStructure
+from gecpgm.discovery.dependence import measure_dependence, strong_forest
+from gecpgm.discovery.learner import weighted_graph
+from gecpgm.discovery.resolution import resolve
+from gecpgm.encoding import Sample, encode_sample
+from gecpgm.encoding.table import NUMERIC, blocks
+from gecpgm.structure import CliqueTree
+from gecpgm.structure.forms import rewrite
+from gecpgm.structure.pgmpy_models import build_bayesian_network
+from gecpgm.submodels.densities.estimation import Smoothing, check_size, estimate
+from gecpgm.submodels.densities.inference import log_density
+from gecpgm.submodels.densities.network import Network, steps_of, strong_tree
+from gecpgm.submodels.densities.sampling import sample_features
+from gecpgm.submodels.solvers.logistic import as_outputs
+
+
+class CliqueBayesClassifier(HasStructure, Classifier):
+    """Class-conditional densities on a structure, inverted by Bayes' rule.
+
+    Discrete features get smoothed tables, numbers get shrunk Gaussians, and a mix gets
+    conditional Gaussians on a strong junction tree. Naive Bayes ("independent"), TAN (the
+    default, on discrete features), and LDA and QDA ("full") are special cases. On a
+    clique tree, missing features are summed out exactly.
+
+    Parameters
+    ----------
+    structure : optional
+        As in `GECClassifier`. With mixed columns a tree that is not strong gets the
+        edges that make it so, and the default learns a forest that needs none.
+    approximation, class_node
+        As in `GECClassifier`. Regions that form no tree each get a density of their own.
+    categorical_features : "from_dtype", list of columns or boolean mask
+        Strings, categories, booleans and columns of 0 and 1 are always discrete. A value
+        that training never saw in a discrete column counts as missing.
+    alpha : float
+        Added to each count of each conditional table. Tables are limited to 2^26 entries.
+    covariance : {"class", "tied"}
+        One covariance for each class and combination of discrete parents, or one for all.
+    shrinkage : "auto", float or None
+        How far correlations move toward 0, from 0 to 1. "auto" estimates it, and keeps
+        the variances of cells with few rows away from 0.
+
+    Attributes
+    ----------
+    classes_, class_prior_ : ndarray of shape (n_classes,)
+    factorization_ : Factorization
+    clique_tree_ : CliqueTree or None
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> model = CliqueBayesClassifier().fit(*load_iris(return_X_y=True))
+    >>> model.predict([[np.nan, np.nan, 1.4, np.nan]])
+    array([0])
+    """
+
+    def __init__(
+        self,
+        structure: Any = None,
+        *,
+        approximation: Any = "junction_tree",
+        class_node: Any = None,
+        categorical_features: Any = "from_dtype",
+        alpha: float = 1.0,
+        covariance: str = "class",
+        shrinkage: float | str | None = "auto",
+    ) -> None:
+        self.structure = structure
+        self.approximation = approximation
+        self.class_node = class_node
+        self.categorical_features = categorical_features
+        self.alpha = alpha
+        self.covariance = covariance
+        self.shrinkage = shrinkage
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Estimate each conditional from the rows that observe it.
+
+        Parameters
+        ----------
+        X : array, pandas or polars frame, or sparse matrix of shape (n_samples, n_features)
+        y : array of shape (n_samples,)
+        sample_weight : array of shape (n_samples,), optional
+
+        Returns
+        -------
+        self
+        """
+        smoothing = self._smoothing()
+        with refitting(self):
+            self.schema_, self.classes_, sample = encode_sample(self, X, y, sample_weight, self.categorical_features)
+            self.target_name_, self.class_prior_ = name_of(y), sample.class_totals / sample.weights.sum()
+            self._sizes = np.where(sample.table.zero_or_one(), 2, self.schema_.n_levels)
+            self._sizes[self._sizes == 0] = 1  # a column that was never observed
+            discrete = set(np.flatnonzero(self._sizes != NUMERIC).tolist())
+            plans = [steps_of(tree, discrete) for tree in self._trees(sample, discrete)]
+            check_size([step for plan in plans for step in plan], sample, self._sizes, self.schema_.labels)
+            self._networks = tuple(estimate(plan, sample, self._sizes, smoothing) for plan in plans)
+        return self
+
+    def _smoothing(self) -> Smoothing:
+        check_positive("alpha", self.alpha, zero=True)
+        check_choice("covariance", self.covariance, ("class", "tied"))
+        shrinkage = None if self.shrinkage == "auto" else self.shrinkage or 0.0
+        if isinstance(shrinkage, str) or not 0 <= (shrinkage or 0) <= 1:
+            raise ValueError(f'shrinkage must be "auto" or lie from 0 to 1; got {self.shrinkage!r}.')
+        return Smoothing(self.alpha, self.covariance == "tied", shrinkage)
+
+    def _trees(self, sample: Sample, discrete: set[int]) -> list[CliqueTree]:
+        """One strong tree over column positions, or else one clique for each region."""
+        schema, structure = self.schema_, self.structure
+        if structure is None and 0 < len(discrete) < len(schema.labels) and not sample.table.is_sparse:
+            edges = strong_forest(measure_dependence(sample), self._sizes != NUMERIC)
+            structure = weighted_graph(edges, schema)
+        resolved = resolve(
+            structure, sample, schema, approximation=self.approximation, class_node=self.class_node, target_name=self.target_name_
+        )
+        if resolved.tree is None:
+            self._keep_structure(resolved)
+            return [CliqueTree([region]) for region in resolved.regions(schema)]
+        positional: Any = rewrite(resolved.tree, lambda clique: tuple(map(schema.find, clique)))
+        tree = strong_tree(positional, discrete)
+        named: Any = rewrite(tree, lambda clique: tuple(schema.labels[j] for j in sorted(clique)))
+        if named.to_factorization() != resolved.factorization:
+            resolved = replace(resolved, factorization=named.to_factorization(), tree=named)
+        self._keep_structure(resolved)
+        return [tree]
+
+    def _scores(self, X: Any) -> Floats:
+        table = self._table(X)
+        counts = (1.0,) if self.clique_tree_ else self.factorization_.counting_numbers
+        bits = np.flatnonzero((self._sizes != NUMERIC) & (self.schema_.n_levels == NUMERIC))
+        scores = np.zeros((table.n_rows, len(self.classes_)))
+        for rows in blocks(table.n_rows, table.n_features, 2**21):
+            values = table.take(rows).dense()
+            values[:, bits] = np.where(np.isin(values[:, bits], (0, 1)), values[:, bits], np.nan)
+            for network, count in zip(self._networks, counts, strict=True):
+                density = log_density(network, values)
+                # With alpha = 0 a row can be impossible under every class: that is no evidence.
+                top = density.max(axis=1, keepdims=True)
+                with np.errstate(invalid="ignore"):
+                    scores[rows] += count * np.where(np.isfinite(top), np.maximum(density - top, -1e12), 0)
+        return as_outputs((scores + np.where(self.class_prior_ > 0, np.log(self.class_prior_.clip(1e-300)), -1e15)).T)
+
+    def _network(self, purpose: str) -> Network:
+        check_is_fitted(self)
+        if self.clique_tree_ is None:
+            raise ValueError(f"{purpose} needs a clique tree: these regions define no one distribution.")
+        return self._networks[0]
+
+    def sample(self, n: int = 1, random_state: Any = None) -> tuple[Any, np.ndarray]:
+        """Draw rows and their classes from the fitted distribution.
+
+        Parameters
+        ----------
+        n : int
+        random_state : int or RandomState, optional
+
+        Returns
+        -------
+        X : pandas.DataFrame if `fit` was given a frame, else ndarray
+        y : ndarray
+        """
+        self._network("sample")
+        check_integer("n", n, least=0)
+        rng = check_random_state(random_state)
+        y = rng.choice(len(self.classes_), size=n, p=self.class_prior_)
+        return self._sample_features(y, rng), self.classes_[y]
+
+    def _sample_features(self, y: Ints, rng: np.random.RandomState) -> Any:
+        schema = self.schema_
+        values = sample_features(self._network("sample"), y, len(schema.labels), rng)
+        columns = [
+            column if levels is None else pd.Series(levels or [np.nan]).to_numpy()[column.astype(int)]
+            for column, levels in zip(values.T, schema.levels, strict=True)
+        ]
+        frame = pd.DataFrame(dict(zip(schema.labels, columns, strict=True)))
+        return frame if schema.from_frame else frame.to_numpy()
+
+    def to_pgmpy(self) -> Any:
+        """The same distribution as a pgmpy ``DiscreteBayesianNetwork``, with its tables.
+
+        The class is a parent of every feature. Its node is `class_node`, or else
+        ``y.name``, or else "class". Every feature must be discrete.
+        """
+        network, schema = self._network("to_pgmpy"), self.schema_
+        if network.gaussians:
+            numeric = listing(schema.labels[j] for j in np.flatnonzero(self._sizes == NUMERIC))
+            raise ValueError(f"to_pgmpy needs discrete features, but these are numeric: {numeric}.")
+        names = (self.class_node, self.target_name_, "class", "<class>")
+        target = next(name for name in names if name is not None and name not in schema.labels)
+        states = {target: self.classes_.tolist()}
+        for label, levels in zip(schema.labels, schema.levels, strict=True):
+            states[label] = [0, 1] if levels is None else list(levels) or ["missing"]
+        families = [((target,), self.class_prior_)]
+        for table in network.tables:
+            child, *parents = (schema.labels[j] for j in (table.child, *table.parents))
+            families.append(((child, target, *parents), np.moveaxis(np.exp(table.log_table), -1, 0)))
+        return build_bayesian_network(families, states)

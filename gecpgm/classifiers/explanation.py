@@ -1,0 +1,98 @@
+"""Contributions under the user's column names, for the classifiers that are one polynomial."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gecpgm._messages import listing
+from gecpgm.classifiers.base import Classifier
+from gecpgm.encoding import Table
+from gecpgm.submodels.contributions import Contributions
+
+_MAX_CELLS = 2**28
+_IMPORTANCE_ROWS = 1000
+
+
+class ExplainedClassifier(Classifier):
+    @abstractmethod
+    def _contributions(self) -> Contributions: ...
+
+    def _part_names(self, parts: Contributions) -> list[Any]:
+        labels = self.schema_.labels if self.schema_.from_frame else self.schema_.names
+        return [*labels, *(f"{labels[u]} \u00d7 {labels[v]}" for u, v in parts.pairs)]
+
+    def explain(self, X: Any, label: Any = None) -> pd.DataFrame:
+        """Split each row's score among a baseline, the features and the interacting pairs.
+
+        Parameters
+        ----------
+        X : array, frame or sparse matrix
+        label : optional
+            The class to explain. By default ``classes_[1]`` if there are two, and
+            otherwise each row's predicted class.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row an input row, which sums to that class's `decision_function` (negated,
+            for ``classes_[0]`` of two). The columns are ``baseline``, the score of an
+            average row; each feature; and each pair, as ``a \u00d7 b``.
+        """
+        table = self._table(X)
+        parts = self._contributions()
+        names = self._part_names(parts)
+        if len(names) * table.n_rows > _MAX_CELLS:
+            raise ValueError(
+                f"{table.n_rows:,} rows by {len(names):,} contributions is too large for memory. "
+                f"Explain at most {_MAX_CELLS // len(names):,} rows at a time."
+            )
+        known = self.classes_.tolist()
+        if label is not None and label not in known:
+            raise ValueError(f"label {label!r} is not one of the classes {listing(known, 20)}.")
+        if len(known) == 2 or label is not None:
+            outputs = np.full(table.n_rows, 0 if len(known) == 2 else known.index(label))
+        else:
+            outputs = parts.model.scores(parts.atoms, table).argmax(axis=0)
+        values = np.empty((table.n_rows, 1 + len(names)))
+        for output in np.unique(outputs):
+            rows = np.flatnonzero(outputs == output)
+            values[rows, 0] = parts.baseline[output]
+            values[rows, 1:] = parts.of(table.take(rows), output).T
+        if len(known) == 2 and label is not None and known.index(label) == 0:
+            values *= -1
+        columns = ["(baseline)" if "baseline" in names else "baseline", *names]
+        index = X.index if isinstance(X, pd.DataFrame) else None
+        return pd.DataFrame(values, index, pd.Index(columns, tupleize_cols=False))
+
+    def importances(self, X: Any) -> pd.DataFrame:
+        """How far each feature and each pair moves the score, over some rows.
+
+        Parameters
+        ----------
+        X : array, frame or sparse matrix
+            At most 1,000 rows are used, evenly spaced.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Strongest first, indexed as `explain` names its columns. ``importance`` is the
+            standard deviation of the contribution, in log odds (the root mean square over
+            classes). ``feature`` and ``partner`` name the columns; a feature has no partner.
+        """
+        table = self._table(X)
+        parts = self._contributions()
+        spreads = spread_of(parts, table, pairs=True)
+        labels = self._part_names(parts)[: parts.n_features]
+        ends = [(label, None) for label in labels] + [(labels[u], labels[v]) for u, v in parts.pairs]
+        frame = pd.DataFrame(ends, pd.Index(self._part_names(parts), tupleize_cols=False), ["feature", "partner"], object)
+        return frame.assign(importance=spreads).sort_values("importance", ascending=False, kind="stable")
+
+
+def spread_of(parts: Contributions, table: Table, pairs: bool) -> np.ndarray:
+    table = table.take(slice(None, None, -(-table.n_rows // _IMPORTANCE_ROWS)))
+    variances = [parts.of(table, output, pairs).var(axis=1) for output in range(len(parts.baseline))]
+    return np.sqrt(np.mean(variances, axis=0))

@@ -1,0 +1,119 @@
+"""A batch of like regions with only its own columns: the unit of work that a worker gets."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from gecpgm._types import Bools, Floats, Ints, Matrix
+from gecpgm.submodels.patterns import count_patterns
+from gecpgm.submodels.solvers.batched import solve_batch
+from gecpgm.submodels.solvers.logistic import Targets
+from gecpgm.submodels.solvers.wide import solve_wide
+from gecpgm.submodels.terms import ALONE, Terms
+
+# A row that observes nothing of a region keeps this share of its weight there, so that a
+# class, or a whole region, that is never observed still has a finite answer: no evidence.
+_UNOBSERVED = 1e-10
+
+
+class Settings(NamedTuple):
+    penalty: float
+    tol: float
+    max_iter: int
+
+
+class Fits(NamedTuple):
+    weights: Floats  # (regions, outputs, terms)
+    intercepts: Floats  # (regions, outputs), less the log prior
+    log_priors: Floats  # (regions, outputs), of the rows that each region saw
+    converged: Bools
+    n_steps: int
+
+
+def is_small(n_terms: int, n_outputs: int) -> bool:
+    """Whether a full Hessian is cheaper than conjugate gradients."""
+    return n_terms <= 48 and (n_terms + 1) * n_outputs <= 256
+
+
+@dataclass(frozen=True)
+class Batch:
+    terms: Terms  # (regions, terms), over the rows of `atoms`
+    factors: Floats  # (terms,)
+    atoms: Matrix  # (atoms, rows); for patterns, (atoms, codes)
+    y: Ints
+    weights: Floats
+    n_classes: int
+    settings: Settings
+
+    def fit(self) -> Fits:
+        atoms, targets = self._problem()
+        n_regions, n_terms = self.terms.first.shape
+        priors = np.broadcast_to(targets.log_prior()[..., 0], (n_regions, targets.counts.shape[1]))
+        if is_small(n_terms, priors.shape[1]):
+            weights, intercepts, converged, n_steps = solve_batch(self._design(atoms), targets, *self.settings)
+        else:
+            fits = []
+            for i in range(n_regions):
+                own = Targets(*(part[i % len(part)] for part in targets))
+                fits.append(solve_wide(self._wide_design(atoms, i), own, own.log_prior(), *self.settings))
+            weights, intercepts, converged, steps = map(np.array, zip(*fits, strict=True))
+            n_steps = int(steps.max())
+        return Fits(weights * self.factors, intercepts, priors, converged, n_steps)
+
+    def _problem(self) -> tuple[Matrix, Targets]:
+        """The atoms, by row or by pattern, and the targets with an axis for the regions."""
+        raise NotImplementedError
+
+    def _design(self, atoms: Matrix) -> Floats:
+        atoms = atoms.toarray() if sparse.issparse(atoms) else atoms
+        design = np.empty((len(self.terms), 1 + len(self.factors), atoms.shape[1]))
+        for t, (first, second) in enumerate(zip(self.terms.first.T, self.terms.second.T, strict=True)):
+            design[:, 1 + t] = atoms[first]
+            if second[0] != ALONE:
+                design[:, 1 + t] *= atoms[second]
+            if self.factors[t] != 1:
+                design[:, 1 + t] *= self.factors[t]
+        return design
+
+    def _wide_design(self, atoms: Matrix, i: int) -> Matrix:
+        design = self.terms[i].evaluate(atoms)
+        if (self.factors == 1).all():
+            return design
+        if sparse.issparse(design):
+            return sparse.diags_array(self.factors) @ design
+        return np.multiply(design, self.factors[:, None], out=design)
+
+
+@dataclass(frozen=True)
+class RowBatch(Batch):
+    silent: Bools | None  # (regions, rows)
+
+    def _problem(self) -> tuple[Matrix, Targets]:
+        counts, totals = Targets.of(self.y, self.weights, self.n_classes)
+        shares = np.ones((1, 1, 1)) if self.silent is None else np.where(self.silent, _UNOBSERVED, 1)[:, None]
+        return self.atoms, Targets(counts * shares, totals * shares)
+
+
+@dataclass(frozen=True)
+class PatternBatch(Batch):
+    codes: Matrix  # (features, rows)
+    features: Ints  # (regions, size), over the rows of `codes`
+    radix: Ints  # (size,)
+    slots: Ints  # for each row of `atoms`, which feature of its region it is of
+    can_be_silent: bool  # the last pattern has every feature missing
+
+    def _problem(self) -> tuple[Matrix, Targets]:
+        codes = self.codes.toarray() if sparse.issparse(self.codes) else self.codes
+        weights = None if (self.weights == 1).all() else self.weights
+        counts = count_patterns(codes, self.features, self.radix, self.y, weights, self.n_classes)
+        if self.can_be_silent:
+            counts[:, :, -1] *= _UNOBSERVED
+        digits = np.indices(self.radix.tolist()).reshape(len(self.radix), -1)
+        if not (occurs := counts.any(axis=(0, 1))).all():
+            counts, digits = counts[:, :, occurs], digits[:, occurs]
+        targets = Targets(counts[:, 1 if self.n_classes == 2 else 0 :], counts.sum(axis=1, keepdims=True))
+        return np.take_along_axis(self.atoms, digits[self.slots], axis=1), targets

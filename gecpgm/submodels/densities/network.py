@@ -1,0 +1,105 @@
+"""A density as conditionals from a root, so that every use describes one distribution.
+
+Features are column positions. Discrete features come first and never have a numeric
+parent, which makes the tree strong in the sense of Lauritzen (1992). A feature's parents
+are the earlier features of its clique, so eliminating in reverse order adds no edge.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gecpgm._types import Floats, Ints
+from gecpgm.structure import CliqueTree, as_graph, junction_tree
+from gecpgm.structure.elimination import cliques_of, min_fill
+from gecpgm.structure.forms import adjacency
+
+
+class Step(NamedTuple):
+    """One clique: the features that earlier cliques hold, then those that it brings."""
+
+    given: tuple[int, ...]
+    new: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class TableFamily:
+    parents: tuple[int, ...]
+    child: int
+    log_table: Floats  # (classes, *parents' levels, child's levels)
+
+
+@dataclass(frozen=True)
+class GaussianFamily:
+    """In each cell, ``whiten @ (x[numbers] - means)`` is standard normal.
+
+    The children are the last of `numbers`. `whiten` has a row for each, which involves
+    only the numbers up to it.
+    """
+
+    categories: tuple[int, ...]
+    numbers: tuple[int, ...]
+    means: Floats  # (classes, *categories' levels, numbers)
+    whiten: Floats  # (classes, *categories' levels, children, numbers)
+
+    @property
+    def n_given(self) -> int:
+        return len(self.numbers) - self.whiten.shape[-2]
+
+    def log_scales(self) -> Floats:
+        diagonal = np.diagonal(self.whiten[..., self.n_given :], axis1=-2, axis2=-1)
+        return np.log(diagonal) - 0.5 * math.log(2 * math.pi)
+
+
+@dataclass(frozen=True)
+class Network:
+    n_classes: int
+    tables: tuple[TableFamily, ...]
+    gaussians: tuple[GaussianFamily, ...]
+
+
+def cells_of(values: Floats, features: tuple[int, ...], shape: tuple[int, ...]) -> Ints:
+    """Each row's flat position in a table over `features`."""
+    cells = np.zeros(len(values), dtype=np.intp)
+    for feature, size in zip(features, shape, strict=True):
+        cells = cells * size + values[:, feature].astype(np.intp)
+    return cells
+
+
+def strong_tree(tree: CliqueTree, discrete: set[int]) -> CliqueTree:
+    """`tree`, or else a triangulation of its graph that eliminates the numbers first."""
+    if not discrete & set(tree.features) or set(tree.features) <= discrete:
+        return tree
+    graph = as_graph(tree)
+    nodes, near = list(graph), adjacency(graph)
+    numbers = [i for i, node in enumerate(nodes) if node not in discrete]
+    order = min_fill(near, first=numbers)
+    return junction_tree([[nodes[i] for i in clique] for clique in cliques_of(near, order)])
+
+
+def steps_of(tree: CliqueTree, discrete: set[int]) -> list[Step]:
+    """The cliques of a strong tree in an order that has running intersection, numbers last."""
+    among_discrete = [tuple(v for v in clique if v in discrete) for clique in tree.cliques]
+    # One clique of all the discrete features makes the numbers hang off them.
+    root = tuple(v for v in tree.features if v in discrete)
+    with_numbers = [clique for clique in tree.cliques if not set(clique) <= discrete]
+    rank: dict[int, int] = {}
+    steps = []
+    for cliques in (among_discrete, [root, *with_numbers]):
+        for clique in _visiting_order(cliques):
+            given = tuple(sorted((v for v in clique if v in rank), key=rank.__getitem__))
+            if new := tuple(v for v in clique if v not in rank):
+                rank.update({v: len(rank) + i for i, v in enumerate(new)})
+                steps.append(Step(given, new))
+    return steps
+
+
+def _visiting_order(cliques: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
+    tree = CliqueTree.from_cliques(cliques)
+    attached = {child for _, child in tree.edges}
+    roots = [i for i in range(len(tree.cliques)) if i not in attached]
+    return [tree.cliques[i] for i in (*roots, *(child for _, child in tree.edges))]

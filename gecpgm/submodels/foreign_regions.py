@@ -1,0 +1,172 @@
+"""Sub-models that are a user's own scikit-learn classifiers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.model_selection import PredefinedSplit
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.validation import has_fit_parameter
+
+from gecpgm._types import Bools, Floats, Ints
+from gecpgm.encoding import Sample, Table
+from gecpgm.encoding.columns import Columns
+from gecpgm.structure.regions import Region
+from gecpgm.submodels.atoms import Atoms
+from gecpgm.submodels.parallel import run_tasks
+from gecpgm.submodels.solvers.logistic import as_outputs
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Rows as the sub-models get them: encoded atoms, or the user's own columns."""
+
+    data: Any  # (rows, columns)
+    starts: Ints  # where each feature's columns begin
+    missing: sparse.csc_array  # (rows, features)
+
+    @classmethod
+    def encoded(cls, table: Table, atoms: Atoms) -> Inputs:
+        return cls(atoms.transform(table).T, atoms.starts, table.missing().tocsc())
+
+    @classmethod
+    def raw(cls, columns: Columns) -> Inputs:
+        data = columns.matrix if columns.frame is None else columns.frame
+        if columns.labels is not None:
+            data = pd.DataFrame(data, columns=pd.Index(columns.labels, tupleize_cols=False))
+        elif columns.frame is not None:
+            data = data.to_numpy()
+        if sparse.issparse(data):
+            missing = Table(data, np.empty(0, int), True).missing().tocsc()
+        else:
+            missing = sparse.csc_array(np.asarray(pd.isna(data)), dtype=float)
+        return cls(data, np.arange(data.shape[1] + 1), missing)
+
+    def take(self, rows: Any) -> Inputs:
+        return Inputs(getattr(self.data, "iloc", self.data)[rows], self.starts, self.missing[rows])
+
+    def observed(self, region: Region) -> Bools:
+        return self.missing[:, list(region)].sum(axis=1) < len(region)  # type: ignore[no-any-return]
+
+    def block(self, region: Region, rows: Ints, model: Any) -> Any:
+        columns: Any = np.concatenate([np.arange(*self.starts[j : j + 2]) for j in region])
+        if not sparse.issparse(self.data):
+            # A text vectorizer wants its one column flat.
+            flat = len(columns) == 1 and not get_tags(_first_step(model)).input_tags.two_d_array
+            picked = getattr(self.data, "iloc", self.data)[:, columns[0] if flat else columns]
+            return getattr(picked, "iloc", picked)[rows]
+        block = self.data[:, columns].tocsr()[rows]
+        if not get_tags(model).input_tags.sparse and len(columns) * len(rows) <= 2**26:
+            return block.toarray()
+        block.indices, block.indptr = block.indices.astype(np.int32), block.indptr.astype(np.int32)
+        return block
+
+
+def _first_step(model: Any) -> Any:
+    while isinstance(model, Pipeline | CalibratedClassifierCV):
+        model = model.steps[0][1] if isinstance(model, Pipeline) else model.estimator
+    return model
+
+
+@dataclass(frozen=True)
+class ForeignRegions:
+    regions: tuple[Region, ...]
+    models: tuple[Any, ...]  # None where the rows that observe a region hold one class
+    log_priors: Floats  # (regions, classes), as each model saw them
+    floor: float
+
+    def _evidence_of(self, r: int, inputs: Inputs) -> Floats:
+        model, region = self.models[r], self.regions[r]
+        found = np.zeros((self.log_priors.shape[1], inputs.data.shape[0]))
+        rows = np.flatnonzero(inputs.observed(region))
+        if model is not None and len(rows):
+            p = np.nan_to_num(model.predict_proba(inputs.block(region, rows, model)))
+            # A hard 0 would be a veto. No model can know a chance to be below one in its rows.
+            p = np.where((p <= 0).any(axis=1, keepdims=True), np.maximum(p, self.floor), p)
+            logs = np.log(p / p.sum(axis=1, keepdims=True)) - self.log_priors[r, model.classes_]
+            found[np.ix_(model.classes_, rows)] = logs.T
+        return found
+
+    def log_ratios(self, inputs: Inputs) -> Floats:
+        """(regions, classes, rows)."""
+        return np.array([self._evidence_of(r, inputs) for r in range(len(self.regions))])
+
+    def evidence(self, inputs: Inputs) -> Floats:
+        """(regions, outputs, rows)."""
+        return as_outputs(self.log_ratios(inputs))
+
+    def pooled_evidence(self, inputs: Inputs, counts: Floats) -> Floats:
+        total = sum(count * self._evidence_of(r, inputs) for r, count in enumerate(counts))
+        return as_outputs(np.asarray(total))
+
+
+def choose_models(estimator: Any, regions: Sequence[Region], seed: Any) -> list[Any]:
+    """An unfitted classifier for each region, which is given by its labels."""
+    models = []
+    for region in regions:
+        model = estimator if hasattr(estimator, "fit") or not callable(estimator) else estimator(region)
+        if not hasattr(model, "fit") or isinstance(model, type) or get_tags(model).estimator_type != "classifier":
+            raise TypeError(
+                "estimator must be a scikit-learn classifier, or a function from a region to one; "
+                f"got {model!r}."
+            )
+        model = clone(model)
+        unseeded = [k for k, v in model.get_params().items() if k.endswith("random_state") and v is None]
+        models.append(model.set_params(**dict.fromkeys(unseeded, seed)))
+    return models
+
+
+def fit_foreign(
+    models: Sequence[Any],
+    regions: Sequence[Region],
+    inputs: Inputs,
+    sample: Sample,
+    n_jobs: int | None,
+    verbose: int = 0,
+) -> ForeignRegions:
+    def tasks() -> Any:
+        for model, region in zip(models, regions, strict=True):
+            rows = np.flatnonzero(inputs.observed(region))
+            block = inputs.block(region, rows, model)
+            yield clone(model), block, sample.y[rows], sample.weights[rows], sample.n_classes
+
+    fits = run_tasks(_fit_one, tasks(), [1] * len(regions), n_jobs, verbose, prefer="processes")
+    fitted, priors = zip(*fits, strict=True)
+    return ForeignRegions(tuple(regions), fitted, np.array(priors), 1 / (len(sample) + sample.n_classes))
+
+
+def _fit_one(task: tuple[Any, Any, Ints, Floats, int]) -> tuple[Any, Floats]:
+    model, X, y, weights, n_classes = task
+    if len(np.unique(y)) < 2:
+        return None, np.zeros(n_classes)
+    last, prefix = model, ""
+    while isinstance(last, Pipeline):
+        name, last = last.steps[-1]
+        prefix += f"{name}__"
+    calibrate = not hasattr(model, "predict_proba")
+    weighted = has_fit_parameter(last, "sample_weight") and not (calibrate and prefix)
+    if not weighted:
+        if any(np.ptp(weights[y == k]) > 0 for k in np.unique(y)):
+            raise ValueError(f"sample_weight cannot be passed to {type(last).__name__} here.")
+        weights = np.ones(len(y))  # class weights still act, once, through the pooled prior
+    if calibrate:
+        # A class of one row cannot be held out, so it is given twice.
+        rows = np.append(np.arange(len(y)), np.flatnonzero(np.bincount(y)[y] == 1))
+        X, y, weights = getattr(X, "iloc", X)[rows], y[rows], weights[rows]
+        folds = list(PredefinedSplit(np.argsort(np.argsort(y, kind="stable")) % 5).split())
+        model = last = CalibratedClassifierCV(model, cv=folds, ensemble=False)
+    model.fit(X, y, **({} if (weights == 1).all() else {f"{prefix}sample_weight": weights}))
+    if calibrate:
+        model.set_params(cv=5)
+    if own := getattr(last, "class_weight", None):  # the prior that it saw includes these
+        weights = weights * compute_sample_weight("balanced" if isinstance(own, str) else own, y)
+    return model, np.log((np.bincount(y, weights, n_classes) / weights.sum()).clip(1e-300))

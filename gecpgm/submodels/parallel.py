@@ -1,0 +1,50 @@
+"""Independent tasks, on threads or on whatever backend joblib has been given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any, TypeVar
+
+from joblib import Parallel, delayed, effective_n_jobs
+from threadpoolctl import ThreadpoolController
+from tqdm import tqdm
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+@cache
+def _controller() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """Tasks never oversubscribe the cores, and round alike whatever `n_jobs` is."""
+    return _controller().limit(limits=1, user_api="blas")  # type: ignore[no-any-return]
+
+
+def run_tasks(
+    function: Callable[[Task], Result],
+    tasks: Iterable[Task],
+    sizes: list[int],
+    n_jobs: int | None,
+    verbose: int = 0,
+    prefer: str = "threads",
+) -> list[Result]:
+    """`tasks` is consumed lazily. `sizes` says how many regions each holds, for the bar."""
+    results: Iterator[Result] = map(function, tasks)
+    found = []
+    with (
+        one_blas_thread() if len(sizes) > 1 else nullcontext(),
+        tqdm(total=sum(sizes), desc="Fitting", unit="region") if verbose else nullcontext() as bar,
+    ):
+        if len(sizes) > 1 and effective_n_jobs(n_jobs) > 1:
+            pool = Parallel(n_jobs, prefer=prefer, return_as="generator", batch_size=1)
+            results = pool(delayed(function)(task) for task in tasks)
+        for result, size in zip(results, sizes, strict=True):
+            found.append(result)
+            if bar is not None:
+                bar.update(size)
+    return found
