@@ -1,0 +1,133 @@
+"""The supervised hidden Markov model."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from gecpgm._messages import check_integer, check_positive
+from gecpgm._types import Floats, Ints, Matrix
+from gecpgm.classifiers.clique_bayes import CliqueBayesClassifier
+from gecpgm.sequence.chain import Packing, Transitions
+from gecpgm.sequence.tagger import Tagger
+from gecpgm.sequence.tokens import WORD, Vocabulary
+from gecpgm.submodels.densities.sampling import draw
+
+
+class HMMTagger(Tagger):
+    """A hidden Markov model, fitted by smoothed counts.
+
+    Each template of a token (its word, or each key of its dict) is an independent
+    categorical draw. A value that training never saw is scored by how often each label
+    produced a value seen only once. Arrays are emitted by a `CliqueBayesClassifier`:
+    integers as symbols, floats as Gaussians.
+
+    Parameters
+    ----------
+    alpha : float
+        Added to every count.
+    structure : optional
+        For arrays: how their columns depend on each other, as in `CliqueBayesClassifier`.
+    decoder : {"viterbi", "marginal"}
+        The likeliest path, or each token's likeliest label.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_labels,)
+    start_ : ndarray of shape (n_labels,)
+        Log probabilities of the first label.
+    transitions_ : ndarray of shape (n_labels, n_labels)
+        Log probabilities of going from the row's label to the column's.
+
+    Examples
+    --------
+    >>> tagger = HMMTagger().fit([["the", "dog"], ["the", "cat"]], [["DET", "NOUN"]] * 2)
+    >>> tagger.predict([["the", "yak"]])
+    [['DET', 'NOUN']]
+    """
+
+    def __init__(
+        self, alpha: float = 0.1, *, structure: Any = "independent", decoder: str = "viterbi"
+    ) -> None:
+        self.alpha = alpha
+        self.structure = structure
+        self.decoder = decoder
+
+    def _fit(self, sequences: list[Any], y: Ints, lengths: Ints) -> Transitions:
+        check_positive("alpha", self.alpha)
+        self.vocabulary_, X = Vocabulary.learn(sequences, numbers_are_symbols=True)
+        if self.vocabulary_.form == "array":
+            symbols = isinstance(X, np.ndarray) and X.dtype.kind != "f"
+            self.classifier_ = CliqueBayesClassifier(
+                self.structure,
+                alpha=self.alpha,
+                categorical_features=[True] * X.shape[1] if symbols else "from_dtype",
+            ).fit(X, y)
+        else:
+            self._count_emissions(X, y)
+        packing, k = Packing.of(lengths), len(self.classes_)
+        counts = packing.count(y[packing.order], k)
+        return Transitions(self._log_shares(counts.matrix), self._log_shares(counts.start), np.zeros(k))
+
+    def _log_shares(self, counts: Floats) -> Floats:
+        smoothed = counts + self.alpha
+        return np.log(smoothed / smoothed.sum(axis=-1, keepdims=True))
+
+    def _count_emissions(self, X: Matrix, y: Ints) -> None:
+        counts = (sparse.csr_array((np.ones(len(y)), (y, np.arange(len(y))))) @ X).toarray()
+        self.emissions_, self.unseen_ = np.zeros_like(counts), {}
+        for template, known in self.vocabulary_.columns.items():
+            own = counts[:, list(known.values())]
+            self.emissions_[:, list(known.values())] = self._log_shares(own)
+            once = own[:, own.sum(axis=0) == 1].sum(axis=1)
+            self.unseen_[template] = self._log_shares(np.c_[once, own.sum(axis=1) - once])[:, 0]
+
+    def _emissions(self, sequences: list[Any]) -> Floats:
+        X, unseen = self.vocabulary_.encode(sequences)
+        if self.vocabulary_.form == "array":
+            return self.classifier_.predict_log_proba(X) - np.log(self.classifier_.class_prior_)
+        scores = X @ self.emissions_.T
+        for row, template in unseen:
+            scores[row] += self.unseen_.get(template, 0)
+        return scores
+
+    def sample(self, length: int, random_state: Any = None) -> tuple[Any, list[Any]]:
+        """Draw one sequence.
+
+        Parameters
+        ----------
+        length : int
+        random_state : int or RandomState, optional
+
+        Returns
+        -------
+        sequence
+            In the form that `fit` was given, with one value for each template.
+        labels : list
+        """
+        check_is_fitted(self, "transitions_")
+        check_integer("length", length, least=0)
+        rng = check_random_state(random_state)
+        ladders = np.exp([*self.transitions_, self.start_]).cumsum(axis=1)[:, :-1]
+        path, state = np.empty(length, dtype=np.intp), -1
+        for t, chance in enumerate(rng.uniform(size=length)):
+            path[t] = state = int(np.searchsorted(ladders[state], chance))
+        return self._emit(path, rng), self.classes_[path].tolist()
+
+    def _emit(self, path: Ints, rng: np.random.RandomState) -> Any:
+        form = self.vocabulary_.form
+        if form == "array":
+            return self.classifier_._sample_features(path, rng)
+        drawn = {}
+        for template, known in self.vocabulary_.columns.items():
+            symbols = list(known)
+            picks = draw(np.exp(self.emissions_[:, list(known.values())]), path, rng)
+            drawn[template] = [symbols[pick] for pick in picks]
+        if form == "words":
+            return drawn[WORD]
+        rows = zip(*drawn.values(), strict=True)
+        return [dict(zip(drawn, row, strict=True)) if form == "dicts" else list(row) for row in rows]

@@ -1,0 +1,146 @@
+"""A chain whose emissions come from a graphical ensemble classifier."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from gecpgm._messages import check_integer, did_you_mean
+from gecpgm._types import Floats, Ints
+from gecpgm.classifiers.gec import GECClassifier
+from gecpgm.discovery.resolution import is_learner, resolve_given
+from gecpgm.encoding import Schema
+from gecpgm.sequence.chain import Packing, Transitions
+from gecpgm.sequence.likelihood import ChainLikelihood
+from gecpgm.sequence.tagger import Tagger
+from gecpgm.sequence.tokens import Vocabulary
+from gecpgm.structure import Factorization
+from gecpgm.structure.forms import plain_form, regions_of
+from gecpgm.structure.regions import features_of
+
+
+class GECTagger(Tagger):
+    """The hybrid of an HMM and a CRF: emissions from a GEC, joined by a learned chain.
+
+    The GEC is fitted on tokens alone. One scale, a bias for each label and the
+    transitions are then fitted by conditional likelihood, on scores that are held out
+    by sequence.
+
+    Parameters
+    ----------
+    structure : optional
+        For arrays, anything that `GECClassifier` takes. For dicts, lists and words its
+        nodes are templates: a dict's keys, or what a string has before "=" or ":".
+        There the default is one region a template.
+    basis, C, approximation, n_jobs
+        As in `GECClassifier`.
+    cv : int
+        Folds of whole sequences. With fewer sequences than folds, stretches of tokens.
+    decoder : {"viterbi", "marginal"}
+        The likeliest path, or each token's likeliest label.
+    random_state : int or RandomState, optional
+        Shuffles the folds, and seeds a learner.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_labels,)
+    classifier_ : GECClassifier
+    scale_ : float
+    bias_, start_, end_ : ndarray of shape (n_labels,)
+    transitions_ : ndarray of shape (n_labels, n_labels)
+
+    Examples
+    --------
+    >>> sentences = [[{"w": "the", "len": "3"}, {"w": "fish", "len": "4"}]] * 6
+    >>> tagger = GECTagger([["w"], ["len"]]).fit(sentences, [["DET", "NOUN"]] * 6)
+    >>> tagger.predict([[{"w": "the", "len": "3"}, {"w": "newt", "len": "4"}]])
+    [['DET', 'NOUN']]
+    """
+
+    def __init__(
+        self,
+        structure: Any = None,
+        *,
+        basis: str = "linear",
+        C: Any = 1.0,
+        approximation: Any = "junction_tree",
+        cv: int = 5,
+        decoder: str = "viterbi",
+        n_jobs: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.structure = structure
+        self.basis = basis
+        self.C = C
+        self.approximation = approximation
+        self.cv = cv
+        self.decoder = decoder
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def _fit(self, sequences: list[Any], y: Ints, lengths: Ints) -> Transitions:
+        check_integer("cv", self.cv, least=2)
+        self.vocabulary_, X = Vocabulary.learn(sequences)
+        fold = self._folds(lengths)
+        folds = [(np.flatnonzero(fold != f), np.flatnonzero(fold == f)) for f in np.unique(fold)]
+        self.classifier_ = GECClassifier(
+            self._over_columns(),
+            approximation=self.approximation,
+            basis=self.basis,
+            C=self.C,
+            cv=folds,
+            tol=1e-3,
+            n_jobs=self.n_jobs,
+            random_state=self.random_state,
+        )
+        held_out = self.classifier_._fit(X, y, None, None, hold_out=True)
+        self.classifier_.set_params(cv=self.cv)
+        return self._fit_chain(held_out, y, Packing.of(lengths))
+
+    def _folds(self, lengths: Ints) -> Ints:
+        filled = lengths[lengths > 0]
+        if len(filled) < self.cv:
+            return np.arange(filled.sum()) * self.cv // filled.sum()
+        rng = check_random_state(0 if self.random_state is None else self.random_state)
+        return np.repeat(rng.permutation(len(filled)) % self.cv, filled)
+
+    def _over_columns(self) -> Any:
+        """The structure, with each template replaced by its columns."""
+        structure, columns = self.structure, self.vocabulary_.columns
+        if self.vocabulary_.form == "array" or is_learner(structure):
+            return structure
+        if structure is not None and not isinstance(structure, str):
+            for node in features_of(regions_of(plain_form(structure))):
+                if node not in columns:
+                    raise ValueError(f"No token has the template {node!r}.{did_you_mean(node, columns)}")
+        templates = Schema(tuple(columns), (None,) * len(columns), True)
+        resolved = resolve_given([] if structure is None else structure, templates, self.approximation)
+        return Factorization(
+            ([j for template in region for j in columns[template].values()], count)
+            for region, count in resolved.factorization
+        )
+
+    def _fit_chain(self, evidence: Floats, y: Ints, packing: Packing) -> Transitions:
+        k = len(self.classes_)
+        scores = evidence[packing.order] - evidence[packing.order].mean(axis=1, keepdims=True)
+        spread = max(float(scores.std()), 1.0)
+        scores /= spread
+        chain = ChainLikelihood(
+            emit=lambda weights: weights[0] * scores + weights[1:],
+            adjoint=lambda residuals: np.append(np.vdot(residuals, scores), residuals.sum(axis=0)),
+            curvature=0.1 * np.append(len(y), np.bincount(y, minlength=k)),
+            labels=y[packing.order],
+            n_labels=k,
+            packing=packing,
+            penalty=0.3,
+        )
+        weights, transitions, _ = chain.maximise(tol=1e-5, max_iter=500)
+        self.scale_, self.bias_ = float(weights[0] / spread), weights[1:]
+        return transitions
+
+    def _emissions(self, sequences: list[Any]) -> Floats:
+        posterior = self.classifier_.predict_log_proba(self.vocabulary_.encode(sequences)[0])
+        evidence = posterior - np.log(self.classifier_.class_prior_)
+        return self.scale_ * evidence + self.bias_

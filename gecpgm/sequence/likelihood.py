@@ -1,0 +1,77 @@
+"""A chain's conditional likelihood, and its maximisation, for emissions linear in weights."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.optimize import OptimizeResult, minimize
+from sklearn.exceptions import ConvergenceWarning
+
+from gecpgm._types import Floats, Ints
+from gecpgm.sequence.chain import Packing, Transitions, forward_backward
+
+_PATIENCE = 10
+
+
+@dataclass(frozen=True)
+class ChainLikelihood:
+    """Parameters are the emission weights, then the transitions, start and end scores."""
+
+    emit: Callable[[Floats], Floats]  # weights -> packed emissions
+    adjoint: Callable[[Floats], Floats]  # its transpose
+    curvature: Floats  # a rough second derivative for each weight, to scale the search
+    labels: Ints  # packed
+    n_labels: int
+    packing: Packing
+    penalty: float
+
+    @cached_property
+    def observed(self) -> Floats:
+        return _flat(self.packing.count(self.labels, self.n_labels))
+
+    def split(self, parameters: Floats) -> tuple[Floats, Transitions]:
+        k = self.n_labels
+        weights, matrix, start, end = np.split(parameters, np.cumsum([len(self.curvature), k * k, k]))
+        return weights, Transitions(matrix.reshape(k, k), start, end)
+
+    def loss_and_gradient(self, parameters: Floats) -> tuple[float, Floats]:
+        weights, transitions = self.split(parameters)
+        emissions, truth = self.emit(weights), (np.arange(len(self.labels)), self.labels)
+        log_partition, residuals, expected = forward_backward(emissions, transitions, self.packing)
+        fit = emissions[truth].sum(dtype=float) + _flat(transitions) @ self.observed
+        residuals[truth] -= 1
+        gradient = np.concatenate([self.adjoint(residuals), _flat(expected) - self.observed])
+        ridge = 0.5 * self.penalty * parameters @ parameters
+        return float(log_partition - fit + ridge), gradient + self.penalty * parameters
+
+    def maximise(self, tol: float, max_iter: int) -> tuple[Floats, Transitions, int]:
+        """L-BFGS, until ten steps together gain less than `tol` of the loss."""
+        curvature = np.concatenate([self.curvature, 0.1 * self.observed])
+        scale = (curvature + max(self.penalty, 1e-2)) ** -0.25
+        history: list[float] = []
+
+        def scaled(point: Floats) -> tuple[float, Floats]:
+            loss, gradient = self.loss_and_gradient(point * scale)
+            return loss, gradient * scale
+
+        def watch(intermediate_result: OptimizeResult) -> None:
+            history.append(intermediate_result.fun)
+            if len(history) > _PATIENCE and history[-1 - _PATIENCE] - history[-1] < tol * history[-1]:
+                raise StopIteration
+
+        options = {"maxiter": max_iter, "ftol": 1e-14, "gtol": 1e-8}
+        result = minimize(
+            scaled, np.zeros(len(scale)), jac=True, method="L-BFGS-B", callback=watch, options=options
+        )
+        if result.status == 1:
+            message = f"The chain did not converge in {max_iter} steps. Raise max_iter, or lower C."
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        return *self.split(result.x * scale), int(result.nit)
+
+
+def _flat(transitions: Transitions) -> Floats:
+    return np.concatenate([part.ravel() for part in transitions])

@@ -1,0 +1,76 @@
+"""What the three taggers share: they differ only in emissions and in how they are fitted."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from gecpgm._fitting import refitting
+from gecpgm._messages import check_choice
+from gecpgm._types import Floats, Ints
+from gecpgm.encoding import encode_labels
+from gecpgm.sequence.chain import Packing, Transitions, forward_backward, viterbi
+from gecpgm.sequence.tokens import read_labels, read_sequences
+
+
+class Tagger(BaseEstimator, ABC):
+    decoder: str
+
+    @abstractmethod
+    def _fit(self, sequences: list[Any], y: Ints, lengths: Ints) -> Transitions:
+        """Fit the emissions, and return the transitions."""
+
+    @abstractmethod
+    def _emissions(self, sequences: list[Any]) -> Floats:
+        """Scores of shape (tokens, labels), for the concatenated sequences."""
+
+    def fit(self, sequences: Any, label_sequences: Any) -> Self:
+        """Fit the tagger.
+
+        Parameters
+        ----------
+        sequences : list of sequences
+            Each is a 2-D array with a row a token, or a list of tokens that are feature
+            dicts, lists of strings, or words.
+        label_sequences : list of lists
+            A label for each token.
+
+        Returns
+        -------
+        self
+        """
+        check_choice("decoder", self.decoder, ("viterbi", "marginal"))
+        listed, lengths = read_sequences(sequences)
+        with refitting(self):
+            self.classes_, y = encode_labels(read_labels(label_sequences, lengths))
+            self.transitions_, self.start_, self.end_ = self._fit(listed, y, lengths)
+        return self
+
+    def _infer(self, sequences: Any, decoder: str) -> list[np.ndarray]:
+        check_is_fitted(self, "transitions_")
+        listed, lengths = read_sequences(sequences)
+        packing = Packing.of(lengths)
+        emissions = self._emissions(listed) if lengths.sum() else np.empty((0, len(self.classes_)))
+        chain = emissions[packing.order], Transitions(self.transitions_, self.start_, self.end_), packing
+        found = viterbi(*chain) if decoder == "viterbi" else forward_backward(*chain).marginals
+        return np.split(packing.unpack(found), np.cumsum(lengths))[:-1]
+
+    def predict(self, sequences: Any) -> list[list[Any]]:
+        """The labels of each sequence, as lists."""
+        found = self._infer(sequences, self.decoder)
+        return [self.classes_[f if f.ndim == 1 else f.argmax(axis=1)].tolist() for f in found]
+
+    def predict_marginals(self, sequences: Any) -> list[Floats]:
+        """For each sequence, an array (tokens, labels) of probabilities, in `classes_` order."""
+        return self._infer(sequences, "marginal")
+
+    def score(self, sequences: Any, label_sequences: Any) -> float:
+        """The share of tokens that are tagged correctly."""
+        predicted = self.predict(sequences)
+        truth = read_labels(label_sequences, np.array([len(each) for each in predicted], int))
+        guesses = (label for labels in predicted for label in labels)
+        return float(np.mean([a == b for a, b in zip(guesses, truth, strict=True)]))
