@@ -180,7 +180,9 @@ def make_markov_classification(
     positional = set(network) == set(range(len(network)))
     nodes = sorted(network) if positional else list(network)
     edges = nx.to_numpy_array(network, nodes, weight=None)
-    drawn = [_precision(edges, coupling, rng) for _ in range(n_classes if covariance == "class" else 1)]
+    drawn = [
+        _precision(edges, coupling, rng) for _ in range(n_classes if covariance == "class" else 1)
+    ]
     precisions = np.array(drawn * (n_classes // len(drawn)))
     means = rng.normal(size=(n_classes, len(nodes)))
     means -= means.mean(axis=0)

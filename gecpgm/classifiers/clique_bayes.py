@@ -104,13 +104,20 @@ class CliqueBayesClassifier(HasStructure, Classifier):
         """
         smoothing = self._smoothing()
         with refitting(self):
-            self.schema_, self.classes_, sample = encode_sample(self, X, y, sample_weight, self.categorical_features)
-            self.target_name_, self.class_prior_ = name_of(y), sample.class_totals / sample.weights.sum()
+            self.schema_, self.classes_, sample = encode_sample(
+                self, X, y, sample_weight, self.categorical_features
+            )
+            self.target_name_, self.class_prior_ = (
+                name_of(y),
+                sample.class_totals / sample.weights.sum(),
+            )
             self._sizes = np.where(sample.table.zero_or_one(), 2, self.schema_.n_levels)
             self._sizes[self._sizes == 0] = 1  # a column that was never observed
             discrete = set(np.flatnonzero(self._sizes != NUMERIC).tolist())
             plans = [steps_of(tree, discrete) for tree in self._trees(sample, discrete)]
-            check_size([step for plan in plans for step in plan], sample, self._sizes, self.schema_.labels)
+            check_size(
+                [step for plan in plans for step in plan], sample, self._sizes, self.schema_.labels
+            )
             self._networks = tuple(estimate(plan, sample, self._sizes, smoothing) for plan in plans)
         return self
 
@@ -119,17 +126,28 @@ class CliqueBayesClassifier(HasStructure, Classifier):
         check_choice("covariance", self.covariance, ("class", "tied"))
         shrinkage = None if self.shrinkage == "auto" else self.shrinkage or 0.0
         if isinstance(shrinkage, str) or not 0 <= (shrinkage or 0) <= 1:
-            raise ValueError(f'shrinkage must be "auto" or lie from 0 to 1; got {self.shrinkage!r}.')
+            raise ValueError(
+                f'shrinkage must be "auto" or lie from 0 to 1; got {self.shrinkage!r}.'
+            )
         return Smoothing(self.alpha, self.covariance == "tied", shrinkage)
 
     def _trees(self, sample: Sample, discrete: set[int]) -> list[CliqueTree]:
         """One strong tree over column positions, or else one clique for each region."""
         schema, structure = self.schema_, self.structure
-        if structure is None and 0 < len(discrete) < len(schema.labels) and not sample.table.is_sparse:
+        if (
+            structure is None
+            and 0 < len(discrete) < len(schema.labels)
+            and not sample.table.is_sparse
+        ):
             edges = strong_forest(measure_dependence(sample), self._sizes != NUMERIC)
             structure = weighted_graph(edges, schema)
         resolved = resolve(
-            structure, sample, schema, approximation=self.approximation, class_node=self.class_node, target_name=self.target_name_
+            structure,
+            sample,
+            schema,
+            approximation=self.approximation,
+            class_node=self.class_node,
+            target_name=self.target_name_,
         )
         if resolved.tree is None:
             self._keep_structure(resolved)
@@ -155,13 +173,22 @@ class CliqueBayesClassifier(HasStructure, Classifier):
                 # With alpha = 0 a row can be impossible under every class: that is no evidence.
                 top = density.max(axis=1, keepdims=True)
                 with np.errstate(invalid="ignore"):
-                    scores[rows] += count * np.where(np.isfinite(top), np.maximum(density - top, -1e12), 0)
-        return as_outputs((scores + np.where(self.class_prior_ > 0, np.log(self.class_prior_.clip(1e-300)), -1e15)).T)
+                    scores[rows] += count * np.where(
+                        np.isfinite(top), np.maximum(density - top, -1e12), 0
+                    )
+        return as_outputs(
+            (
+                scores
+                + np.where(self.class_prior_ > 0, np.log(self.class_prior_.clip(1e-300)), -1e15)
+            ).T
+        )
 
     def _network(self, purpose: str) -> Network:
         check_is_fitted(self)
         if self.clique_tree_ is None:
-            raise ValueError(f"{purpose} needs a clique tree: these regions define no one distribution.")
+            raise ValueError(
+                f"{purpose} needs a clique tree: these regions define no one distribution."
+            )
         return self._networks[0]
 
     def sample(self, n: int = 1, random_state: Any = None) -> tuple[Any, np.ndarray]:
@@ -187,7 +214,9 @@ class CliqueBayesClassifier(HasStructure, Classifier):
         schema = self.schema_
         values = sample_features(self._network("sample"), y, len(schema.labels), rng)
         columns = [
-            column if levels is None else pd.Series(levels or [np.nan]).to_numpy()[column.astype(int)]
+            column
+            if levels is None
+            else pd.Series(levels or [np.nan]).to_numpy()[column.astype(int)]
             for column, levels in zip(values.T, schema.levels, strict=True)
         ]
         frame = pd.DataFrame(dict(zip(schema.labels, columns, strict=True)))
@@ -211,5 +240,7 @@ class CliqueBayesClassifier(HasStructure, Classifier):
         families = [((target,), self.class_prior_)]
         for table in network.tables:
             child, *parents = (schema.labels[j] for j in (table.child, *table.parents))
-            families.append(((child, target, *parents), np.moveaxis(np.exp(table.log_table), -1, 0)))
+            families.append(
+                ((child, target, *parents), np.moveaxis(np.exp(table.log_table), -1, 0))
+            )
         return build_bayesian_network(families, states)

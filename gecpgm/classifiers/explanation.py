@@ -10,7 +10,6 @@ import pandas as pd
 
 from gecpgm._messages import listing
 from gecpgm.classifiers.base import Classifier
-from gecpgm.encoding import Table
 from gecpgm.submodels.contributions import Contributions
 
 _MAX_CELLS = 2**28
@@ -85,14 +84,19 @@ class ExplainedClassifier(Classifier):
         """
         table = self._table(X)
         parts = self._contributions()
-        spreads = spread_of(parts, table, pairs=True)
+        table = table.take(slice(None, None, -(-table.n_rows // _IMPORTANCE_ROWS)))
+        variances = [parts.of(table, output).var(axis=1) for output in range(len(parts.baseline))]
+        spreads = np.sqrt(np.mean(variances, axis=0))
         labels = self._part_names(parts)[: parts.n_features]
-        ends = [(label, None) for label in labels] + [(labels[u], labels[v]) for u, v in parts.pairs]
-        frame = pd.DataFrame(ends, pd.Index(self._part_names(parts), tupleize_cols=False), ["feature", "partner"], object)
-        return frame.assign(importance=spreads).sort_values("importance", ascending=False, kind="stable")
-
-
-def spread_of(parts: Contributions, table: Table, pairs: bool) -> np.ndarray:
-    table = table.take(slice(None, None, -(-table.n_rows // _IMPORTANCE_ROWS)))
-    variances = [parts.of(table, output, pairs).var(axis=1) for output in range(len(parts.baseline))]
-    return np.sqrt(np.mean(variances, axis=0))
+        ends = [(label, None) for label in labels] + [
+            (labels[u], labels[v]) for u, v in parts.pairs
+        ]
+        frame = pd.DataFrame(
+            ends,
+            pd.Index(self._part_names(parts), tupleize_cols=False),
+            ["feature", "partner"],
+            object,
+        )
+        return frame.assign(importance=spreads).sort_values(
+            "importance", ascending=False, kind="stable"
+        )

@@ -187,19 +187,28 @@ class GECClassifier(HasStructure, ExplainedClassifier):
             self._fit(X, y, sample_weight, groups)
         return self
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, hold_out: bool = False) -> Floats:
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, hold_out: bool = False
+    ) -> Floats:
         """Return the held-out evidence (rows, classes), which is 0 unless folds were used."""
         Cs = self._check_parameters()
         self.schema_, self.classes_, sample = encode_sample(
             self, X, y, sample_weight, self.categorical_features, self.class_weight
         )
-        self.target_name_, self.class_prior_ = name_of(y), sample.class_totals / sample.weights.sum()
+        self.target_name_, self.class_prior_ = (
+            name_of(y),
+            sample.class_totals / sample.weights.sum(),
+        )
         family = self._family(X, sample)
         counts = np.array(self.factorization_.counting_numbers)
         folds = Folds(sample, [])
         if hold_out or len(Cs) > 1 or self.pooling != "exact" or self.refine == "cv":
-            folds = Folds.make(self.cv, sample, len(np.asarray(y, object)), groups, self.random_state)
-        pooled = choose_pooling(family, folds, counts, Cs, self.pooling, self.scoring, self.classes_)
+            folds = Folds.make(
+                self.cv, sample, len(np.asarray(y, object)), groups, self.random_state
+            )
+        pooled = choose_pooling(
+            family, folds, counts, Cs, self.pooling, self.scoring, self.classes_
+        )
         self._regions = family.fit(slice(None), pooled.C, self.verbose)
         self._keep(pooled, family, folds)
         held_out = np.zeros((len(sample) * hold_out, sample.n_classes))
@@ -220,10 +229,17 @@ class GECClassifier(HasStructure, ExplainedClassifier):
         else:
             check_choice("refine, if not a number,", self.refine, (None, "cv"))
         if self.estimator is None and not self.encode:
-            raise ValueError("encode=False needs an estimator: the built-in solver takes numbers only.")
+            raise ValueError(
+                "encode=False needs an estimator: the built-in solver takes numbers only."
+            )
         for name, default in (("basis", "linear"), ("C", [1.0]), ("refine", None)):
-            if self.estimator is not None and (Cs if name == "C" else getattr(self, name)) != default:
-                raise ValueError(f"{name} belongs to the built-in solver, so it clashes with estimator.")
+            if (
+                self.estimator is not None
+                and (Cs if name == "C" else getattr(self, name)) != default
+            ):
+                raise ValueError(
+                    f"{name} belongs to the built-in solver, so it clashes with estimator."
+                )
         return [float(C) for C in Cs]
 
     def _family(self, X: Any, sample: Sample) -> LogisticFamily | ForeignFamily:
@@ -245,7 +261,15 @@ class GECClassifier(HasStructure, ExplainedClassifier):
         if self.estimator is None:
             assert self._atoms is not None
             settings = Settings(1.0, self.tol, self.max_iter)
-            return LogisticFamily.of(sample, self._atoms, regions, self.basis, settings, self.n_jobs, lambda r: show(named[r]))
+            return LogisticFamily.of(
+                sample,
+                self._atoms,
+                regions,
+                self.basis,
+                settings,
+                self.n_jobs,
+                lambda r: show(named[r]),
+            )
         if self._atoms is None:
             inputs = Inputs.raw(read_columns(X)).take(sample.rows)
             self.schema_ = replace(self.schema_, levels=(None,) * len(self.schema_.labels))
@@ -265,12 +289,20 @@ class GECClassifier(HasStructure, ExplainedClassifier):
         if isinstance(family, ForeignFamily):
             return
         model, failed = self._regions.pool(pooled.weights), np.flatnonzero(~self._regions.converged)
-        culprit = f"{len(failed)} of the regions, such as {show(self.factorization_.regions[failed[0]])}," if len(failed) else ""
+        culprit = (
+            f"{len(failed)} of the regions, such as {show(self.factorization_.regions[failed[0]])},"
+            if len(failed)
+            else ""
+        )
         if self.refine is not None:
-            model, self.refine_share_, self.refine_, converged = refine_pooled(family, folds, pooled, model, self.refine)
+            model, self.refine_share_, self.refine_, converged = refine_pooled(
+                family, folds, pooled, model, self.refine
+            )
             culprit = culprit or ("" if converged else "The refinement")
         if culprit:
-            message = f"{culprit} did not converge in {self.max_iter} steps. Raise max_iter, or lower C."
+            message = (
+                f"{culprit} did not converge in {self.max_iter} steps. Raise max_iter, or lower C."
+            )
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
         self._model = replace(model, intercept=model.intercept + self._log_prior[:, 0])
         self.n_iter_ = self._regions.n_steps
@@ -300,13 +332,17 @@ class GECClassifier(HasStructure, ExplainedClassifier):
 
     def _contributions(self) -> Contributions:
         if not (self._model and self._atoms):
-            raise ValueError("Contributions need the built-in solver; with estimator, use region_scores.")
+            raise ValueError(
+                "Contributions need the built-in solver; with estimator, use region_scores."
+            )
         return Contributions(self._model, self._atoms)
 
     def _linear_part(self, name: str) -> tuple[Floats, Floats]:
         check_is_fitted(self)
         if not (self._model and self._atoms):
-            raise AttributeError(f"{name} needs the built-in solver; with estimator, see submodels_.")
+            raise AttributeError(
+                f"{name} needs the built-in solver; with estimator, see submodels_."
+            )
         return self._model.coefficients(self._atoms)
 
     @property

@@ -31,7 +31,9 @@ def learn_with_pgmpy(estimator: Any, sample: Sample, schema: Schema, class_name:
     target = class_name if class_name is not None and class_name not in schema.labels else "<class>"
     all_numeric = all(column.dtype == float for column in columns.values())
     y = pd.Series(sample.y)
-    columns[target] = y.astype(float) if all_numeric and y.max() == 1 else y.astype(str).astype("category")
+    columns[target] = (
+        y.astype(float) if all_numeric and y.max() == 1 else y.astype(str).astype("category")
+    )
     # pgmpy iterates over sets of names, so it gets names that always hash alike, unless
     # the user's own are needed to read their expert knowledge.
     keep_names = getattr(estimator, "expert_knowledge", None) is not None

@@ -77,7 +77,9 @@ class Correlation:
     def pairs(self, features: Ints) -> Floats:
         left = self._columns_of(features)
         cached = self._all
-        squares = self._shrink(self._scatter(left, slice(None))) if cached is None else cached[:, left]
+        squares = (
+            self._shrink(self._scatter(left, slice(None))) if cached is None else cached[:, left]
+        )
         squares **= 2
         squares /= self._variances[:, left, None]
         squares /= self._variances[:, None, :]

@@ -35,7 +35,9 @@ def measure_dependence(sample: Sample, measure: str = "auto") -> Dependence:
     check_choice("measure", measure, ("auto", "correlation", "mutual_information"))
     table = sample.table
     if measure == "auto":
-        counted = not table.is_sparse and np.mean(table.zero_or_one() | (table.n_levels >= 0)) >= 0.5
+        counted = (
+            not table.is_sparse and np.mean(table.zero_or_one() | (table.n_levels >= 0)) >= 0.5
+        )
         measure = "mutual_information" if counted else "correlation"
     if measure == "correlation":
         return Correlation(sample)
@@ -77,7 +79,9 @@ def spanning_forest(
             soon = np.argpartition(-best, 16)[:16] if remaining > 16 else np.flatnonzero(outside)
             fetched = dict(list(fetched.items())[-256:])
             ahead = np.array(sorted({v, *soon.tolist()} - fetched.keys()))
-            fetched.update(zip(ahead.tolist(), dependence.pairs(ahead).round(DECIMALS), strict=True))
+            fetched.update(
+                zip(ahead.tolist(), dependence.pairs(ahead).round(DECIMALS), strict=True)
+            )
         row = fetched.pop(v) if matrix is None else matrix[v]
         outside[v], best[v] = False, -1
         priority = constraints.prioritise(v, row)

@@ -146,7 +146,9 @@ def _tally(sample: Sample, given: tuple[int, ...], pairs: Ints) -> Floats:
         statistic, effect = (down @ parts @ across)[:, us, vs]
         du, dv = down.sum(axis=1)[us], across.sum(axis=0)[vs]
         statistic *= (n - design.shape[1]) / np.maximum(n, 1)
-        totals[:4] += usable * np.array([statistic, du * dv, effect / np.minimum(du, dv).clip(1), n])
+        totals[:4] += usable * np.array(
+            [statistic, du * dv, effect / np.minimum(du, dv).clip(1), n]
+        )
     return totals.T
 
 

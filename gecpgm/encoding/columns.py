@@ -83,7 +83,9 @@ def as_numbers(series: pd.Series, label: Any) -> Floats:
     if kind.startswith("timedelta"):
         series = pd.to_timedelta(series) / pd.Timedelta(days=1)
     elif kind in _TIMES:
-        series = (pd.to_datetime(series, utc=True) - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
+        series = (pd.to_datetime(series, utc=True) - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(
+            days=1
+        )
     elif not pd.api.types.is_numeric_dtype(series):
         parsed = pd.to_numeric(series.astype(object), errors="coerce")
         words = series[parsed.isna() & series.notna()]
@@ -111,5 +113,7 @@ def in_order(values: Any) -> list[Any]:
     """Sort values of any types: numbers by size, then the rest as text."""
     return sorted(
         values,
-        key=lambda v: (0, v, "") if isinstance(v, numbers.Real) else (1, str(v).casefold(), repr(v)),
+        key=lambda v: (
+            (0, v, "") if isinstance(v, numbers.Real) else (1, str(v).casefold(), repr(v))
+        ),
     )

@@ -82,7 +82,11 @@ def checked_columns(estimator: Any, schema: Schema, X: Any) -> Columns:
     """X's columns, once they are known to be those that `fit` saw."""
     columns = read_columns(X)
     _sync_names(estimator, columns, reset=False)
-    if schema.from_frame and columns.labels not in (None, schema.labels) and _no_text(schema.labels):
+    if (
+        schema.from_frame
+        and columns.labels not in (None, schema.labels)
+        and _no_text(schema.labels)
+    ):
         raise ValueError(
             f"X has columns {listing(columns.labels or ())}, "
             f"but the model was fitted on {listing(schema.labels)}."

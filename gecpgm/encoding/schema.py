@@ -24,10 +24,16 @@ class Schema:
     from_frame: bool
 
     @classmethod
+    def of(cls, labels: Iterable[Any]) -> Schema:
+        """Numeric columns with these labels."""
+        named = tuple(labels)
+        return cls(named, (None,) * len(named), True)
+
+    @classmethod
     def learn(cls, columns: Columns, categorical_features: Any = "from_dtype") -> Schema:
         width = columns.shape[1]
         labels = columns.labels or tuple(range(width))
-        named = _chosen(categorical_features, cls(labels, (None,) * width, True))
+        named = _chosen(categorical_features, cls.of(labels))
         if named and sparse.issparse(columns.matrix):
             raise ValueError("A sparse matrix holds numbers only; drop categorical_features.")
         levels: list[tuple[Any, ...] | None] = [None] * width

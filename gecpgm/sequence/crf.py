@@ -85,7 +85,9 @@ class CRFTagger(Tagger):
         def adjoint(residuals: Floats) -> Floats:
             return (X.T @ residuals.astype(X.dtype, copy=False)).ravel()[support]
 
-        chain = ChainLikelihood(emit, adjoint, 0.1 * energy[support], labels, k, packing, 1 / self.C)
+        chain = ChainLikelihood(
+            emit, adjoint, 0.1 * energy[support], labels, k, packing, 1 / self.C
+        )
         weights, transitions, self.n_iter_ = chain.maximise(self.tol, self.max_iter)
         table.ravel()[support] = weights
         self.coef_, self.intercept_ = table[:-1].T, table[-1] - centre @ table[:-1]

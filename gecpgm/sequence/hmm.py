@@ -71,7 +71,9 @@ class HMMTagger(Tagger):
             self._count_emissions(X, y)
         packing, k = Packing.of(lengths), len(self.classes_)
         counts = packing.count(y[packing.order], k)
-        return Transitions(self._log_shares(counts.matrix), self._log_shares(counts.start), np.zeros(k))
+        return Transitions(
+            self._log_shares(counts.matrix), self._log_shares(counts.start), np.zeros(k)
+        )
 
     def _log_shares(self, counts: Floats) -> Floats:
         smoothed = counts + self.alpha
@@ -130,4 +132,6 @@ class HMMTagger(Tagger):
         if form == "words":
             return drawn[WORD]
         rows = zip(*drawn.values(), strict=True)
-        return [dict(zip(drawn, row, strict=True)) if form == "dicts" else list(row) for row in rows]
+        return [
+            dict(zip(drawn, row, strict=True)) if form == "dicts" else list(row) for row in rows
+        ]

@@ -114,9 +114,13 @@ class GECTagger(Tagger):
         if structure is not None and not isinstance(structure, str):
             for node in features_of(regions_of(plain_form(structure))):
                 if node not in columns:
-                    raise ValueError(f"No token has the template {node!r}.{did_you_mean(node, columns)}")
-        templates = Schema(tuple(columns), (None,) * len(columns), True)
-        resolved = resolve_given([] if structure is None else structure, templates, self.approximation)
+                    raise ValueError(
+                        f"No token has the template {node!r}.{did_you_mean(node, columns)}"
+                    )
+        templates = Schema.of(columns)
+        resolved = resolve_given(
+            [] if structure is None else structure, templates, self.approximation
+        )
         return Factorization(
             ([j for template in region for j in columns[template].values()], count)
             for region, count in resolved.factorization

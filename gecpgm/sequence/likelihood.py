@@ -35,7 +35,9 @@ class ChainLikelihood:
 
     def split(self, parameters: Floats) -> tuple[Floats, Transitions]:
         k = self.n_labels
-        weights, matrix, start, end = np.split(parameters, np.cumsum([len(self.curvature), k * k, k]))
+        weights, matrix, start, end = np.split(
+            parameters, np.cumsum([len(self.curvature), k * k, k])
+        )
         return weights, Transitions(matrix.reshape(k, k), start, end)
 
     def loss_and_gradient(self, parameters: Floats) -> tuple[float, Floats]:
@@ -60,12 +62,20 @@ class ChainLikelihood:
 
         def watch(intermediate_result: OptimizeResult) -> None:
             history.append(intermediate_result.fun)
-            if len(history) > _PATIENCE and history[-1 - _PATIENCE] - history[-1] < tol * history[-1]:
+            if (
+                len(history) > _PATIENCE
+                and history[-1 - _PATIENCE] - history[-1] < tol * history[-1]
+            ):
                 raise StopIteration
 
         options = {"maxiter": max_iter, "ftol": 1e-14, "gtol": 1e-8}
         result = minimize(
-            scaled, np.zeros(len(scale)), jac=True, method="L-BFGS-B", callback=watch, options=options
+            scaled,
+            np.zeros(len(scale)),
+            jac=True,
+            method="L-BFGS-B",
+            callback=watch,
+            options=options,
         )
         if result.status == 1:
             message = f"The chain did not converge in {max_iter} steps. Raise max_iter, or lower C."

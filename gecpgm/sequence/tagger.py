@@ -55,7 +55,11 @@ class Tagger(BaseEstimator, ABC):
         listed, lengths = read_sequences(sequences)
         packing = Packing.of(lengths)
         emissions = self._emissions(listed) if lengths.sum() else np.empty((0, len(self.classes_)))
-        chain = emissions[packing.order], Transitions(self.transitions_, self.start_, self.end_), packing
+        chain = (
+            emissions[packing.order],
+            Transitions(self.transitions_, self.start_, self.end_),
+            packing,
+        )
         found = viterbi(*chain) if decoder == "viterbi" else forward_backward(*chain).marginals
         return np.split(packing.unpack(found), np.cumsum(lengths))[:-1]
 

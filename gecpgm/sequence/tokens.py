@@ -36,7 +36,9 @@ class Vocabulary:
             vocabulary.width = _as_matrix(first, i).shape[1]
         return vocabulary, vocabulary.encode(sequences, grow=True)[0]
 
-    def encode(self, sequences: list[Any], grow: bool = False) -> tuple[Matrix, list[tuple[int, str]]]:
+    def encode(
+        self, sequences: list[Any], grow: bool = False
+    ) -> tuple[Matrix, list[tuple[int, str]]]:
         """The tokens as rows, and the row and template of each feature never seen before."""
         filled = [(i, sequence) for i, sequence in enumerate(sequences) if length_of(sequence)]
         for i, sequence in filled:
@@ -62,7 +64,10 @@ class Vocabulary:
                     values.append(value)
                 starts.append(len(columns))
         shape = (len(starts) - 1, max(self.width, 1))
-        matrix = sparse.csr_array((np.array(values, float), np.array(columns, np.int32), np.array(starts, np.int32)), shape)
+        matrix = sparse.csr_array(
+            (np.array(values, float), np.array(columns, np.int32), np.array(starts, np.int32)),
+            shape,
+        )
         matrix.sum_duplicates()
         return matrix, unseen
 
@@ -70,7 +75,9 @@ class Vocabulary:
         parts = [_as_matrix(sequence, i) for i, sequence in filled]
         for (i, _), part in zip(filled, parts, strict=True):
             if part.shape[1] != self.width:
-                raise ValueError(f"Sequence {i} has {part.shape[1]} features; expected {self.width}.")
+                raise ValueError(
+                    f"Sequence {i} has {part.shape[1]} features; expected {self.width}."
+                )
         if any(map(sparse.issparse, parts)):
             return sparse.vstack([sparse.csr_array(part) for part in parts], format="csr")
         if all(isinstance(part, pd.DataFrame) for part in parts):
@@ -135,7 +142,9 @@ def _as_matrix(sequence: Any, i: int) -> Matrix:
     try:
         array = np.asarray(sequence)
     except ValueError:
-        raise ValueError(f"The tokens of sequence {i} differ in their number of features.") from None
+        raise ValueError(
+            f"The tokens of sequence {i} differ in their number of features."
+        ) from None
     if array.ndim > 2 or array.dtype.kind not in "fiub":
         raise ValueError(f"Sequence {i} must be a 2-D array of numbers, a row a token.")
     return array.reshape(len(array), -1)

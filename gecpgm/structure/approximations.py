@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -129,10 +130,8 @@ def kikuchi(regions: Any) -> Factorization:
     form = plain_form(regions)
     nodes = features_of(regions_of(form))
     position = {node: i for i, node in enumerate(nodes)}
-    if isinstance(form, nx.Graph):
-        outer = nx.find_cliques(nx.from_dict_of_lists(dict(enumerate(adjacency(form)))))
-    else:
-        outer = ([position[node] for node in region] for region in regions_of(form))
+    largest = maximal_cliques(form) if isinstance(form, nx.Graph) else regions_of(form)
+    outer = ([position[node] for node in region] for region in largest)
     closed = sorted(map(sorted, _intersections(outer)), key=lambda r: (-len(r), r))
     counts: list[int] = []
     holding: dict[int, set[int]] = {}
@@ -142,6 +141,15 @@ def kikuchi(regions: Any) -> Factorization:
         for home in homes:
             home.add(index)
     return Factorization(([nodes[v] for v in r], c) for r, c in zip(closed, counts, strict=True))
+
+
+def maximal_cliques(graph: nx.Graph) -> list[Region]:
+    """In order of position."""
+    nodes, indexed = list(graph), nx.from_dict_of_lists(dict(enumerate(adjacency(graph))))
+    found = list(itertools.islice(nx.find_cliques(indexed), MAX_KIKUCHI_REGIONS + 1))
+    if len(found) > MAX_KIKUCHI_REGIONS:
+        raise ValueError(f"This graph has over {MAX_KIKUCHI_REGIONS:,} maximal cliques.")
+    return [tuple(nodes[i] for i in clique) for clique in sorted(map(sorted, found))]
 
 
 def _intersections(outer: Iterable[Iterable[int]]) -> set[frozenset[int]]:

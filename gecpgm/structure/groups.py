@@ -67,7 +67,10 @@ def patches(
     [(0, 1, 3, 4), (1, 2, 4, 5)]
     """
     extents = _per_axis("shape", shape, np.size(shape))
-    sizes, strides = _per_axis("size", size, len(extents)), _per_axis("stride", stride, len(extents))
+    sizes, strides = (
+        _per_axis("size", size, len(extents)),
+        _per_axis("stride", stride, len(extents)),
+    )
     windows = []
     for extent, width, step in zip(extents, sizes, strides, strict=True):
         if width > extent:

@@ -45,10 +45,10 @@ def factor_graph_scopes(graph: Any, columns: Collection[Any] | None) -> list[Reg
     return alone + [tuple(graph[node]) for node in graph if node in factors] + scopes
 
 
-def tables_of(source: Any) -> list[Table]:
+def tables_of(source: Any, states: dict[Any, list[Any]] | None = None) -> list[Table]:
     """The scope and values of each factor of a discrete model, with states in one order."""
     factors = _factors_of(source)
-    states = states_of(factors)
+    states = states or states_of(factors)
     tables = []
     for factor in factors:
         values = np.asarray(factor.values, dtype=float)

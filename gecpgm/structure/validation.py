@@ -54,7 +54,9 @@ class ValidationReport:
 
     def _headline(self) -> str:
         count = len(self.violations)
-        return f"Invalid: {count} violation{'s' * (count > 1)}." if count else "Valid: no violations."
+        return (
+            f"Invalid: {count} violation{'s' * (count > 1)}." if count else "Valid: no violations."
+        )
 
     def _rows(self) -> Iterator[tuple[str, str, str]]:
         for level, findings in (("error", self.violations), ("note", self.notes)):

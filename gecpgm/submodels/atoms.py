@@ -52,7 +52,9 @@ class Atoms:
         bits, numeric = table.zero_or_one(), table.n_levels == NUMERIC
         splines = {}
         for j in np.flatnonzero(numeric & ~bits).tolist() if n_waves else ():
-            if (spline := fit_spline(table.column(j), weights, n_waves, table.is_sparse)) is not None:
+            if (
+                spline := fit_spline(table.column(j), weights, n_waves, table.is_sparse)
+            ) is not None:
                 splines[j] = spline
         gappy = numeric & (weights @ table.missing() >= 3) if gaps else np.zeros_like(bits)
         atoms = cls._lay_out(table.n_levels, splines, gappy, bits)
@@ -65,13 +67,17 @@ class Atoms:
         return replace(atoms, centre=centre, scale=scale, mean=(mean - centre) / scale)
 
     @classmethod
-    def _lay_out(cls, n_levels: Ints, splines: dict[int, Spline], gappy: Bools, bits: Bools) -> Atoms:
+    def _lay_out(
+        cls, n_levels: Ints, splines: dict[int, Spline], gappy: Bools, bits: Bools
+    ) -> Atoms:
         sizes = np.where(n_levels > 2, n_levels, 1) + gappy  # two levels need one indicator
         for j, spline in splines.items():
             sizes[j] += spline.n_waves
         owner = np.repeat(np.arange(len(sizes)), sizes)
         index = np.arange(len(owner)) - (np.cumsum(sizes) - sizes)[owner]
-        kind = np.where(n_levels[owner] != NUMERIC, Kind.LEVEL, np.where(index, Kind.WAVE, Kind.VALUE))
+        kind = np.where(
+            n_levels[owner] != NUMERIC, Kind.LEVEL, np.where(index, Kind.WAVE, Kind.VALUE)
+        )
         kind[np.cumsum(sizes)[gappy] - 1] = Kind.GAP
         index += n_levels[owner] == 2
         zeros = np.zeros(len(owner))
@@ -84,7 +90,11 @@ class Atoms:
         if table.has_missing:
             seen -= (weights @ table.missing())[self.owner] * (self.kind != Kind.GAP)
         seen = np.maximum(seen, 1e-9 * weights.min())
-        if self.is_identity and not (table.has_missing or with_spread) and table.values.dtype == float:
+        if (
+            self.is_identity
+            and not (table.has_missing or with_spread)
+            and table.values.dtype == float
+        ):
             return weights @ table.values / seen, np.ones(len(self))
         width = table.n_features if self.stays_sparse(table) else len(self)
         parts = [slice(None)] if table.is_sparse else list(blocks(table.n_rows, width))

@@ -36,7 +36,7 @@ class Fits(NamedTuple):
 
 def is_small(n_terms: int, n_outputs: int) -> bool:
     """Whether a full Hessian is cheaper than conjugate gradients."""
-    return n_terms <= 48 and (n_terms + 1) * n_outputs <= 256
+    return n_terms <= 48 and (n_terms + 1) * n_outputs <= 160
 
 
 @dataclass(frozen=True)
@@ -54,12 +54,16 @@ class Batch:
         n_regions, n_terms = self.terms.first.shape
         priors = np.broadcast_to(targets.log_prior()[..., 0], (n_regions, targets.counts.shape[1]))
         if is_small(n_terms, priors.shape[1]):
-            weights, intercepts, converged, n_steps = solve_batch(self._design(atoms), targets, *self.settings)
+            weights, intercepts, converged, n_steps = solve_batch(
+                self._design(atoms), targets, *self.settings
+            )
         else:
             fits = []
             for i in range(n_regions):
                 own = Targets(*(part[i % len(part)] for part in targets))
-                fits.append(solve_wide(self._wide_design(atoms, i), own, own.log_prior(), *self.settings))
+                fits.append(
+                    solve_wide(self._wide_design(atoms, i), own, own.log_prior(), *self.settings)
+                )
             weights, intercepts, converged, steps = map(np.array, zip(*fits, strict=True))
             n_steps = int(steps.max())
         return Fits(weights * self.factors, intercepts, priors, converged, n_steps)
@@ -71,7 +75,9 @@ class Batch:
     def _design(self, atoms: Matrix) -> Floats:
         atoms = atoms.toarray() if sparse.issparse(atoms) else atoms
         design = np.empty((len(self.terms), 1 + len(self.factors), atoms.shape[1]))
-        for t, (first, second) in enumerate(zip(self.terms.first.T, self.terms.second.T, strict=True)):
+        for t, (first, second) in enumerate(
+            zip(self.terms.first.T, self.terms.second.T, strict=True)
+        ):
             design[:, 1 + t] = atoms[first]
             if second[0] != ALONE:
                 design[:, 1 + t] *= atoms[second]
@@ -94,7 +100,11 @@ class RowBatch(Batch):
 
     def _problem(self) -> tuple[Matrix, Targets]:
         counts, totals = Targets.of(self.y, self.weights, self.n_classes)
-        shares = np.ones((1, 1, 1)) if self.silent is None else np.where(self.silent, _UNOBSERVED, 1)[:, None]
+        shares = (
+            np.ones((1, 1, 1))
+            if self.silent is None
+            else np.where(self.silent, _UNOBSERVED, 1)[:, None]
+        )
         return self.atoms, Targets(counts * shares, totals * shares)
 
 
@@ -115,5 +125,7 @@ class PatternBatch(Batch):
         digits = np.indices(self.radix.tolist()).reshape(len(self.radix), -1)
         if not (occurs := counts.any(axis=(0, 1))).all():
             counts, digits = counts[:, :, occurs], digits[:, occurs]
-        targets = Targets(counts[:, 1 if self.n_classes == 2 else 0 :], counts.sum(axis=1, keepdims=True))
+        targets = Targets(
+            counts[:, 1 if self.n_classes == 2 else 0 :], counts.sum(axis=1, keepdims=True)
+        )
         return np.take_along_axis(self.atoms, digits[self.slots], axis=1), targets

@@ -39,7 +39,9 @@ class LogisticFamily:
         describe: Callable[[int], str],
     ) -> LogisticFamily:
         fitter, basis = RegionFitter(sample, atoms), Basis.named(basis_name, atoms)
-        return cls(sample, fitter, fitter.lay_out(regions, basis, describe), basis, settings, n_jobs)
+        return cls(
+            sample, fitter, fitter.lay_out(regions, basis, describe), basis, settings, n_jobs
+        )
 
     def fit(self, rows: Any, C: float, verbose: int = 0) -> LogisticRegions:
         settings = self.settings._replace(penalty=1 / C)
@@ -58,7 +60,9 @@ class ForeignFamily:
     n_jobs: int | None
 
     def fit(self, rows: Any, C: float, verbose: int = 0) -> ForeignRegions:
-        return fit_foreign(self.models, self.regions, self.take(rows), self.sample.take(rows), self.n_jobs, verbose)
+        return fit_foreign(
+            self.models, self.regions, self.take(rows), self.sample.take(rows), self.n_jobs, verbose
+        )
 
     def take(self, rows: Any) -> Inputs:
         return self.inputs.take(rows)
@@ -86,5 +90,10 @@ class LogisticSubmodel:
                 if linear:
                     coef = coef / atoms.scale[terms.first[places]]
                     intercept = intercept - coef @ atoms.centre[terms.first[places]]
-                found[r] = cls(regions[r], [names[t] for t in places], coef, intercept - intercept.mean() * (len(coef) > 1))
+                found[r] = cls(
+                    regions[r],
+                    [names[t] for t in places],
+                    coef,
+                    intercept - intercept.mean() * (len(coef) > 1),
+                )
         return [found[r] for r in range(len(regions))]

@@ -20,7 +20,9 @@ from gecpgm.submodels.solvers.logistic import Targets, as_outputs
 Split = tuple[Ints, Ints]
 
 
-def stratified_splits(y: Ints, n_splits: int, groups: Any = None, random_state: Any = None) -> list[Split]:
+def stratified_splits(
+    y: Ints, n_splits: int, groups: Any = None, random_state: Any = None
+) -> list[Split]:
     """Stratified folds that put up with classes of fewer rows than folds."""
     check_integer("cv", n_splits, least=2)
     shuffle = {"shuffle": random_state is not None, "random_state": random_state}
@@ -36,7 +38,11 @@ def stratified_splits(y: Ints, n_splits: int, groups: Any = None, random_state: 
             return list(StratifiedGroupKFold(n_splits, **shuffle).split(y, y, codes))
     if np.bincount(y)[y].min() >= n_splits:
         return list(StratifiedKFold(n_splits, **shuffle).split(y, y))
-    within = np.arange(len(y)) if random_state is None else check_random_state(random_state).permutation(len(y))
+    within = (
+        np.arange(len(y))
+        if random_state is None
+        else check_random_state(random_state).permutation(len(y))
+    )
     return list(PredefinedSplit(np.argsort(np.lexsort((within, y))) % n_splits).split())
 
 
@@ -52,7 +58,9 @@ class Folds:
     splits: list[Split]
 
     @classmethod
-    def make(cls, cv: Any, sample: Sample, n_given: int, groups: Any = None, random_state: Any = None) -> Folds:
+    def make(
+        cls, cv: Any, sample: Sample, n_given: int, groups: Any = None, random_state: Any = None
+    ) -> Folds:
         """`n_given`, `groups` and a splitter count the user's rows, those of weight 0 too."""
         if groups is not None and len(groups) != n_given:
             raise ValueError(f"groups has {len(groups)} entries, but X has {n_given} rows.")
@@ -85,7 +93,10 @@ class Folds:
     def log_prior(self) -> Floats:
         """(outputs, held-out rows): the prior of the rows that each was predicted from."""
         return np.hstack(
-            [log_prior_of(self.sample, train).repeat(len(test), axis=1) for train, test in self.splits]
+            [
+                log_prior_of(self.sample, train).repeat(len(test), axis=1)
+                for train, test in self.splits
+            ]
         )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,7 @@ from sklearn.utils.validation import has_fit_parameter
 from gecpgm._types import Bools, Floats, Ints
 from gecpgm.encoding import Sample, Table
 from gecpgm.encoding.columns import Columns
-from gecpgm.structure.regions import Region
+from gecpgm.structure.regions import Region, as_region
 from gecpgm.submodels.atoms import Atoms
 from gecpgm.submodels.parallel import run_tasks
 from gecpgm.submodels.solvers.logistic import as_outputs
@@ -113,14 +113,26 @@ def choose_models(estimator: Any, regions: Sequence[Region], seed: Any) -> list[
     """An unfitted classifier for each region, which is given by its labels."""
     models = []
     for region in regions:
-        model = estimator if hasattr(estimator, "fit") or not callable(estimator) else estimator(region)
-        if not hasattr(model, "fit") or isinstance(model, type) or get_tags(model).estimator_type != "classifier":
+        model = estimator
+        if isinstance(estimator, Mapping):
+            by_set = {frozenset(as_region(key)): value for key, value in estimator.items()}
+            if (model := by_set.get(frozenset(region))) is None:
+                raise ValueError(f"estimator has no classifier for the region {region!r}.")
+        elif callable(estimator) and not hasattr(estimator, "fit"):
+            model = estimator(region)
+        if (
+            not hasattr(model, "fit")
+            or isinstance(model, type)
+            or get_tags(model).estimator_type != "classifier"
+        ):
             raise TypeError(
                 "estimator must be a scikit-learn classifier, or a function from a region to one; "
                 f"got {model!r}."
             )
         model = clone(model)
-        unseeded = [k for k, v in model.get_params().items() if k.endswith("random_state") and v is None]
+        unseeded = [
+            k for k, v in model.get_params().items() if k.endswith("random_state") and v is None
+        ]
         models.append(model.set_params(**dict.fromkeys(unseeded, seed)))
     return models
 
@@ -141,7 +153,9 @@ def fit_foreign(
 
     fits = run_tasks(_fit_one, tasks(), [1] * len(regions), n_jobs, verbose, prefer="processes")
     fitted, priors = zip(*fits, strict=True)
-    return ForeignRegions(tuple(regions), fitted, np.array(priors), 1 / (len(sample) + sample.n_classes))
+    return ForeignRegions(
+        tuple(regions), fitted, np.array(priors), 1 / (len(sample) + sample.n_classes)
+    )
 
 
 def _fit_one(task: tuple[Any, Any, Ints, Floats, int]) -> tuple[Any, Floats]:

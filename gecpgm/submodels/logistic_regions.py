@@ -45,18 +45,25 @@ class LogisticRegions:
         rows = np.concatenate([np.repeat(g.members, g.terms.shape[1]) for g in groups])
         columns = np.concatenate([g.terms.ravel() for g in groups])
         data = np.concatenate([weights[:, output].ravel() for weights in self.weights])
-        return sparse.csr_array((data, (rows, columns)), (len(self.intercepts), len(self.layout.terms)))
+        return sparse.csr_array(
+            (data, (rows, columns)), (len(self.intercepts), len(self.layout.terms))
+        )
 
     @cached_property
     def _votes(self) -> Votes:
         """In the order of the groups."""
-        groups, at_means = self.layout.groups, self.layout.terms.evaluate(self.atoms.mean[:, None])[:, 0]
+        groups, at_means = (
+            self.layout.groups,
+            self.layout.terms.evaluate(self.atoms.mean[:, None])[:, 0],
+        )
         scores = [
             self.intercepts[group.members] + np.vecdot(weights, at_means[group.terms][:, None])
             for group, weights in zip(groups, self.weights, strict=True)
         ]
         sizes = np.concatenate([np.full(len(g.members), g.features.shape[1]) for g in groups])
-        return Votes(sizes, np.concatenate([g.features.ravel() for g in groups]), np.vstack(scores).T)
+        return Votes(
+            sizes, np.concatenate([g.features.ravel() for g in groups]), np.vstack(scores).T
+        )
 
     @cached_property
     def _members(self) -> Ints:
@@ -68,7 +75,9 @@ class LogisticRegions:
         for group, weights in zip(self.layout.groups, self.weights, strict=True):
             for row, own in zip(pooled, weights.transpose(1, 0, 2), strict=True):
                 np.add.at(row, group.terms.ravel(), (own * counts[group.members, None]).ravel())
-        votes = Votes(self._votes.sizes, self._votes.features, self._votes.scores * counts[self._members])
+        votes = Votes(
+            self._votes.sizes, self._votes.features, self._votes.scores * counts[self._members]
+        )
         return Polynomial(self.layout.terms, pooled, counts @ self.intercepts, (votes,))
 
     def pooled_evidence(self, table: Table, counts: Floats) -> Floats:
@@ -90,7 +99,9 @@ class LogisticRegions:
     def log_ratios(self, table: Table) -> Floats:
         """(regions, classes, rows): log P(y | x[r]) - log P(y)."""
         priors = self.log_priors[:, :, None]
-        return log_softmax(per_class(priors + self.evidence(table)), axis=1) - log_softmax(per_class(priors), axis=1)
+        return log_softmax(per_class(priors + self.evidence(table)), axis=1) - log_softmax(
+            per_class(priors), axis=1
+        )
 
     def silent(self, table: Table) -> Bools:
         return self._votes.silent(table)[np.argsort(self._members)].toarray() > 0
@@ -107,7 +118,9 @@ class RegionFitter:
     def values(self) -> Matrix:
         return self.atoms.transform(self.sample.table)
 
-    def lay_out(self, regions: Sequence[Region], basis: Basis, describe: Callable[[int], str]) -> Layout:
+    def lay_out(
+        self, regions: Sequence[Region], basis: Basis, describe: Callable[[int], str]
+    ) -> Layout:
         shapes = 2 * self._codes.radix + self._codes.gappy
         # Only products of sparse atoms depend on the values, so others need not compute them.
         stays_sparse = basis.paired.any() and self.atoms.stays_sparse(self.sample.table)
@@ -131,7 +144,10 @@ class RegionFitter:
             for g, group in enumerate(layout.groups)
             for part in self._split(group, len(y), n_outputs)
         ]
-        tasks = (self._batch(layout, basis, layout.groups[g], part, rows, y, settings) for g, part in parts)
+        tasks = (
+            self._batch(layout, basis, layout.groups[g], part, rows, y, settings)
+            for g, part in parts
+        )
         sizes = [part.stop - part.start for _, part in parts]
         fits = run_tasks(Batch.fit, tasks, sizes, n_jobs, verbose)
         return self._assemble(layout, [g for g, _ in parts], fits, present)
@@ -150,7 +166,14 @@ class RegionFitter:
         return blocks(n_members, entries + hessian, _BATCH_ENTRIES)
 
     def _batch(
-        self, layout: Layout, basis: Basis, group: Group, part: slice, rows: Any, y: Ints, settings: Settings
+        self,
+        layout: Layout,
+        basis: Basis,
+        group: Group,
+        part: slice,
+        rows: Any,
+        y: Ints,
+        settings: Settings,
     ) -> Batch:
         features, terms = group.features[part], layout.terms[group.terms[part]]
         factors, alone = basis.factors(terms[0]), terms.second == ALONE
@@ -159,7 +182,10 @@ class RegionFitter:
         by_pattern = self._n_patterns(group, len(y)) > 0
         # An atom's value by pattern depends on its region, so there each region gets a copy.
         shift = np.arange(len(features))[:, None] * n_atoms * by_pattern
-        used, at = np.unique(np.array([terms.first, np.where(alone, terms.first, terms.second)]) + shift, return_inverse=True)
+        used, at = np.unique(
+            np.array([terms.first, np.where(alone, terms.first, terms.second)]) + shift,
+            return_inverse=True,
+        )
         first, second = at.reshape(2, *alone.shape)
         local = Terms(first, np.where(alone, ALONE, second))
         if by_pattern:
@@ -177,7 +203,9 @@ class RegionFitter:
             silent = votes.silent(self.sample.table).toarray()[:, rows] > 0
         return RowBatch(local, factors, _columns(self.values, used, rows), *shared, silent)
 
-    def _assemble(self, layout: Layout, owners: list[int], fits: list[Fits], present: Ints) -> LogisticRegions:
+    def _assemble(
+        self, layout: Layout, owners: list[int], fits: list[Fits], present: Ints
+    ) -> LogisticRegions:
         k = self.sample.n_classes
         order = np.argsort(np.concatenate([group.members for group in layout.groups]))
         by_group: list[list[Floats]] = [[] for _ in layout.groups]
@@ -188,7 +216,9 @@ class RegionFitter:
             layout,
             tuple(_for_all_classes(np.concatenate(own), present, k) for own in by_group),
             _for_all_classes(np.concatenate([fit.intercepts for fit in fits])[order], present, k),
-            _for_all_classes(np.concatenate([fit.log_priors for fit in fits])[order], present, k, -700),
+            _for_all_classes(
+                np.concatenate([fit.log_priors for fit in fits])[order], present, k, -700
+            ),
             np.concatenate([fit.converged for fit in fits])[order],
             max(fit.n_steps for fit in fits),
         )
@@ -209,5 +239,7 @@ def _for_all_classes(array: Floats, present: Ints, n_classes: int, fill: float =
     if len(present) == n_classes:
         return array
     out = np.full((len(array), n_classes, *array.shape[2:]), float(fill))
-    out[:, present] = np.concatenate([-array / 2, array / 2], axis=1) if len(present) == 2 else array
+    out[:, present] = (
+        np.concatenate([-array / 2, array / 2], axis=1) if len(present) == 2 else array
+    )
     return out

@@ -65,7 +65,9 @@ def count_patterns(
             cells *= base
             cells += codes[column]
         tiled = None if weights is None else np.tile(weights, len(some))
-        counts[start : start + step] = np.bincount(cells.ravel(), tiled, len(some) * size).reshape(-1, size)
+        counts[start : start + step] = np.bincount(cells.ravel(), tiled, len(some) * size).reshape(
+            -1, size
+        )
     return counts.reshape(len(features), n_classes, n_patterns)
 
 

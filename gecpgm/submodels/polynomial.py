@@ -67,11 +67,13 @@ class Polynomial:
     def _forms(self) -> tuple[Ints, Floats] | None:
         """If products are dense among some atoms: those atoms, and a symmetric matrix an output."""
         products = self.terms[self.is_product]
-        used, at = np.unique([products.first, products.second], return_inverse=True)
-        if len(self.intercept) * len(used) ** 2 > min((100 + 4 * len(self.intercept)) * len(products), 2**25):
+        used, at = products.paired_atoms()
+        if len(self.intercept) * len(used) ** 2 > min(
+            (100 + 4 * len(self.intercept)) * len(products), 2**25
+        ):
             return None
         forms = np.zeros((len(self.intercept), len(used), len(used)))
-        i, j = at.reshape(2, -1)
+        i, j = at
         forms[:, i, j] = self.weights[:, self.is_product] / 2
         return used, forms + forms.transpose(0, 2, 1)
 
@@ -92,7 +94,9 @@ class Polynomial:
         for rows in blocks(values.shape[1], 1, 1024):
             block = values[:, rows]
             for part in blocks(len(products), block.shape[1], 2**16):
-                scores[:, rows] += weights[:, part] @ (block[products.first[part]] * block[products.second[part]])
+                scores[:, rows] += weights[:, part] @ (
+                    block[products.first[part]] * block[products.second[part]]
+                )
         return scores
 
     def correction(self, table: Table) -> Floats | float:

@@ -11,14 +11,19 @@ from gecpgm.submodels.solvers.logistic import Targets, curvature_product, log_lo
 _STACKING_PENALTIES = (1e3, 1e2, 1e1, 1.0)
 
 
-def temper(evidence: Floats, offset: Floats, targets: Targets, pull: float = 0.5) -> tuple[float, float]:
+def temper(
+    evidence: Floats, offset: Floats, targets: Targets, pull: float = 0.5
+) -> tuple[float, float]:
     """The scale on `evidence` (outputs, rows) with the least log loss, and that loss.
 
     A penalty of `pull` / 2 times its squared logarithm keeps it finite on separable rows.
     """
 
     def loss(log_scale: float) -> float:
-        return float(log_loss(offset + np.exp(log_scale) * evidence, targets)) + pull / 2 * log_scale**2
+        return (
+            float(log_loss(offset + np.exp(log_scale) * evidence, targets))
+            + pull / 2 * log_scale**2
+        )
 
     at = -float(np.log(max(np.std(evidence) / 5, 1)))
     value = loss(at)
@@ -37,25 +42,39 @@ def temper(evidence: Floats, offset: Floats, targets: Targets, pull: float = 0.5
 
 
 def blend(
-    evidence: Floats, offset: Floats, targets: Targets, centre: Floats, penalty: Floats, positive: bool = False
+    evidence: Floats,
+    offset: Floats,
+    targets: Targets,
+    centre: Floats,
+    penalty: Floats,
+    positive: bool = False,
 ) -> Floats:
     """A weight for each source in `evidence` (sources, outputs, rows), shrunk toward `centre`.
 
     `penalty` is the prior's precision: a matrix, or its diagonal.
     """
     flat = evidence.reshape(len(evidence), -1)
-    unit = 1 / np.sqrt(np.vecdot(flat, flat) / 20 + (np.diag(penalty) if penalty.ndim == 2 else penalty))
+    unit = 1 / np.sqrt(
+        np.vecdot(flat, flat) / 20 + (np.diag(penalty) if penalty.ndim == 2 else penalty)
+    )
 
     def objective(point: Floats) -> tuple[float, Floats]:
         weights = point * unit
         scores = offset + (weights @ flat).reshape(evidence.shape[1:])
         pull = penalty @ (weights - centre) if penalty.ndim == 2 else penalty * (weights - centre)
         slope = flat @ (probabilities(scores) * targets.totals - targets.counts).ravel()
-        return float(log_loss(scores, targets) + pull @ (weights - centre) / 2), (slope + pull) * unit
+        return float(log_loss(scores, targets) + pull @ (weights - centre) / 2), (
+            slope + pull
+        ) * unit
 
     bounds = [(0, None)] * len(centre) if positive else None
     options = {"maxiter": 200, "ftol": 1e-13 if positive else 1e-9, "gtol": 1e-9}
-    return minimize(objective, centre / unit, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x * unit
+    return (
+        minimize(
+            objective, centre / unit, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+        ).x
+        * unit
+    )
 
 
 def stack(evidence: Floats, offset: Floats, targets: Targets, centre: Floats, fold: Ints) -> Floats:
@@ -77,3 +96,13 @@ def stack(evidence: Floats, offset: Floats, targets: Targets, centre: Floats, fo
             break
         best, least = penalty, loss
     return centre if best is None else fit(np.ones(len(fold), dtype=bool), best)
+
+
+def average_weights(evidence: Floats, offset: Floats, targets: Targets, centre: Floats) -> Floats:
+    """Weights, none negative, for calibrated models. They stay near `centre`, and their sum nearer."""
+    precision = SPREAD * (np.eye(len(centre)) - 1 / len(centre)) + 10.0
+    weights = blend(evidence, offset, targets, centre, precision, positive=True)
+    return weights if weights.any() else centre
+
+
+SPREAD = 6.0

@@ -70,14 +70,17 @@ class Mixed(_Linear):
     mixing: Floats  # (mixtures, atoms), or its diagonal
 
     def features(self, values: Matrix) -> Floats:
-        mixing = self.mixing.astype(values.dtype)
-        return mixing @ values[self.atoms] if mixing.ndim == 2 else mixing[:, None] * values[self.atoms]
+        mixing, chosen = self.mixing.astype(values.dtype), values[self.atoms]
+        chosen = chosen.toarray() if sparse.issparse(chosen) else chosen
+        return mixing @ chosen if mixing.ndim == 2 else mixing[:, None] * chosen
 
     def _unmix(self, weights: Floats) -> Floats:
         return weights @ self.mixing if self.mixing.ndim == 2 else weights * self.mixing
 
     def weights(self, coefficients: Floats, features: Matrix) -> tuple[Terms, Floats]:
-        return Terms(self.atoms, np.full_like(self.atoms, ALONE)), self._unmix(coefficients @ features.T)
+        return Terms(self.atoms, np.full_like(self.atoms, ALONE)), self._unmix(
+            coefficients @ features.T
+        )
 
     def scaled(self, variance: float) -> Mixed:
         return Mixed(self.atoms, self.mixing * variance**0.5)

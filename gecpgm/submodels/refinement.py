@@ -34,7 +34,13 @@ class TermRefiner:
     """Works on the weights, with a preconditioner, so it suits terms on any scale."""
 
     def __init__(
-        self, prior: Listed, train: Matrix, held_out: Matrix, targets: Targets, tol: float, max_iter: int
+        self,
+        prior: Listed,
+        train: Matrix,
+        held_out: Matrix,
+        targets: Targets,
+        tol: float,
+        max_iter: int,
     ) -> None:
         n_bytes = 8 * int((prior.terms.second >= 0).sum()) * train.shape[1]
         if not sparse.issparse(train) and n_bytes > MAX_PRODUCT_BYTES:
@@ -74,7 +80,9 @@ class RowRefiner:
         """From coefficients to scores. The 1 is the intercept's term."""
         parts = list(zip(self._priors, self._features, features, strict=True))
         if self._features[0].shape[1] > MAX_GRAM_ROWS:
-            return lambda c: sum((p.product(c, a, b) for p, a, b in parts), c.sum(axis=1, keepdims=True))
+            return lambda c: sum(
+                (p.product(c, a, b) for p, a, b in parts), c.sum(axis=1, keepdims=True)
+            )
         gram = parts[0][0].gram(*parts[0][1:])
         for prior, left, right in parts[1:]:
             gram += prior.gram(left, right)
@@ -83,7 +91,9 @@ class RowRefiner:
 
     def fit(self, offset: Floats, penalty: float) -> Floats:
         offset = offset.astype(self.coefficients.dtype)
-        self.coefficients = solve_dual(self._on_train, self._targets, offset, penalty, self.coefficients, self._tol)
+        self.coefficients = solve_dual(
+            self._on_train, self._targets, offset, penalty, self.coefficients, self._tol
+        )
         return self._on_held_out(self.coefficients).astype(float)
 
     def change(self) -> Polynomial:
@@ -102,7 +112,11 @@ class Choice(NamedTuple):
 
 
 def descend(
-    fit: Callable[[float], Floats], judge: Callable[[Floats], float], start: float, n_rungs: int, gain: float = 0.0
+    fit: Callable[[float], Floats],
+    judge: Callable[[Floats], float],
+    start: float,
+    n_rungs: int,
+    gain: float = 0.0,
 ) -> Choice:
     """Lower the penalty by factors of 4 while the held-out loss falls by more than `gain`."""
     best = None

@@ -17,6 +17,10 @@ ALONE = -1
 MAX_PRODUCT_BYTES = 2**31
 
 
+class TooLarge(ValueError):
+    """A basis that would not fit in memory."""
+
+
 @dataclass(frozen=True)
 class Terms:
     """Each term is the product of two atoms; `second` is ALONE for an atom by itself."""
@@ -57,6 +61,12 @@ class Terms:
         for part in blocks(len(products), atoms.shape[1], 2**17):
             values[products[part]] *= atoms[self.second[products[part]]]
         return values
+
+    def paired_atoms(self) -> tuple[Ints, Ints]:
+        """For products: the atoms in them, and each one's two positions (2, terms) among those."""
+        both = np.array([self.first, self.second])
+        used = np.bincount(both.ravel()) > 0
+        return np.flatnonzero(used), (np.cumsum(used) - 1)[both]
 
     def names(self, atom_names: Sequence[str]) -> list[str]:
         return [
@@ -115,7 +125,9 @@ def lay_out(
     `values` is the training atoms. Features with equal `shapes` rows are interchangeable
     to the solver. `describe` names a region, for the error if its terms would not fit.
     """
-    counts = [np.add.reduceat(factor != 0, atoms.starts[:-1]) for factor in (basis.alone, basis.paired)]
+    counts = [
+        np.add.reduceat(factor != 0, atoms.starts[:-1]) for factor in (basis.alone, basis.paired)
+    ]
     traits = np.column_stack([np.diff(atoms.starts), *counts, atoms.zero_or_one, shapes + 1])
     trait = _classes_of_rows(traits)
     by_size: dict[int, list[int]] = {}
@@ -130,9 +142,13 @@ def lay_out(
             members, alike = np.array(positions)[pattern == each], features[pattern == each]
             if sparse.issparse(values) and counts[1][alike[0]].sum() > 32:
                 for member, own in zip(members[:, None], alike[:, None], strict=True):
-                    found.append((member, own, _occurring(own[0], atoms, basis, values, describe(member[0]))))
+                    found.append(
+                        (member, own, _occurring(own[0], atoms, basis, values, describe(member[0])))
+                    )
             else:
-                _check_size(counts[1][alike[0]], values.shape[1], len(members), describe(members[0]))
+                _check_size(
+                    counts[1][alike[0]], values.shape[1], len(members), describe(members[0])
+                )
                 found.append((members, alike, _all_terms(alike, atoms, basis)))
     terms, places = Terms.merge([own for _, _, own in found])
     return Layout(terms, tuple(Group(m, f, p) for (m, f, _), p in zip(found, places, strict=True)))
@@ -151,7 +167,7 @@ def _check_size(n_paired: Ints, n_rows: int, n_regions: int, region: str) -> Non
 
 def _refuse_if_large(n_products: int, n_bytes: int, region: str) -> None:
     if n_bytes > MAX_PRODUCT_BYTES:
-        raise ValueError(
+        raise TooLarge(
             f"The basis of region {region} is too large for memory: its {n_products:,} products "
             f"need {n_bytes / 2**30:,.1f} GiB, and the limit is {MAX_PRODUCT_BYTES >> 30} GiB. "
             'Use smaller regions, or basis="linear".'

@@ -50,7 +50,9 @@ def choose_pooling(
     scores: list[float] = []
     for C in Cs:
         fits = [family.fit(train, C) for train, _ in folds.splits]
-        evidence = np.hstack([f.pooled_evidence(x, counts) for f, x in zip(fits, held_out, strict=True)])
+        evidence = np.hstack(
+            [f.pooled_evidence(x, counts) for f, x in zip(fits, held_out, strict=True)]
+        )
         scale = 1.0 if pooling == "exact" else temper(evidence, folds.log_prior, folds.targets)[0]
         scores.append(_score(folds, folds.log_prior + scale * evidence, scoring, classes))
         if np.argmax(scores) == len(scores) - 1:
@@ -120,7 +122,12 @@ def refine_pooled(
     refiner = TermRefiner(prior, values, values[:, :1], targets_of(sample), tol, max_iter)
     anchor = model.evaluate(values) + model.correction(sample.table)
     refiner.fit(log_prior_of(sample) + share * anchor, penalty)
-    return Polynomial.combine([model, refiner.change()], [share, 1]), share, penalty, refiner.converged
+    return (
+        Polynomial.combine([model, refiner.change()], [share, 1]),
+        share,
+        penalty,
+        refiner.converged,
+    )
 
 
 def _choose_refinement(
@@ -133,19 +140,27 @@ def _choose_refinement(
     for fit, (train, test) in zip(pooled.fits, folds.splits, strict=True):
         anchor: Polynomial = fit.pool(pooled.weights)
         own = anchor.evaluate(values[:, train]) + anchor.correction(sample.table.take(train))
-        refiner = TermRefiner(prior, values[:, train], values[:, test], targets_of(sample, train), 1e-3, max_iter)
+        refiner = TermRefiner(
+            prior, values[:, train], values[:, test], targets_of(sample, train), 1e-3, max_iter
+        )
         parts.append((refiner, log_prior_of(sample, train), own))
     # At this penalty the change can move a row's score by about one unit.
     design = prior.features(values[:, :: max(1, len(sample) // 500)])
-    spread = (design * design).mean(axis=1) - (0 if sparse.issparse(design) else design.mean(axis=1) ** 2)
+    spread = (design * design).mean(axis=1) - (
+        0 if sparse.issparse(design) else design.mean(axis=1) ** 2
+    )
     start, best = max(float(spread.sum()), 1e-6), None
     for t in (share * scale for share in _SHARES_OF_POOLED):
 
         def refit(penalty: float, t: float = t) -> Floats:
-            changes = [refiner.fit(log_prior + t * own, penalty) for refiner, log_prior, own in parts]
+            changes = [
+                refiner.fit(log_prior + t * own, penalty) for refiner, log_prior, own in parts
+            ]
             return folds.log_prior + t * pooled.evidence + np.hstack(changes)
 
-        choice = descend(refit, lambda scores: float(log_loss(scores, folds.targets)), 16 * start, 16)
+        choice = descend(
+            refit, lambda scores: float(log_loss(scores, folds.targets)), 16 * start, 16
+        )
         if best is None or choice.loss < best[0]:
             best = choice.loss, t, choice.penalty
         start = min(start, choice.penalty)

@@ -51,7 +51,9 @@ def estimate(steps: list[Step], sample: Sample, sizes: Ints, smoothing: Smoothin
     return Network(sample.n_classes, tuple(tables), tuple(gaussians))
 
 
-def _cells(features: tuple[int, ...], sample: Sample, sizes: Ints) -> tuple[Ints, Ints, tuple[int, ...]]:
+def _cells(
+    features: tuple[int, ...], sample: Sample, sizes: Ints
+) -> tuple[Ints, Ints, tuple[int, ...]]:
     """The rows that observe `features`, their cells with the class, and the table's shape."""
     values = np.column_stack([sample.y, sample.table.dense(list(features))])
     rows = np.flatnonzero(~np.isnan(values).any(axis=1))
@@ -63,7 +65,9 @@ def _table(
     parents: tuple[int, ...], child: int, sample: Sample, sizes: Ints, alpha: float
 ) -> TableFamily:
     rows, cells, shape = _cells((*parents, child), sample, sizes)
-    counts = np.bincount(cells, sample.weights[rows], math.prod(shape)).reshape(shape) + float(alpha)
+    counts = np.bincount(cells, sample.weights[rows], math.prod(shape)).reshape(shape) + float(
+        alpha
+    )
     counts += counts.sum(axis=-1, keepdims=True) == 0
     with np.errstate(divide="ignore"):
         return TableFamily(parents, child, np.log(counts / counts.sum(axis=-1, keepdims=True)))
@@ -82,7 +86,9 @@ def _gaussians(step: Step, sample: Sample, sizes: Ints, smoothing: Smoothing) ->
     constant = total <= (1e-13 * overall[0]) ** 2
     by_class, _ = _means(values, seen, sample.weights, sample.y, overall.repeat(shape[0], axis=0))
     values, seen, weights = values[rows], seen[rows], sample.weights[rows]
-    means, counts = _means(values, seen, weights, cells, by_class.repeat(math.prod(shape[1:]), axis=0))
+    means, counts = _means(
+        values, seen, weights, cells, by_class.repeat(math.prod(shape[1:]), axis=0)
+    )
     deviations = (values - means[cells]) * seen * np.sqrt(weights)[:, None] * ~constant
     pooled = (deviations**2).sum(axis=0) / counts.sum(axis=0).clip(1e-300)
     pooled = np.where(constant, 1, np.maximum(pooled, 1e-9 * total))
@@ -104,7 +110,9 @@ def _gaussians(step: Step, sample: Sample, sizes: Ints, smoothing: Smoothing) ->
 def _means(
     values: Floats, seen: np.ndarray, weights: Floats, cells: Ints, fallback: Floats
 ) -> tuple[Floats, Floats]:
-    members = sparse.csr_array((weights, (cells, np.arange(len(cells)))), (len(fallback), len(cells)))
+    members = sparse.csr_array(
+        (weights, (cells, np.arange(len(cells)))), (len(fallback), len(cells))
+    )
     counts = members @ seen.astype(float)
     return np.where(counts > 0, members @ values / counts.clip(1e-300), fallback), counts
 
@@ -124,6 +132,8 @@ def _whitening(
         intensity = noise / (n - 1).clip(1e-3) / (correlation**2).sum(axis=(1, 2)).clip(1e-200)
         intensity = np.maximum(intensity, 1 / (1 + n) ** 2)
         floor = pooled / (1 + counts)  # a cell of few rows cannot claim a tiny variance
-    variances = np.where((counts > 0) & ~constant, np.maximum(sums / counts.clip(1e-300), floor), pooled)
+    variances = np.where(
+        (counts > 0) & ~constant, np.maximum(sums / counts.clip(1e-300), floor), pooled
+    )
     root = np.linalg.cholesky(correlation * (1 - intensity.clip(1e-10, 1))[:, None, None] + eye)
     return np.tril(np.linalg.inv(root)) / np.sqrt(variances)[:, None, :]

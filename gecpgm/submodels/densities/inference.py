@@ -120,7 +120,9 @@ def _eliminate(network: Network, values: Floats) -> Floats:
     return total
 
 
-def _gaussian_potential(family: GaussianFamily, values: Floats, origin: dict[int, float]) -> _Potential:
+def _gaussian_potential(
+    family: GaussianFamily, values: Floats, origin: dict[int, float]
+) -> _Potential:
     numbers = values[:, family.numbers].reshape(len(values), *[1] * (family.means.ndim - 1), -1)
     absent = np.isnan(numbers)
     filled = np.where(absent, [origin[v] for v in family.numbers], numbers)

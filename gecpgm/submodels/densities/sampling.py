@@ -17,7 +17,9 @@ def draw(probabilities: Floats, rows: Ints, rng: np.random.RandomState) -> Ints:
     return np.clip(found - rows * width, 0, width - 1)
 
 
-def sample_features(network: Network, y: Ints, n_features: int, rng: np.random.RandomState) -> Floats:
+def sample_features(
+    network: Network, y: Ints, n_features: int, rng: np.random.RandomState
+) -> Floats:
     """Codes and numbers for rows of the given classes."""
     values = np.column_stack([np.full((len(y), n_features), np.nan), y])
     for table in network.tables:
@@ -31,5 +33,7 @@ def sample_features(network: Network, y: Ints, n_features: int, rng: np.random.R
         for j in range(family.n_given, len(family.numbers)):
             row = whiten[cells, j - family.n_given]
             pull = np.vecdot(row[:, :j], values[:, family.numbers[:j]] - means[:, :j])
-            values[:, family.numbers[j]] = means[:, j] + (rng.normal(size=len(y)) - pull) / row[:, j]
+            values[:, family.numbers[j]] = (
+                means[:, j] + (rng.normal(size=len(y)) - pull) / row[:, j]
+            )
     return values[:, :-1]

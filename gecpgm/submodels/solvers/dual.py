@@ -16,7 +16,12 @@ from gecpgm.submodels.solvers.logistic import Targets, curvature_product, log_lo
 
 
 def solve_dual(
-    gram: Callable[[Floats], Floats], targets: Targets, offset: Floats, penalty: float, start: Floats, tol: float
+    gram: Callable[[Floats], Floats],
+    targets: Targets,
+    offset: Floats,
+    penalty: float,
+    start: Floats,
+    tol: float,
 ) -> Floats:
     """Coefficients (outputs, rows). Stops when a step promises less than `tol` of the objective."""
     coefficients, scores = start, gram(start)

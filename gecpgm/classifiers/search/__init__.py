@@ -1,0 +1,1 @@
+"""How `AutoGECClassifier` builds its candidates from the sub-model layer, and tries them."""

@@ -1,0 +1,91 @@
+"""A raw table made safe to multiply: no outliers, no rare levels, no missing categories."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from gecpgm._types import Floats, Ints
+from gecpgm.encoding.sample import Sample
+from gecpgm.encoding.table import NUMERIC, Table, quantiles
+
+_SIGMAS = 3.0
+_FEW_LEVELS = 20  # a column with more than this pools the levels that occur once
+_MAX_LEVELS = 100
+
+
+@dataclass(frozen=True)
+class Tamer:
+    """Numbers are clipped softly near 3 sigma, and one with two values becomes a category.
+
+    Categories are renumbered by falling frequency, with missing as one more if training
+    saw it. Sparse values grow logarithmically, since a word's tenth use says little.
+    """
+
+    centre: Floats
+    width: Floats
+    n_levels: Ints
+    codes: dict[int, Floats]  # old code -> new, with the entry for missing last
+    for_sparse: bool
+
+    @classmethod
+    def learn(cls, sample: Sample) -> Tamer:
+        table, weights = sample.table, sample.weights
+        centre, width = np.zeros(table.n_features), np.ones(table.n_features)
+        n_levels, codes = table.n_levels.copy(), {}
+        if table.is_sparse:
+            sizes = abs(table.values)
+            sizes.data = np.nan_to_num(sizes.data)
+            filled = weights @ (sizes > 0)
+            np.divide(weights @ sizes, filled, out=width, where=filled > 0)
+            return cls(centre, width, n_levels, codes, table.is_sparse)
+        for j in range(table.n_features):
+            column = table.column(j)
+            seen = ~np.isnan(column)
+            if table.n_levels[j] != NUMERIC:
+                codes[j] = _by_frequency(column, weights, int(table.n_levels[j]))
+            elif len(distinct := np.unique(column[seen])) == 2:
+                centre[j] = distinct[0] / 2 + distinct[1] / 2
+                codes[j] = _by_frequency(np.where(seen, column > centre[j], np.nan), weights, 2)
+            elif len(distinct):
+                centre[j], width[j] = _robust_moments(column[seen], weights[seen])
+            if j in codes:
+                n_levels[j] = np.nanmax(codes[j]) + 1
+        return cls(centre, width, n_levels, codes, table.is_sparse)
+
+    def apply(self, table: Table) -> Table:
+        if self.for_sparse:
+            values = sparse.csr_array(table.values, dtype=float, copy=True)
+            ratios = values.data / self.width[values.indices]
+            values.data = np.sign(ratios) * np.log2(1 + np.abs(ratios).clip(max=1e3))
+            return Table(values, self.n_levels, table.has_missing)
+        if table.is_sparse:
+            table = Table(table.dense(), table.n_levels, table.has_missing)
+        values = np.tanh((table.values - self.centre) / self.width / _SIGMAS)
+        for j, lookup in self.codes.items():
+            column = table.values[:, j]
+            old = column > self.centre[j] if table.n_levels[j] == NUMERIC else column
+            values[:, j] = lookup[np.where(np.isnan(column), -1, old).astype(np.intp)]
+        return Table(values, self.n_levels, bool(table.has_missing and np.isnan(values).any()))
+
+
+def _robust_moments(values: Floats, weights: Floats) -> tuple[float, float]:
+    """The mean and deviation, once wild values are pulled in to where they cannot set them."""
+    low, high = quantiles(values, weights, np.array([0.05, 0.95]))
+    if high > low:
+        values = values.clip(low - 3 * (high - low), high + 3 * (high - low))
+    mean = float(np.average(values, weights=weights))
+    spread = float(np.sqrt(np.average((values - mean) ** 2, weights=weights)))
+    return mean, spread if spread > 1e-13 * abs(mean) else 1.0
+
+
+def _by_frequency(column: Floats, weights: Floats, n_levels: int) -> Floats:
+    totals = np.bincount(np.nan_to_num(column, nan=n_levels).astype(np.intp), weights, n_levels + 1)
+    order = np.argsort(-totals, kind="stable")
+    least = 1.5 if n_levels > _FEW_LEVELS else 0
+    common = order[totals[order] > least][: _MAX_LEVELS - 1]
+    lookup = np.where(totals > 0, len(common), np.nan)
+    lookup[common] = np.arange(len(common))
+    return lookup

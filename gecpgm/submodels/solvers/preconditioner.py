@@ -1,0 +1,94 @@
+"""A rough inverse of a wide problem's Hessian, as cheap as the problem allows."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg, sparse
+
+from gecpgm._types import Floats, Matrix
+
+MAX_FACTORED_TERMS = 2000
+_CALL_OVERHEAD = 2e6  # the multiplications that a round of NumPy calls could have done
+
+
+class Preconditioner:
+    """Starts as a diagonal, and inverts each class's own block once that has paid for itself.
+
+    Either way the terms are centred under the current curvature, which parts them from
+    the intercept.
+    """
+
+    def __init__(self, design: Matrix, shift: Floats, ridge: Floats) -> None:
+        self._design, self._shift, self._ridge = design, shift, ridge
+        self._factors: list[Floats] | None = None
+        self._n_draws = max(4 * design.shape[0], 400)
+        self._uses = 0
+
+    @cached_property
+    def _squares(self) -> Matrix:
+        return self._design.power(2)
+
+    @cached_property
+    def _variances(self) -> Floats:
+        return np.vecdot(self._design, self._design) / self._design.shape[1]
+
+    def update(self, curvature: Floats) -> None:
+        """`curvature` is (outputs, rows)."""
+        self._mass = curvature.sum(axis=1, keepdims=True, dtype=float) + 1e-300
+        self._shares = (curvature / self._mass).astype(self._design.dtype)
+        self._means = (self._design @ self._shares.T).T
+        self._lever = (self._means - self._shift) * (self._mass / (self._mass + self._ridge[-1]))
+        if sparse.issparse(self._design):
+            variances = np.maximum((self._squares @ self._shares.T).T - self._means**2, 0)
+        else:
+            variances = self._variances
+        # Mostly the penalty: the full diagonal spreads out the many eigenvalues equal to it.
+        self._diagonal = 0.03 * self._mass * variances + self._ridge[:-1]
+
+    def refactor_if_due(self) -> bool:
+        n_terms, n_rows = self._design.shape
+        if sparse.issparse(self._design) or n_terms > MAX_FACTORED_TERMS:
+            return False
+        self._uses += 1
+        n_outputs = len(self._shares)
+        to_factor = n_outputs * (
+            n_terms**2 * (min(self._n_draws, n_rows) + 2 * n_terms) + 3 * _CALL_OVERHEAD
+        )
+        a_step = n_terms * n_rows * (4 * n_outputs + 12) + 3 * _CALL_OVERHEAD
+        if self._uses < 4 + to_factor / a_step:
+            return False
+        self._uses, self._factors = 0, [self._factor(k) for k in range(n_outputs)]
+        return True
+
+    def _factor(self, k: int) -> Floats:
+        share, mass, design = self._shares[k], self._mass[k, 0], self._design
+        # Rows with much curvature are all kept; the rest are thinned, evenly.
+        thinned = len(share) > self._n_draws
+        chance = np.minimum(share * self._n_draws, 1) if thinned else np.ones_like(share)
+        rows = np.flatnonzero(np.diff(np.floor(np.cumsum(chance, dtype=float)), prepend=0))
+        block = design.take(rows, axis=1)
+        block -= self._means[k, :, None]
+        block *= np.sqrt(share[rows] / chance[rows])
+        hessian = (block @ block.T).astype(float) * mass
+        diagonal = np.einsum("ii->i", hessian)
+        diagonal += (
+            10 * len(design) ** 0.5 * np.finfo(design.dtype).eps * diagonal + self._ridge[:-1]
+        )
+        if thinned:  # a rare term may have been thinned away altogether
+            diagonal += 0.3 * mass / self._n_draws * self._variances
+        root, failed = linalg.lapack.dpotrf(hessian.T, clean=False)
+        return np.diag(np.sqrt(diagonal)) if failed else root
+
+    def __call__(self, residual: Floats) -> Floats:
+        if len(residual) > 1:  # adding the same to every class changes nothing
+            residual = residual - residual.mean(axis=0)
+        out, centred = np.empty_like(residual), residual[:, :-1] - residual[:, -1:] * self._lever
+        if self._factors is None:
+            out[:, :-1] = centred / self._diagonal
+        for k, root in enumerate(self._factors or ()):
+            out[k, :-1] = linalg.lapack.dpotrs(root, centred[k])[0]
+        out[:, -1] = residual[:, -1] / (self._mass[:, 0] + self._ridge[-1])
+        out[:, -1] -= np.vecdot(out[:, :-1], self._lever)
+        return out - out.mean(axis=0) if len(out) > 1 else out
