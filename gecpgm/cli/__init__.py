@@ -1,0 +1,72 @@
+"""Arguments and printing. Commands import the rest when they run, so that --help is instant."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import click
+
+from gecpgm import __version__
+from gecpgm.cli.applying import predict, report
+from gecpgm.cli.demo import demo
+from gecpgm.cli.structures import learn, validate
+from gecpgm.cli.training import evaluate, fit
+
+
+class _Failure(click.ClickException):
+    exit_code = 2  # 1 is for a structure that `validate` finds wrong
+
+
+class _Group(click.Group):
+    """Users' mistakes become one line, and warnings become notes."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        said = set()
+
+        def say(message: Any, *_: Any) -> None:
+            if str(message) not in said:
+                said.add(str(message))
+                click.echo(f"Note: {message}", err=True)
+
+        with warnings.catch_warnings():
+            warnings.showwarning = say  # type: ignore[assignment]
+            try:
+                return super().invoke(ctx)
+            except BrokenPipeError:
+                raise  # click exits quietly
+            except OSError as error:
+                named = error.strerror and error.filename
+                raise _Failure(
+                    f"{error.filename}: {error.strerror}." if named else str(error)
+                ) from None
+            except (ValueError, ImportError) as error:
+                raise _Failure(str(error)) from None
+            except MemoryError:
+                raise _Failure("There is not enough memory. Use fewer rows or columns.") from None
+
+
+@click.group(
+    cls=_Group,
+    commands=[demo, fit, predict, evaluate, report, learn, validate],
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "show_default": True,
+        "max_content_width": 100,
+    },
+)
+@click.version_option(__version__, prog_name="gecpgm")
+def main() -> None:
+    """Graphical ensemble classifiers, from a table file to predictions and a report.
+
+    DATA is CSV, TSV, Parquet, Excel or ARFF, gzipped or not; "-" is standard input.
+
+    \b
+    Examples:
+      gecpgm demo
+      gecpgm fit train.csv --target outcome -o model.gec
+      gecpgm predict model.gec new.csv > predictions.csv
+    """

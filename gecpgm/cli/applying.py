@@ -1,0 +1,118 @@
+"""`gecpgm predict` and `gecpgm report`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gecpgm._atomic import atomic_write
+from gecpgm.cli import options
+
+_REPORT_ROWS = 100_000
+
+
+@click.command()
+@click.argument("model", type=options.FILE)
+@options.data_argument
+@click.option("-o", "--output", metavar="FILE", help="Write here, in place of standard output.")
+@click.option(
+    "--id", "ids", multiple=True, metavar="COL", help="A column to copy through; repeatable."
+)
+@options.file_options
+@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each row.")
+def predict(
+    model: str, data: str, output: str | None, ids: tuple[str, ...], as_json: bool, **settings: Any
+) -> None:
+    """Write each row's label and class probabilities, as CSV.
+
+    Columns match by name, and others are ignored. Files of any length are streamed.
+
+    \b
+    Examples:
+      gecpgm predict model.gec new.csv > predictions.csv
+      zcat new.csv.gz | gecpgm predict model.gec - --id customer -o predictions.csv
+    """
+    output = None if output == "-" else output
+    if output:
+        options.check_output(output, model, data)
+    from tqdm import tqdm
+
+    from gecpgm.cli.inputs import load_classifier
+    from gecpgm.io import iter_table
+    from gecpgm.io.spreadsheet import csv_bytes
+
+    classifier, ids = load_classifier(model), tuple(dict.fromkeys(ids))
+    header = [*ids, "prediction", *(f"p_{label}" for label in classifier.classes_.tolist())]
+    pending = b"" if as_json else csv_bytes([header])  # held back until the file proves readable
+    with (
+        atomic_write(output) if output else nullcontext(sys.stdout.buffer) as file,
+        tqdm(desc="Predicting", unit=" rows", delay=2) as bar,
+    ):
+        for X, kept in iter_table(
+            data, classifier, keep=ids, options=options.read_options(settings)
+        ):
+            probabilities = classifier.predict_proba(X)
+            labels = classifier.classes_[probabilities.argmax(axis=1)].tolist()
+            columns = [*(kept[name] for name in ids), labels, *probabilities.T.tolist()]
+            rows = zip(*columns, strict=True)
+            if as_json:
+                lines = (
+                    json.dumps(dict(zip(header, row, strict=True)), default=str) + "\n"
+                    for row in rows
+                )
+                file.write("".join(lines).encode())
+            else:
+                file.write(pending + csv_bytes(rows))
+            pending = b""
+            bar.update(len(X))
+        file.write(pending)
+        file.flush()
+
+
+@click.command()
+@click.argument("model", type=options.FILE)
+@options.data_argument
+@click.option("-o", "--output", default="report.html", metavar="FILE", help="The page to write.")
+@click.option(
+    "-t", "--target", metavar="COL", help="The column of labels, if not named as in training."
+)
+@options.file_options
+def report(model: str, data: str, output: str, target: str | None, **settings: Any) -> None:
+    """Write one self-contained HTML page about a model.
+
+    It shows the structure, the strongest features and interactions, and, if DATA has
+    labels, calibration and confusion. Give it rows that the model was not fitted on.
+
+    \b
+    Examples:
+      gecpgm report model.gec test.csv -o report.html
+    """
+    options.check_output(output, model, data)
+    import pandas as pd
+
+    from gecpgm.cli.inputs import load_classifier
+    from gecpgm.io import iter_table
+    from gecpgm.report import write_report
+
+    classifier, chunks, n_rows = load_classifier(model), [], 0
+    name = str(target or classifier.target_name_ or "target")
+    for chunk in iter_table(data, classifier, target=name, options=options.read_options(settings)):
+        chunks.append(chunk)
+        if (n_rows := n_rows + len(chunk[0])) >= _REPORT_ROWS:
+            click.echo(f"Note: The report uses the first {n_rows:,} rows.", err=True)
+            break
+    if not chunks:
+        raise ValueError(f"{data} has a header but no rows.")
+    X, others = (pd.concat(parts, ignore_index=True) for parts in zip(*chunks, strict=True))
+    if name not in others:
+        if target:
+            raise ValueError(f"{data} has no column {target!r}.")
+        click.echo(f"Note: There is no column {name!r}, so the report shows no scores.", err=True)
+    title = f"{Path(model).name} on {'standard input' if data == '-' else Path(data).name}"
+    write_report(classifier, X, others.get(name), output, title=title)
+    click.echo(f"Wrote {output}.", err=True)

@@ -1,0 +1,141 @@
+"""Options that several commands share, and the objects that they stand for."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from gecpgm._atomic import check_writable
+
+Command = Callable[..., Any]
+
+FILE = click.Path(exists=True, dir_okay=False)
+data_argument = click.argument(
+    "data", type=click.Path(exists=True, dir_okay=False, allow_dash=True)
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+target_option = click.option(
+    "-t", "--target", required=True, metavar="COL", help="The column of labels."
+)
+
+
+def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+file_options = _together(
+    click.option(
+        "--separator",
+        metavar="CHAR",
+        help=r"The field separator, if the guess is wrong (\t for a tab).",
+    ),
+    click.option(
+        "--decimal",
+        type=click.Choice([".", ","]),
+        help="The decimal mark, if the file is ambiguous.",
+    ),
+    click.option("--encoding", metavar="NAME", help="The text encoding, such as cp1250."),
+    click.option("--sheet", metavar="NAME", help="The workbook's sheet."),
+    click.option(
+        "--missing",
+        multiple=True,
+        metavar="TEXT",
+        help="A further spelling of missing; repeatable.",
+    ),
+    click.option(
+        "--keep-case", is_flag=True, help="Keep categories apart that differ only in case."
+    ),
+)
+column_options = _together(
+    click.option(
+        "--ignore", multiple=True, metavar="COL", help="A column to leave out; repeatable."
+    ),
+    click.option(
+        "--categorical",
+        multiple=True,
+        metavar="COL",
+        help="A column to treat as categories; repeatable.",
+    ),
+    file_options,
+)
+LEARNERS = ("chow-liu", "thin", "chordal", "lasso", "clustering", "random", "independent", "full")
+learner_options = _together(
+    click.option(
+        "--max-clique-size", type=click.IntRange(1), help="For thin (default 4) and chordal."
+    ),
+    click.option(
+        "--n-groups", type=click.IntRange(1), help="For clustering and random (default 2)."
+    ),
+    click.option(
+        "--seed",
+        type=click.IntRange(0, 2**32 - 1),
+        default=0,
+        help="For folds and random learners.",
+    ),
+)
+model_options = _together(
+    click.option(
+        "--model",
+        type=click.Choice(["auto", "gec", "bayes"]),
+        default="auto",
+        help="AutoGECClassifier, GECClassifier or CliqueBayesClassifier.",
+    ),
+    click.option(
+        "--structure", type=FILE, help="A structure file. For auto it is one more candidate."
+    ),
+    click.option(
+        "--learner", type=click.Choice(LEARNERS), help="Learn the structure so, in place of a file."
+    ),
+    learner_options,
+    click.option(
+        "--approximation",
+        type=click.Choice(["junction_tree", "bethe", "kikuchi", "tree_reweighted"]),
+        help="For gec and bayes: how a loopy graph becomes regions.",
+    ),
+    click.option("--basis", type=click.Choice(["linear", "quadratic", "spline"]), help="For gec."),
+    click.option(
+        "--time-budget",
+        type=click.FloatRange(0, min_open=True),
+        metavar="SECONDS",
+        help="For auto.",
+    ),
+    click.option(
+        "--group",
+        metavar="COL",
+        help="A column whose equal values stay in one fold; not a feature.",
+    ),
+    click.option("--jobs", type=int, help="Threads; -1 is one a core."),
+    click.option("-q", "--quiet", is_flag=True, help="Show no progress."),
+)
+
+
+def read_options(settings: dict[str, Any]) -> Any:
+    from gecpgm.io import ReadOptions
+
+    given = {
+        name: settings[name] for name in ("decimal", "encoding", "sheet", "missing", "keep_case")
+    }
+    return ReadOptions(
+        separator="\t" if settings["separator"] == r"\t" else settings["separator"], **given
+    )
+
+
+def check_output(output: str, *inputs: str | None) -> None:
+    check_writable(output)
+    for source in inputs:
+        if (
+            source not in (None, "-")
+            and os.path.isfile(output)
+            and os.path.samefile(output, str(source))
+        ):
+            raise ValueError(
+                f"{output} is also an input, which writing would destroy. Choose another name."
+            )

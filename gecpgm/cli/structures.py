@@ -1,0 +1,139 @@
+"""`gecpgm learn` and `gecpgm validate`."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import click
+
+from gecpgm.cli import options
+
+
+@click.command()
+@options.data_argument
+@options.target_option
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    help="A .graphml, .json, .edgelist, .csv or .tsv; else JSON is printed.",
+)
+@click.option(
+    "--learner",
+    type=click.Choice(options.LEARNERS[:-2]),
+    default="chow-liu",
+    help="How to learn it.",
+)
+@options.learner_options
+@options.column_options
+@options.json_option
+def learn(data: str, target: str, output: str | None, as_json: bool, **settings: Any) -> None:
+    """Learn a structure over the features, given the class.
+
+    `gecpgm fit --structure` reads the result, and networkx reads its GraphML.
+
+    \b
+    Examples:
+      gecpgm learn train.csv --target outcome -o graph.graphml
+      gecpgm learn train.csv -t outcome --learner thin --max-clique-size 3 -o graph.json
+    """
+    if output:
+        options.check_output(output, data)
+    from gecpgm.cli import inputs, printing
+    from gecpgm.structure import write_structure
+    from gecpgm.structure.graph_formats import format_json
+
+    X, y, _ = inputs.read_training(data, target, settings)
+    learner = inputs.make_learner(settings).fit(X, y)
+    if output:
+        write_structure(learner.structure_, output)
+        click.echo(f"Wrote {output}.", err=True)
+    if as_json or not output:
+        click.echo(format_json(learner.structure_), nl=False)
+    else:
+        printing.print_regions("Cliques", printing.cliques_of(learner))
+
+
+@click.command()
+@click.argument("structure", type=options.FILE)
+@click.option("--graph", type=options.FILE, help="A graph whose edges it must cover.")
+@click.option(
+    "--data",
+    type=click.Path(exists=True, dir_okay=False, allow_dash=True),
+    help="A table to check it against.",
+)
+@click.option("-t", "--target", metavar="COL", help="That table's column of labels.")
+@click.option(
+    "--alpha",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    default=0.05,
+    help="The chance of any false alarm.",
+)
+@options.column_options
+@options.json_option
+def validate(
+    structure: str,
+    graph: str | None,
+    data: str | None,
+    target: str | None,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Check a structure; exit with 1 on a violation.
+
+    With a table, a column that it leaves out is a violation, and so is a pair that it
+    calls independent when the data says otherwise.
+
+    \b
+    Examples:
+      gecpgm validate cliques.json
+      gecpgm validate graph.graphml --data train.csv --target outcome
+    """
+    if (data is None) != (target is None):
+        raise ValueError("--data and --target go together.")
+    from gecpgm import structure as structures
+    from gecpgm.cli import printing
+
+    form, features, tests = structures.read_structure(structure), None, None
+    if data and target:
+        from gecpgm.cli import inputs
+        from gecpgm.discovery import check_independence
+        from gecpgm.discovery.resolution import over_columns
+        from gecpgm.encoding import Schema
+
+        X, y, _ = inputs.read_training(data, target, settings)
+        features = tuple(X.columns)
+        form = over_columns(inputs.structure_for(structure, X, target), Schema.of(features), target)
+        tests = check_independence(form, X, y, settings["alpha"])
+    found = structures.validate(
+        form, features=features, graph=graph and structures.read_structure(graph)
+    )
+    rejected = None if tests is None else tests[tests["rejected"]]
+    ok = found.ok and (rejected is None or rejected.empty)
+    if as_json:
+        pairs = None if rejected is None else printing.records(rejected)
+        printing.print_json({"ok": ok, **dataclasses.asdict(found), "dependent_pairs": pairs})
+    else:
+        click.echo(found)
+        if tests is not None and rejected is not None:
+            _print_tests(len(tests), rejected)
+    raise SystemExit(0 if ok else 1)
+
+
+def _print_tests(n_tests: int, rejected: Any) -> None:
+    from gecpgm.cli.printing import print_table
+    from gecpgm.structure.regions import show
+
+    if rejected.empty:
+        click.echo(f"The data contradicts none of its {n_tests:,} independences.")
+        return
+    table = rejected[["u", "v", "given", "effect_size", "p_adjusted"]]
+    table = table.assign(
+        given=table["given"].map(show), p_adjusted=table["p_adjusted"].map("{:.1e}".format)
+    )
+    print_table(
+        f"\nThe data contradicts {len(rejected):,} of its {n_tests:,} independences:",
+        table,
+        most=15,
+    )

@@ -1,0 +1,150 @@
+"""`gecpgm fit` and `gecpgm evaluate`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gecpgm._atomic import atomic_write
+from gecpgm.cli import options
+
+
+@contextmanager
+def _cluster(address: str | None) -> Iterator[None]:
+    if address is None:
+        yield
+        return
+    from joblib import parallel_config
+
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ImportError("--scheduler needs Dask: install the 'dask' extra.") from None
+    with Client(address, timeout=10), parallel_config(backend="dask", n_jobs=-1):
+        yield
+
+
+@click.command()
+@options.data_argument
+@options.target_option
+@click.option("-o", "--output", required=True, metavar="MODEL", help="The model file to write.")
+@options.model_options
+@click.option("--scheduler", metavar="ADDRESS", help="Fit the regions on this Dask cluster.")
+@options.column_options
+@options.json_option
+def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> None:
+    """Fit a classifier and save it.
+
+    Prints how each column was read, the structure, and the cross-validated score.
+
+    \b
+    Examples:
+      gecpgm fit train.csv --target outcome -o model.gec
+      gecpgm fit train.xlsx -t outcome -o model.gec --ignore id --categorical zip
+      gecpgm fit train.csv -t outcome -o model.gec --model gec --structure graph.graphml
+    """
+    options.check_output(output, data, settings["structure"])
+    from gecpgm import save
+    from gecpgm.cli import inputs, printing
+    from gecpgm.evaluation import compare
+
+    X, y, groups = inputs.read_training(data, target, settings)
+    model, verbose = inputs.make_model(settings, X, target), int(not settings["quiet"])
+    with _cluster(settings["scheduler"]):
+        if settings["model"] == "auto":
+            model.set_params(verbose=verbose).fit(X, y, groups=groups).set_params(verbose=0)
+            scores = {"accuracy": model.cv_accuracy_, "log_loss": model.cv_loss_}
+        else:
+            model.fit(X, y)
+            table = compare(
+                {"": model}, X, y, groups=groups, random_state=settings["seed"], verbose=verbose
+            )
+            scores = table[["accuracy", "log_loss"]].iloc[0].to_dict()
+    save(model, output)
+    columns, cliques = printing.describe_columns(X), printing.cliques_of(model)
+    candidates = getattr(model, "candidates_", None)
+    if as_json:
+        printing.print_json(
+            {
+                "rows": len(X),
+                "classes": model.classes_.tolist(),
+                "columns": printing.records(columns),
+                "cliques": cliques,
+                "candidates": None if candidates is None else printing.records(candidates),
+                "cross_validated": scores,
+            }
+        )
+        return
+    printing.print_table(f"Read {len(X):,} rows and {X.shape[1]:,} features.", columns, most=200)
+    printing.print_table("Classes", y.value_counts().rename("rows").reset_index())
+    printing.print_regions(
+        "Structure: cliques of features that depend on each other, given the class", cliques
+    )
+    if candidates is not None:
+        printing.print_table("Candidates, out of fold", candidates.drop(columns="penalty"))
+    click.echo(
+        f"Cross-validated accuracy {scores['accuracy']:.3f}, log loss {scores['log_loss']:.3f}."
+    )
+    if candidates is not None:
+        click.echo("The same folds tuned the model; `gecpgm evaluate` gives an untouched estimate.")
+    click.echo(f"Saved {output}.", err=True)
+
+
+@click.command()
+@options.data_argument
+@options.target_option
+@click.option("--folds", type=click.IntRange(2), default=5, help="Cross-validation folds.")
+@click.option("--learning-curve", is_flag=True, help="Also train on growing parts of the rows.")
+@click.option(
+    "--plot", "picture", metavar="FILE", help="Draw the learning curve to a .png, .svg or .pdf."
+)
+@options.model_options
+@options.column_options
+@options.json_option
+def evaluate(data: str, target: str, picture: str | None, as_json: bool, **settings: Any) -> None:
+    """Cross-validate a model beside naive Bayes and logistic regression.
+
+    \b
+    Examples:
+      gecpgm evaluate train.csv --target outcome
+      gecpgm evaluate train.csv -t outcome --learning-curve --plot curve.png
+    """
+    kind = Path(picture or "").suffix.lower()[1:]
+    if picture:
+        options.check_output(picture, data)
+        if kind not in ("png", "svg", "pdf"):
+            raise ValueError(f"--plot needs a name that ends in .png, .svg or .pdf; got {picture}.")
+    from gecpgm import evaluation
+    from gecpgm.cli import inputs, printing
+
+    X, y, groups = inputs.read_training(data, target, settings)
+    model = inputs.make_model(settings, X, target)
+    models = {type(model).__name__: model, **evaluation.baselines()}
+    how = {
+        "cv": settings["folds"],
+        "groups": groups,
+        "random_state": settings["seed"],
+        "verbose": not settings["quiet"],
+    }
+    results = {"scores": evaluation.compare(models, X, y, **how)}
+    if settings["learning_curve"] or picture:
+        results["learning_curve"] = evaluation.learning_curve(models, X, y, **how)
+    if picture:
+        from gecpgm import plot
+        from gecpgm.plot.style import image_bytes, off_screen
+
+        with off_screen(), atomic_write(picture) as file:
+            file.write(image_bytes(plot.learning_curve(results["learning_curve"]), kind))
+    tables = {name: table.drop(columns="seconds").reset_index() for name, table in results.items()}
+    if as_json:
+        printing.print_json({name: printing.records(table) for name, table in tables.items()})
+        return
+    printing.print_table(
+        f"Means and deviations over {settings['folds']} folds of {len(X):,} rows", tables["scores"]
+    )
+    if "learning_curve" in tables:
+        printing.print_table("Learning curve", tables["learning_curve"])

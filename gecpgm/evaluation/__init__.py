@@ -1,0 +1,6 @@
+"""Comparisons with baselines, learning curves, and the error of an approximation."""
+
+from gecpgm.evaluation.comparison import baselines, compare, learning_curve, metrics
+from gecpgm.evaluation.divergence import posterior_kl
+
+__all__ = ["baselines", "compare", "learning_curve", "metrics", "posterior_kl"]

@@ -1,0 +1,210 @@
+"""Held-out scores for several models on the same folds."""
+
+from __future__ import annotations
+
+import numbers
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import check_cv
+from sklearn.utils import _safe_indexing, check_random_state
+from sklearn.utils.validation import has_fit_parameter
+from tqdm import tqdm
+
+from gecpgm._types import Floats, Ints
+from gecpgm.classifiers.clique_bayes import CliqueBayesClassifier
+from gecpgm.classifiers.gec import GECClassifier
+from gecpgm.encoding import encode_labels
+from gecpgm.submodels.folds import Split, stratified_splits
+
+
+def baselines() -> dict[str, Any]:
+    """Naive Bayes and tuned logistic regression, in forms that take a raw frame.
+
+    Returns
+    -------
+    dict of unfitted classifiers
+
+    Examples
+    --------
+    >>> list(baselines())
+    ['naive Bayes', 'logistic regression']
+    """
+    Cs = [1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2]
+    return {
+        "naive Bayes": CliqueBayesClassifier("independent"),
+        "logistic regression": GECClassifier("full", C=Cs, standardize=True, cv=3, tol=1e-4),
+    }
+
+
+def metrics(y: Any, probabilities: Floats, classes: Any) -> dict[str, float]:
+    """Accuracy, log loss and AUC.
+
+    Parameters
+    ----------
+    y : array of shape (n_samples,)
+        A label outside `classes` counts as wrong, with probability 1e-15.
+    probabilities : ndarray of shape (n_samples, n_classes)
+    classes : array of shape (n_classes,)
+
+    Returns
+    -------
+    dict
+        ``auc`` is the mean of one class against the rest, over the classes in `y`.
+
+    Examples
+    --------
+    >>> metrics(["a", "b"], np.array([[0.9, 0.1], [0.6, 0.4]]), ["a", "b"])["accuracy"]
+    0.5
+    """
+    truth = class_positions(y, classes)[:, None] == np.arange(len(classes))
+    areas = [
+        roc_auc_score(t, p)
+        for t, p in zip(truth.T, probabilities.T, strict=True)
+        if 0 < t.mean() < 1
+    ]
+    return {
+        "accuracy": float(truth[np.arange(len(truth)), probabilities.argmax(axis=1)].mean()),
+        "log_loss": float(-np.log((probabilities * truth).sum(axis=1).clip(1e-15)).mean()),
+        "auc": float(np.mean(areas)) if areas else np.nan,
+    }
+
+
+def class_positions(y: Any, classes: Any) -> Ints:
+    """Each label's position among `classes`, or -1."""
+    position = {label: k for k, label in enumerate(classes)}
+    return np.array([position.get(label, -1) for label in y], dtype=np.intp)
+
+
+def compare(
+    models: Mapping[str, Any],
+    X: Any,
+    y: Any,
+    *,
+    cv: Any = 5,
+    groups: Any = None,
+    random_state: Any = 0,
+    verbose: int = 0,
+) -> pd.DataFrame:
+    """Cross-validate several models on the same folds.
+
+    Parameters
+    ----------
+    models : mapping of name to classifier
+        `baselines` gives two to stand beside yours.
+    X, y : data and labels
+    cv : int, splitter or list of splits
+        An integer is stratified and shuffled, and puts up with rare classes.
+    groups : array, optional
+        Rows to keep in one fold; passed on to the models that take it.
+    random_state : int or RandomState
+    verbose : int
+        Show a progress bar.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row a model: the mean ``accuracy``, ``log_loss``, ``auc`` and fit ``seconds``
+        over the folds, and the first three's deviations, as ``accuracy_std`` and so on.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> bool(compare(baselines(), *load_iris(return_X_y=True))["accuracy"].min() > 0.9)
+    True
+    """
+    splits = _splits(cv, y, groups, random_state)
+    return _summary(
+        _run(models, X, y, groups, [(0, *split) for split in splits], verbose)
+    ).droplevel("rows")
+
+
+def learning_curve(
+    models: Mapping[str, Any],
+    X: Any,
+    y: Any,
+    sizes: Sequence[int] | None = None,
+    *,
+    cv: Any = 5,
+    groups: Any = None,
+    random_state: Any = 0,
+    verbose: int = 0,
+) -> pd.DataFrame:
+    """`compare` on growing, stratified parts of each fold's training rows.
+
+    Parameters
+    ----------
+    models, X, y, cv, groups, random_state, verbose
+        As in `compare`.
+    sizes : sequence of int, optional
+        By default five, evenly spaced in the logarithm.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The columns of `compare`, indexed by ``model`` and training ``rows``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> learning_curve(baselines(), *load_iris(return_X_y=True), sizes=[12, 60]).shape
+    (4, 7)
+    """
+    classes, codes = encode_labels(y)
+    splits, rng = _splits(cv, y, groups, random_state), check_random_state(random_state)
+    most = min(len(train) for train, _ in splits)
+    if sizes is None:
+        sizes = np.unique(
+            np.geomspace(min(max(20, 3 * len(classes)), most), most, 5).round().astype(int)
+        ).tolist()
+    elif not all(2 <= size <= most for size in sizes):
+        raise ValueError(f"sizes must lie from 2 to {most:,}, the rows that every fold trains on.")
+    jobs = []
+    for train, test in splits:
+        shuffled = pd.Series(codes[order := rng.permutation(train)])
+        by_class = shuffled.groupby(shuffled)
+        ranked = order[
+            np.argsort((by_class.cumcount() / by_class.transform("size")).to_numpy(), kind="stable")
+        ]
+        jobs += [(size, np.sort(ranked[:size]), test) for size in sizes or ()]
+    return _summary(_run(models, X, y, groups, jobs, verbose))
+
+
+def _splits(cv: Any, y: Any, groups: Any, random_state: Any) -> list[Split]:
+    codes = encode_labels(y)[1]
+    if isinstance(cv, numbers.Integral):
+        return stratified_splits(codes, int(cv), groups, random_state)
+    return list(check_cv(cv, codes, classifier=True).split(codes[:, None], codes, groups))
+
+
+def _run(
+    models: Mapping[str, Any],
+    X: Any,
+    y: Any,
+    groups: Any,
+    jobs: list[tuple[int, Ints, Ints]],
+    verbose: int,
+) -> pd.DataFrame:
+    rows = []
+    work = [(name, *job) for name in models for job in jobs]
+    for name, size, train, test in tqdm(work, desc="Evaluating", unit="fit", disable=not verbose):
+        model, start = clone(models[name]), time.perf_counter()
+        grouped = groups is not None and has_fit_parameter(model, "groups")
+        extra = {"groups": _safe_indexing(groups, train)} if grouped else {}
+        model.fit(_safe_indexing(X, train), _safe_indexing(y, train), **extra)
+        seconds = time.perf_counter() - start
+        found = metrics(
+            _safe_indexing(y, test), model.predict_proba(_safe_indexing(X, test)), model.classes_
+        )
+        rows.append({"model": name, "rows": size, **found, "seconds": seconds})
+    return pd.DataFrame(rows)
+
+
+def _summary(results: pd.DataFrame) -> pd.DataFrame:
+    grouped = results.groupby(["model", "rows"], sort=False)
+    return grouped.mean().join(grouped.std().drop(columns="seconds"), rsuffix="_std")

@@ -1,0 +1,252 @@
+"""Cells of text as numbers, dates or categories."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gecpgm._types import Bools, Floats, Ints
+from gecpgm.io.layout import TEXT
+from gecpgm.io.names import tidy
+from gecpgm.io.options import ReadOptions, note
+
+_MISSING = frozenset(
+    ["", "?", "na", "n/a", "n.a.", "nan", "null", "(null)", "<na>", "nat", "\\n", "#n/a", "#na"]
+    + ["#null!", "#value!", "#div/0!", "#ref!", "#num!", ".", "-", "--", "\u2013", "\u2014"]
+)
+_MISSING_AMONG_NUMBERS = _MISSING | {"none", "nil", "missing", "unknown"}
+_ORNAMENTS = re.compile(r"^'|[$\u20ac\u00a3\u00a5]|(?<=\d)[ '\u2019](?=\d{3}(?!\d))")
+_NUMBER = {
+    mark: re.compile(
+        rf"[+-]?(?=[{mark}]?\d)([1-9]\d{{0,2}}([{group}]\d{{2,3}})*[{group}]\d{{3}}|\d*)([{mark}]\d*)?([eE][+-]?\d+)?"
+    )
+    for mark, group in (".,", ",.")
+}
+_DATE = re.compile(r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([T ]\d\d?:\d\d.*)?")
+
+
+def to_number(text: str, mark: str) -> float:
+    """The number that a cell spells with this decimal mark, or NaN."""
+    text, factor = _ORNAMENTS.sub("", text.replace("\u2212", "-")).strip(), 1.0
+    if text.startswith("(") and text.endswith(")"):
+        text, factor = text[1:-1], -1.0
+    if text.endswith("%"):
+        text, factor = text[:-1].strip(), factor / 100
+    if re.fullmatch(r"[+-]?inf(inity)?|[+-]?\d\.\d{17}e[+-]\d+", text, re.IGNORECASE):
+        return float(text)
+    if not _NUMBER[mark].fullmatch(text):
+        return np.nan
+    return factor * float(text.replace("," if mark == "." else ".", "").replace(",", "."))
+
+
+def category_key(value: Any, keep_case: bool = False) -> str:
+    """What two spellings of one category share: "Yes " and "yes", or "1.0" and "1"."""
+    text = tidy(value)
+    if re.fullmatch(r"[+-]?\d+[.,]\d+(e[+-]\d+)?", text):
+        return f"{float(text.replace(',', '.')):.15g}"
+    return text if keep_case else text.casefold()
+
+
+@dataclass
+class Cells:
+    """One column, with the lines that its rows came from."""
+
+    name: str
+    raw: np.ndarray
+    lines: Ints
+    options: ReadOptions
+
+    @cached_property
+    def _factorized(self) -> tuple[Ints, list[str]]:
+        codes, distinct = pd.factorize(self.raw.astype(object), use_na_sentinel=False)
+        if self.raw.dtype != TEXT:
+            distinct = ["" if v != v else f"{v:.15g}" for v in distinct]
+        return codes, [tidy(text) for text in distinct]
+
+    @cached_property
+    def _counts(self) -> Ints:
+        return np.bincount(self._factorized[0], minlength=len(self._factorized[1]))
+
+    def _among(self, spellings: Iterable[str]) -> Bools:
+        known = {*spellings, *(category_key(text) for text in self.options.missing)}
+        fold = category_key if self.options.missing else str.casefold
+        return np.array([fold(text) in known for text in self._factorized[1]], dtype=bool)
+
+    def _where(self, flagged: Bools) -> str:
+        codes, distinct = self._factorized
+        row = int(flagged[codes].argmax())
+        return f"{distinct[codes[row]][:60]!r} on line {self.lines[row]}"
+
+    @cached_property
+    def _plain(self) -> Floats | None:
+        """The numbers, if every cell is one that Python reads, or is empty."""
+        if self.raw.dtype != TEXT:
+            return None if self.options.missing else self.raw
+        if self.options.missing or (np.strings.find(self.raw, "_") >= 0).any():
+            return None
+        try:
+            return np.where(self.raw == "", "nan", self.raw).astype(float)
+        except ValueError:
+            return None
+
+    @cached_property
+    def _readings(self) -> dict[str, Floats]:
+        """Each distinct cell's number under each decimal mark."""
+        absent = self._among(_MISSING_AMONG_NUMBERS)
+        texts = ["" if gone else t for t, gone in zip(self._factorized[1], absent, strict=True)]
+        return {mark: np.array([to_number(text, mark) for text in texts]) for mark in ".,"}
+
+    @cached_property
+    def _words(self) -> Bools:
+        neither = np.isnan(self._readings["."]) & np.isnan(self._readings[","])
+        return neither & ~self._among(_MISSING_AMONG_NUMBERS)
+
+    def is_numeric(self) -> bool:
+        """Whether it is meant to hold numbers, stray words notwithstanding."""
+        if self._plain is not None:
+            return True
+        spelled = ~self._words & ~self._among(_MISSING_AMONG_NUMBERS)
+        n_numbers, words = self._counts[spelled].sum(), self._counts[self._words]
+        if not n_numbers:
+            return bool(self._among(_MISSING).all())
+        # "2, 3, 4, 5more" is a set of categories: few values, and none of the words is rare.
+        levels = spelled.sum() <= 10 and len(words) and words.min() >= max(3, 0.05 * len(self.raw))
+        return bool(n_numbers >= words.sum() and not levels)
+
+    def decimal_marks(self) -> set[str]:
+        """The marks that some cell can only be read with."""
+        if self._plain is not None:
+            if self.raw.dtype != TEXT:
+                return set()
+            dotted = self.raw[np.strings.find(self.raw, ".") >= 0]
+            settled = any(np.isnan(to_number(str(text).strip(), ",")) for text in dotted)
+            return {"."} if settled else set()
+        point, comma = (np.isnan(self._readings[mark]) for mark in ".,")
+        return {mark for mark, only in ((".", comma & ~point), (",", point & ~comma)) if only.any()}
+
+    def numbers(self, file_marks: set[str], separator: str) -> Floats:
+        """`file_marks` settles cells such as 1,234, which read differently either way."""
+        marks = (
+            {self.options.decimal} if self.options.decimal else self.decimal_marks() or file_marks
+        )
+        if self._plain is not None and (marks == {"."} or self.raw.dtype != TEXT):
+            values = self._plain
+        elif self._plain is not None and not (np.strings.find(self.raw, ".") >= 0).any():
+            values = self._plain
+        else:
+            values = self._spelled_numbers(marks, separator)[self._factorized[0]]
+        if np.isinf(values).any():
+            line = self.lines[np.isinf(values).argmax()]
+            raise ValueError(f"Column {self.name!r} holds infinity on line {line}.")
+        return values
+
+    def _spelled_numbers(self, marks: set[str], separator: str) -> Floats:
+        point, comma = self._readings["."], self._readings[","]
+        if self._words.any():
+            raise ValueError(
+                f"Column {self.name!r} holds numbers, but also {self._where(self._words)}. Correct "
+                "it, name it with --missing, or fit with the column as --categorical."
+            )
+        either = ~np.isnan(point) & ~np.isnan(comma) & (point != comma)
+        if len(marks) == 1:
+            chosen = self._readings[next(iter(marks))]
+            if (unread := np.isnan(chosen) & ~(np.isnan(point) & np.isnan(comma))).any():
+                raise ValueError(
+                    f"Column {self.name!r} holds {self._where(unread)}, against --decimal."
+                )
+            return chosen
+        only_points = not any("," in text for text in self._factorized[1])
+        if either.any() and not (only_points and separator != ";" and not marks):
+            raise ValueError(
+                f"Column {self.name!r} holds {self._where(either)}, which could have a decimal "
+                "mark or a thousands mark. Say which is the decimal mark with --decimal."
+            )
+        return np.where(np.isnan(point), comma, point)
+
+    def is_dates(self) -> bool:
+        present = ~self._among(_MISSING)
+        texts = (text for text, kept in zip(self._factorized[1], present, strict=True) if kept)
+        return self._plain is None and present.any() and all(map(_DATE.fullmatch, texts))
+
+    def dates(self) -> pd.Series:
+        codes, distinct = self._factorized
+        texts = pd.Series(distinct, dtype=object).mask(self._among(_MISSING))
+        readings = []
+        for first, second in (("1", "2"), ("2", "1")):
+            iso = texts.str.replace(
+                r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})", rf"\3-\{first}-\{second}", regex=True
+            )
+            read = pd.to_datetime(
+                iso.str.replace("/", "-"), format="ISO8601", errors="coerce", utc=True
+            )
+            if not (read.isna() & texts.notna()).any():
+                readings.append(read.dt.tz_localize(None))
+        if not readings or not readings[0].equals(readings[-1]):
+            fault = "could be day-first or month-first" if readings else "are not all valid"
+            raise ValueError(
+                f"The dates in column {self.name!r}, such as {self._where(texts.notna().to_numpy())}, "
+                f"{fault}. Write them as 2024-12-31, or --ignore the column."
+            )
+        return readings[0].iloc[codes].reset_index(drop=True)
+
+    def absent(self) -> Bools:
+        """For each row, whether its cell is missing when read as a category."""
+        return self._absent_levels()[self._factorized[0]]
+
+    def _absent_levels(self) -> Bools:
+        distinct = self._factorized[1]
+        spellings = set(_MISSING)
+        if "+" in distinct:
+            spellings -= {"-", "--"}
+        others = [text for text in distinct if text.casefold() not in _MISSING]
+        if len(others) > 2 and all(re.fullmatch("[A-Z][A-Za-z]", text) for text in others):
+            spellings.remove("na")  # Namibia, North America or sodium
+        return self._among(spellings)
+
+    def categories(self) -> np.ndarray:
+        """Text or None; spellings of one category take the commonest form."""
+        codes, distinct = self._factorized
+        absent = self._absent_levels()
+        genotypes = any(len(t) == 2 and t[0] != t[1] and t[0] == t[1].upper() for t in distinct)
+        keys = [category_key(text, self.options.keep_case or genotypes) for text in distinct]
+        usual: dict[str, str] = {}
+        for i in np.argsort(-self._counts, kind="stable"):
+            usual.setdefault(
+                keys[i],
+                keys[i]
+                if re.fullmatch(r"[-+\d.e]+", keys[i]) and re.search(r"\d[.,]\d", distinct[i])
+                else distinct[i],
+            )
+        merged = [
+            (t, usual[k])
+            for t, k, gone in zip(distinct, keys, absent, strict=True)
+            if t != usual[k] and t.casefold() == usual[k].casefold() and not gone
+        ]
+        if merged:
+            note(
+                f"Column {self.name!r}: read {merged[0][0]!r} as {merged[0][1]!r}; --keep-case keeps such spellings apart."
+            )
+        levels = [None if gone else usual[k] for k, gone in zip(keys, absent, strict=True)]
+        return np.array(levels, dtype=object)[codes]
+
+    def known_categories(self, levels: Sequence[Any]) -> np.ndarray:
+        """A model's own categories, whatever their type; None for anything else."""
+        exact = {category_key(level, keep_case=True): level for level in levels}
+        loose = {} if self.options.keep_case else {category_key(v): v for v in reversed(levels)}
+        found = [
+            exact.get(category_key(text, keep_case=True), loose.get(category_key(text)))
+            for text in self._factorized[1]
+        ]
+        return pd.Series(found, dtype=object).to_numpy()[self._factorized[0]]
+
+    def text(self) -> np.ndarray:
+        """The cells as they stand, for an ID."""
+        if self.raw.dtype != TEXT:
+            return np.array(self._factorized[1], dtype=object)[self._factorized[0]]
+        return np.strings.strip(self.raw).astype(object)

@@ -1,0 +1,56 @@
+"""Matching names and categories as people type them."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+from gecpgm._messages import did_you_mean, listing
+
+_INVISIBLE = re.compile("[\u200b-\u200f\u2060\ufeff]")
+
+
+def tidy(cell: Any) -> str:
+    """A cell as text, with its spacing and accents in one form."""
+    text = "" if cell is None else str(cell)
+    if not text.isascii():
+        text = _INVISIBLE.sub("", unicodedata.normalize("NFC", text))
+    return " ".join(text.split())
+
+
+def key(name: Any) -> str:
+    """What two spellings of one column name share."""
+    return re.sub(r"[\s_-]+", "_", tidy(name).casefold())
+
+
+def match(wanted: Sequence[Any], names: Sequence[str]) -> list[int | None]:
+    """Where each wanted name stands; an exact match wins over one that ignores case."""
+    exact = {name: j for j, name in enumerate(names)}
+    taken = {tidy(name) for name in wanted}
+    loose: dict[str, list[int]] = {}
+    for j, name in enumerate(names):
+        if name not in taken:
+            loose.setdefault(key(name), []).append(j)
+    found = []
+    for name in wanted:
+        options = [exact[tidy(name)]] if tidy(name) in exact else loose.get(key(name), [])
+        if len(options) > 1:
+            raise ValueError(f"{name!r} could mean any of {listing(names[j] for j in options)}.")
+        found.append(options[0] if options else None)
+    return found
+
+
+def locate(wanted: Sequence[Any], names: Sequence[str]) -> list[int]:
+    found = match(wanted, names)
+    absent = [name for name, j in zip(wanted, found, strict=True) if j is None]
+    if absent:
+        others = (
+            [name for j, name in enumerate(names) if j not in set(found)]
+            if len(names) < 3000
+            else []
+        )
+        hint = did_you_mean(absent[0], others) or f" Its columns are {listing(names, 12)}."
+        raise ValueError(f"The file has no column {listing(absent, 20)}.{hint}")
+    return [j for j in found if j is not None]

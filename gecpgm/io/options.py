@@ -1,0 +1,59 @@
+"""What a user can say about a table file, and the reader's limits."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gecpgm._messages import check_choice
+
+MAX_COLUMNS = 100_000
+MAX_LINE = 2**24
+
+
+class TableWarning(UserWarning):
+    """The reader skipped, merged or assumed something, and says what."""
+
+
+def note(message: str) -> None:
+    warnings.warn(message, TableWarning, stacklevel=3)
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Answers for a file that is ambiguous. Most files need none.
+
+    Parameters
+    ----------
+    separator : str, optional
+        One character.
+    decimal : {".", ","}, optional
+    encoding : str, optional
+        By default UTF-8 or UTF-16, with Windows-1252 for bytes that are neither.
+    sheet : str, optional
+        A workbook's sheet.
+    missing : sequence of str
+        Further spellings of a missing value.
+    keep_case : bool
+        Keep categories apart that differ only in letter case.
+
+    Examples
+    --------
+    >>> ReadOptions(decimal=",", missing=["-999"]).decimal
+    ','
+    """
+
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    missing: Sequence[str] = ()
+    keep_case: bool = False
+
+    def __post_init__(self) -> None:
+        check_choice("decimal", self.decimal, (None, ".", ","))
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
+            raise ValueError(f"separator must be one character; got {self.separator!r}.")
+        if isinstance(self.missing, str):
+            object.__setattr__(self, "missing", (self.missing,))

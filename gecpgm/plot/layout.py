@@ -1,0 +1,101 @@
+"""Where to put labelled boxes, in inches, so that edges are short and no two boxes overlap."""
+
+from __future__ import annotations
+
+import networkx as nx
+import numpy as np
+from scipy.sparse.csgraph import shortest_path
+
+from gecpgm._types import Floats
+
+_GAP = 0.14
+
+
+def arrange(graph: nx.Graph, sizes: Floats) -> Floats:
+    """Centres for nodes 0 .. n-1, whose boxes have these widths and heights."""
+    centres = np.zeros((len(graph), 2))
+    parts = sorted(map(sorted, nx.connected_components(graph)), key=lambda part: (-len(part), part))
+    extents = []
+    for part in parts:
+        own = _separate(_place(graph, part, sizes[part]), sizes[part])
+        centres[part] = own - (own - sizes[part] / 2).min(axis=0)
+        extents.append((centres[part] + sizes[part] / 2).max(axis=0) + 2 * _GAP)
+    row_width = max(
+        max(e[0] for e in extents), 1.3 * float(np.sqrt(np.prod(extents, axis=1).sum()))
+    )
+    x = y = tallest = 0.0
+    for part, (width, height) in zip(parts, extents, strict=True):
+        if x + width > row_width:
+            x, y, tallest = 0.0, y + tallest, 0.0
+        centres[part] += (x, y)
+        x, tallest = x + width, max(tallest, height)
+    return centres * (1, -1)
+
+
+def _place(graph: nx.Graph, part: list[int], sizes: Floats) -> Floats:
+    """Stress majorisation from classical scaling (Gansner, Koren and North, 2004)."""
+    n = len(part)
+    if n == 1:
+        return np.zeros((1, 2))
+    linked = nx.to_numpy_array(graph, part, weight=None)
+    # Wide labels stretch the picture sideways, and a hub needs room for its spokes.
+    stretch = float(np.clip(np.sqrt(sizes[:, 0].mean() / sizes[:, 1].mean()), 1, 1.6))
+    reach = np.hypot(sizes[:, 0] / stretch, sizes[:, 1]) / 2
+    crowding = np.sqrt(np.maximum.outer(*[linked.sum(axis=0)] * 2).clip(3) / 3)
+    target = shortest_path(linked * (np.add.outer(reach, reach) + 0.2) * crowding, directed=False)
+    squares = target**2
+    values, vectors = np.linalg.eigh(
+        squares.mean(axis=0) + squares.mean(axis=1)[:, None] - squares - squares.mean()
+    )
+    points = vectors[:, :-3:-1] * np.sqrt(values[:-3:-1].clip(0) / 2)
+    points += np.random.RandomState(0).normal(scale=0.02, size=(n, 2))
+    weights = np.divide(1, squares, out=np.zeros((n, n)), where=squares > 0)
+    inverse = np.linalg.pinv(np.diag(weights.sum(axis=1)) - weights, hermitian=True)
+    for _ in range(200):
+        pull = weights * target / np.hypot(*(points[:, None] - points).T).clip(1e-6)
+        points = inverse @ (pull.sum(axis=1)[:, None] * points - pull @ points)
+    return _coil(points, 3 * float(reach.mean()) + 0.3) * (stretch, 1)
+
+
+def _coil(points: Floats, margin: float) -> Floats:
+    """Wind a long, thin layout, such as a chain's, into a spiral."""
+    length, thickness = np.ptp(points, axis=0)
+    if length < max(10, 6 * thickness):
+        return points
+    along = points[:, 0] - points[:, 0].min()
+    across = points[:, 1] - np.polyval(np.polyfit(along, points[:, 1], 2), along)
+    growth = (np.ptp(across) + margin) / (2 * np.pi)
+    angle = np.sqrt(2 * along / growth + (2 * np.pi) ** 2)
+    return (growth * angle + across)[:, None] * np.column_stack([np.cos(angle), np.sin(angle)])
+
+
+def _separate(points: Floats, sizes: Floats) -> Floats:
+    needed = (sizes[:, None] + sizes) / 2 + _GAP
+    for _ in range(400):
+        offsets = points[:, None] - points
+        overlap = needed - np.abs(offsets)
+        clash = (overlap > 0.01).all(axis=2) & ~np.eye(len(points), dtype=bool)
+        if not clash.any():
+            break
+        easiest = overlap.argmin(axis=2)[..., None] == np.arange(2)
+        points = points + 0.5 * (np.sign(offsets) * overlap * easiest * clash[..., None]).sum(
+            axis=1
+        )
+        points *= 1.002
+    return points
+
+
+def layers(levels: list[int], edges: list[tuple[int, int]], sizes: Floats) -> Floats:
+    """Rows by level, each node near the mean of those above that point to it."""
+    centres = np.zeros((len(levels), 2))
+    for level in range(max(levels) + 1):
+        above = {
+            i: [centres[a, 0] for a, b in edges if b == i]
+            for i, own in enumerate(levels)
+            if own == level
+        }
+        row = sorted(above, key=lambda i: np.mean(above[i]) if above[i] else 0)
+        widths = sizes[row, 0] + 0.3
+        centres[row, 0] = np.cumsum(widths) - widths / 2 - widths.sum() / 2
+        centres[row, 1] = -level * (sizes[:, 1].max() + 0.7)
+    return centres

@@ -1,0 +1,307 @@
+"""What a fitted classifier has learned, and how well."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import NullFormatter, ScalarFormatter
+from sklearn.utils import _safe_indexing
+
+from gecpgm._messages import check_choice
+from gecpgm.encoding.columns import read_columns
+from gecpgm.encoding.table import blocks
+from gecpgm.evaluation.comparison import class_positions
+from gecpgm.plot.style import BLUE, GREY, INK, LITERAL, ORANGE, axes, legend, short
+
+_EFFECT_ROWS = 400
+_EFFECT_LEVELS = 25
+
+
+def _bars(ax: Axes | None, names: list[str], values: Any, colours: Any) -> Axes:
+    ax = axes(ax, 7.5, 1.2 + 0.28 * len(names))
+    ax.barh(np.arange(len(names)), values, color=colours)
+    ax.set_yticks(np.arange(len(names)), names, size=9, **LITERAL)
+    ax.set_ylim(len(names) - 0.4, -0.6)
+    return ax
+
+
+def _units(model: Any, label: Any) -> str:
+    return f"{'log odds of' if len(model.classes_) == 2 else 'score for'} {short(label)}"
+
+
+def _cell(value: Any) -> str:
+    if pd.isna(value):
+        return "missing"
+    return f"{value:.4g}" if isinstance(value, float) else short(value, 18)
+
+
+def _column(X: Any, j: int) -> pd.Series:
+    columns = read_columns(X)
+    if columns.frame is None and not isinstance(columns.matrix, np.ndarray):
+        return pd.Series(columns.matrix[:, [j]].toarray()[:, 0])  # type: ignore[index]
+    return columns.series(j).reset_index(drop=True)
+
+
+def explanation(
+    model: Any, X: Any, row: int = 0, label: Any = None, *, top: int = 12, ax: Axes | None = None
+) -> Axes:
+    """Draw the contributions behind one prediction.
+
+    Parameters
+    ----------
+    model : fitted GECClassifier or AutoGECClassifier
+    X : array, frame or sparse matrix
+    row : int
+        The row's position in X.
+    label : optional
+        The class to explain; by default the predicted one.
+    top : int
+        How many contributions get a bar of their own.
+    ax : matplotlib axes, optional
+
+    Returns
+    -------
+    matplotlib axes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from gecpgm import GECClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> ax = explanation(GECClassifier(basis="quadratic").fit(X, y), X, row=70)
+    """
+    one = _safe_indexing(X, [row])
+    label = model.predict(one).tolist()[0] if label is None else label
+    parts = model.explain(one, label).iloc[0]
+    values, names = parts.to_numpy()[1:], parts.index[1:]
+    order = np.argsort(-np.abs(values), kind="stable")
+    shown = []
+    for j in order[:top]:
+        text = short(names[j], 48)
+        if j < model.n_features_in_:
+            text += f" = {_cell(_column(one, j).iloc[0])}"
+        shown.append((text, values[j], BLUE if values[j] > 0 else ORANGE))
+    if len(order) > top:
+        shown.append((f"{len(order) - top:,} others", values[order[top:]].sum(), GREY))
+    texts, heights, colours = zip(*shown, ("baseline", parts.iloc[0], GREY), strict=True)
+    ax = _bars(ax, list(texts), heights, colours)
+    ax.axvline(0, color=INK, linewidth=0.8)
+    chance = model.predict_proba(one)[0, model.classes_.tolist().index(label)]
+    ax.set_title(f"P({short(label)}) = {chance:.3f}", **LITERAL)
+    ax.set_xlabel(f"{_units(model, label)}; they sum to {parts.sum():.2f}", **LITERAL)
+    return ax
+
+
+def importances(model: Any, X: Any, *, top: int = 15, ax: Axes | None = None) -> Axes:
+    """Draw the features and pairs that move the score most.
+
+    Parameters
+    ----------
+    model : fitted GECClassifier or AutoGECClassifier
+    X : array, frame or sparse matrix
+    top : int
+    ax : matplotlib axes, optional
+
+    Returns
+    -------
+    matplotlib axes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from gecpgm import GECClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> ax = importances(GECClassifier().fit(X, y), X)
+    """
+    table = model.importances(X).head(top)
+    colours = [BLUE if partner is None else ORANGE for partner in table["partner"]]
+    ax = _bars(ax, [short(name, 48) for name in table.index], table["importance"], colours)
+    ax.set_xlabel("deviation of the contribution, in log odds")
+    return ax
+
+
+def effect(model: Any, X: Any, feature: Any, label: Any = None, *, ax: Axes | None = None) -> Axes:
+    """Draw one feature's own contribution, and each row's with half of its pairs' added.
+
+    Parameters
+    ----------
+    model : fitted GECClassifier or AutoGECClassifier
+    X : array, frame or sparse matrix
+        At most 400 rows are drawn, evenly spaced.
+    feature : column label or position
+    label : optional
+        The class; by default the last.
+    ax : matplotlib axes, optional
+
+    Returns
+    -------
+    matplotlib axes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from gecpgm import GECClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> ax = effect(GECClassifier(basis="spline").fit(X, y), X, "petal width (cm)", label=1)
+    """
+    j, n_rows = model.schema_.position(feature, "the request"), read_columns(X).shape[0]
+    rows = np.arange(0, n_rows, -(-n_rows // _EFFECT_ROWS))
+    label = model.classes_.tolist()[-1] if label is None else label
+    pairs = (
+        1 + model.n_features_in_ + np.flatnonzero((model._contributions().pairs == j).any(axis=1))
+    )
+    explained = (
+        model.explain(_safe_indexing(X, rows[part]), label).to_numpy()
+        for part in blocks(len(rows), 1, 100)
+    )
+    own, shared = np.hstack([(e[:, 1 + j], e[:, pairs].sum(axis=1) / 2) for e in explained])
+    values, ax = _column(X, j).iloc[rows], axes(ax, 6.5, 4)
+    if model.schema_.levels[j] is None:
+        x = (
+            values.to_numpy()
+            if values.dtype.kind == "M"
+            else values.to_numpy(float, na_value=np.nan)
+        )
+        (line,) = ax.plot(np.sort(x), own[np.argsort(x)], color=BLUE, linewidth=2, zorder=3)
+    else:
+        texts = values.astype(object).where(values.notna(), "missing").map(str)
+        levels = sorted(texts.value_counts().index[:_EFFECT_LEVELS])
+        x = texts.map({level: i for i, level in enumerate(levels)}).to_numpy(float)
+        (line,) = ax.plot(x, own, "_", color=BLUE, markersize=18, markeredgewidth=2.5, zorder=3)
+        ax.set_xticks(
+            range(len(levels)), [short(v, 20) for v in levels], rotation=40, ha="right", **LITERAL
+        )
+        x = x + np.random.RandomState(0).uniform(-0.2, 0.2, len(x))
+    if len(pairs):
+        dots = ax.scatter(x, own + shared, s=9, color=GREY, alpha=0.5, linewidths=0)
+        legend(ax, [line, dots], ["alone", "with half of its pairs"])
+    ax.axhline(0, color=INK, linewidth=0.6)
+    ax.set_xlabel(short(model.schema_.names[j], 60), **LITERAL)
+    ax.set_ylabel(_units(model, label), **LITERAL)
+    return ax
+
+
+def calibration(model: Any, X: Any, y: Any, *, n_bins: int = 10, ax: Axes | None = None) -> Axes:
+    """Draw how often a predicted probability comes true, with 95% Wilson intervals.
+
+    With two classes it is the second's probability; with more, the predicted class's.
+
+    Parameters
+    ----------
+    model : fitted classifier
+    X, y : rows that it was not fitted on
+    n_bins : int
+    ax : matplotlib axes, optional
+
+    Returns
+    -------
+    matplotlib axes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from gecpgm import GECClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ax = calibration(GECClassifier().fit(X[::2], y[::2]), X[1::2], y[1::2])
+    """
+    probabilities, truth = model.predict_proba(X), class_positions(y, model.classes_)
+    binary = len(model.classes_) == 2
+    called = np.ones(len(truth), dtype=int) if binary else probabilities.argmax(axis=1)
+    rows = pd.DataFrame(
+        {"said": probabilities[np.arange(len(truth)), called], "true": truth == called}
+    )
+    bins = rows.groupby((rows["said"] * n_bins).astype(int).clip(upper=n_bins - 1))
+    said, true, n = bins["said"].mean(), bins["true"].mean(), bins.size()
+    middle = (true + 1.92 / n) / (1 + 3.84 / n)
+    half = 1.96 * np.sqrt(true * (1 - true) / n + 0.96 / n**2) / (1 + 3.84 / n)
+    ax = axes(ax, 4.8, 4.6)
+    ax.plot([0, 1], [0, 1], color=GREY, linestyle=":")
+    ax.vlines(said, middle - half, middle + half, color=BLUE, alpha=0.4)
+    ax.scatter(said, true, s=15 + 150 * n / n.sum(), color=BLUE, zorder=3)
+    subject = short(model.classes_[1]) if binary else "the predicted class"
+    ax.set_xlabel(f"probability given to {subject}", **LITERAL)
+    ax.set(ylabel="share of rows where it was true", xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
+    return ax
+
+
+def confusion(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw the counts of true against predicted classes, shaded by their share of the row.
+
+    Parameters
+    ----------
+    model : fitted classifier
+    X, y : rows that it was not fitted on
+    ax : matplotlib axes, optional
+
+    Returns
+    -------
+    matplotlib axes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from gecpgm import GECClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ax = confusion(GECClassifier().fit(X[::2], y[::2]), X[1::2], y[1::2])
+    """
+    k, truth = len(model.classes_), class_positions(y, model.classes_)
+    cells = (truth * k + class_positions(model.predict(X), model.classes_))[truth >= 0]
+    counts = np.bincount(cells, minlength=k * k).reshape(k, k)
+    shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
+    ax = axes(ax, *[min(max(4.0, 2.4 + 0.32 * k), 30)] * 2)
+    ax.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    for i, j in np.argwhere(counts):
+        ax.text(
+            j,
+            i,
+            counts[i, j],
+            ha="center",
+            va="center",
+            size=9,
+            color="white" if shares[i, j] > 0.55 else INK,
+        )
+    names = [short(label, 22) for label in model.classes_]
+    ax.set_xticks(range(k), names, rotation=40, ha="right", size=9, **LITERAL)
+    ax.set_yticks(range(k), names, size=9, **LITERAL)
+    ax.set(xlabel="predicted", ylabel="true")
+    return ax
+
+
+def learning_curve(
+    curve: pd.DataFrame, metric: str = "accuracy", *, ax: Axes | None = None
+) -> Axes:
+    """Draw what `gecpgm.evaluation.learning_curve` returned, with a band of one deviation.
+
+    Parameters
+    ----------
+    curve : pandas.DataFrame
+    metric : {"accuracy", "log_loss", "auc"}
+    ax : matplotlib axes, optional
+
+    Returns
+    -------
+    matplotlib axes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from gecpgm import evaluation
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ax = learning_curve(evaluation.learning_curve(evaluation.baselines(), X, y, [12, 60]))
+    """
+    check_choice("metric", metric, ("accuracy", "log_loss", "auc"))
+    ax, lines = axes(ax, 6.5, 4), {}
+    for name, own in curve.groupby(level="model", sort=False):
+        rows, mean, spread = own.index.get_level_values("rows"), own[metric], own[f"{metric}_std"]
+        (lines[name],) = ax.plot(rows, mean, marker="o", markersize=4)
+        ax.fill_between(
+            rows, mean - spread, mean + spread, color=lines[name].get_color(), alpha=0.12, lw=0
+        )
+    ax.set(xscale="log", xlabel="training rows", ylabel=metric.replace("_", " "))
+    ax.set_xticks(sorted(set(curve.index.get_level_values("rows"))))
+    ax.xaxis.set(major_formatter=ScalarFormatter(), minor_formatter=NullFormatter())
+    legend(ax, lines.values(), lines)
+    return ax

@@ -1,0 +1,288 @@
+"""Networks, junction trees, region graphs and dendrograms."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import networkx as nx
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.font_manager import FontProperties
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch, Polygon
+from matplotlib.textpath import text_to_path
+from scipy.cluster import hierarchy
+from scipy.spatial import ConvexHull
+from sklearn.utils.validation import check_is_fitted
+
+from gecpgm import structure as structures
+from gecpgm._types import Floats
+from gecpgm.plot import layout
+from gecpgm.plot.style import (
+    BLUE,
+    GREY,
+    INK,
+    LITERAL,
+    ORANGE,
+    PALE_BLUE,
+    PALE_ORANGE,
+    axes,
+    legend,
+    short,
+)
+from gecpgm.structure.forms import plain_form
+from gecpgm.structure.regions import Region
+from gecpgm.structure.validation import fill_edges
+
+MAX_BOXES = 600
+_FONT = 9
+
+
+def _structure_of(source: Any, *attributes: str) -> Any:
+    """A fitted model's first such attribute that is not None, or the structure itself."""
+    if not hasattr(source, "get_params") or isinstance(source, nx.Graph):
+        return plain_form(source)
+    check_is_fitted(source)
+    return next(found for name in attributes if (found := getattr(source, name, None)) is not None)
+
+
+def _label(region: Region) -> str:
+    names = [short(feature, 22) for feature in region]
+    names = names if len(names) <= 6 else [*names[:4], f"+ {len(names) - 4} more"]
+    lines = [names[0]]
+    for name in names[1:]:
+        if len(lines[-1]) + len(name) < 12:
+            lines[-1] += f", {name}"
+        else:
+            lines.append(name)
+    return "\n".join(lines)
+
+
+def _box_sizes(labels: Sequence[str]) -> Floats:
+    if not 0 < len(labels) <= MAX_BOXES:
+        raise ValueError(
+            f"This picture would have {len(labels):,} boxes; 1 to {MAX_BOXES} can be drawn."
+        )
+    font = FontProperties(size=_FONT)
+
+    def width(line: str) -> float:
+        return float(text_to_path.get_text_width_height_descent(line, font, False)[0])
+
+    points = [
+        (max(map(width, text.split("\n"))), 1.2 * _FONT * (1 + text.count("\n"))) for text in labels
+    ]
+    return (np.array(points) + 5) / 72
+
+
+def _draw(
+    ax: Axes | None,
+    centres: Floats,
+    sizes: Floats,
+    labels: Sequence[str],
+    cool: Sequence[bool],
+    edges: Any,
+) -> Axes:
+    low, high = (centres - sizes / 2).min(axis=0) - 0.25, (centres + sizes / 2).max(axis=0) + 0.25
+    low[1] -= 0.3  # for the legend
+    spare = max(4.6 - (high[0] - low[0]), 0) / 2
+    low[0], high[0] = low[0] - spare, high[0] + spare
+    # On axes that are smaller than the layout, the text shrinks with it.
+    font = _FONT * (1 if ax is None else min(1.0, *(ax.bbox.size / ax.figure.dpi / (high - low))))
+    ax = axes(ax, *(high - low + 0.1))
+    ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
+    ax.set_axis_off()
+    ax.add_collection(
+        LineCollection(
+            [centres[list(edge)] for edge in edges], colors=GREY, linewidths=1.1, zorder=2
+        )
+    )
+    for (x, y), text, is_cool in zip(centres, labels, cool, strict=True):
+        face, rim = (PALE_BLUE, BLUE) if is_cool else (PALE_ORANGE, ORANGE)
+        box = {"boxstyle": "round,pad=0.25", "facecolor": face, "edgecolor": rim, "linewidth": 0.8}
+        ax.text(
+            x,
+            y,
+            text,
+            ha="center",
+            va="center",
+            size=font,
+            color=INK,
+            bbox=box,
+            zorder=3,
+            **LITERAL,
+        ).set_in_layout(False)
+    return ax
+
+
+def _key(ax: Axes, entries: dict[str, Any]) -> Axes:
+    legend(ax, entries.values(), entries, loc="lower center", ncols=len(entries), borderaxespad=0)
+    return ax
+
+
+def _two_kinds(ax: Axes, cool: str, warm: str) -> Axes:
+    return _key(ax, {cool: Patch(fc=PALE_BLUE, ec=BLUE), warm: Patch(fc=PALE_ORANGE, ec=ORANGE)})
+
+
+def network(structure: Any, ax: Axes | None = None, *, cliques: bool = True) -> Axes:
+    """Draw a Markov network, with its junction tree's cliques shaded and fill edges dashed.
+
+    Parameters
+    ----------
+    structure : any structure, or a fitted classifier or learner
+        At most 600 features.
+    ax : matplotlib axes, optional
+        By default a new figure, as large as the labels need.
+    cliques : bool
+        False draws the graph alone.
+
+    Returns
+    -------
+    matplotlib axes
+
+    Examples
+    --------
+    >>> ax = network(nx.cycle_graph("abcde"))
+    """
+    graph = structures.as_graph(_structure_of(structure, "graph_"))
+    labels = [short(node) for node in graph]
+    sizes, indexed = _box_sizes(labels), nx.convert_node_labels_to_integers(graph)
+    centres = layout.arrange(indexed, sizes)
+    ax = _draw(ax, centres, sizes, labels, [True] * len(labels), indexed.edges)
+    entries: dict[str, Any] = {"edge": Line2D([], [], color=GREY)}
+    tree = structures.junction_tree(indexed) if cliques else structures.CliqueTree([])
+    if fill := fill_edges(indexed, tree):
+        dashes: dict[str, Any] = {"color": ORANGE, "linestyle": (0, (3, 2)), "linewidth": 0.9}
+        faint = float(np.clip(indexed.number_of_edges() / len(fill) / 3, 0.25, 1))
+        ax.add_collection(
+            LineCollection([centres[list(e)] for e in fill], zorder=1.5, alpha=faint, **dashes)
+        )
+        entries["fill edge"] = Line2D([], [], **dashes)
+    shaded = [list(clique) for clique in tree.cliques if len(clique) > 2]
+    ring = np.exp(1j * np.linspace(0, 2 * np.pi, 16, endpoint=False)).view(float).reshape(-1, 2)
+    for i, clique in enumerate(shaded):
+        around = (centres[clique, None] + 0.2 * ring).reshape(-1, 2)
+        alpha = min(0.22, 0.5 * len(labels) / sum(map(len, shaded)))
+        ax.add_patch(
+            Polygon(
+                around[ConvexHull(around).vertices],
+                color=colormaps["tab10"](i % 10),
+                alpha=alpha,
+                lw=0,
+            )
+        )
+        entries["clique of 3 or more"] = Patch(color=BLUE, alpha=0.22, lw=0)
+    return _key(ax, entries) if len(entries) > 1 else ax
+
+
+def junction_tree(structure: Any, ax: Axes | None = None) -> Axes:
+    """Draw a junction tree, with each edge's separator on it.
+
+    Parameters
+    ----------
+    structure : any structure, or a fitted classifier or learner
+        A `CliqueTree` is drawn as given, even if it is broken.
+    ax : matplotlib axes, optional
+
+    Returns
+    -------
+    matplotlib axes
+
+    Examples
+    --------
+    >>> ax = junction_tree(nx.cycle_graph("abcde"))
+    """
+    form = _structure_of(structure, "clique_tree_", "graph_")
+    tree = form if isinstance(form, structures.CliqueTree) else structures.junction_tree(form)
+    labels = [
+        _label(region) if region else "\u2205" for region in (*tree.cliques, *tree.separators)
+    ]
+    sizes, graph = _box_sizes(labels), nx.empty_graph(len(labels))
+    graph.add_edges_from(
+        (end, len(tree.cliques) + e) for e, ends in enumerate(tree.edges) for end in ends
+    )
+    cool = [i < len(tree.cliques) for i in graph]
+    return _two_kinds(
+        _draw(ax, layout.arrange(graph, sizes), sizes, labels, cool, graph.edges),
+        "clique",
+        "separator",
+    )
+
+
+def region_graph(structure: Any, ax: Axes | None = None) -> Axes:
+    """Draw regions with their counting numbers, each joined to the smallest that hold it.
+
+    Parameters
+    ----------
+    structure : Factorization, any other structure, or a fitted classifier or learner
+    ax : matplotlib axes, optional
+
+    Returns
+    -------
+    matplotlib axes
+
+    Examples
+    --------
+    >>> from gecpgm.structure import kikuchi, patches
+    >>> ax = region_graph(kikuchi(patches((3, 3), 2)))
+    """
+    form = structures.as_factorization(_structure_of(structure, "factorization_", "graph_"))
+    labels = [f"{_label(region)}\nc = {count:+.3g}" for region, count in form]
+    sizes, members = _box_sizes(labels), [frozenset(region) for region in form.regions]
+    order = nx.empty_graph(len(labels), nx.DiGraph)
+    order.add_edges_from((i, j) for i in order for j in order if members[j] < members[i])
+    edges = sorted(nx.transitive_reduction(order).edges)
+    depth = {i: d for d, row in enumerate(nx.topological_generations(order)) for i in row}
+    levels = [depth[i] for i in order]
+    if np.bincount(levels).max() <= 10:
+        centres = layout.layers(levels, edges, sizes)
+    else:
+        graph = nx.empty_graph(len(labels))
+        graph.add_edges_from(edges)
+        centres = layout.arrange(graph, sizes)
+    ax = _draw(ax, centres, sizes, labels, [count > 0 for count in form.counting_numbers], edges)
+    return _two_kinds(ax, "adds evidence", "takes it back")
+
+
+def dendrogram(clustering: Any, ax: Axes | None = None) -> Axes:
+    """Draw a fitted `FeatureClustering`, with a colour for each of its groups.
+
+    Parameters
+    ----------
+    clustering : FeatureClustering
+    ax : matplotlib axes, optional
+
+    Returns
+    -------
+    matplotlib axes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from gecpgm.discovery import FeatureClustering
+    >>> ax = dendrogram(FeatureClustering(3).fit(*load_wine(return_X_y=True, as_frame=True)))
+    """
+    check_is_fitted(clustering, "linkage_")
+    n, merges = len(clustering.leaves_), clustering.linkage_
+    if not 2 <= n <= MAX_BOXES:
+        raise ValueError(f"A dendrogram can show 2 to {MAX_BOXES} features; this has {n:,}.")
+    ax = axes(ax, 7, max(2.5, 0.8 + 0.16 * n))
+    heights, made = np.r_[0, merges[:, 2], 1.0], n - len(clustering.groups_)
+    cut = (heights[made] + heights[made + 1]) / 2
+    drawn = hierarchy.dendrogram(
+        merges,
+        ax=ax,
+        orientation="right",
+        color_threshold=cut,
+        above_threshold_color=GREY,
+        no_labels=True,
+    )
+    names = [short(clustering.leaves_[leaf]) for leaf in drawn["leaves"]]
+    ax.set_yticks(5 + 10 * np.arange(n), names, size=8, **LITERAL)
+    ax.axvline(cut, color=INK, linestyle=":", linewidth=1)
+    ax.set_xlabel(
+        f"1 - dependence given the class (dotted: the cut into {len(clustering.groups_)} groups)"
+    )
+    return ax
