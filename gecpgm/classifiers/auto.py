@@ -199,7 +199,7 @@ class AutoGECClassifier(ExplainedClassifier):
             resolve_given(
                 self.structure, self.schema_, "junction_tree", self.class_node, self.target_name_
             )
-        return [CANDIDATES[0], given_candidate(self.structure), *CANDIDATES[1:]]
+        return [given_candidate(self.structure), *CANDIDATES]
 
     def _attempt_all(self, search: Search, deadline: float) -> list[Member]:
         candidates, members, longest = self._candidates(), [], 0.0
@@ -240,6 +240,9 @@ class AutoGECClassifier(ExplainedClassifier):
                 pair = (min(edge), max(edge))
                 edges[pair] = edges.get(pair, 0.0) + float(weights[i] / self.scale_)
         self.graph_ = weighted_graph(edges, self.schema_)
+        if is_learner(self.structure):  # what a model file holds in place of a foreign learner
+            given = {(min(edge), max(edge)): 1.0 for edge in (members[0].graph or nx.Graph()).edges}
+            self._graph = weighted_graph(given, self.schema_)
 
     @cached_property
     def markov_network_(self) -> Any:

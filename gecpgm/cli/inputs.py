@@ -15,6 +15,8 @@ from gecpgm.structure import read_structure
 from gecpgm.structure.forms import plain_form, regions_of, rewrite
 from gecpgm.structure.regions import features_of
 
+_MAX_CLASSES = 1000
+
 
 def read_training(
     data: str, target: str, settings: dict[str, Any]
@@ -29,6 +31,11 @@ def read_training(
         options=read_options(settings),
     )
     y = frame.pop(target)
+    if (n_classes := y.nunique()) > max(20, len(y) / 2) or n_classes > _MAX_CLASSES:
+        raise ValueError(
+            f"Column {target!r} has {n_classes:,} values in {len(y):,} rows, so it looks like a "
+            "measurement or an ID, not a class."
+        )
     groups = frame.pop(frame.columns[locate(group, list(frame))[0]]) if group else None
     if frame.columns.empty:
         raise ValueError(f"{data} has no column to learn from, besides {target!r}.")

@@ -76,7 +76,7 @@ def check_independence(
     schema, _, sample = encode_sample(BaseEstimator(), X, y, None, categorical_features)
     if len(schema.labels) > MAX_FEATURES:
         raise ValueError(f"check_independence takes at most {MAX_FEATURES:,} columns.")
-    graph = nx.empty_graph(len(schema.labels))
+    graph = nx.empty_graph(schema.labels)
     graph.update(as_graph(over_columns(structure, schema, class_node, getattr(y, "name", None))))
     rows, tallies = [], [np.empty((0, 5))]
     for given, pairs in _pairs_by_separator(graph).items():

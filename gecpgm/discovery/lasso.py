@@ -32,7 +32,8 @@ class GraphicalLasso(StructureLearner):
     ----------
     alpha : float or "auto"
         The L1 penalty, on the scale of correlations. "auto" is 2 sqrt(log(columns) / rows),
-        at most 0.5, and then raised until no connected block has over 400 columns.
+        at most 0.5, and then raised until no connected block has over 400 columns. With more
+        rows than columns it also drops partial correlations under one standard error.
     required_edges, forbidden_edges : list of pairs of features, optional
         Added and removed after the fit.
     max_iter : int
@@ -70,13 +71,15 @@ class GraphicalLasso(StructureLearner):
         if sample.table.n_features > MAX_MATRIX_FEATURES:
             raise ValueError(f"GraphicalLasso takes at most {MAX_MATRIX_FEATURES:,} columns.")
         dependence = Correlation(sample)
-        correlation = (1 - _SHRINKAGE) * dependence.pooled()
+        n_rows, correlation = float(sample.weights.sum()), dependence.pooled()
+        correlation *= 1 - min(_SHRINKAGE, len(correlation) / n_rows)
         np.fill_diagonal(correlation, 1)
-        self.alpha_ = self._penalty(correlation, float(sample.weights.sum()))
+        self.alpha_ = self._penalty(correlation, n_rows)
         squares = self._partial_correlations(correlation) ** 2
         for axis in (0, 1):
             squares = np.add.reduceat(squares, dependence.starts, axis=axis)
-        pairs = {(u, v) for u, v in np.argwhere(np.triu(squares, 1) > 1e-12).tolist()}
+        least = 1 / n_rows if self.alpha == "auto" and n_rows > len(squares) else 1e-12
+        pairs = {(u, v) for u, v in np.argwhere(np.triu(squares, 1) > least).tolist()}
         pairs |= {(min(edge), max(edge)) for edge in constraints.required.edges}
         edges = {
             pair: float(np.sqrt(squares[pair]))

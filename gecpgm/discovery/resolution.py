@@ -102,10 +102,10 @@ def over_columns(
     structure: Any, schema: Schema, class_node: Any = None, target_name: Any = None
 ) -> Structure:
     """A plain form whose nodes are column labels, in column order, without the class."""
+    advice = " If it is the class, pass it as class_node." if class_node is None else ""
     if class_node is None and target_name not in schema.labels:
         class_node = target_name
     form = without(plain_form(structure, {*schema.labels, class_node}), class_node)
-    advice = " If it is the class, pass it as class_node." if class_node is None else ""
     nodes = features_of(regions_of(form))
     position = {node: schema.position(node, "the structure", advice) for node in nodes}
     return rewrite(

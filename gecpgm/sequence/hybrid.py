@@ -141,6 +141,9 @@ class GECTagger(Tagger):
             penalty=0.3,
         )
         weights, transitions, _ = chain.maximise(tol=1e-5, max_iter=500)
+        if weights[0] < 0:  # worthless scores can run against the truth on held-out rows
+            scores *= 0
+            weights, transitions, _ = chain.maximise(tol=1e-5, max_iter=500)
         self.scale_, self.bias_ = float(weights[0] / spread), weights[1:]
         return transitions
 

@@ -106,7 +106,8 @@ class CliqueTree:
         ----------
         factors : pgmpy model, or iterable of factors or CPDs, optional
             Each is multiplied into a clique that holds its scope, so that
-            ``BeliefPropagation`` runs on the result.
+            ``BeliefPropagation`` runs on the result. pgmpy cannot run on a forest, so
+            then one clique of each further tree also gets a feature of the first.
         max_entries : int
             Refuse, before allocating, if the tables would hold more entries in all.
 

@@ -140,19 +140,22 @@ def build_junction_tree(
 ) -> Any:
     from pgmpy.models import JunctionTree
 
+    links = nx.empty_graph(len(cliques))
+    links.add_edges_from((i, j) for i, j in edges if not set(cliques[i]).isdisjoint(cliques[j]))
+    nodes = list(cliques)
+    if factors is not None:
+        # pgmpy's inference wants one component and no empty separator.
+        _, *roots = sorted(map(min, nx.connected_components(links)))
+        for root in roots:
+            nodes[root] += cliques[0][:1]
+            links.add_edge(0, root)
     tree = JunctionTree()
     # networkx's own methods: pgmpy's add_edge searches for a path each time.
-    nx.Graph.add_nodes_from(tree, cliques)
-    nx.Graph.add_edges_from(
-        tree,
-        ((cliques[i], cliques[j], {"weight": None}) for i, j in edges if cliques[i] != cliques[j]),
-    )
+    nx.Graph.add_nodes_from(tree, nodes)
+    pairs = ((nodes[i], nodes[j]) for i, j in links.edges if nodes[i] != nodes[j])
+    nx.Graph.add_edges_from(tree, pairs, weight=None)
     if factors is not None:
         tree.factors.extend(_clique_factors(list(tree), _factors_of(factors), max_entries))
-        # pgmpy's inference wants one component; an empty separator passes only a constant.
-        position = {clique: i for i, clique in enumerate(tree)}
-        roots = [min(part, key=position.__getitem__) for part in nx.connected_components(tree)]
-        nx.Graph.add_edges_from(tree, itertools.pairwise(roots), weight=None)
     return tree
 
 

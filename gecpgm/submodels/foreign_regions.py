@@ -14,7 +14,6 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.model_selection import PredefinedSplit
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
-from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.validation import has_fit_parameter
 
 from gecpgm._types import Bools, Floats, Ints
@@ -167,10 +166,12 @@ def _fit_one(task: tuple[Any, Any, Ints, Floats, int]) -> tuple[Any, Floats]:
         name, last = last.steps[-1]
         prefix += f"{name}__"
     calibrate = not hasattr(model, "predict_proba")
-    weighted = has_fit_parameter(last, "sample_weight") and not (calibrate and prefix)
-    if not weighted:
-        if any(np.ptp(weights[y == k]) > 0 for k in np.unique(y)):
-            raise ValueError(f"sample_weight cannot be passed to {type(last).__name__} here.")
+    own_weights = None if calibrate else getattr(last, "class_weight", None)
+    by_class = not any(np.ptp(weights[y == k]) for k in np.unique(y))
+    takes_weights = has_fit_parameter(last, "sample_weight") and not (calibrate and prefix)
+    if not (takes_weights or by_class):
+        raise ValueError(f"sample_weight cannot be passed to {type(last).__name__} here.")
+    if not takes_weights or (own_weights and by_class):
         weights = np.ones(len(y))  # class weights still act, once, through the pooled prior
     if calibrate:
         # A class of one row cannot be held out, so it is given twice.
@@ -181,6 +182,9 @@ def _fit_one(task: tuple[Any, Any, Ints, Floats, int]) -> tuple[Any, Floats]:
     model.fit(X, y, **({} if (weights == 1).all() else {f"{prefix}sample_weight": weights}))
     if calibrate:
         model.set_params(cv=5)
-    if own := getattr(last, "class_weight", None):  # the prior that it saw includes these
-        weights = weights * compute_sample_weight("balanced" if isinstance(own, str) else own, y)
-    return model, np.log((np.bincount(y, weights, n_classes) / weights.sum()).clip(1e-300))
+    seen = np.bincount(y, weights, n_classes)
+    if isinstance(own_weights, dict):
+        seen = seen * [own_weights.get(k, 1) for k in range(n_classes)]
+    elif own_weights:
+        seen = np.sign(seen)
+    return model, np.log((seen / seen.sum()).clip(1e-300))

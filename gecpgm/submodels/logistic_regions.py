@@ -24,7 +24,7 @@ from gecpgm.submodels.polynomial import Polynomial, Votes
 from gecpgm.submodels.solvers.logistic import per_class
 from gecpgm.submodels.terms import ALONE, Basis, Group, Layout, Terms, lay_out
 
-_BATCH_ENTRIES = 2**20
+_BATCH_ENTRIES = (2**19, 2**20)
 
 
 @dataclass(frozen=True)
@@ -163,7 +163,9 @@ class RegionFitter:
         size, n_patterns = (n_terms + 1) * n_outputs, self._n_patterns(group, n_rows)
         entries = (n_terms + n_outputs) * (n_patterns or n_rows) + n_rows // 8
         hessian = size**2 if is_small(n_terms, n_outputs) else entries
-        return blocks(n_members, entries + hessian, _BATCH_ENTRIES)
+        # Eight batches keep workers busy, unless that makes them too small to be worth sending.
+        each = entries + hessian
+        return blocks(n_members, each, int(np.clip(n_members * each // 8, *_BATCH_ENTRIES)))
 
     def _batch(
         self,

@@ -40,7 +40,7 @@ def run_tasks(
         one_blas_thread() if len(sizes) > 1 else nullcontext(),
         tqdm(total=sum(sizes), desc="Fitting", unit="region") if verbose else nullcontext() as bar,
     ):
-        if len(sizes) > 1 and effective_n_jobs(n_jobs) > 1:
+        if effective_n_jobs(n_jobs) > 1 and (len(sizes) > 1 or n_jobs is None):
             pool = Parallel(n_jobs, prefer=prefer, return_as="generator", batch_size=1)
             results = pool(delayed(function)(task) for task in tasks)
         for result, size in zip(results, sizes, strict=True):

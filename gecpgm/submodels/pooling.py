@@ -100,9 +100,8 @@ def stack(evidence: Floats, offset: Floats, targets: Targets, centre: Floats, fo
 
 def average_weights(evidence: Floats, offset: Floats, targets: Targets, centre: Floats) -> Floats:
     """Weights, none negative, for calibrated models. They stay near `centre`, and their sum nearer."""
-    precision = SPREAD * (np.eye(len(centre)) - 1 / len(centre)) + 10.0
+    precision = 6.0 * (np.eye(len(centre)) - 1 / len(centre)) + 10.0
     weights = blend(evidence, offset, targets, centre, precision, positive=True)
     return weights if weights.any() else centre
 
 
-SPREAD = 6.0

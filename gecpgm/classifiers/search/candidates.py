@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from gecpgm._types import Floats
-from gecpgm.discovery import ChowLiu, ThinJunctionTree
+from gecpgm.discovery import ChowLiu
 from gecpgm.submodels.atoms import Atoms, Kind
 
 N_WAVES = 8
@@ -41,7 +41,6 @@ class Shape:
 
 STRAIGHT = Shape()
 SMOOTH = Shape(0.5, N_WAVES)
-COARSE = Shape(0.5, 3, 0.7)
 FINE = Shape(0.3, 6, 0.7, 0.5)
 
 
@@ -61,18 +60,15 @@ class Candidate:
     products: Shape | None = None
     pairs: Literal["all", "structure"] = "all"
     product_weight: float = 1.0
-    focus: Literal["none", "marginal", "fitted", "whitened"] = "marginal"
+    focus: Literal["marginal", "fitted", "whitened"] = "marginal"
     sharpness: float = 0.5
-    refined: bool = True
     given: bool = False
 
 
 CANDIDATES = (
     Candidate("singletons", "independent", sharpness=1.0),
+    Candidate("tree", ChowLiu(), products=FINE, product_weight=3.0, focus="fitted"),
     Candidate("whitened clique", alone=STRAIGHT, products=STRAIGHT, focus="whitened"),
-    Candidate("tree", ChowLiu(), products=COARSE),
-    Candidate("fine clique", products=FINE, product_weight=3.0, focus="fitted"),
-    Candidate("cliques of four", ThinJunctionTree(4), products=STRAIGHT, pairs="structure"),
 )
 
 

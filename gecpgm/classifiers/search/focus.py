@@ -43,7 +43,7 @@ def priors_of(
 ) -> list[Prior]:
     """Main effects and products, scaled so that together they move a score by about 1."""
     room = (relevance / max(relevance.mean(), 1e-300) + _FLOOR) ** (candidate.sharpness / 2)
-    if candidate.focus in ("none", "whitened"):
+    if candidate.focus == "whitened":
         room = np.ones_like(room)
     alone = candidate.alone.factors(atoms) * room[atoms.owner]
     used = np.flatnonzero(alone)

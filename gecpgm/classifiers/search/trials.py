@@ -161,8 +161,6 @@ class Search:
         tempered = Member(
             f"{candidate.name}, tempered", scale * evidence, pooled[-1], graphs[-1], np.inf
         )
-        if not candidate.refined:
-            return [tempered]
         return [tempered, self._refine(candidate, tempered, pooled, keep_last)]
 
     def _refine(

@@ -44,13 +44,14 @@ def solve_batch(
 
 def _standardise(design: Floats, shares: Floats) -> tuple[Floats, Floats]:
     centre, scale = np.zeros(design.shape[:2]), np.ones(design.shape[:2])
-    step = max(1, _CHUNK // design.shape[2])
+    step, even = max(1, _CHUNK // design.shape[2]), not np.ptp(shares)
     for start in range(0, len(design), step):
         part = slice(start, start + step)
         terms, share = design[part, 1:], _some(shares, part)
         mean = centre[part, 1:] = np.vecdot(terms, share)
         terms -= mean[:, :, None]
-        spread = np.sqrt(np.vecdot(terms, terms) / design.shape[2])
+        squares = np.vecdot(terms, terms) / design.shape[2] if even else np.vecdot(terms**2, share)
+        spread = np.sqrt(squares)
         varies = spread > 1e-13 * np.abs(mean)
         scale[part, 1:] = np.where(varies, spread, 1)
         terms *= (varies / scale[part, 1:])[:, :, None]

@@ -1,0 +1,1 @@
+"""Measurements beside peers. Run each module as `python -m benchmarks.NAME --help`."""

@@ -1,0 +1,131 @@
+"""The small-sample protocol: tables, splits, peers and the summary ratio."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, PredefinedSplit, train_test_split
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import SVC
+
+SEEDS = {100: (0, 1, 2), 1000: (0,)}
+LEFT_OUT = ("colon", "mushroom")  # too few rows; zero error
+
+
+def read_tables(folder):
+    """Every CSV in a folder, as name -> (X, y); the class is the column `target`."""
+    tables = {}
+    for path in sorted(Path(folder).glob("*.csv*")):
+        name = path.name.split(".")[0]
+        if name not in LEFT_OUT:
+            frame = pd.read_csv(path, keep_default_na=False, na_values=[""])
+            tables[name] = frame.drop(columns="target"), frame["target"]
+    return tables
+
+
+def split(y, n, seed):
+    size = min(n, int(0.7 * len(y)))
+    train, rest = train_test_split(range(len(y)), train_size=size, stratify=y, random_state=seed)
+    return train, rest[:2000]
+
+
+def score(probabilities, classes, y):
+    """Error and log loss; a class that training never saw has probability 0."""
+    truth = np.asarray(y)[:, None] == np.asarray(classes)[None, :]
+    right = truth[np.arange(len(truth)), probabilities.argmax(axis=1)]
+    return 1 - right.mean(), -np.log(np.clip((probabilities * truth).sum(1), 1e-4, 1)).mean()
+
+
+def prepared(model):
+    """Mean-imputed, standardised numbers and one-hot categories, then the model."""
+    numbers = make_pipeline(SimpleImputer(), StandardScaler())
+    levels = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+    columns = make_column_transformer(
+        (numbers, make_column_selector(dtype_include="number")),
+        (levels, make_column_selector(dtype_exclude="number")),
+    )
+    return make_pipeline(columns, model)
+
+
+def _log_loss(model, X, y):
+    return -score(model.predict_proba(X), model.classes_, y)[1]
+
+
+def tuned_logistic():
+    grid = {"C": np.logspace(-3, 2, 6)}
+    return GridSearchCV(LogisticRegression(max_iter=1000), grid, cv=3, scoring=_log_loss)
+
+
+class SVMGrid(SVC):
+    """RBF SVM: 8 settings by 3-fold accuracy, then one 5-fold Platt calibration.
+
+    Calibrating only the winner is the cheapest way to run this grid, so it is the
+    hardest version to match in fit time.
+    """
+
+    def fit(self, X, y):
+        gamma = 1 / (X.shape[1] * X.var())
+        grid = {"C": [0.3, 3, 30, 300], "gamma": [gamma / 4, gamma]}
+        best = GridSearchCV(SVC(), grid, cv=3, refit=False).fit(X, y).best_params_
+        # A class of one row cannot be held out, so for calibration it is given twice.
+        y = np.asarray(y)
+        lone = np.flatnonzero(pd.Series(y).map(pd.Series(y).value_counts()) == 1)
+        X, y = np.vstack([X, X[lone]]), np.concatenate([y, y[lone]])
+        folds = list(PredefinedSplit(np.argsort(np.argsort(y, kind="stable")) % 5).split())
+        self.model_ = CalibratedClassifierCV(SVC(**best), cv=folds, ensemble=False).fit(X, y)
+        self.classes_ = self.model_.classes_
+        return self
+
+    def predict_proba(self, X):
+        return self.model_.predict_proba(X)
+
+
+PEERS = {
+    "logistic": lambda: prepared(tuned_logistic()),
+    "naive Bayes": lambda: prepared(GaussianNB()),
+    "boosting": lambda: prepared(HistGradientBoostingClassifier(min_samples_leaf=10)),
+    "forest": lambda: prepared(RandomForestClassifier(300, random_state=0)),
+    "SVM": lambda: prepared(SVMGrid()),
+}
+
+
+def run(models, tables, sizes=(100, 1000)):
+    """A row for each table, size, seed and model: error, log loss and fit seconds."""
+    rows = []
+    for n in sizes:
+        for table, (X, y) in tables.items():
+            for seed in SEEDS[n]:
+                train, test = split(y, n, seed)
+                for name, make in models.items():
+                    with warnings.catch_warnings():
+                        warnings.simplefilter("ignore")
+                        start = time.perf_counter()
+                        model = make().fit(X.iloc[train], y.iloc[train])
+                        seconds = time.perf_counter() - start
+                        probabilities = model.predict_proba(X.iloc[test])
+                    error, loss = score(probabilities, model.classes_, y.iloc[test])
+                    rows.append((table, n, seed, name, error, loss, seconds))
+    columns = ["table", "rows", "seed", "model", "error", "log loss", "seconds"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def ratios(results):
+    """Each table's (model + 0.005) / (tuned logistic regression + 0.005)."""
+    means = results.groupby(["model", "table", "rows"])[["error", "log loss"]].mean() + 0.005
+    return means.div(means.loc["logistic"]).dropna().unstack("rows")
+
+
+def summary(results):
+    """Geometric means of `ratios` over the tables."""
+    return np.exp(np.log(ratios(results)).groupby("model").mean())

@@ -1,0 +1,147 @@
+"""Triangulation and structure learning beside networkx, pgmpy and pyAgrum."""
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+from networkx.algorithms.approximation import treewidth_min_degree, treewidth_min_fill_in
+
+from benchmarks import corpora
+from benchmarks.measuring import data_file, in_new_process, main, peak_bytes, seconds, show
+from gecpgm import discovery
+from gecpgm.structure import as_graph, junction_tree, read_structure
+
+NETWORKS = ("alarm", "child", "insurance", "hepar2", "andes", "pigs")
+CLASSES = {"alarm": "INTUBATION", "child": "Disease", "insurance": "Age"}
+
+
+def widths(arguments):
+    import pyagrum
+
+    graphs = {
+        name: as_graph(read_structure(data_file(arguments.data, f"networks/{name}.bif.gz")))
+        for name in NETWORKS
+    }
+    rows = []
+    for name, graph in {**graphs, "28x28 grid": nx.grid_2d_graph(28, 28)}.items():
+        graph, theirs = nx.convert_node_labels_to_integers(graph), pyagrum.UndiGraph()
+        theirs.addNodes(len(graph))
+        for u, v in graph.edges:
+            theirs.addEdge(u, v)
+        tree = pyagrum.JunctionTreeGenerator().junctionTree(theirs)
+        rows.append(
+            {
+                "graph": name,
+                "gecpgm": junction_tree(graph).width + 1,
+                "networkx min-fill": treewidth_min_fill_in(graph)[0] + 1,
+                "networkx min-degree": treewidth_min_degree(graph)[0] + 1,
+                "pyAgrum": max(len(tree.clique(node)) for node in tree.nodes()),
+            }
+        )
+    show("The largest clique", rows)
+
+
+def recovery(arguments):
+    """The truth is the moral graph without the class."""
+    from pgmpy.causal_discovery import PC, HillClimbSearch
+    from pgmpy.estimators import TreeSearch
+
+    rows = []
+    for name, target in CLASSES.items():
+        network = corpora.bayesian_network(arguments.data, name)
+        truth, data = as_graph(network, class_node=target), corpora.simulate(network, 5000)
+        X, y, data = data.drop(columns=target), data[target], data.astype("category")
+        kinds = ("ChowLiu", "ThinJunctionTree", "ChordalSearch", "GraphicalLasso")
+        learners = {
+            kind: lambda k=kind, X=X, y=y: getattr(discovery, k)().fit(X, y).graph_
+            for kind in kinds
+        }
+        learners["FeatureClustering(8)"] = lambda X=X, y=y: (
+            discovery.FeatureClustering(8).fit(X, y).graph_
+        )
+        learners["RandomPartitions(8, 1)"] = lambda X=X, y=y: (
+            discovery.RandomPartitions(8, 1, 0).fit(X, y).graph_
+        )
+        learners["pgmpy TAN"] = lambda d=data, t=target, X=X: TreeSearch(
+            d, X.columns[0], n_jobs=1
+        ).estimate("tan", t, show_progress=False)
+        for search in (
+            HillClimbSearch(scoring_method="bic-d", show_progress=False),
+            PC(ci_test="chi_square", n_jobs=1, show_progress=False),
+        ):
+            learners[f"pgmpy {type(search).__name__}"] = lambda s=search, d=data: (
+                s.fit(d).causal_graph_
+            )
+        for learner, learn in learners.items():
+            graphs = []
+            took = seconds(lambda: graphs.append(learn()), repeats=1)  # noqa: B023
+            edges = as_graph(graphs[0], class_node=target).edges
+            right = sum(truth.has_edge(*edge) for edge in edges)
+            rows.append((name, learner, right / len(edges), right / truth.number_of_edges(), took))
+    table = pd.DataFrame(rows, columns=["network", "learner", "precision", "recall", "seconds"])
+    show("Edges found from 5,000 rows", table.set_index(["network", "learner"]).round(2))
+
+
+def alarms(arguments):
+    rows = []
+    for name, target in CLASSES.items():
+        network = corpora.bayesian_network(arguments.data, name)
+        data = corpora.simulate(network, 60 * 2000)
+        runs = (data.iloc[start::60] for start in range(60))
+        raised = [
+            discovery.check_independence(network, run.drop(columns=target), run[target])[
+                "rejected"
+            ].any()
+            for run in runs
+        ]
+        rows.append({"network": name, "share of 60 runs": np.mean(raised)})
+    show("False alarms of check_independence at alpha = 0.05, on 2,000 rows", rows)
+
+
+def speed(_arguments):
+    from pgmpy.estimators import TreeSearch
+
+    rng, chain = np.random.RandomState(0), nx.path_graph(1000)
+    X = (
+        pd.DataFrame(rng.randint(2, size=(2000, 100)).cumsum(axis=1) % 3)
+        .add_prefix("x")
+        .astype("category")
+    )
+    y = rng.randint(2, size=2000)
+    search = TreeSearch(X.assign(y=pd.Categorical(y)), "x0", n_jobs=1)
+    pairs = {
+        "ChowLiu against pgmpy's TAN search": (
+            lambda: discovery.ChowLiu().fit(X, y).clique_tree_,
+            lambda: search.estimate("tan", "y", show_progress=False),
+        ),
+        "junction_tree against networkx's": (
+            lambda: junction_tree(chain),
+            lambda: nx.junction_tree(chain),
+        ),
+    }
+    times = pd.DataFrame(
+        {name: [seconds(f, within=5) for f in pair] for name, pair in pairs.items()},
+        ["ours", "peer"],
+    ).T
+    show("Seconds", times.assign(ratio=times["peer"] / times["ours"]))
+
+
+def _thin_on_colon(path):
+    X = pd.read_csv(path)
+    took = seconds(
+        lambda: (
+            discovery.ThinJunctionTree().fit(X.drop(columns="target"), X["target"]).clique_tree_
+        ),
+        1,
+    )
+    return {"seconds": took, "peak GB": peak_bytes() / 1e9}
+
+
+def memory(arguments):
+    show(
+        "ThinJunctionTree on colon",
+        [in_new_process(_thin_on_colon, data_file(arguments.data, "tabular/colon.csv.gz"))],
+    )
+
+
+if __name__ == "__main__":
+    main(__doc__, [widths, recovery, alarms, speed, memory])

@@ -1,0 +1,148 @@
+import io
+import json
+import subprocess
+import sys
+
+import networkx as nx
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from numpy.testing import assert_allclose
+
+from gecpgm import AutoGECClassifier, load
+from gecpgm.cli import main
+from tests.examples import as_sets, mixed, numbers
+
+
+def run(command, code=0, **options):
+    result = CliRunner().invoke(main, command, catch_exceptions=False, **options)
+    assert result.exit_code == code, result.output
+    return result
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X, y = mixed(120)
+    X.join(y).to_csv("train.csv", index=False)
+    X, y = numbers(400)
+    X.assign(y=y).to_csv("chain.csv", index=False)
+    return tmp_path
+
+
+def test_help_has_examples_and_imports_nothing_heavy():
+    code = (
+        "import sys\nfrom gecpgm.cli import main\n"
+        "for name in ['', *main.commands]: main([*name.split(), '--help'], standalone_mode=False)\n"
+        "print({'numpy', 'pandas', 'pgmpy', 'sklearn'} & set(sys.modules))"
+    )
+    shown = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert shown.count("Examples:") == 1 + len(main.commands) and shown.endswith("set()\n")
+
+
+def test_the_demo_shows_cliques_and_scores_beside_the_baselines():
+    shown = run("demo --data wine").stdout
+    assert "{alcohol" in shown and "naive Bayes" in shown and "logistic regression" in shown
+    assert (
+        min(row["accuracy"] for row in json.loads(run("demo --data wine --json").stdout)["scores"])
+        > 0.85
+    )
+
+
+def test_fit_then_predict_equals_the_python_api():
+    shown = run("fit train.csv --target OUTCOME -o m.gec").stdout
+    assert "Cross-validated accuracy" in shown and "job     category" in shown
+    X, y = mixed(120)
+    new = (
+        X.iloc[::-1, ::-1]
+        .rename(columns=str.upper)
+        .assign(extra=1, id=[f"{i:04}" for i in range(120)])
+    )
+    found = pd.read_csv(
+        io.StringIO(run("predict m.gec - --id id", input=new.to_csv(index=False)).stdout),
+        dtype={"id": str},
+    )
+    model = AutoGECClassifier().fit(X, y)
+    assert list(found) == ["id", "prediction", "p_ill", "p_well"] and found["id"][7] == "0007"
+    assert_allclose(found[["p_ill", "p_well"]], model.predict_proba(X)[::-1], atol=1e-9)
+    assert found["prediction"].tolist() == model.predict(X)[::-1].tolist()
+
+
+def test_a_formula_in_a_label_or_an_id_stays_text():
+    pd.DataFrame({"x": [0, 9] * 5, "id": "@SUM(A1)", "y": ["=1+1", "-1"] * 5}).to_csv(
+        "t.csv", index=False
+    )
+    run("fit t.csv -t y -o m.gec --model gec --ignore id")
+    rows = [line.split(",")[:2] for line in run("predict m.gec t.csv --id id").stdout.splitlines()]
+    assert rows[1:3] == [["'@SUM(A1)", "'=1+1"], ["'@SUM(A1)", "-1"]]
+    assert (
+        json.loads(run("predict m.gec t.csv --json").stdout.splitlines()[0])["prediction"] == "=1+1"
+    )
+
+
+def test_a_learned_structure_feeds_networkx_validate_and_fit():
+    run("learn chain.csv -t y -o g.graphml")
+    assert as_sets(nx.read_graphml("g.graphml").edges) == as_sets(["ab", "bc", "cd", "de"])
+    assert "contradicts none" in run("validate g.graphml --data chain.csv -t y").stdout
+    summary = json.loads(
+        run("fit chain.csv -t y -o m.gec --model bayes --structure g.graphml --json").stdout
+    )
+    assert (
+        as_sets(summary["cliques"])
+        == as_sets(load("m.gec").clique_tree_.cliques)
+        == as_sets(["ab", "bc", "cd", "de"])
+    )
+
+
+def test_validate_exits_with_1_on_a_violation(folder):
+    (folder / "loop.json").write_text('[["a", "b"], ["b", "c"], ["c", "a"]]')
+    assert "running_intersection" in run("validate loop.json", code=1).stdout
+    (folder / "cut.json").write_text('[["A", "B"], ["c", "d"], ["d", "e"]]')
+    run("validate cut.json")
+    first = json.loads(run("validate cut.json --data chain.csv -t y --json", code=1).stdout)[
+        "dependent_pairs"
+    ][0]
+    assert (first["u"], first["v"]) == ("b", "c")
+
+
+def test_evaluate_scores_three_models_and_draws_a_curve(folder):
+    found = json.loads(
+        run("evaluate chain.csv -t y --model gec --folds 2 --plot c.svg --json").stdout
+    )
+    assert [row["model"] for row in found["scores"]] == [
+        "GECClassifier",
+        "naive Bayes",
+        "logistic regression",
+    ]
+    assert len(found["learning_curve"]) == 15 and "training rows" in (folder / "c.svg").read_text()
+
+
+def test_report_writes_a_page_with_or_without_labels(folder):
+    run(
+        "fit train.csv -t outcome -o m.gec --model gec --learner thin --max-clique-size 3 --basis quadratic"
+    )
+    run("report m.gec train.csv -o r.html")
+    assert "Confusion" in (folder / "r.html").read_text()
+    mixed(20)[0].to_csv("new.csv", index=False)
+    assert "no column 'outcome'" in run("report m.gec new.csv -o r.html").stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit train.csv -t outcom -o new.gec", "Did you mean 'outcome'"),
+        ("fit train.csv -t outcome -o train.csv", "also an input"),
+        ("fit train.csv -t outcome -o nowhere/new.gec", "no folder nowhere"),
+        ("fit train.csv -t outcome -o new.gec --basis spline", "--basis needs --model gec"),
+        ("fit train.csv -t dose -o new.gec", "looks like a measurement"),
+        ("predict m.gec chain.csv -o out.csv", "no column 'age', 'dose', 'job', 'smokes'"),
+        ("predict train.csv train.csv", "not a gecpgm model file"),
+        ("validate train.csv", "line 1"),
+    ],
+)
+def test_a_mistake_prints_one_line_and_changes_no_file(command, message, folder):
+    run("fit train.csv -t outcome -o m.gec --model gec")
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    result = run(command, code=2)
+    assert message in result.stderr and len(result.stderr.splitlines()) == 1 and not result.stdout
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before

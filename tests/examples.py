@@ -1,0 +1,61 @@
+"""Small data sets and graphs that several tests share."""
+
+import itertools
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+from hypothesis import strategies as st
+
+
+@st.composite
+def graphs(draw, most=9):
+    n = draw(st.integers(1, most))
+    pairs = list(itertools.combinations(range(n), 2))
+    kept = draw(st.lists(st.booleans(), min_size=len(pairs), max_size=len(pairs)))
+    graph = nx.empty_graph(draw(st.permutations(range(n))))
+    graph.add_edges_from(itertools.compress(pairs, kept))
+    return graph
+
+
+def numbers(n=200, columns="abcde", n_classes=2, seed=0):
+    """A Gaussian chain over the columns, with a shift for each class."""
+    rng = np.random.RandomState(seed)
+    y = rng.choice(n_classes, n, p=np.arange(2, n_classes + 2) / np.arange(2, n_classes + 2).sum())
+    X = rng.normal(size=(n, len(columns)))
+    for j in range(1, len(columns)):
+        X[:, j] += 0.8 * X[:, j - 1]
+    return pd.DataFrame(X + rng.normal(size=(n_classes, len(columns)))[y], columns=list(columns)), y
+
+
+def bits(n=3000, columns="abcd", n_classes=3, seed=0):
+    """A binary chain whose tables differ by class."""
+    rng = np.random.RandomState(seed)
+    y = rng.choice(n_classes, n, p=np.arange(1, n_classes + 1) / np.arange(n_classes + 1).sum())
+    X, last = {}, np.zeros(n, dtype=int)
+    for name in columns:
+        chances = rng.uniform(0.1, 0.35, (n_classes, 2)) + np.array([0, 0.55])
+        last = X[name] = (rng.uniform(size=n) < chances[y, last]).astype(int)
+    return pd.DataFrame(X), y
+
+
+def mixed(n=240, missing=0.1, seed=0):
+    """Numbers, words and flags, with gaps, and a class that needs an interaction."""
+    rng = np.random.RandomState(seed)
+    X = pd.DataFrame(
+        {
+            "age": rng.normal(45, 12, n).round(1),
+            "dose": rng.exponential(2, n).round(2),
+            "job": rng.choice(["clerk", "cook", "none", "pilot"], n),
+            "smokes": rng.uniform(size=n) < 0.4,
+        }
+    )
+    risk = (X["age"] - 45) / 6 * np.where(X["smokes"], 1, -0.5) + 2 * (X["job"] == "cook")
+    y = pd.Series(np.where(risk + rng.logistic(size=n) / 2 > 0.5, "ill", "well"), name="outcome")
+    for name in ("age", "job"):
+        X[name] = X[name].mask(rng.uniform(size=n) < missing)
+    return X, y
+
+
+def as_sets(regions):
+    return {frozenset(region) for region in regions}

@@ -1,0 +1,54 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import gecpgm
+
+LAYERS = [
+    ["cli", "__main__"],
+    ["report"],
+    ["evaluation", "plot", "io"],
+    ["sequence"],
+    ["classifiers"],
+    ["discovery", "submodels"],
+    ["datasets"],
+    ["structure", "encoding"],
+    ["_atomic", "_fitting", "_messages", "_types"],
+]
+HEIGHT = {name: -depth for depth, names in enumerate(LAYERS) for name in names}
+ROOT = Path(gecpgm.__file__).parent
+
+
+def imports():
+    for path in ROOT.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom):
+                yield from ((path, f"{node.module}.{alias.name}") for alias in node.names)
+            elif isinstance(node, ast.Import):
+                yield from ((path, alias.name) for alias in node.names)
+
+
+def test_no_layer_imports_one_above_it():
+    heights = HEIGHT | {name: HEIGHT[home.split(".")[0]] for name, home in gecpgm._HOMES.items()}
+    checked = 0
+    for path, name in imports():
+        own = path.relative_to(ROOT).parts[0].removesuffix(".py")
+        if name.startswith("gecpgm.") and own != "__init__" and name != "gecpgm.__version__":
+            assert heights[name.split(".")[1]] <= HEIGHT[own], f"{path} imports {name}"
+            checked += 1
+    assert checked > 100
+
+
+def test_one_module_imports_pgmpy():
+    assert {path.name for path, name in imports() if name.startswith("pgmpy")} == {
+        "pgmpy_models.py"
+    }
+
+
+def test_fitting_does_not_load_pgmpy_or_matplotlib():
+    code = (
+        "import sys, gecpgm; gecpgm.GECClassifier().fit([[0, 1], [1, 0]], [0, 1]);"
+        "print({'pgmpy', 'matplotlib'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
