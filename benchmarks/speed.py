@@ -4,6 +4,7 @@ import tracemalloc
 
 import networkx as nx
 import numpy as np
+from joblib import Parallel, delayed
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -156,6 +157,13 @@ def memory(_arguments):
 
 
 def threads(_arguments):
+    """Beside what two threads gain on plain matrix products, which is the machine's ceiling."""
+    square = np.ones((300, 300))
+
+    def multiply(n_jobs):
+        work = delayed(lambda: [(square @ square).sum() for _ in range(200)])
+        return seconds(lambda: Parallel(n_jobs, prefer="threads")(work() for _ in range(2)))
+
     (X, y), graph = chain(20_000, 500), nx.path_graph(500)
     one, two = (
         seconds(lambda n=n: GECClassifier(graph, basis="quadratic", n_jobs=n).fit(X, y), 3)
@@ -163,7 +171,14 @@ def threads(_arguments):
     )
     show(
         "A quadratic chain of 500 on 20,000 rows",
-        [{"n_jobs=1": one, "n_jobs=2": two, "ratio": one / two}],
+        [
+            {
+                "n_jobs=1": one,
+                "n_jobs=2": two,
+                "ratio": one / two,
+                "ceiling": multiply(1) / multiply(2),
+            }
+        ],
     )
 
 

@@ -10,8 +10,8 @@ from gecpgm.cli import options
 @click.command()
 @click.option(
     "--data",
-    type=click.Choice(["breast_cancer", "wine", "digits", "iris"]),
-    default="breast_cancer",
+    type=click.Choice(["wine", "breast_cancer", "digits", "iris"]),
+    default="wine",
     help="A data set that scikit-learn ships.",
 )
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="For the split.")

@@ -27,7 +27,7 @@ class ChowLiu(StructureLearner):
     measure : {"auto", "correlation", "mutual_information"}
         "correlation" treats each class as Gaussian, and a category as its indicators.
         "mutual_information" counts, with numbers in quantile bins. "auto" counts when
-        at least half of the columns are categorical or 0/1, and the table is not sparse.
+        every column is categorical or 0/1, and the table is not sparse.
     n_bootstrap : int
         If positive, average the forests of this many resamples into one factorization.
     required_edges, forbidden_edges : list of pairs of features, optional

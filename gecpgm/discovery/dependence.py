@@ -35,9 +35,7 @@ def measure_dependence(sample: Sample, measure: str = "auto") -> Dependence:
     check_choice("measure", measure, ("auto", "correlation", "mutual_information"))
     table = sample.table
     if measure == "auto":
-        counted = (
-            not table.is_sparse and np.mean(table.zero_or_one() | (table.n_levels >= 0)) >= 0.5
-        )
+        counted = not table.is_sparse and (table.zero_or_one() | (table.n_levels >= 0)).all()
         measure = "mutual_information" if counted else "correlation"
     if measure == "correlation":
         return Correlation(sample)

@@ -33,7 +33,8 @@ class Resolved:
 
     def regions(self, schema: Schema) -> list[Region]:
         """The regions, as column positions."""
-        return [tuple(map(schema.find, region)) for region in self.factorization.regions]
+        position = {label: j for j, label in enumerate(schema.labels)}.__getitem__
+        return [tuple(map(position, region)) for region in self.factorization.regions]
 
 
 def resolve(
@@ -101,13 +102,15 @@ def _learn(learner: Any, sample: Sample, schema: Schema, class_name: Any, random
 def over_columns(
     structure: Any, schema: Schema, class_node: Any = None, target_name: Any = None
 ) -> Structure:
-    """A plain form whose nodes are column labels, in column order, without the class."""
+    """A plain form whose nodes are column labels, with regions in column order and no class."""
     advice = " If it is the class, pass it as class_node." if class_node is None else ""
     if class_node is None and target_name not in schema.labels:
         class_node = target_name
     form = without(plain_form(structure, {*schema.labels, class_node}), class_node)
     nodes = features_of(regions_of(form))
     position = {node: schema.position(node, "the structure", advice) for node in nodes}
+    if isinstance(form, nx.Graph) and all(v == schema.labels[j] for v, j in position.items()):
+        return form
     return rewrite(
         form, lambda region: tuple(schema.labels[j] for j in sorted({position[v] for v in region}))
     )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 import networkx as nx
 import numpy as np
 from scipy.sparse.csgraph import shortest_path
@@ -9,6 +11,7 @@ from scipy.sparse.csgraph import shortest_path
 from gecpgm._types import Floats
 
 _GAP = 0.14
+_FEW = 12
 
 
 def arrange(graph: nx.Graph, sizes: Floats) -> Floats:
@@ -17,7 +20,11 @@ def arrange(graph: nx.Graph, sizes: Floats) -> Floats:
     parts = sorted(map(sorted, nx.connected_components(graph)), key=lambda part: (-len(part), part))
     extents = []
     for part in parts:
-        own = _separate(_place(graph, part, sizes[part]), sizes[part])
+        linked = nx.relabel_nodes(graph.subgraph(part), {v: i for i, v in enumerate(part)})
+        options = [_separate(_place(graph, part, sizes[part]), sizes[part])]
+        if len(part) > _FEW and nx.is_tree(linked):
+            options.append(_hang(linked, sizes[part]))
+        own = min(options, key=lambda points: np.hypot(*np.ptp(points, axis=0)))
         centres[part] = own - (own - sizes[part] / 2).min(axis=0)
         extents.append((centres[part] + sizes[part] / 2).max(axis=0) + 2 * _GAP)
     row_width = max(
@@ -42,7 +49,7 @@ def _place(graph: nx.Graph, part: list[int], sizes: Floats) -> Floats:
     stretch = float(np.clip(np.sqrt(sizes[:, 0].mean() / sizes[:, 1].mean()), 1, 1.6))
     reach = np.hypot(sizes[:, 0] / stretch, sizes[:, 1]) / 2
     crowding = np.sqrt(np.maximum.outer(*[linked.sum(axis=0)] * 2).clip(3) / 3)
-    target = shortest_path(linked * (np.add.outer(reach, reach) + 0.2) * crowding, directed=False)
+    target = shortest_path(linked * (np.add.outer(reach, reach) + 0.2 + 2.5 / max(n, 5)) * crowding, directed=False)
     squares = target**2
     values, vectors = np.linalg.eigh(
         squares.mean(axis=0) + squares.mean(axis=1)[:, None] - squares - squares.mean()
@@ -55,6 +62,31 @@ def _place(graph: nx.Graph, part: list[int], sizes: Floats) -> Floats:
         pull = weights * target / np.hypot(*(points[:, None] - points).T).clip(1e-6)
         points = inverse @ (pull.sum(axis=1)[:, None] * points - pull @ points)
     return _coil(points, 3 * float(reach.mean()) + 0.3) * (stretch, 1)
+
+
+def _hang(tree: nx.Graph, sizes: Floats) -> Floats:
+    """A tidy tree from its centre, with subtrees packed by outline (Reingold and Tilford, 1981)."""
+    rooted = nx.bfs_tree(tree, min(nx.center(tree)), sort_neighbors=sorted)
+    points, rows = np.zeros((len(tree), 2)), list(nx.topological_generations(rooted))
+    for above, row in itertools.pairwise(rows):
+        drop = (sizes[above, 1].max() + sizes[row, 1].max()) / 2 + 0.2
+        points[row, 1] = points[above[0], 1] + drop
+    outlines: dict[int, Floats] = {}  # (depths, 2): a subtree's left and right edge at each
+    for v in reversed(list(rooted)):
+        children, outline = list(rooted[v]), np.empty((0, 2))
+        for child in children:
+            own = outlines.pop(child)
+            shared = min(len(own), len(outline))
+            points[child, 0] = (outline[:shared, 1] - own[:shared, 0]).max(initial=-_GAP) + _GAP
+            own = own + points[child, 0]
+            both = np.column_stack([outline[:shared, 0], own[:shared, 1]])
+            outline = np.vstack([both, outline[shared:], own[shared:]])
+        middle = points[children[-1], 0] / 2 if children else 0
+        points[children, 0] -= middle
+        outlines[v] = np.vstack([sizes[v, 0] * np.array([-0.5, 0.5]), outline - middle])
+    for parent, child in rooted.edges:
+        points[child, 0] += points[parent, 0]
+    return points
 
 
 def _coil(points: Floats, margin: float) -> Floats:

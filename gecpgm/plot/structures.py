@@ -164,7 +164,7 @@ def network(structure: Any, ax: Axes | None = None, *, cliques: bool = True) -> 
     ring = np.exp(1j * np.linspace(0, 2 * np.pi, 16, endpoint=False)).view(float).reshape(-1, 2)
     for i, clique in enumerate(shaded):
         around = (centres[clique, None] + 0.2 * ring).reshape(-1, 2)
-        alpha = min(0.22, 0.5 * len(labels) / sum(map(len, shaded)))
+        alpha = min(0.22, 0.35 * len(labels) / sum(map(len, shaded)))
         ax.add_patch(
             Polygon(
                 around[ConvexHull(around).vertices],

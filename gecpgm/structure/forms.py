@@ -21,7 +21,7 @@ def plain_form(structure: Any, columns: Collection[Any] | None = None) -> Struct
 
     `columns` tells variables from factor nodes in a factor graph that has no factors.
     """
-    if isinstance(structure, CliqueTree | Factorization):
+    if isinstance(structure, CliqueTree | Factorization) or _is_plain_graph(structure):
         return structure
     if is_pgmpy(structure, "ClusterGraph"):
         position = {clique: i for i, clique in enumerate(structure)}
@@ -39,6 +39,18 @@ def plain_form(structure: Any, columns: Collection[Any] | None = None) -> Struct
     raise TypeError(
         f"{structure!r} is not a structure. Give a networkx or pgmpy graph, a list of groups, "
         "a CliqueTree or a Factorization; read_structure opens a file."
+    )
+
+
+def _is_plain_graph(value: Any) -> bool:
+    """Whether it can be used as it is, uncopied: nothing here changes a plain form."""
+    return (
+        type(value) is nx.Graph
+        and set(map(type, value)) <= {int, str}
+        and not any(
+            node in near or any(data.get("weight", 1) is None for data in near.values())
+            for node, near in value.adjacency()
+        )
     )
 
 
@@ -128,10 +140,13 @@ def as_graph(structure: Any, *, class_node: Any = None) -> nx.Graph:
     [('a', 'b')]
     """
     form = without(plain_form(structure), class_node)
-    return form if isinstance(form, nx.Graph) else graph_of(regions_of(form))
+    if not isinstance(form, nx.Graph):
+        return graph_of(regions_of(form))
+    return form.copy() if form is structure else form
 
 
 def adjacency(graph: nx.Graph) -> list[set[int]]:
     """Each node's neighbours, all by position."""
     position = {node: i for i, node in enumerate(graph)}
-    return [{position[other] for other in graph.adj[node]} for node in graph]
+    near = dict(graph.adjacency())
+    return [set(map(position.__getitem__, near[node])) for node in graph]

@@ -9,11 +9,12 @@ import numpy as np
 
 Node = Hashable
 Region = tuple[Any, ...]
+_PLAIN_TYPES = frozenset((int, str))
 
 
 def plain(node: Any) -> Any:
     """A NumPy scalar as the Python value that it holds."""
-    return node.item() if isinstance(node, np.number | np.str_ | np.bool_) else node
+    return node.item() if isinstance(node, np.generic) and node.dtype.kind in "biufU" else node
 
 
 def in_fixed_order(nodes: Iterable[Any]) -> list[Any]:
@@ -24,6 +25,8 @@ def in_fixed_order(nodes: Iterable[Any]) -> list[Any]:
 
 
 def as_region(features: Any) -> Region:
+    if type(features) in (tuple, list) and _PLAIN_TYPES.issuperset(map(type, features)):
+        return tuple(dict.fromkeys(features))
     if isinstance(features, str | bytes) or not isinstance(features, Iterable):
         raise TypeError(
             f"A group of features must be a list or a tuple; got {features!r}. "

@@ -97,7 +97,7 @@ class Atoms:
         ):
             return weights @ table.values / seen, np.ones(len(self))
         width = table.n_features if self.stays_sparse(table) else len(self)
-        parts = [slice(None)] if table.is_sparse else list(blocks(table.n_rows, width))
+        parts = [slice(None)] if table.is_sparse else list(blocks(table.n_rows, width, 2**22))
         stay_sparse = self.stays_sparse(table)
         raw = self._sparse if stay_sparse else self._dense
         mean = sum(raw(table.take(part)) @ weights[part] for part in parts) / seen
@@ -133,22 +133,22 @@ class Atoms:
 
     def _dense(self, table: Table) -> Floats:
         out = np.empty((len(self), table.n_rows))
-        shifted, levels = self.centre.any() or (self.scale != 1).any(), self.kind == Kind.LEVEL
-        for part in blocks(table.n_rows, table.n_features, max(2**17, 256 * table.n_features)):
-            values, block = table.values[part].T, out[:, part]
-            block[...] = values if self.is_identity else values[self.owner]
-            absent = np.isnan(block) if table.has_missing else None
-            if not self.is_identity:
-                block[levels] = block[levels] == self.index[levels, None]
-            for j, spline in self.splines.items():
-                block[self.starts[j] + 1 :][: spline.n_waves] = spline(values[j])
-            if (gaps := self.kind == Kind.GAP).any():
-                block[gaps] = np.isnan(block[gaps])
-            if shifted:
-                block -= self.centre[:, None]
-                block /= self.scale[:, None]
-            if absent is not None:
-                np.copyto(block, self.mean[:, None], where=absent & ~gaps[:, None])
+        for part in blocks(table.n_rows, 1, max(2**17 // table.n_features, 256)):
+            values = table.values[part].T
+            out[:, part] = values if self.is_identity else values[self.owner]
+        absent = np.isnan(out) if table.has_missing else None
+        for j, spline in self.splines.items():
+            first = self.starts[j]
+            out[first + 1 : first + 1 + spline.n_waves] = spline(out[first])
+        levels, gaps = self.kind == Kind.LEVEL, self.kind == Kind.GAP
+        out[levels] = out[levels] == self.index[levels, None]
+        out[gaps] = np.isnan(out[gaps])
+        if self.centre.any() or (self.scale != 1).any():
+            out -= self.centre[:, None]
+            out /= self.scale[:, None]
+        if absent is not None:
+            absent[gaps] = False
+            np.copyto(out, self.mean[:, None], where=absent)
         return out
 
     def _sparse(self, table: Table) -> Matrix:

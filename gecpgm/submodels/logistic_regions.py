@@ -24,8 +24,6 @@ from gecpgm.submodels.polynomial import Polynomial, Votes
 from gecpgm.submodels.solvers.logistic import per_class
 from gecpgm.submodels.terms import ALONE, Basis, Group, Layout, Terms, lay_out
 
-_BATCH_ENTRIES = (2**19, 2**20)
-
 
 @dataclass(frozen=True)
 class LogisticRegions:
@@ -165,7 +163,8 @@ class RegionFitter:
         hessian = size**2 if is_small(n_terms, n_outputs) else entries
         # Eight batches keep workers busy, unless that makes them too small to be worth sending.
         each = entries + hessian
-        return blocks(n_members, each, int(np.clip(n_members * each // 8, *_BATCH_ENTRIES)))
+        least, most = (2**17 if n_patterns == 0 else 2**19), min(max(2**20, 4 * each), 2**21)
+        return blocks(n_members, each, min(max(n_members * each // 8, least), most))
 
     def _batch(
         self,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import minimize, nnls
 
 from gecpgm._types import Floats, Ints
 from gecpgm.submodels.solvers.logistic import Targets, curvature_product, log_loss, probabilities
@@ -25,7 +25,8 @@ def temper(
             + pull / 2 * log_scale**2
         )
 
-    at = -float(np.log(max(np.std(evidence) / 5, 1)))
+    spread = np.average(np.mean(evidence**2, axis=0), weights=targets.totals[0]) ** 0.5
+    at = -float(np.log(max(spread / 5, 1)))
     value = loss(at)
     for _ in range(40):  # Gauss-Newton in the logarithm
         scaled = np.exp(at) * evidence
@@ -41,40 +42,23 @@ def temper(
     return float(np.exp(at)), value
 
 
-def blend(
-    evidence: Floats,
-    offset: Floats,
-    targets: Targets,
-    centre: Floats,
-    penalty: Floats,
-    positive: bool = False,
+def _blend(
+    evidence: Floats, offset: Floats, targets: Targets, centre: Floats, penalty: float
 ) -> Floats:
-    """A weight for each source in `evidence` (sources, outputs, rows), shrunk toward `centre`.
-
-    `penalty` is the prior's precision: a matrix, or its diagonal.
-    """
+    """A weight for each source in `evidence` (sources, outputs, rows), shrunk toward `centre`."""
     flat = evidence.reshape(len(evidence), -1)
-    unit = 1 / np.sqrt(
-        np.vecdot(flat, flat) / 20 + (np.diag(penalty) if penalty.ndim == 2 else penalty)
-    )
+    unit = 1 / np.sqrt(np.vecdot(flat, flat) / 20 + penalty)
 
     def objective(point: Floats) -> tuple[float, Floats]:
         weights = point * unit
         scores = offset + (weights @ flat).reshape(evidence.shape[1:])
-        pull = penalty @ (weights - centre) if penalty.ndim == 2 else penalty * (weights - centre)
+        pull = penalty * (weights - centre)
         slope = flat @ (probabilities(scores) * targets.totals - targets.counts).ravel()
-        return float(log_loss(scores, targets) + pull @ (weights - centre) / 2), (
-            slope + pull
-        ) * unit
+        loss = log_loss(scores, targets) + pull @ (weights - centre) / 2
+        return float(loss), (slope + pull) * unit
 
-    bounds = [(0, None)] * len(centre) if positive else None
-    options = {"maxiter": 200, "ftol": 1e-13 if positive else 1e-9, "gtol": 1e-9}
-    return (
-        minimize(
-            objective, centre / unit, jac=True, method="L-BFGS-B", bounds=bounds, options=options
-        ).x
-        * unit
-    )
+    start, options = centre / unit, {"maxiter": 200}
+    return minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x * unit
 
 
 def stack(evidence: Floats, offset: Floats, targets: Targets, centre: Floats, fold: Ints) -> Floats:
@@ -82,8 +66,8 @@ def stack(evidence: Floats, offset: Floats, targets: Targets, centre: Floats, fo
 
     def fit(rows: np.ndarray, penalty: float) -> Floats:
         part = Targets(targets.counts[:, rows], targets.totals[:, rows])
-        precision = np.full(len(centre), penalty / max(float(np.mean(centre**2)), 1e-6))
-        return blend(evidence[:, :, rows], offset[:, rows], part, centre, precision)
+        precision = penalty / max(float(np.mean(centre**2)), 1e-6)
+        return _blend(evidence[:, :, rows], offset[:, rows], part, centre, precision)
 
     if len(np.unique(fold)) < 2:
         fold = np.arange(len(fold)) % 3
@@ -101,7 +85,22 @@ def stack(evidence: Floats, offset: Floats, targets: Targets, centre: Floats, fo
 def average_weights(evidence: Floats, offset: Floats, targets: Targets, centre: Floats) -> Floats:
     """Weights, none negative, for calibrated models. They stay near `centre`, and their sum nearer."""
     precision = 6.0 * (np.eye(len(centre)) - 1 / len(centre)) + 10.0
-    weights = blend(evidence, offset, targets, centre, precision, positive=True)
-    return weights if weights.any() else centre
+    flat, weights = evidence.reshape(len(centre), -1), centre
 
+    def objective(at: Floats) -> float:
+        fit = log_loss(offset + np.tensordot(at, evidence, 1), targets)
+        return float(fit + (at - centre) @ precision @ (at - centre) / 2)
 
+    for _ in range(30):  # Newton's method, each step a non-negative least squares
+        p = probabilities(offset + np.tensordot(weights, evidence, 1))
+        slope = flat @ (p * targets.totals - targets.counts).ravel()
+        slope += precision @ (weights - centre)
+        bent = curvature_product(p, targets.totals, evidence).reshape(flat.shape)
+        root = np.linalg.cholesky(bent @ flat.T + precision)
+        step = nnls(root.T, root.T @ weights - np.linalg.solve(root, slope))[0] - weights
+        while np.abs(step).max() > 1e-4 and objective(weights + step) > objective(weights):
+            step /= 2
+        weights = weights + step
+        if np.abs(step).max() < 1e-8:
+            break
+    return weights if weights.sum() > 1e-9 else centre

@@ -27,9 +27,11 @@ class Spline:
         return len(self.waves)
 
     def __call__(self, values: Floats) -> Floats:
-        position = np.interp(np.nan_to_num(values), self.knots, np.arange(len(self.knots)))
-        left = np.minimum(position.astype(np.intp), len(self.knots) - 2)
-        return self.waves[:, left] + np.diff(self.waves)[:, left] * (position - left)
+        """(waves, values); NaN where a value is."""
+        position = np.interp(values, self.knots, np.arange(len(self.knots)))
+        left = np.fmin(position, len(self.knots) - 2).astype(np.intp)
+        start = self.waves.take(left, axis=1)
+        return start + (self.waves.take(left + 1, axis=1) - start) * (position - left)
 
 
 def fit_spline(column: Floats, weights: Floats, n_waves: int, keep_zero: bool) -> Spline | None:

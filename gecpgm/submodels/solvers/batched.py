@@ -31,15 +31,19 @@ def solve_batch(
     prior = targets.log_prior()
     weights = np.zeros((len(design), prior.shape[1], design.shape[1]))
     weights[:, :, :1] = prior
-    n_steps = 0
+    converged, n_steps = np.zeros(len(design), dtype=bool), 0
     if design.shape[2] >= _SINGLE_PRECISION_ROWS:
-        # Single precision is three times as fast, and leaves about one step to do.
-        rough = design.astype(np.float32), targets.astype(np.float32)
-        n_steps = _newton(*rough, ridge, weights, max(tol, 5e-4), min(max_iter - 1, 12))[1]
-    converged, n_more = _newton(design, targets, ridge, weights, tol, max_iter - n_steps)
+        # Single precision is three times as fast, and often precise enough.
+        rough = design.astype(np.float32), targets.astype(np.float32), ridge
+        converged, n_steps = _newton(*rough, weights, tol, min(max_iter - 1, 12))
+    if not converged.all():
+        left = np.flatnonzero(~converged) if converged.any() else slice(None)
+        polished, problem = weights[left], (design[left], _subset(targets, left), ridge[left])
+        converged[left], n_more = _newton(*problem, polished, tol, max_iter - n_steps)
+        weights[left], n_steps = polished, n_steps + n_more
     slopes = weights[:, :, 1:] / scale[:, None, 1:]
     intercepts = weights[:, :, 0] - np.vecdot(slopes, centre[:, None, 1:]) - prior[:, :, 0]
-    return slopes, intercepts, converged, n_steps + n_more
+    return slopes, intercepts, converged, n_steps
 
 
 def _standardise(design: Floats, shares: Floats) -> tuple[Floats, Floats]:
@@ -70,11 +74,16 @@ def _subset(targets: Targets, problems: Any) -> Targets:
 def _newton(
     design: Floats, targets: Targets, ridge: Floats, out: Floats, tol: float, max_iter: int
 ) -> tuple[Bools, int]:
-    """Improve `out` in place. A last step under sqrt(tol) leaves an error near tol."""
-    converged = np.zeros(len(design), dtype=bool)
+    """Improve `out` in place. A last step under sqrt(tol) leaves an error near tol.
+
+    In single precision a problem counts as converged only if rounding in its gradient,
+    judged by solving for a probe of that size, cannot move it by tol either.
+    """
+    done, precise = np.zeros(len(design), dtype=bool), np.ones(len(design), dtype=bool)
     live, weights, step = np.arange(len(design)), out.copy(), np.zeros_like(out)
-    n_steps = 0
-    while n_steps < max_iter and not converged.all():
+    single, n_steps = design.dtype == np.float32, 0
+    probe = 2e-8 * np.cos(2.4 * np.arange(out[0].size))
+    while n_steps < max_iter and not done.all():
         n_steps += 1
         gradient, hessian = _derivatives(design, targets, ridge, weights)
         # While the loss still falls along the last step, that step cannot have raised it.
@@ -84,16 +93,19 @@ def _newton(
             problem = design[doubtful], _subset(targets, doubtful), ridge[doubtful]
             weights[doubtful] = _backtrack(*problem, weights[doubtful], step[doubtful])
             gradient[doubtful], hessian[doubtful] = _derivatives(*problem, weights[doubtful])
-        step = np.linalg.solve(hessian, gradient.reshape(len(live), -1, 1)).reshape(weights.shape)
-        size = np.abs(step).max(axis=(1, 2))
-        step *= (20 / np.maximum(size, 20))[:, None, None]
+        sides = np.stack(np.broadcast_arrays(gradient.reshape(len(live), -1), probe), axis=2)
+        solved = np.linalg.solve(hessian, sides)
+        size, noise = np.abs(solved).max(axis=1).T
+        step = (solved[:, :, 0] * (20 / np.maximum(size, 20))[:, None]).reshape(weights.shape)
         out[live] = weights = weights - step
-        converged[live] = (size <= tol**0.5) | ((gradient * step).sum(axis=(1, 2)) <= tol**2)
-        going = ~converged[live]
+        flat = (gradient * step).sum(axis=(1, 2)) <= tol**2
+        done[live] = (size <= tol**0.5) | flat | (single & (size < 100 * noise))
+        precise[live] = (noise <= tol / 2) | (not single)
+        going = ~done[live]
         if 0 < going.mean() <= 0.75:
             live, design, targets = live[going], design[going], _subset(targets, going)
             ridge, weights, step = ridge[going], weights[going], step[going]
-    return converged, n_steps
+    return done & precise, n_steps
 
 
 def _backtrack(
@@ -122,7 +134,7 @@ def _derivatives(
     hessian = np.zeros((n_problems, size, size))
     working = weights.astype(design.dtype)
     budget = max(2 * _CHUNK // size, 256)
-    row_step = min(n_rows, budget)
+    row_step = min(n_rows, budget, max(budget // n_problems, 2048))
     for start in range(0, n_problems, budget // row_step):
         part = slice(start, start + budget // row_step)
         counts, totals = _subset(targets, part)
@@ -157,6 +169,6 @@ def _curvature(x: Floats, p: Floats, expected: Floats) -> Floats:
 
 def _cross(a: Floats, b: Floats) -> Floats:
     """a @ b.T for each problem. For a few rows each, BLAS's dot beats its matrix product."""
-    if a.shape[1] * b.shape[1] <= 16:
-        return np.vecdot(a[:, :, None], b[:, None])
-    return a @ b.transpose(0, 2, 1)
+    if a.shape[1] * b.shape[1] > 16:
+        return a @ b.transpose(0, 2, 1)
+    return np.vecdot(a[:, :, None], b[:, None])
