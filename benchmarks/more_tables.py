@@ -36,7 +36,7 @@ def packaged(arguments):
 
 
 def generated(arguments):
-    """Every end of a game of noughts and crosses, and the waveforms of Breiman and others (1984)."""
+    """Every end of a game of noughts and crosses, and the waveforms of Breiman et al. (1984)."""
 
     def won(board, player):
         return any(all(board[int(i)] == player for i in line) for line in LINES)

@@ -42,7 +42,7 @@ def _views(arguments):
 
 
 def _stand_in(arguments):
-    """The detectors train on 100 rows that nothing else sees, so they are weak, as MediFor's were."""
+    """The detectors train on 100 rows that nothing else sees, so that they are weak."""
     views, digits = _views(arguments)
     own, rest = train_test_split(
         np.arange(len(digits)), train_size=100, stratify=digits, random_state=0

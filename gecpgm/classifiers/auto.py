@@ -163,7 +163,7 @@ class AutoGECClassifier(ExplainedClassifier):
             self, X, y, sample_weight, self.categorical_features, self.class_weight
         )
         weights = sample.weights
-        self.target_name_, self.class_prior_ = name_of(y), sample.class_totals / weights.sum()
+        self.target_name_, self.class_prior_ = name_of(y), sample.class_shares
         if weights.mean() > 10 or (weights % 1).any():
             sample = replace(sample, weights=weights / weights.mean())
         self._tamer = Tamer.learn(sample)
@@ -202,7 +202,8 @@ class AutoGECClassifier(ExplainedClassifier):
         return [given_candidate(self.structure), *CANDIDATES]
 
     def _attempt_all(self, search: Search, deadline: float) -> list[Member]:
-        candidates, members, longest = self._candidates(), [], 0.0
+        candidates, longest = self._candidates(), 0.0
+        members: list[Member] = []
         with tqdm(candidates, desc="Fitting", unit="candidate", disable=not self.verbose) as bar:
             for i, candidate in enumerate(bar):
                 start = time.monotonic()

@@ -23,6 +23,7 @@ from gecpgm.encoding.table import NUMERIC, blocks
 from gecpgm.structure import CliqueTree
 from gecpgm.structure.forms import rewrite
 from gecpgm.structure.pgmpy_models import build_bayesian_network
+from gecpgm.structure.regions import Region
 from gecpgm.submodels.densities.estimation import Smoothing, check_size, estimate
 from gecpgm.submodels.densities.inference import log_density
 from gecpgm.submodels.densities.network import Network, steps_of, strong_tree
@@ -107,10 +108,7 @@ class CliqueBayesClassifier(HasStructure, Classifier):
             self.schema_, self.classes_, sample = encode_sample(
                 self, X, y, sample_weight, self.categorical_features
             )
-            self.target_name_, self.class_prior_ = (
-                name_of(y),
-                sample.class_totals / sample.weights.sum(),
-            )
+            self.target_name_, self.class_prior_ = name_of(y), sample.class_shares
             self._sizes = np.where(sample.table.zero_or_one(), 2, self.schema_.n_levels)
             self._sizes[self._sizes == 0] = 1  # a column that was never observed
             discrete = set(np.flatnonzero(self._sizes != NUMERIC).tolist())
@@ -176,12 +174,8 @@ class CliqueBayesClassifier(HasStructure, Classifier):
                     scores[rows] += count * np.where(
                         np.isfinite(top), np.maximum(density - top, -1e12), 0
                     )
-        return as_outputs(
-            (
-                scores
-                + np.where(self.class_prior_ > 0, np.log(self.class_prior_.clip(1e-300)), -1e15)
-            ).T
-        )
+        log_prior = np.where(self.class_prior_ > 0, np.log(self.class_prior_.clip(1e-300)), -1e15)
+        return as_outputs((scores + log_prior).T)
 
     def _network(self, purpose: str) -> Network:
         check_is_fitted(self)
@@ -237,7 +231,7 @@ class CliqueBayesClassifier(HasStructure, Classifier):
         states = {target: self.classes_.tolist()}
         for label, levels in zip(schema.labels, schema.levels, strict=True):
             states[label] = [0, 1] if levels is None else list(levels) or ["missing"]
-        families = [((target,), self.class_prior_)]
+        families: list[tuple[Region, Floats]] = [((target,), self.class_prior_)]
         for table in network.tables:
             child, *parents = (schema.labels[j] for j in (table.child, *table.parents))
             families.append(

@@ -28,7 +28,8 @@ from gecpgm.submodels.batches import Settings
 from gecpgm.submodels.contributions import Contributions
 from gecpgm.submodels.families import ForeignFamily, LogisticFamily, LogisticSubmodel
 from gecpgm.submodels.folds import Folds, log_prior_of
-from gecpgm.submodels.foreign_regions import Inputs, choose_models
+from gecpgm.submodels.foreign_regions import ForeignRegions, Inputs, choose_models
+from gecpgm.submodels.logistic_regions import LogisticRegions
 from gecpgm.submodels.polynomial import Polynomial
 from gecpgm.submodels.solvers.logistic import per_class
 from gecpgm.submodels.tuning import Pooled, choose_pooling, refine_pooled
@@ -57,10 +58,10 @@ class GECClassifier(HasStructure, ExplainedClassifier):
         and returns a structure.
     class_node : hashable, optional
         The class's node, if the graph holds it. Falls back to ``y.name``.
-    estimator : classifier or callable, optional
-        A scikit-learn classifier for every region, or a function from a region to one.
-        One without probabilities is calibrated. By default the built-in logistic solver,
-        to which `basis`, `C` and `refine` belong.
+    estimator : classifier, callable or dict, optional
+        A scikit-learn classifier for every region, or a function or a dict from a region
+        to one. One without probabilities is calibrated. By default the built-in logistic
+        solver, to which `basis`, `C` and `refine` belong.
     encode : bool
         False hands `estimator` the user's own columns, such as raw text.
     basis : {"linear", "quadratic", "spline"}
@@ -195,10 +196,7 @@ class GECClassifier(HasStructure, ExplainedClassifier):
         self.schema_, self.classes_, sample = encode_sample(
             self, X, y, sample_weight, self.categorical_features, self.class_weight
         )
-        self.target_name_, self.class_prior_ = (
-            name_of(y),
-            sample.class_totals / sample.weights.sum(),
-        )
+        self.target_name_, self.class_prior_ = name_of(y), sample.class_shares
         family = self._family(X, sample)
         counts = np.array(self.factorization_.counting_numbers)
         folds = Folds(sample, [])
@@ -286,26 +284,28 @@ class GECClassifier(HasStructure, ExplainedClassifier):
         self.refine_: float | None = None
         self.refine_share_: float | None = None
         self.n_iter_ = 1
-        if isinstance(family, ForeignFamily):
-            return
-        model, failed = self._regions.pool(pooled.weights), np.flatnonzero(~self._regions.converged)
-        culprit = (
-            f"{len(failed)} of the regions, such as {show(self.factorization_.regions[failed[0]])},"
-            if len(failed)
-            else ""
-        )
+        if isinstance(family, LogisticFamily) and isinstance(self._regions, LogisticRegions):
+            self._pool_weights(self._regions, pooled, family, folds)
+
+    def _pool_weights(
+        self, regions: LogisticRegions, pooled: Pooled, family: LogisticFamily, folds: Folds
+    ) -> None:
+        model = regions.pool(pooled.weights)
+        if len(failed := np.flatnonzero(~regions.converged)):
+            example = show(self.factorization_.regions[failed[0]])
+            self._warn_unconverged(f"{len(failed)} of the regions, such as {example},")
         if self.refine is not None:
             model, self.refine_share_, self.refine_, converged = refine_pooled(
                 family, folds, pooled, model, self.refine
             )
-            culprit = culprit or ("" if converged else "The refinement")
-        if culprit:
-            message = (
-                f"{culprit} did not converge in {self.max_iter} steps. Raise max_iter, or lower C."
-            )
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            if not converged:
+                self._warn_unconverged("The refinement")
         self._model = replace(model, intercept=model.intercept + self._log_prior[:, 0])
-        self.n_iter_ = self._regions.n_steps
+        self.n_iter_ = regions.n_steps
+
+    def _warn_unconverged(self, what: str) -> None:
+        message = f"{what} did not converge in {self.max_iter} steps. Raise max_iter, or lower C."
+        warnings.warn(message, ConvergenceWarning, stacklevel=6)
 
     def _inputs(self, X: Any) -> Any:
         check_is_fitted(self)
@@ -369,6 +369,6 @@ class GECClassifier(HasStructure, ExplainedClassifier):
     def submodels_(self) -> list[Any]:
         """In step with ``factorization_.regions``: fitted estimators, or `LogisticSubmodel`."""
         check_is_fitted(self)
-        if self._model is None:
+        if isinstance(self._regions, ForeignRegions):
             return list(self._regions.models)
         return LogisticSubmodel.all_of(self._regions, self.factorization_.regions, self.term_names_)

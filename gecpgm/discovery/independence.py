@@ -78,7 +78,8 @@ def check_independence(
         raise ValueError(f"check_independence takes at most {MAX_FEATURES:,} columns.")
     graph = nx.empty_graph(schema.labels)
     graph.update(as_graph(over_columns(structure, schema, class_node, getattr(y, "name", None))))
-    rows, tallies = [], [np.empty((0, 5))]
+    rows = []
+    tallies: list[Floats] = [np.empty((0, 5))]
     for given, pairs in _pairs_by_separator(graph).items():
         named = tuple(schema.labels[w] for w in given)
         rows += [(schema.labels[u], schema.labels[v], named) for u, v in pairs]

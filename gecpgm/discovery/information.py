@@ -13,7 +13,7 @@ from gecpgm.encoding import Sample
 from gecpgm.encoding.table import NUMERIC, blocks
 
 
-def _xlogx(counts: Floats) -> Floats:
+def _xlogx(counts: Floats | Ints) -> Floats:
     return counts * np.log(np.maximum(counts, 1e-300))
 
 

@@ -152,7 +152,7 @@ def _approximate(form: Structure, approximation: Any, schema: Schema) -> CliqueT
         if merged and approximation in ("junction_tree", junction_tree):
             warnings.warn(
                 "The groups form no clique tree, so they were merged into cliques of up to "
-                f'{max(map(len, merged))} features. approximation="kikuchi" keeps them as they are.',
+                f'{max(map(len, merged))} features. approximation="kikuchi" keeps them apart.',
                 stacklevel=4,
             )
     return result

@@ -15,7 +15,8 @@ from gecpgm._messages import listing
 from gecpgm._types import Floats, Matrix
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
-_TIMES = ("datetime", "datetime64", "date", "timedelta", "timedelta64")
+_DATES = ("datetime", "datetime64", "date")
+_TIMES = (*_DATES, "timedelta", "timedelta64")
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,10 @@ def holds_categories(series: pd.Series) -> bool:
     return pd.api.types.infer_dtype(series, skipna=True) not in (*_NUMBERS, *_TIMES, "complex")
 
 
+def holds_dates(series: pd.Series) -> bool:
+    return pd.api.types.infer_dtype(series, skipna=True) in _DATES
+
+
 def as_numbers(series: pd.Series, label: Any) -> Floats:
     """A column as floats; dates count days since 1970 and durations count days."""
     kind = pd.api.types.infer_dtype(series, skipna=True)
@@ -82,10 +87,9 @@ def as_numbers(series: pd.Series, label: Any) -> Floats:
         raise ValueError(f"Complex data not supported: column {label!r} is complex.")
     if kind.startswith("timedelta"):
         series = pd.to_timedelta(series) / pd.Timedelta(days=1)
-    elif kind in _TIMES:
-        series = (pd.to_datetime(series, utc=True) - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(
-            days=1
-        )
+    elif kind in _DATES:
+        since = pd.to_datetime(series, utc=True) - pd.Timestamp(0, tz="UTC")
+        series = since / pd.Timedelta(days=1)
     elif not pd.api.types.is_numeric_dtype(series):
         parsed = pd.to_numeric(series.astype(object), errors="coerce")
         words = series[parsed.isna() & series.notna()]

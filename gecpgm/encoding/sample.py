@@ -41,6 +41,10 @@ class Sample:
     def class_totals(self) -> Floats:
         return np.bincount(self.y, self.weights, self.n_classes).astype(float)
 
+    @property
+    def class_shares(self) -> Floats:
+        return self.class_totals / self.weights.sum()
+
 
 def encode_sample(
     estimator: Any,

@@ -13,7 +13,14 @@ from scipy import sparse
 
 from gecpgm._messages import did_you_mean
 from gecpgm._types import Floats, Ints, Matrix
-from gecpgm.encoding.columns import Columns, as_numbers, factorize, holds_categories, in_order
+from gecpgm.encoding.columns import (
+    Columns,
+    as_numbers,
+    factorize,
+    holds_categories,
+    holds_dates,
+    in_order,
+)
 from gecpgm.encoding.table import NUMERIC, Table
 
 
@@ -22,6 +29,7 @@ class Schema:
     labels: tuple[Any, ...]  # positions, for an array
     levels: tuple[tuple[Any, ...] | None, ...]  # None for a numeric column
     from_frame: bool
+    dates: tuple[int, ...] = ()  # the numeric columns that count days since 1970
 
     @classmethod
     def of(cls, labels: Iterable[Any]) -> Schema:
@@ -37,13 +45,16 @@ class Schema:
         if named and sparse.issparse(columns.matrix):
             raise ValueError("A sparse matrix holds numbers only; drop categorical_features.")
         levels: list[tuple[Any, ...] | None] = [None] * width
+        dates = []
         for j in sorted(named) if columns.frame is None else range(width):
             series = columns.series(j)
             if j in named or holds_categories(series):
                 levels[j] = tuple(in_order(factorize(series, labels[j])[1]))
             elif series.isna().all():
                 levels[j] = ()  # whatever comes later is unseen, be it number or word
-        return cls(labels, tuple(levels), columns.labels is not None)
+            elif holds_dates(series):
+                dates.append(j)
+        return cls(labels, tuple(levels), columns.labels is not None, tuple(dates))
 
     @cached_property
     def n_levels(self) -> Ints:
@@ -76,7 +87,7 @@ class Schema:
     def encode(self, columns: Columns) -> Table:
         """A category that training never saw becomes missing."""
         values = columns.matrix
-        if values is None or (self.n_levels != NUMERIC).any():
+        if values is None or self.dates or (self.n_levels != NUMERIC).any():
             if sparse.issparse(values):
                 raise ValueError("X is sparse, but the model was fitted on categorical columns.")
             values = np.empty(columns.shape, order="F")
@@ -85,10 +96,15 @@ class Schema:
         return Table(values, self.n_levels, self._has_missing(values))
 
     def _encode_column(self, columns: Columns, j: int) -> Floats:
-        levels = self.levels[j]
+        levels, series, label = self.levels[j], columns.series(j), self.labels[j]
         if levels is None:
-            return as_numbers(columns.series(j), self.labels[j])
-        codes, distinct = factorize(columns.series(j), self.labels[j])
+            if holds_dates(series) != (j in self.dates) and series.notna().any():
+                raise ValueError(
+                    f"Column {label!r} held {'dates' if j in self.dates else 'numbers'} in "
+                    f"training, but now holds {series.dropna().tolist()[0]!r}. Convert it."
+                )
+            return as_numbers(series, label)
+        codes, distinct = factorize(series, label)
         known = {level: code for code, level in enumerate(levels)}
         return np.array([*(known.get(value, np.nan) for value in distinct), np.nan])[codes]
 

@@ -34,7 +34,8 @@ class Tamer:
     def learn(cls, sample: Sample) -> Tamer:
         table, weights = sample.table, sample.weights
         centre, width = np.zeros(table.n_features), np.ones(table.n_features)
-        n_levels, codes = table.n_levels.copy(), {}
+        n_levels = table.n_levels.copy()
+        codes: dict[int, Floats] = {}
         if table.is_sparse:
             sizes = abs(table.values)
             sizes.data = np.nan_to_num(sizes.data)

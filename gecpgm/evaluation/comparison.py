@@ -207,4 +207,4 @@ def _run(
 
 def _summary(results: pd.DataFrame) -> pd.DataFrame:
     grouped = results.groupby(["model", "rows"], sort=False)
-    return grouped.mean().join(grouped.std().drop(columns="seconds"), rsuffix="_std")
+    return grouped.mean().join(grouped.std().drop(columns="seconds").add_suffix("_std"))

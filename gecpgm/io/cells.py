@@ -12,28 +12,30 @@ import numpy as np
 import pandas as pd
 
 from gecpgm._types import Bools, Floats, Ints
+from gecpgm.io.dates import is_date, parse_dates
 from gecpgm.io.layout import TEXT
-from gecpgm.io.names import tidy
+from gecpgm.io.names import narrow, tidy
 from gecpgm.io.options import ReadOptions, note
 
 _MISSING = frozenset(
-    ["", "?", "na", "n/a", "n.a.", "nan", "null", "(null)", "<na>", "nat", "\\n", "#n/a", "#na"]
-    + ["#null!", "#value!", "#div/0!", "#ref!", "#num!", ".", "-", "--", "\u2013", "\u2014"]
+    "|?|na|n/a|n.a.|nan|null|(null)|<na>|nat|\\n|.|-|--|\u2013|\u2014|"  # noqa: SIM905
+    "#n/a|#na|#null!|#value!|#div/0!|#ref!|#num!".split("|")
 )
 _MISSING_AMONG_NUMBERS = _MISSING | {"none", "nil", "missing", "unknown"}
 _ORNAMENTS = re.compile(r"^'|[$\u20ac\u00a3\u00a5]|(?<=\d)[ '\u2019](?=\d{3}(?!\d))")
+_DECIMAL = re.compile(r"[+-]?\d+[.,]\d+(e[+-]\d+)?")
 _NUMBER = {
     mark: re.compile(
-        rf"[+-]?(?=[{mark}]?\d)([1-9]\d{{0,2}}([{group}]\d{{2,3}})*[{group}]\d{{3}}|\d*)([{mark}]\d*)?([eE][+-]?\d+)?"
+        rf"[+-]?(?=[{mark}]?\d)([1-9]\d{{0,2}}([{group}]\d{{2,3}})*[{group}]\d{{3}}|\d*)"
+        rf"([{mark}]\d*)?([eE][+-]?\d+)?"
     )
     for mark, group in (".,", ",.")
 }
-_DATE = re.compile(r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([T ]\d\d?:\d\d.*)?")
 
 
 def to_number(text: str, mark: str) -> float:
     """The number that a cell spells with this decimal mark, or NaN."""
-    text, factor = _ORNAMENTS.sub("", text.replace("\u2212", "-")).strip(), 1.0
+    text, factor = _ORNAMENTS.sub("", narrow(text).replace("\u2212", "-")).strip(), 1.0
     if text.startswith("(") and text.endswith(")"):
         text, factor = text[1:-1], -1.0
     if text.endswith("%"):
@@ -47,8 +49,8 @@ def to_number(text: str, mark: str) -> float:
 
 def category_key(value: Any, keep_case: bool = False) -> str:
     """What two spellings of one category share: "Yes " and "yes", or "1.0" and "1"."""
-    text = tidy(value)
-    if re.fullmatch(r"[+-]?\d+[.,]\d+(e[+-]\d+)?", text):
+    text = narrow(tidy(value))
+    if _DECIMAL.fullmatch(text):
         return f"{float(text.replace(',', '.')):.15g}"
     return text if keep_case else text.casefold()
 
@@ -132,12 +134,11 @@ class Cells:
 
     def numbers(self, file_marks: set[str], separator: str) -> Floats:
         """`file_marks` settles cells such as 1,234, which read differently either way."""
-        marks = (
-            {self.options.decimal} if self.options.decimal else self.decimal_marks() or file_marks
-        )
-        if self._plain is not None and (marks == {"."} or self.raw.dtype != TEXT):
-            values = self._plain
-        elif self._plain is not None and not (np.strings.find(self.raw, ".") >= 0).any():
+        given = self.options.decimal
+        marks = {given} if given else self.decimal_marks() or file_marks
+        if self._plain is not None and (
+            marks == {"."} or self.raw.dtype != TEXT or (np.strings.find(self.raw, ".") < 0).all()
+        ):
             values = self._plain
         else:
             values = self._spelled_numbers(marks, separator)[self._factorized[0]]
@@ -169,31 +170,32 @@ class Cells:
             )
         return np.where(np.isnan(point), comma, point)
 
+    @cached_property
+    def _dated(self) -> Bools:
+        return np.array([is_date(text) for text in self._factorized[1]], dtype=bool)
+
     def is_dates(self) -> bool:
-        present = ~self._among(_MISSING)
-        texts = (text for text, kept in zip(self._factorized[1], present, strict=True) if kept)
-        return self._plain is None and present.any() and all(map(_DATE.fullmatch, texts))
+        """Whether it is meant to hold dates, stray words notwithstanding."""
+        present = ~self._among(_MISSING_AMONG_NUMBERS)
+        return bool(self._counts[self._dated].sum() > self._counts[present].sum() / 2)
 
     def dates(self) -> pd.Series:
         codes, distinct = self._factorized
-        texts = pd.Series(distinct, dtype=object).mask(self._among(_MISSING))
-        readings = []
-        for first, second in (("1", "2"), ("2", "1")):
-            iso = texts.str.replace(
-                r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})", rf"\3-\{first}-\{second}", regex=True
-            )
-            read = pd.to_datetime(
-                iso.str.replace("/", "-"), format="ISO8601", errors="coerce", utc=True
-            )
-            if not (read.isna() & texts.notna()).any():
-                readings.append(read.dt.tz_localize(None))
-        if not readings or not readings[0].equals(readings[-1]):
-            fault = "could be day-first or month-first" if readings else "are not all valid"
+        advice = "Write dates as 2024-12-31, or fit with --ignore or --categorical."
+        if (stray := ~self._dated & ~self._among(_MISSING_AMONG_NUMBERS)).any():
             raise ValueError(
-                f"The dates in column {self.name!r}, such as {self._where(texts.notna().to_numpy())}, "
-                f"{fault}. Write them as 2024-12-31, or --ignore the column."
+                f"Column {self.name!r} should hold dates, but holds {self._where(stray)}. {advice}"
             )
-        return readings[0].iloc[codes].reset_index(drop=True)
+        if not self._dated.any():
+            return pd.Series(pd.NaT, range(len(codes)))
+        try:
+            read = parse_dates(pd.Series(distinct, dtype=object).where(self._dated))
+        except ValueError as fault:
+            raise ValueError(
+                f"The dates in column {self.name!r}, such as {self._where(self._dated)}, {fault}. "
+                + advice
+            ) from None
+        return read.iloc[codes].reset_index(drop=True)
 
     def absent(self) -> Bools:
         """For each row, whether its cell is missing when read as a category."""
@@ -217,33 +219,33 @@ class Cells:
         keys = [category_key(text, self.options.keep_case or genotypes) for text in distinct]
         usual: dict[str, str] = {}
         for i in np.argsort(-self._counts, kind="stable"):
-            usual.setdefault(
-                keys[i],
-                keys[i]
-                if re.fullmatch(r"[-+\d.e]+", keys[i]) and re.search(r"\d[.,]\d", distinct[i])
-                else distinct[i],
-            )
-        merged = [
-            (t, usual[k])
-            for t, k, gone in zip(distinct, keys, absent, strict=True)
-            if t != usual[k] and t.casefold() == usual[k].casefold() and not gone
-        ]
-        if merged:
-            note(
-                f"Column {self.name!r}: read {merged[0][0]!r} as {merged[0][1]!r}; --keep-case keeps such spellings apart."
-            )
+            usual.setdefault(keys[i], keys[i] if _DECIMAL.fullmatch(distinct[i]) else distinct[i])
         levels = [None if gone else usual[k] for k, gone in zip(keys, absent, strict=True)]
+        for text, level in zip(distinct, levels, strict=True):
+            if level and text != level and text.casefold() == level.casefold():
+                note(
+                    f"Column {self.name!r}: read {text!r} as {level!r}; "
+                    "--keep-case keeps such spellings apart."
+                )
+                break
         return np.array(levels, dtype=object)[codes]
 
-    def known_categories(self, levels: Sequence[Any]) -> np.ndarray:
-        """A model's own categories, whatever their type; None for anything else."""
+    def _matches(self, levels: Sequence[Any]) -> list[Any]:
         exact = {category_key(level, keep_case=True): level for level in levels}
         loose = {} if self.options.keep_case else {category_key(v): v for v in reversed(levels)}
-        found = [
+        return [
             exact.get(category_key(text, keep_case=True), loose.get(category_key(text)))
             for text in self._factorized[1]
         ]
-        return pd.Series(found, dtype=object).to_numpy()[self._factorized[0]]
+
+    def known_categories(self, levels: Sequence[Any]) -> np.ndarray:
+        """A model's own categories, whatever their type; None for anything else."""
+        return pd.Series(self._matches(levels), dtype=object).to_numpy()[self._factorized[0]]
+
+    def first_unknown(self, levels: Sequence[Any]) -> str | None:
+        """A value that is neither among the levels nor missing, with its line."""
+        unknown = np.array([v is None for v in self._matches(levels)]) & ~self._among(_MISSING)
+        return self._where(unknown) if unknown.any() else None
 
     def text(self) -> np.ndarray:
         """The cells as they stand, for an ID."""

@@ -51,9 +51,9 @@ def find_table(rows: Iterator[Row], expected: Collection[str], separator: str = 
     if at:
         note(f"Skipped {at} title row{'s' * (at > 1)} above the header on line {head[at][0]}.")
     header, below = head[at][1], head[at + 1 :]
-    if below and all(len(cells) == len(header) + 1 and cells[-1].strip() for _, cells in below):
-        if all(cells[0].strip().isdecimal() for _, cells in below):
-            header = ["", *header]  # R leaves its row numbers out of the header
+    wider = below and all(len(cells) == len(header) + 1 and cells[-1].strip() for _, cells in below)
+    if wider and all(cells[0].strip().isdecimal() for _, cells in below):
+        header = ["", *header]  # R leaves its row numbers out of the header
     names = check_names([tidy(cell) for cell in header])
     return RawTable(
         names, chunked(_regular(itertools.chain(below, rows), header), len(names)), separator

@@ -9,7 +9,8 @@ from typing import Any
 
 from gecpgm._messages import did_you_mean, listing
 
-_INVISIBLE = re.compile("[\u200b-\u200f\u2060\ufeff]")
+_INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 
 
 def tidy(cell: Any) -> str:
@@ -20,9 +21,14 @@ def tidy(cell: Any) -> str:
     return " ".join(text.split())
 
 
+def narrow(text: str) -> str:
+    """Full-width digits and letters as ASCII. NFKC would also turn 5 squared into 52."""
+    return text if text.isascii() else text.translate(_FULL_WIDTH)
+
+
 def key(name: Any) -> str:
     """What two spellings of one column name share."""
-    return re.sub(r"[\s_-]+", "_", tidy(name).casefold())
+    return re.sub(r"[\s_-]+", "_", narrow(tidy(name)).casefold())
 
 
 def match(wanted: Sequence[Any], names: Sequence[str]) -> list[int | None]:

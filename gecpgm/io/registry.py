@@ -14,7 +14,9 @@ _HOMES = {
     "gecpgm.classifiers.auto": "AutoGECClassifier",
     "gecpgm.classifiers.clique_bayes": "CliqueBayesClassifier",
     "gecpgm.classifiers.gec": "GECClassifier",
-    "gecpgm.discovery": "ChordalSearch ChowLiu FeatureClustering GraphicalLasso RandomPartitions ThinJunctionTree",
+    "gecpgm.discovery": (
+        "ChordalSearch ChowLiu FeatureClustering GraphicalLasso RandomPartitions ThinJunctionTree"
+    ),
     "gecpgm.encoding.schema": "Schema",
     "gecpgm.encoding.taming": "Tamer",
     "gecpgm.sequence": "CRFTagger GECTagger HMMTagger",

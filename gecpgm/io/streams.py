@@ -84,7 +84,7 @@ def guess_encoding(head: bytes) -> str:
     if max(even, odd) > len(head) / 8 > 2 * min(even, odd):
         return "utf-16-le" if odd > even else "utf-16-be"
     if b"\0" in head.rstrip(b"\0"):
-        raise ValueError("This is not a CSV, TSV, ARFF, Parquet or Excel file.")
+        raise ValueError("This is not a CSV, TSV, ARFF, Parquet or Excel file: it holds NUL bytes.")
     return "utf-8-sig"
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -123,9 +124,8 @@ def _labelled(columns: list[Cells], target: int) -> list[Cells]:
     if not absent.any():
         return columns
     count = int(absent.sum())
-    note(
-        f"Left out {count:,} row{'s' * (count > 1)} without a label: line {listing(lines[absent].tolist())}."
-    )
+    where = listing(lines[absent].tolist())
+    note(f"Left out {count:,} row{'s' * (count > 1)} without a label: line {where}.")
     return [Cells(c.name, c.raw[~absent], lines[~absent], c.options) for c in columns]
 
 
@@ -140,7 +140,10 @@ def _is_filler(cells: Cells) -> bool:
 
 def _labels(cells: Cells) -> np.ndarray:
     labels = cells.categories()
-    whole = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", label) for label in set(labels))
+    counts = Counter(labels)
+    if len(labels) >= 10 * len(counts) and (lone := [k for k, n in counts.items() if n == 1]):
+        note(f"Column {cells.name!r}: only one row is labelled {listing(lone)}. Is it misspelt?")
+    whole = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", label) for label in counts)
     return labels.astype(np.int64) if whole else labels
 
 
@@ -189,6 +192,7 @@ def iter_table(
         targets = [name for name in targets if match([name], names) != [None]]
         features, passed = locate(schema.names, names), locate([*keep, *targets], names)
         marks: set[str] = set()
+        watched = {j: levels for j, levels in zip(features, schema.levels, strict=True) if levels}
         for chunk in table.chunks:
             cells = {
                 j: Cells(names[j], chunk.columns[j], chunk.lines, options)
@@ -197,6 +201,10 @@ def iter_table(
             others = {name: cells[j].text() for name, j in zip(keep, passed, strict=False)}
             for target in targets:
                 others[target] = cells[passed[-1]].known_categories(model.classes_.tolist())
+            for j, levels in list(watched.items()):
+                if unknown := cells[j].first_unknown(levels):
+                    note(f"Column {names[j]!r}: new values, such as {unknown}, count as missing.")
+                    del watched[j]
             X = _like(schema, [cells[j] for j in features], marks, table.separator)
             yield X, pd.DataFrame(others, index=X.index, dtype=object)
 
@@ -205,12 +213,10 @@ def _like(schema: Schema, columns: list[Cells], marks: set[str], separator: str)
     """`marks` gathers the file's decimal marks from one chunk to the next."""
     numeric = [c for c, levels in zip(columns, schema.levels, strict=True) if levels is None]
     marks.update(*(cells.decimal_marks() for cells in numeric))
-    read = [
-        pd.Series(cells.known_categories(levels), dtype=object)
-        if levels is not None
-        else cells.dates()
-        if cells.is_dates()
-        else cells.numbers(marks, separator)
-        for cells, levels in zip(columns, schema.levels, strict=True)
-    ]
-    return pd.DataFrame(dict(zip(schema.labels, read, strict=True)))
+
+    def read(j: int) -> Any:
+        if (levels := schema.levels[j]) is not None:
+            return pd.Series(columns[j].known_categories(levels), dtype=object)
+        return columns[j].dates() if j in schema.dates else columns[j].numbers(marks, separator)
+
+    return pd.DataFrame({label: read(j) for j, label in enumerate(schema.labels)})

@@ -49,7 +49,9 @@ def _place(graph: nx.Graph, part: list[int], sizes: Floats) -> Floats:
     stretch = float(np.clip(np.sqrt(sizes[:, 0].mean() / sizes[:, 1].mean()), 1, 1.6))
     reach = np.hypot(sizes[:, 0] / stretch, sizes[:, 1]) / 2
     crowding = np.sqrt(np.maximum.outer(*[linked.sum(axis=0)] * 2).clip(3) / 3)
-    target = shortest_path(linked * (np.add.outer(reach, reach) + 0.2 + 2.5 / max(n, 5)) * crowding, directed=False)
+    target = shortest_path(
+        linked * (np.add.outer(reach, reach) + 0.2 + 2.5 / max(n, 5)) * crowding, directed=False
+    )
     squares = target**2
     values, vectors = np.linalg.eigh(
         squares.mean(axis=0) + squares.mean(axis=1)[:, None] - squares - squares.mean()

@@ -90,7 +90,8 @@ def _draw(
     spare = max(4.6 - (high[0] - low[0]), 0) / 2
     low[0], high[0] = low[0] - spare, high[0] + spare
     # On axes that are smaller than the layout, the text shrinks with it.
-    font = _FONT * (1 if ax is None else min(1.0, *(ax.bbox.size / ax.figure.dpi / (high - low))))
+    room = high - low if ax is None else np.divide(ax.bbox.size, ax.figure.dpi)
+    font = _FONT * min(1.0, *(room / (high - low)))
     ax = axes(ax, *(high - low + 0.1))
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
     ax.set_axis_off()

@@ -23,7 +23,7 @@ def axes(ax: Axes | None, width: float, height: float) -> Axes:
     if ax is None and _OFF_SCREEN.get():
         ax = Figure((width, height), layout="constrained").subplots()
     elif ax is None:
-        import matplotlib.pyplot as plt  # which picks a backend, so only when a window may be wanted
+        import matplotlib.pyplot as plt  # it picks a backend, which only a window needs
 
         ax = plt.subplots(figsize=(width, height), layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -93,7 +94,7 @@ class Vocabulary:
                 if isinstance(value, str):
                     yield name, value, 1.0
                 elif isinstance(value, numbers.Real | np.bool_):
-                    if not np.isfinite(value):
+                    if not math.isfinite(value):
                         raise ValueError(f"Sequence {i}: feature {name!r} is {value}.")
                     if self.numbers_are_symbols:
                         yield name, np.asarray(value).item(), 1.0

@@ -104,7 +104,7 @@ class Atoms:
         if not with_spread:
             return mean, np.ones(len(self))
         if stay_sparse:
-            squares = sum(raw(table.take(part)).power(2) @ weights[part] for part in parts) / seen
+            squares = sum(self._sparse(table.take(p)).power(2) @ weights[p] for p in parts) / seen
             return mean, np.sqrt(np.where(squares > mean**2 * (1 + 1e-12), squares - mean**2, 0))
         centred = replace(self, centre=mean)
         squares = sum(centred._dense(table.take(part)) ** 2 @ weights[part] for part in parts)
@@ -181,10 +181,10 @@ class Atoms:
 
     def _of_feature(self, j: int) -> Atoms:
         own = slice(self.starts[j], self.starts[j + 1])
-        arrays = (self.owner - j, self.kind, self.index, self.centre, self.scale, self.mean)
+        layout = self.owner[own] - j, self.kind[own], self.index[own]
+        moments = self.centre[own], self.scale[own], self.mean[own]
         splines = {0: self.splines[j]} if j in self.splines else {}
-        owner, kind, index, centre, scale, mean = (array[own] for array in arrays)
-        return Atoms(owner, kind, index, centre, scale, mean, self.zero_or_one[[j]], splines)
+        return Atoms(*layout, *moments, self.zero_or_one[[j]], splines)
 
     def names(self, schema: Schema) -> list[str]:
         features, found = schema.names, []

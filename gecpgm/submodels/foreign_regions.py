@@ -39,7 +39,7 @@ class Inputs:
 
     @classmethod
     def raw(cls, columns: Columns) -> Inputs:
-        data = columns.matrix if columns.frame is None else columns.frame
+        data: Any = columns.matrix if columns.frame is None else columns.frame
         if columns.labels is not None:
             data = pd.DataFrame(data, columns=pd.Index(columns.labels, tupleize_cols=False))
         elif columns.frame is not None:
@@ -110,11 +110,11 @@ class ForeignRegions:
 
 def choose_models(estimator: Any, regions: Sequence[Region], seed: Any) -> list[Any]:
     """An unfitted classifier for each region, which is given by its labels."""
-    models = []
+    models, listed = [], estimator if isinstance(estimator, Mapping) else {}
+    by_set = {frozenset(as_region(key)): value for key, value in listed.items()}
     for region in regions:
         model = estimator
         if isinstance(estimator, Mapping):
-            by_set = {frozenset(as_region(key)): value for key, value in estimator.items()}
             if (model := by_set.get(frozenset(region))) is None:
                 raise ValueError(f"estimator has no classifier for the region {region!r}.")
         elif callable(estimator) and not hasattr(estimator, "fit"):

@@ -195,8 +195,8 @@ class RegionFitter:
             own, at = np.unique(features, return_inverse=True)
             return PatternBatch(
                 local, factors, codes.atoms[atom], *shared,
-                _columns(codes.codes, own, rows), at.reshape(features.shape), codes.radix[features[0]], slots,
-                bool(codes.gappy[features[0]].all()),
+                _columns(codes.codes, own, rows), at.reshape(features.shape),
+                codes.radix[features[0]], slots, bool(codes.gappy[features[0]].all()),
             )  # fmt: skip
         silent = None
         if codes.gappy[features[0]].all():

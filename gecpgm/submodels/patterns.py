@@ -57,7 +57,7 @@ def count_patterns(
         return _count_bits(codes, features, y, n_classes)
     counts = np.empty((len(features), size))
     step = max(1, min(2**16 // codes.shape[1], 2**16 // size))
-    dtype = np.uint16 if step * size < 2**16 else np.intp
+    dtype: type = np.uint16 if step * size < 2**16 else np.intp
     for start in range(0, len(features), step):
         some = features[start : start + step]
         cells = y.astype(dtype) + (np.arange(len(some)) * n_classes).astype(dtype)[:, None]

@@ -83,7 +83,7 @@ def stack(evidence: Floats, offset: Floats, targets: Targets, centre: Floats, fo
 
 
 def average_weights(evidence: Floats, offset: Floats, targets: Targets, centre: Floats) -> Floats:
-    """Weights, none negative, for calibrated models. They stay near `centre`, and their sum nearer."""
+    """Non-negative weights for calibrated models: near `centre`, and their sum nearer."""
     precision = 6.0 * (np.eye(len(centre)) - 1 / len(centre)) + 10.0
     flat, weights = evidence.reshape(len(centre), -1), centre
 

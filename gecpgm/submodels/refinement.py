@@ -46,7 +46,8 @@ class TermRefiner:
         if not sparse.issparse(train) and n_bytes > MAX_PRODUCT_BYTES:
             raise ValueError(
                 f"Refinement is too large for memory: {len(prior.terms):,} terms on "
-                f"{train.shape[1]:,} rows need {n_bytes / 2**30:,.1f} GiB. Use refine=None, or smaller regions."
+                f"{train.shape[1]:,} rows need {n_bytes / 2**30:,.1f} GiB. "
+                "Use refine=None, or smaller regions."
             )
         self._prior, self._train, self._held_out = prior, train, held_out
         self._targets, self._limits = targets, (tol, max_iter)

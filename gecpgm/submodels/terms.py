@@ -42,8 +42,8 @@ class Terms:
         keys = np.where(second == ALONE, first, (first + 1) << 31 | second)
         _, at, inverse = np.unique(keys, return_index=True, return_inverse=True)
         places = np.split(inverse, np.cumsum([part.first.size for part in parts])[:-1])
-        shaped = [p.reshape(part.first.shape) for p, part in zip(places, parts, strict=True)]
-        return cls(first[at], second[at]), shaped
+        pairs = zip(places, parts, strict=True)
+        return cls(first[at], second[at]), [p.reshape(part.first.shape) for p, part in pairs]
 
     def evaluate(self, atoms: Matrix) -> Matrix:
         """Shape (terms, rows), as a new matrix, from `Atoms.transform`'s."""

@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose
 from pgmpy.inference import VariableElimination
 from pgmpy.models import DiscreteBayesianNetwork
 from pgmpy.readwrite import BIFWriter
+from scipy.stats import multivariate_normal
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.naive_bayes import BernoulliNB, CategoricalNB, GaussianNB
-from scipy.stats import multivariate_normal
 
 from gecpgm import CliqueBayesClassifier
 from gecpgm.structure import bethe, validate

@@ -82,8 +82,8 @@ def test_saturated_pairs_equal_the_maximum_likelihood_tan():
         VariableElimination(tan).query(["y"], row, show_progress=False).values
         for row in grid.to_dict("records")
     ]
-    model = GECClassifier(tan, class_node="y", basis="quadratic", C=1e10).fit(X, y)
-    assert_allclose(model.predict_proba(grid), expected, atol=1e-6)
+    model = GECClassifier(tan, class_node="y", basis="quadratic", C=1e10, tol=1e-9).fit(X, y)
+    assert_allclose(model.predict_proba(grid), expected, atol=1e-8)
     assert model.term_names_ == ["a", "b", "c", "d", "a * b", "b * c", "b * d"]
 
 

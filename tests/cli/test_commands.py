@@ -119,7 +119,8 @@ def test_evaluate_scores_three_models_and_draws_a_curve(folder):
 
 def test_report_writes_a_page_with_or_without_labels(folder):
     run(
-        "fit train.csv -t outcome -o m.gec --model gec --learner thin --max-clique-size 3 --basis quadratic"
+        "fit train.csv -t outcome -o m.gec --model gec --learner thin "
+        "--max-clique-size 3 --basis quadratic"
     )
     run("report m.gec train.csv -o r.html")
     assert "Confusion" in (folder / "r.html").read_text()

@@ -13,7 +13,14 @@ from gecpgm.io import ReadOptions, TableWarning, iter_table, layout, read_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::gecpgm.io.TableWarning")
 
-CLEAN = "size,price,saving,label\n1.5,1200,none,yes\n2.25,,café,no\n,30,little,yes\n4,5,,no\n7,6,none,yes\n"
+CLEAN = """\
+size,price,saving,label
+1.5,1200,none,yes
+2.25,,café,no
+,30,little,yes
+4,5,,no
+7,6,none,yes
+"""
 EXPECTED = pd.DataFrame(
     {
         "size": [1.5, 2.25, np.nan, 4, 7],
@@ -63,6 +70,7 @@ SAME = {
     "spaces": CLEAN.replace(",", " ,\u00a0"),
     "case": CLEAN.replace("label", "LABEL").replace("little,yes", "little,Yes"),
     "missing": CLEAN.replace("2.25,", "2.25,None").replace("\n,", "\n#N/A,").replace("5,,", "5,?,"),
+    "full width": CLEAN.replace("2.25", "\uff12\uff0e\uff12\uff15"),
     "row numbers": EXPECTED.to_csv(),
     "gzip": gzip.compress(CLEAN.encode()),
     "arff": ARFF,
@@ -107,6 +115,10 @@ def test_any_number_comes_back_exactly(values, commas):
         ('x,label\n"1,234",a\n"2,500",b\n', "'1,234' on line 2, which could have a decimal mark"),
         ("x;label\n1.234;a\n2.500;b\n", "--decimal"),
         ("x,label\n01/02/2024,a\n03/04/2024,b\n", "day-first or month-first"),
+        ("x,label\n13/02/24,a\n14/02/24,b\n", "leave out the century"),
+        ("x,label\n2024-13-02,a\n2024-01-02,b\n", "not all valid"),
+        ("x,label\n2024-01-02,a\nsoon,b\n2024-01-03,b\n", "'soon' on line 3"),
+        (CLEAN.replace("30", "3\u00b2"), "holds numbers, but also"),
         (CLEAN.replace("little", "a,little"), "Line 4 has 5 fields"),
         (CLEAN.replace("little", '"little'), "Line 4 opens a quote"),
         (CLEAN.replace("30", "inf"), "infinity on line 4"),
@@ -128,6 +140,34 @@ def test_any_number_comes_back_exactly(values, commas):
 def test_a_broken_or_ambiguous_file_gets_a_message(content, message):
     with pytest.raises(ValueError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize(
+    "form", ["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y", "%d %b %Y", "%B %d, %Y", "%d-%b-%Y %I:%M %p"]
+)
+def test_dates_read_alike_however_they_are_written(form):
+    days = pd.to_datetime(["2024-01-05", None, "1950-12-31"])
+    text = pd.DataFrame({"x": days.strftime(form), "label": "a"}).to_csv(index=False)
+    np.testing.assert_array_equal(read(text)["x"], days)
+
+
+def test_a_number_never_passes_for_a_date_at_prediction():
+    X = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=4)})
+    model = GECClassifier().fit(X, list("aabb"))
+    with pytest.raises(ValueError, match="should hold dates, but holds '45300' on line 2"):
+        list(iter_table(io.StringIO("day\n45300\n"), model))
+    with pytest.raises(ValueError, match="held dates in training, but now holds 45300"):
+        model.predict(pd.DataFrame({"day": [45300]}))
+    ((rows, _),) = iter_table(io.StringIO("day,id\n,1\n"), model)
+    assert model.predict_proba(rows).tolist() == [[0.5, 0.5]]
+
+
+def test_a_lone_label_and_a_new_category_are_pointed_out():
+    with pytest.warns(TableWarning, match="only one row is labelled 'yes.'"):
+        read("x,label\n" + "1,yes\n2,no\n" * 20 + "3,yes.\n")
+    model = GECClassifier().fit(EXPECTED[["saving"]], EXPECTED["label"])
+    with pytest.warns(TableWarning, match="such as 'much' on line 4, count as missing"):
+        list(iter_table(io.StringIO(CLEAN.replace("little", "much")), model))
 
 
 def test_options_settle_ambiguity():

@@ -112,7 +112,7 @@ class _Problem:
             if goal is None:
                 goal = precision**2 * np.vdot(gradient, self.inverse(gradient))
             fresh = self.inverse(residual)
-            size, last = np.vdot(residual, fresh), size
+            size, last = float(np.vdot(residual, fresh)), size
             if size <= goal:
                 break
             heading = fresh + size / last * heading
