@@ -70,9 +70,9 @@ def grids(arguments):
             if i:
                 column[0].semilogy(own["kl"], **style)
             column[1].plot(own["accuracy"], label=name, **style)
-        column[0].set(title=f"{kind} couplings", ylabel="KL from the exact posterior (nats)")
+        column[0].set(title=f"{kind} couplings", ylabel="KL (nats)")
         column[1].set(xlabel="mean coupling", ylabel="accuracy")
-    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(*axes[1, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     figure.savefig(arguments.output / "approximations.png", dpi=90)
     show("Means", means.unstack("coupling"))
 

@@ -14,7 +14,7 @@ from gecpgm.encoding.table import NUMERIC, blocks
 
 
 def _xlogx(counts: Floats | Ints) -> Floats:
-    return counts * np.log(np.maximum(counts, 1e-300))
+    return np.multiply(counts, np.log(np.maximum(counts, 1e-300)))
 
 
 class Information:

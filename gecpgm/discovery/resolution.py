@@ -66,7 +66,8 @@ def resolve_given(
         check_choice("approximation", approximation, APPROXIMATIONS)
     if isinstance(structure, str):
         check_choice("A named structure", structure, ("independent", "full"))
-        structure = [schema.labels] if structure == "full" else []
+        cliques = [schema.labels] if structure == "full" else [(v,) for v in schema.labels]
+        return Resolved((apart := CliqueTree(cliques)).to_factorization(), apart, None)
     form = _cover(over_columns(structure, schema, class_node, target_name), schema)
     result = _approximate(form, approximation, schema)
     if isinstance(result, CliqueTree):

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from gecpgm.structure.regions import Region, holders, show
 
-Table = tuple[Region, NDArray[np.float64]]
+Table = tuple[Region, NDArray[np.floating[Any]]]
 
 
 def is_pgmpy(value: Any, name: str | None = None) -> bool:
@@ -78,7 +78,7 @@ def _factors_of(source: Any) -> list[Any]:
     return factors
 
 
-def spread(table: Table, onto: Sequence[Any]) -> NDArray[np.float64]:
+def spread(table: Table, onto: Sequence[Any]) -> NDArray[np.floating[Any]]:
     """A table's values, shaped to broadcast against a table over `onto`."""
     scope, values = table
     axes = [list(onto).index(variable) for variable in scope]

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Set
+from collections.abc import Iterable, Set
 from typing import Any
 
 import numpy as np
 
-Node = Hashable
 Region = tuple[Any, ...]
 _PLAIN_TYPES = frozenset((int, str))
 

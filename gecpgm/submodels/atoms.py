@@ -154,8 +154,10 @@ class Atoms:
     def _sparse(self, table: Table) -> Matrix:
         if not table.is_sparse:
             return self._sparse_indicators(table)
-        values = table.values.T.tocsr()
-        values = values.copy() if self.is_identity else values[self.owner]
+        values = table.values.T.tocsr(copy=True)
+        if self.is_identity and not table.has_missing and (self.scale == 1).all():
+            return values
+        values = values if self.is_identity else values[self.owner]
         absent = np.isnan(values.data)
         for j, spline in self.splines.items():
             first, last = values.indptr[[self.starts[j] + 1, self.starts[j + 1]]]

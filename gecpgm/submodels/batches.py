@@ -86,7 +86,9 @@ class Batch:
         return design
 
     def _wide_design(self, atoms: Matrix, i: int) -> Matrix:
-        design = self.terms[i].evaluate(atoms)
+        terms = self.terms[i]
+        as_it_is = sparse.issparse(atoms) and terms.are_the_atoms(atoms.shape[0])
+        design = atoms if as_it_is else terms.evaluate(atoms)
         if (self.factors == 1).all():
             return design
         if sparse.issparse(design):

@@ -60,7 +60,7 @@ def count_patterns(
     dtype: type = np.uint16 if step * size < 2**16 else np.intp
     for start in range(0, len(features), step):
         some = features[start : start + step]
-        cells = y.astype(dtype) + (np.arange(len(some)) * n_classes).astype(dtype)[:, None]
+        cells: Ints = y.astype(dtype) + (np.arange(len(some)) * n_classes).astype(dtype)[:, None]
         for column, base in zip(some.T, radix.tolist(), strict=True):
             cells *= base
             cells += codes[column]

@@ -45,6 +45,9 @@ class Terms:
         pairs = zip(places, parts, strict=True)
         return cls(first[at], second[at]), [p.reshape(part.first.shape) for p, part in pairs]
 
+    def are_the_atoms(self, n_atoms: int) -> bool:
+        return np.array_equal(self.first, np.arange(n_atoms)) and bool((self.second == ALONE).all())
+
     def evaluate(self, atoms: Matrix) -> Matrix:
         """Shape (terms, rows), as a new matrix, from `Atoms.transform`'s."""
         products = np.flatnonzero(self.second != ALONE)
