@@ -72,7 +72,9 @@ def grids(arguments):
             column[1].plot(own["accuracy"], label=name, **style)
         column[0].set(title=f"{kind} couplings", ylabel="KL (nats)")
         column[1].set(xlabel="mean coupling", ylabel="accuracy")
-    figure.legend(*axes[1, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(
+        *axes[1, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
+    )
     figure.savefig(arguments.output / "approximations.png", dpi=90)
     show("Means", means.unstack("coupling"))
 

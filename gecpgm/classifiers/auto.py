@@ -220,7 +220,8 @@ class AutoGECClassifier(ExplainedClassifier):
     def _average(self, members: list[Member], folds: Folds) -> None:
         evidence = np.array([member.evidence for member in members])
         refined = np.isfinite([member.penalty for member in members])
-        weights = average_weights(evidence, folds.log_prior, folds.targets, refined / refined.sum())
+        alike = refined / refined.sum()
+        weights = average_weights(evidence, folds.log_prior, folds.hedged_targets, alike)
         kept = np.flatnonzero(weights)
         model = Polynomial.combine([members[i].model for i in kept], weights[kept])
         self._model = replace(model, intercept=model.intercept + log_prior_of(folds.sample)[:, 0])

@@ -15,7 +15,7 @@ from sklearn.utils import check_random_state
 from gecpgm._messages import check_integer
 from gecpgm._types import Floats, Ints
 from gecpgm.encoding import Sample
-from gecpgm.submodels.solvers.logistic import Targets, as_outputs
+from gecpgm.submodels.solvers.logistic import Targets, as_outputs, probabilities
 
 Split = tuple[Ints, Ints]
 
@@ -88,6 +88,16 @@ class Folds:
     @cached_property
     def targets(self) -> Targets:
         return targets_of(self.sample, self.rows)
+
+    @cached_property
+    def hedged_targets(self) -> Targets:
+        """With one row's worth of labels drawn from the prior, after Platt (1999).
+
+        A few rows without an error then do not justify certainty.
+        """
+        counts, totals = self.targets
+        share = 1 / (totals.sum() + 1)
+        return Targets(counts + share * (totals * probabilities(self.log_prior) - counts), totals)
 
     @cached_property
     def log_prior(self) -> Floats:

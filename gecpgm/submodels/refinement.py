@@ -117,15 +117,20 @@ def descend(
     judge: Callable[[Floats], float],
     start: float,
     n_rungs: int,
-    gain: float = 0.0,
+    price: float = 0.0,
+    patience: float = 0.0,
 ) -> Choice:
-    """Lower the penalty by factors of 4 while the held-out loss falls by more than `gain`."""
-    best = None
-    for rung in range(n_rungs):
+    """Lower the penalty by factors of 4, and keep the rung with the least held-out loss.
+
+    Each rung down must gain `price`. The search ends at a loss `patience` above the best:
+    features that tell little alone and much together give a plateau before the loss falls.
+    """
+    best, best_rung = Choice(judge(scores := fit(start)), start, scores), 0
+    for rung in range(1, n_rungs):
         penalty = start / 4**rung
-        scores = fit(penalty)
-        choice = Choice(judge(scores), penalty, scores)
-        if best is not None and choice.loss >= best.loss * (1 - gain):
-            return min(best, choice, key=lambda each: each.loss)
-        best = choice
-    return choice
+        loss = judge(scores := fit(penalty))
+        if loss + price * (rung - best_rung) < best.loss:
+            best, best_rung = Choice(loss, penalty, scores), rung
+        elif loss >= best.loss + patience:
+            break
+    return best

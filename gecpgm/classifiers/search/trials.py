@@ -34,6 +34,7 @@ _REFINEMENT_TOL = 3e-3
 _LINKED_FEATURES = 200
 _SUBMODEL_ROWS = 10_000
 _SINGLE_PRECISION_ROWS = 300
+_PRICE, _PATIENCE = 0.5, 4.0  # in nats of held-out loss, so they fade as rows grow
 _PULL = 10.0  # a refined model is nearly calibrated already
 
 
@@ -183,12 +184,11 @@ class Search:
             return anchor + np.hstack(changes)
 
         def judge(evidence: Floats) -> float:
-            return temper(evidence, folds.log_prior, folds.targets, _PULL)[1]
+            return temper(evidence, folds.log_prior, folds.hedged_targets, _PULL)[1]
 
         # More classes share each row's evidence among more weights, so they need more room.
-        best = descend(
-            refit, judge, start=4 / max(self.sample.n_classes / 4, 1), n_rungs=8, gain=0.005
-        )
+        strongest = 4 / max(self.sample.n_classes / 4, 1)
+        best = descend(refit, judge, strongest, n_rungs=8, price=_PRICE, patience=_PATIENCE)
         start = np.zeros((len(best.scores), len(self.sample)))
         for (part, _), (refiner, _), coefficients in zip(
             pairs, refiners, history[best.penalty], strict=False
@@ -201,7 +201,7 @@ class Search:
         final.coefficients = start.astype(final.coefficients.dtype)
         final.fit(offset, best.penalty)
         change = self.parts[-1].last = final.change()
-        scale = temper(best.scores, folds.log_prior, folds.targets, _PULL)[0]
+        scale = temper(best.scores, folds.log_prior, folds.hedged_targets, _PULL)[0]
         parts = [
             (change, scale),
             *([(tempered.model, scale * SHARE_OF_POOLED)] if tempered else []),
