@@ -66,7 +66,7 @@ class Candidate:
 
 
 CANDIDATES = (
-    Candidate("singletons", "independent", sharpness=1.0),
+    Candidate("singletons", "independent"),
     Candidate("tree", ChowLiu(), products=FINE, product_weight=3.0, focus="fitted"),
     Candidate("whitened clique", alone=STRAIGHT, products=STRAIGHT, focus="whitened"),
     # Without focus, for features that tell nothing alone.
