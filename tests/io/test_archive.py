@@ -176,10 +176,10 @@ def test_a_sub_model_with_code_opens_only_when_trusted(path):
     )
 
 
-EXPECTED = json.loads((FIXTURES / "expected.json").read_text()) if FIXTURES.exists() else {}
+EXPECTED = json.loads((FIXTURES / "expected.json").read_text())
 
 
-@pytest.mark.parametrize("name", EXPECTED.get("outputs", {}))
+@pytest.mark.parametrize("name", EXPECTED["outputs"])
 def test_version_1_files_keep_opening(name):
     """These files are never written again: a later format must read them as they are."""
     loaded, expected = load(FIXTURES / f"{name}.gec"), EXPECTED["outputs"][name]
