@@ -23,6 +23,7 @@ _MISSING = frozenset(
 )
 _MISSING_AMONG_NUMBERS = _MISSING | {"none", "nil", "missing", "unknown"}
 _ORNAMENTS = re.compile(r"^'|[$\u20ac\u00a3\u00a5]|(?<=\d)[ '\u2019](?=\d{3}(?!\d))")
+_FULL_STOP = re.compile(r"(?<=\w\w)\.$")
 _DECIMAL = re.compile(r"[+-]?\d+[.,]\d+(e[+-]\d+)?")
 _NUMBER = {
     mark: re.compile(
@@ -48,11 +49,11 @@ def to_number(text: str, mark: str) -> float:
 
 
 def category_key(value: Any, keep_case: bool = False) -> str:
-    """What two spellings of one category share: "Yes " and "yes", or "1.0" and "1"."""
+    """What two spellings of one category share: "Yes." and "yes", or "1.0" and "1"."""
     text = narrow(tidy(value))
     if _DECIMAL.fullmatch(text):
         return f"{float(text.replace(',', '.')):.15g}"
-    return text if keep_case else text.casefold()
+    return text if keep_case else _FULL_STOP.sub("", text.casefold())
 
 
 @dataclass
@@ -222,7 +223,11 @@ class Cells:
             usual.setdefault(keys[i], keys[i] if _DECIMAL.fullmatch(distinct[i]) else distinct[i])
         levels = [None if gone else usual[k] for k, gone in zip(keys, absent, strict=True)]
         for text, level in zip(distinct, levels, strict=True):
-            if level and text != level and text.casefold() == level.casefold():
+            if (
+                level
+                and text != level
+                and text.casefold().rstrip(".") == level.casefold().rstrip(".")
+            ):
                 note(
                     f"Column {self.name!r}: read {text!r} as {level!r}; "
                     "--keep-case keeps such spellings apart."

@@ -36,7 +36,7 @@ class ReadOptions:
     missing : sequence of str
         Further spellings of a missing value.
     keep_case : bool
-        Keep categories apart that differ only in letter case.
+        Keep categories apart that differ only in letter case or a final full stop.
 
     Examples
     --------

@@ -6,7 +6,7 @@ The pooled model enters as an offset, so what is fitted is the change to its wei
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -20,14 +20,6 @@ from gecpgm.submodels.solvers.wide import solve_wide
 from gecpgm.submodels.terms import MAX_PRODUCT_BYTES
 
 MAX_GRAM_ROWS = 5000
-
-
-class Refiner(Protocol):
-    def fit(self, offset: Floats, penalty: float) -> Floats:
-        """Refit, and return the change in the held-out rows' scores."""
-
-    def change(self) -> Polynomial:
-        """The last fit's change to the weights."""
 
 
 class TermRefiner:
@@ -54,6 +46,7 @@ class TermRefiner:
         self.converged = True
 
     def fit(self, offset: Floats, penalty: float) -> Floats:
+        """Refit, and return the change in the held-out rows' scores."""
         design = self._prior.features(self._train).astype(float, copy=False)
         weights, intercept, self.converged, _ = solve_wide(
             design, self._targets, offset, penalty, *self._limits, intercept_penalty=penalty
@@ -91,6 +84,7 @@ class RowRefiner:
         return lambda coefficients: coefficients @ gram
 
     def fit(self, offset: Floats, penalty: float) -> Floats:
+        """Refit, and return the change in the held-out rows' scores."""
         offset = offset.astype(self.coefficients.dtype)
         self.coefficients = solve_dual(
             self._on_train, self._targets, offset, penalty, self.coefficients, self._tol

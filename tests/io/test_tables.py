@@ -209,3 +209,10 @@ def test_two_sheets_with_tables_need_a_choice():
     with pytest.raises(ValueError, match="'2023', '2024' all hold tables"):
         read(binary(write))
     assert len(read(binary(write), options=ReadOptions(sheet="2024"))) == 2
+
+
+def test_a_final_full_stop_makes_no_new_category():
+    text = "a,label\n1,yes\n2,yes\n3,no\n4,yes.\n"
+    with pytest.warns(TableWarning, match="read 'yes.' as 'yes'"):
+        table = read_table(io.StringIO(text), "label")
+    assert table["label"].tolist() == ["yes", "yes", "no", "yes"]
