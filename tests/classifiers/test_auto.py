@@ -128,3 +128,11 @@ def test_the_planted_interaction_ranks_first():
     X, y = mixed(600)
     top = AutoGECClassifier().fit(X, y).importances(X).iloc[0]
     assert (top["feature"], top["partner"]) == ("age", "smokes")
+
+
+def test_two_features_that_tell_nothing_alone_are_found_among_many():
+    X = np.random.RandomState(0).normal(size=(1000, 20))
+    y = X[:, 3] * X[:, 7] > 0
+    model = AutoGECClassifier().fit(X[:500], y[:500])
+    assert model.score(X[500:], y[500:]) > 0.93
+    assert model.importances(X).index[0] == "x3 \u00d7 x7"

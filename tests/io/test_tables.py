@@ -163,8 +163,8 @@ def test_a_number_never_passes_for_a_date_at_prediction():
 
 
 def test_a_lone_label_and_a_new_category_are_pointed_out():
-    with pytest.warns(TableWarning, match="only one row is labelled 'yes.'"):
-        read("x,label\n" + "1,yes\n2,no\n" * 20 + "3,yes.\n")
+    with pytest.warns(TableWarning, match="only one row is labelled 'yse'"):
+        read("x,label\n" + "1,yes\n2,no\n" * 20 + "3,yse\n")
     model = GECClassifier().fit(EXPECTED[["saving"]], EXPECTED["label"])
     with pytest.warns(TableWarning, match="such as 'much' on line 4, count as missing"):
         list(iter_table(io.StringIO(CLEAN.replace("little", "much")), model))

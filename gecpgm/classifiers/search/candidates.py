@@ -69,8 +69,8 @@ CANDIDATES = (
     Candidate("singletons", "independent"),
     Candidate("tree", ChowLiu(), products=FINE, product_weight=3.0, focus="fitted"),
     Candidate("whitened clique", alone=STRAIGHT, products=STRAIGHT, focus="whitened"),
-    # Without focus, for features that tell nothing alone.
-    Candidate("smooth clique", products=SMOOTH, product_weight=3.0, sharpness=0.0),
+    # The candidate before it has every product, so it also finds features that tell nothing alone.
+    Candidate("focused clique", products=SMOOTH, product_weight=3.0, focus="fitted", sharpness=1.0),
 )
 
 
