@@ -119,6 +119,15 @@ def _separate(points: Floats, sizes: Floats) -> Floats:
     return points
 
 
+def largest_scale(centres: Floats, sizes: Floats, room: Floats) -> float:
+    """How large, up to 1, the boxes can be while they stay apart and inside the room."""
+    apart = np.abs(centres[:, None] - centres) / ((sizes[:, None] + sizes + _GAP) / 2)
+    inside = 2 * np.minimum(centres, room - centres) / sizes
+    return float(
+        apart.max(axis=2)[np.triu_indices(len(sizes), 1)].min(initial=min(inside.min(), 1))
+    )
+
+
 def layers(levels: list[int], edges: list[tuple[int, int]], sizes: Floats) -> Floats:
     """Rows by level, each node near the mean of those above that point to it."""
     centres = np.zeros((len(levels), 2))

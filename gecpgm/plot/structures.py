@@ -89,9 +89,8 @@ def _draw(
     low[1] -= 0.3  # for the legend
     spare = max(4.6 - (high[0] - low[0]), 0) / 2
     low[0], high[0] = low[0] - spare, high[0] + spare
-    # On axes that are smaller than the layout, the text shrinks with it.
     room = high - low if ax is None else np.divide(ax.bbox.size, ax.figure.dpi)
-    font = _FONT * min(1.0, *(room / (high - low)))
+    font = _FONT * layout.largest_scale((centres - low) * room / (high - low), sizes, room)
     ax = axes(ax, *(high - low + 0.1))
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
     ax.set_axis_off()
