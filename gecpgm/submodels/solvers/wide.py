@@ -82,10 +82,13 @@ class _Problem:
         parameters = np.zeros((len(counts), len(self.ridge)))
         scores = np.broadcast_to(offset, counts.shape)
         value, total, gain = log_loss(scores, self.targets), totals.sum(), np.inf
+        caution = 0.0
         for n_steps in range(1, max_iter + 1):
             p = probabilities(scores)
             gradient = self.adjoint(p * totals - counts, self.exact) + self.ridge * parameters
             precision = min(0.3, (gain / total) ** 0.25)
+            if caution:
+                p += caution * (counts / totals.clip(1e-300) - p)
             step = self._direction(p, gradient, precision)
             gain = max(float(np.vdot(gradient, step)), 0.0)
             change = self.forward(step, self.exact)
@@ -95,6 +98,9 @@ class _Problem:
                 if new <= value - 1e-4 * length * gain + 1e-13 * total:
                     break
             parameters, scores, value = moved, rescored, new
+            # A row that is confidently wrong has slope but no curvature, so steps overshoot.
+            # After one does, curvature is taken part of the way toward the labels.
+            caution = 0.3 if length < 1 else caution / 3
             if gain <= total * max(0.01 * tol, 1e-24) * min(1, 100 * tol**0.5):
                 return parameters, True, n_steps
         return parameters, False, max_iter
