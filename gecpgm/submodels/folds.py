@@ -91,12 +91,13 @@ class Folds:
 
     @cached_property
     def hedged_targets(self) -> Targets:
-        """With one row's worth of labels drawn from the prior, after Platt (1999).
+        """With a quarter of a row's labels drawn from the prior, after Platt (1999).
 
-        A few rows without an error then do not justify certainty.
+        A few rows without an error then do not justify certainty. A whole row
+        costs too much where the classes really are apart.
         """
         counts, totals = self.targets
-        share = 1 / (totals.sum() + 1)
+        share = 0.25 / (totals.sum() + 0.25)
         return Targets(counts + share * (totals * probabilities(self.log_prior) - counts), totals)
 
     @cached_property
