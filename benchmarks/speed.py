@@ -66,12 +66,12 @@ def _race(name, X, y, solvers):
     makers = {"gecpgm": lambda tol: GECClassifier("full", tol=tol)}
     for solver in solvers:  # liblinear penalises the intercept, unless that is scaled up
         makers[solver] = lambda tol, s=solver: LogisticRegression(
-            solver=s, tol=tol, max_iter=3000, intercept_scaling=10
+            solver=s, tol=tol, max_iter=3000, intercept_scaling=10, random_state=0
         )
     times = {}
     for solver, make in makers.items():
         good = (
-            tol for tol in 10.0 ** -np.arange(1, 8, 0.5) if objective(make(tol).fit(X, y)) <= goal
+            tol for tol in 10.0 ** -np.arange(-1, 8, 0.5) if objective(make(tol).fit(X, y)) <= goal
         )
         if (tol := next(good, None)) is not None:
             times[solver] = seconds(lambda make=make, tol=tol: make(tol).fit(X, y), within=3)

@@ -163,8 +163,8 @@ class RegionFitter:
         hessian = size**2 if is_small(n_terms, n_outputs) else entries
         # Eight batches keep workers busy, unless that makes them too small to be worth sending.
         each = entries + hessian
-        least, most = (2**17 if n_patterns == 0 else 2**19), min(max(2**20, 4 * each), 2**21)
-        return blocks(n_members, each, min(max(n_members * each // 8, least), most))
+        least = 2**17 if n_patterns == 0 else 2**19
+        return blocks(n_members, each, min(max(n_members * each // 8, least), 2**21))
 
     def _batch(
         self,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from gecpgm._types import Bools, Floats
 from gecpgm.submodels.solvers.logistic import Targets, log_loss, probabilities
 
-_CHUNK = 2**16  # scores at a time, so that every pass over them stays in the cache
+_CHUNK = 2**18  # scores at a time: few enough for the cache, enough to hide the cost of a call
 _SINGLE_PRECISION_ROWS = 500
 
 
@@ -52,9 +53,9 @@ def _standardise(design: Floats, shares: Floats) -> tuple[Floats, Floats]:
     for start in range(0, len(design), step):
         part = slice(start, start + step)
         terms, share = design[part, 1:], _some(shares, part)
-        mean = centre[part, 1:] = np.vecdot(terms, share)
+        mean = centre[part, 1:] = _dots(terms, share)
         terms -= mean[:, :, None]
-        squares = np.vecdot(terms, terms) / design.shape[2] if even else np.vecdot(terms**2, share)
+        squares = _dots(terms, terms) / design.shape[2] if even else _dots(terms**2, share)
         spread = np.sqrt(squares)
         varies = spread > 1e-13 * np.abs(mean)
         scale[part, 1:] = np.where(varies, spread, 1)
@@ -169,6 +170,30 @@ def _curvature(x: Floats, p: Floats, expected: Floats) -> Floats:
 
 def _cross(a: Floats, b: Floats) -> Floats:
     """a @ b.T for each problem. For a few rows each, BLAS's dot beats its matrix product."""
-    if a.shape[1] * b.shape[1] > 16:
-        return a @ b.transpose(0, 2, 1)
-    return np.vecdot(a[:, :, None], b[:, None])
+    n_pairs = a.shape[1] * b.shape[1]
+    if n_pairs > 16:
+        return _in_pieces(lambda u, v: u @ v.mT, a, b, len(a) * n_pairs)
+    return _in_pieces(
+        lambda u, v: np.vecdot(u[..., None, :], v[..., None, :, :]), a, b, len(a) * n_pairs
+    )
+
+
+def _dots(a: Floats, b: Floats) -> Floats:
+    return _in_pieces(np.vecdot, a, b, len(a) * a.shape[1])
+
+
+def _in_pieces(
+    product: Callable[[Floats, Floats], Floats], a: Floats, b: Floats, n_results: int
+) -> Floats:
+    """A sum over the last axis, cut up so that other threads can run meanwhile.
+
+    NumPy releases the GIL only for a product with more than 500 results.
+    """
+    n_pieces = 1 + 500 // n_results
+    length = a.shape[2] // n_pieces
+    if n_pieces == 1 or length < 128:
+        return product(a, b)
+    end = n_pieces * length
+    pieces = (x[:, :, :end].reshape(*x.shape[:2], n_pieces, length).swapaxes(1, 2) for x in (a, b))
+    whole = product(*pieces).sum(axis=1)
+    return whole if end == a.shape[2] else whole + product(a[:, :, end:], b[:, :, end:])

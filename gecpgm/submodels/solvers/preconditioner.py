@@ -38,14 +38,17 @@ class Preconditioner:
         """`curvature` is (outputs, rows)."""
         self._mass = curvature.sum(axis=1, keepdims=True, dtype=float) + 1e-300
         self._shares = (curvature / self._mass).astype(self._design.dtype)
-        self._means = (self._design @ self._shares.T).T
+        self._means = self._averages(self._design)
         self._lever = (self._means - self._shift) * (self._mass / (self._mass + self._ridge[-1]))
         if sparse.issparse(self._design):
-            variances = np.maximum((self._squares @ self._shares.T).T - self._means**2, 0)
+            variances = np.maximum(self._averages(self._squares) - self._means**2, 0)
         else:
             variances = self._variances
         # Mostly the penalty: the full diagonal spreads out the many eigenvalues equal to it.
         self._diagonal = 0.03 * self._mass * variances + self._ridge[:-1]
+
+    def _averages(self, matrix: Matrix) -> Floats:
+        return np.ascontiguousarray(matrix.dot(self._shares.T).T)  # in the residuals' order
 
     def refactor_if_due(self) -> bool:
         n_terms, n_rows = self._design.shape
@@ -84,11 +87,13 @@ class Preconditioner:
     def __call__(self, residual: Floats) -> Floats:
         if len(residual) > 1:  # adding the same to every class changes nothing
             residual = residual - residual.mean(axis=0)
-        out, centred = np.empty_like(residual), residual[:, :-1] - residual[:, -1:] * self._lever
+        out = np.empty_like(residual)
+        centred = np.multiply(residual[:, -1:], self._lever, out=out[:, :-1])
+        np.subtract(residual[:, :-1], centred, out=centred)
         if self._factors is None:
-            out[:, :-1] = centred / self._diagonal
+            centred /= self._diagonal
         for k, root in enumerate(self._factors or ()):
             out[k, :-1] = linalg.lapack.dpotrs(root, centred[k])[0]
         out[:, -1] = residual[:, -1] / (self._mass[:, 0] + self._ridge[-1])
         out[:, -1] -= np.vecdot(out[:, :-1], self._lever)
-        return out - out.mean(axis=0) if len(out) > 1 else out
+        return np.subtract(out, out.mean(axis=0), out=out) if len(out) > 1 else out

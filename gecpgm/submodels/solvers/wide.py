@@ -72,7 +72,7 @@ class _Problem:
     def adjoint(self, residuals: Floats, design: tuple[Matrix, Matrix]) -> Floats:
         out = np.empty((len(residuals), len(self.ridge)))
         out[:, -1] = residuals.sum(axis=1)
-        out[:, :-1] = (design[0] @ residuals.T).T
+        out[:, :-1] = design[0].dot(residuals.T).T  # unlike @, it always releases the GIL
         if sparse.issparse(design[0]):
             out[:, :-1] -= out[:, -1:] * self.shift
         return out
