@@ -51,7 +51,9 @@ file_options = _together(
         help="A further spelling of missing; repeatable.",
     ),
     click.option(
-        "--keep-case", is_flag=True, help="Keep categories apart that differ only in case."
+        "--keep-case",
+        is_flag=True,
+        help="Keep categories apart that differ only in case or a final full stop.",
     ),
 )
 column_options = _together(

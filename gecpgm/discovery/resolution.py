@@ -33,7 +33,7 @@ class Resolved:
 
     def regions(self, schema: Schema) -> list[Region]:
         """The regions, as column positions."""
-        position = {label: j for j, label in enumerate(schema.labels)}.__getitem__
+        position = schema.positions.__getitem__
         return [tuple(map(position, region)) for region in self.factorization.regions]
 
 

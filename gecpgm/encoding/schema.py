@@ -61,7 +61,7 @@ class Schema:
         return np.array([NUMERIC if each is None else len(each) for each in self.levels])
 
     @cached_property
-    def _positions(self) -> dict[Any, int]:
+    def positions(self) -> dict[Any, int]:
         return {label: j for j, label in enumerate(self.labels)}
 
     @property
@@ -70,8 +70,8 @@ class Schema:
 
     def find(self, node: Any) -> int | None:
         """The column that a label or a position names; a label wins."""
-        if node in self._positions:
-            return self._positions[node]
+        if node in self.positions:
+            return self.positions[node]
         is_position = isinstance(node, numbers.Integral) and 0 <= int(node) < len(self.labels)
         return int(node) if is_position else None
 

@@ -235,21 +235,20 @@ class Cells:
                 break
         return np.array(levels, dtype=object)[codes]
 
-    def _matches(self, levels: Sequence[Any]) -> list[Any]:
+    def known_categories(self, levels: Sequence[Any]) -> np.ndarray:
+        """A model's own categories, whatever their type; None for anything else."""
         exact = {category_key(level, keep_case=True): level for level in levels}
         loose = {} if self.options.keep_case else {category_key(v): v for v in reversed(levels)}
-        return [
+        found = [
             exact.get(category_key(text, keep_case=True), loose.get(category_key(text)))
             for text in self._factorized[1]
         ]
+        return pd.Series(found, dtype=object).to_numpy()[self._factorized[0]]
 
-    def known_categories(self, levels: Sequence[Any]) -> np.ndarray:
-        """A model's own categories, whatever their type; None for anything else."""
-        return pd.Series(self._matches(levels), dtype=object).to_numpy()[self._factorized[0]]
-
-    def first_unknown(self, levels: Sequence[Any]) -> str | None:
-        """A value that is neither among the levels nor missing, with its line."""
-        unknown = np.array([v is None for v in self._matches(levels)]) & ~self._among(_MISSING)
+    def first_unknown(self, known: pd.Series) -> str | None:
+        """A value, with its line, that is not missing and that `known_categories` left as None."""
+        unknown = ~self._among(_MISSING)
+        unknown[self._factorized[0][known.notna()]] = False
         return self._where(unknown) if unknown.any() else None
 
     def text(self) -> np.ndarray:

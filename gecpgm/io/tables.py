@@ -192,7 +192,9 @@ def iter_table(
         targets = [name for name in targets if match([name], names) != [None]]
         features, passed = locate(schema.names, names), locate([*keep, *targets], names)
         marks: set[str] = set()
-        watched = {j: levels for j, levels in zip(features, schema.levels, strict=True) if levels}
+        watched = {
+            features[i]: schema.labels[i] for i, levels in enumerate(schema.levels) if levels
+        }
         for chunk in table.chunks:
             cells = {
                 j: Cells(names[j], chunk.columns[j], chunk.lines, options)
@@ -201,11 +203,11 @@ def iter_table(
             others = {name: cells[j].text() for name, j in zip(keep, passed, strict=False)}
             for target in targets:
                 others[target] = cells[passed[-1]].known_categories(model.classes_.tolist())
-            for j, levels in list(watched.items()):
-                if unknown := cells[j].first_unknown(levels):
+            X = _like(schema, [cells[j] for j in features], marks, table.separator)
+            for j, label in list(watched.items()):
+                if unknown := cells[j].first_unknown(X[label]):
                     note(f"Column {names[j]!r}: new values, such as {unknown}, count as missing.")
                     del watched[j]
-            X = _like(schema, [cells[j] for j in features], marks, table.separator)
             yield X, pd.DataFrame(others, index=X.index, dtype=object)
 
 

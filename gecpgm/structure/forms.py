@@ -11,7 +11,14 @@ import networkx as nx
 from gecpgm.structure.clique_tree import CliqueTree
 from gecpgm.structure.factorization import Factorization
 from gecpgm.structure.pgmpy_models import couplings, factor_graph_scopes, is_pgmpy, tables_of
-from gecpgm.structure.regions import Region, as_regions, features_of, in_fixed_order, plain
+from gecpgm.structure.regions import (
+    PLAIN_TYPES,
+    Region,
+    as_regions,
+    features_of,
+    in_fixed_order,
+    plain,
+)
 
 Structure: TypeAlias = "nx.Graph | CliqueTree | Factorization | list[Region]"
 
@@ -46,7 +53,7 @@ def _is_plain_graph(value: Any) -> bool:
     """Whether it can be used as it is, uncopied: nothing here changes a plain form."""
     return (
         type(value) is nx.Graph
-        and set(map(type, value)) <= {int, str}
+        and PLAIN_TYPES.issuperset(map(type, value))
         and not any(
             node in near or any(data.get("weight", 1) is None for data in near.values())
             for node, near in value.adjacency()

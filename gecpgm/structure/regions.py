@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 Region = tuple[Any, ...]
-_PLAIN_TYPES = frozenset((int, str))
+PLAIN_TYPES = frozenset((int, str))
 
 
 def plain(node: Any) -> Any:
@@ -24,7 +24,7 @@ def in_fixed_order(nodes: Iterable[Any]) -> list[Any]:
 
 
 def as_region(features: Any) -> Region:
-    if type(features) in (tuple, list) and _PLAIN_TYPES.issuperset(map(type, features)):
+    if type(features) in (tuple, list) and PLAIN_TYPES.issuperset(map(type, features)):
         return tuple(dict.fromkeys(features))
     if isinstance(features, str | bytes) or not isinstance(features, Iterable):
         raise TypeError(

@@ -96,9 +96,9 @@ class Atoms:
             and table.values.dtype == float
         ):
             return weights @ table.values / seen, np.ones(len(self))
-        width = table.n_features if self.stays_sparse(table) else len(self)
-        parts = [slice(None)] if table.is_sparse else list(blocks(table.n_rows, width, 2**22))
         stay_sparse = self.stays_sparse(table)
+        width = table.n_features if stay_sparse else len(self)
+        parts = [slice(None)] if table.is_sparse else list(blocks(table.n_rows, width, 2**22))
         raw = self._sparse if stay_sparse else self._dense
         mean = sum(raw(table.take(part)) @ weights[part] for part in parts) / seen
         if not with_spread:
