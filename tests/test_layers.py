@@ -11,10 +11,12 @@ LAYERS = [
     ["evaluation", "plot", "io"],
     ["sequence"],
     ["classifiers"],
-    ["discovery", "submodels"],
+    ["ensemble"],
+    ["discovery", "submodels", "densities"],
+    ["solvers", "bases"],
     ["datasets"],
     ["structure", "encoding"],
-    ["_atomic", "_fitting", "_messages", "_types"],
+    ["_atomic", "_fitting", "_messages", "_parallel", "_types"],
 ]
 HEIGHT = {name: -depth for depth, names in enumerate(LAYERS) for name in names}
 ROOT = Path(gecpgm.__file__).parent

@@ -17,7 +17,9 @@ from tqdm import tqdm
 
 from gecpgm._fitting import refitting
 from gecpgm._messages import check_positive
+from gecpgm._parallel import one_blas_thread
 from gecpgm._types import Floats
+from gecpgm.bases.functions import Atoms
 from gecpgm.classifiers.base import name_of
 from gecpgm.classifiers.explanation import ExplainedClassifier
 from gecpgm.classifiers.search.candidates import CANDIDATES, N_WAVES, Candidate, given_candidate
@@ -25,16 +27,14 @@ from gecpgm.classifiers.search.trials import Member, Search
 from gecpgm.discovery.learner import weighted_graph
 from gecpgm.discovery.resolution import is_learner, resolve_given
 from gecpgm.encoding import Sample, Table, encode_sample
+from gecpgm.encoding.preprocessing import Tamer
 from gecpgm.encoding.table import blocks
-from gecpgm.encoding.taming import Tamer
+from gecpgm.ensemble.contributions import Contributions
+from gecpgm.ensemble.folds import Folds, log_prior_of
+from gecpgm.ensemble.polynomial import Polynomial
+from gecpgm.ensemble.pooling import average_weights
+from gecpgm.solvers.loss import log_loss, per_class
 from gecpgm.structure.pgmpy_models import build_markov_network
-from gecpgm.submodels.atoms import Atoms
-from gecpgm.submodels.contributions import Contributions
-from gecpgm.submodels.folds import Folds, log_prior_of
-from gecpgm.submodels.parallel import one_blas_thread
-from gecpgm.submodels.polynomial import Polynomial
-from gecpgm.submodels.pooling import average_weights
-from gecpgm.submodels.solvers.logistic import log_loss, per_class
 
 _HELD_OUT_ROWS = 2000  # enough to choose by, so larger tables use fewer of their folds
 

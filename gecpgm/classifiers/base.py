@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gecpgm._types import Floats
 from gecpgm.encoding import Schema, Table, encode_table
-from gecpgm.submodels.solvers.logistic import per_class
+from gecpgm.solvers.loss import per_class
 
 
 class Classifier(ClassifierMixin, BaseEstimator, ABC):

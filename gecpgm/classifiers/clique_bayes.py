@@ -15,20 +15,20 @@ from gecpgm._messages import check_choice, check_integer, check_positive, listin
 from gecpgm._types import Floats, Ints
 from gecpgm.classifiers.base import Classifier, name_of
 from gecpgm.classifiers.structured import HasStructure
+from gecpgm.densities.estimation import Smoothing, check_size, estimate
+from gecpgm.densities.inference import log_density
+from gecpgm.densities.network import Network, steps_of, strong_tree
+from gecpgm.densities.sampling import sample_features
 from gecpgm.discovery.dependence import measure_dependence, strong_forest
 from gecpgm.discovery.learner import weighted_graph
 from gecpgm.discovery.resolution import resolve
 from gecpgm.encoding import Sample, encode_sample
 from gecpgm.encoding.table import NUMERIC, blocks
+from gecpgm.solvers.loss import as_outputs
 from gecpgm.structure import CliqueTree
 from gecpgm.structure.forms import rewrite
 from gecpgm.structure.pgmpy_models import build_bayesian_network
 from gecpgm.structure.regions import Region
-from gecpgm.submodels.densities.estimation import Smoothing, check_size, estimate
-from gecpgm.submodels.densities.inference import log_density
-from gecpgm.submodels.densities.network import Network, steps_of, strong_tree
-from gecpgm.submodels.densities.sampling import sample_features
-from gecpgm.submodels.solvers.logistic import as_outputs
 
 
 class CliqueBayesClassifier(HasStructure, Classifier):

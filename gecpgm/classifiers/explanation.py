@@ -10,7 +10,7 @@ import pandas as pd
 
 from gecpgm._messages import listing
 from gecpgm.classifiers.base import Classifier
-from gecpgm.submodels.contributions import Contributions
+from gecpgm.ensemble.contributions import Contributions
 
 _MAX_CELLS = 2**28
 _IMPORTANCE_ROWS = 1000

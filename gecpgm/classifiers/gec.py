@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from gecpgm._fitting import refitting
 from gecpgm._messages import check_choice, check_integer, check_positive
 from gecpgm._types import Floats
+from gecpgm.bases.functions import Atoms
 from gecpgm.classifiers.base import name_of
 from gecpgm.classifiers.explanation import ExplainedClassifier
 from gecpgm.classifiers.structured import HasStructure
@@ -22,17 +23,16 @@ from gecpgm.discovery.resolution import resolve
 from gecpgm.encoding import Sample, encode_sample
 from gecpgm.encoding.columns import read_columns
 from gecpgm.encoding.sample import checked_columns
+from gecpgm.ensemble.contributions import Contributions
+from gecpgm.ensemble.families import ForeignFamily, LogisticFamily, LogisticSubmodel
+from gecpgm.ensemble.folds import Folds, log_prior_of
+from gecpgm.ensemble.polynomial import Polynomial
+from gecpgm.ensemble.tuning import Pooled, choose_pooling, refine_pooled
+from gecpgm.solvers.loss import per_class
 from gecpgm.structure.regions import show
-from gecpgm.submodels.atoms import Atoms
 from gecpgm.submodels.batches import Settings
-from gecpgm.submodels.contributions import Contributions
-from gecpgm.submodels.families import ForeignFamily, LogisticFamily, LogisticSubmodel
-from gecpgm.submodels.folds import Folds, log_prior_of
 from gecpgm.submodels.foreign_regions import ForeignRegions, Inputs, choose_models
 from gecpgm.submodels.logistic_regions import LogisticRegions
-from gecpgm.submodels.polynomial import Polynomial
-from gecpgm.submodels.solvers.logistic import per_class
-from gecpgm.submodels.tuning import Pooled, choose_pooling, refine_pooled
 
 _WAVES = 6
 

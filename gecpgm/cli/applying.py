@@ -44,7 +44,7 @@ def predict(
 
     from gecpgm.cli.inputs import load_classifier
     from gecpgm.io import iter_table
-    from gecpgm.io.spreadsheet import csv_bytes
+    from gecpgm.io.tables.spreadsheet import csv_bytes
 
     classifier, ids = load_classifier(model), tuple(dict.fromkeys(ids))
     header = [*ids, "prediction", *(f"p_{label}" for label in classifier.classes_.tolist())]

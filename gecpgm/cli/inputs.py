@@ -10,7 +10,7 @@ from gecpgm import AutoGECClassifier, CliqueBayesClassifier, GECClassifier, disc
 from gecpgm.classifiers.base import Classifier
 from gecpgm.cli.options import read_options
 from gecpgm.io import read_table
-from gecpgm.io.names import locate, match
+from gecpgm.io.tables.names import locate, match
 from gecpgm.structure import read_structure
 from gecpgm.structure.forms import plain_form, regions_of, rewrite
 from gecpgm.structure.regions import features_of

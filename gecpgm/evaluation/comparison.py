@@ -20,7 +20,7 @@ from gecpgm._types import Floats, Ints
 from gecpgm.classifiers.clique_bayes import CliqueBayesClassifier
 from gecpgm.classifiers.gec import GECClassifier
 from gecpgm.encoding import encode_labels
-from gecpgm.submodels.folds import Split, stratified_splits
+from gecpgm.ensemble.folds import Split, stratified_splits
 
 
 def baselines() -> dict[str, Any]:

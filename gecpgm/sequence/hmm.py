@@ -12,10 +12,10 @@ from sklearn.utils.validation import check_is_fitted
 from gecpgm._messages import check_integer, check_positive
 from gecpgm._types import Floats, Ints, Matrix
 from gecpgm.classifiers.clique_bayes import CliqueBayesClassifier
+from gecpgm.densities.sampling import draw
 from gecpgm.sequence.chain import Packing, Transitions
 from gecpgm.sequence.tagger import Tagger
 from gecpgm.sequence.tokens import WORD, Vocabulary
-from gecpgm.submodels.densities.sampling import draw
 
 
 class HMMTagger(Tagger):

@@ -9,11 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from gecpgm._types import Bools, Floats, Ints, Matrix
+from gecpgm.bases.terms import ALONE, Terms
+from gecpgm.solvers.batched import solve_batch
+from gecpgm.solvers.loss import Targets
+from gecpgm.solvers.wide import solve_wide
 from gecpgm.submodels.patterns import count_patterns
-from gecpgm.submodels.solvers.batched import solve_batch
-from gecpgm.submodels.solvers.logistic import Targets
-from gecpgm.submodels.solvers.wide import solve_wide
-from gecpgm.submodels.terms import ALONE, Terms
 
 # A row that observes nothing of a region keeps this share of its weight there, so that a
 # class, or a whole region, that is never observed still has a finite answer: no evidence.

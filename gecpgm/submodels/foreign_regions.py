@@ -16,13 +16,13 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
+from gecpgm._parallel import run_tasks
 from gecpgm._types import Bools, Floats, Ints
+from gecpgm.bases.functions import Atoms
 from gecpgm.encoding import Sample, Table
 from gecpgm.encoding.columns import Columns
+from gecpgm.solvers.loss import as_outputs
 from gecpgm.structure.regions import Region, as_region
-from gecpgm.submodels.atoms import Atoms
-from gecpgm.submodels.parallel import run_tasks
-from gecpgm.submodels.solvers.logistic import as_outputs
 
 
 @dataclass(frozen=True)

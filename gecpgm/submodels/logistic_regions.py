@@ -12,17 +12,17 @@ import numpy as np
 from scipy import sparse
 from scipy.special import log_softmax
 
+from gecpgm._parallel import run_tasks
 from gecpgm._types import Bools, Floats, Ints, Matrix
+from gecpgm.bases.functions import Atoms
+from gecpgm.bases.terms import ALONE, Basis, Group, Layout, Terms, lay_out
 from gecpgm.encoding import Sample, Table
 from gecpgm.encoding.table import blocks
+from gecpgm.ensemble.polynomial import Polynomial, Votes
+from gecpgm.solvers.loss import per_class
 from gecpgm.structure.regions import Region
-from gecpgm.submodels.atoms import Atoms
 from gecpgm.submodels.batches import Batch, Fits, PatternBatch, RowBatch, Settings, is_small
-from gecpgm.submodels.parallel import run_tasks
 from gecpgm.submodels.patterns import Codes
-from gecpgm.submodels.polynomial import Polynomial, Votes
-from gecpgm.submodels.solvers.logistic import per_class
-from gecpgm.submodels.terms import ALONE, Basis, Group, Layout, Terms, lay_out
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from gecpgm._types import Floats, Ints, Matrix
+from gecpgm.bases.functions import Atoms
 from gecpgm.encoding import Table
 from gecpgm.encoding.table import NUMERIC
-from gecpgm.submodels.atoms import Atoms
 
 _MAX_LEVELS = 100
 

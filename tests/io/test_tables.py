@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from gecpgm import GECClassifier
-from gecpgm.io import ReadOptions, TableWarning, iter_table, layout, read_table
+from gecpgm.io import ReadOptions, TableWarning, iter_table, read_table
+from gecpgm.io.tables import locating
 
 pytestmark = pytest.mark.filterwarnings("ignore::gecpgm.io.TableWarning")
 
@@ -87,7 +88,7 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(name):
 
 @pytest.mark.parametrize("name", SAME)
 def test_it_also_predicts_alike_in_chunks(name, monkeypatch):
-    monkeypatch.setattr(layout, "CELLS_A_CHUNK", 40)
+    monkeypatch.setattr(locating, "CELLS_A_CHUNK", 40)
     X, content = EXPECTED.drop(columns="label"), SAME[name]
     model = GECClassifier().fit(X, EXPECTED["label"])
     chunks = iter_table(

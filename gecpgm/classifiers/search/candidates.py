@@ -8,8 +8,8 @@ from typing import Any, Literal
 import numpy as np
 
 from gecpgm._types import Floats
+from gecpgm.bases.functions import Atoms, Kind
 from gecpgm.discovery import ChowLiu
-from gecpgm.submodels.atoms import Atoms, Kind
 
 N_WAVES = 8
 _PAIRED_LEVELS = 16

@@ -6,12 +6,12 @@ import numpy as np
 from scipy import sparse
 
 from gecpgm._types import Floats, Ints, Matrix
+from gecpgm.bases.functions import Atoms
+from gecpgm.bases.terms import ALONE, Basis, Terms
 from gecpgm.classifiers.search.candidates import Candidate
 from gecpgm.encoding import Sample
-from gecpgm.submodels.atoms import Atoms
-from gecpgm.submodels.priors import AllProducts, Listed, Mixed, Prior
-from gecpgm.submodels.refinement import MAX_GRAM_ROWS
-from gecpgm.submodels.terms import ALONE, Basis, Terms
+from gecpgm.ensemble.priors import AllProducts, Listed, Mixed, Prior
+from gecpgm.ensemble.refinement import MAX_GRAM_ROWS
 
 _FLOOR = 0.02  # of the mean relevance: no feature is ruled out on a few rows' word
 _MAX_PAIRED_ATOMS = 700

@@ -11,21 +11,21 @@ import networkx as nx
 import numpy as np
 
 from gecpgm._types import Floats, Ints, Matrix
+from gecpgm.bases.functions import Atoms
+from gecpgm.bases.terms import Basis, TooLarge
 from gecpgm.classifiers.search.candidates import SMOOTH, STRAIGHT, Candidate
 from gecpgm.classifiers.search.focus import marginal_relevance, priors_of
 from gecpgm.discovery.resolution import resolve
 from gecpgm.encoding import Sample, Schema
+from gecpgm.ensemble.contributions import Contributions
+from gecpgm.ensemble.folds import Folds, log_prior_of, targets_of
+from gecpgm.ensemble.polynomial import Polynomial
+from gecpgm.ensemble.pooling import temper
+from gecpgm.ensemble.refinement import RowRefiner, descend
 from gecpgm.structure import as_graph
 from gecpgm.structure.regions import Region
-from gecpgm.submodels.atoms import Atoms
 from gecpgm.submodels.batches import Settings
-from gecpgm.submodels.contributions import Contributions
-from gecpgm.submodels.folds import Folds, log_prior_of, targets_of
 from gecpgm.submodels.logistic_regions import RegionFitter
-from gecpgm.submodels.polynomial import Polynomial
-from gecpgm.submodels.pooling import temper
-from gecpgm.submodels.refinement import RowRefiner, descend
-from gecpgm.submodels.terms import Basis, TooLarge
 
 SHARE_OF_POOLED = 0.3  # a GEC fits its own rows too well, so refinement starts from part of it
 _SUBMODELS = Settings(penalty=1.0, tol=5e-2, max_iter=30)

@@ -1,0 +1,1 @@
+"""Basis functions of one feature, and the terms that are their products."""

@@ -1,0 +1,201 @@
+"""The columns that features become, with missing values imputed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from gecpgm._types import Bools, Floats, Ints, Matrix
+from gecpgm.bases.splines import Spline, fit_spline
+from gecpgm.encoding import Sample, Schema, Table
+from gecpgm.encoding.table import NUMERIC, blocks
+
+_WIDE_COLUMN = 100  # levels; past this a column's rare levels are imputed as 0
+_DENSE_ENTRIES = 2**25
+
+
+class Kind(IntEnum):
+    VALUE = 0
+    LEVEL = 1
+    WAVE = 2
+    GAP = 3  # 1 where a number is missing
+
+
+@dataclass(frozen=True)
+class Atoms:
+    """An atom is ``(raw - centre) / scale``, or `mean` where its feature is missing."""
+
+    owner: Ints  # each atom's feature, ascending
+    kind: Ints
+    index: Ints  # a level's code, or a wave's number from 1
+    centre: Floats
+    scale: Floats
+    mean: Floats
+    zero_or_one: Bools  # for each feature
+    splines: dict[int, Spline]
+
+    @classmethod
+    def learn(
+        cls,
+        sample: Sample,
+        *,
+        standardize: bool = False,
+        n_waves: int = 0,
+        centre_levels: bool = False,
+        gaps: bool = False,
+    ) -> Atoms:
+        table, weights = sample.table, sample.weights
+        bits, numeric = table.zero_or_one(), table.n_levels == NUMERIC
+        splines = {}
+        for j in np.flatnonzero(numeric & ~bits).tolist() if n_waves else ():
+            if (
+                spline := fit_spline(table.column(j), weights, n_waves, table.is_sparse)
+            ) is not None:
+                splines[j] = spline
+        gappy = numeric & (weights @ table.missing() >= 3) if gaps else np.zeros_like(bits)
+        atoms = cls._lay_out(table.n_levels, splines, gappy, bits)
+        mean, spread = atoms._moments(sample, with_spread=standardize)
+        is_value, is_level = atoms.kind == Kind.VALUE, atoms.kind == Kind.LEVEL
+        mean[is_level & (table.n_levels[atoms.owner] > _WIDE_COLUMN) & (mean < 0.01)] = 0
+        scale = np.where(is_value & (spread > 1e-13 * np.abs(mean)) & standardize, spread, 1.0)
+        centred = np.where(is_value, standardize, ~is_level | centre_levels) & (not table.is_sparse)
+        centre = np.where(centred, mean, 0.0)
+        return replace(atoms, centre=centre, scale=scale, mean=(mean - centre) / scale)
+
+    @classmethod
+    def _lay_out(
+        cls, n_levels: Ints, splines: dict[int, Spline], gappy: Bools, bits: Bools
+    ) -> Atoms:
+        sizes = np.where(n_levels > 2, n_levels, 1) + gappy  # two levels need one indicator
+        for j, spline in splines.items():
+            sizes[j] += spline.n_waves
+        owner = np.repeat(np.arange(len(sizes)), sizes)
+        index = np.arange(len(owner)) - (np.cumsum(sizes) - sizes)[owner]
+        kind = np.where(
+            n_levels[owner] != NUMERIC, Kind.LEVEL, np.where(index, Kind.WAVE, Kind.VALUE)
+        )
+        kind[np.cumsum(sizes)[gappy] - 1] = Kind.GAP
+        index += n_levels[owner] == 2
+        zeros = np.zeros(len(owner))
+        return cls(owner, kind, index, zeros, zeros + 1, zeros, bits, splines)
+
+    def _moments(self, sample: Sample, with_spread: bool) -> tuple[Floats, Floats]:
+        """Each raw atom's weighted mean and deviation, over the rows that observe it."""
+        table, weights = sample.table, sample.weights
+        seen = np.full(len(self), weights.sum())
+        if table.has_missing:
+            seen -= (weights @ table.missing())[self.owner] * (self.kind != Kind.GAP)
+        seen = np.maximum(seen, 1e-9 * weights.min())
+        if (
+            self.is_identity
+            and not (table.has_missing or with_spread)
+            and table.values.dtype == float
+        ):
+            return weights @ table.values / seen, np.ones(len(self))
+        stay_sparse = self.stays_sparse(table)
+        width = table.n_features if stay_sparse else len(self)
+        parts = [slice(None)] if table.is_sparse else list(blocks(table.n_rows, width, 2**22))
+        raw = self._sparse if stay_sparse else self._dense
+        mean = sum(raw(table.take(part)) @ weights[part] for part in parts) / seen
+        if not with_spread:
+            return mean, np.ones(len(self))
+        if stay_sparse:
+            squares = sum(self._sparse(table.take(p)).power(2) @ weights[p] for p in parts) / seen
+            return mean, np.sqrt(np.where(squares > mean**2 * (1 + 1e-12), squares - mean**2, 0))
+        centred = replace(self, centre=mean)
+        squares = sum(centred._dense(table.take(part)) ** 2 @ weights[part] for part in parts)
+        return mean, np.sqrt(squares / seen)
+
+    def __len__(self) -> int:
+        return len(self.owner)
+
+    @cached_property
+    def starts(self) -> Ints:
+        """Where each feature's atoms begin, and where the last one's end."""
+        return np.searchsorted(self.owner, np.arange(len(self.zero_or_one) + 1))
+
+    @cached_property
+    def is_identity(self) -> bool:
+        """Whether each feature is one atom, its own value, up to centre and scale."""
+        return bool((self.kind == Kind.VALUE).all())
+
+    def stays_sparse(self, table: Table) -> bool:
+        wide = table.n_levels.max() > _WIDE_COLUMN and len(self) * table.n_rows > _DENSE_ENTRIES
+        return table.is_sparse or bool(wide and not self.centre[self.kind == Kind.LEVEL].any())
+
+    def transform(self, table: Table) -> Matrix:
+        """Shape (atoms, rows); sparse if the table is, or if its indicators would be huge."""
+        return self._sparse(table) if self.stays_sparse(table) else self._dense(table)
+
+    def _dense(self, table: Table) -> Floats:
+        out = np.empty((len(self), table.n_rows))
+        for part in blocks(table.n_rows, 1, max(2**17 // table.n_features, 256)):
+            values = table.values[part].T
+            out[:, part] = values if self.is_identity else values[self.owner]
+        absent = np.isnan(out) if table.has_missing else None
+        for j, spline in self.splines.items():
+            first = self.starts[j]
+            out[first + 1 : first + 1 + spline.n_waves] = spline(out[first])
+        levels, gaps = self.kind == Kind.LEVEL, self.kind == Kind.GAP
+        out[levels] = out[levels] == self.index[levels, None]
+        out[gaps] = np.isnan(out[gaps])
+        if self.centre.any() or (self.scale != 1).any():
+            out -= self.centre[:, None]
+            out /= self.scale[:, None]
+        if absent is not None:
+            absent[gaps] = False
+            np.copyto(out, self.mean[:, None], where=absent)
+        return out
+
+    def _sparse(self, table: Table) -> Matrix:
+        if not table.is_sparse:
+            return self._sparse_indicators(table)
+        values = table.values.T.tocsr(copy=True)
+        if self.is_identity and not table.has_missing and (self.scale == 1).all():
+            return values
+        values = values if self.is_identity else values[self.owner]
+        absent = np.isnan(values.data)
+        for j, spline in self.splines.items():
+            first, last = values.indptr[[self.starts[j] + 1, self.starts[j + 1]]]
+            stored = values.data[first:last].reshape(spline.n_waves, -1)
+            stored[...] = spline(stored[0])
+        atom = np.repeat(np.arange(len(self)), np.diff(values.indptr))
+        values.data = np.where(absent, self.mean[atom], values.data / self.scale[atom])
+        return values
+
+    def _sparse_indicators(self, table: Table) -> Matrix:
+        parts = []
+        for j in range(table.n_features):
+            own = slice(self.starts[j], self.starts[j + 1])
+            if table.n_levels[j] <= _WIDE_COLUMN:
+                parts.append(sparse.csr_array(self._of_feature(j)._dense(table.select([j]))))
+                continue
+            codes = table.column(j)
+            rows, absent = np.flatnonzero(~np.isnan(codes)), np.isnan(codes)[None] * 1.0
+            shape = (int(table.n_levels[j]), table.n_rows)
+            marks = sparse.csr_array((np.ones(len(rows)), (codes[rows].astype(int), rows)), shape)
+            parts.append(marks + sparse.csr_array(self.mean[own, None]) @ sparse.csr_array(absent))
+        return sparse.vstack(parts, format="csr")
+
+    def _of_feature(self, j: int) -> Atoms:
+        own = slice(self.starts[j], self.starts[j + 1])
+        layout = self.owner[own] - j, self.kind[own], self.index[own]
+        moments = self.centre[own], self.scale[own], self.mean[own]
+        splines = {0: self.splines[j]} if j in self.splines else {}
+        return Atoms(*layout, *moments, self.zero_or_one[[j]], splines)
+
+    def names(self, schema: Schema) -> list[str]:
+        features, found = schema.names, []
+        for j, kind, index in zip(self.owner, self.kind, self.index, strict=True):
+            levels = schema.levels[j]
+            if kind == Kind.LEVEL and levels:
+                found.append(f"{features[j]}={levels[index]}")
+            elif kind in (Kind.WAVE, Kind.GAP):
+                found.append(f"{'missing' if kind == Kind.GAP else f's{index}'}({features[j]})")
+            else:
+                found.append(features[j])
+        return found

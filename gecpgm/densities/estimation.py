@@ -1,0 +1,139 @@
+"""Smoothed tables and shrunk Gaussians, from the rows that observe what each needs."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from gecpgm._types import Floats, Ints
+from gecpgm.densities.network import GaussianFamily, Network, Step, TableFamily, cells_of
+from gecpgm.encoding import Sample
+from gecpgm.structure.regions import show
+
+MAX_ENTRIES = 2**26
+
+
+@dataclass(frozen=True)
+class Smoothing:
+    alpha: float
+    tied: bool
+    shrinkage: float | None  # None: from the data
+
+
+def check_size(steps: list[Step], sample: Sample, sizes: Ints, labels: tuple[object, ...]) -> None:
+    """`sizes` holds each feature's number of levels, and is negative for numbers."""
+    entries = []
+    for step in steps:
+        clique = step.given + step.new
+        width = sum(1 for v in clique if sizes[v] < 0)
+        cells = math.prod(int(sizes[v]) for v in clique if sizes[v] > 0)
+        entries.append(sample.n_classes * cells * max(width * width, 1))
+    if sum(entries) > MAX_ENTRIES:
+        step = steps[entries.index(max(entries))]
+        raise ValueError(
+            f"The table of clique {show(labels[v] for v in sorted(step.given + step.new))} is too "
+            f"large: it needs 10^{math.log10(max(entries)):.1f} entries, and the limit is "
+            f"{MAX_ENTRIES:,} in all. Use smaller cliques, or GECClassifier, which needs no tables."
+        )
+
+
+def estimate(steps: list[Step], sample: Sample, sizes: Ints, smoothing: Smoothing) -> Network:
+    tables, gaussians = [], []
+    for given, new in steps:
+        if sizes[new[0]] < 0:
+            gaussians.append(_gaussians(Step(given, new), sample, sizes, smoothing))
+        else:
+            for i, child in enumerate(new):
+                tables.append(_table(given + new[:i], child, sample, sizes, smoothing.alpha))
+    return Network(sample.n_classes, tuple(tables), tuple(gaussians))
+
+
+def _cells(
+    features: tuple[int, ...], sample: Sample, sizes: Ints
+) -> tuple[Ints, Ints, tuple[int, ...]]:
+    """The rows that observe `features`, their cells with the class, and the table's shape."""
+    values = np.column_stack([sample.y, sample.table.dense(list(features))])
+    rows = np.flatnonzero(~np.isnan(values).any(axis=1))
+    shape = (sample.n_classes, *(int(sizes[v]) for v in features))
+    return rows, cells_of(values[rows], tuple(range(len(shape))), shape), shape
+
+
+def _table(
+    parents: tuple[int, ...], child: int, sample: Sample, sizes: Ints, alpha: float
+) -> TableFamily:
+    rows, cells, shape = _cells((*parents, child), sample, sizes)
+    counts = np.bincount(cells, sample.weights[rows], math.prod(shape)).reshape(shape) + float(
+        alpha
+    )
+    counts += counts.sum(axis=-1, keepdims=True) == 0
+    with np.errstate(divide="ignore"):
+        return TableFamily(parents, child, np.log(counts / counts.sum(axis=-1, keepdims=True)))
+
+
+def _gaussians(step: Step, sample: Sample, sizes: Ints, smoothing: Smoothing) -> GaussianFamily:
+    categories = tuple(v for v in step.given if sizes[v] > 0)
+    numbers = tuple(v for v in step.given + step.new if sizes[v] < 0)
+    rows, cells, shape = _cells(categories, sample, sizes)
+    values = sample.table.dense(list(numbers))
+    seen = ~np.isnan(values)
+    values[~seen] = 0
+    everyone = np.zeros(len(values), dtype=np.intp)
+    overall, _ = _means(values, seen, sample.weights, everyone, np.zeros((1, len(numbers))))
+    total = sample.weights @ ((values - overall) ** 2 * seen) / (sample.weights @ seen).clip(1e-300)
+    constant = total <= (1e-13 * overall[0]) ** 2
+    by_class, _ = _means(values, seen, sample.weights, sample.y, overall.repeat(shape[0], axis=0))
+    values, seen, weights = values[rows], seen[rows], sample.weights[rows]
+    means, counts = _means(
+        values, seen, weights, cells, by_class.repeat(math.prod(shape[1:]), axis=0)
+    )
+    deviations = (values - means[cells]) * seen * np.sqrt(weights)[:, None] * ~constant
+    pooled = (deviations**2).sum(axis=0) / counts.sum(axis=0).clip(1e-300)
+    pooled = np.where(constant, 1, np.maximum(pooled, 1e-9 * total))
+    if smoothing.tied:
+        scatter, counts = (deviations.T @ deviations)[None], counts.sum(axis=0, keepdims=True)
+    else:
+        scatter = np.zeros((len(means), len(numbers), len(numbers)))
+        order = np.argsort(cells, kind="stable")
+        for members in np.split(order, np.flatnonzero(np.diff(cells[order])) + 1):
+            scatter[cells[members[:1]]] = deviations[members].T @ deviations[members]
+    whiten = _whitening(scatter, counts, pooled, constant, smoothing.shrinkage)[:, -len(step.new) :]
+    whiten = np.broadcast_to(whiten, (len(means), *whiten.shape[1:])).copy()
+    means[:, constant] = overall[0, constant]
+    return GaussianFamily(
+        categories, numbers, means.reshape(*shape, -1), whiten.reshape(*shape, *whiten.shape[1:])
+    )
+
+
+def _means(
+    values: Floats, seen: np.ndarray, weights: Floats, cells: Ints, fallback: Floats
+) -> tuple[Floats, Floats]:
+    members = sparse.csr_array(
+        (weights, (cells, np.arange(len(cells)))), (len(fallback), len(cells))
+    )
+    counts = members @ seen.astype(float)
+    return np.where(counts > 0, members @ values / counts.clip(1e-300), fallback), counts
+
+
+def _whitening(
+    scatter: Floats, counts: Floats, pooled: Floats, constant: np.ndarray, shrinkage: float | None
+) -> Floats:
+    """Inverse Cholesky factors of covariances whose correlations are shrunk toward 0."""
+    sums, eye = np.diagonal(scatter, axis1=1, axis2=2), np.eye(len(pooled))
+    norms = np.sqrt(sums).clip(1e-150)
+    correlation = scatter / norms[:, :, None] / norms[:, None, :] * (1 - eye)
+    intensity, floor = np.full(len(scatter), shrinkage or 0.0), 1e-9 * pooled
+    if shrinkage is None:
+        # Schafer and Strimmer (2005), with the Gaussian variance of a correlation.
+        noise = ((1 - correlation**2) ** 2 * (1 - eye)).sum(axis=(1, 2))
+        n = counts.mean(axis=1)
+        intensity = noise / (n - 1).clip(1e-3) / (correlation**2).sum(axis=(1, 2)).clip(1e-200)
+        intensity = np.maximum(intensity, 1 / (1 + n) ** 2)
+        floor = pooled / (1 + counts)  # a cell of few rows cannot claim a tiny variance
+    variances = np.where(
+        (counts > 0) & ~constant, np.maximum(sums / counts.clip(1e-300), floor), pooled
+    )
+    root = np.linalg.cholesky(correlation * (1 - intensity.clip(1e-10, 1))[:, None, None] + eye)
+    return np.tril(np.linalg.inv(root)) / np.sqrt(variances)[:, None, :]

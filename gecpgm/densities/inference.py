@@ -1,0 +1,137 @@
+"""log P(observed features | class), with the missing ones summed out exactly."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gecpgm._types import Floats
+from gecpgm.densities.network import GaussianFamily, Network, cells_of
+from gecpgm.encoding.table import blocks
+
+
+def log_density(network: Network, values: Floats) -> Floats:
+    """Shape (rows, classes), for dense rows of codes and numbers."""
+    features = [t.child for t in network.tables] + [v for g in network.gaussians for v in g.numbers]
+    gappy = np.isnan(values)[:, features].any(axis=1)
+    if not gappy.any():
+        return _complete(network, values)
+    scores = np.empty((len(values), network.n_classes))
+    scores[~gappy] = _complete(network, values[~gappy])
+    sizes = [t.log_table.size for t in network.tables]
+    sizes += [g.means.size * len(g.numbers) for g in network.gaussians]
+    rows = np.flatnonzero(gappy)
+    for part in blocks(len(rows), max(sizes)):
+        scores[rows[part]] = _eliminate(network, values[rows[part]])
+    return scores
+
+
+def _complete(network: Network, values: Floats) -> Floats:
+    k = network.n_classes
+    scores = np.zeros((k, len(values)))
+    for table in network.tables:
+        cells = cells_of(values, (*table.parents, table.child), table.log_table.shape[1:])
+        scores += table.log_table.reshape(k, -1).take(cells, axis=1)
+    for family in network.gaussians:
+        cells = cells_of(values, family.categories, family.means.shape[1:-1])
+        means = family.means.reshape(k, -1, 1, len(family.numbers))
+        whiten = family.whiten.reshape(k, -1, *family.whiten.shape[-2:])
+        scores += family.log_scales().sum(axis=-1).reshape(k, -1).take(cells, axis=1)
+        numbers = values[:, family.numbers]
+        for cell in np.unique(cells):
+            rows = cells == cell
+            white = (numbers[rows] - means[:, cell]) @ whiten[:, cell].transpose(0, 2, 1)
+            scores[:, rows] -= 0.5 * np.vecdot(white, white)
+    return scores.T
+
+
+@dataclass
+class _Potential:
+    """exp(g + h z - z' J z / 2), where z is the missing numbers, shifted toward their means.
+
+    Arrays start with the axes (rows, classes, *categories). Scopes are in the network's
+    order. An observed number's entries of h and J are 0.
+    """
+
+    categories: tuple[int, ...]
+    numbers: tuple[int, ...]
+    g: Floats
+    h: Floats
+    J: Floats
+
+    def absorb(self, other: _Potential) -> None:
+        axes = tuple(2 + i for i, v in enumerate(self.categories) if v not in other.categories)
+        self.g = self.g + np.expand_dims(other.g, axes)
+        if other.numbers:
+            at = np.array([self.numbers.index(v) for v in other.numbers])
+            self.h[..., at] += np.expand_dims(other.h, axes)
+            self.J[..., at[:, None], at] += np.expand_dims(other.J, axes)
+
+    def integrate_last(self, missing: np.ndarray) -> None:
+        absent = missing.reshape(-1, *[1] * (self.g.ndim - 1))
+        precision, pull = np.where(absent, self.J[..., -1, -1], 1), self.h[..., -1]
+        self.g = self.g + absent * 0.5 * (pull**2 / precision + np.log(2 * math.pi / precision))
+        lever = self.J[..., :-1, -1] / precision[..., None]
+        self.h = self.h[..., :-1] - lever * pull[..., None]
+        self.J = self.J[..., :-1, :-1] - lever[..., None] * self.J[..., None, -1, :-1]
+        self.numbers = self.numbers[:-1]
+
+    def sum_last(self, codes: Floats) -> None:
+        shape = (len(codes), *[1] * (self.g.ndim - 2), -1)
+        allowed = np.isnan(codes)[:, None] | (codes[:, None] == np.arange(self.g.shape[-1]))
+        scores = np.where(allowed.reshape(shape), self.g, -np.inf)
+        top = scores.max(axis=-1).clip(-1e300)
+        with np.errstate(divide="ignore"):
+            self.g = top + np.log(np.exp(scores - top[..., None]).sum(axis=-1))
+        self.categories = self.categories[:-1]
+
+
+def _eliminate(network: Network, values: Floats) -> Floats:
+    """Bucket elimination in reverse order, for all rows and classes at once."""
+    total = np.zeros((len(values), network.n_classes))
+    buckets: dict[int, list[_Potential]] = {}
+    origin: dict[int, float] = {}
+    for family in network.gaussians:
+        centres = family.means.reshape(-1, len(family.numbers)).mean(axis=0)
+        origin.update(zip(family.numbers, centres, strict=True))
+
+    def send(message: _Potential) -> None:
+        if scope := message.categories + message.numbers:
+            buckets.setdefault(scope[-1], []).append(message)
+        else:
+            total[...] += message.g
+
+    for family in reversed(network.gaussians):
+        potential = _gaussian_potential(family, values, origin)
+        for child in reversed(family.numbers[family.n_given :]):
+            for message in buckets.pop(child, ()):
+                potential.absorb(message)
+            potential.integrate_last(np.isnan(values[:, child]))
+        send(potential)
+    for table in reversed(network.tables):
+        none = np.empty(0)
+        potential = _Potential((*table.parents, table.child), (), table.log_table[None], none, none)
+        for message in buckets.pop(table.child, ()):
+            potential.absorb(message)
+        potential.sum_last(values[:, table.child])
+        send(potential)
+    return total
+
+
+def _gaussian_potential(
+    family: GaussianFamily, values: Floats, origin: dict[int, float]
+) -> _Potential:
+    numbers = values[:, family.numbers].reshape(len(values), *[1] * (family.means.ndim - 1), -1)
+    absent = np.isnan(numbers)
+    filled = np.where(absent, [origin[v] for v in family.numbers], numbers)
+    white = np.vecdot(family.whiten, (filled - family.means)[..., None, :])
+    precision = np.swapaxes(family.whiten, -1, -2) @ family.whiten
+    return _Potential(
+        family.categories,
+        family.numbers,
+        g=family.log_scales().sum(axis=-1) - 0.5 * np.vecdot(white, white),
+        h=-(white[..., None, :] @ family.whiten)[..., 0, :] * absent,
+        J=precision * (absent[..., None] & absent[..., None, :]),
+    )

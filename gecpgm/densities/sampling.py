@@ -1,0 +1,39 @@
+"""Ancestral sampling."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gecpgm._types import Floats, Ints
+from gecpgm.densities.network import Network, cells_of
+
+
+def draw(probabilities: Floats, rows: Ints, rng: np.random.RandomState) -> Ints:
+    """One outcome from each of the given rows of a table of probabilities."""
+    width = probabilities.shape[1]
+    # Row r's cumulative sums lie in [r, r + 1], so one search serves every row.
+    ladder = probabilities.cumsum(axis=1).clip(max=1) + np.arange(len(probabilities))[:, None]
+    found = np.searchsorted(ladder.ravel(), rows + rng.uniform(size=len(rows)), side="right")
+    return np.clip(found - rows * width, 0, width - 1)
+
+
+def sample_features(
+    network: Network, y: Ints, n_features: int, rng: np.random.RandomState
+) -> Floats:
+    """Codes and numbers for rows of the given classes."""
+    values = np.column_stack([np.full((len(y), n_features), np.nan), y])
+    for table in network.tables:
+        *shape, n_levels = table.log_table.shape
+        cells = cells_of(values, (n_features, *table.parents), tuple(shape))
+        values[:, table.child] = draw(np.exp(table.log_table).reshape(-1, n_levels), cells, rng)
+    for family in network.gaussians:
+        cells = cells_of(values, (n_features, *family.categories), family.means.shape[:-1])
+        means = family.means.reshape(-1, len(family.numbers))[cells]
+        whiten = family.whiten.reshape(-1, *family.whiten.shape[-2:])
+        for j in range(family.n_given, len(family.numbers)):
+            row = whiten[cells, j - family.n_given]
+            pull = np.vecdot(row[:, :j], values[:, family.numbers[:j]] - means[:, :j])
+            values[:, family.numbers[j]] = (
+                means[:, j] + (rng.normal(size=len(y)) - pull) / row[:, j]
+            )
+    return values[:, :-1]

@@ -1,0 +1,1 @@
+"""From sub-models to one score: folds, pooling, refinement and averaging."""

@@ -1,0 +1,121 @@
+"""Cross-validation folds, and the rows that they hold out."""
+
+from __future__ import annotations
+
+import numbers
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import PredefinedSplit, StratifiedGroupKFold, StratifiedKFold, check_cv
+from sklearn.utils import check_random_state
+
+from gecpgm._messages import check_integer
+from gecpgm._types import Floats, Ints
+from gecpgm.encoding import Sample
+from gecpgm.solvers.loss import Targets, as_outputs, probabilities
+
+Split = tuple[Ints, Ints]
+
+
+def stratified_splits(
+    y: Ints, n_splits: int, groups: Any = None, random_state: Any = None
+) -> list[Split]:
+    """Stratified folds that put up with classes of fewer rows than folds."""
+    check_integer("cv", n_splits, least=2)
+    shuffle = {"shuffle": random_state is not None, "random_state": random_state}
+    if groups is not None:
+        names, codes = np.unique(np.asarray(groups).astype(str), return_inverse=True)
+        if len(names) < 2:
+            raise ValueError("groups must hold at least two groups, so that one can be held out.")
+        n_splits = min(n_splits, len(names))
+        if np.bincount(y).max() < n_splits:
+            return list(PredefinedSplit(codes % n_splits).split())
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The least populated class")
+            return list(StratifiedGroupKFold(n_splits, **shuffle).split(y, y, codes))
+    if np.bincount(y)[y].min() >= n_splits:
+        return list(StratifiedKFold(n_splits, **shuffle).split(y, y))
+    within = (
+        np.arange(len(y))
+        if random_state is None
+        else check_random_state(random_state).permutation(len(y))
+    )
+    return list(PredefinedSplit(np.argsort(np.lexsort((within, y))) % n_splits).split())
+
+
+@dataclass(frozen=True)
+class Folds:
+    """Splits whose training rows hold two classes or more; there may be none.
+
+    A held-out row is dropped if its class is not among the training rows: no setting
+    could predict it, so it says nothing about which is best.
+    """
+
+    sample: Sample
+    splits: list[Split]
+
+    @classmethod
+    def make(
+        cls, cv: Any, sample: Sample, n_given: int, groups: Any = None, random_state: Any = None
+    ) -> Folds:
+        """`n_given`, `groups` and a splitter count the user's rows, those of weight 0 too."""
+        if groups is not None and len(groups) != n_given:
+            raise ValueError(f"groups has {len(groups)} entries, but X has {n_given} rows.")
+        if isinstance(cv, numbers.Integral):
+            kept = None if groups is None else np.asarray(groups)[sample.rows]
+            splits = stratified_splits(sample.y, int(cv), kept, random_state)
+        else:
+            position, codes = np.full(n_given, -1), np.zeros(n_given, dtype=int)
+            position[sample.rows], codes[sample.rows] = np.arange(len(sample)), sample.y
+            given = check_cv(cv, codes, classifier=True).split(codes[:, None], codes, groups)
+            mapped = [(position[train], position[test]) for train, test in given]
+            splits = [(train[train >= 0], test[test >= 0]) for train, test in mapped]
+        usable = []
+        for train, test in splits:
+            present = np.bincount(sample.y[train], minlength=sample.n_classes) > 0
+            if present.sum() > 1 and present[sample.y[test]].any():
+                usable.append((train, test[present[sample.y[test]]]))
+        return cls(sample, usable)
+
+    @cached_property
+    def rows(self) -> Ints:
+        """The held-out rows, fold after fold."""
+        return np.concatenate([test for _, test in self.splits])
+
+    @cached_property
+    def targets(self) -> Targets:
+        return targets_of(self.sample, self.rows)
+
+    @cached_property
+    def hedged_targets(self) -> Targets:
+        """With a quarter of a row's labels drawn from the prior, after Platt (1999).
+
+        A few rows without an error then do not justify certainty. A whole row
+        costs too much where the classes really are apart.
+        """
+        counts, totals = self.targets
+        share = 0.25 / (totals.sum() + 0.25)
+        return Targets(counts + share * (totals * probabilities(self.log_prior) - counts), totals)
+
+    @cached_property
+    def log_prior(self) -> Floats:
+        """(outputs, held-out rows): the prior of the rows that each was predicted from."""
+        return np.hstack(
+            [
+                log_prior_of(self.sample, train).repeat(len(test), axis=1)
+                for train, test in self.splits
+            ]
+        )
+
+
+def targets_of(sample: Sample, rows: Any = slice(None)) -> Targets:
+    return Targets.of(sample.y[rows], sample.weights[rows], sample.n_classes)
+
+
+def log_prior_of(sample: Sample, rows: Any = slice(None)) -> Floats:
+    """(outputs, 1). A class with no row gets a score that nothing can outweigh."""
+    totals = np.bincount(sample.y[rows], sample.weights[rows], sample.n_classes)
+    return as_outputs(np.log((totals / totals.sum()).clip(1e-300))[:, None])

@@ -1,0 +1,1 @@
+"""Saving and loading models. docs/model-format.md describes the file."""

@@ -1,0 +1,166 @@
+"""Model files: a zip of one JSON document and plain arrays. docs/model-format.md describes it."""
+
+from __future__ import annotations
+
+import io
+import json
+import math
+import os
+import zipfile
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gecpgm import __version__
+from gecpgm._atomic import atomic_write
+from gecpgm.io.models.decoding import Decoder, Untrusted
+from gecpgm.io.models.encoding import Encoder
+from gecpgm.io.models.portable import portable_root
+
+FORMAT = "gecpgm"
+VERSION = 1
+MAX_BYTES = 2**32
+_DOCUMENT = "model.json"
+_MAX_DOCUMENT_BYTES = 2**28
+
+# _MIGRATIONS[v] rewrites a version v document as version v + 1.
+_MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {}
+
+
+def save(model: Any, path: str | os.PathLike[str]) -> None:
+    """Write an estimator or a structure to a file that holds no code.
+
+    A failure or an interrupt leaves any previous file whole.
+
+    Parameters
+    ----------
+    model : classifier, tagger, learner or structure
+        Fitted or not. A foreign object given as `structure` is stored as the structure
+        that it gave. A user's own sub-models need the ``skops`` extra.
+    path : path
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from gecpgm import GECClassifier
+    >>> model = GECClassifier().fit([[0], [1], [4], [5]], ["low", "low", "high", "high"])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(model, pathlib.Path(folder, "model.gec"))
+    ...     load(pathlib.Path(folder, "model.gec")).predict([[6]]).tolist()
+    ['high']
+    """
+    encoder = Encoder()
+    root = encoder.encode(portable_root(model))
+    document = {"format": FORMAT, "version": VERSION, "written_by": __version__, "root": root}
+    text = json.dumps(document, allow_nan=False, separators=(",", ":")).encode()
+    if len(text) > _MAX_DOCUMENT_BYTES:
+        raise ValueError("This model's names and categories are too many for a model file.")
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_DOCUMENT), text, zipfile.ZIP_DEFLATED)
+        for name, member in encoder.members.items():
+            with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as stream:
+                if isinstance(member, bytes):
+                    stream.write(member)
+                else:
+                    np.lib.format.write_array(stream, member, version=(1, 0), allow_pickle=False)
+
+
+def load(
+    path: str | os.PathLike[str], *, trusted: Sequence[str] = (), max_bytes: int = MAX_BYTES
+) -> Any:
+    """Open a file that `save` wrote. Nothing in it is run.
+
+    Parameters
+    ----------
+    path : path
+    trusted : sequence of str
+        For a user's own sub-models: types that skops does not vouch for, but you do.
+        The error for such a file lists them.
+    max_bytes : int
+        Refuse a file that unpacks to more.
+
+    Returns
+    -------
+    The estimator or structure. A model predicts bit for bit as it did.
+
+    Raises
+    ------
+    ValueError
+        If the file is cut short, foreign, too large, or from a newer format version.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save([("a", 1), (1, 2)], pathlib.Path(folder, "groups.gec"))
+    ...     load(pathlib.Path(folder, "groups.gec"))
+    [('a', 1), (1, 2)]
+    """
+    with open(path, "rb") as file:
+        if file.read(2) != b"PK":
+            raise ValueError(f"{path} is not a gecpgm model file.")
+        try:
+            with zipfile.ZipFile(file) as archive:
+                document = _document(archive, max_bytes)
+                return Decoder(_Members(archive), trusted).decode(document["root"])
+        except (_Refusal, Untrusted) as error:
+            raise ValueError(f"{path} {error}") from None
+        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError):
+            raise ValueError(f"{path} is damaged or cut short.") from None
+        except (
+            ValueError,
+            TypeError,
+            LookupError,
+            AttributeError,
+            RuntimeError,
+            ArithmeticError,
+        ) as error:
+            raise ValueError(f"{path} is damaged: {error}") from None
+
+
+class _Refusal(Exception):
+    pass
+
+
+def _document(archive: zipfile.ZipFile, max_bytes: int) -> dict[str, Any]:
+    sizes = {member.filename: member.file_size for member in archive.infolist()}
+    if sum(sizes.values()) > max_bytes or sizes.get(_DOCUMENT, 0) > _MAX_DOCUMENT_BYTES:
+        raise _Refusal(
+            f"is too large: it unpacks to {sum(sizes.values()):,} bytes. The limits are "
+            f"{max_bytes:,} in all (max_bytes) and {_MAX_DOCUMENT_BYTES:,} of JSON."
+        )
+    document = json.loads(_Members(archive).read(_DOCUMENT)) if _DOCUMENT in sizes else None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise _Refusal("is not a gecpgm model file.")
+    if document["version"] > VERSION:
+        raise _Refusal(
+            f"has format version {document['version']}, which is newer than this gecpgm reads "
+            f"({VERSION}). Upgrade gecpgm."
+        )
+    for version in range(document["version"], VERSION):
+        document = _MIGRATIONS[version](document)
+    return document
+
+
+class _Members:
+    """Each is read once, so a small file cannot fill memory by naming one again and again."""
+
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive, self._unread = archive, set(archive.namelist())
+
+    def read(self, name: str) -> bytes:
+        self._unread.remove(name)
+        with self._archive.open(name) as stream:
+            return stream.read(self._archive.getinfo(name).file_size + 1)
+
+    def array(self, name: str) -> np.ndarray:
+        data = self.read(name)
+        stream = io.BytesIO(data)
+        np.lib.format.read_magic(stream)
+        shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
+        if dtype.hasobject or math.prod(shape) * max(dtype.itemsize, 1) > len(data) - stream.tell():
+            raise ValueError(f"{name} is not the plain array that its header describes.")
+        flat = np.frombuffer(data, dtype, math.prod(shape), stream.tell())
+        return flat.reshape(shape, order="F" if fortran else "C").copy(order="K")

@@ -1,0 +1,110 @@
+"""Arguments that are code or foreign objects, replaced by the data that they gave."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import networkx as nx
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+
+from gecpgm._fitting import is_derived
+from gecpgm.discovery.resolution import is_learner
+from gecpgm.io.models.registry import SPLITTERS, is_ours
+from gecpgm.structure.approximations import APPROXIMATIONS
+from gecpgm.structure.forms import plain_form
+
+
+def portable_root(model: Any) -> Any:
+    if is_ours(model):
+        return model
+    if isinstance(model, BaseEstimator):
+        raise TypeError(
+            f"save takes gecpgm's estimators and structures, not a {type(model).__name__}."
+        )
+    return _plain_structure(model)
+
+
+def _plain_structure(structure: Any, columns: Any = None) -> Any:
+    if type(structure) in (nx.Graph, nx.DiGraph) or isinstance(
+        structure, list | tuple | str | None
+    ):
+        return structure
+    return plain_form(structure, columns)
+
+
+def state_of(estimator: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """An estimator's arguments and its fitted attributes."""
+    params = estimator.get_params(deep=False)
+    fitted = {
+        name: value
+        for name, value in vars(estimator).items()
+        if name not in params
+        and not is_derived(estimator, name)
+        and not name.startswith(("_metadata", "_sk"))
+    }
+    if not is_ours(fitted.get("learner_")) and "learner_" in fitted:
+        fitted["learner_"] = None
+    if "structure" in params:
+        params.update(_structure_arguments(estimator, params))
+    for name in ("required_edges", "forbidden_edges"):
+        if params.get(name) is not None and not isinstance(params[name], list | tuple):
+            edges = params[name]
+            params[name] = list(edges.edges() if isinstance(edges, nx.Graph) else edges)
+    chooser = params.get("estimator")
+    if callable(chooser) and not hasattr(chooser, "fit") and not isinstance(chooser, Mapping):
+        regions = _needs_fit(estimator, "estimator").factorization_.regions
+        params["estimator"] = {region: clone(chooser(region)) for region in regions}
+    cv = params.get("cv")
+    foreign_cv = isinstance(cv, Iterator) or (
+        hasattr(cv, "split") and not isinstance(cv, str) and type(cv).__name__ not in SPLITTERS
+    )
+    for name, foreign in (("cv", foreign_cv), ("scoring", callable(params.get("scoring")))):
+        if foreign:
+            params[name] = getattr(type(estimator)(), name)
+            warnings.warn(
+                f"{name} is code, so the file holds the default. That matters only to a new fit.",
+                stacklevel=2,
+            )
+    if isinstance(params.get("C"), range):
+        params["C"] = np.array(params["C"])
+    return params, fitted
+
+
+def _structure_arguments(estimator: Any, params: dict[str, Any]) -> dict[str, Any]:
+    structure, approximation = params["structure"], params.get("approximation")
+    for name, function in APPROXIMATIONS.items():
+        if approximation is function:
+            return {
+                **_structure_arguments(estimator, {"structure": structure}),
+                "approximation": name,
+            }
+    if callable(approximation):
+        model = _needs_fit(estimator, "approximation")
+        on_templates = getattr(getattr(estimator, "vocabulary_", None), "form", "array") != "array"
+        return {
+            "structure": structure if on_templates else model.factorization_,
+            "approximation": "junction_tree",
+        }
+    if is_ours(structure):
+        return {}
+    if is_learner(structure):
+        model = _needs_fit(estimator, "structure")
+        given = getattr(model, "_graph", None)
+        return {"structure": getattr(model, "factorization_", None) if given is None else given}
+    labels = (
+        {*estimator.schema_.labels, estimator.target_name_, params.get("class_node")}
+        if hasattr(estimator, "schema_")
+        else None
+    )
+    return {"structure": _plain_structure(structure, labels)}
+
+
+def _needs_fit(estimator: Any, argument: str) -> Any:
+    if not hasattr(estimator, "classes_"):
+        raise TypeError(
+            f"{argument} is code, which a file cannot hold. Fit first, to save what it gives."
+        )
+    return getattr(estimator, "classifier_", estimator)

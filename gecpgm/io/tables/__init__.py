@@ -1,0 +1,1 @@
+"""Reading table files, and writing predictions as CSV."""

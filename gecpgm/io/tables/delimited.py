@@ -1,0 +1,86 @@
+"""Lines of text to rows of cells.
+
+The standard library's reader does the splitting. Unlike pandas's it tells each row's
+line, and leaves rows of unequal length for the caller to judge.
+"""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+from gecpgm.io.tables.names import key
+from gecpgm.io.tables.options import MAX_COLUMNS, MAX_LINE
+
+Row = tuple[int, list[Any]]  # a line number, and the cells
+
+_SEPARATORS = "\t;|, "  # of two that fit equally well, the earlier is less likely to be chance
+
+
+def split_lines(
+    lines: Iterator[str], separator: str | None, expected: Collection[str]
+) -> tuple[str, Iterator[Row]]:
+    """The separator, and the rows. `expected` holds the keys of known column names."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+    head, size = [], 0
+    for line in lines:
+        head.append(line)
+        size += len(line)
+        if len(head) >= 200 or size > 2**20:
+            break
+    if declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*', head[0].strip("\r\n"), re.IGNORECASE):
+        separator, head[0] = separator or declared[1], "\n"
+    separator = separator or max(_SEPARATORS, key=lambda mark: _fit(head, mark, expected))
+    return separator, _rows(itertools.chain(head, lines), separator)
+
+
+def _fit(head: list[str], separator: str, expected: Collection[str]) -> tuple[bool, float]:
+    """Whether it lays bare a known name, and how evenly it splits the lines."""
+    try:
+        rows = [row for row in _reader(head, separator) if any(map(str.strip, row))]
+    except csv.Error:
+        return False, 0.0
+    width, count = max(Counter(map(len, rows)).items(), key=lambda item: item[::-1], default=(1, 0))
+    if width == 1:
+        return False, 0.6 * (separator == ",")
+    named = any(key(cell) in expected for row in rows[:50] if len(row) >= width - 1 for cell in row)
+    return named, count / len(rows) * (0.7 if separator == " " else 1)
+
+
+def _reader(lines: Iterable[str], separator: str) -> Any:
+    if separator == " ":
+        lines = (line.strip() + "\n" for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def _rows(lines: Iterator[str], separator: str) -> Iterator[Row]:
+    ended = False
+
+    def watched() -> Iterator[str]:
+        nonlocal ended
+        for line in lines:
+            if len(line) > MAX_COLUMNS and line.count(separator) > 4 * MAX_COLUMNS:
+                raise ValueError(f"The file has more than the limit of {MAX_COLUMNS:,} columns.")
+            yield line
+        ended = True
+
+    reader, start = _reader(watched(), separator), 1
+    try:
+        for row in reader:
+            # The reader looks past the last line only when it is inside quotes.
+            if ended or (reader.line_num > start and _swallowed(row, separator)):
+                raise csv.Error
+            yield start, row
+            start = reader.line_num + 1
+    except csv.Error:
+        raise ValueError(f"Line {start} opens a quote that is not closed.") from None
+
+
+def _swallowed(row: list[str], separator: str) -> bool:
+    """Whether a cell holds what look like whole rows of the table."""
+    inner = [line for cell in row for line in cell.splitlines()[1:-1]]
+    return len(row) > 2 and bool(inner) and all(n.count(separator) == len(row) - 1 for n in inner)

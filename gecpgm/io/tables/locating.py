@@ -1,0 +1,118 @@
+"""Finding the table among a file's rows: past titles, blank rows and footnotes."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gecpgm._messages import listing
+from gecpgm._types import Ints
+from gecpgm.io.tables.delimited import Row
+from gecpgm.io.tables.names import key, tidy
+from gecpgm.io.tables.options import MAX_COLUMNS, note
+
+CELLS_A_CHUNK = 2**18
+TEXT = np.dtypes.StringDType()
+
+
+@dataclass(frozen=True)
+class Chunk:
+    lines: Ints
+    columns: list[np.ndarray]  # text, or floats where the file stores numbers as such
+
+
+@dataclass(frozen=True)
+class RawTable:
+    names: list[str]  # "" where the header is blank
+    chunks: Iterator[Chunk]
+    separator: str = ","
+    categorical: set[int] = field(default_factory=set)  # declared so by the file
+
+
+def _filled(row: list[str]) -> int:
+    return sum(1 for cell in row if cell.strip())
+
+
+def find_table(rows: Iterator[Row], expected: Collection[str], separator: str = ",") -> RawTable:
+    rows = (row for row in rows if "".join(row[1]).strip())
+    head, size = [], 0
+    for row in rows:
+        head.append(row)
+        size += len(row[1])
+        if len(head) >= 60 or size > CELLS_A_CHUNK:
+            break
+    if not head:
+        raise ValueError("The file is empty.")
+    at = _header_position([cells for _, cells in head], expected)
+    if at:
+        note(f"Skipped {at} title row{'s' * (at > 1)} above the header on line {head[at][0]}.")
+    header, below = head[at][1], head[at + 1 :]
+    wider = below and all(len(cells) == len(header) + 1 and cells[-1].strip() for _, cells in below)
+    if wider and all(cells[0].strip().isdecimal() for _, cells in below):
+        header = ["", *header]  # R leaves its row numbers out of the header
+    names = check_names([tidy(cell) for cell in header])
+    return RawTable(
+        names, chunked(_regular(itertools.chain(below, rows), header), len(names)), separator
+    )
+
+
+def _header_position(head: list[list[str]], expected: Collection[str]) -> int:
+    """The first row that names most of the columns; one with a known name, if there is one."""
+    use = Counter(j for cells in head for j, cell in enumerate(cells) if cell.strip())
+    width = sum(1 for count in use.values() if count > len(head) / 2)
+    full = [i for i, cells in enumerate(head) if _filled(cells) >= max(0.75 * width, min(width, 2))]
+    full = [i for i in full if not head[i][0].startswith("# ") or len(head[i]) == len(head[-1])]
+    named = [i for i in full if any(key(cell) in expected for cell in head[i])]
+    if not named and full:
+        # A title with a separator in it is still narrower than the header below it.
+        named = [i for i in full if len(head[i]) >= min(len(cells) for cells in head[-3:]) - 1]
+    return (named or full or [0])[0]
+
+
+def check_names(names: list[str]) -> list[str]:
+    if len(names) > MAX_COLUMNS:
+        raise ValueError(f"The file has {len(names):,} columns; the limit is {MAX_COLUMNS:,}.")
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise ValueError(f"The header names more than one column {listing(repeated)}. Rename them.")
+    return names
+
+
+def _regular(rows: Iterator[Row], header: list[str]) -> Iterator[Row]:
+    """Rows as wide as the header."""
+    width, short = len(header), []
+    remarks: list[Row] = []  # a lone cell of words is a footnote, unless more rows follow
+    for line, cells in rows:
+        if cells == header:
+            continue
+        if len(cells) > width and _filled(cells[width:]):
+            raise ValueError(
+                f"Line {line} has {len(cells)} fields, but the header has {width}. "
+                "Is a separator inside a value that is not quoted?"
+            )
+        if (
+            width > 2
+            and not "".join(cells[1:]).strip()
+            and (len(cells) == 1 or " " in cells[0].strip())
+        ):
+            if not cells[0].startswith("#"):
+                remarks.append((line, cells))
+            continue
+        for number, kept in (*remarks, (line, cells)):
+            if len(kept) < width:
+                short.append(number)
+            yield number, kept if len(kept) == width else (kept + [""] * width)[:width]
+        remarks.clear()
+    if remarks:
+        note(f"Skipped a footnote on line {listing(line for line, _ in remarks)}.")
+    if short:
+        note(f"Lines with too few fields were filled out with missing values: {listing(short)}.")
+
+
+def chunked(rows: Iterator[Row], width: int) -> Iterator[Chunk]:
+    while batch := list(itertools.islice(rows, max(1, CELLS_A_CHUNK // width))):
+        lines, cells = zip(*batch, strict=True)
+        yield Chunk(np.array(lines), [np.array(each, TEXT) for each in zip(*cells, strict=True)])
