@@ -1,11 +1,30 @@
-"""Array aliases."""
+"""Type aliases: of arrays, and of the arguments that many public functions share."""
 
-from typing import Any, TypeAlias
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable, Iterable
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from scipy import sparse
+    from sklearn.model_selection import BaseCrossValidator
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Bools: TypeAlias = NDArray[np.bool_]
 Matrix: TypeAlias = Any  # a 2-D NumPy array or a SciPy sparse array
+
+# X, as a user gives it. A polars frame is ArrayLike.
+TableLike: TypeAlias = "ArrayLike | pd.DataFrame | sparse.sparray | sparse.spmatrix"
+# random_state
+Seed: TypeAlias = int | np.random.RandomState | None
+# A column of X, by label or by position.
+Column: TypeAlias = Hashable
+# cv: a number of folds, a splitter, or (train, test) pairs of row positions.
+CrossValidation: TypeAlias = "int | BaseCrossValidator | Iterable[tuple[ArrayLike, ArrayLike]]"
+FilePath: TypeAlias = str | os.PathLike[str]

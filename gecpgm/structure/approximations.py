@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import networkx as nx
 import numpy as np
 from scipy.sparse.linalg import splu
 
 from gecpgm.structure.factorization import Factorization
-from gecpgm.structure.forms import adjacency, as_graph, plain_form, regions_of
+from gecpgm.structure.forms import StructureLike, adjacency, as_graph, plain_form, regions_of
 from gecpgm.structure.junction import as_factorization, junction_tree
 from gecpgm.structure.regions import Region, features_of
+
+# How a graph becomes regions: a name in APPROXIMATIONS, or a function of the graph.
+Approximation: TypeAlias = (
+    Literal["junction_tree", "bethe", "kikuchi", "tree_reweighted"]
+    | Callable[[nx.Graph], StructureLike]
+)
 
 MAX_KIKUCHI_REGIONS = 100_000
 

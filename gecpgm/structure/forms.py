@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import networkx as nx
 
+from gecpgm._types import Column
 from gecpgm.structure.clique_tree import CliqueTree
 from gecpgm.structure.factorization import Factorization
 from gecpgm.structure.pgmpy_models import couplings, factor_graph_scopes, is_pgmpy, tables_of
@@ -21,6 +22,13 @@ from gecpgm.structure.regions import (
 )
 
 Structure: TypeAlias = "nx.Graph | CliqueTree | Factorization | list[Region]"
+# Any structure that a user may give. pgmpy's models are networkx graphs.
+StructureLike: TypeAlias = (
+    "nx.Graph | CliqueTree | Factorization"
+    " | Iterable[Iterable[Column]]"  # groups
+    " | Mapping[Any, Iterable[Column]]"  # groups, by name
+    " | Mapping[Any, float]"  # counting numbers, by region
+)
 
 
 def plain_form(structure: Any, columns: Collection[Any] | None = None) -> Structure:
