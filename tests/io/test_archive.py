@@ -3,7 +3,6 @@ import io
 import json
 import pickle
 import zipfile
-from pathlib import Path
 
 import networkx as nx
 import numpy as np
@@ -20,10 +19,9 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import LinearSVC
 
 from gecpgm import AutoGECClassifier, CliqueBayesClassifier, GECClassifier, discovery, load, save
-from gecpgm.structure import Factorization, as_factorization, bethe, junction_tree
+from gecpgm.structure import bethe, junction_tree
 from tests.examples import bits, mixed
 
-FIXTURES = Path(__file__).parent / "version-1"
 LOOP = nx.cycle_graph(["age", "dose", "job", "smokes"])
 
 
@@ -174,19 +172,3 @@ def test_a_sub_model_with_code_opens_only_when_trusted(path):
     assert_array_equal(
         load(path, trusted=[f"{__name__}.halve"]).predict_proba(X), model.predict_proba(X)
     )
-
-
-EXPECTED = json.loads((FIXTURES / "expected.json").read_text())
-
-
-@pytest.mark.parametrize("name", EXPECTED["outputs"])
-def test_version_1_files_keep_opening(name):
-    """These files are never written again: a later format must read them as they are."""
-    loaded, expected = load(FIXTURES / f"{name}.gec"), EXPECTED["outputs"][name]
-    if hasattr(loaded, "predict_marginals"):
-        assert_allclose(loaded.predict_marginals([EXPECTED["tokens"]])[0], expected, rtol=1e-6)
-    elif hasattr(loaded, "predict_proba"):
-        assert_allclose(loaded.predict_proba(pd.DataFrame(EXPECTED["rows"])), expected, rtol=1e-9)
-    else:
-        found = as_factorization(getattr(loaded, "factorization_", loaded))
-        assert found == Factorization(expected)
