@@ -27,27 +27,14 @@ def _tables(arguments):
     return protocol.read_tables(arguments.tables or data_file(arguments.data, "tabular"))
 
 
-def _stock_logistic():
-    """scikit-learn's own scorer, which fails on a fold that lacks a class and leaves C at 1e-3."""
-    return protocol.prepared(protocol.tuned_logistic().set_params(scoring="neg_log_loss"))
-
-
 def peers(arguments):
     models = {"AutoGEC": AutoGECClassifier, "GEC": lambda: GECClassifier(standardize=True)}
-    results = protocol.run(
-        {**models, **protocol.PEERS, "stock": _stock_logistic}, _tables(arguments)
-    )
-    fair = results[results["model"] != "stock"]
+    results = protocol.run({**models, **protocol.PEERS}, _tables(arguments))
     for size in protocol.SEEDS:
-        table = protocol.ratios(fair).xs(size, axis=1, level="rows").drop("logistic")
+        table = protocol.ratios(results).xs(size, axis=1, level="rows").drop("logistic")
         show(f"Ratio to tuned logistic regression at {size} rows", table.unstack("model").round(2))
-    show("Geometric means", protocol.summary(fair).round(3))
-    stock = results[results["model"] != "logistic"].replace({"stock": "logistic"})
-    show(
-        "The same, against logistic regression tuned by the stock scorer",
-        protocol.summary(stock).round(3),
-    )
-    total = fair[fair["rows"] == 1000].groupby("model")["seconds"].sum()
+    show("Geometric means", protocol.summary(results).round(3))
+    total = results[results["rows"] == 1000].groupby("model")["seconds"].sum()
     show(
         "Total fit time at 1,000 rows",
         pd.DataFrame({"seconds": total, "ratio to SVM": total / total["SVM"]}),

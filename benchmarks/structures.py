@@ -14,19 +14,39 @@ NETWORKS = ("alarm", "child", "insurance", "hepar2", "andes", "pigs")
 CLASSES = {"alarm": "INTUBATION", "child": "Disease", "insurance": "Age"}
 
 
+def _pyagrum_network(network):
+    """The Bayesian network itself: pyAgrum triangulates by its variables' numbers of states."""
+    import pyagrum
+
+    theirs = pyagrum.BayesNet()
+    for node in network.nodes:
+        theirs.add(pyagrum.LabelizedVariable(node, node, int(network.get_cardinality(node))))
+    theirs.addArcs(list(network.edges))
+    return theirs
+
+
+def _pyagrum_graph(graph):
+    import pyagrum
+
+    theirs = pyagrum.UndiGraph()
+    theirs.addNodes(len(graph))
+    for u, v in nx.convert_node_labels_to_integers(graph).edges:
+        theirs.addEdge(u, v)
+    return theirs
+
+
 def widths(arguments):
     import pyagrum
 
-    graphs = {
-        name: as_graph(read_structure(data_file(arguments.data, f"networks/{name}.bif.gz")))
-        for name in NETWORKS
-    }
+    inputs = {}
+    for name in NETWORKS:
+        graph = as_graph(read_structure(data_file(arguments.data, f"networks/{name}.bif.gz")))
+        inputs[name] = (graph, _pyagrum_network(corpora.bayesian_network(arguments.data, name)))
+    grid = nx.grid_2d_graph(28, 28)
+    inputs["28x28 grid"] = (grid, _pyagrum_graph(grid))
     rows = []
-    for name, graph in {**graphs, "28x28 grid": nx.grid_2d_graph(28, 28)}.items():
-        graph, theirs = nx.convert_node_labels_to_integers(graph), pyagrum.UndiGraph()
-        theirs.addNodes(len(graph))
-        for u, v in graph.edges:
-            theirs.addEdge(u, v)
+    for name, (labelled, theirs) in inputs.items():
+        graph = nx.convert_node_labels_to_integers(labelled)
         tree = pyagrum.JunctionTreeGenerator().junctionTree(theirs)
         rows.append(
             {
