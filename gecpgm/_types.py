@@ -1,4 +1,4 @@
-"""Type aliases: of arrays, and of the arguments that many public functions share."""
+"""Type aliases: of arrays, and of the arguments that many public functions share; and TINY."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Bools: TypeAlias = NDArray[np.bool_]
 Matrix: TypeAlias = Any  # a 2-D NumPy array or a SciPy sparse array
+
+TINY = 1e-300  # stands for 0 under a logarithm or a division
 
 # X, as a user gives it. A polars frame is ArrayLike.
 TableLike: TypeAlias = "ArrayLike | pd.DataFrame | sparse.sparray | sparse.spmatrix"

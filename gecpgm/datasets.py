@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import networkx as nx
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.special import softmax
 from scipy.stats import multivariate_normal
 from sklearn.utils import check_random_state
 
 from gecpgm._messages import check_choice, check_integer, check_positive
-from gecpgm._types import Floats, Ints
+from gecpgm._types import Floats, Ints, Seed
 from gecpgm.structure import as_graph
+from gecpgm.structure.forms import StructureLike
 
 __all__ = ["GaussianClasses", "make_markov_classification", "make_overlapping_partitions"]
 
 _BITS = 6
 _RANK = 10
 _MAX_NODES = 5000
+_STEPS_A_UNIT = 4  # a number is written as a sign bit and its magnitude in quarters
+_WEAKEST_EDGE = 0.7  # relative to the strongest, so that every edge can be found
 
 
 def make_overlapping_partitions(
@@ -29,7 +33,7 @@ def make_overlapping_partitions(
     n_partitions: int = 2,
     n_features: int = 240,
     overlap: int = 0,
-    random_state: Any = None,
+    random_state: Seed = None,
 ) -> tuple[Ints, Ints, list[tuple[int, ...]]]:
     """The artificial data of Kelly (2019): a chain of groups of bits.
 
@@ -81,8 +85,10 @@ def make_overlapping_partitions(
         latent = rng.normal(size=(n_samples, _RANK))
         real = np.where(y[:, None], latent @ second, latent @ first)
         real += (2 * y[:, None] - 1) * np.sqrt(0.5 / d)
-        quarters = np.minimum(np.abs(real) * 4, 31).astype(int)
-        bits = np.dstack([real > 0, *(quarters >> shift & 1 for shift in range(4, -1, -1))])
+        quarters = np.minimum(np.abs(real) * _STEPS_A_UNIT, 2 ** (_BITS - 1) - 1).astype(int)
+        bits = np.dstack(
+            [real > 0, *(quarters >> shift & 1 for shift in reversed(range(_BITS - 1)))]
+        )
         X[:, start : start + n_features] |= bits.reshape(n_samples, n_features)
     return X, y, [tuple(range(start, start + n_features)) for start in starts.tolist()]
 
@@ -109,7 +115,7 @@ class GaussianClasses:
     means: Floats
     precisions: Floats
 
-    def __call__(self, X: Any) -> Floats:
+    def __call__(self, X: ArrayLike) -> Floats:
         densities = [
             np.atleast_1d(multivariate_normal(mean, np.linalg.inv(precision)).logpdf(np.asarray(X)))
             for mean, precision in zip(self.means, self.precisions, strict=True)
@@ -119,15 +125,15 @@ class GaussianClasses:
 
 def make_markov_classification(
     n_samples: int,
-    graph: Any,
+    graph: StructureLike,
     *,
     n_classes: int = 2,
     coupling: float = 0.9,
     class_sep: float = 2.0,
-    covariance: str = "tied",
-    priors: Any = None,
+    covariance: Literal["tied", "class"] = "tied",
+    priors: ArrayLike | None = None,
     return_posterior: bool = False,
-    random_state: Any = None,
+    random_state: Seed = None,
 ) -> tuple[Any, ...]:
     """Gaussian classes that are exactly Markov to a graph, with a known posterior.
 
@@ -198,7 +204,9 @@ def make_markov_classification(
 
 
 def _precision(edges: Floats, coupling: float, rng: np.random.RandomState) -> Floats:
-    partial = np.triu(edges * rng.uniform(0.7, 1, edges.shape) * rng.choice([-1, 1], edges.shape))
+    partial = np.triu(
+        edges * rng.uniform(_WEAKEST_EDGE, 1, edges.shape) * rng.choice([-1, 1], edges.shape)
+    )
     partial += partial.T
     radius = np.abs(np.linalg.eigvalsh(partial)).max()
     return np.eye(len(edges)) - coupling * partial / (radius or 1)

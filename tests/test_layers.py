@@ -16,7 +16,7 @@ LAYERS = [
     ["solvers", "bases"],
     ["datasets"],
     ["structure", "encoding"],
-    ["_atomic", "_fitting", "_messages", "_parallel", "_types"],
+    ["_atomic", "_fitting", "_messages", "_parallel", "_text", "_types"],
 ]
 HEIGHT = {name: -depth for depth, names in enumerate(LAYERS) for name in names}
 ROOT = Path(gecpgm.__file__).parent

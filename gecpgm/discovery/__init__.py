@@ -6,6 +6,7 @@ from gecpgm.discovery.independence import check_independence
 from gecpgm.discovery.lasso import GraphicalLasso
 from gecpgm.discovery.learner import StructureLearner
 from gecpgm.discovery.partitions import FeatureClustering, RandomPartitions
+from gecpgm.encoding import Sample, Schema, Table
 
 __all__ = [
     "ChordalSearch",
@@ -13,7 +14,10 @@ __all__ = [
     "FeatureClustering",
     "GraphicalLasso",
     "RandomPartitions",
+    "Sample",
+    "Schema",
     "StructureLearner",
+    "Table",
     "ThinJunctionTree",
     "check_independence",
 ]

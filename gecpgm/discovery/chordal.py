@@ -10,8 +10,14 @@ from typing import Any, NamedTuple
 import networkx as nx
 
 from gecpgm._messages import check_integer, check_positive
-from gecpgm.discovery.constraints import Constraints
-from gecpgm.discovery.dependence import DECIMALS, Dependence, measure_dependence, spanning_forest
+from gecpgm.discovery.constraints import Constraints, Edges
+from gecpgm.discovery.dependence import (
+    DECIMALS,
+    Dependence,
+    Measure,
+    measure_dependence,
+    spanning_forest,
+)
 from gecpgm.discovery.learner import StructureLearner, weighted_graph
 from gecpgm.encoding import Sample, Schema
 from gecpgm.structure import as_graph, junction_tree
@@ -136,9 +142,9 @@ class ThinJunctionTree(StructureLearner):
         self,
         max_clique_size: int = 4,
         *,
-        measure: str = "auto",
-        required_edges: Any = None,
-        forbidden_edges: Any = None,
+        measure: Measure = "auto",
+        required_edges: Edges | None = None,
+        forbidden_edges: Edges | None = None,
     ) -> None:
         self.max_clique_size = max_clique_size
         self.measure = measure
@@ -178,9 +184,9 @@ class ChordalSearch(StructureLearner):
         max_clique_size: int | None = None,
         *,
         penalty: float = 1.0,
-        measure: str = "auto",
-        required_edges: Any = None,
-        forbidden_edges: Any = None,
+        measure: Measure = "auto",
+        required_edges: Edges | None = None,
+        forbidden_edges: Edges | None = None,
     ) -> None:
         self.max_clique_size = max_clique_size
         self.penalty = penalty

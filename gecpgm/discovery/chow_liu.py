@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
-from typing import Any
 
 import networkx as nx
 import numpy as np
 from sklearn.utils import check_random_state
 
 from gecpgm._messages import check_integer
-from gecpgm.discovery.constraints import Constraints
-from gecpgm.discovery.dependence import measure_dependence, spanning_forest
+from gecpgm._types import Seed
+from gecpgm.discovery.constraints import Constraints, Edges
+from gecpgm.discovery.dependence import Measure, measure_dependence, spanning_forest
 from gecpgm.discovery.learner import StructureLearner, weighted_graph
 from gecpgm.encoding import Sample, Schema
 from gecpgm.structure import average
@@ -54,11 +54,11 @@ class ChowLiu(StructureLearner):
 
     def __init__(
         self,
-        measure: str = "auto",
+        measure: Measure = "auto",
         n_bootstrap: int = 0,
-        required_edges: Any = None,
-        forbidden_edges: Any = None,
-        random_state: Any = None,
+        required_edges: Edges | None = None,
+        forbidden_edges: Edges | None = None,
+        random_state: Seed = None,
     ) -> None:
         self.measure = measure
         self.n_bootstrap = n_bootstrap

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import networkx as nx
 import numpy as np
 
-from gecpgm._types import Floats
+from gecpgm._types import Column, Floats
 from gecpgm.encoding import Schema
+
+Edges: TypeAlias = "nx.Graph | Iterable[Collection[Column]]"  # pairs of features
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,7 @@ class Constraints:
     forbidden: nx.Graph = field(default_factory=nx.Graph)
 
     @classmethod
-    def read(cls, required: Any, forbidden: Any, schema: Schema) -> Constraints:
+    def read(cls, required: Edges | None, forbidden: Edges | None, schema: Schema) -> Constraints:
         both = cls(
             _graph(required, "required_edges", schema), _graph(forbidden, "forbidden_edges", schema)
         )

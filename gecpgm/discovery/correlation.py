@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gecpgm._types import Floats, Ints, Matrix
+from gecpgm._types import TINY, Floats, Ints, Matrix
 from gecpgm.discovery.levels import common_levels
 from gecpgm.encoding import Sample
 from gecpgm.encoding.table import NUMERIC, blocks
@@ -19,6 +19,11 @@ from gecpgm.encoding.table import NUMERIC, blocks
 _BORROWED_ROWS = 10.0
 _RIDGE = 1e-6  # keeps the information between repeated columns finite
 _CACHED_ENTRIES = 2**25
+_BLOCK_ENTRIES = 2**23  # bounds the temporary arrays
+# Below these, what is left is rounding error:
+_FLAT_AXIS = 1e-9  # the variance along an axis of a category's indicators
+_FLAT_SPARSE = 1e-12  # a scatter found by subtraction, relative to the square subtracted
+_FLAT_DENSE = 1e-13  # a deviation, relative to the mean
 
 
 class Correlation:
@@ -70,7 +75,7 @@ class Correlation:
     def pooled(self) -> Floats:
         """The correlation of every two columns, pooled over the classes."""
         every = np.arange(len(self._scale))
-        parts = blocks(len(every), self._variances.size, 2**23)
+        parts = blocks(len(every), self._variances.size, _BLOCK_ENTRIES)
         rows = [self._scatter(every[part], slice(None)).sum(axis=0) for part in parts]
         return np.vstack(rows) / self._totals.sum()
 
@@ -127,7 +132,7 @@ def _contrasts(column: Floats, sample: Sample) -> Floats:
         rows = _deviations(indicators[sample.y == k], sample.weights[sample.y == k])[0]
         scatter += rows.T @ rows
     spreads, axes = np.linalg.eigh(scatter)
-    kept = spreads > 1e-9 * sample.weights.sum()
+    kept = spreads > _FLAT_AXIS * sample.weights.sum()
     return indicators @ axes[:, kept] if kept.any() else np.zeros((len(codes), 1))
 
 
@@ -143,21 +148,21 @@ def _deviations(rows: Matrix, weights: Floats) -> tuple[Matrix, Floats, Floats]:
         absent, width = np.isnan(rows.data), rows.shape[1]
         seen = weights.sum() - np.bincount(rows.indices[absent], row_weights[absent], width)
         sums = np.bincount(rows.indices, np.nan_to_num(rows.data) * row_weights, width)
-        mean = sums / np.maximum(seen, 1e-300)
+        mean = sums / np.maximum(seen, TINY)
         rows.data = np.where(absent, mean[rows.indices], rows.data) * np.sqrt(row_weights)
         offset = mean * np.sqrt(weights.sum())
         scatter = np.bincount(rows.indices, rows.data**2, width) - offset**2
-        return rows, offset, np.where(scatter > 1e-12 * offset**2, scatter, 0)
+        return rows, offset, np.where(scatter > _FLAT_SPARSE * offset**2, scatter, 0)
     absent = np.isnan(rows)
     gappy = np.flatnonzero(absent.any(axis=0))
     seen = np.full(rows.shape[1], weights.sum())
     for j in gappy:
         rows[absent[:, j], j] = 0
-        seen[j] = max(weights[~absent[:, j]].sum(), 1e-300)
+        seen[j] = max(weights[~absent[:, j]].sum(), TINY)
     mean = weights @ rows / seen
     rows -= mean
     rows[:, gappy] *= ~absent[:, gappy]
     rows *= np.sqrt(weights)[:, None]
     scatter = np.einsum("ij,ij->j", rows, rows)
-    rounding = (1e-13 * mean) ** 2 * weights.sum()
+    rounding = (_FLAT_DENSE * mean) ** 2 * weights.sum()
     return rows, np.zeros_like(mean), np.where(scatter > rounding, scatter, 0)

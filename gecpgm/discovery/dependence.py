@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Literal, Protocol, TypeAlias
 
 import numpy as np
 
@@ -15,8 +15,12 @@ from gecpgm.discovery.information import Information, SparseInformation
 from gecpgm.encoding import Sample
 from gecpgm.encoding.table import blocks
 
-MAX_MATRIX_FEATURES = 5000
+MAX_MATRIX_FEATURES = 5000  # a matrix of all pairs then takes 200 MB
 DECIMALS = 10  # strengths are rounded, so that ties break by position and not by rounding error
+_BLOCK_ENTRIES = 2**18  # pairs measured at a time, which bounds the temporary arrays
+_AHEAD, _KEPT = 16, 256  # without a matrix: its rows that are computed at once, and remembered
+
+Measure: TypeAlias = Literal["auto", "correlation", "mutual_information"]
 
 
 class Dependence(Protocol):
@@ -31,7 +35,7 @@ class Dependence(Protocol):
         """Between u and v given more features, and the parameters that an edge would cost."""
 
 
-def measure_dependence(sample: Sample, measure: str = "auto") -> Dependence:
+def measure_dependence(sample: Sample, measure: Measure = "auto") -> Dependence:
     check_choice("measure", measure, ("auto", "correlation", "mutual_information"))
     table = sample.table
     if measure == "auto":
@@ -49,7 +53,9 @@ def dependence_matrix(dependence: Dependence) -> Floats:
             f"This needs every pair of {n:,} features in memory; the limit is "
             f"{MAX_MATRIX_FEATURES:,}. ChowLiu and RandomPartitions have none."
         )
-    matrix = np.vstack([dependence.pairs(np.arange(n)[part]) for part in blocks(n, n, 2**18)])
+    matrix = np.vstack(
+        [dependence.pairs(np.arange(n)[part]) for part in blocks(n, n, _BLOCK_ENTRIES)]
+    )
     matrix = np.round((matrix + matrix.T) / 2, DECIMALS)
     np.fill_diagonal(matrix, 0)
     return np.maximum(matrix, 0)
@@ -74,8 +80,12 @@ def spanning_forest(
             edges[min(int(source[v]), v), max(int(source[v]), v)] = float(strength[v])
         if matrix is None and v not in fetched:
             # The nodes nearest the tree are likely to come next.
-            soon = np.argpartition(-best, 16)[:16] if remaining > 16 else np.flatnonzero(outside)
-            fetched = dict(list(fetched.items())[-256:])
+            soon = (
+                np.argpartition(-best, _AHEAD)[:_AHEAD]
+                if remaining > _AHEAD
+                else np.flatnonzero(outside)
+            )
+            fetched = dict(list(fetched.items())[-_KEPT:])
             ahead = np.array(sorted({v, *soon.tolist()} - fetched.keys()))
             fetched.update(
                 zip(ahead.tolist(), dependence.pairs(ahead).round(DECIMALS), strict=True)

@@ -3,35 +3,41 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Any, Literal
 
 import networkx as nx
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.stats import chi2, rankdata
 from sklearn.base import BaseEstimator
 
-from gecpgm._types import Floats, Ints
+from gecpgm._types import TINY, Column, Floats, Ints, TableLike
 from gecpgm.discovery.levels import common_levels, strata
 from gecpgm.discovery.resolution import over_columns
 from gecpgm.encoding import Sample, encode_sample
 from gecpgm.structure import as_graph
-from gecpgm.structure.forms import adjacency
+from gecpgm.structure.forms import StructureLike, adjacency
 
 MAX_FEATURES = 2000
 _SPARE_ROWS = 5  # beyond the regression's parameters, for a stratum to be tested
 _ENOUGH_ROWS = 30
+_ROWS_A_DOF = 5  # the usual rule for a chi-squared approximation
+_FEW_VALUES = 6  # a given number with no more values is stratified on, like a category
+_BASIS_GROWTH = 0.33  # the cosine basis grows as the cube root of the rows,
+_ROWS_A_COSINE = 20  # while each function has this many
+_EXPLAINED = 1e-8  # a residual this small, relative to its column, is rounding error
 
 
 def check_independence(
-    structure: Any,
-    X: Any,
-    y: Any,
+    structure: StructureLike,
+    X: TableLike,
+    y: ArrayLike,
     alpha: float = 0.05,
     *,
-    class_node: Any = None,
-    categorical_features: Any = "from_dtype",
+    class_node: Hashable | None = None,
+    categorical_features: Literal["from_dtype"] | Iterable[Column] | None = "from_dtype",
 ) -> pd.DataFrame:
     """Test each pair that a graph leaves without an edge, given the class and a separator.
 
@@ -139,7 +145,7 @@ def _tally(sample: Sample, given: tuple[int, ...], pairs: Ints) -> Floats:
         a, b, count = residuals[:, mine], residuals, (seen[:, owner[mine]].T @ seen[:, owner])
         # The classical variance, over the rows that observe both.
         classical = ((a**2).T @ seen[:, owner]) * (seen[:, owner[mine]].T @ b**2)
-        classical = np.maximum(classical / np.maximum(count, 1), 1e-300)
+        classical = np.maximum(classical / np.maximum(count, 1), TINY)
         squares = (a.T @ b) ** 2
         parts = np.array([squares / np.maximum((a**2).T @ b**2, classical), squares / classical])
         down = (owner[mine] == left[:, None]).astype(float)
@@ -157,7 +163,7 @@ def _strata(sample: Sample, given: tuple[int, ...]) -> Iterator[tuple[Ints, Floa
     """The rows of each class and combination of categories, with their given numbers."""
     values = sample.table.dense(list(given))
     discrete = [
-        sample.table.n_levels[w] >= 0 or len(np.unique(column)) <= 6
+        sample.table.n_levels[w] >= 0 or len(np.unique(column)) <= _FEW_VALUES
         for w, column in zip(given, values.T, strict=True)
     ]
     codes = (np.unique(column, return_inverse=True)[1] for column in values.T[discrete])
@@ -174,9 +180,9 @@ def _design(numbers: Floats) -> Floats:
     n, width = numbers.shape
     centred = numbers - numbers.mean(axis=0)
     ranks = (rankdata(numbers, axis=0) - 0.5) / n if width else numbers
-    n_waves = min(int(n**0.33), n // (20 * max(width, 1)))
-    waves = [np.cos(np.pi * k * ranks) for k in range(1, n_waves + 1)]
-    return np.column_stack([np.ones(n), centred / centred.std(axis=0).clip(1e-300), *waves])
+    n_cosines = min(int(n**_BASIS_GROWTH), n // (_ROWS_A_COSINE * max(width, 1)))
+    cosines = [np.cos(np.pi * k * ranks) for k in range(1, n_cosines + 1)]
+    return np.column_stack([np.ones(n), centred / centred.std(axis=0).clip(TINY), *cosines])
 
 
 def _residuals(values: Floats, many_levels: Any, design: Floats) -> tuple[Floats, Ints]:
@@ -186,7 +192,7 @@ def _residuals(values: Floats, many_levels: Any, design: Floats) -> tuple[Floats
     centred = values[:, simple] - values[0, simple]
     left = centred - design @ np.linalg.lstsq(design, centred, rcond=None)[0]
     norms = np.linalg.norm(left, axis=0)
-    varies = norms > 1e-8 * np.linalg.norm(centred, axis=0)
+    varies = norms > _EXPLAINED * np.linalg.norm(centred, axis=0)
     columns, owner = [left[:, varies] / norms[varies]], simple[varies].tolist()
     for j in np.flatnonzero((many_levels | absent.any(axis=0)) & ~absent.all(axis=0)):
         seen = ~absent[:, j]
@@ -194,7 +200,7 @@ def _residuals(values: Floats, many_levels: Any, design: Floats) -> tuple[Floats
         block = (column == np.unique(column)) * 1.0 if many_levels[j] else column - column[0]
         left = block - design[seen] @ np.linalg.lstsq(design[seen], block, rcond=None)[0]
         axes, sizes, _ = np.linalg.svd(left, full_matrices=False)
-        kept = sizes > 1e-8 * np.linalg.norm(block)
+        kept = sizes > _EXPLAINED * np.linalg.norm(block)
         columns.append(np.zeros((len(values), kept.sum())))
         columns[-1][seen] = axes[:, kept]
         owner += [j] * int(kept.sum())
@@ -209,7 +215,7 @@ def _decide(tests: pd.DataFrame, tallies: Floats, alpha: float) -> pd.DataFrame:
         dof=dof.astype(int),
         n_rows=used.astype(int),
         p_value=np.where(used > 0, chi2.sf(statistic, dof.clip(1)), np.nan),
-        enough_rows=used >= np.maximum(np.maximum(thin, 5 * dof), _ENOUGH_ROWS),
+        enough_rows=used >= np.maximum(np.maximum(thin, _ROWS_A_DOF * dof), _ENOUGH_ROWS),
     ).sort_values(["p_value", "effect_size"], ascending=[True, False], ignore_index=True)
     remaining = tests["p_value"].notna().sum() - np.arange(len(tests))
     adjusted = (tests["p_value"] * remaining).cummax().clip(upper=1)

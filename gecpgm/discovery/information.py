@@ -7,14 +7,18 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from gecpgm._types import Floats, Ints
+from gecpgm._types import TINY, Floats, Ints
 from gecpgm.discovery.levels import binned, common_levels, strata
 from gecpgm.encoding import Sample
 from gecpgm.encoding.table import NUMERIC, blocks
 
+_ROWS_A_CELL = 10  # in the table of a pair of binned numbers, in each class
+_MIN_BINS, _MAX_BINS = 2, 8
+_BLOCK_ENTRIES = 2**22  # bounds the temporary arrays
+
 
 def _xlogx(counts: Floats | Ints) -> Floats:
-    return np.multiply(counts, np.log(np.maximum(counts, 1e-300)))
+    return np.multiply(counts, np.log(np.maximum(counts, TINY)))
 
 
 class Information:
@@ -27,7 +31,7 @@ class Information:
     def _prepare(self) -> None:
         table, weights = self._sample.table, self._sample.weights
         rows_a_class = weights.sum() / np.count_nonzero(self._sample.class_totals)
-        n_bins = int(np.clip(np.sqrt(rows_a_class / 10), 2, 8))  # about 10 rows a cell
+        n_bins = int(np.clip(np.sqrt(rows_a_class / _ROWS_A_CELL), _MIN_BINS, _MAX_BINS))
         self._codes = np.empty((table.n_features, table.n_rows), dtype=np.int8)
         for j in range(table.n_features):
             if table.n_levels[j] == NUMERIC:
@@ -45,7 +49,7 @@ class Information:
         level = np.concatenate([np.arange(size, dtype=np.int8) for size in self._sizes])
         left, rows = np.isin(owner, features), np.flatnonzero(self._sample.y == k)
         counts = np.zeros((left.sum(), len(owner)))
-        for part in blocks(len(rows), len(owner), 2**22):
+        for part in blocks(len(rows), len(owner), _BLOCK_ENTRIES):
             marks = self._codes[:, rows[part]][owner] == level[:, None]
             weighted = marks * np.sqrt(self._sample.weights[rows[part]])
             counts += (weighted if left.all() else weighted[left]) @ weighted.T

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Literal
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +11,7 @@ from sklearn.covariance import graphical_lasso
 
 from gecpgm._messages import check_positive
 from gecpgm._types import Floats, Ints
-from gecpgm.discovery.constraints import Constraints
+from gecpgm.discovery.constraints import Constraints, Edges
 from gecpgm.discovery.correlation import Correlation
 from gecpgm.discovery.dependence import MAX_MATRIX_FEATURES
 from gecpgm.discovery.learner import StructureLearner, weighted_graph
@@ -20,6 +20,9 @@ from gecpgm.structure.forms import Structure
 
 _SHRINKAGE = 0.05  # makes a singular correlation matrix definite, as the solver needs
 _LARGEST_BLOCK = 400
+_MAX_START, _ALPHA_STEP = 0.5, 0.02  # "auto" raises alpha until no block is too large to solve
+_NO_EDGE = 1e-12  # a squared partial correlation that is only rounding error
+_TOL, _INNER_TOL = 1e-2, 1e-6  # only the edges are kept, so the outer loop may stop early
 
 
 class GraphicalLasso(StructureLearner):
@@ -55,10 +58,10 @@ class GraphicalLasso(StructureLearner):
 
     def __init__(
         self,
-        alpha: float | str = "auto",
+        alpha: float | Literal["auto"] = "auto",
         *,
-        required_edges: Any = None,
-        forbidden_edges: Any = None,
+        required_edges: Edges | None = None,
+        forbidden_edges: Edges | None = None,
         max_iter: int = 100,
     ) -> None:
         self.alpha = alpha
@@ -78,7 +81,7 @@ class GraphicalLasso(StructureLearner):
         squares = self._partial_correlations(correlation) ** 2
         for axis in (0, 1):
             squares = np.add.reduceat(squares, dependence.starts, axis=axis)
-        least = 1 / n_rows if self.alpha == "auto" and n_rows > len(squares) else 1e-12
+        least = 1 / n_rows if self.alpha == "auto" and n_rows > len(squares) else _NO_EDGE
         pairs = {(u, v) for u, v in np.argwhere(np.triu(squares, 1) > least).tolist()}
         pairs |= {(min(edge), max(edge)) for edge in constraints.required.edges}
         edges = {
@@ -92,9 +95,9 @@ class GraphicalLasso(StructureLearner):
         if self.alpha != "auto":
             check_positive("alpha", self.alpha)
             return float(self.alpha)
-        alpha = min(0.5, 2 * float(np.sqrt(np.log(len(correlation) + 1) / n_rows)))
+        alpha = min(_MAX_START, 2 * float(np.sqrt(np.log(len(correlation) + 1) / n_rows)))
         while np.bincount(_blocks(correlation, alpha)).max() > _LARGEST_BLOCK:
-            alpha += 0.02
+            alpha += _ALPHA_STEP
         return alpha
 
     def _partial_correlations(self, correlation: Floats) -> Floats:
@@ -103,7 +106,11 @@ class GraphicalLasso(StructureLearner):
         for label in np.flatnonzero(np.bincount(labels) > 1):
             block = np.ix_(labels == label, labels == label)
             _, precision = graphical_lasso(
-                correlation[block], self.alpha_, tol=1e-2, enet_tol=1e-6, max_iter=self.max_iter
+                correlation[block],
+                self.alpha_,
+                tol=_TOL,
+                enet_tol=_INNER_TOL,
+                max_iter=self.max_iter,
             )
             scale = np.sqrt(np.diag(precision))
             partial[block] = precision / np.outer(scale, scale)

@@ -5,19 +5,24 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import networkx as nx
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from gecpgm._fitting import refitting
+from gecpgm._types import TableLike
 from gecpgm.encoding import Sample, Schema, encode_sample
 from gecpgm.structure import CliqueTree, Factorization, as_factorization, as_graph, junction_tree
 from gecpgm.structure.forms import Structure
 from gecpgm.structure.junction import exact_tree
 from gecpgm.structure.pgmpy_models import build_markov_network
+
+if TYPE_CHECKING:
+    from gecpgm.structure.pgmpy_models import DiscreteMarkovNetwork
 
 
 class StructureLearner(BaseEstimator, ABC):
@@ -46,9 +51,36 @@ class StructureLearner(BaseEstimator, ABC):
 
     @abstractmethod
     def learn(self, sample: Sample, schema: Schema) -> Structure:
-        """Return a structure over ``schema.labels``, from rows that are already encoded."""
+        """Find a structure. `fit` calls this, and so does a classifier given the learner.
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        Parameters
+        ----------
+        sample : Sample
+            The training rows: ``sample.table``, a `Table` of numbers and category codes
+            with NaN for missing values; class codes ``sample.y``; and ``sample.weights``.
+            It is shared with the classifier, so do not write to it.
+        schema : Schema
+            The columns. Column ``j`` of the table is ``schema.labels[j]``.
+
+        Returns
+        -------
+        networkx.Graph, list of groups, CliqueTree or Factorization
+            Over ``schema.labels``. A classifier gives any column that is left out a
+            region of its own.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> class NumbersTogether(StructureLearner):
+        ...     def learn(self, sample, schema):
+        ...         numeric = sample.table.n_levels < 0
+        ...         return [[label for label, keep in zip(schema.labels, numeric) if keep]]
+        >>> X = pd.DataFrame({"age": [30, 41], "job": ["cook", "vet"], "pay": [2.5, 4.0]})
+        >>> NumbersTogether().fit(X, ["no", "yes"]).structure_
+        [['age', 'pay']]
+        """
+
+    def fit(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn a structure.
 
         Parameters
@@ -63,9 +95,20 @@ class StructureLearner(BaseEstimator, ABC):
         """
         with refitting(self):
             schema, _, sample = encode_sample(self, X, y, sample_weight)
-            return self._fit_sample(sample, schema)
+            return self.fit_sample(sample, schema)
 
-    def _fit_sample(self, sample: Sample, schema: Schema) -> Self:
+    def fit_sample(self, sample: Sample, schema: Schema) -> Self:
+        """Learn a structure from rows that are already encoded, as a classifier has them.
+
+        Parameters
+        ----------
+        sample : Sample
+        schema : Schema
+
+        Returns
+        -------
+        self
+        """
         self.structure_ = self.learn(sample, schema)
         self.n_features_in_ = len(schema.labels)
         return self
@@ -76,7 +119,7 @@ class StructureLearner(BaseEstimator, ABC):
         return as_graph(self.structure_)
 
     @cached_property
-    def markov_network_(self) -> Any:
+    def markov_network_(self) -> DiscreteMarkovNetwork:
         return build_markov_network(self.graph_)
 
     @cached_property

@@ -10,6 +10,8 @@ from gecpgm._types import Floats, Ints
 from gecpgm.encoding.table import quantiles
 
 MAX_LEVELS = 32
+_RARE = 5  # a level with fewer rows is pooled
+_FEW_VALUES = 5  # a column with no more distinct values is never binned
 
 
 def common_levels(column: Floats, weights: Floats) -> Ints:
@@ -19,7 +21,7 @@ def common_levels(column: Floats, weights: Floats) -> Ints:
         return codes
     totals = np.bincount(codes + 1, weights)[1:]
     common = np.argsort(-totals, kind="stable")[: MAX_LEVELS - 1]
-    common = common[totals[common] >= 5 * weights.min()]
+    common = common[totals[common] >= _RARE * weights.min()]
     renumbered = np.append(np.zeros(len(totals), dtype=np.intp), -1)
     renumbered[common] = 1 + np.arange(len(common))
     return renumbered[codes]
@@ -29,7 +31,7 @@ def binned(column: Floats, weights: Floats, n_bins: int) -> Ints:
     """Quantile bins; a column with few distinct values keeps them all."""
     seen = ~np.isnan(column)
     cuts = np.unique(column[seen])[:-1]
-    if len(cuts) >= max(n_bins, 5):
+    if len(cuts) >= max(n_bins, _FEW_VALUES):
         levels = np.arange(1, n_bins) / n_bins
         cuts = np.unique(np.minimum(quantiles(column[seen], weights[seen], levels), cuts[-1]))
     return np.where(seen, np.searchsorted(cuts, column), -1)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import squareform
@@ -11,7 +9,8 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from gecpgm._messages import check_integer
-from gecpgm.discovery.dependence import dependence_matrix, measure_dependence
+from gecpgm._types import Seed
+from gecpgm.discovery.dependence import Measure, dependence_matrix, measure_dependence
 from gecpgm.discovery.learner import StructureLearner
 from gecpgm.encoding import Sample, Schema
 from gecpgm.structure import average
@@ -47,7 +46,7 @@ class FeatureClustering(StructureLearner):
     [(0, 2), (1,), (3,)]
     """
 
-    def __init__(self, n_groups: int = 2, *, measure: str = "auto") -> None:
+    def __init__(self, n_groups: int = 2, *, measure: Measure = "auto") -> None:
         self.n_groups = n_groups
         self.measure = measure
 
@@ -91,7 +90,7 @@ class RandomPartitions(StructureLearner):
     (3, True)
     """
 
-    def __init__(self, n_groups: int = 2, n_draws: int = 3, random_state: Any = None) -> None:
+    def __init__(self, n_groups: int = 2, n_draws: int = 3, random_state: Seed = None) -> None:
         self.n_groups = n_groups
         self.n_draws = n_draws
         self.random_state = random_state

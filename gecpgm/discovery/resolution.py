@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +11,7 @@ import networkx as nx
 from sklearn.base import clone
 
 from gecpgm._messages import check_choice, listing
+from gecpgm._types import Seed
 from gecpgm.discovery.causal import learn_with_pgmpy
 from gecpgm.discovery.chow_liu import ChowLiu
 from gecpgm.discovery.learner import StructureLearner
@@ -43,9 +45,9 @@ def resolve(
     schema: Schema,
     *,
     approximation: Any = "junction_tree",
-    class_node: Any = None,
-    target_name: Any = None,
-    random_state: Any = None,
+    class_node: Hashable | None = None,
+    target_name: Hashable | None = None,
+    random_state: Seed = None,
 ) -> Resolved:
     if structure is not None and not is_learner(structure):
         return resolve_given(structure, schema, approximation, class_node, target_name)
@@ -59,8 +61,8 @@ def resolve_given(
     structure: Any,
     schema: Schema,
     approximation: Any = "junction_tree",
-    class_node: Any = None,
-    target_name: Any = None,
+    class_node: Hashable | None = None,
+    target_name: Hashable | None = None,
 ) -> Resolved:
     if not callable(approximation):
         check_choice("approximation", approximation, APPROXIMATIONS)
@@ -97,11 +99,14 @@ def _learn(learner: Any, sample: Sample, schema: Schema, class_name: Any, random
         )
     if learner.get_params(deep=False).get("random_state", 0) is None:
         learner.set_params(random_state=random_state)
-    return learner._fit_sample(sample, schema).structure_
+    return learner.fit_sample(sample, schema).structure_
 
 
 def over_columns(
-    structure: Any, schema: Schema, class_node: Any = None, target_name: Any = None
+    structure: Any,
+    schema: Schema,
+    class_node: Hashable | None = None,
+    target_name: Hashable | None = None,
 ) -> Structure:
     """A plain form whose nodes are column labels, with regions in column order and no class."""
     advice = " If it is the class, pass it as class_node." if class_node is None else ""

@@ -17,6 +17,7 @@ from gecpgm._types import Floats, Matrix
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 _DATES = ("datetime", "datetime64", "date")
 _TIMES = (*_DATES, "timedelta", "timedelta64")
+_SNIFFED_ROWS = 1000  # of a list of rows, those searched for text
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def read_columns(X: Any) -> Columns:
         if not all(isinstance(t, np.dtype) and t.kind in "fiu" for t in X.dtypes):
             return Columns(labels, None, X)
         X = X.to_numpy()
-    if isinstance(X, list | tuple) and np.asarray(X[:1000]).dtype.kind in "US":
+    if isinstance(X, list | tuple) and np.asarray(X[:_SNIFFED_ROWS]).dtype.kind in "US":
         X = np.array(X, dtype=object)  # NumPy would turn the numbers beside strings into text
     X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, input_name="X")
     if sparse.issparse(X):

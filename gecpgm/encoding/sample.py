@@ -21,28 +21,54 @@ from gecpgm.encoding.table import Table
 
 @dataclass(frozen=True)
 class Sample:
-    """Training rows. Every weight is positive; a class may have no row."""
+    """Training rows, with their classes and weights.
+
+    Parameters
+    ----------
+    table : Table
+    y : ndarray of shape (n_rows,)
+        Each row's position among the sorted classes.
+    weights : ndarray of shape (n_rows,)
+        Sample weight times class weight. All are positive: rows of weight 0 are left out.
+    n_classes : int
+        A class may have no row.
+    rows : ndarray of shape (n_rows,)
+        Where each row stands in the user's X.
+
+    Examples
+    --------
+    >>> from gecpgm.discovery import StructureLearner
+    >>> class Show(StructureLearner):
+    ...     def learn(self, sample, schema):
+    ...         print(sample.y, sample.rows, sample.class_shares)
+    ...         return [schema.labels]
+    >>> _ = Show().fit([[5], [6], [7]], ["yes", "yes", "no"], sample_weight=[3, 0, 1])
+    [1 0] [0 2] [0.25 0.75]
+    """
 
     table: Table
     y: Ints
-    weights: Floats  # sample weight times class weight
+    weights: Floats
     n_classes: int
-    rows: Ints  # where each row stands in the user's X
+    rows: Ints
 
     def __len__(self) -> int:
         return len(self.y)
 
     def take(self, rows: Any) -> Sample:
+        """Some rows, by positions, a mask or a slice."""
         return Sample(
             self.table.take(rows), self.y[rows], self.weights[rows], self.n_classes, self.rows[rows]
         )
 
     @cached_property
     def class_totals(self) -> Floats:
+        """The weight of each class."""
         return np.bincount(self.y, self.weights, self.n_classes).astype(float)
 
     @property
     def class_shares(self) -> Floats:
+        """Each class's share of the weight."""
         return self.class_totals / self.weights.sum()
 
 

@@ -26,14 +26,43 @@ from gecpgm.encoding.table import NUMERIC, Table
 
 @dataclass(frozen=True)
 class Schema:
-    labels: tuple[Any, ...]  # positions, for an array
-    levels: tuple[tuple[Any, ...] | None, ...]  # None for a numeric column
+    """The columns that training saw: their labels, and what their codes stand for.
+
+    Parameters
+    ----------
+    labels : tuple
+        A frame's column labels; positions, for an array.
+    levels : tuple
+        For each column, None if it is numeric; otherwise its categories, in the order of
+        their codes. A column of a frame that held no value has no categories.
+    from_frame : bool
+        Whether X had column labels.
+    dates : tuple of int
+        The positions of the numeric columns that count days since 1970.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from gecpgm.discovery import StructureLearner
+    >>> class Show(StructureLearner):
+    ...     def learn(self, sample, schema):
+    ...         print(schema.levels, sample.table.column(schema.positions["job"]))
+    ...         return [schema.labels]
+    >>> _ = Show().fit(pd.DataFrame({"age": [30, 41], "job": ["vet", "cook"]}), [0, 1])
+    (None, ('cook', 'vet')) [1. 0.]
+    """
+
+    labels: tuple[Any, ...]
+    levels: tuple[tuple[Any, ...] | None, ...]
     from_frame: bool
-    dates: tuple[int, ...] = ()  # the numeric columns that count days since 1970
+    dates: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, labels: Iterable[Any]) -> Schema:
-        """Numeric columns with these labels."""
+        """Numeric columns with these labels.
+
+        :meta private:
+        """
         named = tuple(labels)
         return cls(named, (None,) * len(named), True)
 
@@ -58,14 +87,17 @@ class Schema:
 
     @cached_property
     def n_levels(self) -> Ints:
+        """How many categories each column has; -1 if it is numeric."""
         return np.array([NUMERIC if each is None else len(each) for each in self.levels])
 
     @cached_property
     def positions(self) -> dict[Any, int]:
+        """Each label's position."""
         return {label: j for j, label in enumerate(self.labels)}
 
     @property
     def names(self) -> list[str]:
+        """The labels as text; x0, x1 and so on for an array."""
         return [str(label) if self.from_frame else f"x{label}" for label in self.labels]
 
     def find(self, node: Any) -> int | None:
@@ -85,7 +117,10 @@ class Schema:
         return found
 
     def encode(self, columns: Columns) -> Table:
-        """A category that training never saw becomes missing."""
+        """A category that training never saw becomes missing.
+
+        :meta private:
+        """
         values = columns.matrix
         if values is None or self.dates or (self.n_levels != NUMERIC).any():
             if sparse.issparse(values):

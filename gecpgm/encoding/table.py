@@ -8,49 +8,76 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from gecpgm._types import Bools, Floats, Ints, Matrix
 
-NUMERIC = -1
+NUMERIC = -1  # in place of a number of levels
+_ROUNDING = 1e-12  # a cumulative weight that falls this short of a level has reached it
+_CACHED_ENTRIES = 2**16  # a block of this many stays in the processor's cache
 
 
 @dataclass(frozen=True)
 class Table:
-    """Numbers and category codes, with NaN where a value is missing."""
+    """Numbers and category codes, with NaN where a value is missing.
 
-    values: Matrix  # (rows, features): CSR, or dense in any real dtype; never written to
-    n_levels: Ints  # (features,): NUMERIC, or how many codes a categorical feature has
+    Parameters
+    ----------
+    values : ndarray or CSR array of shape (n_rows, n_features)
+        In any real dtype. It may be the user's own array, so never write to it.
+    n_levels : ndarray of shape (n_features,)
+        -1 for a numeric feature. A categorical one has the codes 0 .. n_levels - 1.
+    has_missing : bool
+        If False, no value is NaN.
+
+    Examples
+    --------
+    >>> table = Table(np.array([[1.5, 0], [np.nan, 1]]), np.array([-1, 2]), has_missing=True)
+    >>> table.column(1)
+    array([0., 1.])
+    >>> table.take([0]).dense()
+    array([[1.5, 0. ]])
+    """
+
+    values: Matrix
+    n_levels: Ints
     has_missing: bool
 
     @property
     def n_rows(self) -> int:
+        """The number of rows."""
         return int(self.values.shape[0])
 
     @property
     def n_features(self) -> int:
+        """The number of columns."""
         return int(self.values.shape[1])
 
     @property
     def is_sparse(self) -> bool:
+        """Whether `values` is sparse."""
         return bool(sparse.issparse(self.values))
 
     @cached_property
     def _by_column(self) -> Matrix:
         return self.values.tocsc() if self.is_sparse else self.values
 
-    def take(self, rows: Any) -> Table:
+    def take(self, rows: ArrayLike | slice) -> Table:
+        """Some rows, by positions, a mask or a slice."""
         return Table(self.values[rows], self.n_levels, self.has_missing)
 
     def select(self, features: Any) -> Table:
+        """Some columns, by positions, a mask or a slice."""
         return Table(self.values[:, features], self.n_levels[features], self.has_missing)
 
-    def dense(self, features: Any = slice(None)) -> Floats:
+    def dense(self, features: ArrayLike | slice = slice(None)) -> Floats:
         """Some columns, as a new array."""
         block = self._by_column[:, features]
         return np.array(block.toarray() if self.is_sparse else block, dtype=float, order="F")
 
     def column(self, feature: int) -> Floats:
+        """One column, as a new array of floats."""
         return self.dense([feature])[:, 0]
 
     def zero_or_one(self) -> Bools:
@@ -59,7 +86,7 @@ class Table:
         if self.is_sparse:
             found[self.values.indices[~_is_bit(self.values.data)]] = False
             return found
-        for part in blocks(self.n_rows, self.n_features, 2**16):
+        for part in blocks(self.n_rows, self.n_features, _CACHED_ENTRIES):
             if not found.any():
                 break
             found &= _is_bit(self.values[part]).all(axis=0)
@@ -83,12 +110,12 @@ def _is_bit(values: Floats) -> Bools:
 
 def blocks(length: int, width: int, entries: int = 2**20) -> Iterator[slice]:
     """Slices that cover `length` items of `width` entries each, about `entries` at a time."""
+    # Not sklearn's gen_batches: its argument checks would slow the prediction of a single row.
     step = max(1, entries // max(width, 1))
     return (slice(start, min(start + step, length)) for start in range(0, length, step))
 
 
 def quantiles(values: Floats, weights: Floats, levels: Floats) -> Floats:
     """Observed values at the given cumulative weights; a weight of 2 equals a repeated row."""
-    order = np.argsort(values, kind="stable")
-    cumulative = np.cumsum(weights[order]) / weights.sum()
-    return values[order][np.minimum(np.searchsorted(cumulative, levels - 1e-12), len(order) - 1)]
+    reached = np.maximum(levels - _ROUNDING, 0)
+    return np.quantile(values, reached, weights=weights, method="inverted_cdf")

@@ -4,26 +4,31 @@ from __future__ import annotations
 
 import numbers
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, clone
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing, check_random_state
 from sklearn.utils.validation import has_fit_parameter
 from tqdm import tqdm
 
-from gecpgm._types import Floats, Ints
+from gecpgm._types import CrossValidation, Floats, Ints, Seed, TableLike
 from gecpgm.classifiers.clique_bayes import CliqueBayesClassifier
 from gecpgm.classifiers.gec import GECClassifier
 from gecpgm.encoding import encode_labels
 from gecpgm.ensemble.folds import Split, stratified_splits
 
+_LEAST_PROBABILITY = 1e-15  # keeps the log loss of a certain mistake finite
+# The default learning curve: its points, and the rows of the first, in all and for each class.
+_N_SIZES, _LEAST_ROWS, _LEAST_ROWS_A_CLASS = 5, 20, 3
 
-def baselines() -> dict[str, Any]:
+
+def baselines() -> dict[str, BaseEstimator]:
     """Naive Bayes and tuned logistic regression, in forms that take a raw frame.
 
     Returns
@@ -42,13 +47,13 @@ def baselines() -> dict[str, Any]:
     }
 
 
-def metrics(y: Any, probabilities: Floats, classes: Any) -> dict[str, float]:
+def metrics(y: ArrayLike, probabilities: Floats, classes: Collection[Hashable]) -> dict[str, float]:
     """Accuracy, log loss and AUC.
 
     Parameters
     ----------
     y : array of shape (n_samples,)
-        A label outside `classes` counts as wrong, with probability 1e-15.
+        A label outside `classes` counts as wrong, with probability _LEAST_PROBABILITY.
     probabilities : ndarray of shape (n_samples, n_classes)
     classes : array of shape (n_classes,)
 
@@ -70,25 +75,27 @@ def metrics(y: Any, probabilities: Floats, classes: Any) -> dict[str, float]:
     ]
     return {
         "accuracy": float(truth[np.arange(len(truth)), probabilities.argmax(axis=1)].mean()),
-        "log_loss": float(-np.log((probabilities * truth).sum(axis=1).clip(1e-15)).mean()),
+        "log_loss": float(
+            -np.log((probabilities * truth).sum(axis=1).clip(_LEAST_PROBABILITY)).mean()
+        ),
         "auc": float(np.mean(areas)) if areas else np.nan,
     }
 
 
-def class_positions(y: Any, classes: Any) -> Ints:
+def class_positions(y: Any, classes: Collection[Hashable]) -> Ints:
     """Each label's position among `classes`, or -1."""
     position = {label: k for k, label in enumerate(classes)}
     return np.array([position.get(label, -1) for label in y], dtype=np.intp)
 
 
 def compare(
-    models: Mapping[str, Any],
-    X: Any,
-    y: Any,
+    models: Mapping[str, BaseEstimator],
+    X: TableLike,
+    y: ArrayLike,
     *,
-    cv: Any = 5,
-    groups: Any = None,
-    random_state: Any = 0,
+    cv: CrossValidation = 5,
+    groups: ArrayLike | None = None,
+    random_state: Seed = 0,
     verbose: int = 0,
 ) -> pd.DataFrame:
     """Cross-validate several models on the same folds.
@@ -125,14 +132,14 @@ def compare(
 
 
 def learning_curve(
-    models: Mapping[str, Any],
-    X: Any,
-    y: Any,
+    models: Mapping[str, BaseEstimator],
+    X: TableLike,
+    y: ArrayLike,
     sizes: Sequence[int] | None = None,
     *,
-    cv: Any = 5,
-    groups: Any = None,
-    random_state: Any = 0,
+    cv: CrossValidation = 5,
+    groups: ArrayLike | None = None,
+    random_state: Seed = 0,
     verbose: int = 0,
 ) -> pd.DataFrame:
     """`compare` on growing, stratified parts of each fold's training rows.
@@ -159,9 +166,8 @@ def learning_curve(
     splits, rng = _splits(cv, y, groups, random_state), check_random_state(random_state)
     most = min(len(train) for train, _ in splits)
     if sizes is None:
-        sizes = np.unique(
-            np.geomspace(min(max(20, 3 * len(classes)), most), most, 5).round().astype(int)
-        ).tolist()
+        least = min(max(_LEAST_ROWS, _LEAST_ROWS_A_CLASS * len(classes)), most)
+        sizes = np.unique(np.geomspace(least, most, _N_SIZES).round().astype(int)).tolist()
     elif not all(2 <= size <= most for size in sizes):
         raise ValueError(f"sizes must lie from 2 to {most:,}, the rows that every fold trains on.")
     jobs = []

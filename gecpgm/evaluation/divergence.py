@@ -3,28 +3,36 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeAlias
 
 import networkx as nx
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.special import log_softmax, logsumexp
 
 from gecpgm._messages import did_you_mean
-from gecpgm._types import Floats
+from gecpgm._types import TINY, Floats
 from gecpgm.discovery.resolution import resolve_given
 from gecpgm.encoding import Schema
 from gecpgm.structure import as_graph
-from gecpgm.structure.approximations import APPROXIMATIONS
+from gecpgm.structure.approximations import APPROXIMATIONS, Approximation
+from gecpgm.structure.forms import StructureLike
 from gecpgm.structure.pgmpy_models import spread, states_of, tables_of
 
-MAX_STATES = 2**23
+MAX_STATES = 2**23  # the joint distribution is held whole, in several arrays of 64 MiB
 _IMPOSSIBLE = -1e4  # in place of log 0, so that a negative count cannot make a NaN
+
+_Choice: TypeAlias = 'Approximation | Literal["independent", "full"] | StructureLike'
 
 
 def posterior_kl(
-    model: Any, class_node: Any = None, approximations: Any = None, *, priors: Any = None
+    model: nx.Graph | Sequence[nx.Graph] | Mapping[Any, nx.Graph],
+    class_node: Hashable | None = None,
+    approximations: Iterable[_Choice] | Mapping[str, _Choice] | None = None,
+    *,
+    priors: ArrayLike | None = None,
 ) -> pd.DataFrame:
     """The expected KL divergence of each approximation's posterior from the exact one.
 
@@ -66,7 +74,7 @@ def posterior_kl(
     schema = Schema.of(graph)
     joint = np.exp(log_joint)
     exact = log_softmax(log_joint, axis=0)
-    log_prior = np.log(joint.sum(axis=tuple(range(1, joint.ndim)), keepdims=True).clip(1e-300))
+    log_prior = np.log(joint.sum(axis=tuple(range(1, joint.ndim)), keepdims=True).clip(TINY))
     rows = {}
     for name, choice in _named(approximations).items():
         on_graph = callable(choice) or (

@@ -7,11 +7,23 @@ import itertools
 import networkx as nx
 import numpy as np
 from scipy.sparse.csgraph import shortest_path
+from scipy.spatial.distance import pdist, squareform
 
 from gecpgm._types import Floats
 
-_GAP = 0.14
-_FEW = 12
+_GAP = 0.14  # the least space between two boxes
+_FEW = 12  # a tree with more nodes may be hung from its centre, if that is more compact
+_ASPECT = 1.3  # components fill rows this much wider than a square of their area
+_MAX_STRETCH = 1.6  # wide labels widen the picture by at most this factor
+_EDGE = 0.2  # the least visible length of an edge
+_SLACK = 2.5  # further length, shared among the nodes, so that small graphs are airy
+_SPOKES = 3  # a node with more edges than this gets longer ones
+_JITTER = 0.02  # parts the nodes that would start at one point, such as sibling leaves
+_LONG, _THIN = 10, 6  # a drawing this long, and this many times its thickness, is coiled
+_SEPARATING_ROUNDS = 400
+_TOUCHING = 0.01  # an overlap too small to see
+_SWELL = 1.002  # each round spreads the points a little, so that a jam comes loose
+_BOX_GAP, _ROW_GAP = 0.3, 0.7  # within and between the rows of `layers` or turns of a coil
 
 
 def arrange(graph: nx.Graph, sizes: Floats) -> Floats:
@@ -28,7 +40,7 @@ def arrange(graph: nx.Graph, sizes: Floats) -> Floats:
         centres[part] = own - (own - sizes[part] / 2).min(axis=0)
         extents.append((centres[part] + sizes[part] / 2).max(axis=0) + 2 * _GAP)
     row_width = max(
-        max(e[0] for e in extents), 1.3 * float(np.sqrt(np.prod(extents, axis=1).sum()))
+        max(e[0] for e in extents), _ASPECT * float(np.sqrt(np.prod(extents, axis=1).sum()))
     )
     x = y = tallest = 0.0
     for part, (width, height) in zip(parts, extents, strict=True):
@@ -40,30 +52,36 @@ def arrange(graph: nx.Graph, sizes: Floats) -> Floats:
 
 
 def _place(graph: nx.Graph, part: list[int], sizes: Floats) -> Floats:
-    """Stress majorisation from classical scaling (Gansner, Koren and North, 2004)."""
+    """Kamada and Kawai's layout, with edges as long as their boxes need."""
     n = len(part)
     if n == 1:
         return np.zeros((1, 2))
     linked = nx.to_numpy_array(graph, part, weight=None)
     # Wide labels stretch the picture sideways, and a hub needs room for its spokes.
-    stretch = float(np.clip(np.sqrt(sizes[:, 0].mean() / sizes[:, 1].mean()), 1, 1.6))
+    stretch = float(np.clip(np.sqrt(sizes[:, 0].mean() / sizes[:, 1].mean()), 1, _MAX_STRETCH))
     reach = np.hypot(sizes[:, 0] / stretch, sizes[:, 1]) / 2
-    crowding = np.sqrt(np.maximum.outer(*[linked.sum(axis=0)] * 2).clip(3) / 3)
-    target = shortest_path(
-        linked * (np.add.outer(reach, reach) + 0.2 + 2.5 / max(n, 5)) * crowding, directed=False
-    )
-    squares = target**2
-    values, vectors = np.linalg.eigh(
-        squares.mean(axis=0) + squares.mean(axis=1)[:, None] - squares - squares.mean()
-    )
-    points = vectors[:, :-3:-1] * np.sqrt(values[:-3:-1].clip(0) / 2)
-    points += np.random.RandomState(0).normal(scale=0.02, size=(n, 2))
-    weights = np.divide(1, squares, out=np.zeros((n, n)), where=squares > 0)
-    inverse = np.linalg.pinv(np.diag(weights.sum(axis=1)) - weights, hermitian=True)
-    for _ in range(200):
-        pull = weights * target / np.hypot(*(points[:, None] - points).T).clip(1e-6)
-        points = inverse @ (pull.sum(axis=1)[:, None] * points - pull @ points)
-    return _coil(points, 3 * float(reach.mean()) + 0.3) * (stretch, 1)
+    degrees = linked.sum(axis=0)
+    crowding = np.sqrt(np.maximum.outer(degrees, degrees).clip(_SPOKES) / _SPOKES)
+    lengths = (np.add.outer(reach, reach) + _EDGE + _SLACK / max(n, 5)) * crowding
+    target = shortest_path(linked * lengths, directed=False)
+    distances = {u: dict(enumerate(row)) for u, row in enumerate(target.tolist())}
+    # From networkx's own start, a circle, long graphs end up twisted.
+    start = _classical_scaling(target)
+    start += np.random.RandomState(0).normal(scale=_JITTER, size=(n, 2))
+    placed = nx.kamada_kawai_layout(nx.empty_graph(n), distances, dict(enumerate(start)))
+    points = np.array(list(placed.values()))
+    # networkx fits the points into a square: go back to inches.
+    shrinkage = pdist(points) / squareform(target, checks=False)
+    points = points * shrinkage.sum() / (shrinkage**2).sum()
+    return _coil(points, 3 * float(reach.mean()) + _BOX_GAP) * (stretch, 1)
+
+
+def _classical_scaling(distances: Floats) -> Floats:
+    """Points in the plane whose inner products best fit these distances, long axis first."""
+    squares = distances**2
+    centred = squares - squares.mean(axis=0) - squares.mean(axis=1)[:, None] + squares.mean()
+    values, vectors = np.linalg.eigh(-centred / 2)
+    return vectors[:, :-3:-1] * np.sqrt(values[:-3:-1].clip(0))
 
 
 def _hang(tree: nx.Graph, sizes: Floats) -> Floats:
@@ -71,7 +89,7 @@ def _hang(tree: nx.Graph, sizes: Floats) -> Floats:
     rooted = nx.bfs_tree(tree, min(nx.center(tree)), sort_neighbors=sorted)
     points, rows = np.zeros((len(tree), 2)), list(nx.topological_generations(rooted))
     for above, row in itertools.pairwise(rows):
-        drop = (sizes[above, 1].max() + sizes[row, 1].max()) / 2 + 0.2
+        drop = (sizes[above, 1].max() + sizes[row, 1].max()) / 2 + _EDGE
         points[row, 1] = points[above[0], 1] + drop
     outlines: dict[int, Floats] = {}  # (depths, 2): a subtree's left and right edge at each
     for v in reversed(list(rooted)):
@@ -94,7 +112,7 @@ def _hang(tree: nx.Graph, sizes: Floats) -> Floats:
 def _coil(points: Floats, margin: float) -> Floats:
     """Wind a long, thin layout, such as a chain's, into a spiral."""
     length, thickness = np.ptp(points, axis=0)
-    if length < max(10, 6 * thickness):
+    if length < max(_LONG, _THIN * thickness):
         return points
     along = points[:, 0] - points[:, 0].min()
     across = points[:, 1] - np.polyval(np.polyfit(along, points[:, 1], 2), along)
@@ -105,17 +123,16 @@ def _coil(points: Floats, margin: float) -> Floats:
 
 def _separate(points: Floats, sizes: Floats) -> Floats:
     needed = (sizes[:, None] + sizes) / 2 + _GAP
-    for _ in range(400):
+    for _ in range(_SEPARATING_ROUNDS):
         offsets = points[:, None] - points
         overlap = needed - np.abs(offsets)
-        clash = (overlap > 0.01).all(axis=2) & ~np.eye(len(points), dtype=bool)
+        clash = (overlap > _TOUCHING).all(axis=2) & ~np.eye(len(points), dtype=bool)
         if not clash.any():
             break
         easiest = overlap.argmin(axis=2)[..., None] == np.arange(2)
-        points = points + 0.5 * (np.sign(offsets) * overlap * easiest * clash[..., None]).sum(
-            axis=1
-        )
-        points *= 1.002
+        pushes = np.sign(offsets) * overlap * easiest * clash[..., None]
+        points = points + pushes.sum(axis=1) / 2
+        points *= _SWELL
     return points
 
 
@@ -138,7 +155,7 @@ def layers(levels: list[int], edges: list[tuple[int, int]], sizes: Floats) -> Fl
             if own == level
         }
         row = sorted(above, key=lambda i: np.mean(above[i]) if above[i] else 0)
-        widths = sizes[row, 0] + 0.3
+        widths = sizes[row, 0] + _BOX_GAP
         centres[row, 0] = np.cumsum(widths) - widths / 2 - widths.sum() / 2
-        centres[row, 1] = -level * (sizes[:, 1].max() + 0.7)
+        centres[row, 1] = -level * (sizes[:, 1].max() + _ROW_GAP)
     return centres

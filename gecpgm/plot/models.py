@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter, ScalarFormatter
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.utils import _safe_indexing
 
 from gecpgm._messages import check_choice
+from gecpgm._types import Column, TableLike
+from gecpgm.classifiers.explanation import ExplainedClassifier
 from gecpgm.encoding.columns import read_columns
 from gecpgm.encoding.table import blocks
 from gecpgm.evaluation.comparison import class_positions
@@ -18,6 +23,8 @@ from gecpgm.plot.style import BLUE, GREY, INK, LITERAL, ORANGE, axes, legend, sh
 
 _EFFECT_ROWS = 400
 _EFFECT_LEVELS = 25
+_EXPLAINED_AT_ONCE = 100  # rows; an explanation has a column for every pair
+_Z = 1.96  # the normal quantile of a 95% interval
 
 
 def _bars(ax: Axes | None, names: list[str], values: Any, colours: Any) -> Axes:
@@ -46,7 +53,13 @@ def _column(X: Any, j: int) -> pd.Series:
 
 
 def explanation(
-    model: Any, X: Any, row: int = 0, label: Any = None, *, top: int = 12, ax: Axes | None = None
+    model: ExplainedClassifier,
+    X: TableLike,
+    row: int = 0,
+    label: Hashable | None = None,
+    *,
+    top: int = 12,
+    ax: Axes | None = None,
 ) -> Axes:
     """Draw the contributions behind one prediction.
 
@@ -95,7 +108,9 @@ def explanation(
     return ax
 
 
-def importances(model: Any, X: Any, *, top: int = 15, ax: Axes | None = None) -> Axes:
+def importances(
+    model: ExplainedClassifier, X: TableLike, *, top: int = 15, ax: Axes | None = None
+) -> Axes:
     """Draw the features and pairs that move the score most.
 
     Parameters
@@ -123,7 +138,14 @@ def importances(model: Any, X: Any, *, top: int = 15, ax: Axes | None = None) ->
     return ax
 
 
-def effect(model: Any, X: Any, feature: Any, label: Any = None, *, ax: Axes | None = None) -> Axes:
+def effect(
+    model: ExplainedClassifier,
+    X: TableLike,
+    feature: Column,
+    label: Hashable | None = None,
+    *,
+    ax: Axes | None = None,
+) -> Axes:
     """Draw one feature's own contribution, and each row's with half of its pairs' added.
 
     Parameters
@@ -155,7 +177,7 @@ def effect(model: Any, X: Any, feature: Any, label: Any = None, *, ax: Axes | No
     )
     explained = (
         model.explain(_safe_indexing(X, rows[part]), label).to_numpy()
-        for part in blocks(len(rows), 1, 100)
+        for part in blocks(len(rows), 1, _EXPLAINED_AT_ONCE)
     )
     own, shared = np.hstack([(e[:, 1 + j], e[:, pairs].sum(axis=1) / 2) for e in explained])
     values, ax = _column(X, j).iloc[rows], axes(ax, 6.5, 4)
@@ -184,7 +206,9 @@ def effect(model: Any, X: Any, feature: Any, label: Any = None, *, ax: Axes | No
     return ax
 
 
-def calibration(model: Any, X: Any, y: Any, *, n_bins: int = 10, ax: Axes | None = None) -> Axes:
+def calibration(
+    model: BaseEstimator, X: TableLike, y: ArrayLike, *, n_bins: int = 10, ax: Axes | None = None
+) -> Axes:
     """Draw how often a predicted probability comes true, with 95% Wilson intervals.
 
     With two classes it is the second's probability; with more, the predicted class's.
@@ -215,8 +239,10 @@ def calibration(model: Any, X: Any, y: Any, *, n_bins: int = 10, ax: Axes | None
     )
     bins = rows.groupby((rows["said"] * n_bins).astype(int).clip(upper=n_bins - 1))
     said, true, n = bins["said"].mean(), bins["true"].mean(), bins.size()
-    middle = (true + 1.92 / n) / (1 + 3.84 / n)
-    half = 1.96 * np.sqrt(true * (1 - true) / n + 0.96 / n**2) / (1 + 3.84 / n)
+    # Wilson's score interval.
+    prior = _Z**2 / n
+    middle = (true + prior / 2) / (1 + prior)
+    half = _Z * np.sqrt((true * (1 - true) + prior / 4) / n) / (1 + prior)
     ax = axes(ax, 4.8, 4.6)
     ax.plot([0, 1], [0, 1], color=GREY, linestyle=":")
     ax.vlines(said, middle - half, middle + half, color=BLUE, alpha=0.4)
@@ -227,7 +253,7 @@ def calibration(model: Any, X: Any, y: Any, *, n_bins: int = 10, ax: Axes | None
     return ax
 
 
-def confusion(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
+def confusion(model: BaseEstimator, X: TableLike, y: ArrayLike, *, ax: Axes | None = None) -> Axes:
     """Draw the counts of true against predicted classes, shaded by their share of the row.
 
     Parameters
@@ -271,7 +297,10 @@ def confusion(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def learning_curve(
-    curve: pd.DataFrame, metric: str = "accuracy", *, ax: Axes | None = None
+    curve: pd.DataFrame,
+    metric: Literal["accuracy", "log_loss", "auc"] = "accuracy",
+    *,
+    ax: Axes | None = None,
 ) -> Axes:
     """Draw what `gecpgm.evaluation.learning_curve` returned, with a band of one deviation.
 

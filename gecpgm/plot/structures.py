@@ -20,6 +20,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from gecpgm import structure as structures
 from gecpgm._types import Floats
+from gecpgm.classifiers.base import Classifier
+from gecpgm.discovery import FeatureClustering, StructureLearner
 from gecpgm.plot import layout
 from gecpgm.plot.style import (
     BLUE,
@@ -33,12 +35,15 @@ from gecpgm.plot.style import (
     legend,
     short,
 )
-from gecpgm.structure.forms import plain_form
+from gecpgm.structure.forms import StructureLike, plain_form
 from gecpgm.structure.regions import Region
 from gecpgm.structure.validation import fill_edges
 
 MAX_BOXES = 600
 _FONT = 9
+_POINTS_AN_INCH, _LINE_HEIGHT, _PADDING = 72, 1.2, 5  # the last two in font sizes and in points
+_MARGIN, _LEGEND_HEIGHT, _LEGEND_WIDTH = 0.25, 0.3, 4.6  # inches
+_WIDEST_ROW = 10  # with more regions on one level, a region graph is drawn as a network
 
 
 def _structure_of(source: Any, *attributes: str) -> Any:
@@ -72,9 +77,10 @@ def _box_sizes(labels: Sequence[str]) -> Floats:
         return float(text_to_path.get_text_width_height_descent(line, font, False)[0])
 
     points = [
-        (max(map(width, text.split("\n"))), 1.2 * _FONT * (1 + text.count("\n"))) for text in labels
+        (max(map(width, text.split("\n"))), _LINE_HEIGHT * _FONT * (1 + text.count("\n")))
+        for text in labels
     ]
-    return (np.array(points) + 5) / 72
+    return (np.array(points) + _PADDING) / _POINTS_AN_INCH
 
 
 def _draw(
@@ -85,9 +91,10 @@ def _draw(
     cool: Sequence[bool],
     edges: Any,
 ) -> Axes:
-    low, high = (centres - sizes / 2).min(axis=0) - 0.25, (centres + sizes / 2).max(axis=0) + 0.25
-    low[1] -= 0.3  # for the legend
-    spare = max(4.6 - (high[0] - low[0]), 0) / 2
+    low = (centres - sizes / 2).min(axis=0) - _MARGIN
+    high = (centres + sizes / 2).max(axis=0) + _MARGIN
+    low[1] -= _LEGEND_HEIGHT
+    spare = max(_LEGEND_WIDTH - (high[0] - low[0]), 0) / 2
     low[0], high[0] = low[0] - spare, high[0] + spare
     room = high - low if ax is None else np.divide(ax.bbox.size, ax.figure.dpi)
     font = _FONT * layout.largest_scale((centres - low) * room / (high - low), sizes, room)
@@ -126,7 +133,12 @@ def _two_kinds(ax: Axes, cool: str, warm: str) -> Axes:
     return _key(ax, {cool: Patch(fc=PALE_BLUE, ec=BLUE), warm: Patch(fc=PALE_ORANGE, ec=ORANGE)})
 
 
-def network(structure: Any, ax: Axes | None = None, *, cliques: bool = True) -> Axes:
+def network(
+    structure: StructureLike | Classifier | StructureLearner,
+    ax: Axes | None = None,
+    *,
+    cliques: bool = True,
+) -> Axes:
     """Draw a Markov network, with its junction tree's cliques shaded and fill edges dashed.
 
     Parameters
@@ -177,7 +189,9 @@ def network(structure: Any, ax: Axes | None = None, *, cliques: bool = True) -> 
     return _key(ax, entries) if len(entries) > 1 else ax
 
 
-def junction_tree(structure: Any, ax: Axes | None = None) -> Axes:
+def junction_tree(
+    structure: StructureLike | Classifier | StructureLearner, ax: Axes | None = None
+) -> Axes:
     """Draw a junction tree, with each edge's separator on it.
 
     Parameters
@@ -211,7 +225,9 @@ def junction_tree(structure: Any, ax: Axes | None = None) -> Axes:
     )
 
 
-def region_graph(structure: Any, ax: Axes | None = None) -> Axes:
+def region_graph(
+    structure: StructureLike | Classifier | StructureLearner, ax: Axes | None = None
+) -> Axes:
     """Draw regions with their counting numbers, each joined to the smallest that hold it.
 
     Parameters
@@ -236,7 +252,7 @@ def region_graph(structure: Any, ax: Axes | None = None) -> Axes:
     edges = sorted(nx.transitive_reduction(order).edges)
     depth = {i: d for d, row in enumerate(nx.topological_generations(order)) for i in row}
     levels = [depth[i] for i in order]
-    if np.bincount(levels).max() <= 10:
+    if np.bincount(levels).max() <= _WIDEST_ROW:
         centres = layout.layers(levels, edges, sizes)
     else:
         graph = nx.empty_graph(len(labels))
@@ -246,7 +262,7 @@ def region_graph(structure: Any, ax: Axes | None = None) -> Axes:
     return _two_kinds(ax, "adds evidence", "takes it back")
 
 
-def dendrogram(clustering: Any, ax: Axes | None = None) -> Axes:
+def dendrogram(clustering: FeatureClustering, ax: Axes | None = None) -> Axes:
     """Draw a fitted `FeatureClustering`, with a colour for each of its groups.
 
     Parameters

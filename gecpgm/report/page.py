@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import os
 from importlib import resources
 from typing import Any
 
@@ -12,19 +11,25 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 from sklearn.utils import _safe_indexing
 
 from gecpgm import __version__, plot
 from gecpgm._atomic import atomic_write
+from gecpgm._types import TINY, FilePath, TableLike
+from gecpgm.classifiers.base import Classifier
 from gecpgm.evaluation import metrics
 from gecpgm.evaluation.comparison import class_positions
 from gecpgm.plot.style import image_bytes, off_screen
 
 _DRAWN_FEATURES = 60
 _LISTED = 12
+_DRAWN_EFFECTS = 4  # of the strongest features
 
 
-def render_report(model: Any, X: Any, y: Any = None, *, title: str = "Model report") -> str:
+def render_report(
+    model: Classifier, X: TableLike, y: ArrayLike | None = None, *, title: str = "Model report"
+) -> str:
     """A page with a model's structure, strongest features and pairs, calibration and confusion.
 
     It loads nothing from elsewhere and runs no script.
@@ -72,7 +77,12 @@ def render_report(model: Any, X: Any, y: Any = None, *, title: str = "Model repo
 
 
 def write_report(
-    model: Any, X: Any, y: Any, path: str | os.PathLike[str], *, title: str = "Model report"
+    model: Classifier,
+    X: TableLike,
+    y: ArrayLike | None,
+    path: FilePath,
+    *,
+    title: str = "Model report",
 ) -> None:
     """Write `render_report`'s page, atomically.
 
@@ -118,7 +128,7 @@ def _effects(model: Any, X: Any, ranking: pd.DataFrame) -> dict[str, Any]:
     features, pairs = ranking[alone].head(_LISTED), ranking[~alone].head(_LISTED)
     drawn = [
         model.schema_.labels[model.schema_.names.index(str(name))]
-        for name in features["feature"][:4]
+        for name in features["feature"][:_DRAWN_EFFECTS]
     ]
     label = model.classes_.tolist()[
         -1 if len(model.classes_) == 2 else int(model.class_prior_.argmax())
@@ -126,7 +136,7 @@ def _effects(model: Any, X: Any, ranking: pd.DataFrame) -> dict[str, Any]:
     return {
         "features": list(features.itertuples(index=False)),
         "pairs": list(pairs.itertuples(index=False)),
-        "largest": max(float(ranking["importance"].max()), 1e-12),
+        "largest": max(float(ranking["importance"].max()), TINY),
         "images": [(name, _image(plot.effect(model, X, name, label))) for name in drawn],
     }
 

@@ -12,10 +12,11 @@ from gecpgm._messages import check_integer, check_positive
 from gecpgm._types import Floats, Ints, Matrix
 from gecpgm.sequence.chain import Packing, Transitions
 from gecpgm.sequence.likelihood import ChainLikelihood
-from gecpgm.sequence.tagger import Tagger
+from gecpgm.sequence.tagger import Decoder, Tagger
 from gecpgm.sequence.tokens import Vocabulary
 
 _ALL_PAIRS = 2**20
+_LABEL_VARIANCE = 0.1  # a typical p (1 - p), which turns a feature's energy into curvature
 
 
 class CRFTagger(Tagger):
@@ -51,7 +52,12 @@ class CRFTagger(Tagger):
     """
 
     def __init__(
-        self, C: float = 1.0, *, decoder: str = "viterbi", tol: float = 1e-4, max_iter: int = 500
+        self,
+        C: float = 1.0,
+        *,
+        decoder: Decoder = "viterbi",
+        tol: float = 1e-4,
+        max_iter: int = 500,
     ) -> None:
         self.C = C
         self.decoder = decoder
@@ -86,7 +92,7 @@ class CRFTagger(Tagger):
             return (X.T @ residuals.astype(X.dtype, copy=False)).ravel()[support]
 
         chain = ChainLikelihood(
-            emit, adjoint, 0.1 * energy[support], labels, k, packing, 1 / self.C
+            emit, adjoint, _LABEL_VARIANCE * energy[support], labels, k, packing, 1 / self.C
         )
         weights, transitions, self.n_iter_ = chain.maximise(self.tol, self.max_iter)
         table.ravel()[support] = weights

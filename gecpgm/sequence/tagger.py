@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -11,10 +12,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from gecpgm._fitting import refitting
 from gecpgm._messages import check_choice
-from gecpgm._types import Floats, Ints
+from gecpgm._types import Floats, Ints, TableLike
 from gecpgm.encoding import encode_labels
 from gecpgm.sequence.chain import Packing, Transitions, forward_backward, viterbi
 from gecpgm.sequence.tokens import read_labels, read_sequences
+
+Decoder: TypeAlias = Literal["viterbi", "marginal"]
+# One sequence: a row a token, or tokens that are feature dicts, lists of strings, or words.
+Tokens: TypeAlias = "TableLike | Sequence[Mapping[str, Any] | Iterable[str] | str]"
 
 
 class Tagger(BaseEstimator, ABC):
@@ -28,7 +33,9 @@ class Tagger(BaseEstimator, ABC):
     def _emissions(self, sequences: list[Any]) -> Floats:
         """Scores of shape (tokens, labels), for the concatenated sequences."""
 
-    def fit(self, sequences: Any, label_sequences: Any) -> Self:
+    def fit(
+        self, sequences: Iterable[Tokens], label_sequences: Iterable[Iterable[Hashable]]
+    ) -> Self:
         """Fit the tagger.
 
         Parameters
@@ -63,16 +70,18 @@ class Tagger(BaseEstimator, ABC):
         found = viterbi(*chain) if decoder == "viterbi" else forward_backward(*chain).marginals
         return np.split(packing.unpack(found), np.cumsum(lengths))[:-1]
 
-    def predict(self, sequences: Any) -> list[list[Any]]:
+    def predict(self, sequences: Iterable[Tokens]) -> list[list[Any]]:
         """The labels of each sequence, as lists."""
         found = self._infer(sequences, self.decoder)
         return [self.classes_[f if f.ndim == 1 else f.argmax(axis=1)].tolist() for f in found]
 
-    def predict_marginals(self, sequences: Any) -> list[Floats]:
+    def predict_marginals(self, sequences: Iterable[Tokens]) -> list[Floats]:
         """For each sequence, an array (tokens, labels) of probabilities, in `classes_` order."""
         return self._infer(sequences, "marginal")
 
-    def score(self, sequences: Any, label_sequences: Any) -> float:
+    def score(
+        self, sequences: Iterable[Tokens], label_sequences: Iterable[Iterable[Hashable]]
+    ) -> float:
         """The share of tokens that are tagged correctly."""
         predicted = self.predict(sequences)
         truth = read_labels(label_sequences, np.array([len(each) for each in predicted], int))

@@ -22,9 +22,10 @@ Approximation: TypeAlias = (
 )
 
 MAX_KIKUCHI_REGIONS = 100_000
+_EDGES_A_SOLVE = 256  # bounds the dense right-hand side of the sparse solver
 
 
-def bethe(graph: Any) -> Factorization:
+def bethe(graph: StructureLike) -> Factorization:
     """Count each edge 1 and each node 1 - degree. Exact on a forest.
 
     Parameters
@@ -50,7 +51,7 @@ def bethe(graph: Any) -> Factorization:
     return _from_edge_counts(network, dict.fromkeys(sorted_edges(network), 1.0))
 
 
-def tree_reweighted(graph: Any) -> Factorization:
+def tree_reweighted(graph: StructureLike) -> Factorization:
     """Average the factorizations of all spanning trees.
 
     An edge counts its probability of lying in a uniformly drawn spanning tree, which
@@ -90,8 +91,8 @@ def _resistances(edges: list[tuple[int, int]]) -> list[float]:
     incidence = nx.incidence_matrix(nx.Graph(edges), edgelist=edges, oriented=True).tocsr()[1:]
     solve = splu((incidence @ incidence.T).tocsc()).solve
     found: list[float] = []
-    for start in range(0, len(edges), 256):
-        currents = incidence[:, start : start + 256].toarray()
+    for start in range(0, len(edges), _EDGES_A_SOLVE):
+        currents = incidence[:, start : start + _EDGES_A_SOLVE].toarray()
         found += (currents * solve(currents)).sum(axis=0).tolist()
     return found
 
@@ -109,7 +110,7 @@ def _from_edge_counts(graph: nx.Graph, counts: dict[tuple[int, int], float]) -> 
     return Factorization(terms)
 
 
-def kikuchi(regions: Any) -> Factorization:
+def kikuchi(regions: StructureLike) -> Factorization:
     """Close regions under intersection, and count each 1 less its strict supersets' counts.
 
     This is the cluster variation method. It is exact on the cliques of a clique tree.
@@ -175,7 +176,9 @@ def _intersections(outer: Iterable[Iterable[int]]) -> set[frozenset[int]]:
     return closed
 
 
-def average(structures: Iterable[Any], weights: Sequence[float] | None = None) -> Factorization:
+def average(
+    structures: Iterable[StructureLike], weights: Sequence[float] | None = None
+) -> Factorization:
     """Average several structures' counting numbers, and so their classifiers' logits.
 
     Parameters

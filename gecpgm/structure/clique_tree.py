@@ -4,13 +4,26 @@ from __future__ import annotations
 
 import heapq
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from gecpgm._types import Column
 from gecpgm.structure import pgmpy_models
 from gecpgm.structure.factorization import Factorization
-from gecpgm.structure.regions import Region, as_region, as_regions, features_of, holders
+from gecpgm.structure.regions import (
+    MAX_IN_REPR,
+    Region,
+    as_region,
+    as_regions,
+    features_of,
+    holders,
+)
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+    from gecpgm.structure.pgmpy_models import BaseFactor, JunctionTree
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -37,7 +50,9 @@ class CliqueTree:
     cliques: tuple[Region, ...]
     edges: tuple[tuple[int, int], ...]
 
-    def __init__(self, cliques: Iterable[Any], edges: Iterable[Any] = ()) -> None:
+    def __init__(
+        self, cliques: Iterable[Iterable[Column]], edges: Iterable[Sequence[int]] = ()
+    ) -> None:
         regions = tuple(as_region(clique) for clique in cliques)
         if not all(regions):
             raise ValueError(f"Clique {regions.index(())} is empty; give it a feature.")
@@ -45,7 +60,7 @@ class CliqueTree:
         object.__setattr__(self, "edges", tuple(_index_pair(e, len(regions)) for e in edges))
 
     @classmethod
-    def from_cliques(cls, cliques: Iterable[Any]) -> CliqueTree:
+    def from_cliques(cls, cliques: Iterable[Iterable[Column]]) -> CliqueTree:
         """Join cliques into a forest, which has running intersection if any forest does.
 
         Maximum cardinality search on a hypergraph (Tarjan and Yannakakis, 1984).
@@ -99,7 +114,9 @@ class CliqueTree:
             [(clique, 1) for clique in self.cliques] + [(s, -1) for s in self.separators]
         )
 
-    def to_pgmpy(self, factors: Any = None, *, max_entries: int = 2**26) -> Any:
+    def to_pgmpy(
+        self, factors: nx.Graph | Iterable[BaseFactor] | None = None, *, max_entries: int = 2**26
+    ) -> JunctionTree:
         """Build a pgmpy ``JunctionTree``.
 
         Parameters
@@ -123,7 +140,7 @@ class CliqueTree:
         return pgmpy_models.build_junction_tree(self.cliques, self.edges, factors, max_entries)
 
     def __repr__(self) -> str:
-        if sum(map(len, self.cliques)) > 60:
+        if sum(map(len, self.cliques)) > MAX_IN_REPR:
             return f"<CliqueTree of {len(self.cliques)} cliques, width {self.width}>"
         return f"CliqueTree({list(self.cliques)!r}, {list(self.edges)!r})"
 

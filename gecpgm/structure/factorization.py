@@ -7,10 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gecpgm.structure.regions import Region, as_region, features_of, show
+from gecpgm._types import Column
+from gecpgm.structure.regions import MAX_IN_REPR, Region, as_region, features_of, show
 
-NEGLIGIBLE = 1e-9
-_ROUNDING = 1e-7
+NEGLIGIBLE = 1e-9  # a smaller count is what rounding leaves of counts that cancel
+_ROUNDING = 1e-7  # counts this close are equal
+_BALANCE = 1e-6  # looser, since a feature's total gathers the rounding of many counts
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -41,7 +43,9 @@ class Factorization:
     regions: tuple[Region, ...]
     counting_numbers: tuple[float, ...]
 
-    def __init__(self, counts: Mapping[Any, float] | Iterable[tuple[Any, float]]) -> None:
+    def __init__(
+        self, counts: Mapping[Any, float] | Iterable[tuple[Iterable[Column], float]]
+    ) -> None:
         first: dict[frozenset[Any], Region] = {}
         totals: dict[frozenset[Any], float] = {}
         for features, count in counts.items() if isinstance(counts, Mapping) else counts:
@@ -65,13 +69,13 @@ class Factorization:
         """Whether each feature's counts sum to 1."""
         return not self.unbalanced()
 
-    def unbalanced(self) -> dict[Any, float]:
+    def unbalanced(self) -> dict[Column, float]:
         """The features whose counts do not sum to 1, with their sums."""
         totals: dict[Any, float] = {}
         for region, count in self:
             for feature in region:
                 totals[feature] = totals.get(feature, 0.0) + count
-        return {feature: total for feature, total in totals.items() if abs(total - 1) > 1e-6}
+        return {feature: total for feature, total in totals.items() if abs(total - 1) > _BALANCE}
 
     def _by_set(self) -> dict[frozenset[Any], float]:
         return {frozenset(region): count for region, count in self}
@@ -82,7 +86,7 @@ class Factorization:
     def __len__(self) -> int:
         return len(self.regions)
 
-    def __getitem__(self, region: Iterable[Any]) -> float:
+    def __getitem__(self, region: Iterable[Column]) -> float:
         """A region's counting number; 0 if it is not there."""
         return self._by_set().get(frozenset(as_region(region)), 0.0)
 
@@ -99,6 +103,6 @@ class Factorization:
         return hash(frozenset(self._by_set()))
 
     def __repr__(self) -> str:
-        if sum(map(len, self.regions)) > 60:
+        if sum(map(len, self.regions)) > MAX_IN_REPR:
             return f"<Factorization of {len(self.features)} features in {len(self)} regions>"
         return "Factorization({" + ", ".join(f"{r!r}: {c:g}" for r, c in self) + "})"

@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-import codecs
 import gzip
-import os
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from gecpgm._atomic import atomic_write
+from gecpgm._text import guess_charset
+from gecpgm._types import FilePath
 from gecpgm.structure import graph_formats, network_formats
 from gecpgm.structure.factorization import Factorization
-from gecpgm.structure.forms import Structure, as_graph, plain_form
+from gecpgm.structure.forms import Structure, StructureLike, as_graph, plain_form
 from gecpgm.structure.junction import exact_tree
 
-MAX_BYTES = 2**28
+MAX_BYTES = 2**28  # a file is read whole, and a small gzip can unpack to any size
+_XML_HEAD = 4096  # characters within which the root element opens
 
 _EDGE_LISTS = {".edgelist": " ", ".edges": " ", ".txt": " ", ".csv": ",", ".tsv": "\t"}
 
 
 def _parse_xml(text: str) -> Structure:
-    is_graphml = "<graphml" in text[:4096]
+    is_graphml = "<graphml" in text[:_XML_HEAD]
     return (graph_formats.parse_graphml if is_graphml else network_formats.parse_xmlbif)(text)
 
 
@@ -40,11 +40,11 @@ _PARSERS: dict[str, Callable[[str], Structure]] = {
 WRITABLE = (".json", ".graphml", *_EDGE_LISTS)
 
 
-def extension(path: str | os.PathLike[str]) -> str:
+def extension(path: FilePath) -> str:
     return Path(Path(path).name.lower().removesuffix(".gz")).suffix
 
 
-def read_structure(path: str | os.PathLike[str]) -> Any:
+def read_structure(path: FilePath) -> Structure:
     """Read a structure, without its probability tables.
 
     Parameters
@@ -92,15 +92,12 @@ def _read_text(path: Path) -> str:
             raise ValueError(f"{path}: the gzip stream is damaged or cut short.") from None
     if len(data) > MAX_BYTES:
         raise ValueError(f"{path}: a structure file may hold at most {MAX_BYTES >> 20} MiB.")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+    if (charset := guess_charset(data)) is None:
+        raise ValueError(f"{path}: this is not a text file. Save it as UTF-8.")
+    return data.decode(charset, errors="replace")
 
 
-def write_structure(structure: Any, path: str | os.PathLike[str]) -> None:
+def write_structure(structure: StructureLike, path: FilePath) -> None:
     """Write a structure, atomically.
 
     Parameters

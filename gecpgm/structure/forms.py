@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import networkx as nx
@@ -134,7 +134,7 @@ def without(form: Structure, node: Any) -> Structure:
     return rewrite(form, lambda region: tuple(v for v in region if v != node))
 
 
-def as_graph(structure: Any, *, class_node: Any = None) -> nx.Graph:
+def as_graph(structure: StructureLike, *, class_node: Hashable | None = None) -> nx.Graph:
     """The Markov network of any structure, as a new networkx graph.
 
     Parameters
@@ -157,7 +157,7 @@ def as_graph(structure: Any, *, class_node: Any = None) -> nx.Graph:
     form = without(plain_form(structure), class_node)
     if not isinstance(form, nx.Graph):
         return graph_of(regions_of(form))
-    return form.copy() if form is structure else form
+    return nx.Graph.copy(form) if form is structure else form
 
 
 def adjacency(graph: nx.Graph) -> list[set[int]]:

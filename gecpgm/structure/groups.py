@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 
 from gecpgm._messages import check_integer
+from gecpgm._types import Column, Seed
 from gecpgm.structure.regions import Region, as_regions, holders
 
 
-def split_overlaps(groups: Iterable[Any], random_state: Any = None) -> list[Region]:
+def split_overlaps(
+    groups: Iterable[Iterable[Column]], random_state: Seed | np.random.Generator = None
+) -> list[Region]:
     """Deal each shared feature at random to one of its groups, for PLR-split.
 
     Parameters
@@ -33,7 +36,7 @@ def split_overlaps(groups: Iterable[Any], random_state: Any = None) -> list[Regi
     """
     regions = as_regions(groups)
     legacy = isinstance(random_state, np.random.RandomState)
-    rng = random_state if legacy else np.random.default_rng(random_state)
+    rng: Any = random_state if legacy else np.random.default_rng(random_state)
     shared: dict[tuple[int, ...], list[Any]] = {}
     for feature, homes in holders(regions).items():
         shared.setdefault(tuple(homes), []).append(feature)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, Literal, TypeAlias
 
 import networkx as nx
 
 from gecpgm._messages import check_choice, did_you_mean, listing
+from gecpgm._types import Column
 from gecpgm.structure.clique_tree import CliqueTree
 from gecpgm.structure.elimination import (
     ORDERS,
@@ -17,15 +18,35 @@ from gecpgm.structure.elimination import (
     maximum_cardinality,
 )
 from gecpgm.structure.factorization import Factorization
-from gecpgm.structure.forms import adjacency, as_graph, plain_form, regions_of, without
+from gecpgm.structure.forms import (
+    StructureLike,
+    adjacency,
+    as_graph,
+    plain_form,
+    regions_of,
+    without,
+)
 from gecpgm.structure.regions import Region, features_of
 from gecpgm.structure.violations import tree_violations
 
+EliminationOrder: TypeAlias = Literal["auto", "min_fill", "min_degree", "mcs", "bandwidth"]
+
 
 def junction_tree(
-    structure: Any, *, order: str | Sequence[Any] = "auto", class_node: Any = None
+    structure: StructureLike,
+    *,
+    order: EliminationOrder | Sequence[Column] = "auto",
+    class_node: Hashable | None = None,
 ) -> CliqueTree:
     """Triangulate a structure and join its maximal cliques.
+
+    A junction tree is a tree of cliques that holds every edge of the graph in some clique
+    and has the running intersection property: the cliques that hold a node are connected.
+    A distribution that is Markov to the graph is then the product of its marginals on the
+    cliques, divided by those on the separators, the intersections of adjacent cliques.
+
+    The nodes are eliminated in turn, and each one's remaining neighbours are joined, which
+    makes the graph chordal. Maximum cardinality search then links its maximal cliques.
 
     No factor table is built. A disconnected graph gives a forest. Ties break by a
     node's position in the graph.
@@ -45,6 +66,14 @@ def junction_tree(
     Returns
     -------
     CliqueTree
+
+    References
+    ----------
+    Lauritzen and Spiegelhalter (1988), Local computations with probabilities on graphical
+    structures and their application to expert systems.
+
+    Tarjan and Yannakakis (1984), Simple linear-time algorithms to test chordality of graphs,
+    test acyclicity of hypergraphs, and selectively reduce acyclic hypergraphs.
 
     Examples
     --------
@@ -135,7 +164,7 @@ def _positions(order: Sequence[Any], graph: nx.Graph) -> list[int]:
     return [position[node] for node in order]
 
 
-def as_factorization(structure: Any) -> Factorization:
+def as_factorization(structure: StructureLike) -> Factorization:
     """The exact factorization of any structure: its own, or its junction tree's.
 
     Parameters

@@ -19,6 +19,8 @@ import numpy as np
 from gecpgm.structure.forms import graph_of
 from gecpgm.structure.pgmpy_models import couplings
 
+_QUOTED = 40  # characters of a bad token that a message shows
+
 
 class Malformed(ValueError):
     def __init__(self, line: int, problem: str) -> None:
@@ -57,7 +59,7 @@ def _blocks(text: str, comment: str, keywords: set[str]) -> Iterator[_Block]:
         if block is None:
             if token not in keywords:
                 expected = ", ".join(sorted(keywords))
-                raise Malformed(line, f"expected one of {expected}; found {token[:40]!r}.")
+                raise Malformed(line, f"expected one of {expected}; found {token[:_QUOTED]!r}.")
             block = _Block(line, [])
         depth += (token == "{") - (token == "}")
         if depth < 0:
@@ -190,12 +192,12 @@ def parse_uai(text: str) -> nx.Graph:
     def count(what: str, below: float = math.inf) -> int:
         token = take(what)
         if not token.isdecimal() or int(token) >= below:
-            raise Malformed(line, f"expected {what}; found {token[:40]!r}.")
+            raise Malformed(line, f"expected {what}; found {token[:_QUOTED]!r}.")
         return int(token)
 
     kind = take("MARKOV or BAYES").upper()
     if kind not in ("MARKOV", "BAYES"):
-        raise Malformed(line, f"expected MARKOV or BAYES; found {kind[:40]!r}.")
+        raise Malformed(line, f"expected MARKOV or BAYES; found {kind[:_QUOTED]!r}.")
     sizes = [count("a number of states") for _ in range(count("the number of variables"))]
     scopes = [
         tuple(count(f"a variable below {len(sizes)}", len(sizes)) for _ in range(count("a size")))
@@ -210,7 +212,7 @@ def parse_uai(text: str) -> nx.Graph:
         values = [_number(line, entry, "a table entry") for entry in entries]
         tables.append((scope, np.reshape(values, shape)))
     for line, token in tokens:
-        raise Malformed(line, f"found {token[:40]!r} after the last table.")
+        raise Malformed(line, f"found {token[:_QUOTED]!r} after the last table.")
     if kind == "BAYES":
         network = nx.empty_graph(len(sizes), nx.DiGraph)
         network.add_edges_from((parent, scope[-1]) for scope in scopes for parent in scope[:-1])
@@ -225,4 +227,4 @@ def _number(line: int, token: str, what: str) -> float:
     try:
         return float(token)
     except ValueError:
-        raise Malformed(line, f"expected {what}; found {token[:40]!r}.") from None
+        raise Malformed(line, f"expected {what}; found {token[:_QUOTED]!r}.") from None

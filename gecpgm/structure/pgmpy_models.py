@@ -5,15 +5,21 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import networkx as nx
 import numpy as np
 from numpy.typing import NDArray
 
+from gecpgm._types import TINY
 from gecpgm.structure.regions import Region, holders, show
 
-Table = tuple[Region, NDArray[np.floating[Any]]]
+if TYPE_CHECKING:  # for the signatures of other modules, which do not import pgmpy
+    from pgmpy.factors.base import BaseFactor as BaseFactor
+    from pgmpy.models import DiscreteMarkovNetwork as DiscreteMarkovNetwork
+    from pgmpy.models import JunctionTree as JunctionTree
+
+FactorTable = tuple[Region, NDArray[np.floating[Any]]]
 
 
 def is_pgmpy(value: Any, name: str | None = None) -> bool:
@@ -45,7 +51,7 @@ def factor_graph_scopes(graph: Any, columns: Collection[Any] | None) -> list[Reg
     return alone + [tuple(graph[node]) for node in graph if node in factors] + scopes
 
 
-def tables_of(source: Any, states: dict[Any, list[Any]] | None = None) -> list[Table]:
+def tables_of(source: Any, states: dict[Any, list[Any]] | None = None) -> list[FactorTable]:
     """The scope and values of each factor of a discrete model, with states in one order."""
     factors = _factors_of(source)
     states = states or states_of(factors)
@@ -78,7 +84,7 @@ def _factors_of(source: Any) -> list[Any]:
     return factors
 
 
-def spread(table: Table, onto: Sequence[Any]) -> NDArray[np.floating[Any]]:
+def spread(table: FactorTable, onto: Sequence[Any]) -> NDArray[np.floating[Any]]:
     """A table's values, shaped to broadcast against a table over `onto`."""
     scope, values = table
     axes = [list(onto).index(variable) for variable in scope]
@@ -88,11 +94,11 @@ def spread(table: Table, onto: Sequence[Any]) -> NDArray[np.floating[Any]]:
     return values.transpose(np.argsort(axes)).reshape(shape)
 
 
-def couplings(tables: Iterable[Table]) -> dict[frozenset[Any], float]:
+def couplings(tables: Iterable[FactorTable]) -> dict[frozenset[Any], float]:
     """For each pair in a scope, the largest log interaction that no unary factor explains."""
     strengths: dict[frozenset[Any], float] = {}
     for scope, values in tables:
-        logs = np.log(np.maximum(values, 1e-300))
+        logs = np.log(np.maximum(values, TINY))
         for i, j in itertools.combinations(range(len(scope)), 2):
             centred = logs - logs.mean(axis=i, keepdims=True)
             centred -= centred.mean(axis=j, keepdims=True)
@@ -113,7 +119,7 @@ def build_markov_network(graph: nx.Graph) -> Any:
     return network
 
 
-def build_bayesian_network(families: Iterable[Table], states: dict[Any, list[Any]]) -> Any:
+def build_bayesian_network(families: Iterable[FactorTable], states: dict[Any, list[Any]]) -> Any:
     """From tables over (child, *parents) that sum to 1 along their first axis."""
     from pgmpy.factors.discrete import TabularCPD
     from pgmpy.models import DiscreteBayesianNetwork

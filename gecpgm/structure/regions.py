@@ -9,6 +9,7 @@ import numpy as np
 
 Region = tuple[Any, ...]
 PLAIN_TYPES = frozenset((int, str))
+MAX_IN_REPR = 60  # a structure whose regions list more features prints as a summary
 
 
 def plain(node: Any) -> Any:

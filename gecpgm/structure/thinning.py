@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import networkx as nx
 
 from gecpgm._messages import check_integer
 from gecpgm.structure.approximations import sorted_edges
 from gecpgm.structure.clique_tree import CliqueTree
 from gecpgm.structure.elimination import cliques_of, min_degree
-from gecpgm.structure.forms import as_graph
+from gecpgm.structure.forms import StructureLike, as_graph
 from gecpgm.structure.junction import junction_tree, tree_of
 
 
-def thin_junction_tree(graph: Any, max_clique_size: int) -> CliqueTree:
+def thin_junction_tree(graph: StructureLike, max_clique_size: int) -> CliqueTree:
     """Drop a graph's weakest edges until its junction tree has small cliques.
 
     Edges are taken strongest first, and one is kept if a min-degree triangulation

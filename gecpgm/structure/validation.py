@@ -10,10 +10,11 @@ from typing import Any
 
 import networkx as nx
 
+from gecpgm._types import Column
 from gecpgm.structure.clique_tree import CliqueTree
 from gecpgm.structure.elimination import first_needing_fill, maximum_cardinality
 from gecpgm.structure.factorization import Factorization
-from gecpgm.structure.forms import adjacency, as_graph, plain_form, regions_of
+from gecpgm.structure.forms import StructureLike, adjacency, as_graph, plain_form, regions_of
 from gecpgm.structure.junction import junction_tree
 from gecpgm.structure.regions import Region, holders, plain, show
 from gecpgm.structure.violations import Finding, imbalances, tree_violations, uncovered
@@ -81,7 +82,10 @@ class ValidationReport:
 
 
 def validate(
-    structure: Any, *, features: Iterable[Any] | None = None, graph: Any = None
+    structure: StructureLike,
+    *,
+    features: Iterable[Column] | None = None,
+    graph: StructureLike | None = None,
 ) -> ValidationReport:
     """Check a structure, and give a witness for everything that is wrong with it.
 

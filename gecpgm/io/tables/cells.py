@@ -33,6 +33,10 @@ _NUMBER = {
     for mark, group in (".,", ",.")
 }
 
+_QUOTED = 60  # characters of a cell that a message shows
+# Numbers among words are categories if they are few, and each word has this many rows and share.
+_FEW_NUMBERS, _COMMON_ROWS, _COMMON_SHARE = 10, 3, 0.05
+
 
 def to_number(text: str, mark: str) -> float:
     """The number that a cell spells with this decimal mark, or NaN."""
@@ -84,7 +88,7 @@ class Cells:
     def _where(self, flagged: Bools) -> str:
         codes, distinct = self._factorized
         row = int(flagged[codes].argmax())
-        return f"{distinct[codes[row]][:60]!r} on line {self.lines[row]}"
+        return f"{distinct[codes[row]][:_QUOTED]!r} on line {self.lines[row]}"
 
     @cached_property
     def _plain(self) -> Floats | None:
@@ -119,7 +123,8 @@ class Cells:
         if not n_numbers:
             return bool(self._among(_MISSING).all())
         # "2, 3, 4, 5more" is a set of categories: few values, and none of the words is rare.
-        levels = spelled.sum() <= 10 and len(words) and words.min() >= max(3, 0.05 * len(self.raw))
+        common = max(_COMMON_ROWS, _COMMON_SHARE * len(self.raw))
+        levels = spelled.sum() <= _FEW_NUMBERS and len(words) and words.min() >= common
         return bool(n_numbers >= words.sum() and not levels)
 
     def decimal_marks(self) -> set[str]:

@@ -19,6 +19,11 @@ from gecpgm.io.tables.options import MAX_COLUMNS, MAX_LINE
 Row = tuple[int, list[Any]]  # a line number, and the cells
 
 _SEPARATORS = "\t;|, "  # of two that fit equally well, the earlier is less likely to be chance
+_HEAD_LINES, _HEAD_CHARACTERS = 200, 2**20  # the most from which the separator is told
+_HEADER_ROWS = 50  # those searched for a known column name
+# A separator scores the share of lines that it splits evenly. Except:
+_ONE_COLUMN = 0.6  # the score of not splitting at all
+_SPACE_DISCOUNT = 0.7  # spaces also occur within cells
 
 
 def split_lines(
@@ -30,7 +35,7 @@ def split_lines(
     for line in lines:
         head.append(line)
         size += len(line)
-        if len(head) >= 200 or size > 2**20:
+        if len(head) >= _HEAD_LINES or size > _HEAD_CHARACTERS:
             break
     if declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*', head[0].strip("\r\n"), re.IGNORECASE):
         separator, head[0] = separator or declared[1], "\n"
@@ -46,9 +51,14 @@ def _fit(head: list[str], separator: str, expected: Collection[str]) -> tuple[bo
         return False, 0.0
     width, count = max(Counter(map(len, rows)).items(), key=lambda item: item[::-1], default=(1, 0))
     if width == 1:
-        return False, 0.6 * (separator == ",")
-    named = any(key(cell) in expected for row in rows[:50] if len(row) >= width - 1 for cell in row)
-    return named, count / len(rows) * (0.7 if separator == " " else 1)
+        return False, _ONE_COLUMN * (separator == ",")
+    named = any(
+        key(cell) in expected
+        for row in rows[:_HEADER_ROWS]
+        if len(row) >= width - 1
+        for cell in row
+    )
+    return named, count / len(rows) * (_SPACE_DISCOUNT if separator == " " else 1)
 
 
 def _reader(lines: Iterable[str], separator: str) -> Any:

@@ -31,6 +31,7 @@ from gecpgm.io.tables.streams import open_bytes, read_lines
 
 _MAX_WORKBOOK_BYTES = 2**32
 _ARFF_DATE = re.compile(r"""(@attribute +('[^']*'|"[^"]*"|\S+)) +date\b.*""", re.IGNORECASE)
+_SHEET_HEAD = 200  # rows of each sheet that are searched for the table
 
 
 @contextmanager
@@ -108,7 +109,7 @@ def _workbook(
 ) -> RawTable:
     with _damaged("Excel"):
         sheets = _xlsx_sheets(stream) if zipped else _xls_sheets(stream)
-    heads = {name: list(itertools.islice(rows, 200)) for name, rows in sheets.items()}
+    heads = {name: list(itertools.islice(rows, _SHEET_HEAD)) for name, rows in sheets.items()}
     if sheet is not None:
         chosen = [name for name in sheets if key(name) == key(sheet)]
         if not chosen:

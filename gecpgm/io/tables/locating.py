@@ -17,6 +17,8 @@ from gecpgm.io.tables.options import MAX_COLUMNS, note
 
 CELLS_A_CHUNK = 2**18
 TEXT = np.dtypes.StringDType()
+_HEAD_ROWS = 60  # those searched for the header
+_NAMED_SHARE = 0.75  # a header names this share of the columns; a title fills fewer
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ def find_table(rows: Iterator[Row], expected: Collection[str], separator: str = 
     for row in rows:
         head.append(row)
         size += len(row[1])
-        if len(head) >= 60 or size > CELLS_A_CHUNK:
+        if len(head) >= _HEAD_ROWS or size > CELLS_A_CHUNK:
             break
     if not head:
         raise ValueError("The file is empty.")
@@ -64,7 +66,11 @@ def _header_position(head: list[list[str]], expected: Collection[str]) -> int:
     """The first row that names most of the columns; one with a known name, if there is one."""
     use = Counter(j for cells in head for j, cell in enumerate(cells) if cell.strip())
     width = sum(1 for count in use.values() if count > len(head) / 2)
-    full = [i for i, cells in enumerate(head) if _filled(cells) >= max(0.75 * width, min(width, 2))]
+    full = [
+        i
+        for i, cells in enumerate(head)
+        if _filled(cells) >= max(_NAMED_SHARE * width, min(width, 2))
+    ]
     full = [i for i in full if not head[i][0].startswith("# ") or len(head[i]) == len(head[-1])]
     named = [i for i in full if any(key(cell) in expected for cell in head[i])]
     if not named and full:

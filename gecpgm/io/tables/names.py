@@ -11,6 +11,7 @@ from gecpgm._messages import did_you_mean, listing
 
 _INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
+_MAX_SUGGESTED = 3000  # with more columns, looking for a similar name takes too long
 
 
 def tidy(cell: Any) -> str:
@@ -54,7 +55,7 @@ def locate(wanted: Sequence[Any], names: Sequence[str]) -> list[int]:
     if absent:
         others = (
             [name for j, name in enumerate(names) if j not in set(found)]
-            if len(names) < 3000
+            if len(names) < _MAX_SUGGESTED
             else []
         )
         hint = did_you_mean(absent[0], others) or f" Its columns are {listing(names, 12)}."

@@ -30,7 +30,8 @@ class ReadOptions:
         One character.
     decimal : {".", ","}, optional
     encoding : str, optional
-        By default UTF-8 or UTF-16, with Windows-1252 for bytes that are neither.
+        The text's charset. By default UTF-8, UTF-16 or UTF-32, with Windows-1252 for
+        bytes that are none of these.
     sheet : str, optional
         A workbook's sheet.
     missing : sequence of str

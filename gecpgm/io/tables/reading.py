@@ -13,12 +13,16 @@ import numpy as np
 import pandas as pd
 
 from gecpgm._messages import listing
+from gecpgm.classifiers.base import Classifier
 from gecpgm.encoding import Schema
 from gecpgm.io.tables.cells import Cells
 from gecpgm.io.tables.formats import open_table
 from gecpgm.io.tables.locating import RawTable
 from gecpgm.io.tables.names import key, locate, match
 from gecpgm.io.tables.options import ReadOptions, note
+from gecpgm.io.tables.streams import Source
+
+_ROWS_A_CLASS = 10  # with this many on average, a class of one row looks like a slip
 
 
 @contextmanager
@@ -32,7 +36,7 @@ def _opened(source: Any, options: ReadOptions, expected: Sequence[Any]) -> Itera
 
 
 def read_table(
-    source: Any,
+    source: Source,
     target: str | None = None,
     *,
     categorical: Sequence[str] = (),
@@ -141,15 +145,17 @@ def _is_filler(cells: Cells) -> bool:
 def _labels(cells: Cells) -> np.ndarray:
     labels = cells.categories()
     counts = Counter(labels)
-    if len(labels) >= 10 * len(counts) and (lone := [k for k, n in counts.items() if n == 1]):
+    if len(labels) >= _ROWS_A_CLASS * len(counts) and (
+        lone := [k for k, n in counts.items() if n == 1]
+    ):
         note(f"Column {cells.name!r}: only one row is labelled {listing(lone)}. Is it misspelt?")
     whole = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", label) for label in counts)
     return labels.astype(np.int64) if whole else labels
 
 
 def iter_table(
-    source: Any,
-    model: Any,
+    source: Source,
+    model: Classifier,
     *,
     target: str | None = None,
     keep: Sequence[str] = (),

@@ -6,31 +6,33 @@ import codecs
 import gzip
 import io
 import os
+import re
 import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
+from gecpgm._text import UTF_8, WINDOWS, guess_charset
+from gecpgm._types import FilePath
 from gecpgm.io.tables.options import MAX_LINE, note
 
-_HEAD = 4096
-_FALLBACK = "gecpgm-windows-1252"
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+Source: TypeAlias = FilePath | IO[bytes] | IO[str]  # "-" is standard input
+
+_HEAD = 4096  # bytes from which the format and the charset are told
+# Four-byte words, up to one that ends a character in every charset that is guessed:
+# in an ASCII byte, which is not the rest of a UTF-16 high surrogate.
+_WHOLE_CHARACTERS = re.compile(rb"(?:....)*..[^\xd8-\xdb][\0-\x7f]", re.DOTALL)
+_OR_WINDOWS = "gecpgm-windows-1252"
 
 
 def _as_windows(error: UnicodeError) -> tuple[str, int]:
     if not isinstance(error, UnicodeDecodeError):
         raise error
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+    return error.object[error.start : error.end].decode(WINDOWS, "replace"), error.end
 
 
-codecs.register_error(_FALLBACK, _as_windows)
+codecs.register_error(_OR_WINDOWS, _as_windows)
 
 
 class _Replayed(io.RawIOBase):
@@ -76,27 +78,27 @@ def open_bytes(source: Any) -> Iterator[tuple[bytes, IO[bytes]]]:
             raise ValueError("The gzip stream is damaged or cut short.") from None
 
 
-def guess_encoding(head: bytes) -> str:
-    for mark, name in _BOMS:
-        if head.startswith(mark):
-            return name
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 8 > 2 * min(even, odd):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    if b"\0" in head.rstrip(b"\0"):
-        raise ValueError("This is not a CSV, TSV, ARFF, Parquet or Excel file: it holds NUL bytes.")
-    return "utf-8-sig"
+def _codec(head: bytes) -> tuple[str, str]:
+    """The codec and the error handler for a stream that starts with these bytes."""
+    whole = _WHOLE_CHARACTERS.match(head) if len(head) == _HEAD else None
+    charset = guess_charset(whole[0] if whole else head)
+    if charset is None:
+        raise ValueError(
+            "This is not a CSV, TSV, ARFF, Parquet or Excel file: it holds NUL bytes. "
+            "If it is text, name its encoding with --encoding."
+        )
+    if charset == WINDOWS:
+        note("The file is not UTF-8, so it was read as Windows-1252; --encoding names another.")
+    # A stream is read once, and its head may be ASCII or UTF-8 while later rows are not.
+    return (UTF_8, _OR_WINDOWS) if charset in (UTF_8, WINDOWS) else (charset, "strict")
 
 
-def read_lines(head: bytes, stream: IO[bytes], encoding: str | None) -> Iterator[str]:
-    name = encoding or guess_encoding(head)
+def read_lines(head: bytes, stream: IO[bytes], charset: str | None) -> Iterator[str]:
+    name, errors = (charset, "strict") if charset else _codec(head)
     try:
-        errors = _FALLBACK if encoding is None and name == "utf-8-sig" else "strict"
         text = io.TextIOWrapper(stream, name, errors, newline="")  # type: ignore[type-var]
     except LookupError:
         raise ValueError(f"There is no encoding named {name!r}.") from None
-    if errors == _FALLBACK and "\ufffd" in head.decode("utf-8", "replace")[:-1]:
-        note("The file is not UTF-8, so it was read as Windows-1252; --encoding names another.")
     number = 0
     try:
         while line := text.readline(MAX_LINE + 1):

@@ -1,0 +1,65 @@
+import io
+import warnings
+
+import pytest
+
+from gecpgm.io import TableWarning, read_table
+from gecpgm.structure import read_structure
+
+UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"]
+WESTERN = ["no", "café", "ÅÄÖ", "€", "°", "“q”"]
+CASES = [(word, "cp1252") for word in WESTERN] + [
+    (word, charset) for word in [*WESTERN, "размер", "一般", "😀"] for charset in UNICODE
+]
+ignore_notes = pytest.mark.filterwarnings("ignore::gecpgm.io.TableWarning")
+
+
+class Pipe(io.RawIOBase):
+    def __init__(self, content):
+        self.read = io.BytesIO(content).read
+
+
+@pytest.mark.parametrize(("word", "charset"), CASES)
+def test_short_and_long_tables_are_read_and_only_windows_ones_get_a_note(word, charset):
+    # The header's length moves the end of the first block through a character.
+    for name, n_rows in [("x", 1), *(("x" * k, 1500) for k in range(1, 8))]:
+        content = (f"{name},w\n" + f"1,a{word}\n" * n_rows).encode(charset)
+        with warnings.catch_warnings(record=True) as notes:
+            warnings.simplefilter("always", TableWarning)
+            assert read_table(Pipe(content))["w"].tolist() == [f"a{word}"] * n_rows
+        assert len(notes) == (charset == "cp1252" and not word.isascii())
+
+
+@pytest.mark.parametrize(("word", "charset"), CASES)
+def test_a_structure_of_one_edge_is_read(word, charset, tmp_path):
+    (tmp_path / "g.csv").write_bytes(f"a,{word}\n".encode(charset))
+    assert list(read_structure(tmp_path / "g.csv").edges) == [("a", word)]
+
+
+@pytest.mark.parametrize("charset", UNICODE)
+def test_a_table_with_hardly_a_letter_is_read(charset):
+    content = ("x;y\n" + "1;?\n0;2\n" * 50).encode(charset)
+    assert read_table(Pipe(content))["x"].tolist() == [1, 0] * 50
+
+
+@ignore_notes
+@pytest.mark.parametrize("charset", ["cp1252", "utf-8"])
+def test_the_first_accent_may_come_late(charset, tmp_path):
+    content = ("x,w\n" + "1,tea\n" * 50_000 + "2,café\n").encode(charset)
+    assert read_table(Pipe(content))["w"].iloc[-1] == "café"
+    (tmp_path / "g.csv").write_bytes(content)
+    assert read_structure(tmp_path / "g.csv").has_edge("2", "café")
+
+
+@ignore_notes
+def test_windows_rows_may_follow_utf_8_rows():
+    content = "x,w\n1,thé\n".encode() + "2,café\n".encode("cp1252")
+    assert read_table(Pipe(content))["w"].tolist() == ["thé", "café"]
+
+
+def test_binary_files_are_refused_with_advice(tmp_path):
+    with pytest.raises(ValueError, match="--encoding"):
+        read_table(Pipe(bytes(range(256))))
+    (tmp_path / "g.csv").write_bytes(bytes(range(256)))
+    with pytest.raises(ValueError, match="not a text file"):
+        read_structure(tmp_path / "g.csv")
