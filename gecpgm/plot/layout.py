@@ -7,7 +7,6 @@ import itertools
 import networkx as nx
 import numpy as np
 from scipy.sparse.csgraph import shortest_path
-from scipy.spatial.distance import pdist, squareform
 
 from gecpgm._types import Floats
 
@@ -20,7 +19,8 @@ _SLACK = 2.5  # further length, shared among the nodes, so that small graphs are
 _SPOKES = 3  # a node with more edges than this gets longer ones
 _JITTER = 0.02  # parts the nodes that would start at one point, such as sibling leaves
 _LONG, _THIN = 10, 6  # a drawing this long, and this many times its thickness, is coiled
-_SEPARATING_ROUNDS = 400
+_STRESS_ROUNDS, _SEPARATING_ROUNDS = 200, 400
+_COINCIDENT = 1e-6  # the least distance that is divided by
 _TOUCHING = 0.01  # an overlap too small to see
 _SWELL = 1.002  # each round spreads the points a little, so that a jam comes loose
 _BOX_GAP, _ROW_GAP = 0.3, 0.7  # within and between the rows of `layers` or turns of a coil
@@ -52,7 +52,10 @@ def arrange(graph: nx.Graph, sizes: Floats) -> Floats:
 
 
 def _place(graph: nx.Graph, part: list[int], sizes: Floats) -> Floats:
-    """Kamada and Kawai's layout, with edges as long as their boxes need."""
+    """Stress majorisation from classical scaling (Gansner, Koren and North, 2004).
+
+    networkx's Kamada-Kawai has the same objective, but leaves long graphs bent and twisted.
+    """
     n = len(part)
     if n == 1:
         return np.zeros((1, 2))
@@ -64,23 +67,21 @@ def _place(graph: nx.Graph, part: list[int], sizes: Floats) -> Floats:
     crowding = np.sqrt(np.maximum.outer(degrees, degrees).clip(_SPOKES) / _SPOKES)
     lengths = (np.add.outer(reach, reach) + _EDGE + _SLACK / max(n, 5)) * crowding
     target = shortest_path(linked * lengths, directed=False)
-    distances = {u: dict(enumerate(row)) for u, row in enumerate(target.tolist())}
-    # From networkx's own start, a circle, long graphs end up twisted.
-    start = _classical_scaling(target)
-    start += np.random.RandomState(0).normal(scale=_JITTER, size=(n, 2))
-    placed = nx.kamada_kawai_layout(nx.empty_graph(n), distances, dict(enumerate(start)))
-    points = np.array(list(placed.values()))
-    # networkx fits the points into a square: go back to inches.
-    shrinkage = pdist(points) / squareform(target, checks=False)
-    points = points * shrinkage.sum() / (shrinkage**2).sum()
+    points = _classical_scaling(target)
+    points += np.random.RandomState(0).normal(scale=_JITTER, size=(n, 2))
+    weights = np.divide(1, target**2, out=np.zeros((n, n)), where=target > 0)
+    inverse = np.linalg.pinv(np.diag(weights.sum(axis=1)) - weights, hermitian=True)
+    for _ in range(_STRESS_ROUNDS):
+        pull = weights * target / np.hypot(*(points[:, None] - points).T).clip(_COINCIDENT)
+        points = inverse @ (pull.sum(axis=1)[:, None] * points - pull @ points)
     return _coil(points, 3 * float(reach.mean()) + _BOX_GAP) * (stretch, 1)
 
 
 def _classical_scaling(distances: Floats) -> Floats:
     """Points in the plane whose inner products best fit these distances, long axis first."""
     squares = distances**2
-    centred = squares - squares.mean(axis=0) - squares.mean(axis=1)[:, None] + squares.mean()
-    values, vectors = np.linalg.eigh(-centred / 2)
+    inner = squares.mean(axis=0) + squares.mean(axis=1)[:, None] - squares - squares.mean()
+    values, vectors = np.linalg.eigh(inner / 2)
     return vectors[:, :-3:-1] * np.sqrt(values[:-3:-1].clip(0))
 
 

@@ -82,8 +82,8 @@ class CliqueTree:
             if placed[current]:
                 continue
             placed[current] = True
-            if parent[current] is not None:
-                edges.append((parent[current], current))
+            if (above := parent[current]) is not None:
+                edges.append((above, current))
             for feature in regions[current]:
                 for other in holding.pop(feature, ()):
                     if not placed[other]:
