@@ -54,3 +54,34 @@ def test_fitting_does_not_load_pgmpy_or_matplotlib():
         "print({'pgmpy', 'matplotlib'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def is_private(name):
+    return name.startswith("_") and not name.endswith("__")
+
+
+def private_reaches(source):
+    """Private names that a module imports, or reads off an object, without defining them."""
+    nodes = list(ast.walk(ast.parse(source)))
+    own = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    own |= {"_replace", "_asdict", "_fields"}  # a named tuple's public methods
+    for node in nodes:
+        match node:
+            case ast.ImportFrom(module=str(module)) if module.startswith("gecpgm"):
+                yield from (alias.name for alias in node.names if is_private(alias.name))
+            case ast.Attribute(value=ast.Name(id="self" | "cls")):
+                pass
+            case ast.Attribute(attr=name) if is_private(name) and name not in own:
+                yield name
+            case ast.Call(
+                func=ast.Name(id="getattr" | "hasattr" | "setattr"),
+                args=[_, ast.Constant(value=str(name)), *_],
+            ) if is_private(name):
+                yield name
+
+
+def test_no_module_reaches_into_anothers_private_names():
+    planted = "from gecpgm.a import _b\nmodel._fit()\ngetattr(model, '_graph')"
+    assert set(private_reaches(planted)) == {"_b", "_fit", "_graph"}
+    for path in ROOT.rglob("*.py"):
+        assert not list(private_reaches(path.read_text(encoding="utf-8"))), path

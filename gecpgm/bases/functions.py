@@ -1,4 +1,4 @@
-"""The columns that features become, with missing values imputed."""
+"""The basis functions of each feature: its value, an indicator a level, and cosines."""
 
 from __future__ import annotations
 
@@ -15,23 +15,25 @@ from gecpgm.encoding import Sample, Schema, Table
 from gecpgm.encoding.table import NUMERIC, blocks
 
 _WIDE_COLUMN = 100  # levels; past this a column's rare levels are imputed as 0
-_DENSE_ENTRIES = 2**25
+_RARE_SHARE = 0.01
+_DENSE_ENTRIES = 2**25  # past this many values, a wide column's indicators stay sparse
+_LEAST_MISSING = 3  # rows; fewer say nothing about what a missing number means
 
 
 class Kind(IntEnum):
     VALUE = 0
     LEVEL = 1
-    WAVE = 2
-    GAP = 3  # 1 where a number is missing
+    COSINE = 2
+    MISSING = 3  # 1 where a number is missing
 
 
 @dataclass(frozen=True)
-class Atoms:
-    """An atom is ``(raw - centre) / scale``, or `mean` where its feature is missing."""
+class BasisFunctions:
+    """A function is ``(raw - centre) / scale``, or `mean` where its feature is missing."""
 
-    owner: Ints  # each atom's feature, ascending
+    owner: Ints  # each function's feature, ascending
     kind: Ints
-    index: Ints  # a level's code, or a wave's number from 1
+    index: Ints  # a level's code, or a cosine's number from 1
     centre: Floats
     scale: Floats
     mean: Floats
@@ -44,51 +46,55 @@ class Atoms:
         sample: Sample,
         *,
         standardize: bool = False,
-        n_waves: int = 0,
+        n_cosines: int = 0,
         centre_levels: bool = False,
-        gaps: bool = False,
-    ) -> Atoms:
+        indicate_missing: bool = False,
+    ) -> BasisFunctions:
         table, weights = sample.table, sample.weights
         bits, numeric = table.zero_or_one(), table.n_levels == NUMERIC
         splines = {}
-        for j in np.flatnonzero(numeric & ~bits).tolist() if n_waves else ():
+        for j in np.flatnonzero(numeric & ~bits).tolist() if n_cosines else ():
             if (
-                spline := fit_spline(table.column(j), weights, n_waves, table.is_sparse)
+                spline := fit_spline(table.column(j), weights, n_cosines, table.is_sparse)
             ) is not None:
                 splines[j] = spline
-        gappy = numeric & (weights @ table.missing() >= 3) if gaps else np.zeros_like(bits)
-        atoms = cls._lay_out(table.n_levels, splines, gappy, bits)
-        mean, spread = atoms._moments(sample, with_spread=standardize)
-        is_value, is_level = atoms.kind == Kind.VALUE, atoms.kind == Kind.LEVEL
-        mean[is_level & (table.n_levels[atoms.owner] > _WIDE_COLUMN) & (mean < 0.01)] = 0
+        incomplete = (
+            numeric & (weights @ table.missing() >= _LEAST_MISSING)
+            if indicate_missing
+            else np.zeros_like(bits)
+        )
+        functions = cls._unscaled(table.n_levels, splines, incomplete, bits)
+        mean, spread = functions._moments(sample, with_spread=standardize)
+        is_value, is_level = functions.kind == Kind.VALUE, functions.kind == Kind.LEVEL
+        mean[is_level & (table.n_levels[functions.owner] > _WIDE_COLUMN) & (mean < _RARE_SHARE)] = 0
         scale = np.where(is_value & (spread > 1e-13 * np.abs(mean)) & standardize, spread, 1.0)
         centred = np.where(is_value, standardize, ~is_level | centre_levels) & (not table.is_sparse)
         centre = np.where(centred, mean, 0.0)
-        return replace(atoms, centre=centre, scale=scale, mean=(mean - centre) / scale)
+        return replace(functions, centre=centre, scale=scale, mean=(mean - centre) / scale)
 
     @classmethod
-    def _lay_out(
-        cls, n_levels: Ints, splines: dict[int, Spline], gappy: Bools, bits: Bools
-    ) -> Atoms:
-        sizes = np.where(n_levels > 2, n_levels, 1) + gappy  # two levels need one indicator
+    def _unscaled(
+        cls, n_levels: Ints, splines: dict[int, Spline], incomplete: Bools, bits: Bools
+    ) -> BasisFunctions:
+        sizes = np.where(n_levels > 2, n_levels, 1) + incomplete  # two levels need one indicator
         for j, spline in splines.items():
-            sizes[j] += spline.n_waves
+            sizes[j] += spline.n_cosines
         owner = np.repeat(np.arange(len(sizes)), sizes)
         index = np.arange(len(owner)) - (np.cumsum(sizes) - sizes)[owner]
         kind = np.where(
-            n_levels[owner] != NUMERIC, Kind.LEVEL, np.where(index, Kind.WAVE, Kind.VALUE)
+            n_levels[owner] != NUMERIC, Kind.LEVEL, np.where(index, Kind.COSINE, Kind.VALUE)
         )
-        kind[np.cumsum(sizes)[gappy] - 1] = Kind.GAP
+        kind[np.cumsum(sizes)[incomplete] - 1] = Kind.MISSING
         index += n_levels[owner] == 2
         zeros = np.zeros(len(owner))
         return cls(owner, kind, index, zeros, zeros + 1, zeros, bits, splines)
 
     def _moments(self, sample: Sample, with_spread: bool) -> tuple[Floats, Floats]:
-        """Each raw atom's weighted mean and deviation, over the rows that observe it."""
+        """Each raw function's weighted mean and deviation, over the rows that observe it."""
         table, weights = sample.table, sample.weights
         seen = np.full(len(self), weights.sum())
         if table.has_missing:
-            seen -= (weights @ table.missing())[self.owner] * (self.kind != Kind.GAP)
+            seen -= (weights @ table.missing())[self.owner] * (self.kind != Kind.MISSING)
         seen = np.maximum(seen, 1e-9 * weights.min())
         if (
             self.is_identity
@@ -115,12 +121,12 @@ class Atoms:
 
     @cached_property
     def starts(self) -> Ints:
-        """Where each feature's atoms begin, and where the last one's end."""
+        """Where each feature's functions begin, and where the last one's end."""
         return np.searchsorted(self.owner, np.arange(len(self.zero_or_one) + 1))
 
     @cached_property
     def is_identity(self) -> bool:
-        """Whether each feature is one atom, its own value, up to centre and scale."""
+        """Whether each feature is one function, its own value, up to centre and scale."""
         return bool((self.kind == Kind.VALUE).all())
 
     def stays_sparse(self, table: Table) -> bool:
@@ -128,7 +134,7 @@ class Atoms:
         return table.is_sparse or bool(wide and not self.centre[self.kind == Kind.LEVEL].any())
 
     def transform(self, table: Table) -> Matrix:
-        """Shape (atoms, rows); sparse if the table is, or if its indicators would be huge."""
+        """Shape (functions, rows); sparse if the table is, or if its indicators would be huge."""
         return self._sparse(table) if self.stays_sparse(table) else self._dense(table)
 
     def _dense(self, table: Table) -> Floats:
@@ -139,15 +145,15 @@ class Atoms:
         absent = np.isnan(out) if table.has_missing else None
         for j, spline in self.splines.items():
             first = self.starts[j]
-            out[first + 1 : first + 1 + spline.n_waves] = spline(out[first])
-        levels, gaps = self.kind == Kind.LEVEL, self.kind == Kind.GAP
+            out[first + 1 : first + 1 + spline.n_cosines] = spline(out[first])
+        levels, marks = self.kind == Kind.LEVEL, self.kind == Kind.MISSING
         out[levels] = out[levels] == self.index[levels, None]
-        out[gaps] = np.isnan(out[gaps])
+        out[marks] = np.isnan(out[marks])
         if self.centre.any() or (self.scale != 1).any():
             out -= self.centre[:, None]
             out /= self.scale[:, None]
         if absent is not None:
-            absent[gaps] = False
+            absent[marks] = False
             np.copyto(out, self.mean[:, None], where=absent)
         return out
 
@@ -161,10 +167,10 @@ class Atoms:
         absent = np.isnan(values.data)
         for j, spline in self.splines.items():
             first, last = values.indptr[[self.starts[j] + 1, self.starts[j + 1]]]
-            stored = values.data[first:last].reshape(spline.n_waves, -1)
+            stored = values.data[first:last].reshape(spline.n_cosines, -1)
             stored[...] = spline(stored[0])
-        atom = np.repeat(np.arange(len(self)), np.diff(values.indptr))
-        values.data = np.where(absent, self.mean[atom], values.data / self.scale[atom])
+        function = np.repeat(np.arange(len(self)), np.diff(values.indptr))
+        values.data = np.where(absent, self.mean[function], values.data / self.scale[function])
         return values
 
     def _sparse_indicators(self, table: Table) -> Matrix:
@@ -181,12 +187,12 @@ class Atoms:
             parts.append(marks + sparse.csr_array(self.mean[own, None]) @ sparse.csr_array(absent))
         return sparse.vstack(parts, format="csr")
 
-    def _of_feature(self, j: int) -> Atoms:
+    def _of_feature(self, j: int) -> BasisFunctions:
         own = slice(self.starts[j], self.starts[j + 1])
-        layout = self.owner[own] - j, self.kind[own], self.index[own]
+        identity = self.owner[own] - j, self.kind[own], self.index[own]
         moments = self.centre[own], self.scale[own], self.mean[own]
         splines = {0: self.splines[j]} if j in self.splines else {}
-        return Atoms(*layout, *moments, self.zero_or_one[[j]], splines)
+        return BasisFunctions(*identity, *moments, self.zero_or_one[[j]], splines)
 
     def names(self, schema: Schema) -> list[str]:
         features, found = schema.names, []
@@ -194,8 +200,8 @@ class Atoms:
             levels = schema.levels[j]
             if kind == Kind.LEVEL and levels:
                 found.append(f"{features[j]}={levels[index]}")
-            elif kind in (Kind.WAVE, Kind.GAP):
-                found.append(f"{'missing' if kind == Kind.GAP else f's{index}'}({features[j]})")
+            elif kind in (Kind.COSINE, Kind.MISSING):
+                found.append(f"{'missing' if kind == Kind.MISSING else f's{index}'}({features[j]})")
             else:
                 found.append(features[j])
         return found

@@ -19,20 +19,20 @@ from gecpgm._fitting import refitting
 from gecpgm._messages import check_positive
 from gecpgm._parallel import one_blas_thread
 from gecpgm._types import Floats
-from gecpgm.bases.functions import Atoms
+from gecpgm.bases.expansion import Expansion
+from gecpgm.bases.functions import BasisFunctions
 from gecpgm.classifiers.base import name_of
 from gecpgm.classifiers.explanation import ExplainedClassifier
-from gecpgm.classifiers.search.candidates import CANDIDATES, N_WAVES, Candidate, given_candidate
+from gecpgm.classifiers.search.candidates import CANDIDATES, N_COSINES, Candidate, given_candidate
 from gecpgm.classifiers.search.trials import Member, Search
 from gecpgm.discovery.learner import weighted_graph
 from gecpgm.discovery.resolution import is_learner, resolve_given
-from gecpgm.encoding import Sample, Table, encode_sample
-from gecpgm.encoding.preprocessing import Tamer
-from gecpgm.encoding.table import blocks
-from gecpgm.ensemble.contributions import Contributions
+from gecpgm.encoding import Sample, encode_sample
+from gecpgm.encoding.preprocessing import Preprocessor
+from gecpgm.ensemble.additive import AdditiveModel
+from gecpgm.ensemble.averaging import average_weights
 from gecpgm.ensemble.folds import Folds, log_prior_of
 from gecpgm.ensemble.polynomial import Polynomial
-from gecpgm.ensemble.pooling import average_weights
 from gecpgm.solvers.loss import log_loss, per_class
 from gecpgm.structure.pgmpy_models import build_markov_network
 
@@ -95,6 +95,8 @@ class AutoGECClassifier(ExplainedClassifier):
     True
     """
 
+    additive_model_: AdditiveModel
+
     def __init__(
         self,
         structure: Any = None,
@@ -138,17 +140,19 @@ class AutoGECClassifier(ExplainedClassifier):
             check_positive("time_budget", self.time_budget)
         deadline = time.monotonic() + (self.time_budget or np.inf)
         with refitting(self), one_blas_thread():
-            sample = self._prepare(X, y, sample_weight)
+            preprocessor, data = self._prepare(X, y, sample_weight)
+            sample = data.sample
             folds = self._folds(sample, len(np.asarray(y, object)), groups)
             naming = {
                 "class_node": self.class_node,
                 "target_name": self.target_name_,
                 "random_state": self._seed,
             }
-            search = Search(folds, self._atoms, self.schema_, naming, self._each)
-            self._average(self._attempt_all(search, deadline), folds)
+            search = Search(folds, data, self.schema_, naming, self._each)
+            polynomial = self._average(self._attempt_all(search, deadline), folds)
+            self.additive_model_ = AdditiveModel(data.functions, polynomial, preprocessor)
             step = 1 + len(sample) // 500
-            variances = self._contributions().feature_variances(
+            variances = self.additive_model_.contributions.feature_variances(
                 search.values[:, ::step], sample.weights[::step]
             )
             self.feature_importances_ = variances**0.5 / max((variances**0.5).sum(), 1e-300)
@@ -158,7 +162,7 @@ class AutoGECClassifier(ExplainedClassifier):
     def _seed(self) -> Any:
         return 0 if self.random_state is None else self.random_state
 
-    def _prepare(self, X: Any, y: Any, sample_weight: Any) -> Sample:
+    def _prepare(self, X: Any, y: Any, sample_weight: Any) -> tuple[Preprocessor, Expansion]:
         self.schema_, self.classes_, sample = encode_sample(
             self, X, y, sample_weight, self.categorical_features, self.class_weight
         )
@@ -166,13 +170,17 @@ class AutoGECClassifier(ExplainedClassifier):
         self.target_name_, self.class_prior_ = name_of(y), sample.class_shares
         if weights.mean() > 10 or (weights % 1).any():
             sample = replace(sample, weights=weights / weights.mean())
-        self._tamer = Tamer.learn(sample)
-        sample = replace(sample, table=self._tamer.apply(sample.table))
+        preprocessor = Preprocessor.learn(sample)
+        sample = replace(sample, table=preprocessor.apply(sample.table))
         dense = not sample.table.is_sparse
-        self._atoms = Atoms.learn(
-            sample, standardize=dense, n_waves=N_WAVES * dense, centre_levels=True, gaps=dense
+        functions = BasisFunctions.learn(
+            sample,
+            standardize=dense,
+            n_cosines=N_COSINES * dense,
+            centre_levels=True,
+            indicate_missing=dense,
         )
-        return sample
+        return preprocessor, Expansion(sample, functions)
 
     def _folds(self, sample: Sample, n_given: int, groups: Any) -> Folds:
         automatic = self.cv is None or (isinstance(self.cv, str) and self.cv == "auto")
@@ -204,6 +212,7 @@ class AutoGECClassifier(ExplainedClassifier):
     def _attempt_all(self, search: Search, deadline: float) -> list[Member]:
         candidates, longest = self._candidates(), 0.0
         members: list[Member] = []
+        earlier: list[Polynomial] = []
         with tqdm(candidates, desc="Fitting", unit="candidate", disable=not self.verbose) as bar:
             for i, candidate in enumerate(bar):
                 start = time.monotonic()
@@ -211,20 +220,20 @@ class AutoGECClassifier(ExplainedClassifier):
                     break
                 bar.set_postfix_str(candidate.name)
                 is_pilot = any(
-                    following.focus == "fitted" for following in candidates[i + 1 : i + 2]
+                    following.relevance == "fitted" for following in candidates[i + 1 : i + 2]
                 )
-                members += search.attempt(candidate, keep_last=is_pilot)
+                found, earlier = search.attempt(candidate, earlier, is_pilot)
+                members += found
                 longest = max(longest, time.monotonic() - start)
         return members
 
-    def _average(self, members: list[Member], folds: Folds) -> None:
+    def _average(self, members: list[Member], folds: Folds) -> Polynomial:
         evidence = np.array([member.evidence for member in members])
         refined = np.isfinite([member.penalty for member in members])
         alike = refined / refined.sum()
-        weights = average_weights(evidence, folds.log_prior, folds.hedged_targets, alike)
+        weights = average_weights(evidence, folds.log_prior, folds.smoothed_targets, alike)
         kept = np.flatnonzero(weights)
         model = Polynomial.combine([members[i].model for i in kept], weights[kept])
-        self._model = replace(model, intercept=model.intercept + log_prior_of(folds.sample)[:, 0])
         self.scale_ = float(weights.sum())
         table = pd.DataFrame(
             [_held_out_scores(each, folds) for each in evidence], columns=["loss", "accuracy"]
@@ -242,9 +251,11 @@ class AutoGECClassifier(ExplainedClassifier):
                 pair = (min(edge), max(edge))
                 edges[pair] = edges.get(pair, 0.0) + float(weights[i] / self.scale_)
         self.graph_ = weighted_graph(edges, self.schema_)
+        self.source_graph_ = None
         if is_learner(self.structure):  # what a model file holds in place of a foreign learner
             given = {(min(edge), max(edge)): 1.0 for edge in (members[0].graph or nx.Graph()).edges}
-            self._graph = weighted_graph(given, self.schema_)
+            self.source_graph_ = weighted_graph(given, self.schema_)
+        return model.shifted(log_prior_of(folds.sample))
 
     @cached_property
     def markov_network_(self) -> Any:
@@ -252,19 +263,9 @@ class AutoGECClassifier(ExplainedClassifier):
         check_is_fitted(self)
         return build_markov_network(self.graph_)
 
-    def _table(self, X: Any) -> Table:
-        table = super()._table(X)
-        return self._tamer.apply(table)
-
     def _scores(self, X: Any) -> Floats:
-        table = super()._table(X)
-        parts = blocks(table.n_rows, 100 if self._tamer.for_sparse else table.n_features, 2**22)
-        return np.hstack(
-            [self._model.scores(self._atoms, self._tamer.apply(table.take(p))) for p in parts]
-        )
-
-    def _contributions(self) -> Contributions:
-        return Contributions(self._model, self._atoms)
+        table = self._table(X)
+        return self.additive_model_.scores(table)
 
 
 def _held_out_scores(evidence: Floats, folds: Folds) -> tuple[float, float]:

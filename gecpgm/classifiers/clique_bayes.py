@@ -109,14 +109,19 @@ class CliqueBayesClassifier(HasStructure, Classifier):
                 self, X, y, sample_weight, self.categorical_features
             )
             self.target_name_, self.class_prior_ = name_of(y), sample.class_shares
-            self._sizes = np.where(sample.table.zero_or_one(), 2, self.schema_.n_levels)
-            self._sizes[self._sizes == 0] = 1  # a column that was never observed
-            discrete = set(np.flatnonzero(self._sizes != NUMERIC).tolist())
+            self.n_states_ = np.where(sample.table.zero_or_one(), 2, self.schema_.n_levels)
+            self.n_states_[self.n_states_ == 0] = 1  # a column that was never observed
+            discrete = set(np.flatnonzero(self.n_states_ != NUMERIC).tolist())
             plans = [steps_of(tree, discrete) for tree in self._trees(sample, discrete)]
             check_size(
-                [step for plan in plans for step in plan], sample, self._sizes, self.schema_.labels
+                [step for plan in plans for step in plan],
+                sample,
+                self.n_states_,
+                self.schema_.labels,
             )
-            self._networks = tuple(estimate(plan, sample, self._sizes, smoothing) for plan in plans)
+            self.networks_ = tuple(
+                estimate(plan, sample, self.n_states_, smoothing) for plan in plans
+            )
         return self
 
     def _smoothing(self) -> Smoothing:
@@ -137,7 +142,7 @@ class CliqueBayesClassifier(HasStructure, Classifier):
             and 0 < len(discrete) < len(schema.labels)
             and not sample.table.is_sparse
         ):
-            edges = strong_forest(measure_dependence(sample), self._sizes != NUMERIC)
+            edges = strong_forest(measure_dependence(sample), self.n_states_ != NUMERIC)
             structure = weighted_graph(edges, schema)
         resolved = resolve(
             structure,
@@ -161,12 +166,12 @@ class CliqueBayesClassifier(HasStructure, Classifier):
     def _scores(self, X: Any) -> Floats:
         table = self._table(X)
         counts = (1.0,) if self.clique_tree_ else self.factorization_.counting_numbers
-        bits = np.flatnonzero((self._sizes != NUMERIC) & (self.schema_.n_levels == NUMERIC))
+        bits = np.flatnonzero((self.n_states_ != NUMERIC) & (self.schema_.n_levels == NUMERIC))
         scores = np.zeros((table.n_rows, len(self.classes_)))
         for rows in blocks(table.n_rows, table.n_features, 2**21):
             values = table.take(rows).dense()
             values[:, bits] = np.where(np.isin(values[:, bits], (0, 1)), values[:, bits], np.nan)
-            for network, count in zip(self._networks, counts, strict=True):
+            for network, count in zip(self.networks_, counts, strict=True):
                 density = log_density(network, values)
                 # With alpha = 0 a row can be impossible under every class: that is no evidence.
                 top = density.max(axis=1, keepdims=True)
@@ -183,7 +188,7 @@ class CliqueBayesClassifier(HasStructure, Classifier):
             raise ValueError(
                 f"{purpose} needs a clique tree: these regions define no one distribution."
             )
-        return self._networks[0]
+        return self.networks_[0]
 
     def sample(self, n: int = 1, random_state: Any = None) -> tuple[Any, np.ndarray]:
         """Draw rows and their classes from the fitted distribution.
@@ -202,19 +207,7 @@ class CliqueBayesClassifier(HasStructure, Classifier):
         check_integer("n", n, least=0)
         rng = check_random_state(random_state)
         y = rng.choice(len(self.classes_), size=n, p=self.class_prior_)
-        return self._sample_features(y, rng), self.classes_[y]
-
-    def _sample_features(self, y: Ints, rng: np.random.RandomState) -> Any:
-        schema = self.schema_
-        values = sample_features(self._network("sample"), y, len(schema.labels), rng)
-        columns = [
-            column
-            if levels is None
-            else pd.Series(levels or [np.nan]).to_numpy()[column.astype(int)]
-            for column, levels in zip(values.T, schema.levels, strict=True)
-        ]
-        frame = pd.DataFrame(dict(zip(schema.labels, columns, strict=True)))
-        return frame if schema.from_frame else frame.to_numpy()
+        return draw_features(self, y, rng), self.classes_[y]
 
     def to_pgmpy(self) -> Any:
         """The same distribution as a pgmpy ``DiscreteBayesianNetwork``, with its tables.
@@ -224,7 +217,7 @@ class CliqueBayesClassifier(HasStructure, Classifier):
         """
         network, schema = self._network("to_pgmpy"), self.schema_
         if network.gaussians:
-            numeric = listing(schema.labels[j] for j in np.flatnonzero(self._sizes == NUMERIC))
+            numeric = listing(schema.labels[j] for j in np.flatnonzero(self.n_states_ == NUMERIC))
             raise ValueError(f"to_pgmpy needs discrete features, but these are numeric: {numeric}.")
         names = (self.class_node, self.target_name_, "class", "<class>")
         target = next(name for name in names if name is not None and name not in schema.labels)
@@ -238,3 +231,15 @@ class CliqueBayesClassifier(HasStructure, Classifier):
                 ((child, target, *parents), np.moveaxis(np.exp(table.log_table), -1, 0))
             )
         return build_bayesian_network(families, states)
+
+
+def draw_features(model: CliqueBayesClassifier, y: Ints, rng: np.random.RandomState) -> Any:
+    """Rows of the given classes, in the form that `fit` was given."""
+    schema = model.schema_
+    values = sample_features(model._network("sample"), y, len(schema.labels), rng)
+    columns = [
+        column if levels is None else pd.Series(levels or [np.nan]).to_numpy()[column.astype(int)]
+        for column, levels in zip(values.T, schema.levels, strict=True)
+    ]
+    frame = pd.DataFrame(dict(zip(schema.labels, columns, strict=True)))
+    return frame if schema.from_frame else frame.to_numpy()

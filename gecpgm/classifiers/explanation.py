@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,8 @@ import pandas as pd
 
 from gecpgm._messages import listing
 from gecpgm.classifiers.base import Classifier
+from gecpgm.encoding import Table
+from gecpgm.ensemble.additive import AdditiveModel
 from gecpgm.ensemble.contributions import Contributions
 
 _MAX_CELLS = 2**28
@@ -17,8 +18,15 @@ _IMPORTANCE_ROWS = 1000
 
 
 class ExplainedClassifier(Classifier):
-    @abstractmethod
-    def _contributions(self) -> Contributions: ...
+    additive_model_: AdditiveModel | None
+
+    def _contributions(self, X: Any) -> tuple[Contributions, Table]:
+        table, model = self._table(X), self.additive_model_
+        if model is None:
+            raise ValueError(
+                "Contributions need the built-in solver; with estimator, use region_scores."
+            )
+        return model.contributions, model.preprocess(table)
 
     def _part_names(self, parts: Contributions) -> list[Any]:
         labels = self.schema_.labels if self.schema_.from_frame else self.schema_.names
@@ -41,8 +49,7 @@ class ExplainedClassifier(Classifier):
             for ``classes_[0]`` of two). The columns are ``baseline``, the score of an
             average row; each feature; and each pair, as ``a \u00d7 b``.
         """
-        table = self._table(X)
-        parts = self._contributions()
+        parts, table = self._contributions(X)
         names = self._part_names(parts)
         if len(names) * table.n_rows > _MAX_CELLS:
             raise ValueError(
@@ -55,7 +62,7 @@ class ExplainedClassifier(Classifier):
         if len(known) == 2 or label is not None:
             outputs = np.full(table.n_rows, 0 if len(known) == 2 else known.index(label))
         else:
-            outputs = parts.model.scores(parts.atoms, table).argmax(axis=0)
+            outputs = parts.model.scores(parts.functions, table).argmax(axis=0)
         values = np.empty((table.n_rows, 1 + len(names)))
         for output in np.unique(outputs):
             rows = np.flatnonzero(outputs == output)
@@ -82,11 +89,10 @@ class ExplainedClassifier(Classifier):
             standard deviation of the contribution, in log odds (the root mean square over
             classes). ``feature`` and ``partner`` name the columns; a feature has no partner.
         """
-        table = self._table(X)
-        parts = self._contributions()
+        parts, table = self._contributions(X)
         table = table.take(slice(None, None, -(-table.n_rows // _IMPORTANCE_ROWS)))
         variances = [parts.of(table, output).var(axis=1) for output in range(len(parts.baseline))]
-        spreads = np.sqrt(np.mean(variances, axis=0))
+        scales = np.sqrt(np.mean(variances, axis=0))
         labels = self._part_names(parts)[: parts.n_features]
         ends = [(label, None) for label in labels] + [
             (labels[u], labels[v]) for u, v in parts.pairs
@@ -97,6 +103,6 @@ class ExplainedClassifier(Classifier):
             ["feature", "partner"],
             object,
         )
-        return frame.assign(importance=spreads).sort_values(
+        return frame.assign(importance=scales).sort_values(
             "importance", ascending=False, kind="stable"
         )

@@ -6,7 +6,7 @@ import numbers
 import warnings
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -15,7 +15,9 @@ from sklearn.utils.validation import check_is_fitted
 from gecpgm._fitting import refitting
 from gecpgm._messages import check_choice, check_integer, check_positive
 from gecpgm._types import Floats
-from gecpgm.bases.functions import Atoms
+from gecpgm.bases.expansion import Expansion
+from gecpgm.bases.functions import BasisFunctions
+from gecpgm.bases.terms import Basis, BasisName
 from gecpgm.classifiers.base import name_of
 from gecpgm.classifiers.explanation import ExplainedClassifier
 from gecpgm.classifiers.structured import HasStructure
@@ -23,18 +25,21 @@ from gecpgm.discovery.resolution import resolve
 from gecpgm.encoding import Sample, encode_sample
 from gecpgm.encoding.columns import read_columns
 from gecpgm.encoding.sample import checked_columns
-from gecpgm.ensemble.contributions import Contributions
-from gecpgm.ensemble.families import ForeignFamily, LogisticFamily, LogisticSubmodel
-from gecpgm.ensemble.folds import Folds, log_prior_of
-from gecpgm.ensemble.polynomial import Polynomial
-from gecpgm.ensemble.tuning import Pooled, choose_pooling, refine_pooled
+from gecpgm.ensemble.additive import AdditiveModel
+from gecpgm.ensemble.fitting import Fit, Pooling, Specification, fit_ensemble
+from gecpgm.ensemble.folds import Folds
+from gecpgm.ensemble.path import Path
+from gecpgm.ensemble.priors import Listed
+from gecpgm.ensemble.refinement import Refinement
+from gecpgm.ensemble.sources import ForeignSource, LogisticSource
 from gecpgm.solvers.loss import per_class
-from gecpgm.structure.regions import show
-from gecpgm.submodels.batches import Settings
-from gecpgm.submodels.foreign_regions import ForeignRegions, Inputs, choose_models
-from gecpgm.submodels.logistic_regions import LogisticRegions
+from gecpgm.structure.regions import Region, show
+from gecpgm.submodels.fitter import RegionFitter
+from gecpgm.submodels.foreign import ForeignRegions, Inputs, choose_models
 
-_WAVES = 6
+_SPLINE_COSINES = 6  # three humps
+_SHARES_OF_POOLED = (1.0, 0.5, 0.25, 0.0)  # from the GEC to plain logistic regression
+_PATH = Path(n_penalties=16)  # nine orders of magnitude, since columns may be on any scale
 
 
 class GECClassifier(HasStructure, ExplainedClassifier):
@@ -134,10 +139,10 @@ class GECClassifier(HasStructure, ExplainedClassifier):
         class_node: Any = None,
         estimator: Any = None,
         encode: bool = True,
-        basis: str = "linear",
+        basis: BasisName = "linear",
         C: Any = 1.0,
-        pooling: str = "exact",
-        refine: float | str | None = None,
+        pooling: Pooling = "exact",
+        refine: float | Literal["cv"] | None = None,
         standardize: bool = False,
         categorical_features: Any = "from_dtype",
         class_weight: Any = None,
@@ -190,29 +195,24 @@ class GECClassifier(HasStructure, ExplainedClassifier):
 
     def _fit(
         self, X: Any, y: Any, sample_weight: Any, groups: Any, hold_out: bool = False
-    ) -> Floats:
-        """Return the held-out evidence (rows, classes), which is 0 unless folds were used."""
+    ) -> tuple[Fit, Folds]:
         Cs = self._check_parameters()
         self.schema_, self.classes_, sample = encode_sample(
             self, X, y, sample_weight, self.categorical_features, self.class_weight
         )
         self.target_name_, self.class_prior_ = name_of(y), sample.class_shares
-        family = self._family(X, sample)
-        counts = np.array(self.factorization_.counting_numbers)
+        source = self._source(X, sample, self._find_regions(sample))
+        refinement = self._refinement(source) if isinstance(source, LogisticSource) else None
+        specification = Specification(
+            source, Cs, self.pooling, refinement, self.scoring, self.classes_
+        )
         folds = Folds(sample, [])
         if hold_out or len(Cs) > 1 or self.pooling != "exact" or self.refine == "cv":
-            folds = Folds.make(
-                self.cv, sample, len(np.asarray(y, object)), groups, self.random_state
-            )
-        pooled = choose_pooling(
-            family, folds, counts, Cs, self.pooling, self.scoring, self.classes_
-        )
-        self._regions = family.fit(slice(None), pooled.C, self.verbose)
-        self._keep(pooled, family, folds)
-        held_out = np.zeros((len(sample) * hold_out, sample.n_classes))
-        if hold_out and folds.splits:
-            held_out[folds.rows] = per_class(pooled.evidence).T
-        return held_out
+            n_given = len(np.asarray(y, object))
+            folds = Folds.make(self.cv, sample, n_given, groups, self.random_state)
+        fit = fit_ensemble(sample, specification, folds, verbose=self.verbose)
+        self._keep(fit)
+        return fit, folds
 
     def _check_parameters(self) -> list[float]:
         check_choice("basis", self.basis, ("linear", "quadratic", "spline"))
@@ -240,7 +240,7 @@ class GECClassifier(HasStructure, ExplainedClassifier):
                 )
         return [float(C) for C in Cs]
 
-    def _family(self, X: Any, sample: Sample) -> LogisticFamily | ForeignFamily:
+    def _find_regions(self, sample: Sample) -> list[Region]:
         resolved = resolve(
             self.structure,
             sample,
@@ -251,73 +251,90 @@ class GECClassifier(HasStructure, ExplainedClassifier):
             random_state=self.random_state,
         )
         self._keep_structure(resolved)
-        regions, named = resolved.regions(self.schema_), self.factorization_.regions
-        self._atoms = None
+        return resolved.regions(self.schema_)
+
+    def _source(
+        self, X: Any, sample: Sample, regions: list[Region]
+    ) -> LogisticSource | ForeignSource:
+        named, counts = self.factorization_.regions, np.array(self.factorization_.counting_numbers)
         if self.encode:
-            waves = _WAVES * (self.basis == "spline")
-            self._atoms = Atoms.learn(sample, standardize=self.standardize, n_waves=waves)
-        if self.estimator is None:
-            assert self._atoms is not None
-            settings = Settings(1.0, self.tol, self.max_iter)
-            return LogisticFamily.of(
-                sample,
-                self._atoms,
-                regions,
-                self.basis,
-                settings,
-                self.n_jobs,
-                lambda r: show(named[r]),
+            n_cosines = _SPLINE_COSINES * (self.basis == "spline")
+            functions = BasisFunctions.learn(
+                sample, standardize=self.standardize, n_cosines=n_cosines
             )
-        if self._atoms is None:
+            if self.estimator is None:
+                fitter, basis = (
+                    RegionFitter(Expansion(sample, functions)),
+                    Basis.named(self.basis, functions),
+                )
+                terms = fitter.list_terms(regions, basis, lambda r: show(named[r]))
+                return LogisticSource(fitter, terms, counts, self.tol, self.max_iter, self.n_jobs)
+            inputs = Inputs.encoded(sample.table, functions)
+        else:
             inputs = Inputs.raw(read_columns(X)).take(sample.rows)
             self.schema_ = replace(self.schema_, levels=(None,) * len(self.schema_.labels))
-        else:
-            inputs = Inputs.encoded(sample.table, self._atoms)
         models = choose_models(self.estimator, named, self.random_state)
-        return ForeignFamily(sample, models, regions, inputs, self.n_jobs)
+        return ForeignSource(sample, models, regions, counts, inputs, self.n_jobs)
 
-    def _keep(self, pooled: Pooled, family: LogisticFamily | ForeignFamily, folds: Folds) -> None:
-        self.C_, self.scale_, self.region_weights_ = pooled.C, pooled.scale, pooled.weights
-        self.cv_scores_ = np.array(pooled.scores) if pooled.scores else None
-        self._log_prior = log_prior_of(family.sample)
-        self._model: Polynomial | None = None
-        self.refine_: float | None = None
-        self.refine_share_: float | None = None
-        self.n_iter_ = 1
-        if isinstance(family, LogisticFamily) and isinstance(self._regions, LogisticRegions):
-            self._pool_weights(self._regions, pooled, family, folds)
+    def _refinement(self, source: LogisticSource) -> Refinement | None:
+        if self.refine is None:
+            return None
+        terms = source.terms.terms
+        prior = Listed(terms, source.terms.basis.scales(terms))
+        return Refinement(
+            source.fitter.data.values,
+            lambda *_: [prior],
+            _PATH if self.refine == "cv" else float(self.refine),
+            self.tol,
+            self.max_iter,
+            _SHARES_OF_POOLED,
+        )
 
-    def _pool_weights(
-        self, regions: LogisticRegions, pooled: Pooled, family: LogisticFamily, folds: Folds
-    ) -> None:
-        model = regions.pool(pooled.weights)
-        if len(failed := np.flatnonzero(~regions.converged)):
+    def _keep(self, fit: Fit) -> None:
+        pooled, refined = fit.pooled, fit.refined
+        assert pooled is not None
+        self.ensemble_, self.C_, self.scale_ = fit.ensemble, pooled.C, pooled.scale
+        self.cv_scores_ = np.array(pooled.cv_scores) if pooled.cv_scores else None
+        self.refine_ = None if refined is None else refined.penalty
+        self.n_iter_ = pooled.submodels.n_steps
+        if failed := pooled.submodels.unconverged:
             example = show(self.factorization_.regions[failed[0]])
             self._warn_unconverged(f"{len(failed)} of the regions, such as {example},")
-        if self.refine is not None:
-            model, self.refine_share_, self.refine_, converged = refine_pooled(
-                family, folds, pooled, model, self.refine
-            )
-            if not converged:
-                self._warn_unconverged("The refinement")
-        self._model = replace(model, intercept=model.intercept + self._log_prior[:, 0])
-        self.n_iter_ = regions.n_steps
+        if refined is not None and not refined.converged:
+            self._warn_unconverged("The refinement")
 
     def _warn_unconverged(self, what: str) -> None:
         message = f"{what} did not converge in {self.max_iter} steps. Raise max_iter, or lower C."
-        warnings.warn(message, ConvergenceWarning, stacklevel=6)
+        warnings.warn(message, ConvergenceWarning, stacklevel=5)
+
+    @property
+    def region_weights_(self) -> Floats:
+        return self.ensemble_.region_weights
+
+    @property
+    def refine_share_(self) -> float | None:
+        return None if self.refine_ is None else self.ensemble_.share
+
+    @property
+    def additive_model_(self) -> AdditiveModel | None:  # type: ignore[override]
+        return self.ensemble_.additive_model
 
     def _inputs(self, X: Any) -> Any:
         check_is_fitted(self)
-        if self._atoms is None:
+        submodels = self.ensemble_.submodels
+        if not isinstance(submodels, ForeignRegions):
+            return self._table(X)
+        if submodels.functions is None:
             return Inputs.raw(checked_columns(self, self.schema_, X))
-        return self._table(X) if self._model else Inputs.encoded(self._table(X), self._atoms)
+        return Inputs.encoded(self._table(X), submodels.functions)
 
     def _scores(self, X: Any) -> Floats:
         inputs = self._inputs(X)
-        if self._model and self._atoms:
-            return self._model.scores(self._atoms, inputs)
-        return self._log_prior + self._regions.pooled_evidence(inputs, self.region_weights_)
+        return self.ensemble_.scores(inputs)
+
+    @property
+    def _submodels(self) -> Any:
+        return self.ensemble_.submodels
 
     def region_scores(self, X: Any) -> Floats:
         """Each region's evidence, ``log P(y | x[r]) - log P(y)``, before any refinement.
@@ -328,22 +345,19 @@ class GECClassifier(HasStructure, ExplainedClassifier):
             In step with ``factorization_.regions``; 0 where a region observes nothing.
         """
         inputs = self._inputs(X)
-        return self._regions.log_ratios(inputs).transpose(2, 0, 1)
+        return self._submodels.log_ratios(inputs).transpose(2, 0, 1)
 
-    def _contributions(self) -> Contributions:
-        if not (self._model and self._atoms):
-            raise ValueError(
-                "Contributions need the built-in solver; with estimator, use region_scores."
-            )
-        return Contributions(self._model, self._atoms)
-
-    def _linear_part(self, name: str) -> tuple[Floats, Floats]:
+    def _additive_model(self, wanted: str) -> AdditiveModel:
         check_is_fitted(self)
-        if not (self._model and self._atoms):
+        if self.additive_model_ is None:
             raise AttributeError(
-                f"{name} needs the built-in solver; with estimator, see submodels_."
+                f"{wanted} needs the built-in solver; with estimator, see submodels_."
             )
-        return self._model.coefficients(self._atoms)
+        return self.additive_model_
+
+    def _linear_part(self, wanted: str) -> tuple[Floats, Floats]:
+        model = self._additive_model(wanted)
+        return model.polynomial.coefficients(model.functions)
 
     @property
     def coef_(self) -> Floats:
@@ -361,14 +375,23 @@ class GECClassifier(HasStructure, ExplainedClassifier):
     @cached_property
     def term_names_(self) -> list[str]:
         """Names such as ``age``, ``job=clerk``, ``age^2``, ``age * job=clerk`` and ``s1(age)``."""
-        self._linear_part("term_names_")
-        parts = self._contributions()
-        return parts.model.terms.names(parts.atoms.names(self.schema_))
+        model = self._additive_model("term_names_")
+        return model.polynomial.terms.names(model.functions.names(self.schema_))
 
     @cached_property
     def submodels_(self) -> list[Any]:
         """In step with ``factorization_.regions``: fitted estimators, or `LogisticSubmodel`."""
         check_is_fitted(self)
-        if isinstance(self._regions, ForeignRegions):
-            return list(self._regions.models)
-        return LogisticSubmodel.all_of(self._regions, self.factorization_.regions, self.term_names_)
+        if isinstance(self._submodels, ForeignRegions):
+            return list(self._submodels.models)
+        return self._submodels.describe(self.factorization_.regions, self.term_names_)
+
+
+def fit_with_held_out(classifier: GECClassifier, X: Any, y: Any) -> Floats:
+    """Fit, and return each row's out-of-fold evidence (rows, classes); 0 where there is none."""
+    with refitting(classifier):
+        fit, folds = classifier._fit(X, y, None, None, hold_out=True)
+    held_out = np.zeros((len(folds.sample), folds.sample.n_classes))
+    if folds.splits:
+        held_out[folds.rows] = per_class(fit.evidence).T
+    return held_out

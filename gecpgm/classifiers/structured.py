@@ -20,13 +20,13 @@ class HasStructure:
         self.factorization_ = resolved.factorization
         self.clique_tree_ = resolved.tree
         self.learner_ = resolved.learner
-        self._graph = resolved.graph
+        self.source_graph_ = resolved.graph
 
     @cached_property
     def graph_(self) -> nx.Graph:
         """The Markov network over the columns, before any fill edge, for networkx."""
         check_is_fitted(self)
-        return as_graph(self.factorization_) if self._graph is None else self._graph
+        return as_graph(self.factorization_) if self.source_graph_ is None else self.source_graph_
 
     @cached_property
     def markov_network_(self) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from gecpgm._types import Floats, Ints
-from gecpgm.densities.network import GaussianFamily, Network, Step, TableFamily, cells_of
+from gecpgm.densities.network import ConditionalGaussian, ConditionalTable, Network, Step, cells_of
 from gecpgm.encoding import Sample
 from gecpgm.structure.regions import show
 
@@ -63,17 +63,19 @@ def _cells(
 
 def _table(
     parents: tuple[int, ...], child: int, sample: Sample, sizes: Ints, alpha: float
-) -> TableFamily:
+) -> ConditionalTable:
     rows, cells, shape = _cells((*parents, child), sample, sizes)
     counts = np.bincount(cells, sample.weights[rows], math.prod(shape)).reshape(shape) + float(
         alpha
     )
     counts += counts.sum(axis=-1, keepdims=True) == 0
     with np.errstate(divide="ignore"):
-        return TableFamily(parents, child, np.log(counts / counts.sum(axis=-1, keepdims=True)))
+        return ConditionalTable(parents, child, np.log(counts / counts.sum(axis=-1, keepdims=True)))
 
 
-def _gaussians(step: Step, sample: Sample, sizes: Ints, smoothing: Smoothing) -> GaussianFamily:
+def _gaussians(
+    step: Step, sample: Sample, sizes: Ints, smoothing: Smoothing
+) -> ConditionalGaussian:
     categories = tuple(v for v in step.given if sizes[v] > 0)
     numbers = tuple(v for v in step.given + step.new if sizes[v] < 0)
     rows, cells, shape = _cells(categories, sample, sizes)
@@ -102,7 +104,7 @@ def _gaussians(step: Step, sample: Sample, sizes: Ints, smoothing: Smoothing) ->
     whiten = _whitening(scatter, counts, pooled, constant, smoothing.shrinkage)[:, -len(step.new) :]
     whiten = np.broadcast_to(whiten, (len(means), *whiten.shape[1:])).copy()
     means[:, constant] = overall[0, constant]
-    return GaussianFamily(
+    return ConditionalGaussian(
         categories, numbers, means.reshape(*shape, -1), whiten.reshape(*shape, *whiten.shape[1:])
     )
 

@@ -8,21 +8,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from gecpgm._types import Floats
-from gecpgm.densities.network import GaussianFamily, Network, cells_of
+from gecpgm.densities.network import ConditionalGaussian, Network, cells_of
 from gecpgm.encoding.table import blocks
 
 
 def log_density(network: Network, values: Floats) -> Floats:
     """Shape (rows, classes), for dense rows of codes and numbers."""
     features = [t.child for t in network.tables] + [v for g in network.gaussians for v in g.numbers]
-    gappy = np.isnan(values)[:, features].any(axis=1)
-    if not gappy.any():
+    incomplete = np.isnan(values)[:, features].any(axis=1)
+    if not incomplete.any():
         return _complete(network, values)
     scores = np.empty((len(values), network.n_classes))
-    scores[~gappy] = _complete(network, values[~gappy])
+    scores[~incomplete] = _complete(network, values[~incomplete])
     sizes = [t.log_table.size for t in network.tables]
     sizes += [g.means.size * len(g.numbers) for g in network.gaussians]
-    rows = np.flatnonzero(gappy)
+    rows = np.flatnonzero(incomplete)
     for part in blocks(len(rows), max(sizes)):
         scores[rows[part]] = _eliminate(network, values[rows[part]])
     return scores
@@ -34,12 +34,12 @@ def _complete(network: Network, values: Floats) -> Floats:
     for table in network.tables:
         cells = cells_of(values, (*table.parents, table.child), table.log_table.shape[1:])
         scores += table.log_table.reshape(k, -1).take(cells, axis=1)
-    for family in network.gaussians:
-        cells = cells_of(values, family.categories, family.means.shape[1:-1])
-        means = family.means.reshape(k, -1, 1, len(family.numbers))
-        whiten = family.whiten.reshape(k, -1, *family.whiten.shape[-2:])
-        scores += family.log_scales().sum(axis=-1).reshape(k, -1).take(cells, axis=1)
-        numbers = values[:, family.numbers]
+    for gaussian in network.gaussians:
+        cells = cells_of(values, gaussian.categories, gaussian.means.shape[1:-1])
+        means = gaussian.means.reshape(k, -1, 1, len(gaussian.numbers))
+        whiten = gaussian.whiten.reshape(k, -1, *gaussian.whiten.shape[-2:])
+        scores += gaussian.log_scales().sum(axis=-1).reshape(k, -1).take(cells, axis=1)
+        numbers = values[:, gaussian.numbers]
         for cell in np.unique(cells):
             rows = cells == cell
             white = (numbers[rows] - means[:, cell]) @ whiten[:, cell].transpose(0, 2, 1)
@@ -93,9 +93,9 @@ def _eliminate(network: Network, values: Floats) -> Floats:
     total = np.zeros((len(values), network.n_classes))
     buckets: dict[int, list[_Potential]] = {}
     origin: dict[int, float] = {}
-    for family in network.gaussians:
-        centres = family.means.reshape(-1, len(family.numbers)).mean(axis=0)
-        origin.update(zip(family.numbers, centres, strict=True))
+    for gaussian in network.gaussians:
+        centres = gaussian.means.reshape(-1, len(gaussian.numbers)).mean(axis=0)
+        origin.update(zip(gaussian.numbers, centres, strict=True))
 
     def send(message: _Potential) -> None:
         if scope := message.categories + message.numbers:
@@ -103,9 +103,9 @@ def _eliminate(network: Network, values: Floats) -> Floats:
         else:
             total[...] += message.g
 
-    for family in reversed(network.gaussians):
-        potential = _gaussian_potential(family, values, origin)
-        for child in reversed(family.numbers[family.n_given :]):
+    for gaussian in reversed(network.gaussians):
+        potential = _gaussian_potential(gaussian, values, origin)
+        for child in reversed(gaussian.numbers[gaussian.n_given :]):
             for message in buckets.pop(child, ()):
                 potential.absorb(message)
             potential.integrate_last(np.isnan(values[:, child]))
@@ -121,17 +121,17 @@ def _eliminate(network: Network, values: Floats) -> Floats:
 
 
 def _gaussian_potential(
-    family: GaussianFamily, values: Floats, origin: dict[int, float]
+    gaussian: ConditionalGaussian, values: Floats, origin: dict[int, float]
 ) -> _Potential:
-    numbers = values[:, family.numbers].reshape(len(values), *[1] * (family.means.ndim - 1), -1)
+    numbers = values[:, gaussian.numbers].reshape(len(values), *[1] * (gaussian.means.ndim - 1), -1)
     absent = np.isnan(numbers)
-    filled = np.where(absent, [origin[v] for v in family.numbers], numbers)
-    white = np.vecdot(family.whiten, (filled - family.means)[..., None, :])
-    precision = np.swapaxes(family.whiten, -1, -2) @ family.whiten
+    filled = np.where(absent, [origin[v] for v in gaussian.numbers], numbers)
+    white = np.vecdot(gaussian.whiten, (filled - gaussian.means)[..., None, :])
+    precision = np.swapaxes(gaussian.whiten, -1, -2) @ gaussian.whiten
     return _Potential(
-        family.categories,
-        family.numbers,
-        g=family.log_scales().sum(axis=-1) - 0.5 * np.vecdot(white, white),
-        h=-(white[..., None, :] @ family.whiten)[..., 0, :] * absent,
+        gaussian.categories,
+        gaussian.numbers,
+        g=gaussian.log_scales().sum(axis=-1) - 0.5 * np.vecdot(white, white),
+        h=-(white[..., None, :] @ gaussian.whiten)[..., 0, :] * absent,
         J=precision * (absent[..., None] & absent[..., None, :]),
     )

@@ -27,14 +27,14 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class TableFamily:
+class ConditionalTable:
     parents: tuple[int, ...]
     child: int
     log_table: Floats  # (classes, *parents' levels, child's levels)
 
 
 @dataclass(frozen=True)
-class GaussianFamily:
+class ConditionalGaussian:
     """In each cell, ``whiten @ (x[numbers] - means)`` is standard normal.
 
     The children are the last of `numbers`. `whiten` has a row for each, which involves
@@ -58,8 +58,8 @@ class GaussianFamily:
 @dataclass(frozen=True)
 class Network:
     n_classes: int
-    tables: tuple[TableFamily, ...]
-    gaussians: tuple[GaussianFamily, ...]
+    tables: tuple[ConditionalTable, ...]
+    gaussians: tuple[ConditionalGaussian, ...]
 
 
 def cells_of(values: Floats, features: tuple[int, ...], shape: tuple[int, ...]) -> Ints:

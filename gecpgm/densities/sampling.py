@@ -26,14 +26,14 @@ def sample_features(
         *shape, n_levels = table.log_table.shape
         cells = cells_of(values, (n_features, *table.parents), tuple(shape))
         values[:, table.child] = draw(np.exp(table.log_table).reshape(-1, n_levels), cells, rng)
-    for family in network.gaussians:
-        cells = cells_of(values, (n_features, *family.categories), family.means.shape[:-1])
-        means = family.means.reshape(-1, len(family.numbers))[cells]
-        whiten = family.whiten.reshape(-1, *family.whiten.shape[-2:])
-        for j in range(family.n_given, len(family.numbers)):
-            row = whiten[cells, j - family.n_given]
-            pull = np.vecdot(row[:, :j], values[:, family.numbers[:j]] - means[:, :j])
-            values[:, family.numbers[j]] = (
+    for gaussian in network.gaussians:
+        cells = cells_of(values, (n_features, *gaussian.categories), gaussian.means.shape[:-1])
+        means = gaussian.means.reshape(-1, len(gaussian.numbers))[cells]
+        whiten = gaussian.whiten.reshape(-1, *gaussian.whiten.shape[-2:])
+        for j in range(gaussian.n_given, len(gaussian.numbers)):
+            row = whiten[cells, j - gaussian.n_given]
+            pull = np.vecdot(row[:, :j], values[:, gaussian.numbers[:j]] - means[:, :j])
+            values[:, gaussian.numbers[j]] = (
                 means[:, j] + (rng.normal(size=len(y)) - pull) / row[:, j]
             )
     return values[:, :-1]

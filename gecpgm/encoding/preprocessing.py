@@ -11,13 +11,12 @@ from gecpgm._types import Floats, Ints
 from gecpgm.encoding.sample import Sample
 from gecpgm.encoding.table import NUMERIC, Table, quantiles
 
-_SIGMAS = 3.0
 _FEW_LEVELS = 20  # a column with more than this pools the levels that occur once
-_MAX_LEVELS = 100
+_MAX_LEVELS = 100  # the rarer ones are pooled
 
 
 @dataclass(frozen=True)
-class Tamer:
+class Preprocessor:
     """Numbers are clipped softly near 3 sigma, and one with two values becomes a category.
 
     Categories are renumbered by falling frequency, with missing as one more if training
@@ -29,9 +28,11 @@ class Tamer:
     n_levels: Ints
     codes: dict[int, Floats]  # old code -> new, with the entry for missing last
     for_sparse: bool
+    clip: float = 3.0  # sigmas: a normal column is hardly bent, and an outlier cannot run away
+    max_ratio: float = 1e3  # of a sparse value to its column's mean
 
     @classmethod
-    def learn(cls, sample: Sample) -> Tamer:
+    def learn(cls, sample: Sample) -> Preprocessor:
         table, weights = sample.table, sample.weights
         centre, width = np.zeros(table.n_features), np.ones(table.n_features)
         n_levels = table.n_levels.copy()
@@ -60,11 +61,11 @@ class Tamer:
         if self.for_sparse:
             values = sparse.csr_array(table.values, dtype=float, copy=True)
             ratios = values.data / self.width[values.indices]
-            values.data = np.sign(ratios) * np.log2(1 + np.abs(ratios).clip(max=1e3))
+            values.data = np.sign(ratios) * np.log2(1 + np.abs(ratios).clip(max=self.max_ratio))
             return Table(values, self.n_levels, table.has_missing)
         if table.is_sparse:
             table = Table(table.dense(), table.n_levels, table.has_missing)
-        values = np.tanh((table.values - self.centre) / self.width / _SIGMAS)
+        values = np.tanh((table.values - self.centre) / self.width / self.clip)
         for j, lookup in self.codes.items():
             column = table.values[:, j]
             old = column > self.centre[j] if table.n_levels[j] == NUMERIC else column

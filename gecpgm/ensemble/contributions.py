@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from gecpgm._types import Floats, Ints, Matrix
-from gecpgm.bases.functions import Atoms
+from gecpgm.bases.functions import BasisFunctions
 from gecpgm.encoding import Table
 from gecpgm.encoding.table import blocks
 from gecpgm.ensemble.polynomial import Polynomial
@@ -24,17 +24,17 @@ class Contributions:
     """
 
     model: Polynomial
-    atoms: Atoms
+    functions: BasisFunctions
 
     @property
     def n_features(self) -> int:
-        return len(self.atoms.zero_or_one)
+        return len(self.functions.zero_or_one)
 
     @cached_property
     def _columns(self) -> tuple[Ints, Ints]:
         """The pairs (pairs, 2), and each product's column among the features and then the pairs."""
         products = self.model.terms[self.model.is_product]
-        u, v = self.atoms.owner[products.first], self.atoms.owner[products.second]
+        u, v = self.functions.owner[products.first], self.functions.owner[products.second]
         keys, at = np.unique((u * self.n_features + v)[u != v], return_inverse=True)
         columns = u.copy()
         columns[u != v] = self.n_features + at
@@ -46,7 +46,7 @@ class Contributions:
 
     @cached_property
     def baseline(self) -> Floats:
-        return self.model.evaluate(self.atoms.mean[:, None])[:, 0]
+        return self.model.evaluate(self.functions.mean[:, None])[:, 0]
 
     def _form(self, output: int) -> Matrix:
         """A symmetric W with products = a' W a, over `_paired`."""
@@ -60,20 +60,22 @@ class Contributions:
 
     @cached_property
     def _paired(self) -> tuple[Ints, Ints]:
-        return self.model.terms[self.model.is_product].paired_atoms()
+        return self.model.terms[self.model.is_product].paired_functions()
 
     def _slopes(self, output: int, form: Matrix) -> Floats:
-        slopes, used = self.model.linear_weights(len(self.atoms))[output], self._paired[0]
-        slopes[used] += 2 * (form @ self.atoms.mean[used])
+        slopes, used = self.model.linear_weights(len(self.functions))[output], self._paired[0]
+        slopes[used] += 2 * (form @ self.functions.mean[used])
         return slopes
 
     def _centred(self, values: Matrix) -> Floats:
-        return (values.toarray() if sparse.issparse(values) else values) - self.atoms.mean[:, None]
+        return (values.toarray() if sparse.issparse(values) else values) - self.functions.mean[
+            :, None
+        ]
 
     @cached_property
     def _by_feature(self) -> sparse.csr_array:
-        ones = np.ones(len(self.atoms))
-        return sparse.csr_array((ones, np.arange(len(ones)), self.atoms.starts))
+        ones = np.ones(len(self.functions))
+        return sparse.csr_array((ones, np.arange(len(ones)), self.functions.starts))
 
     def of(self, table: Table, output: int) -> Floats:
         """(features + pairs, rows)."""
@@ -86,17 +88,20 @@ class Contributions:
         gather = sparse.csr_array(
             (weights, (self._columns[1], np.arange(len(weights)))), (len(found), len(weights))
         )
-        for rows in blocks(table.n_rows, len(self.atoms) + len(products), 2**22):
-            values = self._centred(self.atoms.transform(table.take(rows)))
+        for rows in blocks(table.n_rows, len(self.functions) + len(products), 2**22):
+            values = self._centred(self.functions.transform(table.take(rows)))
             found[:, rows] = gather @ products.evaluate(values)
             found[: self.n_features, rows] += self._by_feature @ (values * slopes[:, None])
-        for votes in self.model.votes if table.has_missing else ():
-            shares = sparse.diags_array(votes.scores[output] / votes.sizes) @ votes.silent(table)
-            found[: self.n_features] -= (votes.membership(self.n_features).T @ shares).toarray()
+        for offsets in self.model.offsets if table.has_missing else ():
+            regions = offsets.regions
+            shares = sparse.diags_array(offsets.scores[output] / regions.sizes) @ regions.silent(
+                table
+            )
+            found[: self.n_features] -= (regions.membership(self.n_features).T @ shares).toarray()
         return found
 
     def feature_variances(self, values: Matrix, weights: Floats) -> Floats:
-        """Over some rows' atoms: the variance of each feature's part, with half of its pairs'."""
+        """Over some rows: the variance of each feature's part, with half of its pairs'."""
         values, used, shares = self._centred(values), self._paired[0], weights / weights.sum()
         variances = np.zeros(self.n_features)
         for output in range(len(self.model.intercept)):

@@ -15,9 +15,10 @@ from sklearn.utils import check_random_state
 from gecpgm._messages import check_integer
 from gecpgm._types import Floats, Ints
 from gecpgm.encoding import Sample
-from gecpgm.solvers.loss import Targets, as_outputs, probabilities
+from gecpgm.solvers.loss import Targets, prior_scores, probabilities
 
 Split = tuple[Ints, Ints]
+_SMOOTHING_ROWS = 0.25
 
 
 def stratified_splits(
@@ -90,14 +91,14 @@ class Folds:
         return targets_of(self.sample, self.rows)
 
     @cached_property
-    def hedged_targets(self) -> Targets:
-        """With a quarter of a row's labels drawn from the prior, after Platt (1999).
+    def smoothed_targets(self) -> Targets:
+        """Label smoothing: a quarter of a row's labels come from the prior (Platt, 1999).
 
         A few rows without an error then do not justify certainty. A whole row
         costs too much where the classes really are apart.
         """
         counts, totals = self.targets
-        share = 0.25 / (totals.sum() + 0.25)
+        share = _SMOOTHING_ROWS / (totals.sum() + _SMOOTHING_ROWS)
         return Targets(counts + share * (totals * probabilities(self.log_prior) - counts), totals)
 
     @cached_property
@@ -116,6 +117,10 @@ def targets_of(sample: Sample, rows: Any = slice(None)) -> Targets:
 
 
 def log_prior_of(sample: Sample, rows: Any = slice(None)) -> Floats:
-    """(outputs, 1). A class with no row gets a score that nothing can outweigh."""
+    """(outputs, 1)."""
+    return prior_scores(class_prior_of(sample, rows))
+
+
+def class_prior_of(sample: Sample, rows: Any = slice(None)) -> Floats:
     totals = np.bincount(sample.y[rows], sample.weights[rows], sample.n_classes)
-    return as_outputs(np.log((totals / totals.sum()).clip(1e-300))[:, None])
+    return totals / totals.sum()

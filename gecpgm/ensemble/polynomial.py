@@ -3,37 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from gecpgm._types import Bools, Floats, Ints, Matrix
-from gecpgm.bases.functions import Atoms
-from gecpgm.bases.terms import ALONE, Terms
+from gecpgm.bases.functions import BasisFunctions
+from gecpgm.bases.terms import Terms
 from gecpgm.encoding import Table
 from gecpgm.encoding.table import blocks
+from gecpgm.submodels.logistic import LogisticRegions
+from gecpgm.submodels.regions import RegionIndex
 
 
 @dataclass(frozen=True)
-class Votes:
+class MissingOffsets:
     """What each region adds when all its features are imputed; such a row gets it taken back."""
 
-    sizes: Ints  # (regions,)
-    features: Ints  # the regions' features, end to end
+    regions: RegionIndex
     scores: Floats  # (outputs, regions)
-
-    def membership(self, n_features: int) -> sparse.csr_array:
-        starts = np.append(0, np.cumsum(self.sizes))
-        shape = (len(self.sizes), n_features)
-        return sparse.csr_array((np.ones(len(self.features)), self.features, starts), shape)
-
-    def silent(self, table: Table) -> sparse.csr_array:
-        """(regions, rows): 1 where a region has no observed feature."""
-        counts = (self.membership(table.n_features) @ table.missing().T).tocsr()
-        counts.data = (counts.data == np.repeat(self.sizes, np.diff(counts.indptr))) * 1.0
-        return counts
 
 
 @dataclass(frozen=True)
@@ -41,33 +31,48 @@ class Polynomial:
     terms: Terms
     weights: Floats  # (outputs, terms)
     intercept: Floats  # (outputs,)
-    votes: tuple[Votes, ...] = field(default=())
+    offsets: tuple[MissingOffsets, ...] = field(default=())
+
+    @classmethod
+    def pool(cls, submodels: LogisticRegions, counts: Floats) -> Polynomial:
+        """The sum of each region's evidence times its count."""
+        per_entry = np.repeat(counts, np.diff(submodels.starts))
+        n_terms = len(submodels.terms)
+        weights = [
+            np.bincount(submodels.positions, w * per_entry, n_terms) for w in submodels.weights
+        ]
+        offsets = MissingOffsets(submodels.regions, submodels.scores_when_imputed() * counts)
+        return cls(submodels.terms, np.array(weights), counts @ submodels.intercepts, (offsets,))
 
     @classmethod
     def combine(cls, parts: Sequence[Polynomial], factors: Sequence[float] | Floats) -> Polynomial:
         terms, places = Terms.merge([part.terms for part in parts])
         weights = np.zeros((len(parts[0].intercept), len(terms)))
-        intercept, votes = np.zeros(len(weights)), []
+        intercept, offsets = np.zeros(len(weights)), []
         for part, place, factor in zip(parts, places, factors, strict=True):
             weights[:, place] += factor * part.weights
             intercept += factor * part.intercept
-            votes += [Votes(v.sizes, v.features, factor * v.scores) for v in part.votes]
-        return cls(terms, weights, intercept, tuple(votes))
+            offsets += [MissingOffsets(o.regions, factor * o.scores) for o in part.offsets]
+        return cls(terms, weights, intercept, tuple(offsets))
+
+    def shifted(self, offset: Floats) -> Polynomial:
+        """With `offset`, of shape (outputs, 1), added to every score."""
+        return replace(self, intercept=self.intercept + offset[:, 0])
 
     @cached_property
     def is_product(self) -> Bools:
-        return self.terms.second != ALONE
+        return self.terms.is_product
 
-    def linear_weights(self, n_atoms: int) -> Floats:
-        weights = np.zeros((len(self.intercept), n_atoms))
+    def linear_weights(self, n_functions: int) -> Floats:
+        weights = np.zeros((len(self.intercept), n_functions))
         weights[:, self.terms.first[~self.is_product]] = self.weights[:, ~self.is_product]
         return weights
 
     @cached_property
     def _forms(self) -> tuple[Ints, Floats] | None:
-        """If products are dense among some atoms: those atoms, and a symmetric matrix an output."""
+        """If products are dense among some functions: those, and a symmetric matrix an output."""
         products = self.terms[self.is_product]
-        used, at = products.paired_atoms()
+        used, at = products.paired_functions()
         if len(self.intercept) * len(used) ** 2 > min(
             (100 + 4 * len(self.intercept)) * len(products), 2**25
         ):
@@ -78,7 +83,7 @@ class Polynomial:
         return used, forms + forms.transpose(0, 2, 1)
 
     def evaluate(self, values: Matrix) -> Floats:
-        """(outputs, rows) from atoms, without the correction for silent regions."""
+        """(outputs, rows) from functions, without the correction for silent regions."""
         scores = self.linear_weights(values.shape[0]) @ values + self.intercept[:, None]
         if not self.is_product.any():
             return scores
@@ -103,23 +108,25 @@ class Polynomial:
         """What to add to `evaluate` so that a region with no observed feature says nothing."""
         if not table.has_missing:
             return 0.0
-        return -sum(votes.scores @ votes.silent(table) for votes in self.votes)
+        return -sum(each.scores @ each.regions.silent(table) for each in self.offsets)
 
-    def coefficients(self, atoms: Atoms) -> tuple[Floats, Floats]:
-        """Weights and intercept; without products, on the atoms before centring and scaling."""
+    def coefficients(self, functions: BasisFunctions) -> tuple[Floats, Floats]:
+        """Weights and intercept; without products, on the functions before centring and scaling."""
         if self.is_product.any():
             return self.weights, self.intercept
-        weights = self.linear_weights(len(atoms)) / atoms.scale
-        return weights, self.intercept - weights @ atoms.centre
+        weights = self.linear_weights(len(functions)) / functions.scale
+        return weights, self.intercept - weights @ functions.centre
 
-    def scores(self, atoms: Atoms, table: Table) -> Floats:
+    def scores(self, functions: BasisFunctions, table: Table) -> Floats:
         """(outputs, rows), built a block of rows at a time."""
-        if atoms.is_identity and not table.has_missing and not self.is_product.any():
-            weights, intercept = self.coefficients(atoms)
+        if functions.is_identity and not table.has_missing and not self.is_product.any():
+            weights, intercept = self.coefficients(functions)
             if table.values.dtype == float:
                 return (table.values @ weights.T + intercept).T
             parts = blocks(table.n_rows, table.n_features, 2**16)
             return (np.vstack([table.values[part] @ weights.T for part in parts]) + intercept).T
-        width = table.values.nnz // table.n_rows + 1 if table.is_sparse else len(atoms)
+        width = table.values.nnz // table.n_rows + 1 if table.is_sparse else len(functions)
         pieces = (table.take(part) for part in blocks(table.n_rows, width, 2**21))
-        return np.hstack([self.evaluate(atoms.transform(t)) + self.correction(t) for t in pieces])
+        return np.hstack(
+            [self.evaluate(functions.transform(t)) + self.correction(t) for t in pieces]
+        )

@@ -9,11 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from gecpgm._types import Floats, Ints, Matrix
-from gecpgm.bases.terms import ALONE, Terms
+from gecpgm.bases.terms import Terms
 
 
 class Prior(Protocol):
-    """`features` turns atoms (atoms, rows) into what the other methods take."""
+    """`features` turns functions (functions, rows) into what the other methods take."""
 
     def features(self, values: Matrix) -> Matrix: ...
 
@@ -47,30 +47,30 @@ class Listed(_Linear):
     """Independent weights on some terms."""
 
     terms: Terms
-    spreads: Floats
+    scales: Floats
 
     def features(self, values: Matrix) -> Matrix:
-        design, spreads = self.terms.evaluate(values), self.spreads.astype(values.dtype)
+        design, scales = self.terms.evaluate(values), self.scales.astype(values.dtype)
         if sparse.issparse(design):
-            return sparse.diags_array(spreads) @ design
-        return np.multiply(design, spreads[:, None], out=design)
+            return sparse.diags_array(scales) @ design
+        return np.multiply(design, scales[:, None], out=design)
 
     def weights(self, coefficients: Floats, features: Matrix) -> tuple[Terms, Floats]:
-        return self.terms, coefficients @ features.T * self.spreads
+        return self.terms, coefficients @ features.T * self.scales
 
     def scaled(self, variance: float) -> Listed:
-        return Listed(self.terms, self.spreads * variance**0.5)
+        return Listed(self.terms, self.scales * variance**0.5)
 
 
 @dataclass(frozen=True)
 class Mixed(_Linear):
-    """Independent weights on linear mixtures of some atoms."""
+    """Independent weights on linear mixtures of some functions."""
 
-    atoms: Ints
-    mixing: Floats  # (mixtures, atoms), or its diagonal
+    functions: Ints
+    mixing: Floats  # (mixtures, functions), or its diagonal
 
     def features(self, values: Matrix) -> Floats:
-        mixing, chosen = self.mixing.astype(values.dtype), values[self.atoms]
+        mixing, chosen = self.mixing.astype(values.dtype), values[self.functions]
         chosen = chosen.toarray() if sparse.issparse(chosen) else chosen
         return mixing @ chosen if mixing.ndim == 2 else mixing[:, None] * chosen
 
@@ -78,12 +78,10 @@ class Mixed(_Linear):
         return weights @ self.mixing if self.mixing.ndim == 2 else weights * self.mixing
 
     def weights(self, coefficients: Floats, features: Matrix) -> tuple[Terms, Floats]:
-        return Terms(self.atoms, np.full_like(self.atoms, ALONE)), self._unmix(
-            coefficients @ features.T
-        )
+        return Terms.alone(self.functions), self._unmix(coefficients @ features.T)
 
     def scaled(self, variance: float) -> Mixed:
-        return Mixed(self.atoms, self.mixing * variance**0.5)
+        return Mixed(self.functions, self.mixing * variance**0.5)
 
 
 class AllProducts(Mixed):
@@ -101,10 +99,10 @@ class AllProducts(Mixed):
         return np.array([np.einsum("ij,ij->j", form @ right, right) for form in forms])
 
     def weights(self, coefficients: Floats, features: Matrix) -> tuple[Terms, Floats]:
-        i, j = np.triu_indices(len(self.atoms))
+        i, j = np.triu_indices(len(self.functions))
         forms = (self._unmix(self._unmix((features * row) @ features.T).T) for row in coefficients)
         weights = np.array([form[i, j] for form in forms]) * np.where(i == j, 1, 2)
-        return Terms(self.atoms[i], self.atoms[j]), weights
+        return Terms(self.functions[i], self.functions[j]), weights
 
     def scaled(self, variance: float) -> AllProducts:
-        return AllProducts(self.atoms, self.mixing * variance**0.25)
+        return AllProducts(self.functions, self.mixing * variance**0.25)

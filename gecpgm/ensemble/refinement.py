@@ -1,130 +1,158 @@
-"""One joint fit over all terms, penalised toward a pooled model instead of toward 0.
-
-The pooled model enters as an offset, so what is fitted is the change to its weights.
-"""
+"""One joint fit over all terms, penalised toward a pooled model instead of toward 0."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from gecpgm._types import Floats, Matrix
-from gecpgm.bases.terms import MAX_PRODUCT_BYTES
+from gecpgm._types import Floats, Ints, Matrix
+from gecpgm.ensemble.folds import Folds, log_prior_of, targets_of
+from gecpgm.ensemble.path import Choice, Path
 from gecpgm.ensemble.polynomial import Polynomial
+from gecpgm.ensemble.pooling import temper
 from gecpgm.ensemble.priors import Listed, Prior
-from gecpgm.solvers.dual import solve_dual
-from gecpgm.solvers.loss import Targets
-from gecpgm.solvers.wide import solve_wide
+from gecpgm.ensemble.refiners import DualRefiner, PrimalRefiner
+from gecpgm.solvers.loss import log_loss
 
-MAX_GRAM_ROWS = 5000
-
-
-class TermRefiner:
-    """Works on the weights, with a preconditioner, so it suits terms on any scale."""
-
-    def __init__(
-        self,
-        prior: Listed,
-        train: Matrix,
-        held_out: Matrix,
-        targets: Targets,
-        tol: float,
-        max_iter: int,
-    ) -> None:
-        n_bytes = 8 * int((prior.terms.second >= 0).sum()) * train.shape[1]
-        if not sparse.issparse(train) and n_bytes > MAX_PRODUCT_BYTES:
-            raise ValueError(
-                f"Refinement is too large for memory: {len(prior.terms):,} terms on "
-                f"{train.shape[1]:,} rows need {n_bytes / 2**30:,.1f} GiB. "
-                "Use refine=None, or smaller regions."
-            )
-        self._prior, self._train, self._held_out = prior, train, held_out
-        self._targets, self._limits = targets, (tol, max_iter)
-        self.converged = True
-
-    def fit(self, offset: Floats, penalty: float) -> Floats:
-        """Refit, and return the change in the held-out rows' scores."""
-        design = self._prior.features(self._train).astype(float, copy=False)
-        weights, intercept, self.converged, _ = solve_wide(
-            design, self._targets, offset, penalty, *self._limits, intercept_penalty=penalty
-        )
-        self._change = Polynomial(self._prior.terms, weights * self._prior.spreads, intercept)
-        return self._change.evaluate(self._held_out)
-
-    def change(self) -> Polynomial:
-        return self._change
+NO_CHANGE = 1e100  # a penalty under which nothing moves
+_FOLD_TOL = 1e-3  # a fold's fit is only compared with others
+_SCALE_PENALTY = 10.0  # a refined model is nearly calibrated already
 
 
-class RowRefiner:
-    """Works on a coefficient a row, so that the number of terms hardly matters."""
+@dataclass(frozen=True)
+class Refinement:
+    """`priors` says which terms may move, given a fold's number, its rows and its pooled model.
 
-    def __init__(
-        self, priors: Sequence[Prior], train: Matrix, held_out: Matrix, targets: Targets, tol: float
-    ) -> None:
-        self._priors, self._targets, self._tol = priors, targets.astype(train.dtype), tol
-        self._features = [prior.features(train) for prior in priors]
-        self._on_train = self._operator(self._features)
-        self._on_held_out = self._operator([prior.features(held_out) for prior in priors])
-        self.coefficients = np.zeros_like(self._targets.counts)
-
-    def _operator(self, features: Sequence[Matrix]) -> Callable[[Floats], Floats]:
-        """From coefficients to scores. The 1 is the intercept's term."""
-        parts = list(zip(self._priors, self._features, features, strict=True))
-        if self._features[0].shape[1] > MAX_GRAM_ROWS:
-            return lambda c: sum(
-                (p.product(c, a, b) for p, a, b in parts), c.sum(axis=1, keepdims=True)
-            )
-        gram = parts[0][0].gram(*parts[0][1:])
-        for prior, left, right in parts[1:]:
-            gram += prior.gram(left, right)
-        gram += 1
-        return lambda coefficients: coefficients @ gram
-
-    def fit(self, offset: Floats, penalty: float) -> Floats:
-        """Refit, and return the change in the held-out rows' scores."""
-        offset = offset.astype(self.coefficients.dtype)
-        self.coefficients = solve_dual(
-            self._on_train, self._targets, offset, penalty, self.coefficients, self._tol
-        )
-        return self._on_held_out(self.coefficients).astype(float)
-
-    def change(self) -> Polynomial:
-        intercept = self.coefficients.sum(axis=1, dtype=float)
-        parts = [
-            Polynomial(*prior.weights(self.coefficients, features), intercept * (i == 0))
-            for i, (prior, features) in enumerate(zip(self._priors, self._features, strict=True))
-        ]
-        return Polynomial.combine(parts, [1.0] * len(parts))
-
-
-class Choice(NamedTuple):
-    loss: float
-    penalty: float
-    scores: Floats  # out of fold
-
-
-def descend(
-    fit: Callable[[float], Floats],
-    judge: Callable[[Floats], float],
-    start: float,
-    n_rungs: int,
-    price: float = 0.0,
-    patience: float = 0.0,
-) -> Choice:
-    """Lower the penalty by factors of 4, and keep the rung with the least held-out loss.
-
-    Each rung down must gain `price`. The search ends at a loss `patience` above the best:
-    features that tell little alone and much together give a plateau before the loss falls.
+    The last number stands for all the rows.
     """
-    best, best_rung = Choice(judge(scores := fit(start)), start, scores), 0
-    for rung in range(1, n_rungs):
-        penalty = start / 4**rung
-        loss = judge(scores := fit(penalty))
-        if loss + price * (rung - best_rung) < best.loss:
-            best, best_rung = Choice(loss, penalty, scores), rung
-        elif loss >= best.loss + patience:
-            break
-    return best
+
+    values: Matrix  # the basis functions, on all the rows
+    priors: Callable[[int, Ints, Polynomial | None], list[Prior]]
+    penalty: float | Path
+    tol: float
+    max_iter: int
+    shares: Sequence[float] = (1.0,)  # of the tempered pooled model, for a path to choose among
+    strongest: float | None = None  # where a path starts; by default, from the terms' variance
+    dual: bool = False  # for well-scaled priors; its path is judged after tempering
+
+
+class Refined(NamedTuple):
+    change: Polynomial
+    share: float
+    penalty: float
+    converged: bool
+    evidence: Floats  # held out; empty if the penalty was given
+    scale: float  # the factor that calibrates `evidence`
+    fold_changes: Callable[[], list[Polynomial]]
+
+
+class _Problem(NamedTuple):
+    refiner: Any
+    log_prior: Floats
+    anchor: Floats | float  # the pooled model's evidence on the training rows
+
+    def fit(self, share: float, penalty: float) -> Floats:
+        return self.refiner.fit(self.log_prior + share * self.anchor, penalty)
+
+
+def refine(
+    refinement: Refinement,
+    folds: Folds,
+    anchors: Sequence[Polynomial],
+    anchor_evidence: Floats | None,
+    each: Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]],
+) -> Refined:
+    """`anchors` is empty, or holds each fold's pooled model and then that of all the rows."""
+    sample, everyone = folds.sample, np.arange(len(folds.sample))
+    splits = [*folds.splits, (everyone, everyone[:1])]
+
+    def pose(number: int, tol: float) -> _Problem:
+        (train, test), anchor = splits[number], anchors[number] if anchors else None
+        values = refinement.values if train is everyone else refinement.values[:, train]
+        priors: Any = refinement.priors(number, train, anchor)
+        given = (
+            values,
+            refinement.values[:, test],
+            targets_of(sample, train),
+            tol,
+            refinement.max_iter,
+        )
+        refiner = (
+            DualRefiner(priors, *given) if refinement.dual else PrimalRefiner(priors[0], *given)
+        )
+        own = anchor.evaluate(values) + anchor.correction(sample.table.take(train)) if anchor else 0
+        return _Problem(refiner, log_prior_of(sample, train), own)
+
+    share, scale, start = 1.0, 1.0, None
+    evidence: Floats = np.empty(0)
+    problems: list[_Problem] = []
+    if not isinstance(refinement.penalty, Path):
+        penalty = min(refinement.penalty, NO_CHANGE)
+    elif not folds.splits:
+        penalty = NO_CHANGE
+    else:
+        tol = max(refinement.tol, _FOLD_TOL) if refinement.dual else _FOLD_TOL
+        problems = list(each(lambda number: pose(number, tol), range(len(folds.splits))))
+        strongest = refinement.strongest or _strongest_penalty(refinement, everyone, anchors[-1])
+        share, (_, penalty, evidence) = _choose(
+            refinement, refinement.penalty, problems, folds, anchor_evidence, strongest, each
+        )
+    if problems and refinement.dual:
+        scale = temper(evidence, folds.log_prior, folds.smoothed_targets, _SCALE_PENALTY)[0]
+        start = np.zeros((len(evidence), len(sample)))
+        for problem, (train, _) in zip(problems, folds.splits, strict=True):
+            start[:, train] += problem.refiner.settle(penalty) / len(problems)
+    final = pose(len(folds.splits), refinement.tol)
+    if start is not None:
+        final.refiner.coefficients = start.astype(final.refiner.coefficients.dtype)
+    final.fit(share, penalty)
+    change, converged = final.refiner.change(), final.refiner.converged
+    return Refined(
+        change, share, penalty, converged, evidence, scale,
+        lambda: [problem.refiner.change() for problem in problems],
+    )  # fmt: skip
+
+
+def _strongest_penalty(refinement: Refinement, rows: Ints, anchor: Polynomial) -> float:
+    """16 times the penalty at which the change can move a row's score by about one unit."""
+    (prior,) = refinement.priors(-1, rows, anchor)
+    assert isinstance(prior, Listed)
+    design = prior.features(refinement.values[:, :: max(1, len(rows) // 500)])
+    squared_means = 0 if sparse.issparse(design) else design.mean(axis=1) ** 2
+    variances = (design * design).mean(axis=1) - squared_means
+    return 16 * max(float(variances.sum()), 1e-6)
+
+
+def _choose(
+    refinement: Refinement,
+    path: Path,
+    problems: list[_Problem],
+    folds: Folds,
+    anchor_evidence: Floats | None,
+    strongest: float,
+    each: Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]],
+) -> tuple[float, Choice]:
+    """The share of the pooled model to shrink toward, and the penalty."""
+
+    def judge(evidence: Floats) -> float:
+        if refinement.dual:
+            return temper(evidence, folds.log_prior, folds.smoothed_targets, _SCALE_PENALTY)[1]
+        return float(log_loss(folds.log_prior + evidence, folds.targets))
+
+    scale = 1.0
+    if anchor_evidence is not None and len(refinement.shares) > 1:
+        scale = temper(anchor_evidence, folds.log_prior, folds.targets)[0]
+    choices = []
+    for share in (scale * relative for relative in refinement.shares):
+
+        def refit(penalty: float, share: float = share) -> Floats:
+            changes = np.hstack(list(each(lambda problem: problem.fit(share, penalty), problems)))
+            return changes if anchor_evidence is None else share * anchor_evidence + changes
+
+        choices.append((share, choice := path.follow(refit, judge, strongest)))
+        strongest = min(strongest, 16 * choice.penalty)
+    return min(choices, key=lambda pair: pair[1].loss)

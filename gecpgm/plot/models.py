@@ -173,7 +173,9 @@ def effect(
     rows = np.arange(0, n_rows, -(-n_rows // _EFFECT_ROWS))
     label = model.classes_.tolist()[-1] if label is None else label
     pairs = (
-        1 + model.n_features_in_ + np.flatnonzero((model._contributions().pairs == j).any(axis=1))
+        1
+        + model.n_features_in_
+        + np.flatnonzero((model.additive_model_.contributions.pairs == j).any(axis=1))
     )
     explained = (
         model.explain(_safe_indexing(X, rows[part]), label).to_numpy()

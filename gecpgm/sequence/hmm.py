@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gecpgm._messages import check_integer, check_positive
 from gecpgm._types import Floats, Ints, Matrix
-from gecpgm.classifiers.clique_bayes import CliqueBayesClassifier
+from gecpgm.classifiers.clique_bayes import CliqueBayesClassifier, draw_features
 from gecpgm.densities.sampling import draw
 from gecpgm.sequence.chain import Packing, Transitions
 from gecpgm.sequence.tagger import Tagger
@@ -123,7 +123,7 @@ class HMMTagger(Tagger):
     def _emit(self, path: Ints, rng: np.random.RandomState) -> Any:
         form = self.vocabulary_.form
         if form == "array":
-            return self.classifier_._sample_features(path, rng)
+            return draw_features(self.classifier_, path, rng)
         drawn = {}
         for template, known in self.vocabulary_.columns.items():
             symbols = list(known)

@@ -9,7 +9,8 @@ from sklearn.utils import check_random_state
 
 from gecpgm._messages import check_integer, did_you_mean
 from gecpgm._types import Floats, Ints
-from gecpgm.classifiers.gec import GECClassifier
+from gecpgm.bases.terms import BasisName
+from gecpgm.classifiers.gec import GECClassifier, fit_with_held_out
 from gecpgm.discovery.resolution import is_learner, resolve_given
 from gecpgm.encoding import Schema
 from gecpgm.sequence.chain import Packing, Transitions
@@ -63,7 +64,7 @@ class GECTagger(Tagger):
         self,
         structure: Any = None,
         *,
-        basis: str = "linear",
+        basis: BasisName = "linear",
         C: Any = 1.0,
         approximation: Any = "junction_tree",
         cv: int = 5,
@@ -95,7 +96,7 @@ class GECTagger(Tagger):
             n_jobs=self.n_jobs,
             random_state=self.random_state,
         )
-        held_out = self.classifier_._fit(X, y, None, None, hold_out=True)
+        held_out = fit_with_held_out(self.classifier_, X, y)
         self.classifier_.set_params(cv=self.cv)
         return self._fit_chain(held_out, y, Packing.of(lengths))
 

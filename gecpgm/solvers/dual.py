@@ -8,11 +8,22 @@ that matrix take the very steps that they would take on the weights, at one prod
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from gecpgm._types import Floats
 from gecpgm.solvers.loss import Targets, curvature_product, log_loss, probabilities
+
+_MAX_HALVINGS = 12  # a shorter step changes the objective by less than single precision shows
+_MAX_CG_STEPS = 100  # past this a new Newton step gains more than a better direction
+_TRUNCATION = 0.3  # stop when a CG step gains under this share of the mean (Nash and Sofer, 1990)
+
+
+class _Step(NamedTuple):
+    coefficients: Floats
+    scores: Floats  # their product with the Gram matrix
+    decrement: float  # twice what the quadratic model promises
 
 
 def solve_dual(
@@ -22,49 +33,52 @@ def solve_dual(
     penalty: float,
     start: Floats,
     tol: float,
-) -> Floats:
-    """Coefficients (outputs, rows). Stops when a step promises less than `tol` of the objective."""
+    max_iter: int,
+) -> tuple[Floats, bool]:
+    """Coefficients (outputs, rows), and whether a step promised under `tol` of the objective."""
     coefficients, scores = start, gram(start)
 
     def objective(at: Floats, scored: Floats) -> float:
         return float(log_loss(offset + scored, targets) + penalty / 2 * np.vdot(at, scored))
 
     value = objective(coefficients, scores)
-    for _ in range(50):
+    for _ in range(max_iter):
         p = probabilities(offset + scores)
         residual = targets.counts - p * targets.totals - penalty * coefficients
-        step, change, gain = _direction(gram, p, targets.totals, penalty, residual)
-        for length in (0.5**halvings for halvings in range(12)):
-            moved, rescored = coefficients + length * step, scores + length * change
+        step = _newton_step(gram, p, targets.totals, penalty, residual)
+        for length in (0.5**halvings for halvings in range(_MAX_HALVINGS)):
+            moved = coefficients + length * step.coefficients
+            rescored = scores + length * step.scores
             if (new := objective(moved, rescored)) <= value:
                 coefficients, scores, value = moved, rescored, new
                 break
         else:
-            break
-        if gain <= tol * value:
-            break
-    return coefficients
+            return coefficients, True  # the minimum, as far as rounding can tell
+        if step.decrement <= tol * value:
+            return coefficients, True
+    return coefficients, False
 
 
-def _direction(
+def _newton_step(
     gram: Callable[[Floats], Floats], p: Floats, totals: Floats, penalty: float, residual: Floats
-) -> tuple[Floats, Floats, float]:
-    step, change, gain = np.zeros_like(residual), np.zeros_like(residual), 0.0
-    heading, image = residual, gram(residual)
-    size = float(np.vdot(residual, image))
-    for n_steps in range(1, 101):
-        bent = curvature_product(p, totals, image) + penalty * heading
-        curvature = float(np.vdot(image, bent))
-        if size <= 0 or curvature <= 0:
+) -> _Step:
+    step, step_scores, decrement = np.zeros_like(residual), np.zeros_like(residual), 0.0
+    direction, direction_scores = residual, gram(residual)
+    norm = float(np.vdot(residual, direction_scores))
+    for n_steps in range(1, _MAX_CG_STEPS + 1):
+        hessian_product = curvature_product(p, totals, direction_scores) + penalty * direction
+        curvature = float(np.vdot(direction_scores, hessian_product))
+        if norm <= 0 or curvature <= 0:
             break
-        length = size / curvature
-        step += length * heading
-        change += length * image
-        gain += length * size
-        if n_steps > 2 and n_steps * length * size < 0.3 * gain:  # Nash and Sofer (1990)
+        length = norm / curvature
+        step += length * direction
+        step_scores += length * direction_scores
+        decrement += length * norm
+        if n_steps > 2 and n_steps * length * norm < _TRUNCATION * decrement:
             break
-        residual = residual - length * bent
-        fresh = gram(residual)
-        size, last = float(np.vdot(residual, fresh)), size
-        heading, image = residual + size / last * heading, fresh + size / last * image
-    return step, change, gain
+        residual = residual - length * hessian_product
+        residual_scores = gram(residual)
+        norm, last = float(np.vdot(residual, residual_scores)), norm
+        direction = residual + norm / last * direction
+        direction_scores = residual_scores + norm / last * direction_scores
+    return _Step(step, step_scores, decrement)

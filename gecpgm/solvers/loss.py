@@ -74,3 +74,8 @@ def per_class(scores: Floats) -> Floats:
 def as_outputs(by_class: Floats) -> Floats:
     """The reverse of `per_class`."""
     return by_class[..., 1:, :] - by_class[..., :1, :] if by_class.shape[-2] == 2 else by_class
+
+
+def prior_scores(class_prior: Floats) -> Floats:
+    """(outputs, 1). A class with no row gets a score that nothing can outweigh."""
+    return as_outputs(np.log(class_prior.clip(1e-300))[:, None])

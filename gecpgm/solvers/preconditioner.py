@@ -44,7 +44,7 @@ class Preconditioner:
             variances = np.maximum(self._averages(self._squares) - self._means**2, 0)
         else:
             variances = self._variances
-        # Mostly the penalty: the full diagonal spreads out the many eigenvalues equal to it.
+        # Mostly the penalty: the full diagonal scales out the many eigenvalues equal to it.
         self._diagonal = 0.03 * self._mass * variances + self._ridge[:-1]
 
     def _averages(self, matrix: Matrix) -> Floats:

@@ -9,8 +9,9 @@ from gecpgm._types import Floats, Matrix
 from gecpgm.solvers.loss import Targets, curvature_product, log_loss, probabilities
 from gecpgm.solvers.preconditioner import MAX_FACTORED_TERMS, Preconditioner
 
-_MAX_CG_STEPS = 300
-_SINGLE_PRECISION_ENTRIES = 2**18
+_MAX_CG_STEPS = 300  # past this a new Newton step gains more than a better direction
+_MAX_HALVINGS = 30
+_SINGLE_PRECISION_ENTRIES = 2**18  # a smaller design is not worth a second copy
 
 
 def solve_wide(
@@ -82,17 +83,17 @@ class _Problem:
         parameters = np.zeros((len(counts), len(self.ridge)))
         scores = np.broadcast_to(offset, counts.shape)
         value, total, gain = log_loss(scores, self.targets), totals.sum(), np.inf
-        caution = 0.0
+        damping = 0.0
         for n_steps in range(1, max_iter + 1):
             p = probabilities(scores)
             gradient = self.adjoint(p * totals - counts, self.exact) + self.ridge * parameters
             precision = min(0.3, (gain / total) ** 0.25)
-            if caution:
-                p += caution * (counts / totals.clip(1e-300) - p)
+            if damping:
+                p += damping * (counts / totals.clip(1e-300) - p)
             step = self._direction(p, gradient, precision)
             gain = max(float(np.vdot(gradient, step)), 0.0)
             change = self.forward(step, self.exact)
-            for length in 0.5 ** np.arange(30):
+            for length in 0.5 ** np.arange(_MAX_HALVINGS):
                 moved, rescored = parameters - length * step, scores - length * change
                 new = log_loss(rescored, self.targets) + 0.5 * np.vdot(moved, self.ridge * moved)
                 if new <= value - 1e-4 * length * gain + 1e-13 * total:
@@ -100,7 +101,7 @@ class _Problem:
             parameters, scores, value = moved, rescored, new
             # A row that is confidently wrong has slope but no curvature, so steps overshoot.
             # After one does, curvature is taken part of the way toward the labels.
-            caution = 0.3 if length < 1 else caution / 3
+            damping = 0.3 if length < 1 else damping / 3
             if gain <= total * max(0.01 * tol, 1e-24) * min(1, 100 * tol**0.5):
                 return parameters, True, n_steps
         return parameters, False, max_iter
@@ -110,22 +111,22 @@ class _Problem:
         dtype = self.rough[0].dtype
         p, totals = p.astype(dtype), self.targets.totals.astype(dtype)
         step, residual, goal = np.zeros_like(gradient), gradient.copy(), None
-        heading, size = np.zeros_like(step), 1.0
+        direction, size = np.zeros_like(step), 1.0
         self.inverse.update(totals * p * (1 - p))
         for _ in range(_MAX_CG_STEPS):
             if self.inverse.refactor_if_due():
-                heading, goal = 0 * heading, None
+                direction, goal = 0 * direction, None
             if goal is None:
                 goal = precision**2 * np.vdot(gradient, self.inverse(gradient))
-            fresh = self.inverse(residual)
-            size, last = float(np.vdot(residual, fresh)), size
+            preconditioned = self.inverse(residual)
+            size, last = float(np.vdot(residual, preconditioned)), size
             if size <= goal:
                 break
-            heading = fresh + size / last * heading
-            bent = curvature_product(p, totals, self.forward(heading, self.rough))
-            bent = self.adjoint(bent, self.rough) + self.ridge * heading
-            if (curvature := np.vdot(heading, bent)) <= 0:
+            direction = preconditioned + size / last * direction
+            curved = curvature_product(p, totals, self.forward(direction, self.rough))
+            curved = self.adjoint(curved, self.rough) + self.ridge * direction
+            if (curvature := np.vdot(direction, curved)) <= 0:
                 break
-            step += size / curvature * heading
-            residual -= size / curvature * bent
+            step += size / curvature * direction
+            residual -= size / curvature * curved
         return step

@@ -18,9 +18,11 @@ from gecpgm.submodels.patterns import count_patterns
 # A row that observes nothing of a region keeps this share of its weight there, so that a
 # class, or a whole region, that is never observed still has a finite answer: no evidence.
 _UNOBSERVED = 1e-10
+# Up to these sizes a full Hessian is cheaper than conjugate gradients.
+_SMALL_TERMS, _SMALL_WEIGHTS = 48, 160
 
 
-class Settings(NamedTuple):
+class SolverSettings(NamedTuple):
     penalty: float
     tol: float
     max_iter: int
@@ -35,65 +37,66 @@ class Fits(NamedTuple):
 
 
 def is_small(n_terms: int, n_outputs: int) -> bool:
-    """Whether a full Hessian is cheaper than conjugate gradients."""
-    return n_terms <= 48 and (n_terms + 1) * n_outputs <= 160
+    return n_terms <= _SMALL_TERMS and (n_terms + 1) * n_outputs <= _SMALL_WEIGHTS
 
 
 @dataclass(frozen=True)
 class Batch:
     terms: Terms  # (regions, terms), over the rows of `atoms`
-    factors: Floats  # (terms,)
-    atoms: Matrix  # (atoms, rows); for patterns, (atoms, codes)
+    scales: Floats  # (terms,)
+    functions: Matrix  # (functions, rows); for patterns, (functions, codes)
     y: Ints
     weights: Floats
     n_classes: int
-    settings: Settings
+    settings: SolverSettings
 
     def fit(self) -> Fits:
-        atoms, targets = self._problem()
+        functions, targets = self._problem()
         n_regions, n_terms = self.terms.first.shape
         priors = np.broadcast_to(targets.log_prior()[..., 0], (n_regions, targets.counts.shape[1]))
         if is_small(n_terms, priors.shape[1]):
             weights, intercepts, converged, n_steps = solve_batch(
-                self._design(atoms), targets, *self.settings
+                self._design(functions), targets, *self.settings
             )
         else:
             fits = []
             for i in range(n_regions):
                 own = Targets(*(part[i % len(part)] for part in targets))
                 fits.append(
-                    solve_wide(self._wide_design(atoms, i), own, own.log_prior(), *self.settings)
+                    solve_wide(
+                        self._wide_design(functions, i), own, own.log_prior(), *self.settings
+                    )
                 )
             weights, intercepts, converged, steps = map(np.array, zip(*fits, strict=True))
             n_steps = int(steps.max())
-        return Fits(weights * self.factors, intercepts, priors, converged, n_steps)
+        return Fits(weights * self.scales, intercepts, priors, converged, n_steps)
 
     def _problem(self) -> tuple[Matrix, Targets]:
-        """The atoms, by row or by pattern, and the targets with an axis for the regions."""
+        """The functions, by row or by pattern, and the targets with an axis for the regions."""
         raise NotImplementedError
 
-    def _design(self, atoms: Matrix) -> Floats:
-        atoms = atoms.toarray() if sparse.issparse(atoms) else atoms
-        design = np.empty((len(self.terms), 1 + len(self.factors), atoms.shape[1]))
+    def _design(self, functions: Matrix) -> Floats:
+        functions = functions.toarray() if sparse.issparse(functions) else functions
+        design = np.empty((len(self.terms), 1 + len(self.scales), functions.shape[1]))
         for t, (first, second) in enumerate(
             zip(self.terms.first.T, self.terms.second.T, strict=True)
         ):
-            design[:, 1 + t] = atoms[first]
+            design[:, 1 + t] = functions[first]
             if second[0] != ALONE:
-                design[:, 1 + t] *= atoms[second]
-            if self.factors[t] != 1:
-                design[:, 1 + t] *= self.factors[t]
+                design[:, 1 + t] *= functions[second]
+            if self.scales[t] != 1:
+                design[:, 1 + t] *= self.scales[t]
         return design
 
-    def _wide_design(self, atoms: Matrix, i: int) -> Matrix:
+    def _wide_design(self, functions: Matrix, i: int) -> Matrix:
         terms = self.terms[i]
-        as_it_is = sparse.issparse(atoms) and terms.are_the_atoms(atoms.shape[0])
-        design = atoms if as_it_is else terms.evaluate(atoms)
-        if (self.factors == 1).all():
+        as_it_is = sparse.issparse(functions) and terms.are_the_functions(functions.shape[0])
+        design = functions if as_it_is else terms.evaluate(functions)
+        if (self.scales == 1).all():
             return design
         if sparse.issparse(design):
-            return sparse.diags_array(self.factors) @ design
-        return np.multiply(design, self.factors[:, None], out=design)
+            return sparse.diags_array(self.scales) @ design
+        return np.multiply(design, self.scales[:, None], out=design)
 
 
 @dataclass(frozen=True)
@@ -107,7 +110,7 @@ class RowBatch(Batch):
             if self.silent is None
             else np.where(self.silent, _UNOBSERVED, 1)[:, None]
         )
-        return self.atoms, Targets(counts * shares, totals * shares)
+        return self.functions, Targets(counts * shares, totals * shares)
 
 
 @dataclass(frozen=True)
@@ -130,4 +133,4 @@ class PatternBatch(Batch):
         targets = Targets(
             counts[:, 1 if self.n_classes == 2 else 0 :], counts.sum(axis=1, keepdims=True)
         )
-        return np.take_along_axis(self.atoms, digits[self.slots], axis=1), targets
+        return np.take_along_axis(self.functions, digits[self.slots], axis=1), targets

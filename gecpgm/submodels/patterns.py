@@ -8,11 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from gecpgm._types import Floats, Ints, Matrix
-from gecpgm.bases.functions import Atoms
+from gecpgm.bases.functions import BasisFunctions
 from gecpgm.encoding import Table
 from gecpgm.encoding.table import NUMERIC
 
-_MAX_LEVELS = 100
+_MAX_LEVELS = 100  # a wider column has too many patterns to gain from counting them
 
 
 @dataclass(frozen=True)
@@ -20,18 +20,20 @@ class Codes:
     """Discrete features as small codes. A missing value is one code more, the last."""
 
     radix: Ints  # for each feature; 0 if it is not discrete
-    gappy: np.ndarray
+    incomplete: np.ndarray
     codes: Matrix  # (features, rows)
-    atoms: Floats  # (atoms, codes): each atom's value at each code of its feature
+    functions: Floats  # (functions, codes): each function's value at each code of its feature
 
     @classmethod
-    def of(cls, table: Table, atoms: Atoms) -> Codes:
-        levels = np.where(atoms.zero_or_one, 2, table.n_levels)
+    def of(cls, table: Table, functions: BasisFunctions) -> Codes:
+        levels = np.where(functions.zero_or_one, 2, table.n_levels)
         discrete = (levels != NUMERIC) & (levels <= _MAX_LEVELS)
-        gappy = table.missing().sum(axis=0) > 0 if table.has_missing else np.zeros_like(discrete)
-        radix = np.where(discrete, levels + gappy, 0)
+        incomplete = (
+            table.missing().sum(axis=0) > 0 if table.has_missing else np.zeros_like(discrete)
+        )
+        radix = np.where(discrete, levels + incomplete, 0)
         if not discrete.any():
-            return cls(radix, gappy, None, np.empty((0, 0)))
+            return cls(radix, incomplete, None, np.empty((0, 0)))
         if table.is_sparse:
             codes = table.values.T.tocsr(copy=True)
             codes.data = np.nan_to_num(codes.data, nan=2).clip(0, 2).astype(np.uint8)
@@ -41,10 +43,12 @@ class Codes:
                 values = np.where(np.isnan(values), levels, values)
             with np.errstate(invalid="ignore"):  # other features' codes are never read
                 codes = np.ascontiguousarray(values.astype(np.uint8).T)
-        ladder = np.arange(radix.max(), dtype=float)[:, None]
-        every = Table(np.where(ladder < levels, ladder, np.nan), table.n_levels, True)
-        values = atoms.transform(every)
-        return cls(radix, gappy, codes, values.toarray() if sparse.issparse(values) else values)
+        each_code = np.arange(radix.max(), dtype=float)[:, None]
+        every = Table(np.where(each_code < levels, each_code, np.nan), table.n_levels, True)
+        values = functions.transform(every)
+        return cls(
+            radix, incomplete, codes, values.toarray() if sparse.issparse(values) else values
+        )
 
 
 def count_patterns(

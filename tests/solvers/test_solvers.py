@@ -11,9 +11,9 @@ from sklearn.linear_model import LogisticRegression
 
 from gecpgm import GECClassifier
 from gecpgm.bases.terms import Terms
-from gecpgm.ensemble import refinement
+from gecpgm.ensemble import refiners
 from gecpgm.ensemble.priors import AllProducts, Listed, Mixed
-from gecpgm.ensemble.refinement import RowRefiner, TermRefiner
+from gecpgm.ensemble.refiners import DualRefiner, PrimalRefiner
 from gecpgm.solvers.loss import Targets
 
 
@@ -76,18 +76,18 @@ def test_running_out_of_steps_warns(width):
 def test_a_coefficient_a_row_finds_the_weights_of_the_explicit_products(
     n_classes, gram_rows, monkeypatch
 ):
-    monkeypatch.setattr(refinement, "MAX_GRAM_ROWS", gram_rows)
+    monkeypatch.setattr(refiners, "MAX_GRAM_ROWS", gram_rows)
     rng = np.random.RandomState(0)
     values, new, y = rng.normal(size=(3, 60)), rng.normal(size=(3, 9)), np.arange(60) % n_classes
     mixing, targets = rng.normal(size=(3, 3)), Targets.of(y, np.ones(60), n_classes)
     priors = [Mixed(np.arange(3), mixing), AllProducts(np.arange(3), mixing)]
-    refiner = RowRefiner(priors, values, new, targets, tol=1e-12)
+    refiner = DualRefiner(priors, values, new, targets, tol=1e-12)
     found = refiner.fit(np.zeros((1, 1)), penalty=2.0)
 
-    def explicit(atoms):
-        mixed = mixing @ atoms
+    def explicit(functions):
+        mixed = mixing @ functions
         return np.vstack(
-            [mixed, (mixed[:, None] * mixed).reshape(9, -1), np.ones(atoms.shape[1])]
+            [mixed, (mixed[:, None] * mixed).reshape(9, -1), np.ones(functions.shape[1])]
         ).T
 
     oracle = LogisticRegression(C=0.5, fit_intercept=False, solver="newton-cg", tol=1e-11).fit(
@@ -103,7 +103,7 @@ def test_both_refiners_solve_the_same_problem():
     values -= values.mean(axis=1, keepdims=True)
     prior = Listed(Terms(np.arange(4), np.full(4, -1)), np.array([1, 2, 0.5, 1]))
     targets = Targets.of((values[0] + rng.normal(size=80) > 0.5) * 1, np.ones(80), 2)
-    by_row = RowRefiner([prior], values, values, targets, 1e-12).fit(offset, 3.0)
+    by_row = DualRefiner([prior], values, values, targets, 1e-12).fit(offset, 3.0)
     assert_allclose(
-        TermRefiner(prior, values, values, targets, 1e-8, 50).fit(offset, 3.0), by_row, atol=1e-5
+        PrimalRefiner(prior, values, values, targets, 1e-8, 50).fit(offset, 3.0), by_row, atol=1e-5
     )

@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 from gecpgm import AutoGECClassifier, GECClassifier, load
 from gecpgm.cli import main
 from gecpgm.datasets import make_markov_classification
-from gecpgm.submodels import logistic_regions
+from gecpgm.submodels import fitter
 from tests.examples import mixed
 
 CHAIN = nx.path_graph(300)
@@ -45,15 +45,15 @@ def test_threads_give_the_same_bits(problem):
 
 
 def test_a_task_carries_only_its_own_columns(problem, monkeypatch):
-    carried, run = [], logistic_regions.run_tasks
+    carried, run = [], fitter.run_tasks
 
     def spy(function, tasks, *rest):
         carried.extend(tasks)
         return run(function, carried, *rest)
 
-    monkeypatch.setattr(logistic_regions, "run_tasks", spy)
+    monkeypatch.setattr(fitter, "run_tasks", spy)
     GECClassifier(CHAIN).fit(*problem[:2])
-    assert len(carried) > 2 and all(len(task.atoms) <= len(task.terms) + 1 for task in carried)
+    assert len(carried) > 2 and all(len(task.functions) <= len(task.terms) + 1 for task in carried)
 
 
 def test_a_cluster_gives_the_same_model_and_both_workers_work(problem, client):

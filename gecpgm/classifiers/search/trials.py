@@ -2,40 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import warnings
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import networkx as nx
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
-from gecpgm._types import Floats, Ints, Matrix
-from gecpgm.bases.functions import Atoms
+from gecpgm._types import Floats, Ints
+from gecpgm.bases.expansion import Expansion
 from gecpgm.bases.terms import Basis, TooLarge
 from gecpgm.classifiers.search.candidates import SMOOTH, STRAIGHT, Candidate
-from gecpgm.classifiers.search.focus import marginal_relevance, priors_of
+from gecpgm.classifiers.search.relevance import marginal_relevance, priors_of
 from gecpgm.discovery.resolution import resolve
-from gecpgm.encoding import Sample, Schema
+from gecpgm.encoding import Sample, Schema, Table
 from gecpgm.ensemble.contributions import Contributions
-from gecpgm.ensemble.folds import Folds, log_prior_of, targets_of
+from gecpgm.ensemble.fitting import Mapper, Specification, fit_ensemble
+from gecpgm.ensemble.folds import Folds
+from gecpgm.ensemble.path import Path
 from gecpgm.ensemble.polynomial import Polynomial
-from gecpgm.ensemble.pooling import temper
-from gecpgm.ensemble.refinement import RowRefiner, descend
+from gecpgm.ensemble.priors import Prior
+from gecpgm.ensemble.refinement import Refinement
+from gecpgm.ensemble.sources import LogisticSource, Submodels
 from gecpgm.structure import as_graph
 from gecpgm.structure.regions import Region
-from gecpgm.submodels.batches import Settings
-from gecpgm.submodels.logistic_regions import RegionFitter
+from gecpgm.submodels.fitter import RegionFitter, Rows
 
 SHARE_OF_POOLED = 0.3  # a GEC fits its own rows too well, so refinement starts from part of it
-_SUBMODELS = Settings(penalty=1.0, tol=5e-2, max_iter=30)
-_PRODUCT_FACTOR = 0.5
-_REFINEMENT_TOL = 3e-3
+_SUBMODEL_TOL, _SUBMODEL_STEPS = 5e-2, 30  # refinement makes up for what they leave
+_PRODUCT_VARIANCE = 0.5  # of a sub-model's prior on a product, beside 1 on a main effect
+_REFINEMENT_TOL, _REFINEMENT_STEPS = 3e-3, 50
 _LINKED_FEATURES = 200
 _SUBMODEL_ROWS = 10_000
 _SINGLE_PRECISION_ROWS = 300
-_PRICE, _PATIENCE = 0.5, 4.0  # in nats of held-out loss, so they fade as rows grow
-_PULL = 10.0  # a refined model is nearly calibrated already
+_PATH = Path(n_penalties=8, price=0.5, patience=4.0)
 
 
 @dataclass(frozen=True)
@@ -49,49 +50,44 @@ class Member:
     penalty: float
 
 
-class _Part:
-    """One fold, or all the rows."""
+class _LearnedSource:
+    """A candidate's GEC, with its structure learned on the rows that it is fitted to."""
 
-    def __init__(self, search: Search, train: Ints, test: Ints) -> None:
-        self.search, self.train, self.test = search, train, test
-        self.sample, self.held_out = search.sample.take(train), search.sample.table.take(test)
-        self.log_prior = log_prior_of(self.sample)
-        self.last: Polynomial | None = None
+    def __init__(self, search: Search, candidate: Candidate) -> None:
+        self.search, self.candidate = search, candidate
+        self.graph: nx.Graph | None = None  # of the fit on all the rows
 
-    @property
-    def values(self) -> Matrix:
-        return self.search.values[:, self.train]
+    def inputs(self, rows: Rows) -> Table:
+        return self.search.sample.table.take(rows)
 
-    @cached_property
-    def marginal(self) -> Floats:
-        atoms = self.search.atoms
-        return marginal_relevance(self.values, self.sample, atoms, SMOOTH.factors(atoms))
-
-    def pool(self, candidate: Candidate) -> tuple[Polynomial, nx.Graph]:
-        """The candidate's GEC, with its structure learned on these rows."""
-        search, atoms = self.search, self.search.atoms
-        rows = self.train[:: -(-len(self.train) // _SUBMODEL_ROWS)]
-        if len(np.unique(search.sample.y[rows])) < np.count_nonzero(self.sample.class_totals):
-            rows = self.train
-        regions, counts, graph = self._regions(candidate, search.sample.take(rows))
-        paired = STRAIGHT.paired_factors(atoms, search.sample.weights.sum()) * _PRODUCT_FACTOR**0.5
-        basis = Basis(STRAIGHT.factors(atoms), paired * (candidate.products is not None))
+    def fit(self, rows: Rows, C: float, verbose: int = 0) -> Submodels:
+        sample, functions, fitter = (
+            self.search.sample,
+            self.search.data.functions,
+            self.search.fitter,
+        )
+        train = np.arange(len(sample))[rows]
+        thinned = train[:: -(-len(train) // _SUBMODEL_ROWS)]
+        if len(np.unique(sample.y[thinned])) < len(np.unique(sample.y[train])):
+            thinned = train
+        regions, counts, graph = self._regions(sample.take(thinned), self.search.marginal(train))
+        if isinstance(rows, slice):
+            self.graph = graph
+        paired = STRAIGHT.paired_scales(functions, sample.weights.sum()) * _PRODUCT_VARIANCE**0.5
+        basis = Basis(STRAIGHT.scales(functions), paired * (self.candidate.products is not None))
         try:
-            layout = search.fitter.lay_out(regions, basis, str)
+            terms = fitter.list_terms(regions, basis, str)
         except TooLarge:  # a wide region of the user's: it can still be linear
-            basis = Basis(basis.alone, 0 * paired)
-            layout = search.fitter.lay_out(regions, basis, str)
-        return search.fitter.fit(layout, basis, _SUBMODELS, rows).pool(counts), graph
+            terms = fitter.list_terms(regions, Basis(basis.alone, 0 * paired), str)
+        return LogisticSource(fitter, terms, counts, _SUBMODEL_TOL, _SUBMODEL_STEPS).fit(thinned, C)
 
-    def _regions(
-        self, candidate: Candidate, sample: Sample
-    ) -> tuple[list[Region], Floats, nx.Graph]:
-        n_features, search = sample.table.n_features, self.search
+    def _regions(self, sample: Sample, marginal: Floats) -> tuple[list[Region], Floats, nx.Graph]:
+        n_features, search, candidate = sample.table.n_features, self.search, self.candidate
         if candidate.given:
             schema, linked = search.schema, np.arange(n_features)
         else:
             # In a wide table only the features that say most are worth linking.
-            linked = np.sort(np.argsort(-self.marginal, kind="stable")[:_LINKED_FEATURES])
+            linked = np.sort(np.argsort(-marginal, kind="stable")[:_LINKED_FEATURES])
             schema = Schema(tuple(linked.tolist()), (None,) * len(linked), True)
             sample = replace(sample, table=sample.table.select(linked))
         resolved = resolve(
@@ -103,111 +99,80 @@ class _Part:
         graph = resolved.graph or as_graph(
             [r for r in resolved.factorization.regions if len(r) <= _LINKED_FEATURES]
         )
-        return (
-            regions + alone,
-            counts,
-            nx.relabel_nodes(graph, {v: int(linked[schema.find(v)]) for v in graph}),
-        )
-
-    def evidence(self, model: Polynomial, held_out: bool) -> Floats:
-        rows, table = (self.test, self.held_out) if held_out else (self.train, self.sample.table)
-        return model.evaluate(self.search.values[:, rows]) + model.correction(table)
-
-    def refiner(self, candidate: Candidate, pooled: Polynomial | None) -> RowRefiner:
-        atoms, relevance = self.search.atoms, self.marginal
-        if candidate.focus == "fitted" and self.last is not None:
-            step = 1 + len(self.train) // 400
-            relevance = Contributions(self.last, atoms).feature_variances(
-                self.values[:, ::step], self.sample.weights[::step]
-            )
-        priors = priors_of(
-            candidate, self.values, self.sample, atoms, relevance, pooled.terms if pooled else None
-        )
-        held_out = self.search.values[:, self.test]
-        return RowRefiner(priors, self.values, held_out, targets_of(self.sample), _REFINEMENT_TOL)
+        positions = {v: int(linked[schema.find(v)]) for v in graph}
+        return regions + alone, counts, nx.relabel_nodes(graph, positions)
 
 
 class Search:
-    """`sample` is tamed. `naming` is what `resolve` needs for a user's structure."""
+    """`data` is preprocessed. `naming` is what `resolve` needs for a user's structure."""
 
     def __init__(
-        self,
-        folds: Folds,
-        atoms: Atoms,
-        schema: Schema,
-        naming: dict[str, Any],
-        each: Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]],
+        self, folds: Folds, data: Expansion, schema: Schema, naming: dict[str, Any], each: Mapper
     ) -> None:
-        self.folds, self.sample, self.atoms = folds, folds.sample, atoms
+        self.folds, self.sample, self.data = folds, folds.sample, data
         self.schema, self.naming, self.each = schema, naming, each
-        self.fitter = RegionFitter(self.sample, atoms)
+        self.fitter = RegionFitter(data)
         precise = len(self.sample) <= _SINGLE_PRECISION_ROWS
-        self.values = self.fitter.values.astype(float if precise else np.float32, copy=False)
-        everyone = np.arange(len(self.sample))
-        self.parts = [_Part(self, *split) for split in (*folds.splits, (everyone, everyone[:1]))]
+        self.values = data.values.astype(float if precise else np.float32, copy=False)
+        self._marginals: dict[bytes, Floats] = {}
 
-    def attempt(self, candidate: Candidate, keep_last: bool) -> list[Member]:
+    def marginal(self, rows: Ints) -> Floats:
+        functions = self.data.functions
+        if (key := rows.tobytes()) not in self._marginals:
+            self._marginals[key] = marginal_relevance(
+                self.values[:, rows], self.sample.take(rows), functions, SMOOTH.scales(functions)
+            )
+        return self._marginals[key]
+
+    def attempt(
+        self, candidate: Candidate, earlier: list[Polynomial], is_pilot: bool
+    ) -> tuple[list[Member], list[Polynomial]]:
         """The candidate's tempered GEC, if it has one, and its refinement.
 
-        `keep_last` leaves each part's model for a next candidate to focus by.
+        A pilot also returns its model on each fold and on all rows: the next one's `earlier`.
         """
-        if candidate.structure is None:
-            return [self._refine(candidate, None, [None] * len(self.parts), keep_last)]
-        pooled, graphs = zip(*self.each(lambda part: part.pool(candidate), self.parts), strict=True)
-        evidence = np.hstack(
-            [part.evidence(p, True) for part, p in zip(self.parts, pooled[:-1], strict=False)]
-        )
-        scale = temper(evidence, self.folds.log_prior, self.folds.targets)[0]
-        pooled = tuple(Polynomial.combine([model], [scale]) for model in pooled)
-        tempered = Member(
-            f"{candidate.name}, tempered", scale * evidence, pooled[-1], graphs[-1], np.inf
-        )
-        return [tempered, self._refine(candidate, tempered, pooled, keep_last)]
+        functions = self.data.functions
 
-    def _refine(
-        self, candidate: Candidate, tempered: Member | None, pooled: Any, keep_last: bool
-    ) -> Member:
-        folds, pairs = self.folds, list(zip(self.parts, pooled, strict=True))
+        def priors(fold: int, rows: Ints, pooled: Polynomial | None) -> list[Prior]:
+            values, sample = self.values[:, rows], self.sample.take(rows)
+            relevance = self.marginal(rows)
+            if candidate.relevance == "fitted" and earlier:
+                step = 1 + len(rows) // 400
+                relevance = Contributions(earlier[fold], functions).feature_variances(
+                    values[:, ::step], sample.weights[::step]
+                )
+            return priors_of(
+                candidate, values, sample, functions, relevance, pooled.terms if pooled else None
+            )
 
-        def prepare(pair: tuple[_Part, Polynomial | None]) -> tuple[RowRefiner, Floats]:
-            part, model = pair
-            own = SHARE_OF_POOLED * part.evidence(model, False) if model else 0
-            return part.refiner(candidate, model), part.log_prior + own
-
-        refiners = self.each(prepare, pairs[:-1])
-        anchor = SHARE_OF_POOLED * tempered.evidence if tempered else 0
-        history = {}
-
-        def refit(penalty: float) -> Floats:
-            changes = self.each(lambda pair: pair[0].fit(pair[1], penalty), refiners)
-            history[penalty] = [refiner.coefficients for refiner, _ in refiners]
-            return anchor + np.hstack(changes)
-
-        def judge(evidence: Floats) -> float:
-            return temper(evidence, folds.log_prior, folds.hedged_targets, _PULL)[1]
-
-        # More classes share each row's evidence among more weights, so they need more room.
+        # More classes share each row's evidence among more weights, so they need a wider prior.
         strongest = 4 / max(self.sample.n_classes / 4, 1)
-        best = descend(refit, judge, strongest, n_rungs=8, price=_PRICE, patience=_PATIENCE)
-        start = np.zeros((len(best.scores), len(self.sample)))
-        for (part, _), (refiner, _), coefficients in zip(
-            pairs, refiners, history[best.penalty], strict=False
-        ):
-            refiner.coefficients = coefficients
-            start[:, part.train] += coefficients / len(refiners)
-            part.last = refiner.change() if keep_last else None
-        refiners.clear()  # their Gram matrices, before the largest is built
-        final, offset = prepare(pairs[-1])
-        final.coefficients = start.astype(final.coefficients.dtype)
-        final.fit(offset, best.penalty)
-        change = self.parts[-1].last = final.change()
-        scale = temper(best.scores, folds.log_prior, folds.hedged_targets, _PULL)[0]
-        parts = [
-            (change, scale),
-            *([(tempered.model, scale * SHARE_OF_POOLED)] if tempered else []),
-        ]
-        model = Polynomial.combine(*zip(*parts, strict=True))
-        name = f"{candidate.name}, refined"
-        return Member(
-            name, scale * best.scores, model, tempered.graph if tempered else None, best.penalty
+        refinement = Refinement(
+            self.values,
+            priors,
+            _PATH,
+            _REFINEMENT_TOL,
+            _REFINEMENT_STEPS,
+            (SHARE_OF_POOLED,),
+            strongest,
+            dual=True,
         )
+        source = None if candidate.structure is None else _LearnedSource(self, candidate)
+        specification = Specification(source, pooling="tempered", refinement=refinement)
+        ensemble, evidence, pooled, refined = fit_ensemble(
+            self.sample, specification, self.folds, self.each
+        )
+        assert refined is not None
+        if not refined.converged:
+            message = (
+                f"The candidate {candidate.name!r} did not converge in {_REFINEMENT_STEPS} steps."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        graph, members = source.graph if source else None, []
+        if pooled is not None:
+            name = f"{candidate.name}, tempered"
+            members.append(Member(name, pooled.evidence, pooled.ensemble.polynomial, graph, np.inf))
+        model = Polynomial.combine([ensemble.polynomial], [refined.scale])
+        name = f"{candidate.name}, refined"
+        members.append(Member(name, refined.scale * evidence, model, graph, refined.penalty))
+        return members, [*refined.fold_changes(), refined.change] if is_pilot else []

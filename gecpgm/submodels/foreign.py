@@ -18,7 +18,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from gecpgm._parallel import run_tasks
 from gecpgm._types import Bools, Floats, Ints
-from gecpgm.bases.functions import Atoms
+from gecpgm.bases.functions import BasisFunctions
 from gecpgm.encoding import Sample, Table
 from gecpgm.encoding.columns import Columns
 from gecpgm.solvers.loss import as_outputs
@@ -27,15 +27,18 @@ from gecpgm.structure.regions import Region, as_region
 
 @dataclass(frozen=True)
 class Inputs:
-    """Rows as the sub-models get them: encoded atoms, or the user's own columns."""
+    """Rows as the sub-models get them: encoded functions, or the user's own columns."""
 
     data: Any  # (rows, columns)
     starts: Ints  # where each feature's columns begin
     missing: sparse.csc_array  # (rows, features)
+    functions: BasisFunctions | None = None
 
     @classmethod
-    def encoded(cls, table: Table, atoms: Atoms) -> Inputs:
-        return cls(atoms.transform(table).T, atoms.starts, table.missing().tocsc())
+    def encoded(cls, table: Table, functions: BasisFunctions) -> Inputs:
+        return cls(
+            functions.transform(table).T, functions.starts, table.missing().tocsc(), functions
+        )
 
     @classmethod
     def raw(cls, columns: Columns) -> Inputs:
@@ -51,7 +54,8 @@ class Inputs:
         return cls(data, np.arange(data.shape[1] + 1), missing)
 
     def take(self, rows: Any) -> Inputs:
-        return Inputs(getattr(self.data, "iloc", self.data)[rows], self.starts, self.missing[rows])
+        data = getattr(self.data, "iloc", self.data)[rows]
+        return Inputs(data, self.starts, self.missing[rows], self.functions)
 
     def observed(self, region: Region) -> Bools:
         return self.missing[:, list(region)].sum(axis=1) < len(region)  # type: ignore[no-any-return]
@@ -78,6 +82,7 @@ def _first_step(model: Any) -> Any:
 
 @dataclass(frozen=True)
 class ForeignRegions:
+    functions: BasisFunctions | None  # None if the models get the user's own columns
     regions: tuple[Region, ...]
     models: tuple[Any, ...]  # None where the rows that observe a region hold one class
     log_priors: Floats  # (regions, classes), as each model saw them
@@ -153,7 +158,11 @@ def fit_foreign(
     fits = run_tasks(_fit_one, tasks(), [1] * len(regions), n_jobs, verbose, prefer="processes")
     fitted, priors = zip(*fits, strict=True)
     return ForeignRegions(
-        tuple(regions), fitted, np.array(priors), 1 / (len(sample) + sample.n_classes)
+        inputs.functions,
+        tuple(regions),
+        fitted,
+        np.array(priors),
+        1 / (len(sample) + sample.n_classes),
     )
 
 

@@ -1,0 +1,42 @@
+"""A model whose score is a sum of terms, with all that it needs to read a table."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gecpgm._types import Floats
+from gecpgm.bases.functions import BasisFunctions
+from gecpgm.encoding import Table
+from gecpgm.encoding.preprocessing import Preprocessor
+from gecpgm.encoding.table import blocks
+from gecpgm.ensemble.contributions import Contributions
+from gecpgm.ensemble.polynomial import Polynomial
+
+_SPARSE_ROW_ENTRIES = 100  # a guess, to size the blocks of sparse rows
+
+
+@dataclass(frozen=True)
+class AdditiveModel:
+    """Table -> preprocessor -> basis functions -> polynomial -> scores."""
+
+    functions: BasisFunctions
+    polynomial: Polynomial
+    preprocessor: Preprocessor | None = None
+
+    @property
+    def contributions(self) -> Contributions:
+        """It reads tables that have been through `preprocess`."""
+        return Contributions(self.polynomial, self.functions)
+
+    def preprocess(self, table: Table) -> Table:
+        return table if self.preprocessor is None else self.preprocessor.apply(table)
+
+    def scores(self, table: Table) -> Floats:
+        """(outputs, rows)."""
+        if self.preprocessor is None:
+            return self.polynomial.scores(self.functions, table)
+        width = _SPARSE_ROW_ENTRIES if self.preprocessor.for_sparse else table.n_features
+        parts = (self.preprocess(table.take(rows)) for rows in blocks(table.n_rows, width, 2**22))
+        return np.hstack([self.polynomial.scores(self.functions, part) for part in parts])

@@ -1,0 +1,134 @@
+"""The one way to fit: sub-models, then pooling, then refinement, each tuned out of fold."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from gecpgm._types import Floats
+from gecpgm.encoding import Sample
+from gecpgm.ensemble.folds import Folds, class_prior_of
+from gecpgm.ensemble.model import Ensemble
+from gecpgm.ensemble.pooling import stack, temper
+from gecpgm.ensemble.refinement import Refined, Refinement, refine
+from gecpgm.ensemble.scoring import score_held_out
+from gecpgm.ensemble.sources import Source, Submodels
+
+_MAX_STACKED_ENTRIES = 2**28  # 2 GiB of held-out evidence
+
+Pooling = Literal["exact", "tempered", "stacked"]
+Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+
+
+@dataclass(frozen=True)
+class Specification:
+    """What to fit. Without a `source` there are no sub-models, and refinement starts at 0."""
+
+    source: Source | None
+    Cs: Sequence[float] = (1.0,)
+    pooling: Pooling = "exact"
+    refinement: Refinement | None = None
+    scoring: Any = "neg_log_loss"  # what C is chosen by
+    classes: Any = None  # the labels that a scorer is shown
+
+
+class Pooled(NamedTuple):
+    """The sub-models, pooled. Without folds `evidence` is empty, and the middle C stands."""
+
+    C: float
+    scale: float
+    cv_scores: list[float]  # for each C
+    evidence: Floats  # held out: (outputs, rows)
+    by_fold: list[Ensemble]
+    ensemble: Ensemble  # on all rows
+    submodels: Submodels
+
+
+class Fit(NamedTuple):
+    ensemble: Ensemble
+    evidence: Floats  # held out, of shape (outputs, rows), in the order of `Folds.rows`
+    pooled: Pooled | None
+    refined: Refined | None
+
+
+def fit_ensemble(
+    sample: Sample, specification: Specification, folds: Folds, each: Mapper = map, verbose: int = 0
+) -> Fit:
+    """Fit a specification on `sample`, and score it on the rows that `folds` holds out.
+
+    `each` maps a function over the folds.
+    """
+    pooled = None
+    if specification.source is None:
+        ensemble = Ensemble(None, np.empty(0), class_prior_of(sample))
+    else:
+        pooled = _pool(sample, specification.source, specification, folds, each, verbose)
+        ensemble = pooled.ensemble
+    if specification.refinement is None:
+        assert pooled is not None
+        return Fit(ensemble, pooled.evidence, pooled, None)
+    anchors = [] if pooled is None else [e.polynomial for e in (*pooled.by_fold, ensemble)]
+    anchor_evidence = None if pooled is None else pooled.evidence
+    refined = refine(specification.refinement, folds, anchors, anchor_evidence, each)
+    ensemble = replace(ensemble, refinement=refined.change, share=refined.share)
+    return Fit(ensemble, refined.evidence, pooled, refined)
+
+
+def _pool(
+    sample: Sample,
+    source: Source,
+    specification: Specification,
+    folds: Folds,
+    each: Mapper,
+    verbose: int,
+) -> Pooled:
+    Cs, pooling = specification.Cs, specification.pooling
+    C, scale, cv_scores = Cs[len(Cs) // 2], 1.0, []
+    evidence: Floats = np.empty(0)
+    by_fold: list[Ensemble] = []
+    held_out = [source.inputs(test) for _, test in folds.splits]
+    for candidate in Cs if folds.splits else ():
+        fits = _fit_folds(source, candidate, folds, each)
+        summed = np.hstack([fit.evidence(x) for fit, x in zip(fits, held_out, strict=True)])
+        tempered = 1.0 if pooling == "exact" else temper(summed, folds.log_prior, folds.targets)[0]
+        scores = folds.log_prior + tempered * summed
+        cv_scores.append(
+            score_held_out(folds, scores, specification.scoring, specification.classes)
+        )
+        if np.argmax(cv_scores) == len(cv_scores) - 1:
+            C, scale, evidence, by_fold = candidate, tempered, tempered * summed, fits
+    submodels = source.fit(slice(None), C, verbose)
+    weights = scale * submodels.counts
+    by_fold = [replace(fit, region_weights=scale * fit.region_weights) for fit in by_fold]
+    if pooling == "stacked" and folds.splits:
+        weights, evidence = _stack(by_fold, held_out, folds, weights)
+        by_fold = [replace(fit, region_weights=weights) for fit in by_fold]
+    ensemble = Ensemble(submodels.fitted, weights, class_prior_of(sample))
+    return Pooled(C, scale, cv_scores, evidence, by_fold, ensemble, submodels)
+
+
+def _fit_folds(source: Source, C: float, folds: Folds, each: Mapper) -> list[Ensemble]:
+    trains = [train for train, _ in folds.splits]
+    fits = each(lambda train: source.fit(train, C), trains)
+    return [
+        Ensemble(fit.fitted, fit.counts, class_prior_of(folds.sample, train))
+        for fit, train in zip(fits, trains, strict=True)
+    ]
+
+
+def _stack(
+    by_fold: list[Any], held_out: list[Any], folds: Folds, tempered: Floats
+) -> tuple[Floats, Floats]:
+    """A weight for each region, and the held-out evidence under those weights."""
+    if len(tempered) * folds.log_prior.size > _MAX_STACKED_ENTRIES:
+        raise ValueError(
+            f"Stacking {len(tempered):,} regions on {len(folds.rows):,} rows is too large "
+            'for memory. Use pooling="tempered".'
+        )
+    evidence = np.dstack([f.submodels.evidence(x) for f, x in zip(by_fold, held_out, strict=True)])
+    fold = np.repeat(np.arange(len(folds.splits)), [len(test) for _, test in folds.splits])
+    weights = stack(evidence, folds.log_prior, folds.targets, tempered, fold)
+    return weights, np.tensordot(weights, evidence, 1)

@@ -1,0 +1,49 @@
+"""Held-out scores, judged by any of scikit-learn's scorers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import check_scoring
+
+from gecpgm._types import Floats, Ints
+from gecpgm.ensemble.folds import Folds
+from gecpgm.solvers.loss import log_loss, per_class
+
+
+def score_held_out(folds: Folds, scores: Floats, scoring: Any, classes: np.ndarray) -> float:
+    if scoring == "neg_log_loss":  # scikit-learn's fails on a fold that lacks a class
+        return -float(log_loss(scores, folds.targets) / folds.targets.totals.sum())
+    model = _Scored(scores, classes)
+    scorer, found, start = check_scoring(model, scoring), [], 0
+    for _, test in folds.splits:
+        weights, truth = folds.sample.weights[test], classes[folds.sample.y[test]]
+        extra = {"sample_weight": weights} if np.ptp(weights) else {}
+        found.append(scorer(model, start + np.arange(len(test)), truth, **extra))
+        start += len(test)
+    if np.isnan(found).all():
+        raise ValueError(f"scoring={scoring!r} is undefined on every fold.")
+    return float(np.nanmean(found))
+
+
+class _Scored(ClassifierMixin, BaseEstimator):
+    """Held-out scores behind a classifier's face, for scikit-learn's scorers. X is row numbers."""
+
+    def __init__(self, scores: Floats, classes_: np.ndarray) -> None:
+        self.scores = scores
+        self.classes_ = classes_
+
+    def fit(self, X: Any, y: Any) -> _Scored:
+        return self
+
+    def decision_function(self, X: Ints) -> Floats:
+        return self.scores[0, X] if len(self.scores) == 1 else self.scores[:, X].T
+
+    def predict_proba(self, X: Ints) -> Floats:
+        return softmax(per_class(self.scores[:, X]).T, axis=1)
+
+    def predict(self, X: Ints) -> np.ndarray:
+        return self.classes_[self.predict_proba(X).argmax(axis=1)]
