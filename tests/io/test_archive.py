@@ -106,7 +106,7 @@ def test_the_file_is_json_and_plain_arrays_and_always_the_same(path):
     save(model, path)
     first = path.read_bytes()
     with zipfile.ZipFile(path) as archive:
-        assert json.loads(archive.read("model.json"))["version"] == 1
+        assert json.loads(archive.read("model.json"))["version"] == 2
         for name in archive.namelist()[1:]:
             np.load(io.BytesIO(archive.read(name)), allow_pickle=False)
     save(model, path)
@@ -127,7 +127,7 @@ def test_an_interrupt_leaves_the_previous_file_whole(path, monkeypatch):
     assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
 
 
-def archive_of(root, version=1, **members):
+def archive_of(root, version=2, **members):
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         archive.writestr(
@@ -145,8 +145,11 @@ def archive_of(root, version=1, **members):
         (pickle.dumps([1]), "not a gecpgm model file"),
         (b"", "not a gecpgm model file"),
         (archive_of([1])[:-30], "cut short"),
-        (archive_of([1], version=2), "version 2, which is newer"),
+        (archive_of([1], version=3), "version 3, which is newer"),
         (archive_of({"estimator": ["Popen", {}, {}]}), "unknown kind of value"),
+        (archive_of({"record": ["Popen", {}]}), "unknown kind of record"),
+        (archive_of({"record": ["Popen", {}]}, version=1), "unknown kind of record"),
+        (archive_of({"record": ["CliqueTree", {}]}, version=1), "cliques is missing"),
         (archive_of({"array": "a"}, a=np.array([{}], dtype=object)), "not the plain array"),
         (archive_of({"array": "a"}, a=np.zeros(2000)), "too large"),
     ],

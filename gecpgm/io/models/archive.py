@@ -8,25 +8,26 @@ import math
 import os
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from gecpgm import __version__
 from gecpgm._atomic import atomic_write
-from gecpgm.io.models.decoding import Decoder, Untrusted
-from gecpgm.io.models.encoding import Encoder
-from gecpgm.io.models.portable import portable_root
+from gecpgm.io.models import version_1
+from gecpgm.io.models.catalogue import from_records, root_of, to_records
+from gecpgm.io.models.records import Invalid
+from gecpgm.io.models.values import Decoder, Encoder, Untrusted
 
 FORMAT = "gecpgm"
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 2**32
 _DOCUMENT = "model.json"
 _MAX_DOCUMENT_BYTES = 2**28
 
-# _MIGRATIONS[v] rewrites a version v document as version v + 1.
-_MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {}
+# For each format version, what gives the records of the current one.
+_DECODERS = {1: version_1.Converter, VERSION: Decoder}
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -51,8 +52,13 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     ...     load(pathlib.Path(folder, "model.gec")).predict([[6]]).tolist()
     ['high']
     """
+    records = to_records(root_of(model))
+    try:
+        from_records(records)
+    except Invalid as error:
+        raise ValueError(f"This model's file would not open: {error} Fit it again.") from None
     encoder = Encoder()
-    root = encoder.encode(portable_root(model))
+    root = encoder.encode(records)
     document = {"format": FORMAT, "version": VERSION, "written_by": __version__, "root": root}
     text = json.dumps(document, allow_nan=False, separators=(",", ":")).encode()
     if len(text) > _MAX_DOCUMENT_BYTES:
@@ -88,7 +94,8 @@ def load(
     Raises
     ------
     ValueError
-        If the file is cut short, foreign, too large, or from a newer format version.
+        If the file is cut short, foreign, too large, or from a newer format version, or if
+        one of its records is missing or disagrees with another.
 
     Examples
     --------
@@ -104,7 +111,8 @@ def load(
         try:
             with zipfile.ZipFile(file) as archive:
                 document = _document(archive, max_bytes)
-                return Decoder(_Members(archive), trusted).decode(document["root"])
+                decoder = _DECODERS[document["version"]](_Members(archive), trusted)
+                return from_records(decoder.decode(document["root"]))
         except (_Refusal, Untrusted) as error:
             raise ValueError(f"{path} {error}") from None
         except (zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError):
@@ -139,8 +147,6 @@ def _document(archive: zipfile.ZipFile, max_bytes: int) -> dict[str, Any]:
             f"has format version {document['version']}, which is newer than this gecpgm reads "
             f"({VERSION}). Upgrade gecpgm."
         )
-    for version in range(document["version"], VERSION):
-        document = _MIGRATIONS[version](document)
     return document
 
 
@@ -151,6 +157,8 @@ class _Members:
         self._archive, self._unread = archive, set(archive.namelist())
 
     def read(self, name: str) -> bytes:
+        if name not in self._unread:
+            raise Invalid(f"names {name}, which is missing or is used twice")
         self._unread.remove(name)
         with self._archive.open(name) as stream:
             return stream.read(self._archive.getinfo(name).file_size + 1)

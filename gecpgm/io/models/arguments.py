@@ -8,26 +8,16 @@ from typing import Any
 
 import networkx as nx
 import numpy as np
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone
 
-from gecpgm._fitting import is_derived
 from gecpgm.discovery.resolution import is_learner
-from gecpgm.io.models.registry import SPLITTERS, is_ours
+from gecpgm.io.models.learners import LEARNERS
+from gecpgm.io.models.values import SPLITTERS
 from gecpgm.structure.approximations import APPROXIMATIONS
 from gecpgm.structure.forms import plain_form
 
 
-def portable_root(model: Any) -> Any:
-    if is_ours(model):
-        return model
-    if isinstance(model, BaseEstimator):
-        raise TypeError(
-            f"save takes gecpgm's estimators and structures, not a {type(model).__name__}."
-        )
-    return _plain_structure(model)
-
-
-def _plain_structure(structure: Any, columns: Any = None) -> Any:
+def plain_structure(structure: Any, columns: Any = None) -> Any:
     if type(structure) in (nx.Graph, nx.DiGraph) or isinstance(
         structure, list | tuple | str | None
     ):
@@ -35,18 +25,8 @@ def _plain_structure(structure: Any, columns: Any = None) -> Any:
     return plain_form(structure, columns)
 
 
-def state_of(estimator: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    """An estimator's arguments and its fitted attributes."""
-    params = estimator.get_params(deep=False)
-    fitted = {
-        name: value
-        for name, value in vars(estimator).items()
-        if name not in params
-        and not is_derived(estimator, name)
-        and not name.startswith(("_metadata", "_sk"))
-    }
-    if not is_ours(fitted.get("learner_")) and "learner_" in fitted:
-        fitted["learner_"] = None
+def arguments_of(estimator: Any) -> dict[str, Any]:
+    params: dict[str, Any] = estimator.get_params(deep=False)
     if "structure" in params:
         params.update(_structure_arguments(estimator, params))
     for name in ("required_edges", "forbidden_edges"):
@@ -70,7 +50,7 @@ def state_of(estimator: Any) -> tuple[dict[str, Any], dict[str, Any]]:
             )
     if isinstance(params.get("C"), range):
         params["C"] = np.array(params["C"])
-    return params, fitted
+    return params
 
 
 def _structure_arguments(estimator: Any, params: dict[str, Any]) -> dict[str, Any]:
@@ -88,18 +68,18 @@ def _structure_arguments(estimator: Any, params: dict[str, Any]) -> dict[str, An
             "structure": structure if on_templates else model.factorization_,
             "approximation": "junction_tree",
         }
-    if is_ours(structure):
+    if type(structure) in LEARNERS:
         return {}
     if is_learner(structure):
         model = _needs_fit(estimator, "structure")
-        given = getattr(model, "_graph", None)
+        given = getattr(model, "source_graph_", None)
         return {"structure": getattr(model, "factorization_", None) if given is None else given}
     labels = (
         {*estimator.schema_.labels, estimator.target_name_, params.get("class_node")}
         if hasattr(estimator, "schema_")
         else None
     )
-    return {"structure": _plain_structure(structure, labels)}
+    return {"structure": plain_structure(structure, labels)}
 
 
 def _needs_fit(estimator: Any, argument: str) -> Any:

@@ -1,0 +1,84 @@
+"""The public classes that a file may hold, to and from records. Nothing else is ever built."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from sklearn.base import BaseEstimator
+
+from gecpgm.io.models.arguments import arguments_of, plain_structure
+from gecpgm.io.models.classifiers import CLASSIFIERS
+from gecpgm.io.models.learners import LEARNERS
+from gecpgm.io.models.records import Fields, Invalid, Record, require, within
+from gecpgm.io.models.structures import STRUCTURES
+from gecpgm.io.models.taggers import TAGGERS
+
+_ESTIMATORS = CLASSIFIERS | TAGGERS | LEARNERS
+_CLASSES = {public.__name__: public for public in _ESTIMATORS | STRUCTURES}
+
+
+def root_of(model: Any) -> Any:
+    """What a file holds for the argument of `save`."""
+    if type(model) in _ESTIMATORS:
+        return model
+    if isinstance(model, BaseEstimator):
+        raise TypeError(
+            f"save takes gecpgm's estimators and structures, not a {type(model).__name__}."
+        )
+    return plain_structure(model)
+
+
+def to_records(value: Any) -> Any:
+    """`value`, with a record in place of each of the library's objects."""
+    public = type(value)
+    if public in STRUCTURES:
+        value = Record(public.__name__, STRUCTURES[public].write(value))
+    elif public in _ESTIMATORS:
+        is_fitted = hasattr(value, "structure_" if public in LEARNERS else "classes_")
+        value = Record(
+            public.__name__,
+            arguments=Record("arguments", arguments_of(value)),
+            fitted=Record("fitted", _ESTIMATORS[public].write(value)) if is_fitted else None,
+        )
+    if isinstance(value, Record):
+        return Record(value.kind, _map_items(to_records, value.fields))
+    return _map_items(to_records, value)
+
+
+def from_records(value: Any) -> Any:
+    """The reverse of `to_records`. Raises `Invalid` for a record that fails a check."""
+    if not isinstance(value, Record):
+        return _map_items(from_records, value)
+    if value.kind not in _CLASSES:
+        raise Invalid(f"holds an unknown kind of record, {value.kind!r}")
+    public, fields = _CLASSES[value.kind], Fields(value, from_records)
+    with within(value.kind):
+        if public in STRUCTURES:
+            return fields.read(STRUCTURES[public].read)
+        return fields.read(_read_estimator, public)
+
+
+def _read_estimator(fields: Fields, public: type) -> Any:
+    estimator = fields.record("arguments", {"arguments": _read_arguments}, public)
+    if not fields.is_null("fitted"):
+        fields.record("fitted", {"fitted": _ESTIMATORS[public].read}, estimator)
+    return estimator
+
+
+def _read_arguments(fields: Fields, public: type) -> Any:
+    """An argument that the file lacks gets its default, so a release can add arguments."""
+    arguments, known = fields.rest(), public().get_params(deep=False)
+    for name in arguments:
+        require(name in known, name, f"be an argument of {public.__name__}")
+    return public(**arguments)
+
+
+def _map_items(function: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: function(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(function, value))
+    if type(value) is list:
+        return list(map(function, value))
+    return value

@@ -1,0 +1,178 @@
+"""The fitted state of the classifiers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+
+from gecpgm import AutoGECClassifier, CliqueBayesClassifier, GECClassifier
+from gecpgm.encoding.table import NUMERIC
+from gecpgm.io.models.columns import read_classes, read_columns, write_columns
+from gecpgm.io.models.densities import read_density, write_density
+from gecpgm.io.models.ensembles import (
+    read_additive_model,
+    read_ensemble,
+    write_additive_model,
+    write_ensemble,
+)
+from gecpgm.io.models.learners import LEARNERS
+from gecpgm.io.models.records import Fields, Kind, require
+from gecpgm.io.models.structures import read_graph, require_columns, tree_or_factorization
+from gecpgm.structure import CliqueTree, Factorization
+from gecpgm.structure.junction import exact_tree
+from gecpgm.structure.regions import Region
+
+_CANDIDATE_NUMBERS = ["loss", "accuracy", "penalty", "weight"]
+
+
+def _write_data(model: Any) -> dict[str, Any]:
+    return {
+        "columns": write_columns(model.schema_),
+        "classes": model.classes_,
+        "class_prior": model.class_prior_,
+        "target_name": model.target_name_,
+    }
+
+
+def _read_data(fields: Fields, model: Any) -> None:
+    model.schema_ = fields.record("columns", {"columns": read_columns})
+    labels = model.schema_.labels
+    model.n_features_in_ = len(labels)
+    if all(isinstance(label, str) for label in labels):
+        model.feature_names_in_ = np.array(list(map(str, labels)), dtype=object)
+    model.classes_, model.target_name_ = read_classes(fields), fields.value("target_name")
+    prior = model.class_prior_ = fields.floats("class_prior", len(model.classes_))
+    require((prior >= 0).all() and np.isclose(prior.sum(), 1), "class_prior", "be shares of 1")
+
+
+def _write_structure(model: Any) -> dict[str, Any]:
+    learner = model.learner_ if type(model.learner_) in LEARNERS else None
+    return {
+        "regions": tree_or_factorization(model.clique_tree_, model.factorization_),
+        "learner": learner,
+        "graph": model.source_graph_ if learner is None else None,
+    }
+
+
+def _read_structure(fields: Fields, model: Any) -> list[Region]:
+    """Return the regions, as column positions."""
+    labels = model.schema_.labels
+    regions = fields.value("regions", CliqueTree, Factorization)
+    require_columns(regions, labels, "regions")
+    if isinstance(regions, CliqueTree):
+        model.clique_tree_, model.factorization_ = regions, regions.to_factorization()
+        require(model.factorization_.is_balanced, "regions", "have running intersection")
+    else:
+        model.clique_tree_, model.factorization_ = exact_tree(regions), regions
+    model.learner_ = None if fields.is_null("learner") else fields.value("learner", *LEARNERS)
+    model.source_graph_ = None if fields.is_null("graph") else read_graph(fields, "graph", labels)
+    if model.learner_ is not None:
+        require(hasattr(model.learner_, "structure_"), "learner", "be fitted")
+        require(model.source_graph_ is None, "graph", "be null beside a learner")
+        learned = model.learner_.structure_
+        require_columns(learned, labels, "learner")
+        model.source_graph_ = learned.copy() if isinstance(learned, nx.Graph) else None
+    position = model.schema_.positions.__getitem__
+    return [tuple(map(position, region)) for region in model.factorization_.regions]
+
+
+def _write_gec(model: Any) -> dict[str, Any]:
+    return {
+        **_write_data(model),
+        **_write_structure(model),
+        "ensemble": write_ensemble(model.ensemble_),
+        "C": model.C_,
+        "scale": model.scale_,
+        "cv_scores": model.cv_scores_,
+        "refinement_penalty": model.refine_,
+        "n_iter": model.n_iter_,
+    }
+
+
+def _read_gec(fields: Fields, model: Any) -> None:
+    _read_data(fields, model)
+    context = _read_structure(fields, model), model.schema_.n_levels, model.class_prior_
+    model.ensemble_ = fields.record("ensemble", {"ensemble": read_ensemble}, *context)
+    model.C_ = fields.number("C", finite=False, positive=True)
+    model.scale_, model.n_iter_ = fields.number("scale"), fields.integer("n_iter")
+    model.cv_scores_ = model.refine_ = None
+    if not fields.is_null("cv_scores"):
+        model.cv_scores_ = fields.floats("cv_scores", None, finite=False)  # a scorer may give NaN
+    if not fields.is_null("refinement_penalty"):
+        model.refine_ = fields.number("refinement_penalty", positive=True)
+    together = (model.refine_ is None) == (model.ensemble_.refinement is None)
+    require(together, "refinement_penalty", "be null exactly when the refinement is")
+
+
+def _write_clique_bayes(model: Any) -> dict[str, Any]:
+    return {
+        **_write_data(model),
+        **_write_structure(model),
+        "n_states": model.n_states_,
+        "densities": [write_density(network) for network in model.networks_],
+    }
+
+
+def _read_clique_bayes(fields: Fields, model: Any) -> None:
+    _read_data(fields, model)
+    regions, n_levels = _read_structure(fields, model), model.schema_.n_levels
+    n_states = model.n_states_ = fields.ints("n_states", len(n_levels), start=NUMERIC)
+    # Numbers that were all 0 or 1 are discrete, and a column never observed has one state.
+    agree = np.where(
+        n_levels == NUMERIC, np.isin(n_states, (NUMERIC, 2)), n_states == n_levels.clip(1)
+    )
+    require(agree.all(), "n_states", "agree with the columns' levels")
+    found = fields.records("densities", {"density": read_density}, len(model.classes_), n_states)
+    scopes = regions if model.clique_tree_ is None else [range(len(n_levels))]
+    require(
+        [features for _, features in found] == list(map(set, scopes)),
+        "densities",
+        "be one over a clique tree's columns, or else one over each region",
+    )
+    model.networks_ = tuple(network for network, _ in found)
+
+
+def _write_auto(model: Any) -> dict[str, Any]:
+    return {
+        **_write_data(model),
+        "model": write_additive_model(model.additive_model_),
+        "candidates": model.candidates_,
+        "scale": model.scale_,
+        "cv_loss": model.cv_loss_,
+        "cv_accuracy": model.cv_accuracy_,
+        "graph": model.graph_,
+        "learned_graph": model.source_graph_,
+        "feature_importances": model.feature_importances_,
+    }
+
+
+def _read_auto(fields: Fields, model: Any) -> None:
+    _read_data(fields, model)
+    labels = model.schema_.labels
+    model.additive_model_ = fields.record(
+        "model",
+        {"additive model": read_additive_model},
+        model.schema_.n_levels,
+        len(model.classes_),
+    )
+    table = model.candidates_ = fields.value("candidates", pd.DataFrame)
+    complete = list(table) == ["name", *_CANDIDATE_NUMBERS]
+    numeric = list(table.select_dtypes(float)) == _CANDIDATE_NUMBERS
+    require(complete and numeric, "candidates", f"hold a name and the numbers {_CANDIDATE_NUMBERS}")
+    model.scale_ = fields.number("scale")
+    model.cv_loss_, model.cv_accuracy_ = fields.number("cv_loss"), fields.number("cv_accuracy")
+    model.graph_ = read_graph(fields, "graph", labels)
+    model.source_graph_ = None
+    if not fields.is_null("learned_graph"):
+        model.source_graph_ = read_graph(fields, "learned_graph", labels)
+    model.feature_importances_ = fields.floats("feature_importances", len(labels))
+
+
+CLASSIFIERS: dict[type, Kind] = {
+    AutoGECClassifier: Kind(_write_auto, _read_auto),
+    CliqueBayesClassifier: Kind(_write_clique_bayes, _read_clique_bayes),
+    GECClassifier: Kind(_write_gec, _read_gec),
+}

@@ -1,0 +1,85 @@
+"""Records of class-conditional densities: tables and Gaussians, from a root."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from gecpgm._types import Ints
+from gecpgm.densities.network import ConditionalGaussian, ConditionalTable, Network
+from gecpgm.encoding.table import NUMERIC
+from gecpgm.io.models.records import Fields, Record, require
+
+
+def write_density(network: Network) -> Record:
+    tables = [
+        Record(
+            "conditional table",
+            parents=list(table.parents),
+            child=table.child,
+            log_probabilities=table.log_table,
+        )
+        for table in network.tables
+    ]
+    gaussians = [
+        Record(
+            "conditional gaussian",
+            categories=list(gaussian.categories),
+            numbers=list(gaussian.numbers),
+            means=gaussian.means,
+            whitening=gaussian.whiten,
+        )
+        for gaussian in network.gaussians
+    ]
+    return Record("density", tables=tables, gaussians=gaussians)
+
+
+def read_density(fields: Fields, n_classes: int, n_states: Ints) -> tuple[Network, set[int]]:
+    """The density, and the features that it is over."""
+    context = n_classes, n_states
+    tables = fields.records("tables", {"conditional table": _read_table}, *context)
+    gaussians = fields.records("gaussians", {"conditional gaussian": _read_gaussian}, *context)
+    covered: set[int] = set()
+
+    def add(name: str, parents: Iterable[int], children: Iterable[int]) -> None:
+        in_order = covered.issuperset(parents) and covered.isdisjoint(children)
+        require(in_order, name, "give each feature one conditional, after those of its parents")
+        covered.update(children)
+
+    for table in tables:
+        add("tables", table.parents, [table.child])
+    for gaussian in gaussians:
+        given, new = gaussian.numbers[: gaussian.n_given], gaussian.numbers[gaussian.n_given :]
+        add("gaussians", gaussian.categories + given, new)
+    return Network(n_classes, tables, gaussians), covered
+
+
+def _states(features: Iterable[int], n_states: Ints, name: str) -> list[int]:
+    states = [int(n_states[j]) for j in features]
+    require(NUMERIC not in states, name, "be discrete")
+    return states
+
+
+def _read_table(fields: Fields, n_classes: int, n_states: Ints) -> ConditionalTable:
+    parents = fields.positions("parents", len(n_states))
+    child = fields.integer("child", len(n_states))
+    shape = n_classes, *_states(parents, n_states, "parents"), *_states([child], n_states, "child")
+    logs = fields.floats("log_probabilities", *shape, finite=False)  # log 0 occurs with alpha=0
+    normalised = (logs <= 0).all() and (abs(np.exp(logs).sum(axis=-1) - 1) < 1e-6).all()
+    require(normalised, "log_probabilities", "be of probabilities that sum to 1")
+    return ConditionalTable(parents, child, logs)
+
+
+def _read_gaussian(fields: Fields, n_classes: int, n_states: Ints) -> ConditionalGaussian:
+    categories = fields.positions("categories", len(n_states))
+    numbers = fields.positions("numbers", len(n_states))
+    require(all(n_states[j] == NUMERIC for j in numbers), "numbers", "be numeric")
+    cells = n_classes, *_states(categories, n_states, "categories")
+    means = fields.floats("means", *cells, len(numbers))
+    whitening = fields.floats("whitening", *cells, None, len(numbers))
+    n_children = whitening.shape[-2]
+    require(1 <= n_children <= len(numbers), "whitening", "have a row for each child")
+    diagonal = np.diagonal(whitening[..., -n_children:], axis1=-2, axis2=-1)
+    require((diagonal > 0).all(), "whitening", "have a positive diagonal")
+    return ConditionalGaussian(categories, numbers, means, whitening)

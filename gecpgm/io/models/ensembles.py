@@ -1,0 +1,193 @@
+"""Records of what the discriminative models compute with: sub-models, terms and weights."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from gecpgm._types import Floats, Ints
+from gecpgm.bases.terms import ALONE, Terms
+from gecpgm.ensemble.additive import AdditiveModel
+from gecpgm.ensemble.model import Ensemble
+from gecpgm.ensemble.polynomial import MissingOffsets, Polynomial
+from gecpgm.io.models.columns import (
+    read_functions,
+    read_preprocessing,
+    write_functions,
+    write_preprocessing,
+)
+from gecpgm.io.models.records import Fields, Record, require
+from gecpgm.structure.regions import Region
+from gecpgm.submodels.foreign import ForeignRegions
+from gecpgm.submodels.logistic import LogisticRegions
+from gecpgm.submodels.regions import RegionIndex
+
+
+def _n_outputs(n_classes: int) -> int:
+    """Two classes share one score, their log odds."""
+    return 1 if n_classes == 2 else n_classes
+
+
+def _write_terms(terms: Terms) -> Record:
+    return Record("terms", first=terms.first, second=terms.second)
+
+
+def _read_terms(fields: Fields, n_functions: int) -> Terms:
+    first = fields.ints("first", None, stop=n_functions)
+    return Terms(first, fields.ints("second", len(first), start=ALONE, stop=n_functions))
+
+
+def write_ensemble(ensemble: Ensemble) -> Record:
+    submodels, change = ensemble.submodels, ensemble.refinement
+    assert submodels is not None
+    refinement = None
+    if change is not None:  # its terms are those of the sub-models
+        refinement = Record(
+            "refinement", share=ensemble.share, weights=change.weights, intercept=change.intercept
+        )
+    return Record(
+        "ensemble",
+        submodels=_write_logistic(submodels)
+        if isinstance(submodels, LogisticRegions)
+        else _write_foreign(submodels),
+        region_weights=ensemble.region_weights,
+        refinement=refinement,
+    )
+
+
+def read_ensemble(
+    fields: Fields, regions: Sequence[Region], n_levels: Ints, class_prior: Floats
+) -> Ensemble:
+    """`regions` hold column positions."""
+    submodels = fields.record("submodels", _SUBMODELS, regions, n_levels, len(class_prior))
+    region_weights = fields.floats("region_weights", len(regions))
+    change, share = None, 1.0
+    if not fields.is_null("refinement"):
+        require(isinstance(submodels, LogisticRegions), "refinement", "have logistic sub-models")
+        change, share = fields.record("refinement", {"refinement": _read_refinement}, submodels)
+    return Ensemble(submodels, region_weights, class_prior, change, share)
+
+
+def _read_refinement(fields: Fields, submodels: LogisticRegions) -> tuple[Polynomial, float]:
+    n_outputs, terms = len(submodels.weights), submodels.terms
+    weights = fields.floats("weights", n_outputs, len(terms))
+    return Polynomial(terms, weights, fields.floats("intercept", n_outputs)), fields.number("share")
+
+
+def _write_logistic(submodels: LogisticRegions) -> Record:
+    return Record(
+        "logistic sub-models",
+        functions=write_functions(submodels.functions),
+        terms=_write_terms(submodels.terms),
+        starts=submodels.starts,
+        positions=submodels.positions,
+        weights=submodels.weights,
+        intercepts=submodels.intercepts,
+        log_priors=submodels.log_priors,
+    )
+
+
+def _read_logistic(
+    fields: Fields, regions: Sequence[Region], n_levels: Ints, n_classes: int
+) -> LogisticRegions:
+    functions = fields.record("functions", {"basis functions": read_functions}, n_levels)
+    terms = fields.record("terms", {"terms": _read_terms}, len(functions))
+    positions = fields.ints("positions", None, stop=len(terms))
+    starts = fields.ints("starts", len(regions) + 1)
+    divides = starts[0] == 0 and starts[-1] == len(positions) and (np.diff(starts) >= 0).all()
+    require(divides, "starts", "rise from 0 to the number of positions")
+    descents = np.flatnonzero(np.diff(positions) <= 0) + 1
+    require(np.isin(descents, starts).all(), "positions", "ascend within each region")
+    n_outputs = _n_outputs(n_classes)
+    return LogisticRegions(
+        functions=functions,
+        regions=RegionIndex.of(regions),
+        terms=terms,
+        starts=starts,
+        positions=positions,
+        weights=fields.floats("weights", n_outputs, len(positions)),
+        intercepts=fields.floats("intercepts", len(regions), n_outputs),
+        log_priors=fields.floats("log_priors", len(regions), n_outputs),
+    )
+
+
+def _write_foreign(submodels: ForeignRegions) -> Record:
+    return Record(
+        "own sub-models",
+        functions=None if submodels.functions is None else write_functions(submodels.functions),
+        models=submodels.models,
+        log_priors=submodels.log_priors,
+        probability_floor=submodels.floor,
+    )
+
+
+def _read_foreign(
+    fields: Fields, regions: Sequence[Region], n_levels: Ints, n_classes: int
+) -> ForeignRegions:
+    functions = None
+    if not fields.is_null("functions"):
+        functions = fields.record("functions", {"basis functions": read_functions}, n_levels)
+    models = fields.value("models", tuple)
+    require(len(models) == len(regions), "models", "be in step with the regions")
+    for model in models:
+        is_fitted = hasattr(model, "predict_proba") and hasattr(model, "classes_")
+        usable = model is None or (is_fitted and set(model.classes_) <= set(range(n_classes)))
+        require(usable, "models", f"be null, or fitted to classes among 0 to {n_classes - 1}")
+    return ForeignRegions(
+        functions=functions,
+        regions=tuple(regions),
+        models=models,
+        log_priors=fields.floats("log_priors", len(regions), n_classes),
+        floor=fields.number("probability_floor", positive=True),
+    )
+
+
+_SUBMODELS: dict[str, Callable[..., LogisticRegions | ForeignRegions]] = {
+    "logistic sub-models": _read_logistic,
+    "own sub-models": _read_foreign,
+}
+
+
+def write_additive_model(model: AdditiveModel) -> Record:
+    polynomial = model.polynomial
+    assert model.preprocessor is not None
+    return Record(
+        "additive model",
+        preprocessing=write_preprocessing(model.preprocessor),
+        functions=write_functions(model.functions),
+        terms=_write_terms(polynomial.terms),
+        weights=polynomial.weights,
+        intercept=polynomial.intercept,
+        offsets=[
+            Record(
+                "offsets for missing regions",
+                sizes=offsets.regions.sizes,
+                features=offsets.regions.features,
+                scores=offsets.scores,
+            )
+            for offsets in polynomial.offsets
+        ],
+    )
+
+
+def read_additive_model(fields: Fields, n_levels: Ints, n_classes: int) -> AdditiveModel:
+    n_outputs = _n_outputs(n_classes)
+    preprocessor = fields.record("preprocessing", {"preprocessing": read_preprocessing}, n_levels)
+    functions = fields.record(
+        "functions", {"basis functions": read_functions}, preprocessor.n_levels
+    )
+    terms = fields.record("terms", {"terms": _read_terms}, len(functions))
+    offsets = fields.records(
+        "offsets", {"offsets for missing regions": _read_offsets}, len(n_levels), n_outputs
+    )
+    weights = fields.floats("weights", n_outputs, len(terms))
+    polynomial = Polynomial(terms, weights, fields.floats("intercept", n_outputs), offsets)
+    return AdditiveModel(functions, polynomial, preprocessor)
+
+
+def _read_offsets(fields: Fields, n_features: int, n_outputs: int) -> MissingOffsets:
+    sizes = fields.ints("sizes", None, start=1, stop=n_features + 1)
+    features = fields.ints("features", int(sizes.sum()), stop=n_features)
+    scores = fields.floats("scores", n_outputs, len(sizes))
+    return MissingOffsets(RegionIndex(sizes, features), scores)

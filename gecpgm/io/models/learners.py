@@ -1,0 +1,103 @@
+"""The fitted state of the structure learners."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import networkx as nx
+import numpy as np
+from scipy.cluster.hierarchy import is_valid_linkage
+
+from gecpgm import discovery
+from gecpgm.io.models.records import Fields, Kind, require
+from gecpgm.io.models.structures import features_in, require_columns
+from gecpgm.structure import Factorization, average
+
+
+def _write_names(learner: Any) -> dict[str, Any]:
+    """A learner has no schema to take these from, and none inside a classifier has them."""
+    names = getattr(learner, "feature_names_in_", None)
+    return {"column_names": None if names is None else names.tolist()}
+
+
+def _keep(fields: Fields, learner: Any, structure: Any) -> None:
+    learner.structure_, learner.n_features_in_ = structure, len(features_in(structure))
+    if not fields.is_null("column_names"):
+        names = fields.value("column_names", list)
+        require(len(names) == learner.n_features_in_, "column_names", "name each column once")
+        require_columns(structure, names, "column_names")
+        learner.feature_names_in_ = np.array(names, dtype=object)
+
+
+def _write_graph(learner: Any) -> dict[str, Any]:
+    return {**_write_names(learner), "structure": learner.structure_}
+
+
+def _read_graph(fields: Fields, learner: Any) -> None:
+    _keep(fields, learner, fields.value("structure", nx.Graph))
+
+
+def _write_chow_liu(learner: Any) -> dict[str, Any]:
+    return {**_write_graph(learner), "edge_stability": getattr(learner, "edge_stability_", None)}
+
+
+def _read_chow_liu(fields: Fields, learner: Any) -> None:
+    if fields.is_null("edge_stability"):
+        _read_graph(fields, learner)
+        return
+    _keep(fields, learner, fields.value("structure", Factorization))
+    learner.edge_stability_ = fields.value("edge_stability", dict)
+    features = features_in(learner.structure_)
+    valid = all(
+        len(edge) == 2 and features.issuperset(edge) and 0 < share <= 1
+        for edge, share in learner.edge_stability_.items()
+    )
+    require(valid, "edge_stability", "give pairs of columns a share in (0, 1]")
+
+
+def _write_lasso(learner: Any) -> dict[str, Any]:
+    return {**_write_graph(learner), "alpha": learner.alpha_}
+
+
+def _read_lasso(fields: Fields, learner: Any) -> None:
+    _read_graph(fields, learner)
+    learner.alpha_ = fields.number("alpha", positive=True)
+
+
+def _write_clustering(learner: Any) -> dict[str, Any]:
+    return {
+        **_write_names(learner),
+        "leaves": list(learner.leaves_),
+        "linkage": learner.linkage_,
+        "n_groups": len(learner.groups_),
+    }
+
+
+def _read_clustering(fields: Fields, learner: Any) -> None:
+    leaves = learner.leaves_ = tuple(fields.value("leaves", list))
+    linkage = learner.linkage_ = fields.floats("linkage", len(leaves) - 1, 4)
+    require(not len(linkage) or is_valid_linkage(linkage), "linkage", "be a dendrogram")
+    learner.groups_ = learner.cut(fields.integer("n_groups", len(leaves) + 1))
+    _keep(fields, learner, learner.groups_)
+
+
+def _write_partitions(learner: Any) -> dict[str, Any]:
+    return {**_write_names(learner), "partitions": learner.partitions_}
+
+
+def _read_partitions(fields: Fields, learner: Any) -> None:
+    learner.partitions_ = fields.value("partitions", list)
+    _keep(fields, learner, average(learner.partitions_))
+    features = features_in(learner.structure_)
+    for partition in learner.partitions_:
+        require_columns(partition, features, "partitions")
+
+
+LEARNERS: dict[type, Kind] = {
+    discovery.ChordalSearch: Kind(_write_graph, _read_graph),
+    discovery.ChowLiu: Kind(_write_chow_liu, _read_chow_liu),
+    discovery.FeatureClustering: Kind(_write_clustering, _read_clustering),
+    discovery.GraphicalLasso: Kind(_write_lasso, _read_lasso),
+    discovery.RandomPartitions: Kind(_write_partitions, _read_partitions),
+    discovery.ThinJunctionTree: Kind(_write_graph, _read_graph),
+}

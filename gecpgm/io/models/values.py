@@ -1,0 +1,228 @@
+"""Values to JSON and arrays, and back. Anything but a scalar or a list is ``{tag: content}``.
+
+This level knows none of the library's classes: they arrive and leave as records.
+"""
+
+from __future__ import annotations
+
+import datetime
+import decimal
+import importlib
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+from sklearn import model_selection
+
+from gecpgm.io.models.records import Invalid, Record, within
+from gecpgm.structure.regions import in_fixed_order
+
+SPLITTERS = (
+    "GroupKFold",
+    "GroupShuffleSplit",
+    "KFold",
+    "LeaveOneGroupOut",
+    "LeaveOneOut",
+    "ShuffleSplit",
+    "StratifiedGroupKFold",
+    "StratifiedKFold",
+    "StratifiedShuffleSplit",
+    "TimeSeriesSplit",
+)
+
+# Labels and categories that are stored as text: their type, how to write one, how to read it.
+AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
+    "float": (float, repr, float),
+    "bytes": (bytes, bytes.hex, bytes.fromhex),
+    "decimal": (decimal.Decimal, str, decimal.Decimal),
+    "timestamp": (pd.Timestamp, pd.Timestamp.isoformat, pd.Timestamp),
+    "timedelta": (pd.Timedelta, pd.Timedelta.isoformat, pd.Timedelta),
+    "datetime": (datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
+    "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
+    "time": (datetime.time, datetime.time.isoformat, datetime.time.fromisoformat),
+}
+
+# Plain holders of numbers that skops has no opinion on. gecpgm itself adds the first two.
+_HARMLESS = (
+    "sklearn.calibration._CalibratedClassifier",
+    "sklearn.calibration._SigmoidCalibration",
+    "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
+    "sklearn.neural_network._stochastic_optimizers.SGDOptimizer",
+    "numpy.dtype",
+)
+
+
+class Encoder:
+    def __init__(self) -> None:
+        self.members: dict[str, np.ndarray | bytes] = {}
+
+    def _member(self, content: np.ndarray | bytes, extension: str) -> str:
+        name = f"data/{len(self.members)}.{extension}"
+        self.members[name] = content
+        return name
+
+    def _each(self, values: Any) -> list[Any]:
+        return [self.encode(value) for value in values]
+
+    def _named(self, values: dict[str, Any]) -> dict[str, Any]:
+        return {name: self.encode(value) for name, value in values.items()}
+
+    def encode(self, value: Any) -> Any:
+        kind = type(value)
+        if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
+            return value
+        if (
+            kind in (list, tuple)
+            and value
+            and all(map(_is_foreign_model, value))
+            and any(v is not None for v in value)
+        ):
+            return {"skops": self._member(_import_skops().dumps(value), "skops")}
+        if kind is list:
+            return self._each(value)
+        if isinstance(value, tuple):
+            return {"tuple": self._each(value)}
+        if kind in (set, frozenset):
+            return {kind.__name__: self._each(in_fixed_order(value))}
+        if kind is range:
+            return {"range": [value.start, value.stop, value.step]}
+        if isinstance(value, dict):
+            return {"dict": [self._each(value), self._each(value.values())]}
+        for tag, (own, write, _) in AS_TEXT.items():
+            if kind is own:
+                return {tag: write(value)}
+        return self._array_like(value) or self._object(value)
+
+    def _array_like(self, value: Any) -> dict[str, Any] | None:
+        if isinstance(value, np.generic):
+            return {"scalar": [value.dtype.str, self.encode(value.item())]}
+        if isinstance(value, pd.Index | pd.Series):
+            value = value.to_numpy()
+        if isinstance(value, np.ndarray):
+            if value.dtype.kind in "OT":
+                return {"objects": [list(value.shape), self._each(value.ravel())]}
+            contiguous = value.flags.c_contiguous or value.flags.f_contiguous
+            return {"array": self._member(value if contiguous else value.copy(order="K"), "npy")}
+        if isinstance(value, pd.DataFrame):
+            return {"frame": {name: self._each(value[name].tolist()) for name in value}}
+        return None
+
+    def _object(self, value: Any) -> dict[str, Any]:
+        name = type(value).__name__
+        if isinstance(value, Record):
+            return {"record": [value.kind, self._named(value.fields)]}
+        if isinstance(value, nx.Graph):
+            edges = [
+                [u, v, None if w is None else float(w)] for u, v, w in value.edges(data="weight")
+            ]
+            return {"graph": [value.is_directed(), self._each(value), self._each(edges)]}
+        if isinstance(value, pd.Interval):
+            return {"interval": self._each([value.left, value.right, value.closed])}
+        if isinstance(value, pd.Period):
+            return {"period": [str(value), value.freqstr]}
+        if isinstance(value, np.random.RandomState):
+            return {"random_state": self.encode(value.get_state())}
+        if name in SPLITTERS:
+            arguments = inspect.signature(type(value)).parameters
+            return {"splitter": [name, self._named({a: getattr(value, a) for a in arguments})]}
+        if value is not None and _is_foreign_model(value):
+            return {"skops": self._member(_import_skops().dumps(value), "skops")}
+        raise TypeError(
+            f"A model file cannot hold {value!r}, a {name}. Use text or numbers in its place."
+        )
+
+
+def _is_foreign_model(value: Any) -> bool:
+    return value is None or hasattr(value, "fit")
+
+
+class Untrusted(Exception):
+    pass
+
+
+class Members(Protocol):
+    def read(self, name: str) -> bytes: ...
+
+    def array(self, name: str) -> np.ndarray: ...
+
+
+class Decoder:
+    def __init__(self, members: Members, trusted: Sequence[str]) -> None:
+        self._members, self._trusted = members, [*_HARMLESS, *trusted]
+
+    def named(self, values: dict[str, Any]) -> dict[str, Any]:
+        decoded = {}
+        for name, value in values.items():
+            with within(name):
+                decoded[name] = self.decode(value)
+        return decoded
+
+    def decode(self, node: Any) -> Any:
+        if isinstance(node, list):
+            return [self.decode(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        ((tag, content),) = node.items()
+        if tag in AS_TEXT:
+            return AS_TEXT[tag][2](content)
+        match tag, content:
+            case "tuple" | "set" | "frozenset", list():
+                return {"tuple": tuple, "set": set, "frozenset": frozenset}[tag](
+                    self.decode(content)
+                )
+            case "range", [start, stop, step]:
+                return range(start, stop, step)
+            case "dict", [keys, values]:
+                return dict(zip(self.decode(keys), self.decode(values), strict=True))
+            case "scalar", [dtype, value] if np.dtype(dtype).itemsize < 2**20:
+                return np.array(self.decode(value), dtype)[()]
+            case "objects", [shape, items]:
+                return np.fromiter(self.decode(items), object).reshape(shape)
+            case "array", str():
+                return self._members.array(content)
+            case "frame", dict():
+                return pd.DataFrame(self.named(content))
+            case "interval", list():
+                return pd.Interval(*self.decode(content))
+            case "period", [text, frequency]:
+                return pd.Period(text, frequency)
+            case "random_state", _:
+                state = np.random.RandomState(0)
+                state.set_state(self.decode(content))
+                return state
+            case "splitter", [name, arguments] if name in SPLITTERS:
+                return getattr(model_selection, name)(**self.named(arguments))
+            case "graph", [directed, nodes, edges]:
+                return _graph(directed, self.decode(nodes), self.decode(edges))
+            case "record", [str() as kind, dict() as fields]:
+                return Record(kind, self.named(fields))
+            case "skops", str():
+                return self._foreign(self._members.read(content))
+        raise Invalid(f"holds an unknown kind of value, {tag!r}")
+
+    def _foreign(self, data: bytes) -> Any:
+        skops = _import_skops()
+        if unknown := [t for t in skops.get_untrusted_types(data=data) if t not in self._trusted]:
+            raise Untrusted(
+                "holds sub-models with types that skops does not vouch for. If you trust the "
+                f"file, open it with load(path, trusted={unknown})."
+            )
+        return skops.loads(data, trusted=self._trusted)
+
+
+def _graph(directed: bool, nodes: list[Any], edges: list[Any]) -> nx.Graph:
+    graph = nx.DiGraph() if directed else nx.Graph()
+    graph.add_nodes_from(nodes)
+    graph.add_edges_from((u, v, {} if w is None else {"weight": w}) for u, v, w in edges)
+    return graph
+
+
+def _import_skops() -> Any:
+    try:
+        return importlib.import_module("skops.io")
+    except ImportError:
+        raise ImportError("A model with your own sub-models needs the 'skops' extra.") from None
