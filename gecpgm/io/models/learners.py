@@ -45,8 +45,8 @@ def _read_chow_liu(fields: Fields, learner: Any) -> None:
     if fields.is_null("edge_stability"):
         _read_graph(fields, learner)
         return
-    _keep(fields, learner, fields.value("structure", Factorization))
     learner.edge_stability_ = fields.value("edge_stability", dict)
+    _keep(fields, learner, fields.value("structure", Factorization))
     features = features_in(learner.structure_)
     valid = all(
         len(edge) == 2 and features.issuperset(edge) and 0 < share <= 1
