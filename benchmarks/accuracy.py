@@ -50,8 +50,10 @@ def _variants():
     def changed(**changes):
         return only(replace(candidate, **changes) for candidate in CANDIDATES)
 
-    def unrefined(_search, _candidate, tempered, *_):
-        return replace(tempered, penalty=1)
+    attempt = trials.Search.attempt
+
+    def unrefined(*arguments):
+        return [replace(attempt(*arguments)[0][0], penalty=1)], []
 
     pooled = [candidate for candidate in CANDIDATES if candidate.structure is not None]
     six = [
@@ -67,13 +69,13 @@ def _variants():
     ]
     return {
         "everything": {},
-        "no refinement": only(pooled) | {(trials.Search, "_refine"): unrefined},
+        "no refinement": only(pooled) | {(trials.Search, "attempt"): unrefined},
         "no products": changed(products=None),
         "products only along the tree": only(replace(c, pairs="structure") for c in pooled),
         "no splines": only(
             replace(c, alone=STRAIGHT, products=c.products and STRAIGHT) for c in CANDIDATES
         ),
-        "no focus": changed(sharpness=0),
+        "no relevance": changed(sharpness=0),
         "no GEC, shrinking toward 0": changed(structure=None),
         "equal weights": {(auto, "average_weights"): lambda *arguments: arguments[-1]},
         **{f"no {one.name}": only(c for c in CANDIDATES if c is not one) for one in CANDIDATES},
