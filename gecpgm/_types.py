@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Iterable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Hashable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -27,6 +27,9 @@ TableLike: TypeAlias = "ArrayLike | pd.DataFrame | sparse.sparray | sparse.spmat
 Seed: TypeAlias = int | np.random.RandomState | None
 # A column of X, by label or by position.
 Column: TypeAlias = Hashable
+# categorical_features: columns, or a boolean mask.
+Categorical: TypeAlias = Literal["from_dtype"] | Iterable[Column] | None
+ClassWeight: TypeAlias = Mapping[Any, float] | Literal["balanced"] | None
 # cv: a number of folds, a splitter, or (train, test) pairs of row positions.
 CrossValidation: TypeAlias = "int | BaseCrossValidator | Iterable[tuple[ArrayLike, ArrayLike]]"
 FilePath: TypeAlias = str | os.PathLike[str]

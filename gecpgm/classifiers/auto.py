@@ -6,19 +6,20 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import networkx as nx
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed, effective_n_jobs
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
 from gecpgm._fitting import refitting
 from gecpgm._messages import check_positive
 from gecpgm._parallel import one_blas_thread
-from gecpgm._types import Floats
+from gecpgm._types import Categorical, ClassWeight, Column, CrossValidation, Floats, Seed, TableLike
 from gecpgm.bases.expansion import Expansion
 from gecpgm.bases.functions import BasisFunctions
 from gecpgm.classifiers.base import name_of
@@ -26,7 +27,7 @@ from gecpgm.classifiers.explanation import ExplainedClassifier
 from gecpgm.classifiers.search.candidates import CANDIDATES, N_COSINES, Candidate, given_candidate
 from gecpgm.classifiers.search.trials import Member, Search
 from gecpgm.discovery.learner import weighted_graph
-from gecpgm.discovery.resolution import is_learner, resolve_given
+from gecpgm.discovery.resolution import StructureChoice, is_learner, resolve_given
 from gecpgm.encoding import Sample, encode_sample
 from gecpgm.encoding.preprocessing import Preprocessor
 from gecpgm.ensemble.additive import AdditiveModel
@@ -99,15 +100,15 @@ class AutoGECClassifier(ExplainedClassifier):
 
     def __init__(
         self,
-        structure: Any = None,
+        structure: StructureChoice = None,
         *,
-        class_node: Any = None,
-        categorical_features: Any = "from_dtype",
-        class_weight: Any = None,
-        cv: Any = "auto",
+        class_node: Column = None,
+        categorical_features: Categorical = "from_dtype",
+        class_weight: ClassWeight = None,
+        cv: CrossValidation | Literal["auto"] = "auto",
         time_budget: float | None = None,
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         verbose: int = 0,
     ) -> None:
         self.structure = structure
@@ -120,7 +121,13 @@ class AutoGECClassifier(ExplainedClassifier):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Try the candidates and average them.
 
         Parameters

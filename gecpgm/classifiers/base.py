@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from gecpgm._types import Floats
+from gecpgm._types import Floats, TableLike
 from gecpgm.encoding import Schema, Table, encode_table
 from gecpgm.solvers.loss import per_class
 
@@ -29,23 +29,23 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
         check_is_fitted(self)
         return encode_table(self, self.schema_, X)
 
-    def decision_function(self, X: Any) -> Floats:
+    def decision_function(self, X: TableLike) -> Floats:
         """The log odds of ``classes_[1]``; with more classes, a score for each."""
         scores = self._scores(X)
         return scores[0] if len(scores) == 1 else scores.T
 
-    def predict_proba(self, X: Any) -> Floats:
+    def predict_proba(self, X: TableLike) -> Floats:
         """Probabilities of shape (n_samples, n_classes), in the order of `classes_`."""
         scores = self._scores(X)
         if len(scores) == 1:
             return expit(np.column_stack([-scores[0], scores[0]]))
         return softmax(scores.T, axis=1)
 
-    def predict_log_proba(self, X: Any) -> Floats:
+    def predict_log_proba(self, X: TableLike) -> Floats:
         """The logarithm of `predict_proba`, computed without underflow."""
         return log_softmax(per_class(self._scores(X)).T, axis=1)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: TableLike) -> np.ndarray:
         """The likeliest class of each row."""
         best = per_class(self._scores(X)).argmax(axis=0)
         return self.classes_[best]

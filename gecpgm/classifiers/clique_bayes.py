@@ -7,12 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from gecpgm._fitting import refitting
 from gecpgm._messages import check_choice, check_integer, check_positive, listing
-from gecpgm._types import Floats, Ints
+from gecpgm._types import Categorical, Column, Floats, Ints, Seed, TableLike
 from gecpgm.classifiers.base import Classifier, name_of
 from gecpgm.classifiers.structured import HasStructure
 from gecpgm.densities.estimation import Smoothing, check_size, estimate
@@ -21,11 +22,12 @@ from gecpgm.densities.network import Network, steps_of, strong_tree
 from gecpgm.densities.sampling import sample_features
 from gecpgm.discovery.dependence import measure_dependence, strong_forest
 from gecpgm.discovery.learner import weighted_graph
-from gecpgm.discovery.resolution import resolve
+from gecpgm.discovery.resolution import StructureChoice, resolve
 from gecpgm.encoding import Sample, encode_sample
 from gecpgm.encoding.table import NUMERIC, blocks
 from gecpgm.solvers.loss import as_outputs
 from gecpgm.structure import CliqueTree
+from gecpgm.structure.approximations import Approximation
 from gecpgm.structure.forms import rewrite
 from gecpgm.structure.pgmpy_models import build_bayesian_network
 from gecpgm.structure.regions import Region
@@ -73,11 +75,11 @@ class CliqueBayesClassifier(HasStructure, Classifier):
 
     def __init__(
         self,
-        structure: Any = None,
+        structure: StructureChoice = None,
         *,
-        approximation: Any = "junction_tree",
-        class_node: Any = None,
-        categorical_features: Any = "from_dtype",
+        approximation: Approximation = "junction_tree",
+        class_node: Column = None,
+        categorical_features: Categorical = "from_dtype",
         alpha: float = 1.0,
         covariance: str = "class",
         shrinkage: float | str | None = "auto",
@@ -90,7 +92,7 @@ class CliqueBayesClassifier(HasStructure, Classifier):
         self.covariance = covariance
         self.shrinkage = shrinkage
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Estimate each conditional from the rows that observe it.
 
         Parameters
@@ -190,7 +192,7 @@ class CliqueBayesClassifier(HasStructure, Classifier):
             )
         return self.networks_[0]
 
-    def sample(self, n: int = 1, random_state: Any = None) -> tuple[Any, np.ndarray]:
+    def sample(self, n: int = 1, random_state: Seed = None) -> tuple[Any, np.ndarray]:
         """Draw rows and their classes from the fitted distribution.
 
         Parameters

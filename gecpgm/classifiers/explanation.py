@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gecpgm._messages import listing
+from gecpgm._types import TableLike
 from gecpgm.classifiers.base import Classifier
 from gecpgm.encoding import Table
 from gecpgm.ensemble.additive import AdditiveModel
@@ -32,7 +33,7 @@ class ExplainedClassifier(Classifier):
         labels = self.schema_.labels if self.schema_.from_frame else self.schema_.names
         return [*labels, *(f"{labels[u]} \u00d7 {labels[v]}" for u, v in parts.pairs)]
 
-    def explain(self, X: Any, label: Any = None) -> pd.DataFrame:
+    def explain(self, X: TableLike, label: Any = None) -> pd.DataFrame:
         """Split each row's score among a baseline, the features and the interacting pairs.
 
         Parameters
@@ -74,7 +75,7 @@ class ExplainedClassifier(Classifier):
         index = X.index if isinstance(X, pd.DataFrame) else None
         return pd.DataFrame(values, index, pd.Index(columns, tupleize_cols=False))
 
-    def importances(self, X: Any) -> pd.DataFrame:
+    def importances(self, X: TableLike) -> pd.DataFrame:
         """How far each feature and each pair moves the score, over some rows.
 
         Parameters

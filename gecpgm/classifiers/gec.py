@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import numbers
 import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from gecpgm._fitting import refitting
 from gecpgm._messages import check_choice, check_integer, check_positive
-from gecpgm._types import Floats
+from gecpgm._types import Categorical, ClassWeight, Column, CrossValidation, Floats, Seed, TableLike
 from gecpgm.bases.expansion import Expansion
 from gecpgm.bases.functions import BasisFunctions
 from gecpgm.bases.terms import Basis, BasisName
 from gecpgm.classifiers.base import name_of
 from gecpgm.classifiers.explanation import ExplainedClassifier
 from gecpgm.classifiers.structured import HasStructure
-from gecpgm.discovery.resolution import resolve
+from gecpgm.discovery.resolution import StructureChoice, resolve
 from gecpgm.encoding import Sample, encode_sample
 from gecpgm.encoding.columns import read_columns
 from gecpgm.encoding.sample import checked_columns
@@ -33,9 +35,10 @@ from gecpgm.ensemble.priors import Listed
 from gecpgm.ensemble.refinement import Refinement
 from gecpgm.ensemble.sources import ForeignSource, LogisticSource
 from gecpgm.solvers.loss import per_class
+from gecpgm.structure.approximations import Approximation
 from gecpgm.structure.regions import Region, show
 from gecpgm.submodels.fitter import RegionFitter
-from gecpgm.submodels.foreign import ForeignRegions, Inputs, choose_models
+from gecpgm.submodels.foreign import ForeignRegions, Inputs, SubmodelChoice, choose_models
 
 _SPLINE_COSINES = 6  # three humps
 _SHARES_OF_POOLED = (1.0, 0.5, 0.25, 0.0)  # from the GEC to plain logistic regression
@@ -133,25 +136,25 @@ class GECClassifier(HasStructure, ExplainedClassifier):
 
     def __init__(
         self,
-        structure: Any = None,
+        structure: StructureChoice = None,
         *,
-        approximation: Any = "junction_tree",
-        class_node: Any = None,
-        estimator: Any = None,
+        approximation: Approximation = "junction_tree",
+        class_node: Column = None,
+        estimator: SubmodelChoice = None,
         encode: bool = True,
         basis: BasisName = "linear",
-        C: Any = 1.0,
+        C: float | Sequence[float] = 1.0,
         pooling: Pooling = "exact",
         refine: float | Literal["cv"] | None = None,
         standardize: bool = False,
-        categorical_features: Any = "from_dtype",
-        class_weight: Any = None,
+        categorical_features: Categorical = "from_dtype",
+        class_weight: ClassWeight = None,
         tol: float = 1e-6,
         max_iter: int = 100,
-        cv: Any = 5,
-        scoring: Any = "neg_log_loss",
+        cv: CrossValidation = 5,
+        scoring: str | Callable[..., float] = "neg_log_loss",
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         verbose: int = 0,
     ) -> None:
         self.structure = structure
@@ -174,7 +177,13 @@ class GECClassifier(HasStructure, ExplainedClassifier):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Find the regions, fit their sub-models, and pool them.
 
         Parameters
@@ -336,7 +345,7 @@ class GECClassifier(HasStructure, ExplainedClassifier):
     def _submodels(self) -> Any:
         return self.ensemble_.submodels
 
-    def region_scores(self, X: Any) -> Floats:
+    def region_scores(self, X: TableLike) -> Floats:
         """Each region's evidence, ``log P(y | x[r]) - log P(y)``, before any refinement.
 
         Returns

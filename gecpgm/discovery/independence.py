@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Hashable, Iterable, Iterator
-from typing import Any, Literal
+from collections.abc import Hashable, Iterator
+from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from scipy.stats import chi2, rankdata
 from sklearn.base import BaseEstimator
 
-from gecpgm._types import TINY, Column, Floats, Ints, TableLike
+from gecpgm._types import TINY, Categorical, Floats, Ints, TableLike
 from gecpgm.discovery.levels import common_levels, strata
 from gecpgm.discovery.resolution import over_columns
 from gecpgm.encoding import Sample, encode_sample
@@ -37,7 +37,7 @@ def check_independence(
     alpha: float = 0.05,
     *,
     class_node: Hashable | None = None,
-    categorical_features: Literal["from_dtype"] | Iterable[Column] | None = "from_dtype",
+    categorical_features: Categorical = "from_dtype",
 ) -> pd.DataFrame:
     """Test each pair that a graph leaves without an edge, given the class and a separator.
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import networkx as nx
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
 from gecpgm._messages import check_choice, listing
 from gecpgm._types import Seed
@@ -18,10 +18,20 @@ from gecpgm.discovery.learner import StructureLearner
 from gecpgm.encoding import Sample, Schema
 from gecpgm.structure import CliqueTree, Factorization, as_graph, junction_tree
 from gecpgm.structure.approximations import APPROXIMATIONS
-from gecpgm.structure.forms import Structure, plain_form, regions_of, rewrite, without
+from gecpgm.structure.forms import (
+    Structure,
+    StructureLike,
+    plain_form,
+    regions_of,
+    rewrite,
+    without,
+)
 from gecpgm.structure.junction import exact_tree
 from gecpgm.structure.pgmpy_models import is_pgmpy
 from gecpgm.structure.regions import Region, features_of
+
+# A classifier's `structure`. An estimator is a structure learner, ours or pgmpy's.
+StructureChoice: TypeAlias = 'StructureLike | BaseEstimator | Literal["independent", "full"] | None'
 
 
 @dataclass(frozen=True)

@@ -172,11 +172,10 @@ def effect(
     j, n_rows = model.schema_.position(feature, "the request"), read_columns(X).shape[0]
     rows = np.arange(0, n_rows, -(-n_rows // _EFFECT_ROWS))
     label = model.classes_.tolist()[-1] if label is None else label
-    pairs = (
-        1
-        + model.n_features_in_
-        + np.flatnonzero((model.additive_model_.contributions.pairs == j).any(axis=1))
-    )
+    if model.additive_model_ is None:
+        raise ValueError("An effect needs the built-in solver; with estimator, see submodels_.")
+    with_feature = (model.additive_model_.contributions.pairs == j).any(axis=1)
+    pairs = 1 + model.n_features_in_ + np.flatnonzero(with_feature)
     explained = (
         model.explain(_safe_indexing(X, rows[part]), label).to_numpy()
         for part in blocks(len(rows), 1, _EXPLAINED_AT_ONCE)

@@ -10,11 +10,12 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from gecpgm._messages import check_integer, check_positive
-from gecpgm._types import Floats, Ints, Matrix
+from gecpgm._types import Floats, Ints, Matrix, Seed
 from gecpgm.classifiers.clique_bayes import CliqueBayesClassifier, draw_features
 from gecpgm.densities.sampling import draw
+from gecpgm.discovery.resolution import StructureChoice
 from gecpgm.sequence.chain import Packing, Transitions
-from gecpgm.sequence.tagger import Tagger
+from gecpgm.sequence.tagger import Decoder, Tagger
 from gecpgm.sequence.tokens import WORD, Vocabulary
 
 
@@ -51,7 +52,11 @@ class HMMTagger(Tagger):
     """
 
     def __init__(
-        self, alpha: float = 0.1, *, structure: Any = "independent", decoder: str = "viterbi"
+        self,
+        alpha: float = 0.1,
+        *,
+        structure: StructureChoice = "independent",
+        decoder: Decoder = "viterbi",
     ) -> None:
         self.alpha = alpha
         self.structure = structure
@@ -97,7 +102,7 @@ class HMMTagger(Tagger):
             scores[row] += self.unseen_.get(template, 0)
         return scores
 
-    def sample(self, length: int, random_state: Any = None) -> tuple[Any, list[Any]]:
+    def sample(self, length: int, random_state: Seed = None) -> tuple[Any, list[Any]]:
         """Draw one sequence.
 
         Parameters

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
 
 from gecpgm._messages import check_integer, did_you_mean
-from gecpgm._types import Floats, Ints
+from gecpgm._types import Floats, Ints, Seed
 from gecpgm.bases.terms import BasisName
 from gecpgm.classifiers.gec import GECClassifier, fit_with_held_out
-from gecpgm.discovery.resolution import is_learner, resolve_given
+from gecpgm.discovery.resolution import StructureChoice, is_learner, resolve_given
 from gecpgm.encoding import Schema
 from gecpgm.sequence.chain import Packing, Transitions
 from gecpgm.sequence.likelihood import ChainLikelihood
-from gecpgm.sequence.tagger import Tagger
+from gecpgm.sequence.tagger import Decoder, Tagger
 from gecpgm.sequence.tokens import Vocabulary
 from gecpgm.structure import Factorization
+from gecpgm.structure.approximations import Approximation
 from gecpgm.structure.forms import plain_form, regions_of
 from gecpgm.structure.regions import features_of
 
@@ -62,15 +64,15 @@ class GECTagger(Tagger):
 
     def __init__(
         self,
-        structure: Any = None,
+        structure: StructureChoice = None,
         *,
         basis: BasisName = "linear",
-        C: Any = 1.0,
-        approximation: Any = "junction_tree",
+        C: float | Sequence[float] = 1.0,
+        approximation: Approximation = "junction_tree",
         cv: int = 5,
-        decoder: str = "viterbi",
+        decoder: Decoder = "viterbi",
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self.structure = structure
         self.basis = basis

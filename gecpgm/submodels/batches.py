@@ -42,7 +42,7 @@ def is_small(n_terms: int, n_outputs: int) -> bool:
 
 @dataclass(frozen=True)
 class Batch:
-    terms: Terms  # (regions, terms), over the rows of `atoms`
+    terms: Terms  # (regions, terms), over the rows of `functions`
     scales: Floats  # (terms,)
     functions: Matrix  # (functions, rows); for patterns, (functions, codes)
     y: Ints
@@ -118,7 +118,7 @@ class PatternBatch(Batch):
     codes: Matrix  # (features, rows)
     features: Ints  # (regions, size), over the rows of `codes`
     radix: Ints  # (size,)
-    slots: Ints  # for each row of `atoms`, which feature of its region it is of
+    slots: Ints  # for each row of `functions`, which feature of its region it is of
     can_be_silent: bool  # the last pattern has every feature missing
 
     def _problem(self) -> tuple[Matrix, Targets]:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.model_selection import PredefinedSplit
 from sklearn.pipeline import Pipeline
@@ -23,6 +23,10 @@ from gecpgm.encoding import Sample, Table
 from gecpgm.encoding.columns import Columns
 from gecpgm.solvers.loss import as_outputs
 from gecpgm.structure.regions import Region, as_region
+
+SubmodelChoice: TypeAlias = (
+    BaseEstimator | Callable[[Region], BaseEstimator] | Mapping[Any, BaseEstimator] | None
+)
 
 
 @dataclass(frozen=True)

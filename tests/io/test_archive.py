@@ -73,9 +73,14 @@ def test_a_loaded_model_predicts_bit_for_bit_and_fits_again_alike(model, path):
     assert_array_equal(again(loaded, path).predict_proba(X), expected)
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in discovery.__all__ if name[0].isupper() and name != "StructureLearner"]
-)
+LEARNERS = [
+    name
+    for name in discovery.__all__
+    if name != "StructureLearner" and hasattr(getattr(discovery, name), "fit")
+]
+
+
+@pytest.mark.parametrize("name", LEARNERS)
 def test_every_learner_is_kept_fitted_or_not(name, path):
     learner = getattr(discovery, name)()
     assert again(learner, path).get_params() == learner.get_params()

@@ -203,8 +203,8 @@ def _refinement(old: Old, submodels: Old) -> Record:
     total, share = old["_model"], old["refine_share_"]
     factors: Floats = share * old["region_weights_"]
     entries = submodels["weights"] * np.repeat(factors, np.diff(submodels["starts"]))
-    pooled = np.zeros_like(total["weights"])
-    np.add.at(pooled, (slice(None), submodels["positions"]), entries)
+    n_terms = total["weights"].shape[1]
+    pooled = np.array([np.bincount(submodels["positions"], row, n_terms) for row in entries])
     intercept = total["intercept"] - old["_log_prior"][:, 0] - factors @ submodels["intercepts"]
     return Record("refinement", share=share, weights=total["weights"] - pooled, intercept=intercept)
 

@@ -6,7 +6,6 @@ import codecs
 import gzip
 import io
 import os
-import re
 import sys
 import zlib
 from collections.abc import Iterator
@@ -20,9 +19,6 @@ from gecpgm.io.tables.options import MAX_LINE, note
 Source: TypeAlias = FilePath | IO[bytes] | IO[str]  # "-" is standard input
 
 _HEAD = 4096  # bytes from which the format and the charset are told
-# Four-byte words, up to one that ends a character in every charset that is guessed:
-# in an ASCII byte, which is not the rest of a UTF-16 high surrogate.
-_WHOLE_CHARACTERS = re.compile(rb"(?:....)*..[^\xd8-\xdb][\0-\x7f]", re.DOTALL)
 _OR_WINDOWS = "gecpgm-windows-1252"
 
 
@@ -80,8 +76,7 @@ def open_bytes(source: Any) -> Iterator[tuple[bytes, IO[bytes]]]:
 
 def _codec(head: bytes) -> tuple[str, str]:
     """The codec and the error handler for a stream that starts with these bytes."""
-    whole = _WHOLE_CHARACTERS.match(head) if len(head) == _HEAD else None
-    charset = guess_charset(whole[0] if whole else head)
+    charset = guess_charset(head)
     if charset is None:
         raise ValueError(
             "This is not a CSV, TSV, ARFF, Parquet or Excel file: it holds NUL bytes. "
@@ -90,7 +85,7 @@ def _codec(head: bytes) -> tuple[str, str]:
     if charset == WINDOWS:
         note("The file is not UTF-8, so it was read as Windows-1252; --encoding names another.")
     # A stream is read once, and its head may be ASCII or UTF-8 while later rows are not.
-    return (UTF_8, _OR_WINDOWS) if charset in (UTF_8, WINDOWS) else (charset, "strict")
+    return (UTF_8, _OR_WINDOWS) if charset in ("ascii", UTF_8, WINDOWS) else (charset, "strict")
 
 
 def read_lines(head: bytes, stream: IO[bytes], charset: str | None) -> Iterator[str]:
