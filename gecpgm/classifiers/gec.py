@@ -228,7 +228,8 @@ class GECClassifier(HasStructure, ExplainedClassifier):
         check_choice("pooling", self.pooling, ("exact", "tempered", "stacked"))
         check_positive("tol", self.tol, zero=True)
         check_integer("max_iter", self.max_iter)
-        Cs = list(self.C) if np.ndim(self.C) == 1 and len(self.C) else [self.C]
+        given: Any = self.C
+        Cs = list(given) if np.ndim(given) == 1 and len(given) else [given]
         for C in Cs:
             check_positive("C", C)
         if isinstance(self.refine, numbers.Real):
