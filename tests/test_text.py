@@ -67,3 +67,21 @@ def test_binary_files_are_refused_with_advice(tmp_path):
     (tmp_path / "g.csv").write_bytes(bytes(range(256)))
     with pytest.raises(ValueError, match="not a text file"):
         read_structure(tmp_path / "g.csv")
+
+
+@ignore_notes
+@pytest.mark.parametrize("charset", ["cp1252", "utf-8"])
+@pytest.mark.parametrize("padding", [b"\x1a", b"\0" * 30])
+def test_a_padded_file_is_read(charset, padding):
+    content = "x,w\n1,café\n".encode(charset) + padding
+    assert read_table(Pipe(content))["w"].tolist() == ["café"]
+
+
+@ignore_notes
+@pytest.mark.parametrize("charset", ["cp1252", "utf-8"])
+@pytest.mark.parametrize("word", ["a\x01b", "a\x1b[0m", "thé\x02café"])
+def test_a_name_may_hold_a_control_character(charset, word, tmp_path):
+    content = f"x,w\n1,{word}\n".encode(charset)
+    assert read_table(Pipe(content))["w"].tolist() == [word]
+    (tmp_path / "g.csv").write_bytes(content)
+    assert read_structure(tmp_path / "g.csv").has_edge("1", word)
