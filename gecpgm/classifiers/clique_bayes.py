@@ -32,6 +32,8 @@ from gecpgm.structure.forms import rewrite
 from gecpgm.structure.pgmpy_models import build_bayesian_network
 from gecpgm.structure.regions import Region
 
+_LARGEST = 1e150
+
 
 class CliqueBayesClassifier(HasStructure, Classifier):
     """Class-conditional densities on a structure, inverted by Bayes' rule.
@@ -111,6 +113,7 @@ class CliqueBayesClassifier(HasStructure, Classifier):
                 self, X, y, sample_weight, self.categorical_features
             )
             self.target_name_, self.class_prior_ = name_of(y), sample.class_shares
+            self._refuse_huge(sample)
             self.n_states_ = np.where(sample.table.zero_or_one(), 2, self.schema_.n_levels)
             self.n_states_[self.n_states_ == 0] = 1  # a column that was never observed
             discrete = set(np.flatnonzero(self.n_states_ != NUMERIC).tolist())
@@ -125,6 +128,14 @@ class CliqueBayesClassifier(HasStructure, Classifier):
                 estimate(plan, sample, self.n_states_, smoothing) for plan in plans
             )
         return self
+
+    def _refuse_huge(self, sample: Sample) -> None:
+        huge = np.flatnonzero((abs(sample.table.values) > np.float64(_LARGEST)).sum(axis=0))
+        if len(huge):
+            raise ValueError(
+                f"Column {self.schema_.labels[huge[0]]!r} holds numbers beyond {_LARGEST:g}, "
+                "whose squares overflow. Rescale it."
+            )
 
     def _smoothing(self) -> Smoothing:
         check_positive("alpha", self.alpha, zero=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from gecpgm._types import Floats, Ints
 from gecpgm.encoding.sample import Sample
@@ -79,7 +79,7 @@ def _robust_moments(values: Floats, weights: Floats) -> tuple[float, float]:
     if high > low:
         values = values.clip(low - 3 * (high - low), high + 3 * (high - low))
     mean = float(np.average(values, weights=weights))
-    spread = float(np.sqrt(np.average((values - mean) ** 2, weights=weights)))
+    spread = float(linalg.norm((values - mean) * np.sqrt(weights / weights.sum())))  # no overflow
     return mean, spread if spread > 1e-13 * abs(mean) else 1.0
 
 

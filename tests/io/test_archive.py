@@ -180,3 +180,12 @@ def test_a_sub_model_with_code_opens_only_when_trusted(path):
     assert_array_equal(
         load(path, trusted=[f"{__name__}.halve"]).predict_proba(X), model.predict_proba(X)
     )
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_column_of_huge_numbers_is_saved_or_refused_at_fit(path):
+    X, y = np.random.RandomState(0).normal(size=(48, 3)) * [1, 1, 1e200], np.arange(48) % 2
+    model = AutoGECClassifier().fit(X, y)
+    assert_array_equal(again(model, path).predict_proba(X), model.predict_proba(X))
+    with pytest.raises(ValueError, match="Column 2 holds numbers beyond"):
+        CliqueBayesClassifier().fit(X, y)

@@ -72,7 +72,8 @@ def _schema(old: Old) -> Record:
 def _tamer(old: Old) -> Record:
     return Record(
         "preprocessing",
-        _same(old, "centre", "width", "for_sparse"),
+        _same(old, "centre", "for_sparse"),
+        width=np.nan_to_num(old["width"]),  # the squares of huge numbers overflowed
         recodings=[Record("recoding", feature=j, codes=codes) for j, codes in old["codes"].items()],
         clip=_CLIP,
         max_ratio=_MAX_RATIO,
@@ -82,7 +83,8 @@ def _tamer(old: Old) -> Record:
 def _atoms(old: Old) -> Record:
     return Record(
         "basis functions",
-        _same(old, "kind", "index", "centre", "scale", "mean", "zero_or_one"),
+        _same(old, "kind", "index", "centre", "scale", "zero_or_one"),
+        mean=np.nan_to_num(old["mean"]),  # a sum of huge numbers overflowed
         feature=old["owner"],
         splines=[
             Record("spline", feature=j, knots=spline["knots"], values=spline["waves"])
@@ -132,7 +134,7 @@ def _gaussian_family(old: Old) -> Record:
         categories=list(old["categories"]),
         numbers=list(old["numbers"]),
         means=old["means"],
-        whitening=old["whiten"],
+        whitening=np.nan_to_num(old["whiten"]),
     )
 
 
