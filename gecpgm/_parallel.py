@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any, TypeVar
 
-from joblib import Parallel, delayed, effective_n_jobs
+from joblib import effective_n_jobs
+from joblib.parallel import get_active_backend
+from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 
 
 @cache
@@ -23,6 +26,18 @@ def _controller() -> ThreadpoolController:
 def one_blas_thread() -> AbstractContextManager[Any]:
     """Tasks never oversubscribe the cores, and round alike whatever `n_jobs` is."""
     return _controller().limit(limits=1, user_api="blas")  # type: ignore[no-any-return]
+
+
+def _on_one_thread(function: Callable[[Task], Result], task: Task) -> Result:
+    with one_blas_thread():
+        return function(task)
+
+
+def each_task(
+    function: Callable[[Task], Result], tasks: Sequence[Task], n_jobs: int | None = 1
+) -> list[Result]:
+    """A `Mapper`, once `n_jobs` is bound."""
+    return run_tasks(function, tasks, [1] * len(tasks), n_jobs)
 
 
 def run_tasks(
@@ -41,8 +56,10 @@ def run_tasks(
         tqdm(total=sum(sizes), desc="Fitting", unit="region") if verbose else nullcontext() as bar,
     ):
         if effective_n_jobs(n_jobs) > 1 and (len(sizes) > 1 or n_jobs is None):
-            pool = Parallel(n_jobs, prefer=prefer, return_as="generator", batch_size=1)
-            results = pool(delayed(function)(task) for task in tasks)
+            streams = get_active_backend(prefer)[0].supports_return_generator
+            return_as = "generator" if streams else "list"
+            pool = Parallel(n_jobs, prefer=prefer, return_as=return_as, batch_size=1)
+            results = pool(delayed(_on_one_thread)(function, task) for task in tasks)
         for result, size in zip(results, sizes, strict=True):
             found.append(result)
             if bar is not None:

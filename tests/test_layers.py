@@ -13,10 +13,11 @@ LAYERS = [
     ["classifiers"],
     ["ensemble"],
     ["discovery", "submodels", "densities"],
+    ["smooth"],
     ["solvers", "bases"],
     ["datasets"],
     ["structure", "encoding"],
-    ["_atomic", "_fitting", "_messages", "_parallel", "_text", "_types"],
+    ["_atomic", "_clock", "_fitting", "_messages", "_parallel", "_text", "_types"],
 ]
 HEIGHT = {name: -depth for depth, names in enumerate(LAYERS) for name in names}
 ROOT = Path(gecpgm.__file__).parent

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
@@ -49,7 +50,9 @@ class BasisFunctions:
         n_cosines: int = 0,
         centre_levels: bool = False,
         indicate_missing: bool = False,
+        max_levels: int | None = None,
     ) -> BasisFunctions:
+        """With `max_levels`, only that many of a column's commonest levels get an indicator."""
         table, weights = sample.table, sample.weights
         bits, numeric = table.zero_or_one(), table.n_levels == NUMERIC
         splines = {}
@@ -63,10 +66,17 @@ class BasisFunctions:
             if indicate_missing
             else np.zeros_like(bits)
         )
-        functions = cls._unscaled(table.n_levels, splines, incomplete, bits)
+        n_indicated = table.n_levels.clip(max=max_levels) if max_levels else table.n_levels
+        functions = cls._unscaled(n_indicated, splines, incomplete, bits)
+        for j in np.flatnonzero(table.n_levels > n_indicated).tolist():
+            codes = np.nan_to_num(table.column(j), nan=-1).astype(np.intp)
+            totals = np.bincount(codes + 1, weights, table.n_levels[j] + 1)[1:]
+            commonest = np.argsort(-totals, kind="stable")[:max_levels]
+            functions.index[functions.owner == j] = np.sort(commonest)
         mean, spread = functions._moments(sample, with_spread=standardize)
         is_value, is_level = functions.kind == Kind.VALUE, functions.kind == Kind.LEVEL
-        mean[is_level & (table.n_levels[functions.owner] > _WIDE_COLUMN) & (mean < _RARE_SHARE)] = 0
+        is_wide = np.diff(functions.starts)[functions.owner] > _WIDE_COLUMN
+        mean[is_level & is_wide & (mean < _RARE_SHARE)] = 0
         scale = np.where(is_value & (spread > 1e-13 * np.abs(mean)) & standardize, spread, 1.0)
         centred = np.where(is_value, standardize, ~is_level | centre_levels) & (not table.is_sparse)
         centre = np.where(centred, mean, 0.0)
@@ -130,7 +140,8 @@ class BasisFunctions:
         return bool((self.kind == Kind.VALUE).all())
 
     def stays_sparse(self, table: Table) -> bool:
-        wide = table.n_levels.max() > _WIDE_COLUMN and len(self) * table.n_rows > _DENSE_ENTRIES
+        widest = np.diff(self.starts).max()
+        wide = widest > _WIDE_COLUMN and len(self) * table.n_rows > _DENSE_ENTRIES
         return table.is_sparse or bool(wide and not self.centre[self.kind == Kind.LEVEL].any())
 
     def transform(self, table: Table) -> Matrix:
@@ -178,7 +189,7 @@ class BasisFunctions:
         for j in range(table.n_features):
             own = slice(self.starts[j], self.starts[j + 1])
             if table.n_levels[j] <= _WIDE_COLUMN:
-                parts.append(sparse.csr_array(self._of_feature(j)._dense(table.select([j]))))
+                parts.append(sparse.csr_array(self.select([j])._dense(table.select([j]))))
                 continue
             codes = table.column(j)
             rows, absent = np.flatnonzero(~np.isnan(codes)), np.isnan(codes)[None] * 1.0
@@ -187,12 +198,16 @@ class BasisFunctions:
             parts.append(marks + sparse.csr_array(self.mean[own, None]) @ sparse.csr_array(absent))
         return sparse.vstack(parts, format="csr")
 
-    def _of_feature(self, j: int) -> BasisFunctions:
-        own = slice(self.starts[j], self.starts[j + 1])
-        identity = self.owner[own] - j, self.kind[own], self.index[own]
+    def positions_of(self, features: Sequence[int]) -> Ints:
+        return np.concatenate([np.arange(self.starts[j], self.starts[j + 1]) for j in features])
+
+    def select(self, features: Sequence[int]) -> BasisFunctions:
+        """Those of some ascending features, which are numbered anew."""
+        own = self.positions_of(features)
+        identity = np.searchsorted(features, self.owner[own]), self.kind[own], self.index[own]
         moments = self.centre[own], self.scale[own], self.mean[own]
-        splines = {0: self.splines[j]} if j in self.splines else {}
-        return BasisFunctions(*identity, *moments, self.zero_or_one[[j]], splines)
+        splines = {i: self.splines[j] for i, j in enumerate(features) if j in self.splines}
+        return BasisFunctions(*identity, *moments, self.zero_or_one[list(features)], splines)
 
     def names(self, schema: Schema) -> list[str]:
         features, found = schema.names, []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
@@ -13,7 +13,7 @@ from gecpgm._types import Bools, Floats, Ints, Matrix
 from gecpgm.bases.functions import BasisFunctions, Kind
 from gecpgm.encoding.table import blocks
 
-BasisName = Literal["linear", "quadratic", "spline"]
+BasisName = Literal["linear", "quadratic", "spline", "smooth"]
 ALONE = -1
 MAX_PRODUCT_BYTES = 2**31  # of one design matrix
 
@@ -24,60 +24,83 @@ class TooLarge(ValueError):
 
 @dataclass(frozen=True)
 class Terms:
-    """Each term is the product of two functions; `second` is ALONE for a function by itself."""
+    """Each term is the product of up to three functions, in ascending order; ALONE pads."""
 
     first: Ints
     second: Ints
+    third: Ints
 
     def __len__(self) -> int:
         return len(self.first)
 
-    def __getitem__(self, which: object) -> Terms:
-        return Terms(self.first[which], self.second[which])  # type: ignore[call-overload]
+    def __getitem__(self, which: Any) -> Terms:
+        return Terms(self.first[which], self.second[which], self.third[which])
+
+    @classmethod
+    def of(cls, *factors: Ints) -> Terms:
+        """From one, two or three arrays of functions."""
+        padding = [np.full_like(factors[0], ALONE)] * (3 - len(factors))
+        return cls(*factors, *padding)
+
+    @classmethod
+    def products(cls, factors: Sequence[Ints]) -> Terms:
+        """Every product of one function from each array."""
+        shape = tuple(map(len, factors))
+        places = np.indices(shape).reshape(len(shape), -1)
+        return cls.of(*(own[at] for own, at in zip(factors, places, strict=True)))
+
+    @classmethod
+    def join(cls, parts: Sequence[Terms]) -> Terms:
+        """End to end."""
+        flat = [np.empty((3, 0), np.int64), *(part.factors.reshape(3, -1) for part in parts)]
+        return cls(*np.concatenate(flat, axis=1))
 
     @classmethod
     def merge(cls, parts: Sequence[Terms]) -> tuple[Terms, list[Ints]]:
-        """The distinct terms, functions before products, and where each part's stand among them."""
-        first = np.concatenate([part.first.ravel() for part in parts]).astype(np.int64)
-        second = np.concatenate([part.second.ravel() for part in parts]).astype(np.int64)
-        keys = np.where(second == ALONE, first, (first + 1) << 31 | second)
+        """The distinct terms, fewest factors first, and where each part's stand among them."""
+        terms = cls.join(parts)
+        keys = np.where(terms.is_product, (terms.first + 1) << 31 | terms.second, terms.first)
+        if (triples := terms.third != ALONE).any():
+            pair = np.unique(keys[triples], return_inverse=True)[1]
+            keys[triples] = 1 << 62 | pair << 31 | terms.third[triples]
         _, at, inverse = np.unique(keys, return_index=True, return_inverse=True)
         places = np.split(inverse, np.cumsum([part.first.size for part in parts])[:-1])
         pairs = zip(places, parts, strict=True)
-        return cls(first[at], second[at]), [p.reshape(part.first.shape) for p, part in pairs]
+        return terms[at], [p.reshape(part.first.shape) for p, part in pairs]
 
-    @classmethod
-    def alone(cls, functions: Ints) -> Terms:
-        return cls(functions, np.full_like(functions, ALONE))
+    @property
+    def factors(self) -> Ints:
+        return np.array([self.first, self.second, self.third])
 
     @property
     def is_product(self) -> Bools:
         return self.second != ALONE
 
+    @property
+    def is_pair(self) -> Bools:
+        return (self.second != ALONE) & (self.third == ALONE)
+
     def are_the_functions(self, n_functions: int) -> bool:
-        return np.array_equal(self.first, np.arange(n_functions)) and bool(
-            (self.second == ALONE).all()
-        )
+        return np.array_equal(self.first, np.arange(n_functions)) and not self.is_product.any()
 
     def evaluate(self, functions: Matrix) -> Matrix:
         """Shape (terms, rows), as a new matrix, from `BasisFunctions.transform`'s."""
-        products = np.flatnonzero(self.second != ALONE)
-        if sparse.issparse(functions):
-            if not len(products):
-                return functions[self.first]
-            alone = np.flatnonzero(self.second == ALONE)
-            rows = [functions[self.first[alone]]]
-            for part in blocks(len(products), functions.shape[1] // 8, 2**24):
-                chosen = self[products[part]]
-                rows.append(functions[chosen.first].multiply(functions[chosen.second]))
-            return sparse.vstack(rows, format="csr")[np.argsort(np.append(alone, products))]
         values = functions[self.first]
-        for part in blocks(len(products), functions.shape[1], 2**17):
-            values[products[part]] *= functions[self.second[products[part]]]
+        for factor in (self.second, self.third):
+            products = np.flatnonzero(factor != ALONE)
+            if not sparse.issparse(values):
+                for part in blocks(len(products), functions.shape[1], 2**17):
+                    values[products[part]] *= functions[factor[products[part]]]
+            elif len(products):
+                others = np.flatnonzero(factor == ALONE)
+                rows = [values[others]]
+                for part in blocks(len(products), functions.shape[1] // 8, 2**24):
+                    rows.append(values[products[part]].multiply(functions[factor[products[part]]]))
+                values = sparse.vstack(rows, format="csr")[np.argsort(np.append(others, products))]
         return values
 
     def paired_functions(self) -> tuple[Ints, Ints]:
-        """The functions in some products, and each product's positions (2, terms) among those."""
+        """For products of two: their functions, and each one's positions (2, terms) among those."""
         both = np.array([self.first, self.second])
         used = np.bincount(both.ravel()) > 0
         return np.flatnonzero(used), (np.cumsum(used) - 1)[both]
@@ -86,7 +109,8 @@ class Terms:
         return [
             function_names[i]
             + ("" if j == ALONE else "^2" if i == j else f" * {function_names[j]}")
-            for i, j in zip(self.first.tolist(), self.second.tolist(), strict=True)
+            + ("" if k == ALONE else f" * {function_names[k]}")
+            for i, j, k in self.factors.T.tolist()
         ]
 
 
@@ -106,5 +130,5 @@ class Basis:
         )
 
     def scales(self, terms: Terms) -> Floats:
-        products = self.paired[terms.first] * self.paired[terms.second]
+        products = np.append(self.paired, 1.0)[terms.factors].prod(axis=0)
         return np.where(terms.second == ALONE, self.alone[terms.first], products)

@@ -31,10 +31,11 @@ class ExplainedClassifier(Classifier):
 
     def _part_names(self, parts: Contributions) -> list[Any]:
         labels = self.schema_.labels if self.schema_.from_frame else self.schema_.names
-        return [*labels, *(f"{labels[u]} \u00d7 {labels[v]}" for u, v in parts.pairs)]
+        joined = (" \u00d7 ".join(str(labels[j]) for j in clique) for clique in parts.interactions)
+        return [*labels, *joined]
 
     def explain(self, X: TableLike, label: Any = None) -> pd.DataFrame:
-        """Split each row's score among a baseline, the features and the interacting pairs.
+        """Split each row's score among a baseline, the features and their interactions.
 
         Parameters
         ----------
@@ -48,7 +49,8 @@ class ExplainedClassifier(Classifier):
         pandas.DataFrame
             A row an input row, which sums to that class's `decision_function` (negated,
             for ``classes_[0]`` of two). The columns are ``baseline``, the score of an
-            average row; each feature; and each pair, as ``a \u00d7 b``.
+            average row; each feature; and each interaction, as ``a \u00d7 b``. With
+            smooth terms an interaction holds nothing that its features explain alone.
         """
         parts, table = self._contributions(X)
         names = self._part_names(parts)
@@ -76,7 +78,7 @@ class ExplainedClassifier(Classifier):
         return pd.DataFrame(values, index, pd.Index(columns, tupleize_cols=False))
 
     def importances(self, X: TableLike) -> pd.DataFrame:
-        """How far each feature and each pair moves the score, over some rows.
+        """How far each feature and each interaction moves the score, over some rows.
 
         Parameters
         ----------
@@ -88,16 +90,18 @@ class ExplainedClassifier(Classifier):
         pandas.DataFrame
             Strongest first, indexed as `explain` names its columns. ``importance`` is the
             standard deviation of the contribution, in log odds (the root mean square over
-            classes). ``feature`` and ``partner`` name the columns; a feature has no partner.
+            classes). ``feature`` and ``partner`` name the columns; a feature has no partner,
+            and a triple has a tuple of two.
         """
         parts, table = self._contributions(X)
         table = table.take(slice(None, None, -(-table.n_rows // _IMPORTANCE_ROWS)))
         variances = [parts.of(table, output).var(axis=1) for output in range(len(parts.baseline))]
         scales = np.sqrt(np.mean(variances, axis=0))
         labels = self._part_names(parts)[: parts.n_features]
-        ends = [(label, None) for label in labels] + [
-            (labels[u], labels[v]) for u, v in parts.pairs
-        ]
+        ends: list[tuple[Any, Any]] = [(label, None) for label in labels]
+        for first, *others in parts.interactions:
+            partners = tuple(labels[j] for j in others)
+            ends.append((labels[first], partners if len(partners) > 1 else partners[0]))
         frame = pd.DataFrame(
             ends,
             pd.Index(self._part_names(parts), tupleize_cols=False),

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,14 +26,18 @@ from gecpgm.classifiers.structured import HasStructure
 from gecpgm.discovery.resolution import StructureChoice, resolve
 from gecpgm.encoding import Sample, encode_sample
 from gecpgm.encoding.columns import read_columns
+from gecpgm.encoding.repeats import Repeats, counts_of, split_counts
 from gecpgm.encoding.sample import checked_columns
 from gecpgm.ensemble.additive import AdditiveModel
-from gecpgm.ensemble.fitting import Fit, Pooling, Specification, fit_ensemble
+from gecpgm.ensemble.fitting import Fit, Pooling, Specification, check_stacking, fit_ensemble
 from gecpgm.ensemble.folds import Folds
 from gecpgm.ensemble.path import Path
 from gecpgm.ensemble.priors import Listed
-from gecpgm.ensemble.refinement import Refinement
-from gecpgm.ensemble.sources import ForeignSource, LogisticSource
+from gecpgm.ensemble.refinement import Exact, Refinement
+from gecpgm.ensemble.smooth import Smooth
+from gecpgm.ensemble.sources import ForeignSource, LogisticSource, SmoothSource, Source
+from gecpgm.smooth.blocks import SmoothBasis, learn_functions, working_precision
+from gecpgm.smooth.rules import Rules
 from gecpgm.solvers.loss import per_class
 from gecpgm.structure.approximations import Approximation
 from gecpgm.structure.regions import Region, show
@@ -42,7 +46,8 @@ from gecpgm.submodels.foreign import ForeignRegions, Inputs, SubmodelChoice, cho
 
 _SPLINE_COSINES = 6  # three humps
 _SHARES_OF_POOLED = (1.0, 0.5, 0.25, 0.0)  # from the GEC to plain logistic regression
-_PATH = Path(n_penalties=16)  # nine orders of magnitude, since columns may be on any scale
+_N_PENALTIES = 16  # nine orders of magnitude, since columns may be on any scale
+_SMOOTH_PATH = Path(16.0, n_penalties=3)  # down to the penalties that the evidence chose
 
 
 class GECClassifier(HasStructure, ExplainedClassifier):
@@ -72,9 +77,12 @@ class GECClassifier(HasStructure, ExplainedClassifier):
         solver, to which `basis`, `C` and `refine` belong.
     encode : bool
         False hands `estimator` the user's own columns, such as raw text.
-    basis : {"linear", "quadratic", "spline"}
+    basis : {"linear", "quadratic", "spline", "smooth"}
         "quadratic" adds squares and products inside a region; "spline" adds those and
-        smooth main effects. A region whose products need over 2 GiB is refused.
+        smooth main effects. A region whose products need over 2 GiB is refused. "smooth"
+        gives each feature of a region, and each pair and triple in it, a smooth function
+        under its own learned penalty, and drops those without evidence. It needs no `C`,
+        `standardize`, `tol` or `max_iter`, and a number for `refine` multiplies its penalties.
     C : float or list of float
         As in ``LogisticRegression``. A list is tuned by cross-validating the pooled model.
     pooling : {"exact", "tempered", "stacked"}
@@ -95,7 +103,7 @@ class GECClassifier(HasStructure, ExplainedClassifier):
     max_iter : int
         Newton steps.
     cv : int, splitter or list of splits
-        An integer is stratified, and keeps `groups` together.
+        An integer is stratified, and keeps together `groups` and the copies of a row.
     scoring : str or callable
         What a list of `C` is tuned for.
     n_jobs : int, optional
@@ -210,21 +218,32 @@ class GECClassifier(HasStructure, ExplainedClassifier):
             self, X, y, sample_weight, self.categorical_features, self.class_weight
         )
         self.target_name_, self.class_prior_ = name_of(y), sample.class_shares
-        source = self._source(X, sample, self._find_regions(sample))
-        refinement = self._refinement(source) if isinstance(source, LogisticSource) else None
+        regions = self._find_regions(sample)
+        folds = Folds(sample, [])
+        if hold_out or len(Cs) > 1 or self.pooling != "exact" or self.refine == "cv":
+            folds = self._folds(sample, len(np.asarray(y, object)), sample_weight, groups)
+        if self.pooling == "stacked":
+            check_stacking(len(regions), folds)
+        source, refinement = self._source(X, folds.sample, regions)
         specification = Specification(
             source, Cs, self.pooling, refinement, self.scoring, self.classes_
         )
-        folds = Folds(sample, [])
-        if hold_out or len(Cs) > 1 or self.pooling != "exact" or self.refine == "cv":
-            n_given = len(np.asarray(y, object))
-            folds = Folds.make(self.cv, sample, n_given, groups, self.random_state)
-        fit = fit_ensemble(sample, specification, folds, verbose=self.verbose)
-        self._keep(fit)
+        fit = fit_ensemble(folds.sample, specification, folds, verbose=self.verbose)
+        self._keep(fit, sample)
         return fit, folds
 
+    def _folds(self, sample: Sample, n_given: int, sample_weight: Any, groups: Any) -> Folds:
+        copies = None
+        if isinstance(self.cv, numbers.Integral):
+            counts = counts_of(sample, sample_weight)
+            repeats = Repeats.find(sample, counts)
+            if repeats.by_nature and counts is not None:
+                sample = split_counts(sample, counts)
+            copies = repeats.copies
+        return Folds.make(self.cv, sample, n_given, groups, self.random_state, copies)
+
     def _check_parameters(self) -> list[float]:
-        check_choice("basis", self.basis, ("linear", "quadratic", "spline"))
+        check_choice("basis", self.basis, get_args(BasisName))
         check_choice("pooling", self.pooling, ("exact", "tempered", "stacked"))
         check_positive("tol", self.tol, zero=True)
         check_integer("max_iter", self.max_iter)
@@ -248,6 +267,8 @@ class GECClassifier(HasStructure, ExplainedClassifier):
                 raise ValueError(
                     f"{name} belongs to the built-in solver, so it clashes with estimator."
                 )
+        if self.basis == "smooth" and Cs != [1.0]:
+            raise ValueError('basis="smooth" learns a penalty for each term, so it clashes with C.')
         return [float(C) for C in Cs]
 
     def _find_regions(self, sample: Sample) -> list[Region]:
@@ -265,52 +286,63 @@ class GECClassifier(HasStructure, ExplainedClassifier):
 
     def _source(
         self, X: Any, sample: Sample, regions: list[Region]
-    ) -> LogisticSource | ForeignSource:
+    ) -> tuple[Source, Refinement | None]:
         named, counts = self.factorization_.regions, np.array(self.factorization_.counting_numbers)
+        if self.basis == "smooth":
+            data = Expansion(sample, learn_functions(sample, indicate_missing=False))
+            return SmoothSource(data, regions, counts, self.n_jobs), self._smooth_refinement(
+                data, regions
+            )
         if self.encode:
             n_cosines = _SPLINE_COSINES * (self.basis == "spline")
             functions = BasisFunctions.learn(
                 sample, standardize=self.standardize, n_cosines=n_cosines
             )
             if self.estimator is None:
-                fitter, basis = (
-                    RegionFitter(Expansion(sample, functions)),
-                    Basis.named(self.basis, functions),
-                )
+                fitter = RegionFitter(Expansion(sample, functions))
+                basis = Basis.named(self.basis, functions)
                 terms = fitter.list_terms(regions, basis, lambda r: show(named[r]))
-                return LogisticSource(fitter, terms, counts, self.tol, self.max_iter, self.n_jobs)
+                source = LogisticSource(fitter, terms, counts, self.tol, self.max_iter, self.n_jobs)
+                return source, self._exact_refinement(source)
             inputs = Inputs.encoded(sample.table, functions)
         else:
             inputs = Inputs.raw(read_columns(X)).take(sample.rows)
             self.schema_ = replace(self.schema_, levels=(None,) * len(self.schema_.labels))
         models = choose_models(self.estimator, named, self.random_state)
-        return ForeignSource(sample, models, regions, counts, inputs, self.n_jobs)
+        return ForeignSource(sample, models, regions, counts, inputs, self.n_jobs), None
 
-    def _refinement(self, source: LogisticSource) -> Refinement | None:
+    def _exact_refinement(self, source: LogisticSource) -> Refinement | None:
         if self.refine is None:
             return None
-        terms = source.terms.terms
-        prior = Listed(terms, source.terms.basis.scales(terms))
-        return Refinement(
-            source.fitter.data.values,
-            lambda *_: [prior],
-            _PATH if self.refine == "cv" else float(self.refine),
-            self.tol,
-            self.max_iter,
-            _SHARES_OF_POOLED,
-        )
+        terms, values = source.terms.terms, source.fitter.data.values
+        pose = Exact(Listed(terms, source.terms.basis.scales(terms)), self.tol, self.max_iter)
+        if self.refine != "cv":
+            return Refinement(values, pose, float(self.refine))
+        path = Path(pose.strongest_penalty(values), _N_PENALTIES)
+        return Refinement(values, pose, path, _SHARES_OF_POOLED)
 
-    def _keep(self, fit: Fit) -> None:
+    def _smooth_refinement(self, data: Expansion, regions: list[Region]) -> Refinement | None:
+        if self.refine is None:
+            return None
+        values = working_precision(data.values)
+        pose = Smooth(SmoothBasis(data.sample, data.functions, values), Rules.within(regions))
+        penalty = _SMOOTH_PATH if self.refine == "cv" else float(self.refine)
+        return Refinement(values, pose, penalty, _SHARES_OF_POOLED)
+
+    def _keep(self, fit: Fit, sample: Sample) -> None:
         pooled, refined = fit.pooled, fit.refined
         assert pooled is not None
         self.ensemble_, self.C_, self.scale_ = fit.ensemble, pooled.C, pooled.scale
+        if self.basis == "smooth":
+            purified = self._additive_model("smooth").purified(sample)
+            self.ensemble_ = replace(fit.ensemble, purification=purified.purification)
         self.cv_scores_ = np.array(pooled.cv_scores) if pooled.cv_scores else None
         self.refine_ = None if refined is None else refined.penalty
         self.n_iter_ = pooled.submodels.n_steps
         if failed := pooled.submodels.unconverged:
             example = show(self.factorization_.regions[failed[0]])
             self._warn_unconverged(f"{len(failed)} of the regions, such as {example},")
-        if refined is not None and not refined.converged:
+        if refined is not None and not refined.refiners[-1].converged:
             self._warn_unconverged("The refinement")
 
     def _warn_unconverged(self, what: str) -> None:
@@ -367,7 +399,8 @@ class GECClassifier(HasStructure, ExplainedClassifier):
 
     def _linear_part(self, wanted: str) -> tuple[Floats, Floats]:
         model = self._additive_model(wanted)
-        return model.polynomial.coefficients(model.functions)
+        weights, intercept = model.polynomial.coefficients(model.functions)
+        return np.hstack([weights, *(each.weights for each in model.polynomial.lookups)]), intercept
 
     @property
     def coef_(self) -> Floats:
@@ -386,7 +419,8 @@ class GECClassifier(HasStructure, ExplainedClassifier):
     def term_names_(self) -> list[str]:
         """Names such as ``age``, ``job=clerk``, ``age^2``, ``age * job=clerk`` and ``s1(age)``."""
         model = self._additive_model("term_names_")
-        return model.polynomial.terms.names(model.functions.names(self.schema_))
+        cells = [name for each in model.polynomial.lookups for name in each.names(self.schema_)]
+        return model.polynomial.terms.names(model.functions.names(self.schema_)) + cells
 
     @cached_property
     def submodels_(self) -> list[Any]:
@@ -394,7 +428,7 @@ class GECClassifier(HasStructure, ExplainedClassifier):
         check_is_fitted(self)
         if isinstance(self._submodels, ForeignRegions):
             return list(self._submodels.models)
-        return self._submodels.describe(self.factorization_.regions, self.term_names_)
+        return self._submodels.describe(self.factorization_.regions, self.schema_)
 
 
 def fit_with_held_out(classifier: GECClassifier, X: Any, y: Any) -> Floats:

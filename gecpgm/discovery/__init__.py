@@ -3,6 +3,7 @@
 from gecpgm.discovery.chordal import ChordalSearch, ThinJunctionTree
 from gecpgm.discovery.chow_liu import ChowLiu
 from gecpgm.discovery.independence import check_independence
+from gecpgm.discovery.interactions import InteractionSearch
 from gecpgm.discovery.lasso import GraphicalLasso
 from gecpgm.discovery.learner import StructureLearner
 from gecpgm.discovery.partitions import FeatureClustering, RandomPartitions
@@ -13,6 +14,7 @@ __all__ = [
     "ChowLiu",
     "FeatureClustering",
     "GraphicalLasso",
+    "InteractionSearch",
     "RandomPartitions",
     "Sample",
     "Schema",

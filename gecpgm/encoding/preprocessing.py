@@ -12,12 +12,11 @@ from gecpgm.encoding.sample import Sample
 from gecpgm.encoding.table import NUMERIC, Table, quantiles
 
 _FEW_LEVELS = 20  # a column with more than this pools the levels that occur once
-_MAX_LEVELS = 100  # the rarer ones are pooled
 
 
 @dataclass(frozen=True)
 class Preprocessor:
-    """Numbers are clipped softly near 3 sigma, and one with two values becomes a category.
+    """Numbers are clipped softly past 2 sigma, and one with two values becomes a category.
 
     Categories are renumbered by falling frequency, with missing as one more if training
     saw it. Sparse values grow logarithmically, since a word's tenth use says little.
@@ -28,7 +27,9 @@ class Preprocessor:
     n_levels: Ints
     codes: dict[int, Floats]  # old code -> new, with the entry for missing last
     for_sparse: bool
-    clip: float = 3.0  # sigmas: a normal column is hardly bent, and an outlier cannot run away
+    # In sigmas: a number is left as it is up to `straight`, and can go only `clip` further.
+    straight: float = 2.0
+    clip: float = 1.5
     max_ratio: float = 1e3  # of a sparse value to its column's mean
 
     @classmethod
@@ -65,7 +66,9 @@ class Preprocessor:
             return Table(values, self.n_levels, table.has_missing)
         if table.is_sparse:
             table = Table(table.dense(), table.n_levels, table.has_missing)
-        values = np.tanh((table.values - self.centre) / self.width / self.clip)
+        standard = (table.values - self.centre) / self.width
+        inner = standard.clip(-self.straight, self.straight)
+        values = inner / self.clip + np.tanh((standard - inner) / self.clip)
         for j, lookup in self.codes.items():
             column = table.values[:, j]
             old = column > self.centre[j] if table.n_levels[j] == NUMERIC else column
@@ -87,7 +90,7 @@ def _by_frequency(column: Floats, weights: Floats, n_levels: int) -> Floats:
     totals = np.bincount(np.nan_to_num(column, nan=n_levels).astype(np.intp), weights, n_levels + 1)
     order = np.argsort(-totals, kind="stable")
     least = 1.5 if n_levels > _FEW_LEVELS else 0
-    common = order[totals[order] > least][: _MAX_LEVELS - 1]
+    common = order[totals[order] > least]
     lookup = np.where(totals > 0, len(common), np.nan)
     lookup[common] = np.arange(len(common))
     return lookup

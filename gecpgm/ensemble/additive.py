@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from gecpgm._types import Floats
 from gecpgm.bases.functions import BasisFunctions
-from gecpgm.encoding import Table
+from gecpgm.encoding import Sample, Table
 from gecpgm.encoding.preprocessing import Preprocessor
 from gecpgm.encoding.table import blocks
-from gecpgm.ensemble.contributions import Contributions
+from gecpgm.ensemble.contributions import Contributions, Purification
 from gecpgm.ensemble.polynomial import Polynomial
+from gecpgm.ensemble.purity import purify
 
 _SPARSE_ROW_ENTRIES = 100  # a guess, to size the blocks of sparse rows
 
@@ -24,11 +26,16 @@ class AdditiveModel:
     functions: BasisFunctions
     polynomial: Polynomial
     preprocessor: Preprocessor | None = None
+    purification: Purification | None = None
 
-    @property
+    @cached_property
     def contributions(self) -> Contributions:
         """It reads tables that have been through `preprocess`."""
-        return Contributions(self.polynomial, self.functions)
+        return Contributions(self.polynomial, self.functions, self.purification)
+
+    def purified(self, sample: Sample) -> AdditiveModel:
+        """With its interactions purified over some preprocessed rows."""
+        return replace(self, purification=purify(self.contributions, sample))
 
     def preprocess(self, table: Table) -> Table:
         return table if self.preprocessor is None else self.preprocessor.apply(table)

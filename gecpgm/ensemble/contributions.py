@@ -1,18 +1,49 @@
-"""A polynomial's score, split exactly among a baseline, features and pairs of features."""
+"""A polynomial's score, split exactly among a baseline, the features and their interactions."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from gecpgm._types import Floats, Ints, Matrix
 from gecpgm.bases.functions import BasisFunctions
+from gecpgm.bases.terms import ALONE, Terms
 from gecpgm.encoding import Table
 from gecpgm.encoding.table import blocks
 from gecpgm.ensemble.polynomial import Polynomial
+from gecpgm.smooth.blocks import dense_rows
+
+_DENSE_FORM = 50  # a form is held dense if at least one entry in this many is a product
+
+
+class Purification(NamedTuple):
+    """What each part hands down: an interaction to its features, and every part to the baseline.
+
+    Each of `Contributions.entries` moves its weight times a centred function from an
+    interaction to the function's own feature. The score stays as it is.
+    """
+
+    weights: Floats  # (outputs, entries)
+    means: Floats  # (outputs, parts)
+
+
+def interactions_of(terms: Terms, functions: BasisFunctions) -> tuple[Ints, Ints]:
+    """The sets of features that some term multiplies, and each term's part.
+
+    The sets are rows of three, padded with ALONE. Parts count the features, and then the sets.
+    """
+    n_features, owner = len(functions.zero_or_one), np.append(functions.owner, ALONE)
+    u, v, w = owner[terms.factors].astype(np.int64)
+    across = (v != ALONE) & (u != v)
+    keys = ((u * n_features + v) * (n_features + 1) + w + 1)[across]
+    _, first, at = np.unique(keys, return_index=True, return_inverse=True)
+    parts = u.copy()
+    parts[across] = n_features + at
+    return np.column_stack([u, v, w])[across][first], parts
 
 
 @dataclass(frozen=True)
@@ -25,89 +56,161 @@ class Contributions:
 
     model: Polynomial
     functions: BasisFunctions
+    purification: Purification | None = None
 
     @property
     def n_features(self) -> int:
         return len(self.functions.zero_or_one)
 
     @cached_property
-    def _columns(self) -> tuple[Ints, Ints]:
-        """The pairs (pairs, 2), and each product's column among the features and then the pairs."""
-        products = self.model.terms[self.model.is_product]
-        u, v = self.functions.owner[products.first], self.functions.owner[products.second]
-        keys, at = np.unique((u * self.n_features + v)[u != v], return_inverse=True)
-        columns = u.copy()
-        columns[u != v] = self.n_features + at
-        return np.column_stack(np.divmod(keys, self.n_features)), columns
+    def _places(self) -> tuple[Ints, Ints]:
+        return interactions_of(self.model.terms, self.functions)
 
     @property
-    def pairs(self) -> Ints:
-        return self._columns[0]
+    def members(self) -> Ints:
+        """(interactions, 3): their features, padded with ALONE."""
+        return self._places[0]
+
+    @property
+    def interactions(self) -> list[tuple[int, ...]]:
+        return [(u, v) if w == ALONE else (u, v, w) for u, v, w in self.members.tolist()]
+
+    @property
+    def n_parts(self) -> int:
+        return self.n_features + len(self.members)
+
+    @cached_property
+    def entries(self) -> tuple[Ints, Ints]:
+        """Each interaction, once for every function of its features; and those functions."""
+        interaction, slot = (self.members != ALONE).nonzero()
+        features, starts = self.members[interaction, slot], self.functions.starts
+        sizes = np.diff(starts)[features]
+        shifts = np.repeat(starts[features] - (np.cumsum(sizes) - sizes), sizes)
+        return np.repeat(interaction, sizes), shifts + np.arange(sizes.sum())
 
     @cached_property
     def baseline(self) -> Floats:
-        return self.model.evaluate(self.functions.mean[:, None])[:, 0]
+        at_mean = self.model.evaluate(self.functions.mean[:, None])[:, 0]
+        return at_mean + (0 if self.purification is None else self.purification.means.sum(axis=1))
 
-    def _form(self, output: int) -> Matrix:
-        """A symmetric W with products = a' W a, over `_paired`."""
-        halves, size = self.model.weights[output, self.model.is_product] / 2, len(self._paired[0])
-        if size**2 > 50 * len(halves):
-            upper = sparse.csr_array((halves, tuple(self._paired[1])), (size, size))
-        else:
-            upper = np.zeros((size, size))
-            upper[tuple(self._paired[1])] = halves
-        return upper + upper.T
+    @cached_property
+    def by_feature(self) -> sparse.csr_array:
+        """(features, parts): its own part, and an even share of each of its interactions."""
+        held = self.members != ALONE
+        shares = np.repeat(1 / held.sum(axis=1), held.sum(axis=1))
+        shape = (self.n_features, len(self.members))
+        shared = sparse.csr_array((shares, (self.members[held], held.nonzero()[0])), shape)
+        return sparse.hstack([sparse.eye_array(self.n_features), shared], format="csr")
 
     @cached_property
     def _paired(self) -> tuple[Ints, Ints]:
-        return self.model.terms[self.model.is_product].paired_functions()
+        return self.model.terms[self.model.terms.is_pair].paired_functions()
 
-    def _slopes(self, output: int, form: Matrix) -> Floats:
+    def _upper(self, output: int) -> Matrix:
+        """An upper triangular W with pairs = a' W a, over `_paired`."""
+        weights, size = self.model.weights[output, self.model.terms.is_pair], len(self._paired[0])
+        if size**2 > _DENSE_FORM * len(weights):
+            return sparse.csr_array((weights, tuple(self._paired[1])), (size, size))
+        upper = np.zeros((size, size))
+        upper[tuple(self._paired[1])] = weights
+        return upper
+
+    def _slopes(self, output: int, upper: Matrix) -> Floats:
         slopes, used = self.model.linear_weights(len(self.functions))[output], self._paired[0]
-        slopes[used] += 2 * (form @ self.functions.mean[used])
+        slopes[used] += upper @ self.functions.mean[used] + self.functions.mean[used] @ upper
         return slopes
 
-    def _centred(self, values: Matrix) -> Floats:
-        return (values.toarray() if sparse.issparse(values) else values) - self.functions.mean[
-            :, None
-        ]
+    def centred(self, values: Matrix) -> Floats:
+        return dense_rows(values) - self.functions.mean[:, None]
 
     @cached_property
-    def _by_feature(self) -> sparse.csr_array:
+    def _sum_by_owner(self) -> sparse.csr_array:
         ones = np.ones(len(self.functions))
         return sparse.csr_array((ones, np.arange(len(ones)), self.functions.starts))
 
+    def of_values(self, centred: Floats, output: int) -> Floats:
+        """(parts, rows), without what is read from the table: lookups and silent regions."""
+        upper, terms = self._upper(output), self.model.terms
+        slopes, found = self._slopes(output, upper), np.zeros((self.n_parts, centred.shape[1]))
+        if sparse.issparse(upper):
+            self._add_terms(found, terms.is_pair, centred, output)
+        else:
+            self._add_form(found, upper, centred)
+        if (triples := terms.third != ALONE).any():
+            mean = self.functions.mean[:, None]
+            self._add_terms(found, triples, centred + mean, output)
+            at_mean = np.zeros((self.n_parts, 1))
+            self._add_terms(at_mean, triples, mean, output)
+            found -= at_mean
+        if self.purification is not None:
+            weights, means = self.purification
+            shape = (len(self.members), len(centred))
+            moved = sparse.csr_array((weights[output], self.entries), shape)
+            found[self.n_features :] -= moved @ centred
+            slopes += moved.sum(axis=0)
+            found -= means[output, :, None]
+        found[: self.n_features] += self._sum_by_owner @ (centred * slopes[:, None])
+        return found
+
+    def _add_terms(self, found: Floats, chosen: np.ndarray, values: Floats, output: int) -> None:
+        terms, weights = self.model.terms[chosen], self.model.weights[output, chosen]
+        places = self._places[1][chosen], np.arange(len(terms))
+        gather = sparse.csr_array((weights, places), (self.n_parts, len(terms)))
+        for rows in blocks(values.shape[1], len(terms), 2**22):
+            found[:, rows] += gather @ terms.evaluate(values[:, rows])
+
+    @cached_property
+    def _stretches(self) -> list[tuple[slice, Ints]]:
+        """For each feature in a dense form: its functions, and the parts of those from it on."""
+        owner, (i, j) = self.functions.owner[self._paired[0]], self._paired[1]
+        part = np.full((len(owner), len(owner)), -1)
+        part[i, j] = self._places[1][self.model.terms.is_pair]
+        starts = np.flatnonzero(np.diff(owner, prepend=-1, append=-1))
+        parts = np.maximum.reduceat(part, starts[:-1]) if len(owner) else part
+        return [
+            (slice(a, b), own[a:]) for a, b, own in zip(starts, starts[1:], parts, strict=False)
+        ]
+
+    def _add_form(self, found: Floats, upper: Floats, centred: Floats) -> None:
+        values = centred[self._paired[0]]
+        for own, parts in self._stretches:
+            if len(partners := np.flatnonzero(parts >= 0)):
+                rows = own.start + partners
+                products = (upper[own, rows].T @ values[own]) * values[rows]
+                firsts = np.flatnonzero(np.diff(parts[partners], prepend=-1))
+                gather = sparse.csr_array(
+                    (np.ones(len(rows)), np.arange(len(rows)), np.append(firsts, len(rows)))
+                )
+                found[parts[partners[firsts]]] += gather @ products
+
     def of(self, table: Table, output: int) -> Floats:
-        """(features + pairs, rows)."""
-        slopes = self._slopes(output, self._form(output))
-        products, weights = (
-            self.model.terms[self.model.is_product],
-            self.model.weights[output, self.model.is_product],
-        )
-        found = np.zeros((self.n_features + len(self.pairs), table.n_rows))
-        gather = sparse.csr_array(
-            (weights, (self._columns[1], np.arange(len(weights)))), (len(found), len(weights))
-        )
-        for rows in blocks(table.n_rows, len(self.functions) + len(products), 2**22):
-            values = self._centred(self.functions.transform(table.take(rows)))
-            found[:, rows] = gather @ products.evaluate(values)
-            found[: self.n_features, rows] += self._by_feature @ (values * slopes[:, None])
+        """(parts, rows)."""
+        found = np.zeros((self.n_parts, table.n_rows))
+        for rows in blocks(table.n_rows, len(self.functions), 2**20):
+            values = self.functions.transform(table.take(rows))
+            found[:, rows] = self.of_values(self.centred(values), output)
+        for lookup in self.model.lookups:
+            found[lookup.feature] += lookup.scores(table)[output]
         for offsets in self.model.offsets if table.has_missing else ():
             regions = offsets.regions
-            shares = sparse.diags_array(offsets.scores[output] / regions.sizes) @ regions.silent(
-                table
-            )
+            each = sparse.diags_array(offsets.scores[output] / regions.sizes)
+            shares = each @ regions.silent(table)
             found[: self.n_features] -= (regions.membership(self.n_features).T @ shares).toarray()
         return found
 
+    def weight_norms(self) -> Floats:
+        """For each interaction: a guide to its strength, without rows to measure it on."""
+        squares = (self.model.weights**2).mean(axis=0)
+        return np.bincount(self._places[1], squares, self.n_parts)[self.n_features :] ** 0.5
+
     def feature_variances(self, values: Matrix, weights: Floats) -> Floats:
-        """Over some rows: the variance of each feature's part, with half of its pairs'."""
-        values, used, shares = self._centred(values), self._paired[0], weights / weights.sum()
+        """A guide to relevance: the variance of each feature's terms, with half its pairs'."""
+        values, used, shares = self.centred(values), self._paired[0], weights / weights.sum()
         variances = np.zeros(self.n_features)
         for output in range(len(self.model.intercept)):
-            form = self._form(output)
-            parts = values * self._slopes(output, form)[:, None]
-            parts[used] += values[used] * (form @ values[used])
-            parts = self._by_feature @ parts
+            upper = self._upper(output)
+            parts = values * self._slopes(output, upper)[:, None]
+            parts[used] += values[used] * ((upper + upper.T) @ values[used]) / 2
+            parts = self._sum_by_owner @ parts
             variances += (parts - (parts @ shares)[:, None]) ** 2 @ shares
         return variances

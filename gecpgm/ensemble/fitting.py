@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from gecpgm._types import Floats
+from gecpgm._clock import NEVER, Deadline, OutOfTime
+from gecpgm._parallel import Mapper, each_task
+from gecpgm._types import Floats, Ints
 from gecpgm.encoding import Sample
 from gecpgm.ensemble.folds import Folds, class_prior_of
 from gecpgm.ensemble.model import Ensemble
@@ -20,7 +23,6 @@ from gecpgm.ensemble.sources import Source, Submodels
 _MAX_STACKED_ENTRIES = 2**28  # 2 GiB of held-out evidence
 
 Pooling = Literal["exact", "tempered", "stacked"]
-Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 
 @dataclass(frozen=True)
@@ -55,24 +57,30 @@ class Fit(NamedTuple):
 
 
 def fit_ensemble(
-    sample: Sample, specification: Specification, folds: Folds, each: Mapper = map, verbose: int = 0
+    sample: Sample,
+    specification: Specification,
+    folds: Folds,
+    each: Mapper = each_task,
+    verbose: int = 0,
+    deadline: Deadline = NEVER,
 ) -> Fit:
     """Fit a specification on `sample`, and score it on the rows that `folds` holds out.
 
-    `each` maps a function over the folds.
+    `each` maps a function over the folds. At the `deadline` a refinement stops where it is,
+    and sub-models raise `OutOfTime`.
     """
     pooled = None
     if specification.source is None:
         ensemble = Ensemble(None, np.empty(0), class_prior_of(sample))
     else:
-        pooled = _pool(sample, specification.source, specification, folds, each, verbose)
+        pooled = _pool(sample, specification.source, specification, folds, each, verbose, deadline)
         ensemble = pooled.ensemble
     if specification.refinement is None:
         assert pooled is not None
         return Fit(ensemble, pooled.evidence, pooled, None)
     anchors = [] if pooled is None else [e.polynomial for e in (*pooled.by_fold, ensemble)]
     anchor_evidence = None if pooled is None else pooled.evidence
-    refined = refine(specification.refinement, folds, anchors, anchor_evidence, each)
+    refined = refine(specification.refinement, folds, anchors, anchor_evidence, each, deadline)
     ensemble = replace(ensemble, refinement=refined.change, share=refined.share)
     return Fit(ensemble, refined.evidence, pooled, refined)
 
@@ -84,6 +92,7 @@ def _pool(
     folds: Folds,
     each: Mapper,
     verbose: int,
+    deadline: Deadline,
 ) -> Pooled:
     Cs, pooling = specification.Cs, specification.pooling
     C, scale, cv_scores = Cs[len(Cs) // 2], 1.0, []
@@ -91,7 +100,7 @@ def _pool(
     by_fold: list[Ensemble] = []
     held_out = [source.inputs(test) for _, test in folds.splits]
     for candidate in Cs if folds.splits else ():
-        fits = _fit_folds(source, candidate, folds, each)
+        fits = _fit_folds(source, candidate, folds, each, deadline)
         summed = np.hstack([fit.evidence(x) for fit, x in zip(fits, held_out, strict=True)])
         tempered = 1.0 if pooling == "exact" else temper(summed, folds.log_prior, folds.targets)[0]
         scores = folds.log_prior + tempered * summed
@@ -110,24 +119,38 @@ def _pool(
     return Pooled(C, scale, cv_scores, evidence, by_fold, ensemble, submodels)
 
 
-def _fit_folds(source: Source, C: float, folds: Folds, each: Mapper) -> list[Ensemble]:
+def _fit_fold(source: Source, C: float, deadline: Deadline, train: Ints) -> Submodels:
+    submodels = source.fit(train, C)
+    if deadline.passed:
+        raise OutOfTime
+    return submodels
+
+
+def _fit_folds(
+    source: Source, C: float, folds: Folds, each: Mapper, deadline: Deadline
+) -> list[Ensemble]:
     trains = [train for train, _ in folds.splits]
-    fits = each(lambda train: source.fit(train, C), trains)
+    fits = each(partial(_fit_fold, source, C, deadline), trains)
     return [
         Ensemble(fit.fitted, fit.counts, class_prior_of(folds.sample, train))
         for fit, train in zip(fits, trains, strict=True)
     ]
 
 
+def check_stacking(n_regions: int, folds: Folds) -> None:
+    """Refuse, before anything is fitted, a stacking that could not be held."""
+    n_classes, n_rows = folds.sample.n_classes, sum(len(test) for _, test in folds.splits)
+    if n_regions * n_rows * (1 if n_classes == 2 else n_classes) > _MAX_STACKED_ENTRIES:
+        raise ValueError(
+            f"Stacking {n_regions:,} regions on {n_rows:,} rows is too large "
+            'for memory. Use pooling="tempered".'
+        )
+
+
 def _stack(
     by_fold: list[Any], held_out: list[Any], folds: Folds, tempered: Floats
 ) -> tuple[Floats, Floats]:
     """A weight for each region, and the held-out evidence under those weights."""
-    if len(tempered) * folds.log_prior.size > _MAX_STACKED_ENTRIES:
-        raise ValueError(
-            f"Stacking {len(tempered):,} regions on {len(folds.rows):,} rows is too large "
-            'for memory. Use pooling="tempered".'
-        )
     evidence = np.dstack([f.submodels.evidence(x) for f, x in zip(by_fold, held_out, strict=True)])
     fold = np.repeat(np.arange(len(folds.splits)), [len(test) for _, test in folds.splits])
     weights = stack(evidence, folds.log_prior, folds.targets, tempered, fold)

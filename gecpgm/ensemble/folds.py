@@ -9,6 +9,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import PredefinedSplit, StratifiedGroupKFold, StratifiedKFold, check_cv
 from sklearn.utils import check_random_state
 
@@ -22,10 +24,20 @@ _SMOOTHING_ROWS = 0.25
 
 
 def stratified_splits(
-    y: Ints, n_splits: int, groups: Any = None, random_state: Any = None
+    y: Ints, n_splits: int, groups: Any = None, random_state: Any = None, copies: Ints | None = None
 ) -> list[Split]:
-    """Stratified folds that put up with classes of fewer rows than folds."""
+    """Stratified folds that put up with classes of fewer rows than folds.
+
+    Rows of one group share a fold, and so do those with one number in `copies`.
+    """
     check_integer("cv", n_splits, least=2)
+    if copies is not None and groups is not None:
+        groups = _joined(np.unique(np.asarray(groups).astype(str), return_inverse=True)[1], copies)
+    elif copies is not None and copies.max() > 0:
+        originals = np.unique(copies, return_index=True)[1]
+        splits = stratified_splits(y[originals], n_splits, None, random_state)
+        held_out = (np.isin(copies, test) for _, test in splits)
+        return [(np.flatnonzero(~held), np.flatnonzero(held)) for held in held_out]
     shuffle = {"shuffle": random_state is not None, "random_state": random_state}
     if groups is not None:
         names, codes = np.unique(np.asarray(groups).astype(str), return_inverse=True)
@@ -47,6 +59,13 @@ def stratified_splits(
     return list(PredefinedSplit(np.argsort(np.lexsort((within, y))) % n_splits).split())
 
 
+def _joined(groups: Ints, copies: Ints) -> Ints:
+    """Groups that share a row become one, unless that leaves too few to hold any out."""
+    links = sparse.csr_array((np.ones(len(groups)), (groups, copies)))
+    n_joined, joined = connected_components(links @ links.T)
+    return joined[groups] if n_joined > max(links.shape[0] // 2, 1) else groups
+
+
 @dataclass(frozen=True)
 class Folds:
     """Splits whose training rows hold two classes or more; there may be none.
@@ -60,14 +79,20 @@ class Folds:
 
     @classmethod
     def make(
-        cls, cv: Any, sample: Sample, n_given: int, groups: Any = None, random_state: Any = None
+        cls,
+        cv: Any,
+        sample: Sample,
+        n_given: int,
+        groups: Any = None,
+        random_state: Any = None,
+        copies: Ints | None = None,
     ) -> Folds:
         """`n_given`, `groups` and a splitter count the user's rows, those of weight 0 too."""
         if groups is not None and len(groups) != n_given:
             raise ValueError(f"groups has {len(groups)} entries, but X has {n_given} rows.")
         if isinstance(cv, numbers.Integral):
             kept = None if groups is None else np.asarray(groups)[sample.rows]
-            splits = stratified_splits(sample.y, int(cv), kept, random_state)
+            splits = stratified_splits(sample.y, int(cv), kept, random_state, copies)
         else:
             position, codes = np.full(n_given, -1), np.zeros(n_given, dtype=int)
             position[sample.rows], codes[sample.rows] = np.arange(len(sample)), sample.y

@@ -8,6 +8,7 @@ from typing import Any
 
 from gecpgm._types import Floats
 from gecpgm.ensemble.additive import AdditiveModel
+from gecpgm.ensemble.contributions import Purification
 from gecpgm.ensemble.polynomial import Polynomial
 from gecpgm.solvers.loss import prior_scores
 from gecpgm.submodels.foreign import ForeignRegions
@@ -26,6 +27,7 @@ class Ensemble:
     class_prior: Floats
     refinement: Polynomial | None = None
     share: float = 1.0
+    purification: Purification | None = None
 
     @cached_property
     def polynomial(self) -> Polynomial:
@@ -44,7 +46,7 @@ class Ensemble:
         if not isinstance(self.submodels, LogisticRegions):
             return None
         with_prior = self.polynomial.shifted(prior_scores(self.class_prior))
-        return AdditiveModel(self.submodels.functions, with_prior)
+        return AdditiveModel(self.submodels.functions, with_prior, None, self.purification)
 
     def evidence(self, inputs: Any) -> Floats:
         """(outputs, rows): the score less the log prior."""

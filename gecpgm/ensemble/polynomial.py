@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +11,8 @@ from scipy import sparse
 
 from gecpgm._types import Bools, Floats, Ints, Matrix
 from gecpgm.bases.functions import BasisFunctions
-from gecpgm.bases.terms import Terms
+from gecpgm.bases.lookups import Lookup, summed
+from gecpgm.bases.terms import ALONE, Terms
 from gecpgm.encoding import Table
 from gecpgm.encoding.table import blocks
 from gecpgm.submodels.logistic import LogisticRegions
@@ -31,7 +32,8 @@ class Polynomial:
     terms: Terms
     weights: Floats  # (outputs, terms)
     intercept: Floats  # (outputs,)
-    offsets: tuple[MissingOffsets, ...] = field(default=())
+    offsets: tuple[MissingOffsets, ...] = ()
+    lookups: tuple[Lookup, ...] = ()
 
     @classmethod
     def pool(cls, submodels: LogisticRegions, counts: Floats) -> Polynomial:
@@ -42,7 +44,9 @@ class Polynomial:
             np.bincount(submodels.positions, w * per_entry, n_terms) for w in submodels.weights
         ]
         offsets = MissingOffsets(submodels.regions, submodels.scores_when_imputed() * counts)
-        return cls(submodels.terms, np.array(weights), counts @ submodels.intercepts, (offsets,))
+        lookups = summed(lookup.scaled(counts[r]) for r, lookup in submodels.lookups)
+        intercept = counts @ submodels.intercepts
+        return cls(submodels.terms, np.array(weights, float), intercept, (offsets,), lookups)
 
     @classmethod
     def combine(cls, parts: Sequence[Polynomial], factors: Sequence[float] | Floats) -> Polynomial:
@@ -50,10 +54,24 @@ class Polynomial:
         weights = np.zeros((len(parts[0].intercept), len(terms)))
         intercept, offsets = np.zeros(len(weights)), []
         for part, place, factor in zip(parts, places, factors, strict=True):
-            weights[:, place] += factor * part.weights
+            for row, own in zip(weights, part.weights, strict=True):
+                row[place] += factor * own
             intercept += factor * part.intercept
             offsets += [MissingOffsets(o.regions, factor * o.scores) for o in part.offsets]
-        return cls(terms, weights, intercept, tuple(offsets))
+        pairs = zip(parts, factors, strict=True)
+        lookups = summed(each.scaled(factor) for part, factor in pairs for each in part.lookups)
+        return cls(terms, weights, intercept, tuple(offsets), lookups)
+
+    def scaled(self, factor: float) -> Polynomial:
+        offsets = tuple(MissingOffsets(o.regions, factor * o.scores) for o in self.offsets)
+        lookups = tuple(lookup.scaled(factor) for lookup in self.lookups)
+        return Polynomial(
+            self.terms, factor * self.weights, factor * self.intercept, offsets, lookups
+        )
+
+    def without_zeros(self) -> Polynomial:
+        used = self.weights.any(axis=0)
+        return replace(self, terms=self.terms[used], weights=self.weights.compress(used, axis=1))
 
     def shifted(self, offset: Floats) -> Polynomial:
         """With `offset`, of shape (outputs, 1), added to every score."""
@@ -71,7 +89,7 @@ class Polynomial:
     @cached_property
     def _forms(self) -> tuple[Ints, Floats] | None:
         """If products are dense among some functions: those, and a symmetric matrix an output."""
-        products = self.terms[self.is_product]
+        products = self.terms[self.terms.is_pair]
         used, at = products.paired_functions()
         if len(self.intercept) * len(used) ** 2 > min(
             (100 + 4 * len(self.intercept)) * len(products), 2**25
@@ -79,47 +97,52 @@ class Polynomial:
             return None
         forms = np.zeros((len(self.intercept), len(used), len(used)))
         i, j = at
-        forms[:, i, j] = self.weights[:, self.is_product] / 2
+        forms[:, i, j] = self.weights[:, self.terms.is_pair] / 2
         return used, forms + forms.transpose(0, 2, 1)
 
     def evaluate(self, values: Matrix) -> Floats:
-        """(outputs, rows) from functions, without the correction for silent regions."""
+        """(outputs, rows) from functions, without what `from_table` adds."""
         scores = self.linear_weights(values.shape[0]) @ values + self.intercept[:, None]
         if not self.is_product.any():
             return scores
+        listed = self.is_product
         if not sparse.issparse(values) and self._forms is not None:
             used, forms = self._forms
             for rows in blocks(values.shape[1], len(used), 2**18):
                 block = values[used, rows]
                 scores[:, rows] += [np.einsum("ij,ij->j", form @ block, block) for form in forms]
-            return scores
-        products, weights = self.terms[self.is_product], self.weights[:, self.is_product]
+            listed = self.terms.third != ALONE
+        products, weights = self.terms[listed], self.weights[:, listed]
         if sparse.issparse(values):
             return scores + weights @ products.evaluate(values)
         for rows in blocks(values.shape[1], 1, 1024):
             block = values[:, rows]
             for part in blocks(len(products), block.shape[1], 2**16):
-                scores[:, rows] += weights[:, part] @ (
-                    block[products.first[part]] * block[products.second[part]]
-                )
+                scores[:, rows] += weights[:, part] @ products[part].evaluate(block)
         return scores
 
-    def correction(self, table: Table) -> Floats | float:
-        """What to add to `evaluate` so that a region with no observed feature says nothing."""
-        if not table.has_missing:
-            return 0.0
-        return -sum(each.scores @ each.regions.silent(table) for each in self.offsets)
+    def from_table(self, table: Table) -> Floats | float:
+        """The lookups, less what a region with no observed feature must take back."""
+        scores = sum(lookup.scores(table) for lookup in self.lookups)
+        for each in self.offsets if table.has_missing else ():
+            scores = scores - each.scores @ each.regions.silent(table)
+        return scores
+
+    def on_rows(self, values: Matrix, table: Table) -> Floats:
+        """(outputs, rows), for a table whose functions are at hand."""
+        return self.evaluate(values) + self.from_table(table)
 
     def coefficients(self, functions: BasisFunctions) -> tuple[Floats, Floats]:
         """Weights and intercept; without products, on the functions before centring and scaling."""
         if self.is_product.any():
             return self.weights, self.intercept
-        weights = self.linear_weights(len(functions)) / functions.scale
-        return weights, self.intercept - weights @ functions.centre
+        weights = self.weights / functions.scale[self.terms.first]
+        return weights, self.intercept - weights @ functions.centre[self.terms.first]
 
     def scores(self, functions: BasisFunctions, table: Table) -> Floats:
         """(outputs, rows), built a block of rows at a time."""
-        if functions.is_identity and not table.has_missing and not self.is_product.any():
+        is_linear = functions.is_identity and self.terms.are_the_functions(len(functions))
+        if is_linear and not (table.has_missing or self.lookups):
             weights, intercept = self.coefficients(functions)
             if table.values.dtype == float:
                 return (table.values @ weights.T + intercept).T
@@ -127,6 +150,4 @@ class Polynomial:
             return (np.vstack([table.values[part] @ weights.T for part in parts]) + intercept).T
         width = table.values.nnz // table.n_rows + 1 if table.is_sparse else len(functions)
         pieces = (table.take(part) for part in blocks(table.n_rows, width, 2**21))
-        return np.hstack(
-            [self.evaluate(functions.transform(t)) + self.correction(t) for t in pieces]
-        )
+        return np.hstack([self.on_rows(functions.transform(piece), piece) for piece in pieces])

@@ -2,20 +2,33 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, Self
 
 import numpy as np
 from scipy import sparse
 
-from gecpgm._types import Floats, Ints, Matrix
+from gecpgm._types import TINY, Floats, Ints, Matrix
 from gecpgm.bases.terms import Terms
+
+_FLOOR = 0.02  # of the mean relevance: no feature is ruled out on a few rows' word
+_SIZING_ROWS = 300
 
 
 class Prior(Protocol):
     """`features` turns functions (functions, rows) into what the other methods take."""
 
+    @property
+    def n_terms(self) -> int: ...
+
     def features(self, values: Matrix) -> Matrix: ...
+
+    def design(self, features: Matrix) -> Matrix:
+        """(terms, rows), scaled so that every weight's prior is standard normal."""
+
+    def from_primal(self, weights: Floats) -> tuple[Terms, Floats]: ...
 
     def gram(self, left: Matrix, right: Matrix) -> Floats: ...
 
@@ -25,12 +38,21 @@ class Prior(Protocol):
     def product(self, coefficients: Floats, left: Matrix, right: Matrix) -> Floats:
         """``coefficients @ gram(left, right)``, without that matrix."""
 
-    def weights(self, coefficients: Floats, features: Matrix) -> tuple[Terms, Floats]: ...
+    def from_dual(self, coefficients: Floats, features: Matrix) -> tuple[Terms, Floats]: ...
 
     def scaled(self, variance: float) -> Self: ...
 
 
 class _Linear:
+    def design(self, features: Matrix) -> Matrix:
+        return features
+
+    def from_primal(self, weights: Floats) -> tuple[Terms, Floats]:
+        raise NotImplementedError
+
+    def from_dual(self, coefficients: Floats, features: Matrix) -> tuple[Terms, Floats]:
+        return self.from_primal(coefficients @ features.T)
+
     def gram(self, left: Matrix, right: Matrix) -> Floats:
         gram = left.T @ right
         return gram.toarray() if sparse.issparse(gram) else gram
@@ -55,8 +77,12 @@ class Listed(_Linear):
             return sparse.diags_array(scales) @ design
         return np.multiply(design, scales[:, None], out=design)
 
-    def weights(self, coefficients: Floats, features: Matrix) -> tuple[Terms, Floats]:
-        return self.terms, coefficients @ features.T * self.scales
+    @property
+    def n_terms(self) -> int:
+        return len(self.terms)
+
+    def from_primal(self, weights: Floats) -> tuple[Terms, Floats]:
+        return self.terms, weights * self.scales
 
     def scaled(self, variance: float) -> Listed:
         return Listed(self.terms, self.scales * variance**0.5)
@@ -77,8 +103,12 @@ class Mixed(_Linear):
     def _unmix(self, weights: Floats) -> Floats:
         return weights @ self.mixing if self.mixing.ndim == 2 else weights * self.mixing
 
-    def weights(self, coefficients: Floats, features: Matrix) -> tuple[Terms, Floats]:
-        return Terms.alone(self.functions), self._unmix(coefficients @ features.T)
+    @property
+    def n_terms(self) -> int:
+        return len(self.mixing)
+
+    def from_primal(self, weights: Floats) -> tuple[Terms, Floats]:
+        return Terms.of(self.functions), self._unmix(weights)
 
     def scaled(self, variance: float) -> Mixed:
         return Mixed(self.functions, self.mixing * variance**0.5)
@@ -98,11 +128,50 @@ class AllProducts(Mixed):
         forms = ((left * row) @ left.T for row in coefficients)
         return np.array([np.einsum("ij,ij->j", form @ right, right) for form in forms])
 
-    def weights(self, coefficients: Floats, features: Matrix) -> tuple[Terms, Floats]:
+    @property
+    def n_terms(self) -> int:
+        return math.comb(len(self.mixing) + 1, 2)
+
+    def design(self, features: Matrix) -> Floats:
+        """The upper triangle, row by row. A product off the diagonal stands for two."""
+        design, start = np.empty((self.n_terms, features.shape[1]), features.dtype), 0
+        for i, row in enumerate(features):
+            own = design[start : (start := start + len(features) - i)]
+            np.multiply(features[i:], row * 2**0.5, out=own)
+            own[0] /= 2**0.5
+        return design
+
+    def from_primal(self, weights: Floats) -> tuple[Terms, Floats]:
+        i, j = np.triu_indices(len(self.mixing))
+        forms = np.zeros((len(weights), len(self.mixing), len(self.mixing)))
+        forms[:, i, j] = forms[:, j, i] = weights * np.where(i == j, 1, 0.5**0.5)
+        return self._from_forms(forms)
+
+    def from_dual(self, coefficients: Floats, features: Matrix) -> tuple[Terms, Floats]:
+        return self._from_forms((features * row) @ features.T for row in coefficients)
+
+    def _from_forms(self, forms: Iterable[Floats]) -> tuple[Terms, Floats]:
+        """From a symmetric matrix over the mixtures for each output."""
         i, j = np.triu_indices(len(self.functions))
-        forms = (self._unmix(self._unmix((features * row) @ features.T).T) for row in coefficients)
-        weights = np.array([form[i, j] for form in forms]) * np.where(i == j, 1, 2)
-        return Terms(self.functions[i], self.functions[j]), weights
+        weights = np.array([self._unmix(self._unmix(form).T)[i, j] for form in forms])
+        return Terms.of(self.functions[i], self.functions[j]), weights * np.where(i == j, 1, 2)
 
     def scaled(self, variance: float) -> AllProducts:
         return AllProducts(self.functions, self.mixing * variance**0.25)
+
+
+def relevance_scales(relevance: Floats, sharpness: float) -> Floats:
+    """For each feature, a prior scale that grows with its relevance."""
+    return (relevance / max(relevance.mean(), TINY) + _FLOOR) ** (sharpness / 2)
+
+
+def balanced(
+    priors: Sequence[Prior], shares: Sequence[float], values: Matrix, weights: Floats
+) -> list[Prior]:
+    """Scaled so that together they move a score by about 1, in these shares of its variance."""
+    rows, total = slice(None, None, 1 + len(weights) // _SIZING_ROWS), sum(shares[: len(priors)])
+    scaled = []
+    for prior, share in zip(priors, shares, strict=False):
+        size = np.average(prior.variances(prior.features(values[:, rows])), weights=weights[rows])
+        scaled.append(prior.scaled(float(share / total / size) if size > 1e-9 else 0.0))
+    return scaled

@@ -2,61 +2,70 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from gecpgm._clock import Deadline
+from gecpgm._parallel import Mapper
 from gecpgm._types import Floats, Ints, Matrix
+from gecpgm.encoding import Sample
 from gecpgm.ensemble.folds import Folds, log_prior_of, targets_of
 from gecpgm.ensemble.path import Choice, Path
 from gecpgm.ensemble.polynomial import Polynomial
 from gecpgm.ensemble.pooling import temper
-from gecpgm.ensemble.priors import Listed, Prior
-from gecpgm.ensemble.refiners import DualRefiner, PrimalRefiner
+from gecpgm.ensemble.priors import Listed
+from gecpgm.ensemble.refiners import ExactRefiner, Refiner, Start, Task
 from gecpgm.solvers.loss import log_loss
 
 NO_CHANGE = 1e100  # a penalty under which nothing moves
 _FOLD_TOL = 1e-3  # a fold's fit is only compared with others
 _SCALE_PENALTY = 10.0  # a refined model is nearly calibrated already
+_FOLDS_SHARE = 0.75  # of a time budget; the rest is for the fit on all the rows
 
 
 @dataclass(frozen=True)
 class Refinement:
-    """`priors` says which terms may move, given a fold's number, its rows and its pooled model.
-
-    The last number stands for all the rows.
-    """
+    """`pose` says which terms may move and how far; it is told whether the fit is the last."""
 
     values: Matrix  # the basis functions, on all the rows
-    priors: Callable[[int, Ints, Polynomial | None], list[Prior]]
+    pose: Callable[[Task, bool], Refiner]
     penalty: float | Path
-    tol: float
-    max_iter: int
     shares: Sequence[float] = (1.0,)  # of the tempered pooled model, for a path to choose among
-    strongest: float | None = None  # where a path starts; by default, from the terms' variance
-    dual: bool = False  # for well-scaled priors; its path is judged after tempering
+    calibrate: bool = False  # judge the path after tempering
+    earlier: Sequence[Any] = ()  # for each fold's task, and then for that of all the rows
 
 
 class Refined(NamedTuple):
     change: Polynomial
     share: float
     penalty: float
-    converged: bool
     evidence: Floats  # held out; empty if the penalty was given
     scale: float  # the factor that calibrates `evidence`
-    fold_changes: Callable[[], list[Polynomial]]
+    refiners: list[Refiner]  # of each fold, and then of all the rows
 
 
-class _Problem(NamedTuple):
-    refiner: Any
-    log_prior: Floats
-    anchor: Floats | float  # the pooled model's evidence on the training rows
+@dataclass(frozen=True)
+class Exact:
+    """Poses the refinement of some listed terms, solved to a tolerance."""
 
-    def fit(self, share: float, penalty: float) -> Floats:
-        return self.refiner.fit(self.log_prior + share * self.anchor, penalty)
+    prior: Listed
+    tol: float
+    max_iter: int
+
+    def __call__(self, task: Task, is_final: bool) -> Refiner:
+        return ExactRefiner(task, self.prior, self.tol if is_final else _FOLD_TOL, self.max_iter)
+
+    def strongest_penalty(self, values: Matrix) -> float:
+        """16 times the penalty at which the change can move a row's score by about one unit."""
+        design = self.prior.features(values[:, :: max(1, values.shape[1] // 500)])
+        squared_means = 0 if sparse.issparse(design) else design.mean(axis=1) ** 2
+        variances = (design * design).mean(axis=1) - squared_means
+        return 16 * max(float(variances.sum()), 1e-6)
 
 
 def refine(
@@ -64,95 +73,133 @@ def refine(
     folds: Folds,
     anchors: Sequence[Polynomial],
     anchor_evidence: Floats | None,
-    each: Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]],
+    each: Mapper,
+    deadline: Deadline,
 ) -> Refined:
     """`anchors` is empty, or holds each fold's pooled model and then that of all the rows."""
-    sample, everyone = folds.sample, np.arange(len(folds.sample))
-    splits = [*folds.splits, (everyone, everyone[:1])]
+    sample, path = folds.sample, refinement.penalty
 
-    def pose(number: int, tol: float) -> _Problem:
-        (train, test), anchor = splits[number], anchors[number] if anchors else None
-        values = refinement.values if train is everyone else refinement.values[:, train]
-        priors: Any = refinement.priors(number, train, anchor)
-        given = (
-            values,
-            refinement.values[:, test],
-            targets_of(sample, train),
-            tol,
-            refinement.max_iter,
-        )
-        refiner = (
-            DualRefiner(priors, *given) if refinement.dual else PrimalRefiner(priors[0], *given)
-        )
-        own = anchor.evaluate(values) + anchor.correction(sample.table.take(train)) if anchor else 0
-        return _Problem(refiner, log_prior_of(sample, train), own)
+    def task(number: int, train: Ints | slice, test: Ints | slice) -> Task:
+        anchor = anchors[number] if anchors else None
+        earlier = refinement.earlier[number] if refinement.earlier else None
+        return _task(sample, refinement.values, train, test, anchor, earlier)
 
     share, scale, start = 1.0, 1.0, None
     evidence: Floats = np.empty(0)
-    problems: list[_Problem] = []
-    if not isinstance(refinement.penalty, Path):
-        penalty = min(refinement.penalty, NO_CHANGE)
+    refiners: list[Refiner] = []
+    if not isinstance(path, Path):
+        penalty = min(path, NO_CHANGE)
     elif not folds.splits:
         penalty = NO_CHANGE
     else:
-        tol = max(refinement.tol, _FOLD_TOL) if refinement.dual else _FOLD_TOL
-        problems = list(each(lambda number: pose(number, tol), range(len(folds.splits))))
-        strongest = refinement.strongest or _strongest_penalty(refinement, everyone, anchors[-1])
-        share, (_, penalty, evidence) = _choose(
-            refinement, refinement.penalty, problems, folds, anchor_evidence, strongest, each
+        tasks = [task(number, *split) for number, split in enumerate(folds.splits)]
+        search = _Search(
+            refinement, tasks, folds, anchor_evidence, each, deadline.share(_FOLDS_SHARE)
         )
-    if problems and refinement.dual:
-        scale = temper(evidence, folds.log_prior, folds.smoothed_targets, _SCALE_PENALTY)[0]
-        start = np.zeros((len(evidence), len(sample)))
-        for problem, (train, _) in zip(problems, folds.splits, strict=True):
-            start[:, train] += problem.refiner.settle(penalty) / len(problems)
-    final = pose(len(folds.splits), refinement.tol)
+        share, (_, penalty, evidence) = search.choose(path)
+        refiners = search.refiners
+        start = _mean_start(
+            [refiner.settle(penalty) for refiner in refiners],
+            folds,
+            evidence if anchor_evidence is None else evidence - share * anchor_evidence,
+        )
+        scale = search.calibration(evidence)[0]
+    final = refinement.pose(task(-1, slice(None), slice(1)), True)
     if start is not None:
-        final.refiner.coefficients = start.astype(final.refiner.coefficients.dtype)
-    final.fit(share, penalty)
-    change, converged = final.refiner.change(), final.refiner.converged
-    return Refined(
-        change, share, penalty, converged, evidence, scale,
-        lambda: [problem.refiner.change() for problem in problems],
-    )  # fmt: skip
+        final.start_from(start)
+    final.fit(share, penalty, deadline)
+    final.settle(penalty)
+    return Refined(final.settled_change, share, penalty, evidence, scale, [*refiners, final])
 
 
-def _strongest_penalty(refinement: Refinement, rows: Ints, anchor: Polynomial) -> float:
-    """16 times the penalty at which the change can move a row's score by about one unit."""
-    (prior,) = refinement.priors(-1, rows, anchor)
-    assert isinstance(prior, Listed)
-    design = prior.features(refinement.values[:, :: max(1, len(rows) // 500)])
-    squared_means = 0 if sparse.issparse(design) else design.mean(axis=1) ** 2
-    variances = (design * design).mean(axis=1) - squared_means
-    return 16 * max(float(variances.sum()), 1e-6)
+def _task(
+    sample: Sample,
+    values: Matrix,
+    train: Ints | slice,
+    test: Ints | slice,
+    anchor: Polynomial | None,
+    earlier: Any,
+) -> Task:
+    own = sample.take(train)
+    on_train = values if isinstance(train, slice) else _columns(values, train)
+    evidence = 0.0 if anchor is None else anchor.on_rows(on_train, own.table)
+    held_out = values[:, test], sample.table.take(test)
+    return Task(
+        own, on_train, targets_of(own), log_prior_of(own), anchor, evidence, *held_out, earlier
+    )
 
 
-def _choose(
-    refinement: Refinement,
-    path: Path,
-    problems: list[_Problem],
-    folds: Folds,
-    anchor_evidence: Floats | None,
-    strongest: float,
-    each: Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]],
-) -> tuple[float, Choice]:
-    """The share of the pooled model to shrink toward, and the penalty."""
+def _columns(values: Matrix, rows: Ints) -> Matrix:
+    return values[:, rows] if sparse.issparse(values) else values.take(rows, axis=1)
 
-    def judge(evidence: Floats) -> float:
-        if refinement.dual:
-            return temper(evidence, folds.log_prior, folds.smoothed_targets, _SCALE_PENALTY)[1]
-        return float(log_loss(folds.log_prior + evidence, folds.targets))
 
-    scale = 1.0
-    if anchor_evidence is not None and len(refinement.shares) > 1:
-        scale = temper(anchor_evidence, folds.log_prior, folds.targets)[0]
-    choices = []
-    for share in (scale * relative for relative in refinement.shares):
+def _mean_start(starts: list[Start | None], folds: Folds, held_out: Floats) -> Start | None:
+    """Each row's mean over the folds. One that no fold trained on has its held-out score."""
+    scores, coefficients = np.zeros((2, len(held_out), len(folds.sample)))
+    n_folds = np.zeros(len(folds.sample))
+    for start, (train, _) in zip(starts, folds.splits, strict=True):
+        if start is None:
+            return None
+        scores[:, train] += start.scores
+        coefficients[:, train] += start.coefficients / len(starts)
+        n_folds[train] += 1
+    untrained = n_folds[folds.rows] == 0
+    scores[:, folds.rows[untrained]] = held_out[:, untrained]
+    return Start(scores / n_folds.clip(1), coefficients)
 
-        def refit(penalty: float, share: float = share) -> Floats:
-            changes = np.hstack(list(each(lambda problem: problem.fit(share, penalty), problems)))
-            return changes if anchor_evidence is None else share * anchor_evidence + changes
 
-        choices.append((share, choice := path.follow(refit, judge, strongest)))
-        strongest = min(strongest, 16 * choice.penalty)
-    return min(choices, key=lambda pair: pair[1].loss)
+def _step(
+    pose: Callable[[Task, bool], Refiner],
+    share: float,
+    penalty: float,
+    job: tuple[Task | Refiner, Deadline],
+) -> tuple[Refiner, Floats]:
+    """A worker may be another process, so it hands the refiner back."""
+    problem, deadline = job
+    refiner = pose(problem, False) if isinstance(problem, Task) else problem
+    return refiner, refiner.fit(share, penalty, deadline)
+
+
+class _Search:
+    """The folds follow the path in step, so that their joint loss can end it."""
+
+    def __init__(
+        self,
+        refinement: Refinement,
+        tasks: list[Task],
+        folds: Folds,
+        anchor_evidence: Floats | None,
+        each: Mapper,
+        deadline: Deadline,
+    ) -> None:
+        self._refinement, self._folds, self._anchor = refinement, folds, anchor_evidence
+        self._each, self._deadline = each, deadline
+        self.refiners: list[Any] = tasks  # until their first step
+
+    def calibration(self, evidence: Floats) -> tuple[float, float]:
+        """A scale for held-out evidence, and the loss under it."""
+        folds = self._folds
+        if self._refinement.calibrate:
+            return temper(evidence, folds.log_prior, folds.smoothed_targets, _SCALE_PENALTY)
+        return 1.0, float(log_loss(folds.log_prior + evidence, folds.targets))
+
+    def _refit(self, share: float, penalty: float) -> Floats:
+        n = len(self.refiners)
+        jobs = [(own, self._deadline.share((i + 1) / n)) for i, own in enumerate(self.refiners)]
+        done = self._each(partial(_step, self._refinement.pose, share, penalty), jobs)
+        self.refiners = [refiner for refiner, _ in done]
+        changes = np.hstack([change for _, change in done])
+        return changes if self._anchor is None else share * self._anchor + changes
+
+    def choose(self, path: Path) -> tuple[float, Choice]:
+        """The share of the pooled model to shrink toward, and the penalty."""
+        folds, shares, scale = self._folds, self._refinement.shares, 1.0
+        if self._anchor is not None and len(shares) > 1:
+            scale = temper(self._anchor, folds.log_prior, folds.targets)[0]
+        choices = []
+        for share in (scale * relative for relative in shares):
+            fit = partial(self._refit, share)
+            choice = path.follow(fit, lambda found: self.calibration(found)[1], self._deadline)
+            choices.append((share, choice))
+            path = path.near(choice.penalty)
+        return min(choices, key=lambda pair: pair[1].loss)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gecpgm._types import Floats
+from gecpgm.bases.expansion import Expansion
 from gecpgm.encoding import Sample, Table
 from gecpgm.structure.regions import Region
 from gecpgm.submodels.batches import SolverSettings
@@ -16,6 +17,7 @@ from gecpgm.submodels.fitter import RegionFitter, Rows
 from gecpgm.submodels.foreign import ForeignRegions, Inputs, fit_foreign
 from gecpgm.submodels.grouping import RegionTerms
 from gecpgm.submodels.logistic import LogisticRegions
+from gecpgm.submodels.smooth import fit_smooth
 
 
 class Submodels(NamedTuple):
@@ -50,6 +52,22 @@ class LogisticSource:
 
     def inputs(self, rows: Rows) -> Table:
         return self.fitter.data.sample.table.take(rows)
+
+
+@dataclass(frozen=True)
+class SmoothSource:
+    data: Expansion
+    regions: Sequence[Region]
+    counts: Floats
+    n_jobs: int | None
+
+    def fit(self, rows: Rows, C: float, verbose: int = 0) -> Submodels:
+        sample, functions = self.data.sample, self.data.functions
+        fitted = fit_smooth(self.regions, sample, functions, rows, self.n_jobs, verbose)
+        return Submodels(fitted, self.counts)
+
+    def inputs(self, rows: Rows) -> Table:
+        return self.data.sample.table.take(rows)
 
 
 @dataclass(frozen=True)

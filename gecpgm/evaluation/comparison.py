@@ -20,7 +20,8 @@ from tqdm import tqdm
 from gecpgm._types import CrossValidation, Floats, Ints, Seed, TableLike
 from gecpgm.classifiers.clique_bayes import CliqueBayesClassifier
 from gecpgm.classifiers.gec import GECClassifier
-from gecpgm.encoding import encode_labels
+from gecpgm.encoding import encode_labels, encode_sample
+from gecpgm.encoding.repeats import Repeats
 from gecpgm.ensemble.folds import Split, stratified_splits
 
 _LEAST_PROBABILITY = 1e-15  # keeps the log loss of a certain mistake finite
@@ -125,7 +126,7 @@ def compare(
     >>> bool(compare(baselines(), *load_iris(return_X_y=True))["accuracy"].min() > 0.9)
     True
     """
-    splits = _splits(cv, y, groups, random_state)
+    splits = _splits(cv, X, y, groups, random_state)
     return _summary(
         _run(models, X, y, groups, [(0, *split) for split in splits], verbose)
     ).droplevel("rows")
@@ -163,7 +164,7 @@ def learning_curve(
     (4, 7)
     """
     classes, codes = encode_labels(y)
-    splits, rng = _splits(cv, y, groups, random_state), check_random_state(random_state)
+    splits, rng = _splits(cv, X, y, groups, random_state), check_random_state(random_state)
     most = min(len(train) for train, _ in splits)
     if sizes is None:
         least = min(max(_LEAST_ROWS, _LEAST_ROWS_A_CLASS * len(classes)), most)
@@ -181,11 +182,22 @@ def learning_curve(
     return _summary(_run(models, X, y, groups, jobs, verbose))
 
 
-def _splits(cv: Any, y: Any, groups: Any, random_state: Any) -> list[Split]:
+def _splits(cv: Any, X: Any, y: Any, groups: Any, random_state: Any) -> list[Split]:
     codes = encode_labels(y)[1]
     if isinstance(cv, numbers.Integral):
-        return stratified_splits(codes, int(cv), groups, random_state)
+        return stratified_splits(codes, int(cv), groups, random_state, _copies(X, y))
     return list(check_cv(cv, codes, classifier=True).split(codes[:, None], codes, groups))
+
+
+def _copies(X: Any, y: Any) -> Ints | None:
+    try:
+        _, _, sample = encode_sample(BaseEstimator(), X, y)
+    except (
+        ValueError,
+        TypeError,
+    ):  # not a table, such as texts for a pipeline: the models judge it
+        return None
+    return Repeats.find(sample).copies
 
 
 def _run(

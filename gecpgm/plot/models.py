@@ -174,7 +174,7 @@ def effect(
     label = model.classes_.tolist()[-1] if label is None else label
     if model.additive_model_ is None:
         raise ValueError("An effect needs the built-in solver; with estimator, see submodels_.")
-    with_feature = (model.additive_model_.contributions.pairs == j).any(axis=1)
+    with_feature = (model.additive_model_.contributions.members == j).any(axis=1)
     pairs = 1 + model.n_features_in_ + np.flatnonzero(with_feature)
     explained = (
         model.explain(_safe_indexing(X, rows[part]), label).to_numpy()

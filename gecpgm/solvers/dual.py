@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gecpgm._clock import NEVER, Deadline
 from gecpgm._types import Floats
 from gecpgm.solvers.loss import Targets, curvature_product, log_loss, probabilities
 
@@ -34,8 +35,12 @@ def solve_dual(
     start: Floats,
     tol: float,
     max_iter: int,
-) -> tuple[Floats, bool]:
-    """Coefficients (outputs, rows), and whether a step promised under `tol` of the objective."""
+    deadline: Deadline = NEVER,
+) -> tuple[Floats, Floats, bool]:
+    """Coefficients (outputs, rows), their scores, and whether the solver converged.
+
+    It has once a step promises under `tol` of the objective.
+    """
     coefficients, scores = start, gram(start)
 
     def objective(at: Floats, scored: Floats) -> float:
@@ -45,7 +50,7 @@ def solve_dual(
     for _ in range(max_iter):
         p = probabilities(offset + scores)
         residual = targets.counts - p * targets.totals - penalty * coefficients
-        step = _newton_step(gram, p, targets.totals, penalty, residual)
+        step = _newton_step(gram, p, targets.totals, penalty, residual, deadline)
         for length in (0.5**halvings for halvings in range(_MAX_HALVINGS)):
             moved = coefficients + length * step.coefficients
             rescored = scores + length * step.scores
@@ -53,14 +58,21 @@ def solve_dual(
                 coefficients, scores, value = moved, rescored, new
                 break
         else:
-            return coefficients, True  # the minimum, as far as rounding can tell
+            return coefficients, scores, True  # the minimum, as far as rounding can tell
         if step.decrement <= tol * value:
-            return coefficients, True
-    return coefficients, False
+            return coefficients, scores, True
+        if deadline.passed:
+            break
+    return coefficients, scores, False
 
 
 def _newton_step(
-    gram: Callable[[Floats], Floats], p: Floats, totals: Floats, penalty: float, residual: Floats
+    gram: Callable[[Floats], Floats],
+    p: Floats,
+    totals: Floats,
+    penalty: float,
+    residual: Floats,
+    deadline: Deadline,
 ) -> _Step:
     step, step_scores, decrement = np.zeros_like(residual), np.zeros_like(residual), 0.0
     direction, direction_scores = residual, gram(residual)
@@ -74,7 +86,7 @@ def _newton_step(
         step += length * direction
         step_scores += length * direction_scores
         decrement += length * norm
-        if n_steps > 2 and n_steps * length * norm < _TRUNCATION * decrement:
+        if deadline.passed or (n_steps > 2 and n_steps * length * norm < _TRUNCATION * decrement):
             break
         residual = residual - length * hessian_product
         residual_scores = gram(residual)

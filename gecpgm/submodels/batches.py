@@ -17,7 +17,7 @@ from gecpgm.submodels.patterns import count_patterns
 
 # A row that observes nothing of a region keeps this share of its weight there, so that a
 # class, or a whole region, that is never observed still has a finite answer: no evidence.
-_UNOBSERVED = 1e-10
+UNOBSERVED = 1e-10
 # Up to these sizes a full Hessian is cheaper than conjugate gradients.
 _SMALL_TERMS, _SMALL_WEIGHTS = 48, 160
 
@@ -108,7 +108,7 @@ class RowBatch(Batch):
         shares = (
             np.ones((1, 1, 1))
             if self.silent is None
-            else np.where(self.silent, _UNOBSERVED, 1)[:, None]
+            else np.where(self.silent, UNOBSERVED, 1)[:, None]
         )
         return self.functions, Targets(counts * shares, totals * shares)
 
@@ -126,7 +126,7 @@ class PatternBatch(Batch):
         weights = None if (self.weights == 1).all() else self.weights
         counts = count_patterns(codes, self.features, self.radix, self.y, weights, self.n_classes)
         if self.can_be_silent:
-            counts[:, :, -1] *= _UNOBSERVED
+            counts[:, :, -1] *= UNOBSERVED
         digits = np.indices(self.radix.tolist()).reshape(len(self.radix), -1)
         if not (occurs := counts.any(axis=(0, 1))).all():
             counts, digits = counts[:, :, occurs], digits[:, occurs]

@@ -146,7 +146,7 @@ def _renumber(terms: Terms, shift: Ints | int) -> tuple[Ints, Terms]:
     factors = np.array([terms.first, np.where(terms.is_product, terms.second, terms.first)])
     used, places = np.unique(factors + shift, return_inverse=True)
     first, second = places.reshape(factors.shape)
-    return used, Terms(first, np.where(terms.is_product, second, ALONE))
+    return used, Terms.of(first, np.where(terms.is_product, second, ALONE))
 
 
 def _take(matrix: Matrix, used: Ints, rows: Rows) -> Matrix:

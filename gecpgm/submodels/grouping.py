@@ -118,7 +118,7 @@ def _with_products(
     squarable = is_value & ~functions.zero_or_one[functions.owner[typical]]
     kept = (slot[i] != slot[j]) | ((i == j) & squarable[i])
     left, right, alone = own[:, i[kept]], own[:, j[kept]], own[:, basis.alone[typical] != 0]
-    return Terms(
+    return Terms.of(
         np.hstack([alone, np.minimum(left, right)]),
         np.hstack([np.full_like(alone, ALONE), np.maximum(left, right)]),
     )

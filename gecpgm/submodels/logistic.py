@@ -11,8 +11,9 @@ from scipy.special import log_softmax
 
 from gecpgm._types import Floats, Ints
 from gecpgm.bases.functions import BasisFunctions
+from gecpgm.bases.lookups import Lookup
 from gecpgm.bases.terms import Terms
-from gecpgm.encoding import Table
+from gecpgm.encoding import Schema, Table
 from gecpgm.encoding.table import blocks
 from gecpgm.solvers.loss import per_class
 from gecpgm.structure.regions import Region
@@ -44,6 +45,7 @@ class LogisticRegions:
     weights: Floats  # (outputs, entries)
     intercepts: Floats  # (regions, outputs), less the log prior
     log_priors: Floats  # (regions, outputs), of the rows that each region saw
+    lookups: tuple[tuple[int, Lookup], ...] = ()  # each with its region
 
     def _matrices(self) -> list[sparse.csr_array]:
         """For each output, (regions, terms)."""
@@ -64,6 +66,8 @@ class LogisticRegions:
                 scores = matrix @ design
                 found[:, output, rows] = scores.toarray() if sparse.issparse(scores) else scores
         found += self.intercepts[:, :, None]
+        for region, lookup in self.lookups:
+            found[region] += lookup.scores(table)
         if not table.has_missing:
             return found
         silent = self.regions.silent(table).toarray() > 0
@@ -75,8 +79,9 @@ class LogisticRegions:
         log_posteriors = log_softmax(per_class(priors + self.evidence(table)), axis=1)
         return log_posteriors - log_softmax(per_class(priors), axis=1)
 
-    def describe(self, labels: Sequence[Region], names: Sequence[str]) -> list[LogisticSubmodel]:
-        """Each region for a user to read, from the regions' labels and the terms' names."""
+    def describe(self, labels: Sequence[Region], schema: Schema) -> list[LogisticSubmodel]:
+        """Each region for a user to read, from the regions' labels."""
+        names = self.terms.names(self.functions.names(schema))
         linear, found = not self.terms.is_product.any(), []
         for r, region in enumerate(labels):
             own = slice(self.starts[r], self.starts[r + 1])
@@ -88,5 +93,9 @@ class LogisticRegions:
                 intercept -= coef @ self.functions.centre[used]
             if len(coef) > 1:
                 intercept -= intercept.mean()
-            found.append(LogisticSubmodel(region, [names[t] for t in positions], coef, intercept))
+            own_names = [names[t] for t in positions]
+            for lookup in (lookup for holder, lookup in self.lookups if holder == r):
+                own_names += lookup.names(schema)
+                coef = np.hstack([coef, lookup.weights])
+            found.append(LogisticSubmodel(region, own_names, coef, intercept))
         return found

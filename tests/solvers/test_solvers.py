@@ -101,7 +101,7 @@ def test_both_refiners_solve_the_same_problem():
     rng = np.random.RandomState(0)
     values, offset = rng.normal(size=(4, 80)), rng.normal(size=(1, 80))
     values -= values.mean(axis=1, keepdims=True)
-    prior = Listed(Terms(np.arange(4), np.full(4, -1)), np.array([1, 2, 0.5, 1]))
+    prior = Listed(Terms.of(np.arange(4)), np.array([1, 2, 0.5, 1]))
     targets = Targets.of((values[0] + rng.normal(size=80) > 0.5) * 1, np.ones(80), 2)
     by_row = DualRefiner([prior], values, values, targets, 1e-12).fit(offset, 3.0)
     assert_allclose(

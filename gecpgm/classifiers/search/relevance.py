@@ -2,28 +2,31 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import sparse
 
 from gecpgm._types import Floats, Ints, Matrix
 from gecpgm.bases.functions import BasisFunctions
 from gecpgm.bases.terms import ALONE, Basis, Terms
-from gecpgm.classifiers.search.candidates import Candidate
+from gecpgm.classifiers.search.candidates import SMOOTH, STRAIGHT, Candidate
 from gecpgm.encoding import Sample
-from gecpgm.ensemble.priors import AllProducts, Listed, Mixed, Prior
-from gecpgm.ensemble.refiners import MAX_GRAM_ROWS
+from gecpgm.ensemble.contributions import Contributions
+from gecpgm.ensemble.priors import AllProducts, Listed, Mixed, Prior, balanced, relevance_scales
+from gecpgm.ensemble.refiners import MAX_GRAM_ROWS, Refiner, Task, rough_refiner
 
-_FLOOR = 0.02  # of the mean relevance: no feature is ruled out on a few rows' word
+_RELEVANCE_ROWS = 400
+_LONG_PAIRED_FUNCTIONS = 48  # few enough products for the primal solver
 _MAX_PAIRED_FUNCTIONS = 700
 _MAX_PRODUCT_WEIGHTS = 2**22
-_MAX_PASS_COST = 2**30  # multiplications in one pass over rows too many for a Gram matrix
+_MAX_PASS_COST = 2**28  # products times rows
 _MAX_LISTED_ENTRIES = 2**27
 
 
-def marginal_relevance(
-    values: Matrix, sample: Sample, functions: BasisFunctions, factors: Floats
-) -> Floats:
+def marginal_relevance(values: Matrix, sample: Sample, functions: BasisFunctions) -> Floats:
     """For each feature, the share of its functions' variance that lies between the classes."""
+    factors = SMOOTH.scales(functions)
     by_class = (sample.y[:, None] == np.arange(sample.n_classes)) * sample.weights[:, None]
     sums, total = values @ by_class, sample.weights.sum()
     centre = sums.sum(axis=1) ** 2 / total
@@ -35,54 +38,66 @@ def marginal_relevance(
     return np.where(overall > 1e-6 * total, between.clip(0) / overall.clip(1e-300), 0).round(10)
 
 
-def priors_of(
-    candidate: Candidate,
-    values: Matrix,
-    sample: Sample,
-    functions: BasisFunctions,
-    relevance: Floats,
-    own_terms: Terms | None,
-) -> list[Prior]:
-    """Main effects and products, scaled so that together they move a score by about 1."""
-    scale = (relevance / max(relevance.mean(), 1e-300) + _FLOOR) ** (candidate.sharpness / 2)
-    if candidate.relevance == "whitened":
-        scale = np.ones_like(scale)
-    alone = candidate.alone.scales(functions) * scale[functions.owner]
-    used = np.flatnonzero(alone)
-    priors: list[Prior] = [Listed(Terms.alone(used), alone[used])]
-    if candidate.products is not None:
-        paired = (
-            candidate.products.paired_scales(functions, sample.weights.sum())
-            * scale[functions.owner]
+def fitted_relevance(refiner: Refiner, functions: BasisFunctions) -> Floats:
+    """For each feature, the variance of its part in what a refiner changed."""
+    task = refiner.task
+    rows = slice(None, None, 1 + len(task.sample) // _RELEVANCE_ROWS)
+    parts = Contributions(refiner.settled_change, functions)
+    return parts.feature_variances(task.values[:, rows], task.sample.weights[rows])
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """Poses a candidate's refinement. A task's `earlier`, if any, is the features' relevance."""
+
+    candidate: Candidate
+    functions: BasisFunctions
+
+    def __call__(self, task: Task, is_final: bool) -> Refiner:
+        shares = [1.0, self.candidate.product_weight]
+        return rough_refiner(
+            task, balanced(self._priors(task), shares, task.values, task.sample.weights)
         )
+
+    def _priors(self, task: Task) -> list[Prior]:
+        candidate, functions, sample = self.candidate, self.functions, task.sample
+        relevance = task.earlier
+        if relevance is None:
+            relevance = marginal_relevance(task.values, sample, functions)
+        is_whitened = candidate.relevance == "whitened"
+        scale = relevance_scales(relevance, 0 if is_whitened else candidate.sharpness)[
+            functions.owner
+        ]
+        alone = SMOOTH.scales(functions) * scale
+        mains = Listed(Terms.of(np.arange(len(alone))), alone)
+        if candidate.products is None:
+            return [mains]
+        paired = candidate.products.paired_scales(functions, sample.weights.sum()) * scale
+        if candidate.given and task.anchor is not None:
+            return [mains, *_listed_products(task.anchor.terms, Basis(alone, paired), len(sample))]
         chosen = _most_relevant(paired, relevance[functions.owner], sample)
-        if candidate.pairs == "structure" and own_terms is not None:
-            priors += _listed_products(own_terms, Basis(alone, paired), len(sample))
-        elif len(chosen) and candidate.relevance == "whitened":
-            mixing = _whitening(values[chosen], paired[chosen], sample)
-            priors = [Mixed(chosen, mixing), AllProducts(chosen, mixing)]
-        elif len(chosen):
-            priors.append(AllProducts(chosen, paired[chosen]))
-    shares = np.array([1.0, candidate.product_weight])[: len(priors)]
-    rows = slice(None, None, 1 + len(sample) // 2000)
-    sizes = [
-        np.average(p.variances(p.features(values[:, rows])), weights=sample.weights[rows])
-        for p in priors
-    ]
-    return [
-        prior.scaled(float(share / size) if size > 1e-9 else 0.0)
-        for prior, share, size in zip(priors, shares / shares.sum(), sizes, strict=True)
-    ]
+        if not len(chosen):
+            return [mains]
+        if is_whitened:
+            mixing = _whitening(task.values[chosen], paired[chosen], sample)
+            straight = Mixed(chosen, mixing) if candidate.products is STRAIGHT else mains
+            return [straight, AllProducts(chosen, mixing)]
+        return [mains, AllProducts(chosen, paired[chosen])]
 
 
-def _most_relevant(factors: Floats, relevance: Floats, sample: Sample) -> Ints:
+def _most_relevant(scales: Floats, relevance: Floats, sample: Sample) -> Ints:
     """As many functions as can all be multiplied together in bounded time and memory."""
     n_outputs = sample.n_classes if sample.n_classes > 2 else 1
     squares = min(_MAX_PAIRED_FUNCTIONS**2, _MAX_PRODUCT_WEIGHTS / n_outputs)
-    if len(sample) > MAX_GRAM_ROWS:
-        squares = min(squares, _MAX_PASS_COST / len(sample) / n_outputs)
-    usable = np.flatnonzero(factors * relevance)
-    return np.sort(usable[np.argsort(-relevance[usable], kind="stable")[: int(squares**0.5)]])
+    if is_long(sample):
+        squares = min(squares, _LONG_PAIRED_FUNCTIONS**2, _MAX_PASS_COST / len(sample))
+    priority = scales * relevance_scales(relevance, sharpness=0.5)
+    usable = np.flatnonzero(priority)
+    return np.sort(usable[np.argsort(-priority[usable], kind="stable")[: int(squares**0.5)]])
+
+
+def is_long(sample: Sample) -> bool:
+    return len(sample) > MAX_GRAM_ROWS
 
 
 def _listed_products(terms: Terms, basis: Basis, n_rows: int) -> list[Prior]:

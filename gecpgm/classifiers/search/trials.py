@@ -3,176 +3,140 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-import networkx as nx
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from gecpgm._types import Floats, Ints
+from gecpgm._clock import Deadline
+from gecpgm._parallel import Mapper
+from gecpgm._types import Floats
 from gecpgm.bases.expansion import Expansion
-from gecpgm.bases.terms import Basis, TooLarge
-from gecpgm.classifiers.search.candidates import SMOOTH, STRAIGHT, Candidate
-from gecpgm.classifiers.search.relevance import marginal_relevance, priors_of
-from gecpgm.discovery.resolution import resolve
-from gecpgm.encoding import Sample, Schema, Table
-from gecpgm.ensemble.contributions import Contributions
-from gecpgm.ensemble.fitting import Mapper, Specification, fit_ensemble
+from gecpgm.bases.terms import Basis
+from gecpgm.classifiers.search.anchors import Anchor, Naming
+from gecpgm.classifiers.search.candidates import FINE, SMOOTH, Candidate
+from gecpgm.classifiers.search.relevance import Ridge, fitted_relevance
+from gecpgm.ensemble.fitting import Specification, fit_ensemble
 from gecpgm.ensemble.folds import Folds
 from gecpgm.ensemble.path import Path
 from gecpgm.ensemble.polynomial import Polynomial
-from gecpgm.ensemble.priors import Prior
+from gecpgm.ensemble.pruning import Pruning, Teacher
 from gecpgm.ensemble.refinement import Refinement
-from gecpgm.ensemble.sources import LogisticSource, Submodels
-from gecpgm.structure import as_graph
-from gecpgm.structure.regions import Region
-from gecpgm.submodels.fitter import RegionFitter, Rows
+from gecpgm.ensemble.refiners import Refiner, Task
+from gecpgm.ensemble.smooth import Smooth, SmoothRefiner
+from gecpgm.smooth.blocks import SmoothBasis, working_precision
+from gecpgm.smooth.rules import Rules
 
 SHARE_OF_POOLED = 0.3  # a GEC fits its own rows too well, so refinement starts from part of it
-_SUBMODEL_TOL, _SUBMODEL_STEPS = 5e-2, 30  # refinement makes up for what they leave
-_PRODUCT_VARIANCE = 0.5  # of a sub-model's prior on a product, beside 1 on a main effect
-_REFINEMENT_TOL, _REFINEMENT_STEPS = 3e-3, 50
-_LINKED_FEATURES = 200
-_SUBMODEL_ROWS = 10_000
-_SINGLE_PRECISION_ROWS = 300
-_PATH = Path(n_penalties=8, price=0.5, patience=4.0)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Member:
-    """Something to average: evidence on the held-out rows, and the same model fitted on all."""
+    """Something to average: evidence on the held-out rows, and the same model fitted on all.
+
+    On each fold it is `of_anchor` times the GEC, plus `of_change` times the refiner's change.
+    """
 
     name: str
     evidence: Floats
     model: Polynomial
-    graph: nx.Graph | None  # over column positions
     penalty: float
+    refiners: list[Refiner]  # of each fold, and then of all the rows
+    of_anchor: float
+    of_change: float
 
 
-class _LearnedSource:
-    """A candidate's GEC, with its structure learned on the rows that it is fitted to."""
-
-    def __init__(self, search: Search, candidate: Candidate) -> None:
-        self.search, self.candidate = search, candidate
-        self.graph: nx.Graph | None = None  # of the fit on all the rows
-
-    def inputs(self, rows: Rows) -> Table:
-        return self.search.sample.table.take(rows)
-
-    def fit(self, rows: Rows, C: float, verbose: int = 0) -> Submodels:
-        sample, functions, fitter = (
-            self.search.sample,
-            self.search.data.functions,
-            self.search.fitter,
-        )
-        train = np.arange(len(sample))[rows]
-        thinned = train[:: -(-len(train) // _SUBMODEL_ROWS)]
-        if len(np.unique(sample.y[thinned])) < len(np.unique(sample.y[train])):
-            thinned = train
-        regions, counts, graph = self._regions(sample.take(thinned), self.search.marginal(train))
-        if isinstance(rows, slice):
-            self.graph = graph
-        paired = STRAIGHT.paired_scales(functions, sample.weights.sum()) * _PRODUCT_VARIANCE**0.5
-        basis = Basis(STRAIGHT.scales(functions), paired * (self.candidate.products is not None))
-        try:
-            terms = fitter.list_terms(regions, basis, str)
-        except TooLarge:  # a wide region of the user's: it can still be linear
-            terms = fitter.list_terms(regions, Basis(basis.alone, 0 * paired), str)
-        return LogisticSource(fitter, terms, counts, _SUBMODEL_TOL, _SUBMODEL_STEPS).fit(thinned, C)
-
-    def _regions(self, sample: Sample, marginal: Floats) -> tuple[list[Region], Floats, nx.Graph]:
-        n_features, search, candidate = sample.table.n_features, self.search, self.candidate
-        if candidate.given:
-            schema, linked = search.schema, np.arange(n_features)
-        else:
-            # In a wide table only the features that say most are worth linking.
-            linked = np.sort(np.argsort(-marginal, kind="stable")[:_LINKED_FEATURES])
-            schema = Schema(tuple(linked.tolist()), (None,) * len(linked), True)
-            sample = replace(sample, table=sample.table.select(linked))
-        resolved = resolve(
-            candidate.structure, sample, schema, **(search.naming if candidate.given else {})
-        )
-        regions = [tuple(linked[list(region)].tolist()) for region in resolved.regions(schema)]
-        alone = [(j,) for j in np.setdiff1d(np.arange(n_features), linked).tolist()]
-        counts = np.append(resolved.factorization.counting_numbers, np.ones(len(alone)))
-        graph = resolved.graph or as_graph(
-            [r for r in resolved.factorization.regions if len(r) <= _LINKED_FEATURES]
-        )
-        positions = {v: int(linked[schema.find(v)]) for v in graph}
-        return regions + alone, counts, nx.relabel_nodes(graph, positions)
-
-
-class Search:
-    """`data` is preprocessed. `naming` is what `resolve` needs for a user's structure."""
+class Trials:
+    """`data` is preprocessed. Each method gives a candidate's members, the refined one last."""
 
     def __init__(
-        self, folds: Folds, data: Expansion, schema: Schema, naming: dict[str, Any], each: Mapper
+        self, folds: Folds, data: Expansion, naming: Naming, each: Mapper, deadline: Deadline
     ) -> None:
         self.folds, self.sample, self.data = folds, folds.sample, data
-        self.schema, self.naming, self.each = schema, naming, each
-        self.fitter = RegionFitter(data)
-        precise = len(self.sample) <= _SINGLE_PRECISION_ROWS
-        self.values = data.values.astype(float if precise else np.float32, copy=False)
-        self._marginals: dict[bytes, Floats] = {}
-
-    def marginal(self, rows: Ints) -> Floats:
-        functions = self.data.functions
-        if (key := rows.tobytes()) not in self._marginals:
-            self._marginals[key] = marginal_relevance(
-                self.values[:, rows], self.sample.take(rows), functions, SMOOTH.scales(functions)
-            )
-        return self._marginals[key]
-
-    def attempt(
-        self, candidate: Candidate, earlier: list[Polynomial], is_pilot: bool
-    ) -> tuple[list[Member], list[Polynomial]]:
-        """The candidate's tempered GEC, if it has one, and its refinement.
-
-        A pilot also returns its model on each fold and on all rows: the next one's `earlier`.
-        """
-        functions = self.data.functions
-
-        def priors(fold: int, rows: Ints, pooled: Polynomial | None) -> list[Prior]:
-            values, sample = self.values[:, rows], self.sample.take(rows)
-            relevance = self.marginal(rows)
-            if candidate.relevance == "fitted" and earlier:
-                step = 1 + len(rows) // 400
-                relevance = Contributions(earlier[fold], functions).feature_variances(
-                    values[:, ::step], sample.weights[::step]
-                )
-            return priors_of(
-                candidate, values, sample, functions, relevance, pooled.terms if pooled else None
-            )
-
+        self._naming, self._each, self.deadline = naming, each, deadline
+        self._values = working_precision(data.values)
+        self.given_edges: list[
+            tuple[int, int]
+        ] = []  # of the user's structure, over column positions
         # More classes share each row's evidence among more weights, so they need a wider prior.
         strongest = 4 / max(self.sample.n_classes / 4, 1)
-        refinement = Refinement(
-            self.values,
-            priors,
-            _PATH,
-            _REFINEMENT_TOL,
-            _REFINEMENT_STEPS,
-            (SHARE_OF_POOLED,),
-            strongest,
-            dual=True,
-        )
-        source = None if candidate.structure is None else _LearnedSource(self, candidate)
-        specification = Specification(source, pooling="tempered", refinement=refinement)
+        self._path = Path(strongest, n_penalties=8, price=0.5, patience=4.0)
+
+    @cached_property
+    def _basis(self) -> SmoothBasis:
+        return SmoothBasis(self.sample, self.data.functions, self._values)
+
+    def grown(self, name: str, rules: Rules, start: Member | None = None) -> list[Member]:
+        """The smooth basis, with the cliques that `InteractionSearch` finds under some rules."""
+        refiners = () if start is None else start.refiners
+        earlier = [each.selection for each in refiners if isinstance(each, SmoothRefiner)]
+        return self._fit(name, None, Smooth(self._basis, rules), Path(1.0, n_penalties=1), earlier)
+
+    def refined(self, candidate: Candidate, before: Member | None = None) -> list[Member]:
+        """The candidate's tempered GEC, if it has one, and its refinement."""
+        functions, earlier, path = self.data.functions, [], self._path
+        if before is not None:
+            if not isinstance(before.refiners[0], SmoothRefiner):
+                path = path.near(before.penalty)
+            if candidate.relevance == "fitted":
+                earlier = [fitted_relevance(refiner, functions) for refiner in before.refiners]
+        anchor = None if candidate.structure is None else Anchor(self.data, candidate, self._naming)
+        members = self._fit(candidate.name, anchor, Ridge(candidate, functions), path, earlier)
+        if candidate.given and anchor is not None:
+            self.given_edges = list(anchor.graph.edges)
+        return members
+
+    def pruned(
+        self, name: str, members: Sequence[Member], weights: Floats, rules: Rules
+    ) -> list[Member]:
+        """An average, cut down to the interactions that some rules allow."""
+        functions = self.data.functions
+        teachers = [_teacher(members, weights, fold) for fold in range(len(members[0].refiners))]
+        paired = FINE.paired_scales(functions, self.sample.weights.sum())
+        pose = Pruning(functions, Basis(SMOOTH.scales(functions), paired), rules)
+        penalty = min(member.penalty for member in members)
+        return self._fit(name, None, pose, Path(penalty, n_penalties=1), teachers)
+
+    def _fit(
+        self,
+        name: str,
+        anchor: Anchor | None,
+        pose: Callable[[Task, bool], Refiner],
+        path: Path,
+        earlier: Sequence[Any],
+    ) -> list[Member]:
+        refinement = Refinement(self._values, pose, path, (SHARE_OF_POOLED,), True, earlier)
+        specification = Specification(anchor, pooling="tempered", refinement=refinement)
         ensemble, evidence, pooled, refined = fit_ensemble(
-            self.sample, specification, self.folds, self.each
+            self.sample, specification, self.folds, self._each, deadline=self.deadline
         )
         assert refined is not None
-        if not refined.converged:
-            message = (
-                f"The candidate {candidate.name!r} did not converge in {_REFINEMENT_STEPS} steps."
+        scale, refiners = refined.scale, refined.refiners
+        if not (refiners[-1].converged or self.deadline.passed):
+            warnings.warn(
+                f"The candidate {name!r} did not converge.", ConvergenceWarning, stacklevel=2
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
-        graph, members = source.graph if source else None, []
-        if pooled is not None:
-            name = f"{candidate.name}, tempered"
-            members.append(Member(name, pooled.evidence, pooled.ensemble.polynomial, graph, np.inf))
-        model = Polynomial.combine([ensemble.polynomial], [refined.scale])
-        name = f"{candidate.name}, refined"
-        members.append(Member(name, refined.scale * evidence, model, graph, refined.penalty))
-        return members, [*refined.fold_changes(), refined.change] if is_pilot else []
+        model = ensemble.polynomial.scaled(scale)
+        if pooled is None:
+            return [Member(name, scale * evidence, model, refined.penalty, refiners, 0, scale)]
+        tempered = pooled.evidence, pooled.ensemble.polynomial, np.inf, refiners, 1, 0
+        whole = scale * evidence, model, refined.penalty, refiners, scale * refined.share, scale
+        return [Member(f"{name}, tempered", *tempered), Member(f"{name}, refined", *whole)]
+
+
+def _teacher(members: Sequence[Member], weights: Floats, fold: int) -> Teacher:
+    parts, factors, scores = [], [], []
+    for member, weight in zip(members, weights, strict=True):
+        refiner = member.refiners[fold]
+        if refiner.task.anchor is not None and weight * member.of_anchor:
+            parts.append(refiner.task.anchor)
+            factors.append(weight * member.of_anchor)
+            scores.append(factors[-1] * refiner.task.anchor_evidence)
+        if weight * member.of_change:
+            parts.append(refiner.settled_change)
+            factors.append(weight * member.of_change)
+            scores.append(factors[-1] * refiner.training_scores())
+    return Teacher(Polynomial.combine(parts, factors), np.sum(scores, axis=0))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import networkx as nx
@@ -29,8 +29,10 @@ def arguments_of(estimator: Any) -> dict[str, Any]:
     params: dict[str, Any] = estimator.get_params(deep=False)
     if "structure" in params:
         params.update(_structure_arguments(estimator, params))
-    for name in ("required_edges", "forbidden_edges"):
-        if params.get(name) is not None and not isinstance(params[name], list | tuple):
+    for name in ("required_edges", "forbidden_edges", "interactions"):
+        if isinstance(params.get(name), Iterable) and not isinstance(
+            params[name], list | tuple | str
+        ):
             edges = params[name]
             params[name] = list(edges.edges() if isinstance(edges, nx.Graph) else edges)
     chooser = params.get("estimator")

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gecpgm import AutoGECClassifier, CliqueBayesClassifier, GECClassifier
+from gecpgm.classifiers.search.levels import PATH_COLUMNS
 from gecpgm.encoding.table import NUMERIC
 from gecpgm.io.models.columns import read_classes, read_columns, write_columns
 from gecpgm.io.models.densities import read_density, write_density
@@ -143,7 +144,9 @@ def _write_auto(model: Any) -> dict[str, Any]:
         "scale": model.scale_,
         "cv_loss": model.cv_loss_,
         "cv_accuracy": model.cv_accuracy_,
-        "graph": model.graph_,
+        "path": getattr(model, "path_", None),
+        "interaction_strengths": model.interaction_strengths_ if hasattr(model, "path_") else None,
+        "dependences": None if hasattr(model, "path_") else model.graph_,
         "learned_graph": model.source_graph_,
         "feature_importances": model.feature_importances_,
     }
@@ -164,11 +167,24 @@ def _read_auto(fields: Fields, model: Any) -> None:
     require(complete and numeric, "candidates", f"hold a name and the numbers {_CANDIDATE_NUMBERS}")
     model.scale_ = fields.number("scale")
     model.cv_loss_, model.cv_accuracy_ = fields.number("cv_loss"), fields.number("cv_accuracy")
-    model.graph_ = read_graph(fields, "graph", labels)
+    _read_interactions(fields, model)
     model.source_graph_ = None
     if not fields.is_null("learned_graph"):
         model.source_graph_ = read_graph(fields, "learned_graph", labels)
     model.feature_importances_ = fields.floats("feature_importances", len(labels))
+
+
+def _read_interactions(fields: Fields, model: Any) -> None:
+    parts = model.additive_model_.contributions
+    if fields.is_null("path"):  # a model from before the path, whose graph was of dependences
+        require(fields.is_null("interaction_strengths"), "interaction_strengths", "be null")
+        model.interaction_strengths_ = parts.weight_norms()
+        model.graph_ = read_graph(fields, "dependences", model.schema_.labels)
+        return
+    require(fields.is_null("dependences"), "dependences", "be null beside a path")
+    model.path_ = fields.value("path", pd.DataFrame)
+    require(list(model.path_) == PATH_COLUMNS, "path", f"hold the columns {PATH_COLUMNS}")
+    model.interaction_strengths_ = fields.floats("interaction_strengths", len(parts.members))
 
 
 CLASSIFIERS: dict[type, Kind] = {

@@ -57,6 +57,7 @@ def write_preprocessing(preprocessor: Preprocessor) -> Record:
             Record("recoding", feature=j, codes=codes) for j, codes in preprocessor.codes.items()
         ],
         for_sparse=preprocessor.for_sparse,
+        straight=preprocessor.straight,
         clip=preprocessor.clip,
         max_ratio=preprocessor.max_ratio,
     )
@@ -77,6 +78,7 @@ def read_preprocessing(fields: Fields, n_levels: Ints) -> Preprocessor:
         n_levels=new_levels,
         codes=codes,
         for_sparse=for_sparse,
+        straight=fields.number("straight"),
         clip=fields.number("clip", positive=True),
         max_ratio=fields.number("max_ratio", positive=True),
     )
@@ -138,7 +140,7 @@ def _check_order(functions: BasisFunctions, n_levels: Ints) -> None:
         require(is_numeric[j], "splines", "be of numeric columns")
         n_cosines[j] = len(spline.values)
     spare = np.bincount(owner) - np.where(n_levels > 2, n_levels, 1) - n_cosines
-    counted = ((spare == 0) | ((spare == 1) & is_numeric)).all()
+    counted = np.where(is_numeric, np.isin(spare, (0, 1)), spare <= 0).all()
     require(counted, "feature", "agree with the columns' levels and with the splines")
     place = np.arange(len(owner)) - np.searchsorted(owner, owner)
     kinds = np.select(
@@ -147,9 +149,15 @@ def _check_order(functions: BasisFunctions, n_levels: Ints) -> None:
         Kind.MISSING,
     )
     require((functions.kind == kinds).all(), "kind", "agree with the columns and the splines")
-    # Of two levels, only the second has an indicator.
-    in_order = (functions.index == place + (n_levels[owner] == 2)).all()
-    require(in_order, "index", "count each column's functions in order")
+    # Of two levels only the second has an indicator, and of very many only the commonest.
+    in_order = functions.index == place + (n_levels[owner] == 2)
+    rises = (place == 0) | (np.diff(functions.index, prepend=0) > 0)
+    among_levels = rises & (functions.index < n_levels[owner])
+    require(
+        np.where(spare[owner] < 0, among_levels, in_order).all(),
+        "index",
+        "count each column's functions in order",
+    )
 
 
 def _read_spline(fields: Fields, n_features: int) -> tuple[int, Spline]:

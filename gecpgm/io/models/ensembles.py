@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from gecpgm._types import Floats, Ints
+from gecpgm.bases.lookups import Lookup
 from gecpgm.bases.terms import ALONE, Terms
 from gecpgm.ensemble.additive import AdditiveModel
+from gecpgm.ensemble.contributions import Purification
 from gecpgm.ensemble.model import Ensemble
 from gecpgm.ensemble.polynomial import MissingOffsets, Polynomial
 from gecpgm.io.models.columns import (
@@ -30,21 +34,76 @@ def _n_outputs(n_classes: int) -> int:
 
 
 def _write_terms(terms: Terms) -> Record:
-    return Record("terms", first=terms.first, second=terms.second)
+    third = terms.third if (terms.third != ALONE).any() else None
+    return Record("terms", first=terms.first, second=terms.second, third=third)
 
 
 def _read_terms(fields: Fields, n_functions: int) -> Terms:
-    first = fields.ints("first", None, stop=n_functions)
-    return Terms(first, fields.ints("second", len(first), start=ALONE, stop=n_functions))
+    factors = [fields.ints("first", None, stop=n_functions)]
+    factors.append(fields.ints("second", len(factors[0]), start=ALONE, stop=n_functions))
+    if not fields.is_null("third"):
+        factors.append(fields.ints("third", len(factors[0]), start=ALONE, stop=n_functions))
+        require((factors[2][factors[1] == ALONE] == ALONE).all(), "third", "have a second")
+    return Terms.of(*factors)
+
+
+def _write_lookup(lookup: Lookup, **more: int) -> Record:
+    return Record(
+        "lookup", more, feature=lookup.feature, edges=lookup.edges, weights=lookup.weights
+    )
+
+
+def _read_lookup(fields: Fields, n_features: int, n_outputs: int) -> Lookup:
+    edges = fields.floats("edges", None)
+    require((np.diff(edges) >= 0).all(), "edges", "rise")
+    weights = fields.floats("weights", n_outputs, len(edges) + 1)
+    return Lookup(fields.integer("feature", n_features), edges, weights)
+
+
+def _write_polynomial(polynomial: Polynomial) -> dict[str, Any]:
+    return {
+        "weights": polynomial.weights,
+        "intercept": polynomial.intercept,
+        "lookups": [_write_lookup(lookup) for lookup in polynomial.lookups],
+    }
+
+
+def _read_polynomial(fields: Fields, terms: Terms, n_features: int, n_outputs: int) -> Polynomial:
+    weights = fields.floats("weights", n_outputs, len(terms))
+    lookups = fields.records("lookups", {"lookup": _read_lookup}, n_features, n_outputs)
+    return Polynomial(terms, weights, fields.floats("intercept", n_outputs), lookups=lookups)
+
+
+def _write_purification(purification: Purification | None) -> Record | None:
+    if purification is None:
+        return None
+    return Record("purification", weights=purification.weights, means=purification.means)
+
+
+def _read_purification(fields: Fields, model: AdditiveModel | None) -> Purification | None:
+    if fields.is_null("purification"):
+        return None
+    require(model is not None, "purification", "be null for own sub-models")
+    assert model is not None
+    parts, n_outputs = model.contributions, len(model.polynomial.intercept)
+
+    def read(own: Fields) -> Purification:
+        weights = own.floats("weights", n_outputs, len(parts.entries[0]))
+        return Purification(weights, own.floats("means", n_outputs, parts.n_parts))
+
+    return fields.record("purification", {"purification": read})
 
 
 def write_ensemble(ensemble: Ensemble) -> Record:
     submodels, change = ensemble.submodels, ensemble.refinement
     assert submodels is not None
     refinement = None
-    if change is not None:  # its terms are those of the sub-models
+    if change is not None:
+        assert isinstance(submodels, LogisticRegions)
+        same = np.array_equal(change.terms.factors, submodels.terms.factors)
+        terms = None if same else _write_terms(change.terms)
         refinement = Record(
-            "refinement", share=ensemble.share, weights=change.weights, intercept=change.intercept
+            "refinement", _write_polynomial(change), terms=terms, share=ensemble.share
         )
     return Record(
         "ensemble",
@@ -53,6 +112,7 @@ def write_ensemble(ensemble: Ensemble) -> Record:
         else _write_foreign(submodels),
         region_weights=ensemble.region_weights,
         refinement=refinement,
+        purification=_write_purification(ensemble.purification),
     )
 
 
@@ -66,13 +126,16 @@ def read_ensemble(
     if not fields.is_null("refinement"):
         require(isinstance(submodels, LogisticRegions), "refinement", "have logistic sub-models")
         change, share = fields.record("refinement", {"refinement": _read_refinement}, submodels)
-    return Ensemble(submodels, region_weights, class_prior, change, share)
+    ensemble = Ensemble(submodels, region_weights, class_prior, change, share)
+    return replace(ensemble, purification=_read_purification(fields, ensemble.additive_model))
 
 
 def _read_refinement(fields: Fields, submodels: LogisticRegions) -> tuple[Polynomial, float]:
-    n_outputs, terms = len(submodels.weights), submodels.terms
-    weights = fields.floats("weights", n_outputs, len(terms))
-    return Polynomial(terms, weights, fields.floats("intercept", n_outputs)), fields.number("share")
+    terms, functions = submodels.terms, submodels.functions
+    if not fields.is_null("terms"):
+        terms = fields.record("terms", {"terms": _read_terms}, len(functions))
+    change = _read_polynomial(fields, terms, len(functions.zero_or_one), len(submodels.weights))
+    return change, fields.number("share")
 
 
 def _write_logistic(submodels: LogisticRegions) -> Record:
@@ -85,6 +148,7 @@ def _write_logistic(submodels: LogisticRegions) -> Record:
         weights=submodels.weights,
         intercepts=submodels.intercepts,
         log_priors=submodels.log_priors,
+        lookups=[_write_lookup(lookup, region=region) for region, lookup in submodels.lookups],
     )
 
 
@@ -100,6 +164,10 @@ def _read_logistic(
     descents = np.flatnonzero(np.diff(positions) <= 0) + 1
     require(np.isin(descents, starts).all(), "positions", "ascend within each region")
     n_outputs = _n_outputs(n_classes)
+
+    def read_lookup(own: Fields) -> tuple[int, Lookup]:
+        return own.integer("region", len(regions)), _read_lookup(own, len(n_levels), n_outputs)
+
     return LogisticRegions(
         functions=functions,
         regions=RegionIndex.of(regions),
@@ -109,6 +177,7 @@ def _read_logistic(
         weights=fields.floats("weights", n_outputs, len(positions)),
         intercepts=fields.floats("intercepts", len(regions), n_outputs),
         log_priors=fields.floats("log_priors", len(regions), n_outputs),
+        lookups=fields.records("lookups", {"lookup": read_lookup}),
     )
 
 
@@ -154,11 +223,11 @@ def write_additive_model(model: AdditiveModel) -> Record:
     assert model.preprocessor is not None
     return Record(
         "additive model",
+        _write_polynomial(polynomial),
+        purification=_write_purification(model.purification),
         preprocessing=write_preprocessing(model.preprocessor),
         functions=write_functions(model.functions),
         terms=_write_terms(polynomial.terms),
-        weights=polynomial.weights,
-        intercept=polynomial.intercept,
         offsets=[
             Record(
                 "offsets for missing regions",
@@ -181,9 +250,9 @@ def read_additive_model(fields: Fields, n_levels: Ints, n_classes: int) -> Addit
     offsets = fields.records(
         "offsets", {"offsets for missing regions": _read_offsets}, len(n_levels), n_outputs
     )
-    weights = fields.floats("weights", n_outputs, len(terms))
-    polynomial = Polynomial(terms, weights, fields.floats("intercept", n_outputs), offsets)
-    return AdditiveModel(functions, polynomial, preprocessor)
+    polynomial = replace(_read_polynomial(fields, terms, len(n_levels), n_outputs), offsets=offsets)
+    model = AdditiveModel(functions, polynomial, preprocessor)
+    return replace(model, purification=_read_purification(fields, model))
 
 
 def _read_offsets(fields: Fields, n_features: int, n_outputs: int) -> MissingOffsets:

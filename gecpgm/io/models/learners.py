@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import networkx as nx
@@ -55,6 +56,17 @@ def _read_chow_liu(fields: Fields, learner: Any) -> None:
     require(valid, "edge_stability", "give pairs of columns a share in (0, 1]")
 
 
+def _write_interactions(learner: Any) -> dict[str, Any]:
+    return {**_write_graph(learner), "interactions": learner.interactions_}
+
+
+def _read_interactions(fields: Fields, learner: Any) -> None:
+    _read_graph(fields, learner)
+    learner.interactions_ = fields.value("interactions", list)
+    pairs = (pair for each in learner.interactions_ for pair in itertools.combinations(each, 2))
+    require(all(learner.structure_.has_edge(*pair) for pair in pairs), "interactions", "be cliques")
+
+
 def _write_lasso(learner: Any) -> dict[str, Any]:
     return {**_write_graph(learner), "alpha": learner.alpha_}
 
@@ -98,6 +110,7 @@ LEARNERS: dict[type, Kind] = {
     discovery.ChowLiu: Kind(_write_chow_liu, _read_chow_liu),
     discovery.FeatureClustering: Kind(_write_clustering, _read_clustering),
     discovery.GraphicalLasso: Kind(_write_lasso, _read_lasso),
+    discovery.InteractionSearch: Kind(_write_interactions, _read_interactions),
     discovery.RandomPartitions: Kind(_write_partitions, _read_partitions),
     discovery.ThinJunctionTree: Kind(_write_graph, _read_graph),
 }

@@ -75,6 +75,7 @@ def _tamer(old: Old) -> Record:
         _same(old, "centre", "for_sparse"),
         width=np.nan_to_num(old["width"]),  # the squares of huge numbers overflowed
         recodings=[Record("recoding", feature=j, codes=codes) for j, codes in old["codes"].items()],
+        straight=0.0,
         clip=_CLIP,
         max_ratio=_MAX_RATIO,
     )
@@ -110,6 +111,7 @@ def _logistic_regions(old: Old) -> Record:
         starts=np.searchsorted(regions[order], np.arange(len(old["intercepts"]) + 1)),
         positions=positions[order],
         weights=weights.take(order, axis=1),
+        lookups=[],
     )
 
 
@@ -162,7 +164,7 @@ _RECORDS: dict[str, Callable[[Old], Any]] = {
     "Schema": _schema,
     "TableFamily": _table_family,
     "Tamer": _tamer,
-    "Terms": lambda old: Record("terms", old),
+    "Terms": lambda old: Record("terms", old, third=None),
     "Vocabulary": _vocabulary,
     "Votes": lambda old: Record("offsets for missing regions", old),
     # These are taken apart by the record that holds them.
@@ -191,6 +193,7 @@ def _gec(old: Old) -> Record:
         submodels=submodels,
         region_weights=old["region_weights_"],
         refinement=None if old["refine_"] is None else _refinement(old, submodels.fields),
+        purification=None,
     )
     return Record(
         "fitted",
@@ -208,7 +211,8 @@ def _refinement(old: Old, submodels: Old) -> Record:
     n_terms = total["weights"].shape[1]
     pooled = np.array([np.bincount(submodels["positions"], row, n_terms) for row in entries])
     intercept = total["intercept"] - old["_log_prior"][:, 0] - factors @ submodels["intercepts"]
-    return Record("refinement", share=share, weights=total["weights"] - pooled, intercept=intercept)
+    change = {"weights": total["weights"] - pooled, "intercept": intercept, "lookups": []}
+    return Record("refinement", change, terms=None, share=share)
 
 
 def _clique_bayes(old: Old) -> Record:
@@ -225,10 +229,18 @@ def _auto(old: Old) -> Record:
         preprocessing=old["_tamer"],
         functions=old["_atoms"],
         offsets=list(old["_model"]["votes"]),
+        lookups=[],
+        purification=None,
     )
-    kept = "candidates_", "scale_", "cv_loss_", "cv_accuracy_", "graph_", "feature_importances_"
+    kept = "candidates_", "scale_", "cv_loss_", "cv_accuracy_", "feature_importances_"
     return Record(
-        "fitted", _data(old) | _same(old, *kept), model=model, learned_graph=old.get("_graph")
+        "fitted",
+        _data(old) | _same(old, *kept),
+        model=model,
+        path=None,
+        interaction_strengths=None,
+        dependences=old["graph_"],
+        learned_graph=old.get("_graph"),
     )
 
 

@@ -1,0 +1,51 @@
+"""A weight for each cell of one feature: each level of a wide category, or each bin of a number.
+
+A row is in one cell, so the cost does not grow with their number, as that of indicators does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gecpgm._types import Floats, Ints
+from gecpgm.encoding import Schema, Table
+
+
+def cells_of(column: Floats, edges: Floats) -> Ints:
+    """Each row's cell, from 0 to ``len(edges)``; one more where it is missing."""
+    return np.where(np.isnan(column), len(edges) + 1, np.searchsorted(edges, column))
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """The weights average 0 over the training rows, and a missing value adds 0."""
+
+    feature: int
+    edges: Floats  # (cells - 1,), rising; a category's lie between its codes
+    weights: Floats  # (outputs, cells)
+
+    def scores(self, table: Table) -> Floats:
+        """(outputs, rows)."""
+        padded = np.column_stack([self.weights, np.zeros(len(self.weights))])
+        return padded.take(cells_of(table.column(self.feature), self.edges), axis=1)
+
+    def scaled(self, factor: float) -> Lookup:
+        return replace(self, weights=factor * self.weights)
+
+    def names(self, schema: Schema) -> list[str]:
+        name, levels = schema.names[self.feature], schema.levels[self.feature]
+        if levels:
+            return [f"lookup({name}={level})" for level in levels]
+        return [f"bin{cell + 1}({name})" for cell in range(len(self.edges) + 1)]
+
+
+def summed(lookups: Iterable[Lookup]) -> tuple[Lookup, ...]:
+    """One for each feature. Those of one feature have the same edges."""
+    found: dict[int, Lookup] = {}
+    for lookup in lookups:
+        before = found[lookup.feature].weights if lookup.feature in found else 0
+        found[lookup.feature] = replace(lookup, weights=before + lookup.weights)
+    return tuple(found[feature] for feature in sorted(found))

@@ -1,0 +1,120 @@
+"""The learner of the edges that classification needs."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import replace
+
+import networkx as nx
+
+from gecpgm._messages import check_integer
+from gecpgm._parallel import one_blas_thread
+from gecpgm.discovery.constraints import Constraints, Edges
+from gecpgm.discovery.learner import StructureLearner, weighted_graph
+from gecpgm.encoding import Sample, Schema
+from gecpgm.encoding.preprocessing import Preprocessor
+from gecpgm.encoding.repeats import Repeats, effective_weights
+from gecpgm.smooth.blocks import Clique, SmoothBasis, learn_functions, working_precision
+from gecpgm.smooth.evidence import Problem, Selection
+from gecpgm.smooth.growth import grow
+from gecpgm.smooth.rules import Rules, largest_clique
+from gecpgm.solvers.loss import Targets
+
+
+class InteractionSearch(StructureLearner):
+    """Pairs and triples, picked by what they add to classification.
+
+    Other learners link features that depend on each other. This one links those whose effect
+    on the class depends on each other, which is all that a classifier needs products for.
+
+    It fits smooth main effects, scans their residuals for pairs and then for triples, and
+    keeps a clique while its Laplace evidence exceeds the logarithm of the number of its
+    rivals. In a wide table only the stronger features are scanned: about 250 for pairs and
+    40 for triples, and fewer with many classes or levels.
+
+    Parameters
+    ----------
+    max_clique_size : int, optional
+        The largest clique of the junction tree, fill edges included. 2 gives a forest.
+    max_interactions : int, optional
+        At most this many pairs and triples, required ones included.
+    required_edges, forbidden_edges : list of pairs, optional
+
+    Attributes
+    ----------
+    interactions_ : list of tuple
+        The pairs and triples of columns, by falling evidence.
+    graph_ : networkx.Graph
+        Their edges. A ``weight`` is the evidence of the best clique that holds it, in nats.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> X = np.random.RandomState(0).normal(size=(500, 8))
+    >>> InteractionSearch().fit(X, X[:, 2] * X[:, 5] > X[:, 0] / 2).interactions_[0]
+    (2, 5)
+    """
+
+    def __init__(
+        self,
+        max_clique_size: int | None = None,
+        *,
+        max_interactions: int | None = None,
+        required_edges: Edges | None = None,
+        forbidden_edges: Edges | None = None,
+    ) -> None:
+        self.max_clique_size = max_clique_size
+        self.max_interactions = max_interactions
+        self.required_edges = required_edges
+        self.forbidden_edges = forbidden_edges
+
+    def learn(self, sample: Sample, schema: Schema) -> nx.Graph:
+        """Find the cliques, and return their graph."""
+        rules = self._rules(schema)
+        with one_blas_thread():
+            selection = _search(sample, rules)
+        evidence = dict.fromkeys(rules.required, 0.0)
+        for block, kept in selection.blocks.items():
+            evidence[block.features] = evidence.get(block.features, 0) + max(kept.evidence, 0)
+        cliques = sorted((c for c in evidence if len(c) > 1), key=lambda c: (-evidence[c], c))
+        # Taking an edge away can, rarely, lead the triangulation to a wider tree.
+        while not rules.allow(cliques):
+            cliques.remove([c for c in cliques if c not in rules.required][-1])
+        self.interactions_ = [tuple(schema.labels[j] for j in clique) for clique in cliques]
+        edges = {
+            edge: evidence[clique]
+            for clique in reversed(cliques)
+            for edge in itertools.combinations(clique, 2)
+        }
+        return weighted_graph(edges, schema)
+
+    def _rules(self, schema: Schema) -> Rules:
+        for name, least in (("max_clique_size", 1), ("max_interactions", 0)):
+            if getattr(self, name) is not None:
+                check_integer(name, getattr(self, name), least=least)
+        constraints = Constraints.read(self.required_edges, self.forbidden_edges, schema)
+        required, forbidden = _pairs(constraints.required), frozenset(_pairs(constraints.forbidden))
+        rules = Rules(self.max_interactions, self.max_clique_size, required, forbidden)
+        if not rules.allow(required):
+            raise ValueError(
+                f"required_edges are {len(required)} interactions with a clique of "
+                f"{largest_clique(required)}, which max_interactions or max_clique_size rules out."
+            )
+        return rules
+
+
+def _pairs(graph: nx.Graph) -> tuple[Clique, ...]:
+    return tuple(sorted((min(edge), max(edge)) for edge in graph.edges))
+
+
+def _search(sample: Sample, rules: Rules) -> Selection:
+    counts = None if (sample.weights % 1).any() else sample.weights
+    sample = replace(
+        sample, weights=effective_weights(sample, Repeats.find(sample, counts), counts)
+    )
+    sample = replace(sample, table=Preprocessor.learn(sample).apply(sample.table))
+    functions = learn_functions(sample, indicate_missing=True)
+    values = working_precision(functions.transform(sample.table))
+    targets = Targets.of(sample.y, sample.weights, sample.n_classes)
+    basis = SmoothBasis(sample, functions, values)
+    return grow(Problem.of(basis, values, sample.table, targets, targets.log_prior()), rules)

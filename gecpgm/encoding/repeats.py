@@ -1,0 +1,104 @@
+"""Rows that occur more than once: copies of one observation, or cells that recur by nature.
+
+A copy says nothing new, so it must not vouch for its original across folds. But in a small
+table of cells, equal rows are separate observations, and each fold needs some of every cell.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from gecpgm._types import Floats, Ints
+from gecpgm.encoding.sample import Sample
+from gecpgm.encoding.table import Table, blocks
+
+# Rows recur by nature if equal ones differ in class this often, beside any two rows; or if
+# independent columns would give this share of the coincidences.
+_DISAGREEMENT, _BY_CHANCE = 0.1, 0.1
+_MAX_SPLIT_ROWS = 20_000
+_HEAVIEST = 0.99  # the quantile past which a few heavy rows do not lower the effective size
+
+
+class Repeats(NamedTuple):
+    cells: Ints  # equal rows have equal numbers, in order of first occurrence
+    by_nature: bool
+
+    @classmethod
+    def find(cls, sample: Sample, counts: Floats | None = None) -> Repeats:
+        """`counts` says how often each row stands for itself."""
+        cells = pd.factorize(_hashes(sample.table))[0]
+        counts = np.ones(len(sample)) if counts is None else counts
+        totals = np.bincount(cells, counts)
+        if not (coincidences := totals @ (totals - 1)):
+            return cls(cells, False)
+        by_class = np.bincount(pd.factorize(cells * sample.n_classes + sample.y)[0], counts)
+        shares = np.bincount(sample.y, counts) / counts.sum()
+        if (
+            totals @ totals - by_class @ by_class
+            > _DISAGREEMENT * (1 - shares @ shares) * coincidences
+        ):
+            return cls(cells, True)
+        distinct = sample.table.take(np.unique(cells, return_index=True)[1])
+        least = _BY_CHANCE * coincidences / counts.sum() ** 2
+        return cls(cells, _often_coincide(distinct, least))
+
+    @property
+    def copies(self) -> Ints | None:
+        """The groups of rows that must share a fold, if there are any."""
+        return None if self.by_nature or self.cells.max() + 1 == len(self.cells) else self.cells
+
+
+def _hashes(table: Table) -> np.ndarray:
+    if not table.is_sparse:
+        parts = (table.take(rows).dense() + 0.0 for rows in blocks(table.n_rows, table.n_features))
+        return np.concatenate(
+            [pd.util.hash_pandas_object(pd.DataFrame(part), index=False) for part in parts]
+        )
+    entries = pd.DataFrame({"at": table.values.indices, "value": table.values.data})
+    sums = np.cumsum(
+        pd.util.hash_pandas_object(entries, index=False).to_numpy() * (table.values.data != 0)
+    )
+    return np.diff(np.append(np.uint64(0), sums)[table.values.indptr])
+
+
+def _often_coincide(distinct: Table, least: float) -> bool:
+    """Whether two rows would be equal with at least this chance, were the columns independent."""
+    chance = 1.0
+    for j in range(distinct.n_features):
+        values, counts = np.unique(distinct.column(j), return_counts=True)
+        is_measured = bool((np.nan_to_num(values) % 1).any())  # so no value is bound to recur
+        chance *= float(counts @ (counts - is_measured)) / distinct.n_rows**2
+        if chance < least:
+            return False
+    return True
+
+
+def counts_of(sample: Sample, sample_weight: ArrayLike | None) -> Floats | None:
+    """The user's weights, if they are whole numbers that may count rows."""
+    if sample_weight is None or np.ndim(sample_weight) == 0:
+        return None
+    weights = np.asarray(sample_weight, dtype=float)[sample.rows]
+    return None if (weights % 1).any() else weights
+
+
+def split_counts(sample: Sample, counts: Floats) -> Sample:
+    """A row for each observation, as far as is affordable, so that folds can share them out."""
+    pieces = np.ceil(counts * min(_MAX_SPLIT_ROWS / counts.sum(), 1)).astype(np.intp)
+    shared = replace(sample, weights=sample.weights / pieces)
+    return shared.take(np.repeat(np.arange(len(sample)), pieces))
+
+
+def effective_weights(sample: Sample, repeats: Repeats, counts: Floats | None) -> Floats:
+    """The weights, scaled to sum to the number of independent observations (Kish, 1965)."""
+    weights = sample.weights / sample.weights.max()
+    if repeats.by_nature:
+        each = weights if counts is None else weights / counts
+        return weights * (weights.sum() / (weights @ each))
+    totals = np.bincount(repeats.cells, weights)
+    totals = totals.clip(max=np.quantile(totals, _HEAVIEST))
+    return weights * (totals.sum() / (totals @ totals))
