@@ -1,119 +1,144 @@
-"""AutoGECClassifier beside its peers on small samples, and what each of its steps earns."""
+"""AutoGECClassifier beside its peers and its first release, on small, long and planted tables."""
 
-from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
+from scipy.special import expit, rel_entr
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import MultinomialNB
 
-from benchmarks import corpora, protocol
+from benchmarks import corpora, protocol, release
 from benchmarks.measuring import data_file, main, show
 from gecpgm import AutoGECClassifier, GECClassifier
-from gecpgm.classifiers import auto
-from gecpgm.classifiers.search import trials
-from gecpgm.classifiers.search.candidates import CANDIDATES, SMOOTH, STRAIGHT, Candidate
-from gecpgm.discovery import ChowLiu, ThinJunctionTree
+from gecpgm.classifiers.search import plan
+from gecpgm.discovery import InteractionSearch
 from gecpgm.evaluation import compare
 
 
-def _tables(arguments):
-    return protocol.read_tables(arguments.tables or data_file(arguments.data, "tabular"))
+class OneAFeature(AutoGECClassifier):
+    def fit(self, X, y):
+        self.interactions = X.shape[1]
+        return super().fit(X, y)
 
 
-def peers(arguments):
-    models = {"AutoGEC": AutoGECClassifier, "GEC": lambda: GECClassifier(standardize=True)}
-    results = protocol.run({**models, **protocol.PEERS}, _tables(arguments))
-    for size in protocol.SEEDS:
-        table = protocol.ratios(results).xs(size, axis=1, level="rows").drop("logistic")
-        show(f"Ratio to tuned logistic regression at {size} rows", table.unstack("model").round(2))
-    show("Geometric means", protocol.summary(results).round(3))
-    total = results[results["rows"] == 1000].groupby("model")["seconds"].sum()
+class WithoutGEC(AutoGECClassifier):
+    """Every refinement shrinks toward 0."""
+
+    def fit(self, X, y):
+        dense = [replace(candidate, structure=None) for candidate in plan.DENSE]
+        with patch.multiple(plan, DENSE=dense, SINGLETONS=replace(plan.SINGLETONS, structure=None)):
+            return super().fit(X, y)
+
+
+OURS = {
+    "Auto": AutoGECClassifier,
+    "Auto, one interaction a feature": OneAFeature,
+    "Auto, all pairs": partial(AutoGECClassifier, interactions="all"),
+    "Auto, without the GEC": WithoutGEC,
+    "smooth GEC": partial(GECClassifier, InteractionSearch(), basis="smooth", pooling="tempered"),
+}
+SLOW_PEERS = {"CatBoost": protocol.CatBoost, "EBM": protocol.EBM}  # on two classes only
+
+
+def small(arguments):
+    """The peers CatBoost and EBM need `pip install catboost interpret-core`."""
+    tables = protocol.read_tables(arguments.tables or data_file(arguments.data, "tabular"))
+    binary = {name: table for name, table in tables.items() if table[1].nunique() == 2}
+    runs = [release.call(arguments.release, release.run, tables)]
+    for models, own in ((OURS | protocol.PEERS, tables), (SLOW_PEERS, binary)):
+        models = {k: v for k, v in models.items() if k in (arguments.models or models)}
+        runs.append(protocol.run(models, own, jobs=arguments.jobs))
+    results = pd.concat([run for run in runs if len(run)])
+    results.to_csv(arguments.output / "small.csv", index=False)
     show(
-        "Total fit time at 1,000 rows",
-        pd.DataFrame({"seconds": total, "ratio to SVM": total / total["SVM"]}),
+        "Geometric means of the ratio to the release", protocol.summary(results, "release").round(3)
+    )
+    two = results[results["table"].isin(binary)]
+    show(
+        f"The same on the {len(binary)} two-class tables", protocol.summary(two, "release").round(3)
+    )
+    seconds = results.pivot_table("seconds", "model", "rows", "sum") / len(protocol.SEEDS)
+    show("Total fit time as a ratio to the release", (seconds / seconds.loc["release"]).round(2))
+    ours = results[(results["model"] == "Auto") & (results["rows"] == 1000)]
+    by_table = protocol.ratios(results, "release").loc["Auto", "log loss"].round(2)
+    by_table["sparse splits"] = (ours["density"] <= 1).groupby(ours["table"]).sum()
+    show(
+        "Auto's log loss, and its splits at 1,000 rows with at most an interaction a feature",
+        by_table,
     )
 
 
-def _variants():
-    """For each variant, the attributes to swap while it runs."""
-
-    def only(candidates):
-        return {(auto, "CANDIDATES"): list(candidates)}
-
-    def changed(**changes):
-        return only(replace(candidate, **changes) for candidate in CANDIDATES)
-
-    attempt = trials.Search.attempt
-
-    def unrefined(*arguments):
-        return [replace(attempt(*arguments)[0][0], penalty=1)], []
-
-    pooled = [candidate for candidate in CANDIDATES if candidate.structure is not None]
-    six = [
-        Candidate("", structure, alone, products, "structure", sharpness=0)
-        for structure, alone, products in [
-            ("independent", STRAIGHT, None),
-            ("independent", SMOOTH, None),
-            (ChowLiu(), STRAIGHT, None),
-            (ChowLiu(), STRAIGHT, STRAIGHT),
-            (ThinJunctionTree(4), STRAIGHT, STRAIGHT),
-            (ThinJunctionTree(4), SMOOTH, STRAIGHT),
+def long(arguments):
+    tables = protocol.read_tables(arguments.tables or data_file(arguments.data, "long"))
+    if not arguments.tables:
+        tables["adult"] = protocol.read_tables(data_file(arguments.data, "tabular"))["adult"]
+    models, how = (
+        {"Auto": AutoGECClassifier, "boosting": protocol.PEERS["boosting"]},
+        ([30_000], [0]),
+    )
+    results = pd.concat(
+        [
+            protocol.run(models, tables, *how),
+            release.call(arguments.release, release.run, tables, *how),
         ]
-    ]
-    return {
-        "everything": {},
-        "no refinement": only(pooled) | {(trials.Search, "attempt"): unrefined},
-        "no products": changed(products=None),
-        "products only along the tree": only(replace(c, pairs="structure") for c in pooled),
-        "no splines": only(
-            replace(c, alone=STRAIGHT, products=c.products and STRAIGHT) for c in CANDIDATES
-        ),
-        "no relevance": changed(sharpness=0),
-        "no GEC, shrinking toward 0": changed(structure=None),
-        "equal weights": {(auto, "average_weights"): lambda *arguments: arguments[-1]},
-        **{f"no {one.name}": only(c for c in CANDIDATES if c is not one) for one in CANDIDATES},
-        "six candidates, products within cliques": only(six),
-    }
+    )
+    show("Long tables", results.pivot_table(["log loss", "seconds"], "table", "model"))
+    seconds = results.groupby("model")["seconds"].sum()
+    print(f"Total fit time: {seconds['Auto'] / seconds['boosting']:.1f} times boosting's")
 
 
-def _run_variant(name, tables):
-    if name == "logistic":
-        return protocol.run({name: protocol.PEERS[name]}, tables)
-    with ExitStack() as stack:
-        for (owner, attribute), value in _variants()[name].items():
-            stack.enter_context(patch.object(owner, attribute, value))
-        return protocol.run({name: AutoGECClassifier}, tables)
+def _plant(kind, n_rows, seed):
+    """Twenty columns in a chain of correlation 0.5. Returns rows, true log odds and cliques."""
+    X = np.random.RandomState(seed).normal(size=(n_rows, 20))
+    for j in range(1, 20):
+        X[:, j] = 0.5 * X[:, j - 1] + 0.75**0.5 * X[:, j]
+    x, parts = X.T, {}
+    if kind == "three pairs":
+        parts = {
+            (0, 5): x[0] * x[5],
+            (2, 11): 1.2 * np.tanh(2 * x[2]) * x[11],
+            (8, 14): 1.5 * np.cos(1.5 * x[8]) * np.sin(x[14]),
+        }
+    elif kind == "a triple":
+        parts = {(2, 11, 17): x[2] * x[11] * x[17]}
+    mains = x[0] + np.sin(1.5 * x[3]) + 0.5 * (x[6] ** 2 - 1) - 0.7 * x[9]
+    return X, mains + sum(parts.values()), set(parts)
 
 
-def ablation(arguments):
-    names, tables = [*_variants(), "logistic"], _tables(arguments)
-    runs = Parallel(arguments.jobs)(delayed(_run_variant)(name, tables) for name in reversed(names))
-    show("Ablation", protocol.summary(pd.concat(runs)).loc[names[:-1]].round(3))
+def planted(arguments):
+    rows = []
+    for kind, n, n_fits in (
+        ("additive", 1000, 20),
+        ("three pairs", 1000, 20),
+        ("a triple", 4000, 3),
+    ):
+        for seed in range(100, 100 + n_fits):
+            X, score, truth = _plant(kind, n + 5000, seed)
+            y = score[:n] + np.random.RandomState(seed + 1000).logistic(size=n) > 0
+            given, true = (X[:n], y, X[n:]), expit(np.column_stack([-score[n:], score[n:]]))
+            ours, *_, found = protocol.attempt(AutoGECClassifier, *given)
+            theirs, *_ = release.call(arguments.release, protocol.attempt, release.auto, *given)
+            kl = [rel_entr(true, p).sum(axis=1).mean() for p in (ours, theirs)]
+            share = len(truth & set(found)) / len(truth) if truth else np.nan
+            rows.append((kind, *kl, share, len(set(found) - truth)))
+    table = pd.DataFrame(rows, columns=["truth", "KL", "the release's KL", "found", "false"])
+    show("Planted truths, as means over the fits", table.groupby("truth").mean())
 
 
 def extremes(arguments):
-    """Very wide, very long, and sparse."""
-    for name, folds in (("colon", 5), ("adult", [(np.arange(32_561), np.arange(32_561, 48_842))])):
-        X = pd.read_csv(
-            data_file(arguments.data, f"tabular/{name}.csv.gz"),
-            keep_default_na=False,
-            na_values=[""],
-        )
-        models = {key: protocol.PEERS[key]() for key in ("logistic", "boosting")}
-        table = compare(
-            {"AutoGEC": AutoGECClassifier(), **models},
-            X.drop(columns="target"),
-            X["target"],
-            cv=folds,
-        )
-        show(name, table[["accuracy", "log_loss", "seconds"]])
+    """Very wide, and sparse."""
+    X = pd.read_csv(data_file(arguments.data, "tabular/colon.csv.gz"))
+    models = {key: protocol.PEERS[key]() for key in ("logistic", "boosting")}
+    table = compare(
+        {"AutoGEC": AutoGECClassifier(), **models}, X.drop(columns="target"), X["target"]
+    )
+    show("colon", table[["accuracy", "log_loss", "seconds"]])
     posts, groups = corpora.newsgroups(arguments.data)
     pair = np.isin(groups, ["comp.windows.x", "comp.graphics"])
     counts = CountVectorizer(min_df=2).fit_transform(posts[pair])
@@ -137,8 +162,10 @@ def extremes(arguments):
 
 def _arguments(parser):
     parser.add_argument("--tables", type=Path, help="other CSV files, with the class in `target`")
-    parser.add_argument("--jobs", type=int, default=1, help="for the ablation, which is not timed")
+    parser.add_argument("--jobs", type=int, default=1, help="processes, for the small tables")
+    parser.add_argument("--models", nargs="*", help="only these, on the small tables")
+    parser.add_argument("--release", default=release.COMMIT, help="the commit to compare with")
 
 
 if __name__ == "__main__":
-    main(__doc__, [peers, ablation, extremes], _arguments)
+    main(__doc__, [small, long, planted, extremes], _arguments)

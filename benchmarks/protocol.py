@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from joblib import Parallel, delayed
+from sklearn.base import BaseEstimator
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
@@ -19,7 +21,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 
-SEEDS = {100: (0, 1, 2), 1000: (0,)}
+SIZES, SEEDS = (100, 1000), (0, 1, 2)
 LEFT_OUT = ("colon", "mushroom")  # too few rows; zero error
 
 
@@ -34,10 +36,10 @@ def read_tables(folder):
     return tables
 
 
-def split(y, n, seed):
+def split(y, n, seed, n_test=2000):
     size = min(n, int(0.7 * len(y)))
     train, rest = train_test_split(range(len(y)), train_size=size, stratify=y, random_state=seed)
-    return train, rest[:2000]
+    return train, rest[:n_test]
 
 
 def score(probabilities, classes, y):
@@ -100,32 +102,79 @@ PEERS = {
 }
 
 
-def run(models, tables, sizes=(100, 1000)):
-    """A row for each table, size, seed and model: error, log loss and fit seconds."""
-    rows = []
-    for n in sizes:
-        for table, (X, y) in tables.items():
-            for seed in SEEDS[n]:
-                train, test = split(y, n, seed)
-                for name, make in models.items():
-                    with warnings.catch_warnings():
-                        warnings.simplefilter("ignore")
-                        start = time.perf_counter()
-                        model = make().fit(X.iloc[train], y.iloc[train])
-                        seconds = time.perf_counter() - start
-                        probabilities = model.predict_proba(X.iloc[test])
-                    error, loss = score(probabilities, model.classes_, y.iloc[test])
-                    rows.append((table, n, seed, name, error, loss, seconds))
-    columns = ["table", "rows", "seed", "model", "error", "log loss", "seconds"]
+class CatBoost(BaseEstimator):
+    """With its defaults and its own handling of categories."""
+
+    def fit(self, X, y):
+        from catboost import CatBoostClassifier
+
+        self.words_ = list(X.select_dtypes(exclude="number"))
+        options = {"verbose": 0, "thread_count": 1, "allow_writing_files": False}
+        self.model_ = CatBoostClassifier(cat_features=self.words_, **options)
+        self.classes_ = self.model_.fit(self._filled(X), y).classes_
+        return self
+
+    def _filled(self, X):
+        return X.fillna(dict.fromkeys(self.words_, "missing"))
+
+    def predict_proba(self, X):
+        return self.model_.predict_proba(self._filled(X))
+
+
+class EBM(BaseEstimator):
+    """With 8 outer bags on 100 rows and 2 on more, in place of 14, which take too long."""
+
+    def fit(self, X, y):
+        from interpret.glassbox import ExplainableBoostingClassifier
+
+        self.model_ = ExplainableBoostingClassifier(outer_bags=8 if len(y) <= 100 else 2, n_jobs=1)
+        self.classes_ = self.model_.fit(X, y).classes_
+        return self
+
+    def predict_proba(self, X):
+        return self.model_.predict_proba(X)
+
+
+def attempt(make, X, y, new):
+    """Probabilities for `new`, their classes, CPU seconds to fit, and the interactions."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        start = time.process_time()
+        model = make().fit(X, y)
+        seconds = time.process_time() - start
+        return (
+            model.predict_proba(new),
+            model.classes_,
+            seconds,
+            getattr(model, "interactions_", []),
+        )
+
+
+def _row(name, make, table, X, y, n, seed):
+    train, test = split(y, n, seed, 2000 if n in SIZES else 10_000)
+    p, classes, seconds, found = attempt(make, X.iloc[train], y.iloc[train], X.iloc[test])
+    return table, n, seed, name, *score(p, classes, y.iloc[test]), seconds, len(found) / X.shape[1]
+
+
+def run(models, tables, sizes=SIZES, seeds=SEEDS, jobs=1):
+    """A row for each table, size, seed and model."""
+    rows = Parallel(jobs, batch_size=1)(
+        delayed(_row)(name, make, table, X, y, n, seed)
+        for name, make in models.items()
+        for n in sizes
+        for table, (X, y) in tables.items()
+        for seed in seeds
+    )
+    columns = ["table", "rows", "seed", "model", "error", "log loss", "seconds", "density"]
     return pd.DataFrame(rows, columns=columns)
 
 
-def ratios(results):
-    """Each table's (model + 0.005) / (tuned logistic regression + 0.005)."""
+def ratios(results, base):
+    """Each table's (model + 0.005) / (base + 0.005), from their means over the splits."""
     means = results.groupby(["model", "table", "rows"])[["error", "log loss"]].mean() + 0.005
-    return means.div(means.loc["logistic"]).dropna().unstack("rows")
+    return means.div(means.loc[base]).dropna().unstack("rows")
 
 
-def summary(results):
+def summary(results, base):
     """Geometric means of `ratios` over the tables."""
-    return np.exp(np.log(ratios(results)).groupby("model").mean())
+    return np.exp(np.log(ratios(results, base)).groupby("model").mean())

@@ -57,5 +57,28 @@ def mixed(n=240, missing=0.1, seed=0):
     return X, y
 
 
+def planted(n=1000, seed=0, n_columns=10, triple=False):
+    """Correlated columns, of which three act alone, two pairs or one triple together, and the
+    rest not at all. Returns the true log odds too."""
+    rng = np.random.RandomState(seed)
+    X = rng.normal(size=(n, n_columns))
+    for j in range(1, n_columns):
+        X[:, j] = 0.4 * X[:, j - 1] + 0.92 * X[:, j]
+    score = X[:, 0] + np.sin(2 * X[:, 3]) - 0.8 * X[:, 6]
+    if triple:
+        score += 1.5 * X[:, 1] * X[:, 5] * X[:, 8]
+    else:
+        score += 1.5 * X[:, 0] * X[:, 4] + 2 * np.cos(1.5 * X[:, 2]) * np.tanh(X[:, 8])
+    return X, score + rng.logistic(size=n) > 0, score
+
+
+def towns_and_a_triple(n=600, seed=0):
+    rng = np.random.RandomState(seed)
+    X = pd.DataFrame(rng.normal(size=(n, 3)), columns=list("abc"))
+    town = rng.randint(60, size=n)
+    y = 3 * X.prod(axis=1) + 4 * (town % 2 - 0.5) + rng.logistic(size=n) > 0
+    return X.assign(town=[f"t{t}" for t in town]), y
+
+
 def as_sets(regions):
     return {frozenset(region) for region in regions}

@@ -233,7 +233,7 @@ class AutoGECClassifier(HasInteractions, ExplainedClassifier):
         if self._is_automatic:
             held_out = np.cumsum([len(test) for _, test in splits])
             splits = splits[: 1 + np.searchsorted(held_out, _HELD_OUT_ROWS)]
-        return Folds(sample, splits)
+        return Folds(sample, splits, copies)
 
     def _keep(self, search: Search, data: Expansion, preprocessor: Preprocessor) -> None:
         chosen = search.chosen

@@ -233,14 +233,16 @@ class GECClassifier(HasStructure, ExplainedClassifier):
         return fit, folds
 
     def _folds(self, sample: Sample, n_given: int, sample_weight: Any, groups: Any) -> Folds:
-        copies = None
+        copies, seed = None, self.random_state
         if isinstance(self.cv, numbers.Integral):
             counts = counts_of(sample, sample_weight)
             repeats = Repeats.find(sample, counts)
             if repeats.by_nature and counts is not None:
                 sample = split_counts(sample, counts)
+            if repeats.by_nature and seed is None:
+                seed = 0  # such tables are often sorted, and each fold needs some of every cell
             copies = repeats.copies
-        return Folds.make(self.cv, sample, n_given, groups, self.random_state, copies)
+        return Folds.make(self.cv, sample, n_given, groups, seed, copies)
 
     def _check_parameters(self) -> list[float]:
         check_choice("basis", self.basis, get_args(BasisName))

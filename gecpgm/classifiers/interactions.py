@@ -15,7 +15,8 @@ from gecpgm._types import Column, Floats
 from gecpgm.discovery.learner import weighted_graph
 from gecpgm.encoding import Schema
 from gecpgm.ensemble.additive import AdditiveModel
-from gecpgm.structure import CliqueTree, junction_tree
+from gecpgm.smooth.rules import tree_of
+from gecpgm.structure import CliqueTree
 from gecpgm.structure.pgmpy_models import build_markov_network
 
 
@@ -56,7 +57,7 @@ class HasInteractions:
     @cached_property
     def clique_tree_(self) -> CliqueTree:
         """A junction tree in which each interaction lies inside a clique."""
-        return junction_tree(weighted_graph(self._strength_by_edge(), self.schema_))
+        return tree_of(weighted_graph(self._strength_by_edge(), self.schema_))
 
     @cached_property
     def junction_tree_(self) -> Any:

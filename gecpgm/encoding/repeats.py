@@ -80,10 +80,10 @@ def _often_coincide(distinct: Table, least: float) -> bool:
 
 def counts_of(sample: Sample, sample_weight: ArrayLike | None) -> Floats | None:
     """The user's weights, if they are whole numbers that may count rows."""
-    if sample_weight is None or np.ndim(sample_weight) == 0:
+    weights = np.asarray(1.0 if sample_weight is None else sample_weight, dtype=float)
+    if weights.ndim == 0 or (weights % 1).any() or (weights[sample.rows] == 1).all():
         return None
-    weights = np.asarray(sample_weight, dtype=float)[sample.rows]
-    return None if (weights % 1).any() else weights
+    return weights[sample.rows]
 
 
 def split_counts(sample: Sample, counts: Floats) -> Sample:

@@ -60,10 +60,10 @@ def stratified_splits(
 
 
 def _joined(groups: Ints, copies: Ints) -> Ints:
-    """Groups that share a row become one, unless that leaves too few to hold any out."""
+    """Groups that share a row become one, unless most rows would then be in a single group."""
     links = sparse.csr_array((np.ones(len(groups)), (groups, copies)))
-    n_joined, joined = connected_components(links @ links.T)
-    return joined[groups] if n_joined > max(links.shape[0] // 2, 1) else groups
+    joined = connected_components(links @ links.T)[1][groups]
+    return joined if np.bincount(joined).max() <= len(groups) / 2 else groups
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,7 @@ class Folds:
 
     sample: Sample
     splits: list[Split]
+    copies: Ints | None = None  # rows with one number are one observation
 
     @classmethod
     def make(
@@ -104,7 +105,7 @@ class Folds:
             present = np.bincount(sample.y[train], minlength=sample.n_classes) > 0
             if present.sum() > 1 and present[sample.y[test]].any():
                 usable.append((train, test[present[sample.y[test]]]))
-        return cls(sample, usable)
+        return cls(sample, usable, copies)
 
     @cached_property
     def rows(self) -> Ints:

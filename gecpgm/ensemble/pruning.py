@@ -49,7 +49,8 @@ class Pruning:
         model, scores = task.earlier
         n_features = len(self.functions.zero_or_one)
         members, parts = interactions_of(model.terms, self.functions)
-        sizes = np.append((task.values * task.values).mean(axis=1), 1.0)
+        weights = task.sample.weights
+        sizes = np.append((task.values * task.values) @ weights / weights.sum(), 1.0)
         first, second, third = (sizes[factor] for factor in model.terms.factors)
         by_term = np.einsum("ij,ij->j", model.weights, model.weights) * first * second * third
         variances: np.ndarray = np.bincount(parts, by_term, n_features + len(members))
@@ -73,7 +74,7 @@ class Pruning:
         cliques = list(kept) if self.rules.only is None else self.rules.only
         priors = self._priors(cliques, relevance, len(task.sample))
         return _Student(
-            rough_refiner(posed, balanced(priors, [1.0, 1.0], posed.values, task.sample.weights)),
+            rough_refiner(posed, balanced(priors, [1.0, 1.0], posed.values, weights)),
             pruned,
         )
 

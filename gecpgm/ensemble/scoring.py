@@ -82,4 +82,6 @@ class HeldOut:
     def error_of_gap(self, other: HeldOut) -> float:
         """The standard error of the difference between two losses, paired row by row."""
         deviations = self._losses - other._losses - (self.loss - other.loss) * self._weights
+        if self.folds.copies is not None:
+            deviations = np.bincount(self.folds.copies[self.folds.rows], deviations).astype(float)
         return float(np.linalg.norm(deviations) / self._weights.sum())

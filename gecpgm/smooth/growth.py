@@ -19,7 +19,10 @@ from gecpgm.smooth.evidence import Posterior, Problem, Selection
 from gecpgm.smooth.rules import Rules
 from gecpgm.smooth.scan import Offer, Scan
 
-MAIN_PRICE = 1.0  # nats; about one straight effect in thirty passes by chance
+# In nats. About one idle column in a hundred passes by chance. A curve can imitate a line, so
+# it must bring more.
+_STRAIGHT_PRICE, _CURVE_PRICE = 2.0, 3.5
+_AHEAD = 1.5  # a curve that is not this far ahead of the line waits to see what the line leaves
 _LEAST_CLIQUE_PRICE = 3.0
 _SHORTLISTED = 0.4  # of its price; a scan understates a block that is like those in the model
 _LEAST_NEW_TERMS = 96  # a round adds as many as the model has, or these
@@ -47,6 +50,7 @@ class _Search:
         self.problem, self.rules, self.order, self.deadline = problem, rules, order, deadline
         self.basis, self.features = problem.basis, np.arange(problem.basis.n_features)
         self.tried: set[Block] = set()
+        self._deferred = False
         self.widths = {
             detail: np.bincount(self.basis.functions.owner, scales > 0).astype(int)
             for detail, scales in self.basis.paired.items()
@@ -55,7 +59,7 @@ class _Search:
     def price(self, block: Block) -> float:
         size = len(block.features)
         if size == 1:
-            return MAIN_PRICE
+            return _CURVE_PRICE if block.detail == Detail.COARSE else _STRAIGHT_PRICE
         if block.features in self.rules.required and block.detail == Detail.STRAIGHT:
             return -math.inf
         return max(math.log(self.rules.n_candidates(size, len(self.features))), _LEAST_CLIQUE_PRICE)
@@ -76,7 +80,7 @@ class _Search:
                 selection = posterior.selection()
                 if new.keys() & selection.blocks.keys():
                     gain = loss - posterior.point().objective(0 * posterior.precision)
-            if gain <= _STALLED * loss:
+            if gain <= _STALLED * loss and not self._deferred:
                 if order == self.order:
                     break
                 order += 1
@@ -152,8 +156,17 @@ class _Search:
             and offer.block not in selection.blocks
             and offer.evidence > _SHORTLISTED * self.price(offer.block)
         ]
+        lines = {
+            block.features: evidence
+            for block, evidence, _ in promising
+            if block.detail == Detail.STRAIGHT and len(block.features) == 1
+        }
+        self._deferred = False
         for block, evidence, variance in sorted(promising, key=lambda o: (-o.evidence, o.block)):
             if block in new or (room <= 0 and evidence < math.inf):
+                continue
+            if block.detail != Detail.STRAIGHT and evidence < _AHEAD * lines.get(block.features, 0):
+                self._deferred = True
                 continue
             if len(block.features) > 1 and block.features not in cliques:
                 if not self.rules.admit(block.features, cliques):

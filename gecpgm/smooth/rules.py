@@ -12,9 +12,10 @@ from functools import cached_property
 import networkx as nx
 
 from gecpgm.smooth.blocks import Clique
-from gecpgm.structure import junction_tree
+from gecpgm.structure import CliqueTree, junction_tree
 
 MAX_ORDER = 3  # features in one product
+_GREEDY_EDGES = 3000
 _LISTED = 20  # cliques a region, as in one of five features
 
 
@@ -80,6 +81,11 @@ class Rules:
         return (not self.forbidden or self.forbidden.isdisjoint(pairs)) and self._has_room(cliques)
 
 
+def tree_of(graph: nx.Graph) -> CliqueTree:
+    """Greedy orders are slow on a dense graph, whose largest clique is plain anyway."""
+    return junction_tree(graph, order="auto" if graph.number_of_edges() <= _GREEDY_EDGES else "mcs")
+
+
 def largest_clique(cliques: Iterable[Clique]) -> int:
     """In the junction tree of their graph."""
     pairs = {pair for clique in cliques for pair in itertools.combinations(clique, 2)}
@@ -88,4 +94,4 @@ def largest_clique(cliques: Iterable[Clique]) -> int:
         return max(len(features), 1)
     graph = nx.empty_graph(features)
     graph.add_edges_from(sorted(pairs))
-    return max(map(len, junction_tree(graph).cliques))
+    return max(map(len, tree_of(graph).cliques))

@@ -70,19 +70,20 @@ def test_a_users_structure_is_one_more_candidate(structure):
     assert set(model.markov_network_) == set(X)
 
 
-def test_grouped_folds_see_through_repeated_rows():
+def test_grouped_folds_see_through_nearly_repeated_rows():
     rng = np.random.RandomState(0)
     groups = np.repeat(np.arange(40), 5)
     X, y = rng.normal(size=(40, 10))[groups], groups % 2
+    X += rng.normal(scale=0.01, size=X.shape)
     assert AutoGECClassifier().fit(X, y).cv_accuracy_ > 0.95
     for cv in ("auto", GroupKFold(4)):
-        assert AutoGECClassifier(cv=cv).fit(X, y, groups=groups).cv_accuracy_ < 0.75
+        assert AutoGECClassifier(cv=cv).fit(X, y, groups=groups).cv_accuracy_ < 0.8
 
 
 def test_a_spent_time_budget_stops_after_the_first_candidate(capsys):
     X, y = numbers()
     model = AutoGECClassifier(time_budget=1e-6, verbose=1).fit(X, y)
-    assert model.candidates_["name"].str.startswith("singletons").all() and model.score(X, y) > 0.7
+    assert model.candidates_["name"].tolist() == ["smooth main effects"] and model.score(X, y) > 0.7
     assert "candidate" in capsys.readouterr().err
 
 
@@ -120,8 +121,8 @@ def test_contributions_sum_to_the_score(model, n_classes):
 def test_a_contribution_depends_on_its_own_columns_alone():
     X, y = mixed(missing=0)
     model = AutoGECClassifier().fit(X, y)
-    changed = (model.explain(X) - model.explain(X.assign(dose=1.0))).abs().max() > 1e-12
-    assert changed.equals(pd.Series(["dose" in name for name in changed.index], changed.index))
+    changed = (model.explain(X) - model.explain(X.assign(age=30.0))).abs().max() > 1e-12
+    assert changed.equals(pd.Series(["age" in name for name in changed.index], changed.index))
 
 
 def test_the_planted_interaction_ranks_first():

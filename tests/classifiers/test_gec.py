@@ -31,6 +31,7 @@ def logistic(**options):
     [
         GECClassifier(),
         GECClassifier(basis="spline", pooling="tempered"),
+        GECClassifier(basis="smooth"),
         CliqueBayesClassifier(),
         AutoGECClassifier(),
     ]

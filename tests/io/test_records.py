@@ -24,7 +24,7 @@ import gecpgm
 from gecpgm import AutoGECClassifier, CliqueBayesClassifier, GECClassifier, discovery, load, save
 from gecpgm.sequence import CRFTagger, GECTagger, HMMTagger
 from gecpgm.structure import Factorization, bethe, junction_tree
-from tests.examples import mixed, numbers
+from tests.examples import mixed, numbers, towns_and_a_triple
 
 X, y = mixed(80)
 LOOP = nx.cycle_graph(list(X))
@@ -38,6 +38,9 @@ MODELS = {
     ).fit(X, y),
     "own": lambda: GECClassifier("full", estimator=LogisticRegression(max_iter=999)).fit(X, y),
     "auto": lambda: AutoGECClassifier(discovery.ChowLiu()).fit(X, y),
+    "smooth": lambda: GECClassifier("full", basis="smooth", refine=1.0).fit(*towns_and_a_triple()),
+    "sparse-auto": lambda: AutoGECClassifier(interactions=2).fit(*towns_and_a_triple()),
+    "search": lambda: discovery.InteractionSearch().fit(X, y),
     "bayes": lambda: CliqueBayesClassifier().fit(X, y),
     "loopy-bayes": lambda: CliqueBayesClassifier(bethe(LOOP)).fit(X, y),
     "crf": lambda: CRFTagger().fit(WORDS, TAGS),
@@ -141,7 +144,9 @@ def corruptions(key, array):
         yield from (array[:-1], array[[0] * len(array)])
         return
     yield array.astype(str)
-    if key != "cv_scores":  # they are as many as the scorer gave, and whatever it gave
+    if (
+        key != "cv_scores" and array.size
+    ):  # they are as many as the scorer gave, and whatever it gave
         for axis in range(array.ndim):
             yield np.concatenate([array, array.take([0], axis)], axis)
         for bad in {"f": [np.nan, np.inf], "i": [-2, 10**6], "b": []}[array.dtype.kind]:

@@ -23,6 +23,7 @@ from gecpgm.smooth.rules import largest_clique
 
 PATH_COLUMNS = ["n_interactions", "largest_clique", "loss", "name", "chosen"]
 _LEAST_SHARE = 0.05  # of its even weight, for a member that the user's arguments ask for
+_LOSS_FLOOR = 0.02  # added to a loss, since a share of next to nothing is worth nothing
 # Past this many rows the gain that a dense model must show falls with their root, to a floor.
 _SURE_ROWS, _LEAST_DENSE_GAIN = 1000, 0.02
 
@@ -37,8 +38,8 @@ class Step(Enum):
 
     MAIN_EFFECTS = "main effects", 0.0, 0.0
     SEARCHED = "searched cliques", 0.0, 0.5
-    MAIN_EFFECTS_AVERAGED = "main effects, averaged", 0.005, 0.0
-    SEARCHED_AVERAGED = "searched cliques, averaged", 0.005, 0.0
+    MAIN_EFFECTS_AVERAGED = "main effects, averaged", 0.005, 0.5
+    SEARCHED_AVERAGED = "searched cliques, averaged", 0.005, 0.5
     GIVEN = "given structure", 0.005, 0.0
     PRUNED = "strongest interactions", 0.015, 0.0
     DENSE = "all pairs", 0.05, 1.5
@@ -102,7 +103,7 @@ def choose(path: Sequence[Level]) -> Level:
             n_rows = max(level.held_out.folds.sample.weights.sum(), _SURE_ROWS)
             gain = max(gain * (_SURE_ROWS / n_rows) ** 0.5, _LEAST_DENSE_GAIN)
         error = level.step.errors * level.held_out.error_of_gap(chosen.held_out)
-        if chosen.loss - level.loss > max(gain * level.loss, error):
+        if chosen.loss - level.loss > max(gain * (level.loss + _LOSS_FLOOR), error):
             chosen = level
     return chosen
 
