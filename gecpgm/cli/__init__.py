@@ -13,6 +13,9 @@ from gecpgm.cli.demo import demo
 from gecpgm.cli.structures import learn, validate
 from gecpgm.cli.training import evaluate, fit
 
+# The library's errors name its arguments, and a command's must name its flags.
+_FLAGS = {"max_clique_size": "--max-clique-size", "forbidden_edges": "the --forbidden-edge pairs"}
+
 
 class _Failure(click.ClickException):
     exit_code = 2  # 1 is for a structure that `validate` finds wrong
@@ -44,7 +47,10 @@ class _Group(click.Group):
                     f"{error.filename}: {error.strerror}." if named else str(error)
                 ) from None
             except (ValueError, ImportError) as error:
-                raise _Failure(str(error)) from None
+                message = str(error)
+                for argument, flag in _FLAGS.items():
+                    message = message.replace(argument, flag)
+                raise _Failure(message) from None
             except MemoryError:
                 raise _Failure("There is not enough memory. Use fewer rows or columns.") from None
 

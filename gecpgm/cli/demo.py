@@ -17,7 +17,7 @@ from gecpgm.cli import options
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="For the split.")
 @options.json_option
 def demo(data: str, seed: int, as_json: bool) -> None:
-    """Learn a structure from real data, and classify held-out rows.
+    """Learn which features interact in real data, and classify held-out rows.
 
     \b
     Examples:
@@ -28,26 +28,33 @@ def demo(data: str, seed: int, as_json: bool) -> None:
     from sklearn import datasets
     from sklearn.model_selection import train_test_split
 
-    from gecpgm import AutoGECClassifier, GECClassifier
+    from gecpgm import AutoGECClassifier
     from gecpgm.cli import printing
     from gecpgm.evaluation import baselines, metrics
 
     X, y = getattr(datasets, f"load_{data}")(return_X_y=True, as_frame=True)
     X, X_test, y, y_test = train_test_split(X, y, train_size=0.3, stratify=y, random_state=seed)
-    auto, tree = AutoGECClassifier(verbose=1), GECClassifier(standardize=True)
-    models = {"AutoGECClassifier": auto, "GECClassifier (the tree alone)": tree, **baselines()}
+    auto = AutoGECClassifier(verbose=1)
+    models = {"AutoGECClassifier": auto, **baselines()}
     scores = pd.DataFrame(
         {"model": name, **metrics(y_test, model.fit(X, y).predict_proba(X_test), model.classes_)}
         for name, model in models.items()
     )
-    cliques = printing.cliques_of(tree)
     if as_json:
-        printing.print_json({"cliques": cliques, "scores": printing.records(scores)})
+        printing.print_json(
+            {
+                "cliques": printing.cliques_of(auto),
+                "interactions": printing.records(printing.interactions_of(auto)),
+                "path": printing.records(auto.path_),
+                "scores": printing.records(scores),
+            }
+        )
         return
     click.echo(
         f"{data}: {len(X)} training rows, {X.shape[1]} features, {len(auto.classes_)} classes.\n"
     )
-    printing.print_regions("Cliques of the Chow-Liu tree", cliques)
+    printing.print_interactions(auto)
+    printing.print_path(auto.path_)
     strongest = auto.importances(X)["importance"].head(5).rename_axis("part").reset_index()
     printing.print_table("What moves AutoGECClassifier's score most", strongest)
     printing.print_table(f"On {len(X_test):,} held-out rows", scores)

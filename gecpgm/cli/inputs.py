@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import csv
+import warnings
 from typing import Any
 
 import pandas as pd
@@ -10,12 +12,31 @@ from gecpgm import AutoGECClassifier, CliqueBayesClassifier, GECClassifier, disc
 from gecpgm.classifiers.base import Classifier
 from gecpgm.cli.options import read_options
 from gecpgm.io import read_table
-from gecpgm.io.tables.names import locate, match
+from gecpgm.io.tables.names import locate, match, tidy
 from gecpgm.structure import read_structure
 from gecpgm.structure.forms import plain_form, regions_of, rewrite
 from gecpgm.structure.regions import features_of
 
 _MAX_CLASSES = 1000
+_LEARNERS = {
+    "chow-liu": discovery.ChowLiu,
+    "thin": discovery.ThinJunctionTree,
+    "chordal": discovery.ChordalSearch,
+    "lasso": discovery.GraphicalLasso,
+    "clustering": discovery.FeatureClustering,
+    "random": discovery.RandomPartitions,
+    "interactions": discovery.InteractionSearch,
+}
+# The models and the learners that each flag applies to.
+_APPLIES_TO = {
+    "interactions": (["auto"], ["interactions"]),
+    "max_clique_size": (["auto"], ["thin", "chordal", "interactions"]),
+    "forbidden_edge": (["auto"], ["chow-liu", "thin", "chordal", "lasso", "interactions"]),
+    "n_groups": ([], ["clustering", "random"]),
+    "basis": (["gec"], []),
+    "approximation": (["gec", "bayes"], []),
+    "time_budget": (["auto"], []),
+}
 
 
 def read_training(
@@ -53,40 +74,37 @@ def structure_for(path: str, X: pd.DataFrame, target: str) -> Any:
     return rewrite(form, lambda region: tuple(spelling[node] for node in region))
 
 
-def make_learner(settings: dict[str, Any]) -> Any:
+def make_learner(settings: dict[str, Any], X: pd.DataFrame) -> Any:
+    _check_flags_apply(settings)
     name = settings["learner"]
-    _only_for(settings, "max_clique_size", "learner", "thin", "chordal")
-    _only_for(settings, "n_groups", "learner", "clustering", "random")
-    kinds = {
-        "chow-liu": discovery.ChowLiu,
-        "thin": discovery.ThinJunctionTree,
-        "chordal": discovery.ChordalSearch,
-        "lasso": discovery.GraphicalLasso,
-        "clustering": discovery.FeatureClustering,
-        "random": discovery.RandomPartitions,
-    }
-    if name not in kinds:
+    if name not in _LEARNERS:
         return name
-    seed = {"random_state": settings["seed"]} if name == "random" else {}
-    return kinds[name](**_given(settings, "max_clique_size", "n_groups"), **seed)
+    limits = _limits(settings, X)
+    interactions = limits.pop("interactions", "auto")
+    if isinstance(interactions, int):
+        limits["max_interactions"] = interactions
+    elif interactions != "auto" and settings.get("model") != "auto":
+        raise ValueError("With --learner interactions, --interactions takes auto or a number.")
+    offered = {**limits, **_given(settings, "n_groups"), "random_state": settings["seed"]}
+    learner = _LEARNERS[name]()
+    return learner.set_params(**{k: v for k, v in offered.items() if k in learner.get_params()})
 
 
 def make_model(settings: dict[str, Any], X: pd.DataFrame, target: str) -> Any:
-    _only_for(settings, "basis", "model", "gec")
-    _only_for(settings, "approximation", "model", "gec", "bayes")
-    _only_for(settings, "time_budget", "model", "auto")
-    structure = make_learner(settings)
+    structure = make_learner(settings, X)
     if settings["structure"]:
         if structure is not None:
             raise ValueError("Give --structure or --learner, not both.")
         structure = structure_for(settings["structure"], X, target)
     given = _given(settings, "basis", "approximation", "time_budget")
     if settings["model"] == "bayes":
+        for name in _given(settings, "jobs", "scheduler"):
+            warnings.warn(f"--{name} does not speed up --model bayes.", stacklevel=2)
         return CliqueBayesClassifier(structure, **given)
     given.update(n_jobs=settings["jobs"], random_state=settings["seed"])
     if settings["model"] == "gec":
         return GECClassifier(structure, standardize=True, **given)
-    return AutoGECClassifier(structure, **given)
+    return AutoGECClassifier(structure, **given, **_limits(settings, X))
 
 
 def load_classifier(path: str) -> Any:
@@ -102,6 +120,46 @@ def _given(settings: dict[str, Any], *names: str) -> dict[str, Any]:
     return {name: settings[name] for name in names if settings[name] is not None}
 
 
-def _only_for(settings: dict[str, Any], name: str, owner: str, *values: str) -> None:
-    if settings[name] is not None and settings[owner] not in values:
-        raise ValueError(f"--{name.replace('_', '-')} needs --{owner} {' or '.join(values)}.")
+def _check_flags_apply(settings: dict[str, Any]) -> None:
+    for name, (models, learners) in _APPLIES_TO.items():
+        owners = {"model": models, "learner": learners}
+        choices = {owner: names for owner, names in owners.items() if names and owner in settings}
+        if settings.get(name) in (None, ()) or any(settings[o] in choices[o] for o in choices):
+            continue
+        needs = ", or ".join(f"--{owner} {' or '.join(names)}" for owner, names in choices.items())
+        raise ValueError(f"--{name.replace('_', '-')} needs {needs}.")
+
+
+def _limits(settings: dict[str, Any], X: pd.DataFrame) -> dict[str, Any]:
+    """What the flags say of the graph, as `AutoGECClassifier`'s arguments."""
+    limits = _given(settings, "max_clique_size")
+    if edges := settings["forbidden_edge"]:
+        expected = "--forbidden-edge takes two different columns, as in age,dose"
+        limits["forbidden_edges"] = [_columns(text, X, (2,), expected) for text in edges]
+    match settings["interactions"]:
+        case []:
+            pass
+        case ["auto" | "all" as word]:
+            limits["interactions"] = word
+        case [number] if number.isdecimal():
+            limits["interactions"] = int(number)
+        case named:
+            expected = (
+                "--interactions takes auto, all or a number, once; "
+                "or two or three different columns each time, as in age,dose"
+            )
+            limits["interactions"] = [_columns(text, X, (2, 3), expected) for text in named]
+    return limits
+
+
+def _columns(text: str, X: pd.DataFrame, sizes: tuple[int, ...], expected: str) -> tuple[str, ...]:
+    """`text` is a line of CSV, so that a name with a comma in it can be quoted."""
+    names = next(csv.reader([tidy(text)], skipinitialspace=True))
+    if len(names) in sizes:
+        try:
+            columns = tuple(X.columns[locate(names, list(X))])
+        except ValueError as error:
+            raise ValueError(f"{expected}, from among the features. {error}") from None
+        if len(set(columns)) == len(columns):
+            return columns
+    raise ValueError(f"{expected}; got {text!r}.")

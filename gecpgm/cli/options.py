@@ -68,10 +68,36 @@ column_options = _together(
     ),
     file_options,
 )
-LEARNERS = ("chow-liu", "thin", "chordal", "lasso", "clustering", "random", "independent", "full")
+LEARNERS = (
+    "chow-liu",
+    "thin",
+    "chordal",
+    "lasso",
+    "clustering",
+    "random",
+    "interactions",
+    "independent",
+    "full",
+)
 learner_options = _together(
     click.option(
-        "--max-clique-size", type=click.IntRange(1), help="For thin (default 4) and chordal."
+        "--interactions",
+        multiple=True,
+        metavar="auto|all|N|COL,COL[,COL]",
+        help="For --model auto: let it choose, keep every pair, keep at most N, or keep exactly "
+        "the named pairs and triples (repeatable). --learner interactions takes N.",
+    ),
+    click.option(
+        "--max-clique-size",
+        type=click.IntRange(1),
+        help="For --model auto, and --learner thin (default 4), chordal and interactions.",
+    ),
+    click.option(
+        "--forbidden-edge",
+        multiple=True,
+        metavar="COL,COL",
+        help="Two columns that no edge may join; repeatable. For --model auto, and --learner "
+        "chow-liu, thin, chordal, lasso and interactions.",
     ),
     click.option(
         "--n-groups", type=click.IntRange(1), help="For clustering and random (default 2)."
@@ -102,7 +128,9 @@ model_options = _together(
         type=click.Choice(["junction_tree", "bethe", "kikuchi", "tree_reweighted"]),
         help="For gec and bayes: how a loopy graph becomes regions.",
     ),
-    click.option("--basis", type=click.Choice(["linear", "quadratic", "spline"]), help="For gec."),
+    click.option(
+        "--basis", type=click.Choice(["linear", "quadratic", "spline", "smooth"]), help="For gec."
+    ),
     click.option(
         "--time-budget",
         type=click.FloatRange(0, min_open=True),
@@ -114,7 +142,12 @@ model_options = _together(
         metavar="COL",
         help="A column whose equal values stay in one fold; not a feature.",
     ),
-    click.option("--jobs", type=int, help="Threads; -1 is one a core."),
+    click.option("--jobs", type=int, help="For auto and gec: threads; -1 is one a core."),
+    click.option(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="Fit auto's folds or gec's regions on this Dask cluster.",
+    ),
     click.option("-q", "--quiet", is_flag=True, help="Show no progress."),
 )
 

@@ -9,11 +9,14 @@ from typing import Any
 import click
 import pandas as pd
 
+from gecpgm import AutoGECClassifier
 from gecpgm._messages import listing
 from gecpgm.structure.approximations import maximal_cliques
 from gecpgm.structure.regions import show
 
 _MOST_ROWS = 40
+_MOST_INTERACTIONS = 20  # a screenful; --json has them all
+_MOST_MEMBERS = 8  # of a clique, on one line
 
 
 def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
@@ -40,10 +43,40 @@ def print_table(heading: str, frame: pd.DataFrame, most: int = _MOST_ROWS) -> No
     )
 
 
-def print_regions(heading: str, regions: Sequence[Any]) -> None:
-    _print_lines(
-        heading, [show(region) for region in regions[:_MOST_ROWS]], len(regions) - _MOST_ROWS
+def print_regions(heading: str, regions: Sequence[Any], most: int = _MOST_ROWS) -> None:
+    lines = [
+        show(region[:_MOST_MEMBERS])
+        + f" and {len(region) - _MOST_MEMBERS:,} more" * (len(region) > _MOST_MEMBERS)
+        for region in map(tuple, regions[:most])
+    ]
+    _print_lines(heading, lines, len(regions) - most)
+
+
+def interactions_of(model: Any) -> pd.DataFrame:
+    """An `AutoGECClassifier`'s pairs and triples, strongest first."""
+    strengths = sorted(model.interaction_strengths_.tolist(), reverse=True)
+    return pd.DataFrame({"columns": model.interactions_, "strength": strengths})
+
+
+def print_interactions(model: Any) -> None:
+    """An `AutoGECClassifier`'s interactions, and the cliques that hold them."""
+    table = interactions_of(model)
+    if table.empty:
+        click.echo("Interactions in the score: none. Each feature acts alone.\n")
+        return
+    names = [" \u00d7 ".join(map(str, columns)) for columns in table["columns"]]
+    print_table(
+        f"Interactions in the score: {len(table):,} (strength is a deviation in log odds)",
+        table.assign(columns=names),
+        _MOST_INTERACTIONS,
     )
+    cliques = sorted((c for c in cliques_of(model) if len(c) > 1), key=len, reverse=True)
+    print_regions("Cliques of the junction tree that hold them", cliques, _MOST_INTERACTIONS)
+
+
+def print_path(path: pd.DataFrame) -> None:
+    marked = path.assign(chosen=path["chosen"].map({True: "yes", False: ""}))
+    print_table("The path from sparse to dense, with log loss out of fold", marked)
 
 
 def _print_lines(heading: str, lines: list[str], n_more: int) -> None:
@@ -68,7 +101,9 @@ def describe_columns(X: pd.DataFrame) -> pd.DataFrame:
 
 
 def cliques_of(model: Any) -> list[Any]:
-    """The regions that add evidence; for an average of structures, its graph's maximal cliques."""
+    """The regions that add evidence; else a junction tree's cliques, or a graph's."""
     if hasattr(model, "factorization_"):
         return [region for region, count in model.factorization_ if count > 0]
+    if isinstance(model, AutoGECClassifier):
+        return list(model.clique_tree_.cliques)
     return maximal_cliques(model.graph_)

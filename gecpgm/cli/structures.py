@@ -37,6 +37,7 @@ def learn(data: str, target: str, output: str | None, as_json: bool, **settings:
     Examples:
       gecpgm learn train.csv --target outcome -o graph.graphml
       gecpgm learn train.csv -t outcome --learner thin --max-clique-size 3 -o graph.json
+      gecpgm learn train.csv -t outcome --learner interactions --interactions 5 -o graph.json
     """
     if output:
         options.check_output(output, data)
@@ -45,7 +46,7 @@ def learn(data: str, target: str, output: str | None, as_json: bool, **settings:
     from gecpgm.structure.graph_formats import format_json
 
     X, y, _ = inputs.read_training(data, target, settings)
-    learner = inputs.make_learner(settings).fit(X, y)
+    learner = inputs.make_learner(settings, X).fit(X, y)
     if output:
         write_structure(learner.structure_, output)
         click.echo(f"Wrote {output}.", err=True)

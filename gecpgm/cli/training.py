@@ -33,18 +33,19 @@ def _cluster(address: str | None) -> Iterator[None]:
 @options.target_option
 @click.option("-o", "--output", required=True, metavar="MODEL", help="The model file to write.")
 @options.model_options
-@click.option("--scheduler", metavar="ADDRESS", help="Fit the regions on this Dask cluster.")
 @options.column_options
 @options.json_option
 def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> None:
     """Fit a classifier and save it.
 
-    Prints how each column was read, the structure, and the cross-validated score.
+    Prints how each column was read, the structure, and the cross-validated score. For the
+    default model the structure is the interactions that it kept, beside the path it chose from.
 
     \b
     Examples:
       gecpgm fit train.csv --target outcome -o model.gec
       gecpgm fit train.xlsx -t outcome -o model.gec --ignore id --categorical zip
+      gecpgm fit train.csv -t outcome -o model.gec --interactions 5 --forbidden-edge age,job
       gecpgm fit train.csv -t outcome -o model.gec --model gec --structure graph.graphml
     """
     options.check_output(output, data, settings["structure"])
@@ -54,8 +55,9 @@ def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> 
 
     X, y, groups = inputs.read_training(data, target, settings)
     model, verbose = inputs.make_model(settings, X, target), int(not settings["quiet"])
+    is_auto = settings["model"] == "auto"
     with _cluster(settings["scheduler"]):
-        if settings["model"] == "auto":
+        if is_auto:
             model.set_params(verbose=verbose).fit(X, y, groups=groups).set_params(verbose=0)
             scores = {"accuracy": model.cv_accuracy_, "log_loss": model.cv_loss_}
         else:
@@ -66,7 +68,6 @@ def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> 
             scores = table[["accuracy", "log_loss"]].iloc[0].to_dict()
     save(model, output)
     columns, cliques = printing.describe_columns(X), printing.cliques_of(model)
-    candidates = getattr(model, "candidates_", None)
     if as_json:
         printing.print_json(
             {
@@ -74,22 +75,26 @@ def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> 
                 "classes": model.classes_.tolist(),
                 "columns": printing.records(columns),
                 "cliques": cliques,
-                "candidates": None if candidates is None else printing.records(candidates),
+                "interactions": printing.records(printing.interactions_of(model))
+                if is_auto
+                else None,
+                "path": printing.records(model.path_) if is_auto else None,
+                "candidates": printing.records(model.candidates_) if is_auto else None,
                 "cross_validated": scores,
             }
         )
         return
     printing.print_table(f"Read {len(X):,} rows and {X.shape[1]:,} features.", columns, most=200)
     printing.print_table("Classes", y.value_counts().rename("rows").reset_index())
-    printing.print_regions(
-        "Structure: cliques of features that depend on each other, given the class", cliques
-    )
-    if candidates is not None:
-        printing.print_table("Candidates, out of fold", candidates.drop(columns="penalty"))
+    if is_auto:
+        printing.print_interactions(model)
+        printing.print_path(model.path_)
+    else:
+        printing.print_regions("Structure: the cliques of features that the model joins", cliques)
     click.echo(
         f"Cross-validated accuracy {scores['accuracy']:.3f}, log loss {scores['log_loss']:.3f}."
     )
-    if candidates is not None:
+    if is_auto:
         click.echo("The same folds tuned the model; `gecpgm evaluate` gives an untouched estimate.")
     click.echo(f"Saved {output}.", err=True)
 
@@ -130,9 +135,10 @@ def evaluate(data: str, target: str, picture: str | None, as_json: bool, **setti
         "random_state": settings["seed"],
         "verbose": not settings["quiet"],
     }
-    results = {"scores": evaluation.compare(models, X, y, **how)}
-    if settings["learning_curve"] or picture:
-        results["learning_curve"] = evaluation.learning_curve(models, X, y, **how)
+    with _cluster(settings["scheduler"]):
+        results = {"scores": evaluation.compare(models, X, y, **how)}
+        if settings["learning_curve"] or picture:
+            results["learning_curve"] = evaluation.learning_curve(models, X, y, **how)
     if picture:
         from gecpgm import plot
         from gecpgm.plot.style import image_bytes, off_screen

@@ -35,6 +35,12 @@ def _bars(ax: Axes | None, names: list[str], values: Any, colours: Any) -> Axes:
     return ax
 
 
+def _part(name: Any) -> str:
+    """An interaction's columns are shortened one by one, so that none is cut out."""
+    columns = str(name).split(" \u00d7 ")
+    return " \u00d7 ".join(short(column, 48 if len(columns) == 1 else 24) for column in columns)
+
+
 def _units(model: Any, label: Any) -> str:
     return f"{'log odds of' if len(model.classes_) == 2 else 'score for'} {short(label)}"
 
@@ -93,7 +99,7 @@ def explanation(
     order = np.argsort(-np.abs(values), kind="stable")
     shown = []
     for j in order[:top]:
-        text = short(names[j], 48)
+        text = _part(names[j])
         if j < model.n_features_in_:
             text += f" = {_cell(_column(one, j).iloc[0])}"
         shown.append((text, values[j], BLUE if values[j] > 0 else ORANGE))
@@ -111,7 +117,7 @@ def explanation(
 def importances(
     model: ExplainedClassifier, X: TableLike, *, top: int = 15, ax: Axes | None = None
 ) -> Axes:
-    """Draw the features and pairs that move the score most.
+    """Draw the features and interactions that move the score most.
 
     Parameters
     ----------
@@ -133,7 +139,7 @@ def importances(
     """
     table = model.importances(X).head(top)
     colours = [BLUE if partner is None else ORANGE for partner in table["partner"]]
-    ax = _bars(ax, [short(name, 48) for name in table.index], table["importance"], colours)
+    ax = _bars(ax, [_part(name) for name in table.index], table["importance"], colours)
     ax.set_xlabel("deviation of the contribution, in log odds")
     return ax
 
@@ -146,7 +152,9 @@ def effect(
     *,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw one feature's own contribution, and each row's with half of its pairs' added.
+    """Draw one feature's own contribution, and each row's with its share of interactions.
+
+    Its share is half of a pair and a third of a triple.
 
     Parameters
     ----------
@@ -174,13 +182,12 @@ def effect(
     label = model.classes_.tolist()[-1] if label is None else label
     if model.additive_model_ is None:
         raise ValueError("An effect needs the built-in solver; with estimator, see submodels_.")
-    with_feature = (model.additive_model_.contributions.members == j).any(axis=1)
-    pairs = 1 + model.n_features_in_ + np.flatnonzero(with_feature)
+    shares = model.additive_model_.contributions.by_feature[[j]].toarray()[0]
     explained = (
         model.explain(_safe_indexing(X, rows[part]), label).to_numpy()
         for part in blocks(len(rows), 1, _EXPLAINED_AT_ONCE)
     )
-    own, shared = np.hstack([(e[:, 1 + j], e[:, pairs].sum(axis=1) / 2) for e in explained])
+    own, total = np.hstack([(e[:, 1 + j], e[:, 1:] @ shares) for e in explained])
     values, ax = _column(X, j).iloc[rows], axes(ax, 6.5, 4)
     if model.schema_.levels[j] is None:
         x = (
@@ -198,9 +205,9 @@ def effect(
             range(len(levels)), [short(v, 20) for v in levels], rotation=40, ha="right", **LITERAL
         )
         x = x + np.random.RandomState(0).uniform(-0.2, 0.2, len(x))
-    if len(pairs):
-        dots = ax.scatter(x, own + shared, s=9, color=GREY, alpha=0.5, linewidths=0)
-        legend(ax, [line, dots], ["alone", "with half of its pairs"])
+    if np.count_nonzero(shares) > 1:
+        dots = ax.scatter(x, total, s=9, color=GREY, alpha=0.5, linewidths=0)
+        legend(ax, [line, dots], ["alone", "with its share of interactions"])
     ax.axhline(0, color=INK, linewidth=0.6)
     ax.set_xlabel(short(model.schema_.names[j], 60), **LITERAL)
     ax.set_ylabel(_units(model, label), **LITERAL)

@@ -19,8 +19,9 @@ from scipy.spatial import ConvexHull
 from sklearn.utils.validation import check_is_fitted
 
 from gecpgm import structure as structures
-from gecpgm._types import Floats
+from gecpgm._types import TINY, Floats
 from gecpgm.classifiers.base import Classifier
+from gecpgm.classifiers.interactions import HasInteractions
 from gecpgm.discovery import FeatureClustering, StructureLearner
 from gecpgm.plot import layout
 from gecpgm.plot.style import (
@@ -42,7 +43,9 @@ from gecpgm.structure.validation import fill_edges
 MAX_BOXES = 600
 _FONT = 9
 _POINTS_AN_INCH, _LINE_HEIGHT, _PADDING = 72, 1.2, 5  # the last two in font sizes and in points
-_MARGIN, _LEGEND_HEIGHT, _LEGEND_WIDTH = 0.25, 0.3, 4.6  # inches
+_MARGIN, _LEGEND_HEIGHT, _LEGEND_WIDTH = 0.25, 0.3, 5.6  # inches
+MAX_WEIGHTED_EDGES = 60  # more than these hide each other, so only the strongest are drawn
+_LINE, _THINNEST, _THICKEST = 1.1, 0.4, 4.5  # the widths of edges, in points
 _WIDEST_ROW = 10  # with more regions on one level, a region graph is drawn as a network
 
 
@@ -90,6 +93,7 @@ def _draw(
     labels: Sequence[str],
     cool: Sequence[bool],
     edges: Any,
+    widths: float | list[float] = _LINE,
 ) -> Axes:
     low = (centres - sizes / 2).min(axis=0) - _MARGIN
     high = (centres + sizes / 2).max(axis=0) + _MARGIN
@@ -103,7 +107,7 @@ def _draw(
     ax.set_axis_off()
     ax.add_collection(
         LineCollection(
-            [centres[list(edge)] for edge in edges], colors=GREY, linewidths=1.1, zorder=2
+            [centres[list(edge)] for edge in edges], colors=GREY, linewidths=widths, zorder=2
         )
     )
     for (x, y), text, is_cool in zip(centres, labels, cool, strict=True):
@@ -133,11 +137,21 @@ def _two_kinds(ax: Axes, cool: str, warm: str) -> Axes:
     return _key(ax, {cool: Patch(fc=PALE_BLUE, ec=BLUE), warm: Patch(fc=PALE_ORANGE, ec=ORANGE)})
 
 
+def _strongest(graph: nx.Graph) -> tuple[nx.Graph, list[float]]:
+    """The graph with only its heaviest edges, and a line's width for each."""
+    edges = sorted(graph.edges(data="weight", default=1.0), key=lambda edge: -edge[2])
+    kept = nx.empty_graph(graph.nodes)
+    kept.add_weighted_edges_from(edges[:MAX_WEIGHTED_EDGES])
+    weights = np.array([weight for *_, weight in kept.edges(data="weight")])
+    return kept, (_THICKEST * weights / weights.max(initial=TINY)).clip(_THINNEST).tolist()
+
+
 def network(
     structure: StructureLike | Classifier | StructureLearner,
     ax: Axes | None = None,
     *,
     cliques: bool = True,
+    weighted: bool | None = None,
 ) -> Axes:
     """Draw a Markov network, with its junction tree's cliques shaded and fill edges dashed.
 
@@ -149,6 +163,10 @@ def network(
         By default a new figure, as large as the labels need.
     cliques : bool
         False draws the graph alone.
+    weighted : bool, optional
+        Draw edges as wide as their ``weight``. Of more than 60, only the heaviest are drawn,
+        without cliques. It is the default for an `AutoGECClassifier`, whose edges are the
+        interactions in its score, weighted by strength.
 
     Returns
     -------
@@ -161,9 +179,19 @@ def network(
     graph = structures.as_graph(_structure_of(structure, "graph_"))
     labels = [short(node) for node in graph]
     sizes, indexed = _box_sizes(labels), nx.convert_node_labels_to_integers(graph)
+    interacts, n_edges = isinstance(structure, HasInteractions), graph.number_of_edges()
+    name = "interaction" if interacts else "edge"
+    widths: float | list[float] = _LINE
+    if interacts if weighted is None else weighted:
+        indexed, widths = _strongest(indexed)
+        name += ", wider if stronger"
     centres = layout.arrange(indexed, sizes)
-    ax = _draw(ax, centres, sizes, labels, [True] * len(labels), indexed.edges)
-    entries: dict[str, Any] = {"edge": Line2D([], [], color=GREY)}
+    ax = _draw(ax, centres, sizes, labels, [True] * len(labels), indexed.edges, widths)
+    if len(indexed.edges) < n_edges:
+        name, cliques = f"the {len(indexed.edges)} strongest of {n_edges:,} edges", False
+    if interacts and not n_edges:
+        return _key(ax, {"no interaction: each feature acts alone": Patch(visible=False)})
+    entries: dict[str, Any] = {name: Line2D([], [], color=GREY)}
     tree = structures.junction_tree(indexed) if cliques else structures.CliqueTree([])
     if fill := fill_edges(indexed, tree):
         dashes: dict[str, Any] = {"color": ORANGE, "linestyle": (0, (3, 2)), "linewidth": 0.9}
@@ -186,7 +214,7 @@ def network(
             )
         )
         entries["clique of 3 or more"] = Patch(color=BLUE, alpha=0.22, lw=0)
-    return _key(ax, entries) if len(entries) > 1 else ax
+    return _key(ax, entries) if list(entries) != ["edge"] else ax
 
 
 def junction_tree(
@@ -197,7 +225,8 @@ def junction_tree(
     Parameters
     ----------
     structure : any structure, or a fitted classifier or learner
-        A `CliqueTree` is drawn as given, even if it is broken.
+        A `CliqueTree` is drawn as given, even if it is broken. An `AutoGECClassifier`'s
+        cliques hold the interactions in its score; its empty separators are left out.
     ax : matplotlib axes, optional
 
     Returns
@@ -210,17 +239,22 @@ def junction_tree(
     """
     form = _structure_of(structure, "clique_tree_", "graph_")
     tree = form if isinstance(form, structures.CliqueTree) else structures.junction_tree(form)
-    labels = [
-        _label(region) if region else "\u2205" for region in (*tree.cliques, *tree.separators)
+    interacts = isinstance(structure, HasInteractions)
+    links = [
+        (ends, separator)
+        for ends, separator in zip(tree.edges, tree.separators, strict=True)
+        if separator or not interacts
     ]
+    regions = (*tree.cliques, *(separator for _, separator in links))
+    labels = [_label(region) if region else "\u2205" for region in regions]
     sizes, graph = _box_sizes(labels), nx.empty_graph(len(labels))
     graph.add_edges_from(
-        (end, len(tree.cliques) + e) for e, ends in enumerate(tree.edges) for end in ends
+        (end, len(tree.cliques) + e) for e, (ends, _) in enumerate(links) for end in ends
     )
     cool = [i < len(tree.cliques) for i in graph]
     return _two_kinds(
         _draw(ax, layout.arrange(graph, sizes), sizes, labels, cool, graph.edges),
-        "clique",
+        "clique (each interaction lies in one)" if interacts else "clique",
         "separator",
     )
 

@@ -18,8 +18,10 @@ from gecpgm import __version__, plot
 from gecpgm._atomic import atomic_write
 from gecpgm._types import TINY, FilePath, TableLike
 from gecpgm.classifiers.base import Classifier
+from gecpgm.classifiers.interactions import HasInteractions
 from gecpgm.evaluation import metrics
 from gecpgm.evaluation.comparison import class_positions
+from gecpgm.plot.structures import MAX_WEIGHTED_EDGES
 from gecpgm.plot.style import image_bytes, off_screen
 
 _DRAWN_FEATURES = 60
@@ -30,7 +32,7 @@ _DRAWN_EFFECTS = 4  # of the strongest features
 def render_report(
     model: Classifier, X: TableLike, y: ArrayLike | None = None, *, title: str = "Model report"
 ) -> str:
-    """A page with a model's structure, strongest features and pairs, calibration and confusion.
+    """A page with a model's structure, strongest features and interactions, and its scores.
 
     It loads nothing from elsewhere and runs no script.
 
@@ -114,10 +116,18 @@ def _structure(model: Any, ranking: pd.DataFrame | None) -> dict[str, Any]:
     if len(shown) > _DRAWN_FEATURES and ranking is not None:
         label_of = dict(zip(model.schema_.names, model.schema_.labels, strict=True))
         shown = [label_of[str(name)] for name in ranking["feature"][ranking["partner"].isna()]]
+    if interacts := isinstance(model, HasInteractions):
+        # The ends of a strong interaction may do nothing alone, and must not be left out.
+        edges = sorted(graph.edges(data="weight"), key=lambda edge: -edge[2])[:MAX_WEIGHTED_EDGES]
+        shown = list(dict.fromkeys([*(end for edge in edges for end in edge[:2]), *shown]))
+    else:
+        edges = graph.edges(shown[:_DRAWN_FEATURES], data="weight")
     part = nx.empty_graph(shown[:_DRAWN_FEATURES])
-    part.add_edges_from((u, v) for u in list(part) for v in graph[u] if v in part)
+    part.add_weighted_edges_from(edge for edge in edges if edge[0] in part and edge[1] in part)
     return {
-        "image": _image(plot.network(part, cliques=False)),
+        "image": _image(plot.network(part, cliques=False, weighted=interacts and bool(edges))),
+        "interacts": interacts,
+        "n_edges_shown": part.number_of_edges(),
         "n_shown": len(part),
         "n_edges": graph.number_of_edges(),
     }
@@ -134,8 +144,8 @@ def _effects(model: Any, X: Any, ranking: pd.DataFrame) -> dict[str, Any]:
         -1 if len(model.classes_) == 2 else int(model.class_prior_.argmax())
     ]
     return {
-        "features": list(features.itertuples(index=False)),
-        "pairs": list(pairs.itertuples(index=False)),
+        "features": list(features["importance"].items()),
+        "pairs": list(pairs["importance"].items()),
         "largest": max(float(ranking["importance"].max()), TINY),
         "images": [(name, _image(plot.effect(model, X, name, label))) for name in drawn],
     }

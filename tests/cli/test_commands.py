@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 from numpy.testing import assert_allclose
+from sklearn.datasets import load_wine
+from sklearn.model_selection import train_test_split
 
 from gecpgm import AutoGECClassifier, load
 from gecpgm.cli import main
@@ -66,6 +68,55 @@ def test_fit_then_predict_equals_the_python_api():
     assert list(found) == ["id", "prediction", "p_ill", "p_well"] and found["id"][7] == "0007"
     assert_allclose(found[["p_ill", "p_well"]], model.predict_proba(X)[::-1], atol=1e-9)
     assert found["prediction"].tolist() == model.predict(X)[::-1].tolist()
+
+
+def test_the_demo_shows_the_graph_of_the_model_that_it_scores():
+    X, y = load_wine(return_X_y=True, as_frame=True)
+    X, _, y, _ = train_test_split(X, y, train_size=0.3, stratify=y, random_state=0)
+    shown = [tuple(row["columns"]) for row in json.loads(run("demo --json").stdout)["interactions"]]
+    assert shown and shown == AutoGECClassifier().fit(X, y).interactions_
+
+
+def kept(flags, data="train.csv -t outcome"):
+    summary = json.loads(run(f"fit {data} -o m.gec --json {flags}").stdout)
+    (chosen,) = (row for row in summary["path"] if row["chosen"])
+    assert chosen["n_interactions"] == len(summary["interactions"])
+    return as_sets(row["columns"] for row in summary["interactions"])
+
+
+def test_flags_limit_the_interactions_that_fit_keeps():
+    planted = frozenset(["age", "smokes"])
+    assert kept("--interactions 1") == {planted}
+    assert len(kept("--interactions all")) == 6
+    assert not any(planted <= columns for columns in kept("--forbidden-edge AGE,smokes"))
+    assert kept("--interactions 0") == kept("--max-clique-size 1") == set()
+
+
+def test_named_interactions_may_be_triples_and_hold_commas():
+    pd.read_csv("train.csv").rename(columns={"dose": "dose, mg"}).to_csv("t.csv", index=False)
+    found = kept(
+        """--interactions '"dose, mg",age,smokes' --interactions job,age""", "t.csv -t outcome"
+    )
+    assert found == as_sets([("dose, mg", "age", "smokes"), ("job", "age")])
+
+
+def test_fit_stays_short_for_a_thousand_pairs():
+    X, y = numbers(60, [f"x{j}" for j in range(50)])
+    X.assign(y=y).to_csv("wide.csv", index=False)
+    shown = run("fit wide.csv -t y -o m.gec --interactions all").stdout
+    lines = shown[shown.index("Interactions in the score: 1,225") :].splitlines()
+    assert len(lines) < 45 and max(map(len, lines)) <= 100 and "all pairs" in shown
+
+
+def test_interaction_search_feeds_a_smooth_gec():
+    X, y = mixed(400)
+    X.join(y).to_csv("t.csv", index=False)
+    flags = "t.csv -t outcome --learner interactions --interactions 1"
+    (edge,) = json.loads(run(f"learn {flags}").stdout)["edges"]
+    assert set(edge[:2]) == {"age", "smokes"}
+    run(f"fit {flags} -o m.gec --model gec --basis smooth")
+    model = load("m.gec")
+    assert model.basis == "smooth" and as_sets(model.graph_.edges) == as_sets([("age", "smokes")])
 
 
 def test_a_formula_in_a_label_or_an_id_stays_text():
@@ -135,6 +186,27 @@ def test_report_writes_a_page_with_or_without_labels(folder):
         ("fit train.csv -t outcome -o train.csv", "also an input"),
         ("fit train.csv -t outcome -o nowhere/new.gec", "no folder nowhere"),
         ("fit train.csv -t outcome -o new.gec --basis spline", "--basis needs --model gec"),
+        ("fit train.csv -t outcome -o n --basis smooth", "--basis needs --model gec"),
+        ("evaluate train.csv -t outcome --model gec --interactions 0", "--interactions needs"),
+        (
+            "evaluate train.csv -t outcome --model bayes --max-clique-size 2",
+            "--max-clique-size needs",
+        ),
+        (
+            "learn train.csv -t outcome --learner random --forbidden-edge age,job",
+            "edge needs --learner",
+        ),
+        (
+            "learn train.csv -t outcome --learner interactions --interactions all",
+            "auto or a number",
+        ),
+        ("fit train.csv -t outcome -o n --interactions -1", "--interactions takes"),
+        ("fit train.csv -t outcome -o n --interactions age,AGE", "different columns"),
+        ("fit train.csv -t outcome -o n --forbidden-edge age,dos", "Did you mean 'dose'"),
+        (
+            "fit train.csv -t outcome -o n --interactions all --max-clique-size 2",
+            "--max-clique-size is",
+        ),
         ("fit train.csv -t dose -o new.gec", "looks like a measurement"),
         ("predict m.gec chain.csv -o out.csv", "no column 'age', 'dose', 'job', 'smokes'"),
         ("predict train.csv train.csv", "not a gecpgm model file"),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from matplotlib.text import Text
 
-from gecpgm import GECClassifier, plot
+from gecpgm import AutoGECClassifier, GECClassifier, plot
 from gecpgm.discovery import FeatureClustering
 from gecpgm.structure import bethe
 from tests.examples import mixed
@@ -69,3 +69,29 @@ def test_names_that_look_like_mathematics_stay_text():
         ax.figure.draw_without_rendering()
         named = [text for text in ax.figure.findobj(Text) if "$" in text.get_text()]
         assert named and not any(text.get_parse_math() for text in named)
+
+
+def test_a_feature_takes_a_third_of_a_triple():
+    X, y = mixed()
+    model = AutoGECClassifier(interactions=[("age", "dose", "smokes")]).fit(X, y)
+    parts, triple = model.explain(X), "age \u00d7 dose \u00d7 smokes"
+    dots = plot.effect(model, X, "dose").collections[0].get_offsets()[:, 1]
+    assert parts[triple].std() > 0
+    np.testing.assert_allclose(dots, parts["dose"] + parts[triple] / 3, atol=1e-9)
+    assert triple in [text.get_text() for text in plot.importances(model, X).get_yticklabels()]
+
+
+def test_a_model_without_interactions_is_drawn_as_lone_features():
+    X, y = mixed()
+    model = AutoGECClassifier(interactions=0).fit(X, y)
+    assert "no interaction" in plot.network(model).get_legend().get_texts()[0].get_text()
+    assert sorted(text.get_text() for text in plot.junction_tree(model).texts) == sorted(X)
+
+
+def test_a_dense_weighted_graph_shows_its_heaviest_edges_and_says_so():
+    graph = nx.complete_graph(162)
+    nx.set_edge_attributes(graph, {e: i for i, e in enumerate(graph.edges, 1)}, "weight")
+    ax = plot.network(graph, weighted=True)
+    widths = np.sort(ax.collections[0].get_linewidths())
+    np.testing.assert_allclose(widths / widths[-1], np.arange(12982, 13042) / 13041)
+    assert ax.get_legend().get_texts()[0].get_text() == "the 60 strongest of 13,041 edges"

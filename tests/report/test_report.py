@@ -30,3 +30,10 @@ def test_sections_without_content_are_left_out(model):
     assert "Confusion" in render_report(model.fit(X, y), X, y)
     page = render_report(model, X)
     assert "Structure" in page and "Confusion" not in page and "Strongest" not in page
+
+
+def test_the_page_names_a_triple_and_says_what_an_edge_is():
+    X, y = mixed()
+    page = render_report(AutoGECClassifier(interactions=[("age", "dose", "smokes")]).fit(X, y), X)
+    assert "age &times; dose &times; smokes" in page and "two features that interact" in page
+    assert "There is no edge" in render_report(AutoGECClassifier(interactions=0).fit(X, y), X)

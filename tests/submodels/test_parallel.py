@@ -10,8 +10,9 @@ import pytest
 from click.testing import CliRunner
 from distributed import Client, LocalCluster, WorkerPlugin, get_task_stream
 from numpy.testing import assert_array_equal
+from sklearn.base import clone
 
-from gecpgm import AutoGECClassifier, GECClassifier, load
+from gecpgm import AutoGECClassifier, GECClassifier, _parallel, load
 from gecpgm.cli import main
 from gecpgm.datasets import make_markov_classification
 from gecpgm.submodels import fitter
@@ -62,6 +63,63 @@ def test_a_cluster_gives_the_same_model_and_both_workers_work(problem, client):
         model = GECClassifier(CHAIN, basis="quadratic").fit(X, y)
     assert_array_equal(model.coef_, expected)
     assert len({task["worker"] for task in stream.data}) == 2
+
+
+class Traced:
+    """A task's function, which leaves a file named after the process that ran it."""
+
+    def __init__(self, function, folder):
+        self.function, self.folder = function, folder
+
+    def __call__(self, task):
+        (self.folder / str(os.getpid())).touch()
+        return self.function(task)
+
+
+@pytest.mark.parametrize("backend", ["dask", "loky", "multiprocessing"])
+@pytest.mark.parametrize(
+    "model",
+    [AutoGECClassifier(), GECClassifier(basis="smooth", refine="cv")],
+    ids=["auto", "smooth"],
+)
+def test_other_processes_do_the_work_and_give_the_same_bits(
+    model, backend, client, tmp_path, monkeypatch
+):
+    X, y = mixed(200)
+    expected = clone(model).set_params(n_jobs=1).fit(X, y).predict_proba(X)
+    delayed = _parallel.delayed
+
+    def traced(run):
+        return lambda function, task: delayed(run)(Traced(function, tmp_path), task)
+
+    monkeypatch.setattr(_parallel, "delayed", traced)
+    with joblib.parallel_config(backend=backend, n_jobs=2):
+        assert_array_equal(clone(model).fit(X, y).predict_proba(X), expected)
+    processes = {int(path.name) for path in tmp_path.iterdir()}
+    assert processes and os.getpid() not in processes
+    if backend == "dask":
+        assert processes <= set(client.run(os.getpid).values())
+
+
+@pytest.mark.parametrize("jobs", [[], ["--jobs", "2"]])
+def test_evaluate_gives_the_same_scores_on_a_cluster(client, tmp_path, jobs):
+    X, y = mixed(80)
+    X.join(y).to_csv(tmp_path / "t.csv", index=False)
+    command = [
+        "evaluate",
+        str(tmp_path / "t.csv"),
+        "-t",
+        "outcome",
+        "--folds",
+        "2",
+        "--interactions",
+        "0",
+        *jobs,
+    ]
+    here = CliRunner().invoke(main, command)
+    with get_task_stream(client) as stream:
+        there = CliRunner().invoke(main, [*command, "--scheduler", client.scheduler.address])
+    assert there.exit_code == 0 and stream.data and there.stdout == here.stdout
 
 
 def test_the_shell_can_use_a_cluster(client, tmp_path):
