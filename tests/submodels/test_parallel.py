@@ -85,7 +85,7 @@ class Traced:
 def test_other_processes_do_the_work_and_give_the_same_bits(
     model, backend, client, tmp_path, monkeypatch
 ):
-    X, y = mixed(200)
+    X, y = mixed()  # on these rows Auto goes on to its dense candidates
     expected = clone(model).set_params(n_jobs=1).fit(X, y).predict_proba(X)
     delayed = _parallel.delayed
 

@@ -80,7 +80,7 @@ class Ridge:
             return [mains]
         if is_whitened:
             mixing = _whitening(task.values[chosen], paired[chosen], sample)
-            straight = Mixed(chosen, mixing) if candidate.products is STRAIGHT else mains
+            straight = Mixed(chosen, mixing) if candidate.products == STRAIGHT else mains
             return [straight, AllProducts(chosen, mixing)]
         return [mains, AllProducts(chosen, paired[chosen])]
 
