@@ -43,13 +43,18 @@ OURS = {
     "Auto, without the GEC": WithoutGEC,
     "smooth GEC": partial(GECClassifier, InteractionSearch(), basis="smooth", pooling="tempered"),
 }
-SLOW_PEERS = {"CatBoost": protocol.CatBoost, "EBM": protocol.EBM}  # on two classes only
+SLOW_PEERS = {
+    "CatBoost": protocol.CatBoost,
+    "EBM": protocol.EBM,
+}  # too slow on many classes or columns
 
 
 def small(arguments):
     """The peers CatBoost and EBM need `pip install catboost interpret-core`."""
     tables = protocol.read_tables(arguments.tables or data_file(arguments.data, "tabular"))
-    binary = {name: table for name, table in tables.items() if table[1].nunique() == 2}
+    binary = {
+        name: (X, y) for name, (X, y) in tables.items() if y.nunique() == 2 and X.shape[1] <= 100
+    }
     runs = [release.call(arguments.release, release.run, tables)]
     for models, own in ((OURS | protocol.PEERS, tables), (SLOW_PEERS, binary)):
         models = {k: v for k, v in models.items() if k in (arguments.models or models)}

@@ -122,12 +122,12 @@ class CatBoost(BaseEstimator):
 
 
 class EBM(BaseEstimator):
-    """With 8 outer bags on 100 rows and 2 on more, in place of 14, which take too long."""
+    """With 2 outer bags in place of 14, which take too long."""
 
     def fit(self, X, y):
         from interpret.glassbox import ExplainableBoostingClassifier
 
-        self.model_ = ExplainableBoostingClassifier(outer_bags=8 if len(y) <= 100 else 2, n_jobs=1)
+        self.model_ = ExplainableBoostingClassifier(outer_bags=2, n_jobs=1)
         self.classes_ = self.model_.fit(X, y).classes_
         return self
 

@@ -52,8 +52,10 @@ class Terms:
     @classmethod
     def join(cls, parts: Sequence[Terms]) -> Terms:
         """End to end."""
-        flat = [np.empty((3, 0), np.int64), *(part.factors.reshape(3, -1) for part in parts)]
-        return cls(*np.concatenate(flat, axis=1))
+        factors = (
+            [getattr(part, name).ravel() for part in parts] for name in ("first", "second", "third")
+        )
+        return cls(*(np.concatenate([np.empty(0, np.int64), *own]) for own in factors))
 
     @classmethod
     def merge(cls, parts: Sequence[Terms]) -> tuple[Terms, list[Ints]]:

@@ -37,13 +37,17 @@ def interactions_of(terms: Terms, functions: BasisFunctions) -> tuple[Ints, Ints
     The sets are rows of three, padded with ALONE. Parts count the features, and then the sets.
     """
     n_features, owner = len(functions.zero_or_one), np.append(functions.owner, ALONE)
-    u, v, w = owner[terms.factors].astype(np.int64)
-    across = (v != ALONE) & (u != v)
-    keys = ((u * n_features + v) * (n_features + 1) + w + 1)[across]
-    _, first, at = np.unique(keys, return_index=True, return_inverse=True)
-    parts = u.copy()
-    parts[across] = n_features + at
-    return np.column_stack([u, v, w])[across][first], parts
+    u, v, w = (
+        owner[factor].astype(np.int64, copy=False)
+        for factor in (terms.first, terms.second, terms.third)
+    )
+    base = n_features + 1
+    keys = np.where((v != ALONE) & (u != v), base + (u * base + v) * base + w + 1, u)
+    # Neighbouring terms are mostly of one set, so only the first of each run is sorted.
+    runs = np.flatnonzero(np.diff(keys, prepend=-1))
+    distinct, at = np.unique(np.append(np.arange(n_features), keys[runs]), return_inverse=True)
+    sets = np.column_stack(np.unravel_index(distinct[n_features:] - base, (base, base, base)))
+    return sets - [0, 0, 1], np.repeat(at[n_features:], np.diff(runs, append=len(keys)))
 
 
 @dataclass(frozen=True)

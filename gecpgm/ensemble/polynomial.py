@@ -70,7 +70,9 @@ class Polynomial:
         )
 
     def without_zeros(self) -> Polynomial:
-        used = self.weights.any(axis=0)
+        return self.select(self.weights.any(axis=0))
+
+    def select(self, used: Bools) -> Polynomial:
         return replace(self, terms=self.terms[used], weights=self.weights.compress(used, axis=1))
 
     def shifted(self, offset: Floats) -> Polynomial:

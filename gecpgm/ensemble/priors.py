@@ -153,8 +153,9 @@ class AllProducts(Mixed):
     def _from_forms(self, forms: Iterable[Floats]) -> tuple[Terms, Floats]:
         """From a symmetric matrix over the mixtures for each output."""
         i, j = np.triu_indices(len(self.functions))
-        weights = np.array([self._unmix(self._unmix(form).T)[i, j] for form in forms])
-        return Terms.of(self.functions[i], self.functions[j]), weights * np.where(i == j, 1, 2)
+        flat, twice = i * len(self.functions) + j, np.where(i == j, 1.0, 2.0)
+        weights = [self._unmix(self._unmix(form).T).ravel("K")[flat] * twice for form in forms]
+        return Terms.of(self.functions[i], self.functions[j]), np.array(weights)
 
     def scaled(self, variance: float) -> AllProducts:
         return AllProducts(self.functions, self.mixing * variance**0.25)

@@ -33,7 +33,8 @@ _TRIES = 4  # times the budget: how far down the ranking the rules are asked
 class Teacher(NamedTuple):
     """The dense model of some training rows, without the log prior."""
 
-    model: Polynomial
+    parts: list[Polynomial]  # large, so they are added only once they are pruned
+    factors: list[float]
     scores: Floats  # on those rows
 
 
@@ -46,25 +47,36 @@ class Pruning:
     rules: Rules
 
     def __call__(self, task: Task, is_final: bool) -> Refiner:
-        model, scores = task.earlier
-        n_features = len(self.functions.zero_or_one)
-        members, parts = interactions_of(model.terms, self.functions)
-        weights = task.sample.weights
+        teacher, weights = task.earlier, task.sample.weights
         sizes = np.append((task.values * task.values) @ weights / weights.sum(), 1.0)
-        first, second, third = (sizes[factor] for factor in model.terms.factors)
-        by_term = np.einsum("ij,ij->j", model.weights, model.weights) * first * second * third
-        variances: np.ndarray = np.bincount(parts, by_term, n_features + len(members))
-        kept = self._strongest(members, variances[n_features:])
-        is_kept = np.arange(len(variances)) < n_features
+        found = [interactions_of(part.terms, self.functions) for part in teacher.parts]
+        n_features = len(self.functions.zero_or_one)
+        merged, places = Terms.merge([Terms(*members.T) for members, _ in found])
+        members = merged.factors.T
+        owners = [
+            np.append(np.arange(n_features), n_features + place)[own]
+            for place, (_, own) in zip(places, found, strict=True)
+        ]
+        deviations = np.zeros(n_features + len(members))  # the parts mostly agree, so these add
+        for part, factor, owner in zip(teacher.parts, teacher.factors, owners, strict=True):
+            terms = part.terms
+            by_term = np.einsum("ij,ij->j", part.weights, part.weights)
+            by_term *= sizes[terms.first] * sizes[terms.second] * sizes[terms.third]
+            deviations += abs(factor) * np.bincount(owner, by_term, len(deviations)) ** 0.5
+        of_features, of_interactions = np.split(deviations**2, [n_features])
+        kept = self._strongest(members, of_interactions)
+        is_kept = np.arange(len(deviations)) < n_features
         is_kept[[n_features + i for i in kept.values()]] = True
-        terms = is_kept[parts]
-        pruned = Polynomial(
-            model.terms[terms], model.weights[:, terms], model.intercept, (), model.lookups
-        )
+        cut = [
+            part.select(is_kept[owner]) for part, owner in zip(teacher.parts, owners, strict=True)
+        ]
+        pruned = replace(Polynomial.combine(cut, teacher.factors), offsets=())
         held = members != ALONE
-        shares = np.repeat(variances[n_features:] / held.sum(axis=1), held.sum(axis=1))
-        relevance = variances[:n_features] + np.bincount(members[held], shares, n_features)
-        softened = probabilities(task.log_prior + scores / _TEMPERATURE) * task.targets.totals
+        shares = np.repeat(of_interactions / held.sum(axis=1), held.sum(axis=1))
+        relevance = of_features + np.bincount(members[held], shares, n_features)
+        softened = (
+            probabilities(task.log_prior + teacher.scores / _TEMPERATURE) * task.targets.totals
+        )
         posed = replace(
             task,
             targets=Targets(softened, task.targets.totals),

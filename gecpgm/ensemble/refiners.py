@@ -16,7 +16,7 @@ from scipy import sparse
 
 from gecpgm._clock import Deadline
 from gecpgm._types import Floats, Matrix
-from gecpgm.bases.terms import MAX_PRODUCT_BYTES
+from gecpgm.bases.terms import MAX_PRODUCT_BYTES, Terms
 from gecpgm.encoding import Sample, Table
 from gecpgm.ensemble.polynomial import Polynomial
 from gecpgm.ensemble.priors import Listed, Prior
@@ -141,12 +141,10 @@ class _RoughRefiner(Refiner):
     def training_scores(self) -> Floats:
         return self._settled.scores
 
-    def _polynomial(self, parts: Sequence[Any], intercept: Floats) -> Polynomial:
-        polynomials = [
-            Polynomial(terms, weights, intercept * (i == 0))
-            for i, (terms, weights) in enumerate(parts)
-        ]
-        return Polynomial.combine(polynomials, [1.0] * len(parts))
+    def _polynomial(self, parts: Sequence[tuple[Terms, Floats]], intercept: Floats) -> Polynomial:
+        """No two priors share a term."""
+        terms, weights = zip(*parts, strict=True)
+        return Polynomial(Terms.join(terms), np.hstack(weights, dtype=float), intercept)
 
 
 class PrimalRefiner(_RoughRefiner):

@@ -23,7 +23,7 @@ from gecpgm.smooth.rules import largest_clique
 
 PATH_COLUMNS = ["n_interactions", "largest_clique", "loss", "name", "chosen"]
 _LEAST_SHARE = 0.05  # of its even weight, for a member that the user's arguments ask for
-_LOSS_FLOOR = 0.02  # added to a loss, since a share of next to nothing is worth nothing
+_LOSS_FLOOR = 0.005  # added to a loss, since a share of next to nothing is worth nothing
 # Past this many rows the gain that a dense model must show falls with their root, to a floor.
 _SURE_ROWS, _LEAST_DENSE_GAIN = 1000, 0.02
 
@@ -38,11 +38,11 @@ class Step(Enum):
 
     MAIN_EFFECTS = "main effects", 0.0, 0.0
     SEARCHED = "searched cliques", 0.0, 0.5
-    MAIN_EFFECTS_AVERAGED = "main effects, averaged", 0.005, 0.5
-    SEARCHED_AVERAGED = "searched cliques, averaged", 0.005, 0.5
+    MAIN_EFFECTS_AVERAGED = "main effects, averaged", 0.005, 0.25
+    SEARCHED_AVERAGED = "searched cliques, averaged", 0.005, 0.25
     GIVEN = "given structure", 0.005, 0.0
-    PRUNED = "strongest interactions", 0.015, 0.0
-    DENSE = "all pairs", 0.05, 1.5
+    PRUNED = "strongest interactions", 0.01, 0.0
+    DENSE = "all pairs", 0.05, 1.0
 
     def __init__(self, title: str, gain: float, errors: float) -> None:
         self.title, self.gain, self.errors = title, gain, errors

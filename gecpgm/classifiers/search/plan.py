@@ -73,7 +73,9 @@ class Search:
         if not self._is_long:
             singletons = self._try(trials.refined, SINGLETONS)
             averaged = self._level(Step.MAIN_EFFECTS_AVERAGED, grown + singletons)
-        if rules.max_order > 1 and alone.loss < _HOPELESS * averaged.loss:
+        if alone.loss > _HOPELESS * averaged.loss:
+            grown = []
+        elif rules.max_order > 1:
             grown = self._try(trials.grown, "searched cliques", rules, grown[-1])
             self._level(Step.SEARCHED, grown)
             if singletons:

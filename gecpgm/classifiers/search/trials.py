@@ -139,4 +139,4 @@ def _teacher(members: Sequence[Member], weights: Floats, fold: int) -> Teacher:
             parts.append(refiner.settled_change)
             factors.append(weight * member.of_change)
             scores.append(factors[-1] * refiner.training_scores())
-    return Teacher(Polynomial.combine(parts, factors), np.sum(scores, axis=0))
+    return Teacher(parts, factors, np.sum(scores, axis=0))
