@@ -70,7 +70,7 @@ class Polynomial:
         )
 
     def without_zeros(self) -> Polynomial:
-        return self.select(self.weights.any(axis=0))
+        return self.select(np.count_nonzero(self.weights, axis=0) > 0)
 
     def select(self, used: Bools) -> Polynomial:
         return replace(self, terms=self.terms[used], weights=self.weights.compress(used, axis=1))

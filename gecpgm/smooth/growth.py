@@ -156,7 +156,7 @@ class _Search:
             and offer.block not in selection.blocks
             and offer.evidence > _SHORTLISTED * self.price(offer.block)
         ]
-        lines = {
+        lines: dict[Clique, float] = {
             block.features: evidence
             for block, evidence, _ in promising
             if block.detail == Detail.STRAIGHT and len(block.features) == 1

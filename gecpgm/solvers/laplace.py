@@ -21,7 +21,7 @@ _MAX_HALVINGS = 12  # a shorter step changes the objective by less than single p
 _MAX_CG_STEPS = 40
 _TRUNCATION = 0.3  # stop when a CG step gains under this share of the mean (Nash and Sofer, 1990)
 _FLAT = 0.01  # of the mean curvature: a row with less hardly bends the loss
-_HESSIAN_ROWS, _HESSIAN_ROWS_A_TERM = 4000, 6  # enough draws to estimate it by
+_HESSIAN_ROWS, _HESSIAN_ROWS_A_TERM = 4000, 4  # enough draws to estimate it by
 _ROUNDING = 3e-6  # of the diagonal, to keep a Hessian summed in single precision positive
 
 

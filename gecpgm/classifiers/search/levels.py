@@ -41,7 +41,7 @@ class Step(Enum):
     MAIN_EFFECTS_AVERAGED = "main effects, averaged", 0.005, 0.25
     SEARCHED_AVERAGED = "searched cliques, averaged", 0.005, 0.25
     GIVEN = "given structure", 0.005, 0.0
-    PRUNED = "strongest interactions", 0.01, 0.0
+    PRUNED = "strongest interactions", 0.015, 0.0
     DENSE = "all pairs", 0.05, 1.0
 
     def __init__(self, title: str, gain: float, errors: float) -> None:

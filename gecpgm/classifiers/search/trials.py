@@ -18,7 +18,7 @@ from gecpgm.bases.expansion import Expansion
 from gecpgm.bases.terms import Basis
 from gecpgm.classifiers.search.anchors import Anchor, Naming
 from gecpgm.classifiers.search.candidates import FINE, SMOOTH, Candidate
-from gecpgm.classifiers.search.relevance import Ridge, fitted_relevance
+from gecpgm.classifiers.search.relevance import Ridge, fitted_relevance, is_long
 from gecpgm.ensemble.fitting import Specification, fit_ensemble
 from gecpgm.ensemble.folds import Folds
 from gecpgm.ensemble.path import Path
@@ -64,6 +64,8 @@ class Trials:
         # More classes share each row's evidence among more weights, so they need a wider prior.
         strongest = 4 / max(self.sample.n_classes / 4, 1)
         self._path = Path(strongest, n_penalties=8, price=0.5, patience=4.0)
+        if is_long(self.sample):  # each step is dear, and the best penalty is seldom strong
+            self._path = Path(strongest / 16, n_penalties=5, price=4.0)
 
     @cached_property
     def _basis(self) -> SmoothBasis:
