@@ -79,7 +79,8 @@ class AutoGECClassifier(HasInteractions, ExplainedClassifier):
         "auto" is five stratified folds, or as few of them as hold out 2,000 rows. They keep
         together `groups` and the copies of a row.
     time_budget : float, optional
-        Seconds. When they run out, the best model so far is kept; there is always one.
+        Seconds. When they run out, the best model so far is kept; there is always one. It
+        may lack some that `interactions` asks for.
     n_jobs : int, optional
         The folds go through joblib: threads, unless a backend is configured.
     random_state : int or RandomState, optional
@@ -225,6 +226,8 @@ class AutoGECClassifier(HasInteractions, ExplainedClassifier):
     def _folds(self, sample: Sample, n_given: int, groups: Any, copies: Ints | None) -> Folds:
         cv = _N_FOLDS if self._is_automatic else self.cv
         splits = Folds.make(cv, sample, n_given, groups, self._seed, copies).splits
+        if not splits and copies is not None:  # no class has a second distinct row
+            return self._folds(sample, n_given, groups, None)
         if not splits:
             raise ValueError(
                 "No row can be held out: every fold's training rows lack its classes. "

@@ -13,7 +13,7 @@ from gecpgm.discovery.constraints import Constraints, Edges
 from gecpgm.discovery.learner import StructureLearner, weighted_graph
 from gecpgm.encoding import Sample, Schema
 from gecpgm.encoding.preprocessing import Preprocessor
-from gecpgm.encoding.repeats import Repeats, effective_weights
+from gecpgm.encoding.repeats import Repeats, are_counts, effective_weights
 from gecpgm.smooth.blocks import Clique, SmoothBasis, learn_functions, working_precision
 from gecpgm.smooth.evidence import Problem, Selection
 from gecpgm.smooth.growth import grow
@@ -108,7 +108,7 @@ def _pairs(graph: nx.Graph) -> tuple[Clique, ...]:
 
 
 def _search(sample: Sample, rules: Rules) -> Selection:
-    counts = None if (sample.weights % 1).any() else sample.weights
+    counts = sample.weights if are_counts(sample.weights) else None
     sample = replace(
         sample, weights=effective_weights(sample, Repeats.find(sample, counts), counts)
     )

@@ -21,6 +21,7 @@ from gecpgm.encoding.table import Table, blocks
 # independent columns would give this share of the coincidences.
 _DISAGREEMENT, _BY_CHANCE = 0.1, 0.1
 _MAX_SPLIT_ROWS = 20_000
+_MAX_COUNT = 2**53  # past this every float is whole, so being whole says nothing
 _HEAVIEST = 0.99  # the quantile past which a few heavy rows do not lower the effective size
 
 
@@ -78,10 +79,14 @@ def _often_coincide(distinct: Table, least: float) -> bool:
     return True
 
 
+def are_counts(weights: Floats) -> bool:
+    return bool(weights.max() < _MAX_COUNT) and not (weights % 1).any()
+
+
 def counts_of(sample: Sample, sample_weight: ArrayLike | None) -> Floats | None:
     """The user's weights, if they are whole numbers that may count rows."""
     weights = np.asarray(1.0 if sample_weight is None else sample_weight, dtype=float)
-    if weights.ndim == 0 or (weights % 1).any() or (weights[sample.rows] == 1).all():
+    if weights.ndim == 0 or not are_counts(weights) or (weights[sample.rows] == 1).all():
         return None
     return weights[sample.rows]
 
@@ -100,5 +105,5 @@ def effective_weights(sample: Sample, repeats: Repeats, counts: Floats | None) -
         each = weights if counts is None else weights / counts
         return weights * (weights.sum() / (weights @ each))
     totals = np.bincount(repeats.cells, weights)
-    totals = totals.clip(max=np.quantile(totals, _HEAVIEST))
+    totals = totals.clip(max=np.quantile(totals, _HEAVIEST, method="lower"))
     return weights * (totals.sum() / (totals @ totals))

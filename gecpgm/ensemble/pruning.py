@@ -7,13 +7,14 @@ The refit learns from the dense model's softened probabilities rather than from 
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from gecpgm._clock import Deadline
-from gecpgm._types import Floats
+from gecpgm._types import Floats, Ints
 from gecpgm.bases.functions import BasisFunctions
 from gecpgm.bases.terms import ALONE, Basis, Terms
 from gecpgm.ensemble.contributions import interactions_of
@@ -38,6 +39,57 @@ class Teacher(NamedTuple):
     scores: Floats  # on those rows
 
 
+class _Effects(NamedTuple):
+    """A teacher's main effects and then its interactions, numbered in one run."""
+
+    teacher: Teacher
+    members: Ints  # a row of features for each interaction, padded with ALONE
+    owners: list[Ints]  # for each part, the effect that each term belongs to
+    of_features: Floats  # variances on the training rows, as is the next
+    of_interactions: Floats
+
+    @classmethod
+    def measure(cls, task: Task, functions: BasisFunctions) -> _Effects:
+        teacher, weights = task.earlier, task.sample.weights
+        n_features = len(functions.zero_or_one)
+        found = [interactions_of(part.terms, functions) for part in teacher.parts]
+        merged, places = Terms.merge([Terms(*members.T) for members, _ in found])
+        owners = [
+            np.append(np.arange(n_features), n_features + place)[own]
+            for place, (_, own) in zip(places, found, strict=True)
+        ]
+        mean_squares = (task.values * task.values) @ weights / weights.sum()
+        deviations = np.zeros(n_features + len(merged))  # the parts mostly agree, so these add
+        for part, factor, owner in zip(teacher.parts, teacher.factors, owners, strict=True):
+            variances = np.bincount(owner, _term_variances(part, mean_squares), len(deviations))
+            deviations += abs(factor) * variances**0.5
+        return cls(teacher, merged.factors.T, owners, *np.split(deviations**2, [n_features]))
+
+    def keep(self, interactions: Iterable[int]) -> Polynomial:
+        """The teacher with its main effects, and only these rows of `members`."""
+        n_features = len(self.of_features)
+        is_kept = np.arange(n_features + len(self.members)) < n_features
+        is_kept[[n_features + i for i in interactions]] = True
+        parts = zip(self.teacher.parts, self.owners, strict=True)
+        cut = [part.select(is_kept[owner]) for part, owner in parts]
+        return replace(Polynomial.combine(cut, self.teacher.factors), offsets=())
+
+    def relevance(self) -> Floats:
+        """Each feature's variance, with an even share of each of its interactions."""
+        held = self.members != ALONE
+        sizes = held.sum(axis=1)
+        shares = np.repeat(self.of_interactions / sizes, sizes)
+        return self.of_features + np.bincount(self.members[held], shares, len(self.of_features))
+
+
+def _term_variances(part: Polynomial, mean_squares: Floats) -> Floats:
+    """Summed over the classes, as if a term's factors were independent."""
+    sizes, terms = np.append(mean_squares, 1.0), part.terms  # the last is for ALONE
+    squares = np.einsum("ij,ij->j", part.weights, part.weights)
+    squares *= sizes[terms.first] * sizes[terms.second] * sizes[terms.third]
+    return squares
+
+
 @dataclass(frozen=True)
 class Pruning:
     """Poses the problem. A task's `earlier` is its `Teacher`."""
@@ -47,50 +99,23 @@ class Pruning:
     rules: Rules
 
     def __call__(self, task: Task, is_final: bool) -> Refiner:
-        teacher, weights = task.earlier, task.sample.weights
-        sizes = np.append((task.values * task.values) @ weights / weights.sum(), 1.0)
-        found = [interactions_of(part.terms, self.functions) for part in teacher.parts]
-        n_features = len(self.functions.zero_or_one)
-        merged, places = Terms.merge([Terms(*members.T) for members, _ in found])
-        members = merged.factors.T
-        owners = [
-            np.append(np.arange(n_features), n_features + place)[own]
-            for place, (_, own) in zip(places, found, strict=True)
-        ]
-        deviations = np.zeros(n_features + len(members))  # the parts mostly agree, so these add
-        for part, factor, owner in zip(teacher.parts, teacher.factors, owners, strict=True):
-            terms = part.terms
-            by_term = np.einsum("ij,ij->j", part.weights, part.weights)
-            by_term *= sizes[terms.first] * sizes[terms.second] * sizes[terms.third]
-            deviations += abs(factor) * np.bincount(owner, by_term, len(deviations)) ** 0.5
-        of_features, of_interactions = np.split(deviations**2, [n_features])
-        kept = self._strongest(members, of_interactions)
-        is_kept = np.arange(len(deviations)) < n_features
-        is_kept[[n_features + i for i in kept.values()]] = True
-        cut = [
-            part.select(is_kept[owner]) for part, owner in zip(teacher.parts, owners, strict=True)
-        ]
-        pruned = replace(Polynomial.combine(cut, teacher.factors), offsets=())
-        held = members != ALONE
-        shares = np.repeat(of_interactions / held.sum(axis=1), held.sum(axis=1))
-        relevance = of_features + np.bincount(members[held], shares, n_features)
-        softened = (
-            probabilities(task.log_prior + teacher.scores / _TEMPERATURE) * task.targets.totals
-        )
+        teacher, totals = task.earlier, task.targets.totals
+        effects = _Effects.measure(task, self.functions)
+        kept = self._strongest(effects.members, effects.of_interactions)
+        pruned = effects.keep(kept.values())
+        softened = probabilities(task.log_prior + teacher.scores / _TEMPERATURE)
         posed = replace(
             task,
-            targets=Targets(softened, task.targets.totals),
+            targets=Targets(softened * totals, totals),
             anchor_evidence=pruned.on_rows(task.values, task.sample.table),
             earlier=None,
         )
         cliques = list(kept) if self.rules.only is None else self.rules.only
-        priors = self._priors(cliques, relevance, len(task.sample))
-        return _Student(
-            rough_refiner(posed, balanced(priors, [1.0, 1.0], posed.values, weights)),
-            pruned,
-        )
+        priors = self._priors(cliques, effects.relevance(), len(task.sample))
+        prior = balanced(priors, [1.0, 1.0], task.values, task.sample.weights)
+        return _Student(rough_refiner(posed, prior), pruned)
 
-    def _strongest(self, members: np.ndarray, variances: Floats) -> dict[Clique, int]:
+    def _strongest(self, members: Ints, variances: Floats) -> dict[Clique, int]:
         """Those that the rules admit, strongest first, each with its position in `members`."""
         rules, kept = self.rules, dict[Clique, int]()
         budget = len(members) if rules.max_interactions is None else rules.max_interactions
@@ -101,9 +126,7 @@ class Pruning:
                 kept[clique] = i
         return kept
 
-    def _priors(
-        self, cliques: list[Clique] | tuple[Clique, ...], relevance: Floats, n_rows: int
-    ) -> list[Listed]:
+    def _priors(self, cliques: Sequence[Clique], relevance: Floats, n_rows: int) -> list[Listed]:
         starts = self.functions.starts
         scale = relevance_scales(relevance, sharpness=0.5)[self.functions.owner]
         basis = Basis(self.basis.alone * scale, self.basis.paired * scale)

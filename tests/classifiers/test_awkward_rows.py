@@ -85,3 +85,25 @@ def test_a_stacking_past_its_limit_is_refused_before_any_fit(monkeypatch):
     monkeypatch.setattr(sources.LogisticSource, "fit", None)
     with pytest.raises(ValueError, match="Stacking 7 regions on 200 rows is too large"):
         GECClassifier(pooling="stacked").fit(*numbers())
+
+
+def test_copies_of_one_row_a_class_can_be_fitted():
+    X, y = np.tile([[0.5, 1.25], [1.5, -0.75]], (10, 1)), np.tile([0, 1], 10)
+    assert (AutoGECClassifier().fit(X, y).predict(X) == y).all()
+
+
+@pytest.mark.parametrize("is_cells", [False, True])
+def test_weights_too_large_to_be_counts_are_only_shares(is_cells):
+    rng = np.random.RandomState(0)
+    X = rng.normal(size=(100, 3))
+    y = X[:, 0] + rng.logistic(size=100) / 2 > 0
+    X = (X > 0).astype(float) if is_cells else X
+    plain = AutoGECClassifier().fit(X, y)
+    heavy = AutoGECClassifier().fit(X, y, sample_weight=np.full(100, 1e200))
+    assert_allclose(heavy.predict_proba(X), plain.predict_proba(X), atol=1e-6)
+
+
+def test_one_heavy_row_does_not_silence_a_small_table():
+    X = np.random.RandomState(0).normal(size=(60, 3))
+    y, weights = X[:, 0] > 0, np.append(300.0, np.ones(59))
+    assert AutoGECClassifier().fit(X, y, sample_weight=weights).score(X, y) > 0.9

@@ -58,9 +58,8 @@ class Trials:
         self.folds, self.sample, self.data = folds, folds.sample, data
         self._naming, self._each, self.deadline = naming, each, deadline
         self._values = working_precision(data.values)
-        self.given_edges: list[
-            tuple[int, int]
-        ] = []  # of the user's structure, over column positions
+        # Of the user's structure, over column positions.
+        self.given_edges: list[tuple[int, int]] = []
         # More classes share each row's evidence among more weights, so they need a wider prior.
         strongest = 4 / max(self.sample.n_classes / 4, 1)
         self._path = Path(strongest, n_penalties=8, price=0.5, patience=4.0)
