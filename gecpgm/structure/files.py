@@ -10,7 +10,7 @@ from pathlib import Path
 from gecpgm._atomic import atomic_write
 from gecpgm._text import guess_charset
 from gecpgm._types import FilePath
-from gecpgm.structure import graph_formats, network_formats
+from gecpgm.structure import edge_lists, graph_formats, network_formats
 from gecpgm.structure.factorization import Factorization
 from gecpgm.structure.forms import Structure, StructureLike, as_graph, plain_form
 from gecpgm.structure.junction import exact_tree
@@ -29,7 +29,9 @@ def _parse_xml(text: str) -> Structure:
 _PARSERS: dict[str, Callable[[str], Structure]] = {
     ".json": graph_formats.parse_json,
     ".graphml": graph_formats.parse_graphml,
-    **dict.fromkeys(_EDGE_LISTS, graph_formats.parse_edge_list),
+    ".gexf": graph_formats.parse_gexf,
+    ".gml": graph_formats.parse_gml,
+    **dict.fromkeys([*_EDGE_LISTS, ".ncol"], edge_lists.parse_edge_list),
     ".bif": network_formats.parse_bif,
     ".xmlbif": network_formats.parse_xmlbif,
     ".bifxml": network_formats.parse_xmlbif,
@@ -50,7 +52,7 @@ def read_structure(path: FilePath) -> Structure:
     Parameters
     ----------
     path : path
-        GraphML (.graphml), an edge list (.edgelist, .edges, .txt, .csv, .tsv), JSON,
+        GraphML, GEXF, GML, an edge list (.edgelist, .edges, .ncol, .txt, .csv, .tsv), JSON,
         BIF, XMLBIF (.xmlbif, .xml), NET or UAI; gzipped or not; at most 256 MiB unpacked.
 
     Returns

@@ -11,7 +11,14 @@ import networkx as nx
 from gecpgm._types import Column
 from gecpgm.structure.clique_tree import CliqueTree
 from gecpgm.structure.factorization import Factorization
-from gecpgm.structure.pgmpy_models import couplings, factor_graph_scopes, is_pgmpy, tables_of
+from gecpgm.structure.foreign_graphs import refuse_foreign_graph
+from gecpgm.structure.pgmpy_models import (
+    arrowheads,
+    couplings,
+    factor_graph_scopes,
+    is_pgmpy,
+    tables_of,
+)
 from gecpgm.structure.regions import (
     PLAIN_TYPES,
     Region,
@@ -45,6 +52,7 @@ def plain_form(structure: Any, columns: Collection[Any] | None = None) -> Struct
         return graph_of(factor_graph_scopes(structure, columns))
     if isinstance(structure, nx.Graph):
         return _undirected(structure)
+    refuse_foreign_graph(structure)
     if isinstance(structure, Mapping):
         if all(isinstance(count, int | float) for count in structure.values()):
             return Factorization(structure)
@@ -77,14 +85,33 @@ def _undirected(source: nx.Graph) -> nx.Graph:
     strengths = couplings(tables_of(source)) if from_factors else {}
     for u, v, weight in source.edges(data="weight"):
         if u != v:
+            weight = None if isinstance(weight, str) and "weight" in (u, v) else weight  # a mark
             weight = strengths.get(frozenset((u, v))) if weight is None else weight
             graph.add_edge(u, v, **({} if weight is None else {"weight": weight}))
-    if source.is_directed():
+    if (heads := arrowheads(source)) is not None:
+        for family in _collider_families(source, heads):
+            graph.add_edges_from(itertools.combinations(family, 2))
+    elif source.is_directed():
         for child in source:
             # An edge that runs both ways is undirected, and makes no parent.
             parents = [p for p in source.pred[child] if not source.has_edge(child, p)]
             graph.add_edges_from(itertools.combinations(parents, 2))
     return graph
+
+
+def _collider_families(nodes: Iterable[Any], heads: list[tuple[Any, Any, bool]]) -> list[Region]:
+    """Each district (nodes linked by bidirected edges) with its parents.
+
+    Joining these moralises a mixed graph: Richardson and Spirtes (2002), "Ancestral graph
+    Markov models", call the result the augmented graph.
+    """
+    bidirected = nx.empty_graph(list(nodes))
+    bidirected.add_edges_from((u, v) for u, v, both in heads if both)
+    families = list(nx.connected_components(bidirected))
+    family_of = {node: family for family in families for node in family}
+    for parent, child, _ in heads:
+        family_of[child].add(parent)
+    return [tuple(in_fixed_order(family)) for family in families]
 
 
 def graph_of(regions: Collection[Region]) -> nx.Graph:

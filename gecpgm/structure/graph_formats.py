@@ -1,23 +1,25 @@
-"""Structures to and from JSON, GraphML and edge lists. Each parser raises `Malformed`."""
+"""Structures to and from JSON and graph files. Each parser raises `Malformed`."""
 
 from __future__ import annotations
 
-import csv
 import io
 import json
 import re
+import warnings
 from typing import Any
 from xml.etree.ElementTree import ParseError
 
 import networkx as nx
 
 from gecpgm.structure.clique_tree import CliqueTree
+from gecpgm.structure.edge_lists import HEADERS
 from gecpgm.structure.factorization import Factorization
+from gecpgm.structure.foreign_graphs import refuse_foreign_graph
 from gecpgm.structure.forms import Structure
 from gecpgm.structure.network_formats import Malformed
 from gecpgm.structure.regions import Region, as_regions, plain
 
-_HEADERS = (["source", "target"], ["from", "to"], ["node1", "node2"])
+_SERIAL_ID = r"n\d+(::n\d+)*"  # as igraph and yEd number their nodes
 
 
 def parse_json(text: str) -> Structure:
@@ -34,8 +36,18 @@ def parse_json(text: str) -> Structure:
 
 
 def _from_json(content: Any) -> Structure:
+    if _are_records(content):  # pandas: to_json(orient="records")
+        return _from_records([], content, directed=False)
     if not isinstance(content, dict):
+        refuse_foreign_graph(content)
         return _groups(content)
+    if _are_records(content.get("nodes")):  # networkx: node_link_data
+        nodes = [node["id"] for node in content["nodes"]]
+        links = content["links" if "links" in content else "edges"]
+        return _from_records(nodes, links, directed=bool(content.get("directed")))
+    if isinstance(content.get("source"), dict):  # pandas: to_json()
+        edges = [{name: content[name][row] for name in content} for row in content["source"]]
+        return _from_records([], edges, directed=False)
     if "cliques" in content:
         cliques = _groups(content["cliques"])
         return CliqueTree(cliques, content["edges"]) if "edges" in content else cliques
@@ -49,6 +61,21 @@ def _from_json(content: Any) -> Structure:
             graph.add_edge(u, v, **({"weight": float(weight[0])} if weight else {}))
         return graph
     return _groups(content["groups"] if "groups" in content else list(content.values()))
+
+
+def _are_records(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(v, dict) for v in value)
+
+
+def _from_records(nodes: list[Any], edges: list[dict[str, Any]], *, directed: bool) -> nx.Graph:
+    graph = nx.DiGraph() if directed else nx.Graph()
+    graph.add_nodes_from(map(_node, nodes))
+    for edge in edges:
+        u, v, weight = _node(edge["source"]), _node(edge["target"]), edge.get("weight")
+        if nodes and not (u in graph and v in graph):
+            raise ValueError(f"The edge {u!r} - {v!r} must join the ids of two nodes.")
+        graph.add_edge(u, v, **({} if weight is None else {"weight": float(weight)}))
+    return graph
 
 
 def _node(value: Any) -> Any:
@@ -85,7 +112,49 @@ def parse_graphml(text: str) -> nx.Graph:
     except (nx.NetworkXError, ValueError, KeyError) as error:
         raise Malformed(1, f"this is not a GraphML graph ({error}).") from None
     typed = {node: _node(json.loads(value)) for node, value in graph.nodes(data="json") if value}
-    return nx.relabel_nodes(graph, typed)
+    if typed:
+        return nx.relabel_nodes(graph, typed)
+    # Gephi's ids are bare numbers, and its key for labels tells them from networkx's nodes.
+    serial = r"\d+" if re.search(r'<key[^>]* id="label"', text) else _SERIAL_ID
+    return _named(graph, serial)
+
+
+def parse_gexf(text: str) -> nx.Graph:
+    try:
+        graph = nx.read_gexf(io.StringIO(text))
+    except ParseError as error:
+        raise Malformed(error.position[0], f"{str(error).split(':')[0]}.") from None
+    except (nx.NetworkXError, ValueError, KeyError) as error:
+        raise Malformed(1, f"this is not a GEXF graph ({error}).") from None
+    return _named(graph, r"n?\d+")
+
+
+def parse_gml(text: str) -> nx.Graph:
+    try:
+        graph = nx.parse_gml(text, label=None)
+    except nx.NetworkXError as error:
+        raise Malformed(1, f"this is not a GML graph ({error}).") from None
+    return _named(graph, r".*")
+
+
+def _named(graph: nx.Graph, serial_id: str) -> nx.Graph:
+    """Call the nodes by their names or labels, where their ids are mere serial numbers."""
+    if not all(re.fullmatch(serial_id, str(node)) for node in graph):
+        return graph
+    labellings = [
+        {node: name.strip() for node, name in graph.nodes(data=key) if isinstance(name, str)}
+        for key in ("name", "label")
+    ]
+    for names in labellings:
+        if len(set(names.values()) - {""}) == len(graph):
+            return nx.relabel_nodes(graph, names)
+    if any(labellings):
+        warnings.warn(
+            "The nodes go by their ids, because their labels are missing or repeated. "
+            "Give each node a label of its own.",
+            stacklevel=4,
+        )
+    return graph
 
 
 def format_graphml(graph: nx.Graph) -> str:
@@ -101,41 +170,6 @@ def format_graphml(graph: nx.Graph) -> str:
     return buffer.getvalue().decode()
 
 
-def parse_edge_list(text: str) -> nx.Graph:
-    """An edge a line, with an optional weight; a lone node stands on a line of its own."""
-    lines = [
-        (number, line.strip(" "))
-        for number, line in enumerate(text.splitlines(), start=1)
-        if line.strip() and not line.lstrip().startswith("#")
-    ]
-    # networkx writes each edge's attributes as a dict after its two ends.
-    lines = [(n, re.sub(r"\{(?:.*?'weight': ([-+.\deE]+))?.*\}$", r"\1", row)) for n, row in lines]
-    unquoted = [re.sub(r'"[^"]*"', "", line) for _, line in lines]
-    uses = {mark: sum(mark in line for line in unquoted) for mark in "\t;,"}
-    delimiter = max(uses, key=uses.__getitem__) if any(uses.values()) else " "
-    graph = nx.Graph()
-    for number, line in lines:
-        row = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-        fields = [field.strip() for field in row if field.strip()]
-        if not graph and [field.lower() for field in fields[:2]] in _HEADERS:
-            continue
-        graph.add_nodes_from(fields[:2])
-        if len(fields) > 3:
-            raise Malformed(number, f"expected two nodes and a weight; found {len(fields)} fields.")
-        if len(fields) > 1:
-            graph.add_edge(*fields[:2], **_weight(number, fields[2:]))
-    if not graph:
-        raise Malformed(1, "the file holds no node.")
-    return graph
-
-
-def _weight(line: int, fields: list[str]) -> dict[str, float]:
-    try:
-        return {"weight": float(fields[0].replace(",", "."))} if fields else {}
-    except ValueError:
-        raise Malformed(line, f"expected a weight after two nodes; found {fields[0]!r}.") from None
-
-
 def format_edge_list(graph: nx.Graph, delimiter: str) -> str:
     _check_distinct_as_text(graph)
 
@@ -146,7 +180,7 @@ def format_edge_list(graph: nx.Graph, delimiter: str) -> str:
 
     rows = [delimiter.join(map(quoted, edge)) for edge in graph.edges]
     if delimiter != " ":
-        rows.insert(0, delimiter.join(_HEADERS[0]))
+        rows.insert(0, delimiter.join(HEADERS[0]))
     return "".join(f"{row}\n" for row in [*rows, *map(quoted, nx.isolates(graph))])
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from xml.parsers import expat
 
@@ -43,9 +43,11 @@ class _Family:
     parents: list[str]
 
 
-def _tokens(text: str, comment: str) -> Iterator[tuple[int, str]]:
+def _tokens(text: str, comment: str, stops: str = "") -> Iterator[tuple[int, str]]:
+    """Each token with its line. A word also ends at any character of `stops`."""
     line = 1
-    pattern = rf'(?P<skip>{comment}|\s+)|"(?:[^"\\\n]|\\.)*"|[{{}}()\[\]|,;]|[^\s{{}}()\[\]|,;"]+|"'
+    word = rf'[^\s{{}}()\[\]|,;"{stops}]+'
+    pattern = rf'(?P<skip>{comment}|\s+)|"(?:[^"\\\n]|\\.)*"|{word}|\S'
     for match in re.finditer(pattern, text, re.DOTALL):
         if match.lastgroup == "skip":
             line += match[0].count("\n")
@@ -53,9 +55,9 @@ def _tokens(text: str, comment: str) -> Iterator[tuple[int, str]]:
             yield line, match[0]
 
 
-def _blocks(text: str, comment: str, keywords: set[str]) -> Iterator[_Block]:
+def _blocks(tokens: Iterable[tuple[int, str]], keywords: set[str]) -> Iterator[_Block]:
     block, depth = None, 0
-    for line, token in _tokens(text, comment):
+    for line, token in tokens:
         if block is None:
             if token not in keywords:
                 expected = ", ".join(sorted(keywords))
@@ -114,7 +116,8 @@ def _directed(variables: list[tuple[int, str]], families: list[_Family]) -> nx.D
 
 def parse_bif(text: str) -> nx.DiGraph:
     variables, families = [], []
-    for block in _blocks(text, r"//[^\n]*|/\*.*?\*/", {"network", "variable", "probability"}):
+    tokens = _tokens(text, r"//[^\n]*|/\*.*?\*/")
+    for block in _blocks(tokens, {"network", "variable", "probability"}):
         if block.header[0] == "variable":
             variables.append((block.line, _name(block, 1)))
         elif block.header[0] == "probability":
@@ -124,20 +127,43 @@ def parse_bif(text: str) -> nx.DiGraph:
 
 
 def _check_bif_table(block: _Block) -> None:
-    until = None  # states in brackets, and properties, are free text
-    for line, token in block.body[1:]:
-        if until:
-            until = None if token == until else until
-        elif token in ("(", "property"):
-            until = ")" if token == "(" else ";"
-        elif token not in ("table", "default", ",", ";"):
-            _number(line, token, "a probability")
+    statement: list[tuple[int, str]] = []
+    for line, token in [*block.body[1:], (block.line, ";")]:
+        if token != ";":
+            statement.append((line, token))
+            continue
+        words = [word for _, word in statement]
+        if "property" not in words[:1]:  # a property is free text
+            # So are states, which may hold brackets of their own: they end at the last one.
+            start = len(words) - words[::-1].index(")") if ")" in words else 0
+            for at, word in statement[start:]:
+                if word not in ("table", "default", ","):
+                    _number(at, word, "a probability")
+        statement = []
+
+
+def _outside_class(tokens: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    """Hugin's ``class Name { ... }`` without that wrapper and the class's own attributes."""
+    words = [word for _, word in tokens]
+    if words[:1] != ["class"]:
+        yield from tokens
+        return
+    if words[2:3] != ["{"] or words[-1] != "}":
+        raise Malformed(tokens[0][0], "expected class Name { ... }. Is the file cut short?")
+    depth, in_attribute = 0, False
+    for i in range(3, len(words) - 1):
+        if in_attribute or (depth == 0 and words[i + 1] == "="):
+            in_attribute = words[i] != ";"
+        else:
+            depth += (words[i] == "{") - (words[i] == "}")
+            yield tokens[i]
 
 
 def parse_net(text: str) -> nx.DiGraph:
     variables, families = [], []
     keywords = {"net", "node", "discrete", "continuous", "potential"}
-    for block in _blocks(text, r"%[^\n]*", keywords):
+    tokens = list(_tokens(text, r"%[^\n]*", stops="%="))
+    for block in _blocks(_outside_class(tokens), keywords):
         if block.header[0] == "potential":
             families.append(_family(block))
         elif block.header[0] != "net":

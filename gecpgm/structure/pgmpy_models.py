@@ -30,6 +30,20 @@ def is_pgmpy(value: Any, name: str | None = None) -> bool:
     )
 
 
+def arrowheads(graph: nx.Graph) -> list[tuple[Any, Any, bool]] | None:
+    """(other end, head, bidirected) for each arrowhead; None if the graph keeps no edge marks."""
+    if is_pgmpy(graph, "ADMG"):
+        return [(u, v, kind == "bidirected") for u, v, kind in graph.edges(data="type")]
+    in_marks = is_pgmpy(graph, "AncestralBase")
+    if not in_marks and not is_pgmpy(graph, "_CoreGraph"):
+        return None
+    heads = []
+    for u, v, data in graph.edges(data=True):
+        marks = data["marks"] if in_marks else data
+        heads += [(a, b, marks[a] == ">") for a, b in ((u, v), (v, u)) if marks[b] == ">"]
+    return heads
+
+
 def factor_graph_scopes(graph: Any, columns: Collection[Any] | None) -> list[Region]:
     """Each variable of a factor graph alone, then the variables around each factor node."""
     scopes = [tuple(factor.scope()) for factor in graph.factors]
