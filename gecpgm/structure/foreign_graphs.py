@@ -44,7 +44,7 @@ def refuse_foreign_graph(value: Any) -> None:
 
 def _is_adjacency_matrix(value: Any) -> bool:
     """Whether a square of numbers makes sense as a matrix, and none as groups of positions."""
-    shape = getattr(value, "shape", ())
+    shape: Any = getattr(value, "shape", ())
     is_square = len(shape) == 2 and shape[0] == shape[1]
     rows = np.asarray(value if hasattr(value, "__array__") else list(value)) if is_square else value
     if not isinstance(rows, list | tuple | np.ndarray):
