@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import warnings
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Self
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from gecpgm._clock import Deadline
 from gecpgm._fitting import refitting
-from gecpgm._messages import check_positive
+from gecpgm._messages import check_positive, listing
 from gecpgm._parallel import each_task, one_blas_thread
 from gecpgm._types import (
     TINY,
@@ -30,7 +31,7 @@ from gecpgm.classifiers.base import name_of
 from gecpgm.classifiers.explanation import ExplainedClassifier
 from gecpgm.classifiers.interactions import HasInteractions
 from gecpgm.classifiers.search.anchors import Naming
-from gecpgm.classifiers.search.levels import candidates_table, path_table
+from gecpgm.classifiers.search.levels import Step, candidates_table, path_table
 from gecpgm.classifiers.search.plan import Search
 from gecpgm.classifiers.search.request import Interactions, Request
 from gecpgm.classifiers.search.trials import Trials
@@ -184,6 +185,7 @@ class AutoGECClassifier(HasInteractions, ExplainedClassifier):
             trials = Trials(folds, data, naming, partial(each_task, n_jobs=self.n_jobs), deadline)
             search = Search(trials, request, self.verbose)
             self._keep(search, data, preprocessor)
+            self._warn_if_short_of(request, search)
             self.source_graph_ = None  # what a model file holds in place of a foreign learner
             if is_learner(self.structure):
                 edges = {(min(edge), max(edge)): 1.0 for edge in trials.given_edges}
@@ -249,6 +251,17 @@ class AutoGECClassifier(HasInteractions, ExplainedClassifier):
         self.cv_loss_, self.cv_accuracy_ = chosen.loss, chosen.held_out.accuracy
         self.candidates_ = candidates_table(search.members, chosen)
         self.path_ = path_table(search.path, chosen)
+
+    def _warn_if_short_of(self, request: Request, search: Search) -> None:
+        held, labels = set(search.chosen.interactions), self.schema_.labels
+        lacking = [tuple(labels[j] for j in c) for c in request.rules.only or () if c not in held]
+        cut_short = request.every_pair and len(labels) > 1 and search.chosen.step != Step.DENSE
+        if lacking or (cut_short and self.time_budget is not None):
+            warnings.warn(
+                f"The model lacks {listing(lacking) if lacking else 'some pairs'}, which "
+                "interactions asks for: a column does not vary, or time_budget ran out.",
+                stacklevel=3,
+            )
 
     def _scores(self, X: Any) -> Floats:
         table = self._table(X)

@@ -185,3 +185,13 @@ def test_starting_from_the_pooled_gec_helps_with_few_rows(monkeypatch):
     with_gec = sum(map(loss, range(3)))
     monkeypatch.setattr(trials, "Anchor", lambda *_: None)
     assert with_gec < 0.95 * sum(map(loss, range(3)))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [{"interactions": [(0, 10)]}, {"interactions": "all", "time_budget": 1e-6}],
+)
+def test_an_interaction_that_was_asked_for_is_never_left_out_in_silence(arguments):
+    X, y, _ = planted(100)
+    with pytest.warns(UserWarning, match="The model lacks"):
+        AutoGECClassifier(**arguments).fit(np.column_stack([X, np.ones(100)]), y)
