@@ -7,6 +7,8 @@ import numbers
 from collections.abc import Collection, Iterable
 from typing import Any
 
+_ALIKE = 0.7  # of difflib's ratio: "lable" is like "label" (0.8), but "age" not "target" (0.67)
+
 
 def listing(items: Iterable[Any], most: int = 6) -> str:
     """The first few items, quoted, and a count of the rest."""
@@ -18,7 +20,7 @@ def listing(items: Iterable[Any], most: int = 6) -> str:
 def did_you_mean(name: Any, known: Iterable[Any]) -> str:
     """A sentence that suggests the nearest known name, or nothing."""
     by_text = {str(option).casefold(): option for option in known}
-    nearest = difflib.get_close_matches(str(name).casefold(), list(by_text), n=1)
+    nearest = difflib.get_close_matches(str(name).casefold(), list(by_text), n=1, cutoff=_ALIKE)
     return f" Did you mean {by_text[nearest[0]]!r}?" if nearest else ""
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_array
 
 from gecpgm._messages import listing
 from gecpgm._types import Floats, Matrix
+from gecpgm.encoding.spelling import CONVENTIONS, Convention
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 _DATES = ("datetime", "datetime64", "date")
@@ -27,6 +28,7 @@ class Columns:
     labels: tuple[Any, ...] | None
     matrix: Matrix | None
     frame: pd.DataFrame | None
+    conventions: dict[Any, Convention] = field(default_factory=dict)  # by label, from the reader
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -39,18 +41,21 @@ class Columns:
 
 
 def read_columns(X: Any) -> Columns:
-    labels = None
+    labels, conventions = None, {}
+    if type(X).__module__.startswith("pyarrow"):
+        X = X.to_pandas()
     if type(X).__module__.startswith("polars"):
         X = _from_polars(X)
     if isinstance(X, pd.DataFrame):
         labels = tuple(X.columns.tolist())
+        conventions = {k: Convention(**v) for k, v in X.attrs.get(CONVENTIONS, {}).items()}
         if X.columns.has_duplicates:
             repeated = listing(X.columns[X.columns.duplicated()].unique())
             raise ValueError(f"X has more than one column named {repeated}. Rename them.")
         if 0 in X.shape:
             raise ValueError(f"X has no {'columns' if len(X) else 'rows'} (shape={X.shape}).")
         if not all(isinstance(t, np.dtype) and t.kind in "fiu" for t in X.dtypes):
-            return Columns(labels, None, X)
+            return Columns(labels, None, X, conventions)
         X = X.to_numpy()
     if isinstance(X, list | tuple) and np.asarray(X[:_SNIFFED_ROWS]).dtype.kind in "US":
         X = np.array(X, dtype=object)  # NumPy would turn the numbers beside strings into text
@@ -62,7 +67,7 @@ def read_columns(X: Any) -> Columns:
             X.sum_duplicates()
     elif X.dtype.kind not in "fiub":
         return Columns(labels, None, pd.DataFrame(X))
-    return Columns(labels, X, None)
+    return Columns(labels, X, None, conventions)
 
 
 def _from_polars(frame: Any) -> pd.DataFrame:
@@ -89,8 +94,9 @@ def as_numbers(series: pd.Series, label: Any) -> Floats:
     if kind.startswith("timedelta"):
         series = pd.to_timedelta(series) / pd.Timedelta(days=1)
     elif kind in _DATES:
-        since = pd.to_datetime(series, utc=True) - pd.Timestamp(0, tz="UTC")
-        series = since / pd.Timedelta(days=1)
+        # Microseconds reach the year 9999, which nanoseconds do not.
+        instants = pd.to_datetime(series, utc=True).dt.tz_localize(None).to_numpy("datetime64[us]")
+        return np.asarray((instants - np.datetime64(0, "us")) / np.timedelta64(1, "D"))
     elif not pd.api.types.is_numeric_dtype(series):
         parsed = pd.to_numeric(series.astype(object), errors="coerce")
         words = series[parsed.isna() & series.notna()]

@@ -8,10 +8,9 @@ import numpy as np
 from scipy import linalg, sparse
 
 from gecpgm._types import Floats, Ints
+from gecpgm.encoding.kinds import FEW_LEVELS
 from gecpgm.encoding.sample import Sample
 from gecpgm.encoding.table import NUMERIC, Table, quantiles
-
-_FEW_LEVELS = 20  # a column with more than this pools the levels that occur once
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,7 @@ def _robust_moments(values: Floats, weights: Floats) -> tuple[float, float]:
 def _by_frequency(column: Floats, weights: Floats, n_levels: int) -> Floats:
     totals = np.bincount(np.nan_to_num(column, nan=n_levels).astype(np.intp), weights, n_levels + 1)
     order = np.argsort(-totals, kind="stable")
-    least = 1.5 if n_levels > _FEW_LEVELS else 0
+    least = 1.5 if n_levels > FEW_LEVELS else 0
     common = order[totals[order] > least]
     lookup = np.where(totals > 0, len(common), np.nan)
     lookup[common] = np.arange(len(common))

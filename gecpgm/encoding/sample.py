@@ -15,6 +15,7 @@ from sklearn.utils.validation import column_or_1d, validate_data
 from gecpgm._messages import listing
 from gecpgm._types import Floats, Ints
 from gecpgm.encoding.columns import Columns, factorize, in_order, read_columns
+from gecpgm.encoding.kinds import Rare
 from gecpgm.encoding.schema import Schema
 from gecpgm.encoding.table import Table
 
@@ -79,6 +80,7 @@ def encode_sample(
     sample_weight: Any = None,
     categorical_features: Any = "from_dtype",
     class_weight: Any = None,
+    rare: Rare = "drop ids",
 ) -> tuple[Schema, np.ndarray, Sample]:
     """Check and encode what `fit` was given, and record X's columns on `estimator`."""
     if y is None:
@@ -98,9 +100,12 @@ def encode_sample(
             columns.labels,
             None if columns.matrix is None else columns.matrix[rows],
             None if columns.frame is None else columns.frame.iloc[rows],
+            columns.conventions,
         )
-    schema = Schema.learn(columns, categorical_features)
-    sample = Sample(schema.encode(columns), codes[rows], weights[rows], len(classes), rows)
+    schema = Schema.learn(columns, categorical_features, rare)
+    sample = Sample(
+        schema.encode(columns, report=False), codes[rows], weights[rows], len(classes), rows
+    )
     return schema, classes, sample
 
 
@@ -110,6 +115,14 @@ def encode_table(estimator: Any, schema: Schema, X: Any) -> Table:
 
 def checked_columns(estimator: Any, schema: Schema, X: Any) -> Columns:
     """X's columns, once they are known to be those that `fit` saw."""
+    if isinstance(X, pd.DataFrame) and schema.from_frame and X.shape[1] < len(schema.labels):
+        kept = [
+            v
+            for v, levels in zip(schema.labels, schema.levels, strict=True)
+            if levels != () or v in X
+        ]
+        if X.columns.tolist() == kept:  # only unused columns are absent
+            X = X.reindex(columns=list(schema.labels))
     columns = read_columns(X)
     _sync_names(estimator, columns, reset=False)
     if (

@@ -4,24 +4,21 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from gecpgm._messages import did_you_mean
+from gecpgm._messages import did_you_mean, listing
 from gecpgm._types import Floats, Ints, Matrix
-from gecpgm.encoding.columns import (
-    Columns,
-    as_numbers,
-    factorize,
-    holds_categories,
-    holds_dates,
-    in_order,
-)
+from gecpgm.encoding.columns import Columns, factorize, in_order
+from gecpgm.encoding.kinds import Rare, learn_kind, warn
+from gecpgm.encoding.matching import is_text, match_levels, match_numbers
+from gecpgm.encoding.spelling import Convention
 from gecpgm.encoding.table import NUMERIC, Table
+from gecpgm.encoding.text import Text
 
 
 @dataclass(frozen=True)
@@ -34,11 +31,13 @@ class Schema:
         A frame's column labels; positions, for an array.
     levels : tuple
         For each column, None if it is numeric; otherwise its categories, in the order of
-        their codes. A column of a frame that held no value has no categories.
+        their codes. An unused column (an ID, free text, or empty) has no categories.
     from_frame : bool
         Whether X had column labels.
     dates : tuple of int
         The positions of the numeric columns that count days since 1970.
+    conventions : dict
+        By position, a column's decimal mark, date order, case rule and spellings of missing.
 
     Examples
     --------
@@ -56,6 +55,7 @@ class Schema:
     levels: tuple[tuple[Any, ...] | None, ...]
     from_frame: bool
     dates: tuple[int, ...] = ()
+    conventions: dict[int, Convention] = field(default_factory=dict, hash=False)
 
     @classmethod
     def of(cls, labels: Iterable[Any]) -> Schema:
@@ -67,7 +67,9 @@ class Schema:
         return cls(named, (None,) * len(named), True)
 
     @classmethod
-    def learn(cls, columns: Columns, categorical_features: Any = "from_dtype") -> Schema:
+    def learn(
+        cls, columns: Columns, categorical_features: Any = "from_dtype", rare: Rare = "drop ids"
+    ) -> Schema:
         width = columns.shape[1]
         labels = columns.labels or tuple(range(width))
         named = _chosen(categorical_features, cls.of(labels))
@@ -75,15 +77,37 @@ class Schema:
             raise ValueError("A sparse matrix holds numbers only; drop categorical_features.")
         levels: list[tuple[Any, ...] | None] = [None] * width
         dates = []
-        for j in sorted(named) if columns.frame is None else range(width):
+        conventions = {
+            j: columns.conventions[v] for j, v in enumerate(labels) if v in columns.conventions
+        }
+        looked_at = set(range(width)) if columns.frame is not None else set(named)
+        if isinstance(columns.matrix, np.ndarray):  # only these can be empty
+            looked_at.update(np.flatnonzero(np.isnan(columns.matrix[0])).tolist())
+        for j in sorted(looked_at):
             series = columns.series(j)
-            if j in named or holds_categories(series):
+            if j in named:
                 levels[j] = tuple(in_order(factorize(series, labels[j])[1]))
-            elif series.isna().all():
-                levels[j] = ()  # whatever comes later is unseen, be it number or word
-            elif holds_dates(series):
-                dates.append(j)
-        return cls(labels, tuple(levels), columns.labels is not None, tuple(dates))
+            elif columns.frame is not None or series.isna().all():
+                levels[j], dated, conventions[j] = learn_kind(
+                    series, labels[j], conventions.get(j), rare
+                )
+                if dated:
+                    dates.append(j)
+        unused = [label for label, each in zip(labels, levels, strict=True) if each == ()]
+        if unused and rare != "keep":
+            warn(
+                f"The model does not use column {listing(unused, len(unused))}: it is empty, or "
+                "nearly every value is different. To keep one, name it in categorical_features."
+            )
+        special = {j: each for j, each in conventions.items() if each != Convention()}
+        return cls(labels, tuple(levels), columns.labels is not None, tuple(dates), special)
+
+    def convention(self, j: int) -> Convention:
+        """How a column was written in training.
+
+        :meta private:
+        """
+        return self.conventions.get(j, Convention())
 
     @cached_property
     def n_levels(self) -> Ints:
@@ -116,32 +140,46 @@ class Schema:
             raise ValueError(f"Feature {node!r} is in {where} but not in X.{hint}{advice}")
         return found
 
-    def encode(self, columns: Columns) -> Table:
-        """A category that training never saw becomes missing.
+    def encode(self, columns: Columns, report: bool = True) -> Table:
+        """A category that training never saw becomes missing, with a warning if `report`.
 
         :meta private:
         """
         values = columns.matrix
-        if values is None or self.dates or (self.n_levels != NUMERIC).any():
+        masked = any(each.missing for each in self.conventions.values())
+        if values is None or self.dates or masked or (self.n_levels != NUMERIC).any():
             if sparse.issparse(values):
-                raise ValueError("X is sparse, but the model was fitted on categorical columns.")
-            values = np.empty(columns.shape, order="F")
-            for j in range(len(self.labels)):
-                values[:, j] = self._encode_column(columns, j)
+                if self.dates or (self.n_levels > 0).any():
+                    raise ValueError(
+                        "X is sparse, but the model was fitted on categorical columns."
+                    )
+                columns = Columns(columns.labels, values.toarray(), None)  # type: ignore[union-attr]
+            values = self._encode_columns(columns, report)
         return Table(values, self.n_levels, self._has_missing(values))
 
-    def _encode_column(self, columns: Columns, j: int) -> Floats:
-        levels, series, label = self.levels[j], columns.series(j), self.labels[j]
-        if levels is None:
-            if holds_dates(series) != (j in self.dates) and series.notna().any():
-                raise ValueError(
-                    f"Column {label!r} held {'dates' if j in self.dates else 'numbers'} in "
-                    f"training, but now holds {series.dropna().tolist()[0]!r}. Convert it."
+    def _encode_columns(self, columns: Columns, report: bool) -> Floats:
+        values = np.full(columns.shape, np.nan, order="F")
+        used = {j: columns.series(j) for j, each in enumerate(self.levels) if each != ()}
+        marks: set[str] = set()
+        for j, series in used.items():
+            if self.levels[j] is None and j not in self.dates and is_text(series).any():
+                marks |= Text.of(series, self.labels[j]).decimal_marks()
+        unmatched = []
+        for j, series in used.items():
+            levels, label, convention = self.levels[j], self.labels[j], self.convention(j)
+            if levels is None:
+                values[:, j] = match_numbers(series, label, convention, j in self.dates, marks)
+                continue
+            codes, unseen = match_levels(series, levels, label, convention)
+            values[codes >= 0, j] = codes[codes >= 0]
+            if unseen.any():
+                unmatched.append(
+                    f"Column {label!r}: {unseen.sum():,} of {len(unseen):,} rows hold new values, "
+                    f"such as {series[unseen].tolist()[0]!r} (training had {listing(levels, 3)})."
                 )
-            return as_numbers(series, label)
-        codes, distinct = factorize(series, label)
-        known = {level: code for code, level in enumerate(levels)}
-        return np.array([*(known.get(value, np.nan) for value in distinct), np.nan])[codes]
+        if unmatched and report:
+            warn(" ".join([*unmatched, "They count as missing."]))
+        return values
 
     def _has_missing(self, values: Matrix) -> bool:
         stored = values.data if sparse.issparse(values) else values

@@ -9,6 +9,7 @@ from gecpgm.bases.functions import BasisFunctions, Kind
 from gecpgm.bases.splines import Spline
 from gecpgm.encoding.preprocessing import Preprocessor
 from gecpgm.encoding.schema import Schema
+from gecpgm.encoding.spelling import Convention
 from gecpgm.encoding.table import NUMERIC
 from gecpgm.io.models.records import Fields, Record, require
 
@@ -29,6 +30,17 @@ def write_columns(schema: Schema) -> Record:
         labels=list(schema.labels) if schema.from_frame else None,
         levels=[None if levels is None else list(levels) for levels in schema.levels],
         dates=list(schema.dates),
+        conventions=[
+            Record(
+                "convention",
+                feature=j,
+                decimal=each.decimal,
+                day_first=each.day_first,
+                keep_case=each.keep_case,
+                missing=list(each.missing),
+            )
+            for j, each in schema.conventions.items()
+        ],
     )
 
 
@@ -43,9 +55,23 @@ def read_columns(fields: Fields) -> Schema:
     require(len(set(labels)) == len(labels) == len(levels), "labels", "name each column once")
     dates = fields.positions("dates", len(labels))
     require(all(levels[j] is None for j in dates), "dates", "be numeric columns")
+    conventions = fields.records("conventions", {"convention": _read_convention}, len(labels))
     return Schema(
-        labels, tuple(None if each is None else tuple(each) for each in levels), from_frame, dates
+        labels,
+        tuple(None if each is None else tuple(each) for each in levels),
+        from_frame,
+        dates,
+        dict(conventions),
     )
+
+
+def _read_convention(fields: Fields, n_features: int) -> tuple[int, Convention]:
+    decimal, missing = fields.value("decimal", str, type(None)), fields.value("missing", list)
+    require(decimal in (None, ".", ","), "decimal", "be a point, a comma or null")
+    require(all(type(text) is str for text in missing), "missing", "hold text")
+    day_first = fields.value("day_first", bool, type(None))
+    convention = Convention(decimal, day_first, fields.value("keep_case", bool), tuple(missing))
+    return fields.integer("feature", n_features), convention
 
 
 def write_preprocessing(preprocessor: Preprocessor) -> Record:

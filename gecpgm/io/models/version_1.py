@@ -66,7 +66,13 @@ def _factorization(old: Old) -> Record:
 
 def _schema(old: Old) -> Record:
     labels = list(old["labels"]) if old["from_frame"] else None
-    return Record("columns", labels=labels, levels=_lists(old["levels"]), dates=list(old["dates"]))
+    return Record(
+        "columns",
+        labels=labels,
+        levels=_lists(old["levels"]),
+        dates=list(old["dates"]),
+        conventions=[],
+    )
 
 
 def _tamer(old: Old) -> Record:

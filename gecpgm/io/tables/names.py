@@ -3,28 +3,13 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
 from gecpgm._messages import did_you_mean, listing
+from gecpgm.encoding.spelling import narrow, tidy
 
-_INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")
-_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _MAX_SUGGESTED = 3000  # with more columns, looking for a similar name takes too long
-
-
-def tidy(cell: Any) -> str:
-    """A cell as text, with its spacing and accents in one form."""
-    text = "" if cell is None else str(cell)
-    if not text.isascii():
-        text = _INVISIBLE.sub("", unicodedata.normalize("NFC", text))
-    return " ".join(text.split())
-
-
-def narrow(text: str) -> str:
-    """Full-width digits and letters as ASCII. NFKC would also turn 5 squared into 52."""
-    return text if text.isascii() else text.translate(_FULL_WIDTH)
 
 
 def key(name: Any) -> str:

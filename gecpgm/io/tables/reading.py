@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,9 @@ import pandas as pd
 from gecpgm._messages import listing
 from gecpgm.classifiers.base import Classifier
 from gecpgm.encoding import Schema
-from gecpgm.io.tables.cells import Cells
+from gecpgm.encoding.matching import match_levels
+from gecpgm.encoding.spelling import CONVENTIONS, Convention
+from gecpgm.io.tables.cells import Cells, Declared, cells_of
 from gecpgm.io.tables.formats import open_table
 from gecpgm.io.tables.locating import RawTable
 from gecpgm.io.tables.names import key, locate, match
@@ -62,7 +65,8 @@ def read_table(
     Returns
     -------
     pandas.DataFrame
-        Floats, dates and text, with NaN or None where a value is missing.
+        Floats, dates and text, with NaN or None where a value is missing. Its ``attrs``
+        hold each column's decimal mark, date order and case rule, which ``fit`` stores.
 
     Raises
     ------
@@ -91,37 +95,58 @@ def read_table(
             for j, cells in enumerate(columns)
             if j not in skipped and (table.names[j] or not _is_filler(cells))
         }
-        numeric = {j for j, cells in kept.items() if j not in {*at, *forced} and cells.is_numeric()}
-        marks = set().union(*(kept[j].decimal_marks() for j in numeric))
+        guessed = {j: cells for j, cells in kept.items() if isinstance(cells, Cells)}
+        numeric = {j for j, c in guessed.items() if j not in {*at, *forced} and c.is_numeric()}
+        marks = set().union(*(guessed[j].decimal_marks() for j in numeric))
         read: dict[str, Any] = {}
+        conventions = {}
         for j, cells in kept.items():
             if target is not None and j in at:
                 read[target] = _labels(cells)
+                continue
+            found = cells.given
+            if isinstance(cells, Declared):
+                read[cells.name] = cells.categories() if j in forced else cells.values()
+                if j not in forced and pd.api.types.infer_dtype(cells.raw).startswith("mixed"):
+                    continue  # cells of several types declare no kind, so `fit` decides
             elif j in numeric:
                 read[cells.name] = cells.numbers(marks, table.separator)
+                if len(own := cells.marks(marks)) == 1:
+                    found = replace(found, decimal=min(own))
+            elif j not in forced and cells.is_dates():
+                read[cells.name], day_first = cells.dates()
+                found = replace(found, day_first=day_first)
             else:
-                read[cells.name] = (
-                    cells.dates() if j not in forced and cells.is_dates() else cells.categories()
-                )
-        return pd.DataFrame(read)
+                read[cells.name] = cells.categories()
+                found = replace(found, keep_case=cells.keeps_case())
+            conventions[cells.name] = asdict(found)
+        frame = pd.DataFrame(read)
+        frame.attrs[CONVENTIONS] = conventions
+        return frame
 
 
 def _names(table: RawTable) -> list[str]:
     return [name or f"column {j + 1}" for j, name in enumerate(table.names)]
 
 
-def _gather(table: RawTable, options: ReadOptions) -> list[Cells]:
+def _gather(table: RawTable, options: ReadOptions) -> list[Cells | Declared]:
     chunks = list(table.chunks)
     if not chunks:
         raise ValueError("The file has a header but no rows.")
     lines = np.concatenate([chunk.lines for chunk in chunks])
     return [
-        Cells(name, np.concatenate([chunk.columns.pop(0) for chunk in chunks]), lines, options)
+        cells_of(name, _joined([chunk.columns.pop(0) for chunk in chunks]), lines, options)
         for name in _names(table)
     ]
 
 
-def _labelled(columns: list[Cells], target: int) -> list[Cells]:
+def _joined(parts: list[Any]) -> np.ndarray | pd.Series:
+    if any(isinstance(part, pd.Series) for part in parts):
+        return pd.concat(map(pd.Series, parts), ignore_index=True)
+    return np.concatenate(parts)
+
+
+def _labelled(columns: list[Cells | Declared], target: int) -> list[Cells | Declared]:
     absent, lines = columns[target].absent(), columns[target].lines
     if absent.all():
         raise ValueError(f"Column {columns[target].name!r} holds no label.")
@@ -130,10 +155,10 @@ def _labelled(columns: list[Cells], target: int) -> list[Cells]:
     count = int(absent.sum())
     where = listing(lines[absent].tolist())
     note(f"Left out {count:,} row{'s' * (count > 1)} without a label: line {where}.")
-    return [Cells(c.name, c.raw[~absent], lines[~absent], c.options) for c in columns]
+    return [c.take(~absent) for c in columns]
 
 
-def _is_filler(cells: Cells) -> bool:
+def _is_filler(cells: Cells | Declared) -> bool:
     """Whether a column without a name is empty, or only numbers the rows."""
     texts = cells.text()
     if all(text.isdecimal() for text in texts) and len(set(texts)) == len(texts):
@@ -142,7 +167,7 @@ def _is_filler(cells: Cells) -> bool:
     return not any(texts)
 
 
-def _labels(cells: Cells) -> np.ndarray:
+def _labels(cells: Cells | Declared) -> np.ndarray:
     labels = cells.categories()
     counts = Counter(labels)
     if len(labels) >= _ROWS_A_CLASS * len(counts) and (
@@ -196,35 +221,63 @@ def iter_table(
     with _opened(source, options, schema.names) as table:
         names = _names(table)
         targets = [name for name in targets if match([name], names) != [None]]
-        features, passed = locate(schema.names, names), locate([*keep, *targets], names)
+        used = [j for j, levels in enumerate(schema.levels) if levels != ()]
+        features = dict(zip(used, locate([schema.names[j] for j in used], names), strict=True))
+        passed = locate([*keep, *targets], names)
         marks: set[str] = set()
-        watched = {
-            features[i]: schema.labels[i] for i, levels in enumerate(schema.levels) if levels
-        }
+        orders = {j: schema.convention(j).day_first for j in schema.dates}
         for chunk in table.chunks:
             cells = {
-                j: Cells(names[j], chunk.columns[j], chunk.lines, options)
-                for j in {*features, *passed}
+                at: cells_of(names[at], chunk.columns[at], chunk.lines, options)
+                for at in {*features.values(), *passed}
             }
-            others = {name: cells[j].text() for name, j in zip(keep, passed, strict=False)}
+            others = {name: cells[at].text() for name, at in zip(keep, passed, strict=False)}
             for target in targets:
-                others[target] = cells[passed[-1]].known_categories(model.classes_.tolist())
-            X = _like(schema, [cells[j] for j in features], marks, table.separator)
-            for j, label in list(watched.items()):
-                if unknown := cells[j].first_unknown(X[label]):
-                    note(f"Column {names[j]!r}: new values, such as {unknown}, count as missing.")
-                    del watched[j]
+                classes, rule = model.classes_.tolist(), Convention(keep_case=options.keep_case)
+                codes, _ = match_levels(cells[passed[-1]].values(), classes, target, rule)
+                others[target] = pd.Series([*classes, None], dtype=object).to_numpy()[codes]
+            columns = {j: cells[at] for j, at in features.items()}
+            read = _like(schema, columns, marks, orders, table.separator)
+            X = pd.DataFrame(read, index=range(len(chunk.lines))).reindex(
+                columns=list(schema.labels)
+            )
             yield X, pd.DataFrame(others, index=X.index, dtype=object)
 
 
-def _like(schema: Schema, columns: list[Cells], marks: set[str], separator: str) -> pd.DataFrame:
-    """`marks` gathers the file's decimal marks from one chunk to the next."""
-    numeric = [c for c, levels in zip(columns, schema.levels, strict=True) if levels is None]
-    marks.update(*(cells.decimal_marks() for cells in numeric))
+def _like(
+    schema: Schema,
+    columns: dict[int, Cells | Declared],
+    marks: set[str],
+    orders: dict[int, bool | None],
+    separator: str,
+) -> dict[Any, Any]:
+    """Numbers and dates are parsed here, where an error can name the line.
 
-    def read(j: int) -> Any:
-        if (levels := schema.levels[j]) is not None:
-            return pd.Series(columns[j].known_categories(levels), dtype=object)
-        return columns[j].dates() if j in schema.dates else columns[j].numbers(marks, separator)
-
-    return pd.DataFrame({label: read(j) for j, label in enumerate(schema.labels)})
+    `marks` and `orders` gather the file's conventions from one chunk to the next.
+    """
+    spelled = {
+        j: c for j, c in columns.items() if isinstance(c, Cells) and schema.levels[j] is None
+    }
+    marks.update(*(cells.decimal_marks() for j, cells in spelled.items() if j not in orders))
+    read: dict[Any, Any] = {}
+    for j, cells in columns.items():
+        label, learned = schema.labels[j], schema.convention(j)
+        if j not in spelled:
+            read[label] = values = cells.values()
+            if cells.given.keep_case and (levels := schema.levels[j]):
+                unseen = match_levels(values, levels, label, replace(learned, keep_case=True))[1]
+                if unseen.any():
+                    note(f"Column {label!r}: {unseen.sum():,} new values count as missing.")
+                    read[label] = values.mask(unseen)
+            continue
+        missing = (*cells.given.missing, *learned.missing)
+        text = (
+            replace(spelled[j], given=replace(cells.given, missing=missing))
+            if learned.missing
+            else spelled[j]
+        )
+        if j in orders:
+            read[label], orders[j] = text.dates(orders[j])
+        else:
+            read[label] = text.numbers(marks, separator, learned.decimal)
+    return read

@@ -22,21 +22,26 @@ def is_date(text: str) -> bool:
     return bool(_IN_FULL.fullmatch(text) or _SHORT_YEAR.fullmatch(text))
 
 
-def parse_dates(texts: pd.Series) -> pd.Series:
-    """Texts that pass `is_date`, or NaN. The error's message completes "The dates ..."."""
+def parse_dates(texts: pd.Series, day_first: bool | None = None) -> tuple[pd.Series, bool | None]:
+    """The dates, and whether the day comes first; `day_first` settles what the texts leave open.
+
+    Each text passes `is_date`, or is NaN. The error's message completes "The dates ...".
+    """
     if any(map(_SHORT_YEAR.fullmatch, texts.dropna())):
         raise ValueError("leave out the century")
-    readings = []
-    for year_first in (r"\3-\1-\2", r"\3-\2-\1"):
+    readings = {}
+    for order, year_first in ((False, r"\3-\1-\2"), (True, r"\3-\2-\1")):
         ordered = texts.str.replace(_YEAR_LAST, year_first, regex=True).str.replace("/", "-")
         day = ordered.str.extract(r"^(\d{4}-\d+-\d+)", expand=False)
         # The lenient parser would swap an impossible month with the day, so check that first.
         possible = pd.to_datetime(day, format="%Y-%m-%d", errors="coerce").notna() | day.isna()
         read = pd.to_datetime(ordered.where(possible), format="mixed", errors="coerce", utc=True)
         if not (read.isna() & texts.notna()).any():
-            readings.append(read.dt.tz_localize(None))
+            readings[order] = read.dt.tz_localize(None)
     if not readings:
         raise ValueError("are not all valid")
-    if not readings[0].equals(readings[-1]):
+    if len(readings) == 1:
+        (day_first,) = readings
+    elif day_first is None and not readings[False].equals(readings[True]):
         raise ValueError("could be day-first or month-first")
-    return readings[0]
+    return readings[bool(day_first)], day_first

@@ -1,0 +1,77 @@
+"""How numbers, categories and missing values are spelled."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+CONVENTIONS = "gecpgm.conventions"  # in `DataFrame.attrs`: a Convention's fields for each label
+_INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
+MISSING = frozenset(
+    "|?|na|n/a|n.a.|nan|null|(null)|<na>|nat|\\n|.|-|--|\u2013|\u2014|"  # noqa: SIM905
+    "#n/a|#na|#null!|#value!|#div/0!|#ref!|#num!".split("|")
+)
+MISSING_AMONG_NUMBERS = MISSING | {"none", "nil", "missing", "unknown"}
+_ORNAMENTS = re.compile(r"^'|[$\u20ac\u00a3\u00a5]|(?<=\d)[ '\u2019](?=\d{3}(?!\d))")
+_FULL_STOP = re.compile(r"(?<=\w\w)\.$")
+DECIMAL = re.compile(r"[+-]?\d+[.,]\d+(e[+-]\d+)?")
+_NUMBER = {
+    mark: re.compile(
+        rf"[+-]?(?=[{mark}]?\d)([1-9]\d{{0,2}}([{group}]\d{{2,3}})*[{group}]\d{{3}}|\d*)"
+        rf"([{mark}]\d*)?([eE][+-]?\d+)?"
+    )
+    for mark, group in (".,", ",.")
+}
+
+
+@dataclass(frozen=True)
+class Convention:
+    """How one column was written in training; None where training did not show it."""
+
+    decimal: str | None = None
+    day_first: bool | None = None
+    keep_case: bool = False
+    missing: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "missing", tuple(self.missing))  # JSON hands back a list
+
+
+def tidy(cell: Any) -> str:
+    """A cell as text, with its spacing and accents in one form."""
+    text = "" if cell is None else str(cell)
+    if not text.isascii():
+        text = _INVISIBLE.sub("", unicodedata.normalize("NFC", text))
+    return " ".join(text.split())
+
+
+def narrow(text: str) -> str:
+    """Full-width digits and letters as ASCII. NFKC would also turn 5 squared into 52."""
+    return text if text.isascii() else text.translate(_FULL_WIDTH)
+
+
+def to_number(text: str, mark: str) -> float:
+    """The number that a cell spells with this decimal mark, or NaN."""
+    text, factor = _ORNAMENTS.sub("", narrow(text).replace("\u2212", "-")).strip(), 1.0
+    if text.startswith("(") and text.endswith(")"):
+        text, factor = text[1:-1], -1.0
+    if text.endswith("%"):
+        text, factor = text[:-1].strip(), factor / 100
+    if re.fullmatch(r"[+-]?inf(inity)?|[+-]?\d\.\d{17}e[+-]\d+", text, re.IGNORECASE):
+        return float(text)
+    if not _NUMBER[mark].fullmatch(text):
+        return np.nan
+    return factor * float(text.replace("," if mark == "." else ".", "").replace(",", "."))
+
+
+def category_key(value: Any, keep_case: bool = False) -> str:
+    """What two spellings of one category share: "Yes." and "yes", or "1.0" and "1"."""
+    text = narrow(tidy(value))
+    if DECIMAL.fullmatch(text):
+        return f"{float(text.replace(',', '.')):.15g}"
+    return text if keep_case else _FULL_STOP.sub("", text.casefold())
