@@ -199,7 +199,7 @@ class AutoGECClassifier(HasInteractions, ExplainedClassifier):
 
     def _sample(self, X: Any, y: Any, sample_weight: Any) -> tuple[Sample, Ints | None]:
         self.schema_, self.classes_, sample = encode_sample(
-            self, X, y, sample_weight, self.categorical_features, self.class_weight
+            self, X, y, sample_weight, self.categorical_features, self.class_weight, rare="drop"
         )
         self.target_name_, self.class_prior_ = name_of(y), sample.class_shares
         counts = counts_of(sample, sample_weight)

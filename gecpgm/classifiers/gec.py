@@ -215,7 +215,13 @@ class GECClassifier(HasStructure, ExplainedClassifier):
     ) -> tuple[Fit, Folds]:
         Cs = self._check_parameters()
         self.schema_, self.classes_, sample = encode_sample(
-            self, X, y, sample_weight, self.categorical_features, self.class_weight
+            self,
+            X,
+            y,
+            sample_weight,
+            self.categorical_features,
+            self.class_weight,
+            rare="drop ids" if self.encode else "keep",
         )
         self.target_name_, self.class_prior_ = name_of(y), sample.class_shares
         regions = self._find_regions(sample)

@@ -18,7 +18,6 @@ from gecpgm._messages import listing
 from gecpgm.io.tables.delimited import Row, split_lines
 from gecpgm.io.tables.locating import (
     CELLS_A_CHUNK,
-    TEXT,
     Chunk,
     RawTable,
     check_names,

@@ -225,6 +225,7 @@ def iter_table(
         features = dict(zip(used, locate([schema.names[j] for j in used], names), strict=True))
         passed = locate([*keep, *targets], names)
         marks: set[str] = set()
+        noted: set[int] = set()
         orders = {j: schema.convention(j).day_first for j in schema.dates}
         for chunk in table.chunks:
             cells = {
@@ -235,13 +236,17 @@ def iter_table(
             for target in targets:
                 classes, rule = model.classes_.tolist(), Convention(keep_case=options.keep_case)
                 codes, _ = match_levels(cells[passed[-1]].values(), classes, target, rule)
-                others[target] = pd.Series([*classes, None], dtype=object).to_numpy()[codes]
+                others[target] = _chosen(classes, codes)
             columns = {j: cells[at] for j, at in features.items()}
-            read = _like(schema, columns, marks, orders, table.separator)
+            read = _like(schema, columns, marks, orders, noted, table.separator)
             X = pd.DataFrame(read, index=range(len(chunk.lines))).reindex(
                 columns=list(schema.labels)
             )
             yield X, pd.DataFrame(others, index=X.index, dtype=object)
+
+
+def _chosen(levels: Sequence[Any], codes: np.ndarray) -> pd.Series:
+    return pd.Series(pd.Series([*levels, None], dtype=object).to_numpy()[codes], dtype=object)
 
 
 def _like(
@@ -249,11 +254,13 @@ def _like(
     columns: dict[int, Cells | Declared],
     marks: set[str],
     orders: dict[int, bool | None],
+    noted: set[int],
     separator: str,
 ) -> dict[Any, Any]:
     """Numbers and dates are parsed here, where an error can name the line.
 
-    `marks` and `orders` gather the file's conventions from one chunk to the next.
+    `marks` and `orders` gather the file's conventions from one chunk to the next, and
+    `noted` the columns whose new values have been reported.
     """
     spelled = {
         j: c for j, c in columns.items() if isinstance(c, Cells) and schema.levels[j] is None
@@ -262,13 +269,18 @@ def _like(
     read: dict[Any, Any] = {}
     for j, cells in columns.items():
         label, learned = schema.labels[j], schema.convention(j)
+        if levels := schema.levels[j]:
+            rule = replace(learned, keep_case=learned.keep_case or cells.given.keep_case)
+            values = cells.values()
+            codes, unseen = match_levels(values, levels, label, rule)
+            read[label] = _chosen(levels, codes)
+            if unseen.any() and j not in noted:
+                noted.add(j)
+                first = f"{values[unseen].tolist()[0]!r} on line {cells.lines[unseen][0]}"
+                note(f"Column {cells.name!r}: new values, such as {first}, count as missing.")
+            continue
         if j not in spelled:
-            read[label] = values = cells.values()
-            if cells.given.keep_case and (levels := schema.levels[j]):
-                unseen = match_levels(values, levels, label, replace(learned, keep_case=True))[1]
-                if unseen.any():
-                    note(f"Column {label!r}: {unseen.sum():,} new values count as missing.")
-                    read[label] = values.mask(unseen)
+            read[label] = cells.values()
             continue
         missing = (*cells.given.missing, *learned.missing)
         text = (
