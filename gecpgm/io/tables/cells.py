@@ -43,7 +43,7 @@ class Declared:
         return np.asarray(self.values().isna() | (self.text() == ""))
 
     def categories(self) -> np.ndarray:
-        return np.where(self.absent(), None, self.text())
+        return np.where(self.absent(), np.array(None), self.text())
 
     def text(self) -> np.ndarray:
         """The cells as text, for an ID or a label."""
