@@ -88,10 +88,10 @@ def _parquet(stream: IO[bytes]) -> RawTable:
     fields = [f for f in file.schema_arrow if not f.name.startswith("__index_level_")]
     names = check_names([tidy(each.name) for each in fields])
 
-    def column(array: Any) -> np.ndarray:
-        if pyarrow.types.is_floating(array.type):
-            return np.asarray(array.to_numpy(zero_copy_only=False), dtype=float)
-        return np.array([_text(cell) for cell in array.to_pylist()], TEXT)
+    def column(array: Any) -> pd.Series:
+        if pyarrow.types.is_decimal(array.type):
+            array = array.cast(pyarrow.float64())
+        return array.to_pandas(date_as_object=False, integer_object_nulls=False)
 
     def chunks() -> Iterator[Chunk]:
         start, size = 1, max(1, CELLS_A_CHUNK // max(len(names), 1))

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 
 from gecpgm._messages import listing
 from gecpgm._types import Ints
@@ -24,7 +25,8 @@ _NAMED_SHARE = 0.75  # a header names this share of the columns; a title fills f
 @dataclass(frozen=True)
 class Chunk:
     lines: Ints
-    columns: list[np.ndarray]  # text, or floats where the file stores numbers as such
+    # TEXT is to be guessed. A Series has the type that its file declares, and is believed.
+    columns: list[np.ndarray | pd.Series]
 
 
 @dataclass(frozen=True)
