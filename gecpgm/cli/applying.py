@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from gecpgm._atomic import atomic_write
 from gecpgm.cli import options
 
 _REPORT_ROWS = 100_000
+_PROBABILITIES_A_BATCH = 2**18  # bounds memory, however many classes there are
 
 
 @click.command()
@@ -47,15 +49,15 @@ def predict(
     from gecpgm.io.tables.spreadsheet import csv_bytes
 
     classifier, ids = load_classifier(model), tuple(dict.fromkeys(ids))
-    header = [*ids, "prediction", *(f"p_{label}" for label in classifier.classes_.tolist())]
+    results = ["prediction", *(f"p_{label}" for label in classifier.classes_.tolist())]
+    header = [*_id_names(ids, results), *results]
     pending = b"" if as_json else csv_bytes([header])  # held back until the file proves readable
     with (
         atomic_write(output) if output else nullcontext(sys.stdout.buffer) as file,
         tqdm(desc="Predicting", unit=" rows", delay=2) as bar,
     ):
-        for X, kept in iter_table(
-            data, classifier, keep=ids, options=options.read_options(settings)
-        ):
+        chunks = iter_table(data, classifier, keep=ids, options=options.read_options(settings))
+        for X, kept in _batches(chunks, max(1, _PROBABILITIES_A_BATCH // len(results))):
             probabilities = classifier.predict_proba(X)
             labels = classifier.classes_[probabilities.argmax(axis=1)].tolist()
             columns = [*(kept[name] for name in ids), labels, *probabilities.T.tolist()]
@@ -72,6 +74,25 @@ def predict(
             bar.update(len(X))
         file.write(pending)
         file.flush()
+
+
+def _id_names(ids: tuple[str, ...], results: list[str]) -> list[str]:
+    """The names under which the ID columns are written, apart from the results' names."""
+    names: list[str] = []
+    for given in ids:
+        name = given
+        while name in (*results, *names) or (name != given and name in ids):
+            name = f"id_{name}"
+        if name != given:
+            click.echo(f"Note: The file's column {given!r} is written as {name!r}.", err=True)
+        names.append(name)
+    return names
+
+
+def _batches(chunks: Iterable[tuple[Any, Any]], size: int) -> Iterator[tuple[Any, Any]]:
+    for X, kept in chunks:
+        for start in range(0, len(X), size):
+            yield X.iloc[start : start + size], kept.iloc[start : start + size]
 
 
 @click.command()

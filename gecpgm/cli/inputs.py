@@ -9,8 +9,10 @@ from typing import Any
 import pandas as pd
 
 from gecpgm import AutoGECClassifier, CliqueBayesClassifier, GECClassifier, discovery, load
+from gecpgm._types import Floats
 from gecpgm.classifiers.base import Classifier
 from gecpgm.cli.options import read_options
+from gecpgm.cli.weights import row_weights
 from gecpgm.io import read_table
 from gecpgm.io.tables.names import locate, match, tidy
 from gecpgm.structure import read_structure
@@ -41,8 +43,8 @@ _APPLIES_TO = {
 
 def read_training(
     data: str, target: str, settings: dict[str, Any]
-) -> tuple[pd.DataFrame, pd.Series, Any]:
-    """X, y and the groups."""
+) -> tuple[pd.DataFrame, pd.Series, Any, Floats | None]:
+    """X, y, the groups and the rows' weights."""
     group = [settings["group"]] if settings.get("group") else []
     frame = read_table(
         data,
@@ -58,9 +60,12 @@ def read_training(
             "measurement or an ID, not a class."
         )
     groups = frame.pop(frame.columns[locate(group, list(frame))[0]]) if group else None
+    weight = [settings["weight"]] if settings.get("weight") else []
+    column = frame.pop(frame.columns[locate(weight, list(frame))[0]]) if weight else None
+    weights = row_weights(y, column, settings.get("class_weight", ()))
     if frame.columns.empty:
         raise ValueError(f"{data} has no column to learn from, besides {target!r}.")
-    return frame, y, groups
+    return frame, y, groups, weights
 
 
 def structure_for(path: str, X: pd.DataFrame, target: str) -> Any:

@@ -109,6 +109,9 @@ learner_options = _together(
         help="For folds and random learners.",
     ),
 )
+weight_option = click.option(
+    "--weight", metavar="COL", help="A column of row weights; not a feature."
+)
 model_options = _together(
     click.option(
         "--model",
@@ -141,6 +144,13 @@ model_options = _together(
         "--group",
         metavar="COL",
         help="A column whose equal values stay in one fold; not a feature.",
+    ),
+    weight_option,
+    click.option(
+        "--class-weight",
+        multiple=True,
+        metavar="balanced|LABEL=WEIGHT",
+        help="Give every class the same total weight, or weigh one class's rows (repeatable).",
     ),
     click.option("--jobs", type=int, help="For auto and gec: threads; -1 is one a core."),
     click.option(

@@ -26,6 +26,7 @@ from gecpgm.cli import options
     help="How to learn it.",
 )
 @options.learner_options
+@options.weight_option
 @options.column_options
 @options.json_option
 def learn(data: str, target: str, output: str | None, as_json: bool, **settings: Any) -> None:
@@ -45,8 +46,8 @@ def learn(data: str, target: str, output: str | None, as_json: bool, **settings:
     from gecpgm.structure import write_structure
     from gecpgm.structure.graph_formats import format_json
 
-    X, y, _ = inputs.read_training(data, target, settings)
-    learner = inputs.make_learner(settings, X).fit(X, y)
+    X, y, _, weights = inputs.read_training(data, target, settings)
+    learner = inputs.make_learner(settings, X).fit(X, y, sample_weight=weights)
     if output:
         write_structure(learner.structure_, output)
         click.echo(f"Wrote {output}.", err=True)
@@ -103,7 +104,7 @@ def validate(
         from gecpgm.discovery.resolution import over_columns
         from gecpgm.encoding import Schema
 
-        X, y, _ = inputs.read_training(data, target, settings)
+        X, y, _, _ = inputs.read_training(data, target, settings)
         features = tuple(X.columns)
         form = over_columns(inputs.structure_for(structure, X, target), Schema.of(features), target)
         tests = check_independence(form, X, y, settings["alpha"])

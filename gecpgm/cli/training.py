@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,8 +15,10 @@ from gecpgm.cli import options
 
 
 @contextmanager
-def _cluster(address: str | None) -> Iterator[None]:
-    if address is None:
+def _cluster(address: str | None, jobs: int | None) -> Iterator[None]:
+    if address is not None and jobs == 1:
+        warnings.warn("--scheduler is not used, since --jobs 1 fits here.", stacklevel=2)
+    if address is None or jobs == 1:
         yield
         return
     from joblib import parallel_config
@@ -24,7 +27,12 @@ def _cluster(address: str | None) -> Iterator[None]:
         from distributed import Client
     except ImportError:
         raise ImportError("--scheduler needs Dask: install the 'dask' extra.") from None
-    with Client(address, timeout=10), parallel_config(backend="dask", n_jobs=-1):
+    with Client(address, timeout=10) as client, parallel_config(backend="dask", n_jobs=-1):
+        if sum(client.nthreads().values()) < 2:
+            warnings.warn(
+                "--scheduler is not used while its cluster has fewer than two worker threads.",
+                stacklevel=2,
+            )
         yield
 
 
@@ -53,17 +61,24 @@ def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> 
     from gecpgm.cli import inputs, printing
     from gecpgm.evaluation import compare
 
-    X, y, groups = inputs.read_training(data, target, settings)
+    X, y, groups, weights = inputs.read_training(data, target, settings)
     model, verbose = inputs.make_model(settings, X, target), int(not settings["quiet"])
     is_auto = settings["model"] == "auto"
-    with _cluster(settings["scheduler"]):
+    with _cluster(settings["scheduler"], settings["jobs"]):
         if is_auto:
-            model.set_params(verbose=verbose).fit(X, y, groups=groups).set_params(verbose=0)
+            model.set_params(verbose=verbose).fit(X, y, sample_weight=weights, groups=groups)
+            model.set_params(verbose=0)
             scores = {"accuracy": model.cv_accuracy_, "log_loss": model.cv_loss_}
         else:
-            model.fit(X, y)
+            model.fit(X, y, sample_weight=weights)
             table = compare(
-                {"": model}, X, y, groups=groups, random_state=settings["seed"], verbose=verbose
+                {"": model},
+                X,
+                y,
+                groups=groups,
+                sample_weight=weights,
+                random_state=settings["seed"],
+                verbose=verbose,
             )
             scores = table[["accuracy", "log_loss"]].iloc[0].to_dict()
     save(model, output)
@@ -126,16 +141,17 @@ def evaluate(data: str, target: str, picture: str | None, as_json: bool, **setti
     from gecpgm import evaluation
     from gecpgm.cli import inputs, printing
 
-    X, y, groups = inputs.read_training(data, target, settings)
+    X, y, groups, weights = inputs.read_training(data, target, settings)
     model = inputs.make_model(settings, X, target)
     models = {type(model).__name__: model, **evaluation.baselines()}
     how = {
         "cv": settings["folds"],
         "groups": groups,
+        "sample_weight": weights,
         "random_state": settings["seed"],
         "verbose": not settings["quiet"],
     }
-    with _cluster(settings["scheduler"]):
+    with _cluster(settings["scheduler"], settings["jobs"]):
         results = {"scores": evaluation.compare(models, X, y, **how)}
         if settings["learning_curve"] or picture:
             results["learning_curve"] = evaluation.learning_curve(models, X, y, **how)

@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing, check_random_state
-from sklearn.utils.validation import has_fit_parameter
+from sklearn.utils.validation import check_consistent_length, has_fit_parameter
 from tqdm import tqdm
 
 from gecpgm._types import CrossValidation, Floats, Ints, Seed, TableLike
@@ -48,7 +48,12 @@ def baselines() -> dict[str, BaseEstimator]:
     }
 
 
-def metrics(y: ArrayLike, probabilities: Floats, classes: Collection[Hashable]) -> dict[str, float]:
+def metrics(
+    y: ArrayLike,
+    probabilities: Floats,
+    classes: Collection[Hashable],
+    sample_weight: ArrayLike | None = None,
+) -> dict[str, float]:
     """Accuracy, log loss and AUC.
 
     Parameters
@@ -57,6 +62,7 @@ def metrics(y: ArrayLike, probabilities: Floats, classes: Collection[Hashable]) 
         A label outside `classes` counts as wrong, with probability _LEAST_PROBABILITY.
     probabilities : ndarray of shape (n_samples, n_classes)
     classes : array of shape (n_classes,)
+    sample_weight : array of shape (n_samples,), optional
 
     Returns
     -------
@@ -69,16 +75,19 @@ def metrics(y: ArrayLike, probabilities: Floats, classes: Collection[Hashable]) 
     0.5
     """
     truth = class_positions(y, classes)[:, None] == np.arange(len(classes))
+    weights = np.ones(len(truth)) if sample_weight is None else np.asarray(sample_weight, float)
+    if not weights.any():
+        return dict.fromkeys(("accuracy", "log_loss", "auc"), np.nan)
     areas = [
-        roc_auc_score(t, p)
+        roc_auc_score(t, p, sample_weight=weights)
         for t, p in zip(truth.T, probabilities.T, strict=True)
-        if 0 < t.mean() < 1
+        if weights[t].any() and weights[~t].any()
     ]
+    right = truth[np.arange(len(truth)), probabilities.argmax(axis=1)]
+    losses = -np.log((probabilities * truth).sum(axis=1).clip(_LEAST_PROBABILITY))
     return {
-        "accuracy": float(truth[np.arange(len(truth)), probabilities.argmax(axis=1)].mean()),
-        "log_loss": float(
-            -np.log((probabilities * truth).sum(axis=1).clip(_LEAST_PROBABILITY)).mean()
-        ),
+        "accuracy": float(np.average(right, weights=weights)),
+        "log_loss": float(np.average(losses, weights=weights)),
         "auc": float(np.mean(areas)) if areas else np.nan,
     }
 
@@ -96,6 +105,7 @@ def compare(
     *,
     cv: CrossValidation = 5,
     groups: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
     random_state: Seed = 0,
     verbose: int = 0,
 ) -> pd.DataFrame:
@@ -110,6 +120,8 @@ def compare(
         An integer is stratified and shuffled, and puts up with rare classes.
     groups : array, optional
         Rows to keep in one fold; passed on to the models that take it.
+    sample_weight : array, optional
+        Weighs the rows in fitting and in the scores. Every model must take it.
     random_state : int or RandomState
     verbose : int
         Show a progress bar.
@@ -128,7 +140,7 @@ def compare(
     """
     splits = _splits(cv, X, y, groups, random_state)
     return _summary(
-        _run(models, X, y, groups, [(0, *split) for split in splits], verbose)
+        _run(models, X, y, groups, sample_weight, [(0, *split) for split in splits], verbose)
     ).droplevel("rows")
 
 
@@ -140,6 +152,7 @@ def learning_curve(
     *,
     cv: CrossValidation = 5,
     groups: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
     random_state: Seed = 0,
     verbose: int = 0,
 ) -> pd.DataFrame:
@@ -147,7 +160,7 @@ def learning_curve(
 
     Parameters
     ----------
-    models, X, y, cv, groups, random_state, verbose
+    models, X, y, cv, groups, sample_weight, random_state, verbose
         As in `compare`.
     sizes : sequence of int, optional
         By default five, evenly spaced in the logarithm.
@@ -179,7 +192,7 @@ def learning_curve(
             np.argsort((by_class.cumcount() / by_class.transform("size")).to_numpy(), kind="stable")
         ]
         jobs += [(size, np.sort(ranked[:size]), test) for size in sizes or ()]
-    return _summary(_run(models, X, y, groups, jobs, verbose))
+    return _summary(_run(models, X, y, groups, sample_weight, jobs, verbose))
 
 
 def _splits(cv: Any, X: Any, y: Any, groups: Any, random_state: Any) -> list[Split]:
@@ -205,19 +218,27 @@ def _run(
     X: Any,
     y: Any,
     groups: Any,
+    sample_weight: ArrayLike | None,
     jobs: list[tuple[int, Ints, Ints]],
     verbose: int,
 ) -> pd.DataFrame:
     rows = []
+    weights = None if sample_weight is None else np.asarray(sample_weight, float)
+    check_consistent_length(y, weights)
     work = [(name, *job) for name in models for job in jobs]
     for name, size, train, test in tqdm(work, desc="Evaluating", unit="fit", disable=not verbose):
         model, start = clone(models[name]), time.perf_counter()
         grouped = groups is not None and has_fit_parameter(model, "groups")
         extra = {"groups": _safe_indexing(groups, train)} if grouped else {}
+        if weights is not None:
+            extra["sample_weight"] = weights[train]
         model.fit(_safe_indexing(X, train), _safe_indexing(y, train), **extra)
         seconds = time.perf_counter() - start
         found = metrics(
-            _safe_indexing(y, test), model.predict_proba(_safe_indexing(X, test)), model.classes_
+            _safe_indexing(y, test),
+            model.predict_proba(_safe_indexing(X, test)),
+            model.classes_,
+            None if weights is None else weights[test],
         )
         rows.append({"model": name, "rows": size, **found, "seconds": seconds})
     return pd.DataFrame(rows)

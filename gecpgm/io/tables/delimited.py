@@ -52,6 +52,7 @@ def _fit(head: list[str], separator: str, expected: Collection[str]) -> tuple[bo
     width, count = max(Counter(map(len, rows)).items(), key=lambda item: item[::-1], default=(1, 0))
     if width == 1:
         return False, _ONE_COLUMN * (separator == ",")
+    count += len(rows[0]) == width - 1 > 1  # R's header has no field for the row names
     named = any(
         key(cell) in expected
         for row in rows[:_HEADER_ROWS]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -19,7 +20,11 @@ from gecpgm.io.tables.options import MAX_COLUMNS, note
 CELLS_A_CHUNK = 2**18
 TEXT = np.dtypes.StringDType()
 _HEAD_ROWS = 60  # those searched for the header
+_MOST_LINES = 20  # that a note lists
 _NAMED_SHARE = 0.75  # a header names this share of the columns; a title fills fewer
+_NUMBER = re.compile(r"\W*\d[\d\W]*(e[+-]?\d+)?", re.IGNORECASE)
+_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totale|totaal)\W*", re.IGNORECASE)
+_REMARK = re.compile(r"[#*]+ |(source|note)s?: ", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -41,8 +46,22 @@ def _filled(row: list[str]) -> int:
     return sum(1 for cell in row if cell.strip())
 
 
-def find_table(rows: Iterator[Row], expected: Collection[str], separator: str = ",") -> RawTable:
-    rows = (row for row in rows if "".join(row[1]).strip())
+def chunked(rows: Iterator[Row], width: int) -> Iterator[Chunk]:
+    while batch := list(itertools.islice(rows, max(1, CELLS_A_CHUNK // width))):
+        lines, cells = zip(*batch, strict=True)
+        yield Chunk(np.array(lines), [np.array(each, TEXT) for each in zip(*cells, strict=True)])
+
+
+def find_table(
+    rows: Iterator[Row],
+    expected: Collection[str],
+    separator: str = ",",
+    *,
+    every_row: bool = False,
+    gather: Callable[[Iterator[Row], int], Iterator[Chunk]] = chunked,
+) -> RawTable:
+    empty: list[int] = []
+    rows = _with_content(rows, empty)
     head, size = [], 0
     for row in rows:
         head.append(row)
@@ -56,12 +75,41 @@ def find_table(rows: Iterator[Row], expected: Collection[str], separator: str = 
         note(f"Skipped {at} title row{'s' * (at > 1)} above the header on line {head[at][0]}.")
     header, below = head[at][1], head[at + 1 :]
     wider = below and all(len(cells) == len(header) + 1 and cells[-1].strip() for _, cells in below)
-    if wider and all(cells[0].strip().isdecimal() for _, cells in below):
-        header = ["", *header]  # R leaves its row numbers out of the header
+    if wider and _are_row_names([cells[0].strip() for _, cells in below], separator):
+        header = ["", *header]  # R leaves its row names out of the header
     names = check_names([tidy(cell) for cell in header])
-    return RawTable(
-        names, chunked(_regular(itertools.chain(below, rows), header), len(names)), separator
-    )
+
+    def body() -> Iterator[Row]:
+        yield from _totalled(_regular(itertools.chain(below, rows), header, every_row), every_row)
+        if every_row and (skipped := [line for line in empty if line > head[at][0]]):
+            note(f"Skipped wholly empty lines: {listing(skipped, _MOST_LINES)}.")
+
+    return RawTable(names, gather(body(), len(names)), separator)
+
+
+def _with_content(rows: Iterator[Row], empty: list[int]) -> Iterator[Row]:
+    """Adds the other rows' lines to `empty`."""
+    for line, cells in rows:
+        if "".join(cells).strip():
+            yield line, cells
+        else:
+            empty.append(line)
+
+
+def _are_row_names(cells: list[str], separator: str) -> bool:
+    # Between commas, a field too many is as likely to come from a comma within a value.
+    distinct = separator != "," and len(set(cells)) == len(cells)
+    return distinct or all(cell.isdecimal() for cell in cells)
+
+
+def _lacks_only_row_names(row: list[str], below: list[str], expected: Collection[str]) -> bool:
+    """Whether it is a header as pandas and R write it, with nothing above the row names."""
+    names = list(itertools.dropwhile(lambda cell: not cell.strip(), row))
+    if _filled(names) < len(names) or any(key(cell) in expected for cell in below):
+        return False
+    if any(key(cell) in expected for cell in names):
+        return len(below) - len(row) in (0, 1)
+    return len(names) == len(below) - 1 and any(map(_NUMBER.fullmatch, below))
 
 
 def _header_position(head: list[list[str]], expected: Collection[str]) -> int:
@@ -72,6 +120,7 @@ def _header_position(head: list[list[str]], expected: Collection[str]) -> int:
         i
         for i, cells in enumerate(head)
         if _filled(cells) >= max(_NAMED_SHARE * width, min(width, 2))
+        or (i + 1 < len(head) and _lacks_only_row_names(cells, head[i + 1], expected))
     ]
     full = [i for i in full if not head[i][0].startswith("# ") or len(head[i]) == len(head[-1])]
     named = [i for i in full if any(key(cell) in expected for cell in head[i])]
@@ -89,24 +138,23 @@ def check_names(names: list[str]) -> list[str]:
     return names
 
 
-def _regular(rows: Iterator[Row], header: list[str]) -> Iterator[Row]:
+def _regular(rows: Iterator[Row], header: list[str], every_row: bool) -> Iterator[Row]:
     """Rows as wide as the header."""
-    width, short = len(header), []
+    width, short, skipped = len(header), [], []
     remarks: list[Row] = []  # a lone cell of words is a footnote, unless more rows follow
     for line, cells in rows:
         if cells == header:
+            skipped.append(line)
             continue
         if len(cells) > width and _filled(cells[width:]):
             raise ValueError(
                 f"Line {line} has {len(cells)} fields, but the header has {width}. "
                 "Is a separator inside a value that is not quoted?"
             )
-        if (
-            width > 2
-            and not "".join(cells[1:]).strip()
-            and (len(cells) == 1 or " " in cells[0].strip())
-        ):
-            if not cells[0].startswith("#"):
+        if width > 2 and _is_remark(cells, every_row):
+            if cells[0].startswith("#"):
+                skipped.append(line)
+            else:
                 remarks.append((line, cells))
             continue
         for number, kept in (*remarks, (line, cells)):
@@ -114,13 +162,34 @@ def _regular(rows: Iterator[Row], header: list[str]) -> Iterator[Row]:
                 short.append(number)
             yield number, kept if len(kept) == width else (kept + [""] * width)[:width]
         remarks.clear()
+    if skipped and every_row:
+        note(f"Skipped a comment or a repeated header on line {listing(skipped, _MOST_LINES)}.")
     if remarks:
         note(f"Skipped a footnote on line {listing(line for line, _ in remarks)}.")
     if short:
         note(f"Lines with too few fields were filled out with missing values: {listing(short)}.")
 
 
-def chunked(rows: Iterator[Row], width: int) -> Iterator[Chunk]:
-    while batch := list(itertools.islice(rows, max(1, CELLS_A_CHUNK // width))):
-        lines, cells = zip(*batch, strict=True)
-        yield Chunk(np.array(lines), [np.array(each, TEXT) for each in zip(*cells, strict=True)])
+def _is_remark(cells: list[str], every_row: bool) -> bool:
+    if every_row:  # only a line that has no fields, and says that it is a remark
+        return len(cells) == 1 and bool(_REMARK.match(cells[0]))
+    return not "".join(cells[1:]).strip() and (len(cells) == 1 or " " in cells[0].strip())
+
+
+def _totalled(rows: Iterator[Row], every_row: bool) -> Iterator[Row]:
+    """A last row of totals says so in a word that no other row starts with, and then has numbers."""
+    held, n_headed = None, 0
+    for row in rows:
+        if held:
+            yield held
+        filled = (text for cell in row[1] if (text := cell.strip()))
+        headed = bool(_TOTAL.fullmatch(next(filled)))
+        n_headed += headed
+        held = row if headed and n_headed == 1 and all(map(_NUMBER.fullmatch, filled)) else None
+        if not held:
+            yield row
+    if held and every_row:
+        note(f"Line {held[0]} looks like a row of totals, and is read like any other.")
+        yield held
+    elif held:
+        note(f"Skipped a row of totals on line {held[0]}.")

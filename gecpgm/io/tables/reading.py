@@ -26,9 +26,11 @@ _ROWS_A_CLASS = 10  # with this many on average, a class of one row looks like a
 
 
 @contextmanager
-def _opened(source: Any, options: ReadOptions, expected: Sequence[Any]) -> Iterator[RawTable]:
+def _opened(
+    source: Any, options: ReadOptions, expected: Sequence[Any], every_row: bool = False
+) -> Iterator[RawTable]:
     try:
-        with open_table(source, options, {key(name) for name in expected}) as table:
+        with open_table(source, options, {key(name) for name in expected}, every_row) as table:
             yield table
     except ValueError as error:
         name = source if isinstance(source, str | os.PathLike) and source != "-" else "input"
@@ -193,7 +195,7 @@ def iter_table(
     """
     options, schema = options or ReadOptions(), model.schema_
     targets = [] if target is None else [target]
-    with _opened(source, options, schema.names) as table:
+    with _opened(source, options, schema.names, every_row=True) as table:
         names = _names(table)
         targets = [name for name in targets if match([name], names) != [None]]
         features, passed = locate(schema.names, names), locate([*keep, *targets], names)

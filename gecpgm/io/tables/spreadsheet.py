@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import csv
-import io
 import re
 from collections.abc import Iterable
+from types import SimpleNamespace
 from typing import Any
 
 _PLAIN = re.compile(r"[+-]|[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -19,8 +19,9 @@ def as_text(value: Any) -> str:
 
 
 def csv_bytes(rows: Iterable[Iterable[Any]]) -> bytes:
-    buffer = io.StringIO()
-    csv.writer(buffer, lineterminator="\n").writerows(
+    # The writer quotes only the line breaks in its own terminator, so it is given both.
+    lines: list[str] = []
+    csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n").writerows(
         [as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
     )
-    return buffer.getvalue().encode()
+    return "".join(line[:-2] + "\n" for line in lines).encode()

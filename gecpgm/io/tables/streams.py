@@ -105,3 +105,12 @@ def read_lines(head: bytes, stream: IO[bytes], charset: str | None) -> Iterator[
             yield line.lstrip("\ufeff").rstrip("\0\x1a")
     except UnicodeError:
         raise ValueError(f"The text after line {number} is not valid {name}.") from None
+
+
+@contextmanager
+def damaged(kind: str) -> Iterator[None]:
+    """Readers of binary formats raise many types on a broken file; users need one message."""
+    try:
+        yield
+    except Exception as error:
+        raise ValueError(f"This is not a readable {kind} file: {error}") from None

@@ -1,0 +1,61 @@
+"""`--weight` and `--class-weight`, as one weight a row."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from gecpgm._messages import listing
+from gecpgm._types import Floats
+from gecpgm.io.tables.names import match
+
+
+def row_weights(
+    y: pd.Series, column: pd.Series | None, class_weight: Sequence[str]
+) -> Floats | None:
+    if column is None and not class_weight:
+        return None
+    weights = np.ones(len(y)) if column is None else _numbers(column)
+    codes, classes = pd.factorize(y)
+    if list(class_weight) == ["balanced"]:
+        totals = np.bincount(codes, weights)
+        share = totals.sum() / np.count_nonzero(totals)
+        factors = share / np.where(totals > 0, totals, 1)
+    else:
+        factors = _named_factors(class_weight, [str(label) for label in classes])
+    return np.asarray(weights * factors[codes])
+
+
+def _numbers(column: pd.Series) -> Floats:
+    weights = pd.to_numeric(column.astype(object), errors="coerce").to_numpy(float)
+    wrong = ~(np.isfinite(weights) & (weights >= 0))
+    if wrong.any():
+        raise ValueError(
+            f"--weight needs a number of 0 or more in every row, but column {column.name!r} "
+            f"holds {listing(column[wrong].drop_duplicates().tolist(), 3)}."
+        )
+    if not weights.any():
+        raise ValueError(f"--weight needs a row above 0, but column {column.name!r} has none.")
+    return np.asarray(weights)
+
+
+def _named_factors(pairs: Sequence[str], labels: list[str]) -> Floats:
+    factors: dict[int, float] = {}
+    for pair in pairs:
+        label, _, number = pair.rpartition("=")
+        factor = float(pd.to_numeric(number, errors="coerce"))
+        if not label or not 0 <= factor < math.inf:
+            raise ValueError(
+                "--class-weight takes balanced alone, or a label and a weight of 0 or more "
+                f"each time, as in yes=5; got {pair!r}."
+            )
+        (k,) = match([label], labels)
+        if k is None:
+            raise ValueError(f"--class-weight names {label!r}; the classes are {listing(labels)}.")
+        if k in factors:
+            raise ValueError(f"--class-weight names {label!r} twice. Give it one weight.")
+        factors[k] = factor
+    return np.array([factors.get(k, 1.0) for k in range(len(labels))])

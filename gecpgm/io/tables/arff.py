@@ -1,0 +1,169 @@
+"""Weka's ARFF, with the types that its header declares.
+
+liac-arff truncates `integer` values, and refuses dates, weights, trailing comments and tabs,
+all of which Weka allows. The format is small enough to tokenize here.
+"""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gecpgm.io.tables.locating import CELLS_A_CHUNK, Chunk, RawTable, check_names
+from gecpgm.io.tables.names import tidy
+from gecpgm.io.tables.options import note
+
+_TOKEN = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|%.*|[{}]|[^\s,{}%]+|(?<=,)(?=\s*,)""")
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
+_NUMERIC = ("numeric", "real", "integer")  # all one to Weka
+_DATE_FIELD = re.compile(r"'[^']*'|([A-Za-z])\1*")
+# Java's SimpleDateFormat in strptime's terms: by the whole field, or else by its letter.
+_STRPTIME = {
+    **{"yy": "%y", "y": "%Y", "MMMM": "%B", "MMM": "%b", "M": "%m", "d": "%d", "D": "%j"},
+    **{"EEEE": "%A", "E": "%a", "H": "%H", "h": "%I", "m": "%M", "s": "%S", "S": "%f"},
+    **{"a": "%p", "z": "%Z", "Z": "%z", "X": "%z"},
+}
+
+
+@dataclass(frozen=True)
+class _Attribute:
+    name: str
+    kind: str  # numeric, nominal, string or date
+    levels: tuple[str, ...] = ()
+    date_format: str | None = None  # None is ISO 8601
+
+    @cached_property
+    def _known(self) -> frozenset[str]:
+        return frozenset(self.levels)
+
+    def value(self, token: str | None) -> Any:
+        """`token` is None where a sparse row leaves the value out."""
+        if token is None:
+            zeros = {"numeric": 0.0, "date": datetime(1970, 1, 1)}
+            return self.levels[0] if self.levels else zeros.get(self.kind)
+        if token in ("?", ""):
+            return None
+        text = _unquoted(token)
+        try:
+            if self.kind == "numeric":
+                return float(text)
+            if self.date_format:
+                return datetime.strptime(text, self.date_format)
+            if self.kind == "date":
+                return datetime.fromisoformat(text)
+            if self.kind == "string" or text in self._known:
+                return text
+        except ValueError:
+            pass
+        raise ValueError(f"{text!r} is not a value of the {self.kind} attribute {self.name!r}")
+
+    def column(self, values: tuple[Any, ...]) -> pd.Series:
+        if self.kind == "nominal":
+            return pd.Series(pd.Categorical(values, self.levels))
+        if self.kind == "date":
+            return pd.Series(pd.to_datetime(list(values), utc=True).tz_localize(None))
+        return pd.Series(values, dtype=float if self.kind == "numeric" else object)
+
+
+def _unquoted(token: str) -> str:
+    if not token.startswith(("'", '"')):
+        return token
+    if len(token) < 2 or token[-1] != token[0]:
+        raise ValueError("a quote is not closed")
+    return re.sub(r"\\(.)", lambda found: _ESCAPES.get(found[1], found[1]), token[1:-1])
+
+
+def _date_field(found: re.Match[str]) -> str:
+    field = found[0]
+    if field.startswith("'"):
+        return field[1:-1] or "'"
+    if field[0] not in _STRPTIME:
+        raise ValueError(f"the date field {field!r} cannot be read; write dates as yyyy-MM-dd")
+    return _STRPTIME.get(field, _STRPTIME[field[0]])
+
+
+def _attribute(tokens: list[str]) -> _Attribute:
+    if len(tokens) < 3 or tokens[0].lower() != "@attribute":
+        raise ValueError("expected @attribute with a name and a type, or @data")
+    name, kind, rest = _unquoted(tokens[1]), tokens[2].lower(), tokens[3:]
+    if kind == "{" and rest[-1:] == ["}"]:
+        return _Attribute(name, "nominal", tuple(dict.fromkeys(map(_unquoted, rest[:-1]))))
+    if kind == "date" and rest:
+        return _Attribute(name, kind, date_format=_DATE_FIELD.sub(_date_field, _unquoted(rest[0])))
+    if kind in (*_NUMERIC, "string", "date"):
+        return _Attribute(name, "numeric" if kind in _NUMERIC else kind)
+    raise ValueError(f"the type of {name!r} is not numeric, string, date or a list in braces")
+
+
+def _values(tokens: list[str], attributes: list[_Attribute]) -> list[Any]:
+    cells: list[str | None] = list(tokens)
+    if tokens[0] == "{":
+        if tokens[-1] != "}" or len(tokens) % 2:
+            raise ValueError("a sparse row holds pairs of a position and a value, in braces")
+        cells = [None] * len(attributes)
+        for position, token in zip(tokens[1:-1:2], tokens[2:-1:2], strict=True):
+            if not position.isdecimal() or int(position) >= len(cells):
+                raise ValueError(f"there is no attribute at position {position}")
+            cells[int(position)] = token
+    if len(cells) != len(attributes):
+        raise ValueError(f"there are {len(cells)} values for {len(attributes)} attributes")
+    return [each.value(cell) for each, cell in zip(attributes, cells, strict=True)]
+
+
+def _invalid(line: int, error: ValueError) -> ValueError:
+    return ValueError(f"This is not valid ARFF: on line {line}, {error}.")
+
+
+def _statements(lines: Iterator[str]) -> Iterator[tuple[int, list[str]]]:
+    for number, line in enumerate(lines, start=1):
+        if tokens := [token for token in _TOKEN.findall(line) if not token.startswith("%")]:
+            yield number, tokens
+
+
+def read_arff(lines: Iterator[str]) -> RawTable:
+    statements, attributes = _statements(lines), []
+    next(statements)  # @relation
+    for number, tokens in statements:
+        if tokens[0].lower() == "@data":
+            break
+        try:
+            attributes.append(_attribute(tokens))
+        except ValueError as error:
+            raise _invalid(number, error) from None
+    if not attributes:
+        raise ValueError("This is not valid ARFF: it declares no attribute.")
+
+    def rows() -> Iterator[tuple[int, list[Any]]]:
+        reported = False
+        for number, tokens in statements:
+            if len(tokens) > 3 and (tokens[-3], tokens[-1]) == ("{", "}"):
+                tokens = tokens[:-3]
+                if not reported:
+                    note(
+                        f"Row weights in braces, as on line {number}, are not used. "
+                        "To train with them, put them in a column and name it with --weight."
+                    )
+                reported = True
+            try:
+                yield number, _values(tokens, attributes)
+            except ValueError as error:
+                raise _invalid(number, error) from None
+
+    def chunks() -> Iterator[Chunk]:
+        remaining, size = rows(), max(1, CELLS_A_CHUNK // len(attributes))
+        while batch := list(itertools.islice(remaining, size)):
+            numbers, values = zip(*batch, strict=True)
+            columns = zip(attributes, zip(*values, strict=True), strict=True)
+            yield Chunk(np.array(numbers), [each.column(cells) for each, cells in columns])
+
+    names = check_names([tidy(each.name) for each in attributes])
+    nominal = {j for j, each in enumerate(attributes) if each.kind == "nominal"}
+    return RawTable(names, chunks(), categorical=nominal)
