@@ -177,7 +177,7 @@ def _is_remark(cells: list[str], every_row: bool) -> bool:
 
 
 def _totalled(rows: Iterator[Row], every_row: bool) -> Iterator[Row]:
-    """A last row of totals says so in a word that no other row starts with, and then has numbers."""
+    """A last row of totals starts with a word that no other row does, and then has numbers."""
     held, n_headed = None, 0
     for row in rows:
         if held:

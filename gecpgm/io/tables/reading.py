@@ -141,6 +141,9 @@ def _is_filler(cells: Cells) -> bool:
     if all(text.isdecimal() for text in texts) and len(set(texts)) == len(texts):
         note(f"Left out {cells.name}, which has no name and numbers the rows.")
         return True
+    if cells.name == "column 1" and all(texts) and len(set(texts)) == len(texts):
+        note(f"Left out {cells.name}, which has no name and names the rows.")
+        return True
     return not any(texts)
 
 
