@@ -80,3 +80,8 @@ def test_a_row_of_totals_is_no_class_but_a_category_named_total_is_kept():
         frame = read_table(io.StringIO("shop,n,y\na,1,1\nb,2,0\na,3,1\nTOTAL:,6,2\n"), "y")
     assert frame["y"].tolist() == [1, 0, 1]
     assert len(read_table(io.StringIO("loss,n,y\ntotal,1,1\npart,2,0\ntotal,3,1\n"), "y")) == 3
+
+
+def test_a_row_of_units_is_pointed_out():
+    with pytest.warns(UserWarning, match="Line 2 looks like units"):
+        read_table(io.StringIO("size,kind\n-,[name]\n1.5,a\n2,b\n"))

@@ -24,6 +24,7 @@ _MOST_LINES = 20  # that a note lists
 _NAMED_SHARE = 0.75  # a header names this share of the columns; a title fills fewer
 _NUMBER = re.compile(r"\W*\d[\d\W]*(e[+-]?\d+)?", re.IGNORECASE)
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totale|totaal)\W*", re.IGNORECASE)
+_UNIT = re.compile(r"\[\D*\]|\(\D*\)|-")
 _REMARK = re.compile(r"[#*]+ |(source|note)s?: ", re.IGNORECASE)
 
 
@@ -77,6 +78,8 @@ def find_table(
     wider = below and all(len(cells) == len(header) + 1 and cells[-1].strip() for _, cells in below)
     if wider and _are_row_names([cells[0].strip() for _, cells in below], separator):
         header = ["", *header]  # R leaves its row names out of the header
+    if below and all(_UNIT.fullmatch(cell.strip()) for cell in below[0][1] if cell.strip()):
+        note(f"Line {below[0][0]} looks like units, but is read as a row. Delete it if so.")
     names = check_names([tidy(cell) for cell in header])
 
     def body() -> Iterator[Row]:
