@@ -29,9 +29,11 @@ _ROWS_A_CLASS = 10  # with this many on average, a class of one row looks like a
 
 
 @contextmanager
-def _opened(source: Any, options: ReadOptions, expected: Sequence[Any]) -> Iterator[RawTable]:
+def _opened(
+    source: Any, options: ReadOptions, expected: Sequence[Any], every_row: bool = False
+) -> Iterator[RawTable]:
     try:
-        with open_table(source, options, {key(name) for name in expected}) as table:
+        with open_table(source, options, {key(name) for name in expected}, every_row) as table:
             yield table
     except ValueError as error:
         name = source if isinstance(source, str | os.PathLike) and source != "-" else "input"
@@ -164,6 +166,9 @@ def _is_filler(cells: Cells | Declared) -> bool:
     if all(text.isdecimal() for text in texts) and len(set(texts)) == len(texts):
         note(f"Left out {cells.name}, which has no name and numbers the rows.")
         return True
+    if cells.name == "column 1" and all(texts) and len(set(texts)) == len(texts):
+        note(f"Left out {cells.name}, which has no name and names the rows.")
+        return True
     return not any(texts)
 
 
@@ -218,7 +223,7 @@ def iter_table(
     """
     options, schema = options or ReadOptions(), model.schema_
     targets = [] if target is None else [target]
-    with _opened(source, options, schema.names) as table:
+    with _opened(source, options, schema.names, every_row=True) as table:
         names = _names(table)
         targets = [name for name in targets if match([name], names) != [None]]
         used = [j for j, levels in enumerate(schema.levels) if levels != ()]
