@@ -24,7 +24,7 @@ TINY = 1e-300  # stands for 0 under a logarithm or a division
 # X, as a user gives it. A polars frame is ArrayLike.
 TableLike: TypeAlias = "ArrayLike | pd.DataFrame | sparse.sparray | sparse.spmatrix"
 # random_state
-Seed: TypeAlias = int | np.random.RandomState | None
+Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
 # A column of X, by label or by position.
 Column: TypeAlias = Hashable
 # categorical_features: columns, or a boolean mask.

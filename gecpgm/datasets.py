@@ -11,9 +11,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import softmax
 from scipy.stats import multivariate_normal
-from sklearn.utils import check_random_state
 
 from gecpgm._messages import check_choice, check_integer, check_positive
+from gecpgm._random import as_random_state
 from gecpgm._types import Floats, Ints, Seed
 from gecpgm.structure import as_graph
 from gecpgm.structure.forms import StructureLike
@@ -52,7 +52,7 @@ def make_overlapping_partitions(
         Bits in each partition; a multiple of 6.
     overlap : int
         Bits that neighbouring partitions share.
-    random_state : int or RandomState, optional
+    random_state : int, RandomState or Generator, optional
         Draws the distribution too, so split one call into training and test rows.
 
     Returns
@@ -76,7 +76,7 @@ def make_overlapping_partitions(
         raise ValueError(f"n_features must be a multiple of {_BITS}; got {n_features}.")
     if overlap > n_features:
         raise ValueError(f"overlap ({overlap}) cannot exceed n_features ({n_features}).")
-    rng, d = check_random_state(random_state), n_features // _BITS
+    rng, d = as_random_state(random_state), n_features // _BITS
     loadings = rng.uniform(-1, 1, (n_partitions, 2, _RANK, d))
     y = rng.randint(2, size=n_samples)
     starts = np.arange(n_partitions) * (n_features - overlap)
@@ -153,7 +153,7 @@ def make_markov_classification(
     priors : array of shape (n_classes,), optional
         Equal by default.
     return_posterior : bool
-    random_state : int or RandomState, optional
+    random_state : int, RandomState or Generator, optional
         Draws the distribution too, so split one call into training and test rows.
 
     Returns
@@ -180,7 +180,7 @@ def make_markov_classification(
     shares = np.ones(n_classes) if priors is None else np.asarray(priors, dtype=float)
     if shares.shape != (n_classes,) or not (shares > 0).all():
         raise ValueError(f"priors must be {n_classes} positive numbers; got {priors!r}.")
-    network, rng = as_graph(graph), check_random_state(random_state)
+    network, rng = as_graph(graph), as_random_state(random_state)
     if not 0 < len(network) <= _MAX_NODES:
         raise ValueError(f"The graph must have 1 to {_MAX_NODES:,} nodes; it has {len(network):,}.")
     positional = set(network) == set(range(len(network)))

@@ -82,7 +82,7 @@ class AutoGECClassifier(HasInteractions, ExplainedClassifier):
         Seconds. When they run out, the best model so far is kept; there is always one.
     n_jobs : int, optional
         The folds go through joblib: threads, unless a backend is configured.
-    random_state : int or RandomState, optional
+    random_state : int, RandomState or Generator, optional
         Shuffles the folds. None is a fixed shuffle.
     verbose : int
         Show progress.

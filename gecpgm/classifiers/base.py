@@ -6,11 +6,16 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.special import expit, log_softmax, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from gecpgm._labels import class_positions, label_list
+from gecpgm._messages import listing
 from gecpgm._types import Floats, TableLike
 from gecpgm.encoding import Schema, Table, encode_table
 from gecpgm.solvers.loss import per_class
@@ -49,6 +54,21 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
         """The likeliest class of each row."""
         best = per_class(self._scores(X)).argmax(axis=0)
         return self.classes_[best]
+
+    def score(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The share of rows predicted correctly. A label outside `classes_` counts as wrong."""
+        predicted = class_positions(self.predict(X), self.classes_)
+        given, known = label_list(y), label_list(self.classes_)
+        truth = class_positions(given, known)
+        if pd.Series(given, dtype=object).isna().any():
+            raise ValueError("y contains NaN: some of its labels are missing. Drop those rows.")
+        is_text = [{isinstance(label, str) for label in labels} for labels in (given, known)]
+        if given and is_text[0].isdisjoint(is_text[1]):
+            raise ValueError(
+                f"y holds labels such as {given[0]!r}, but the classes are {listing(known)}. "
+                "Convert y to their type."
+            )
+        return float(accuracy_score(truth, predicted, sample_weight=sample_weight))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from gecpgm._fitting import refitting
 from gecpgm._messages import check_choice, check_integer, check_positive, listing
+from gecpgm._random import as_random_state
 from gecpgm._types import Categorical, Column, Floats, Ints, Seed, TableLike
 from gecpgm.classifiers.base import Classifier, name_of
 from gecpgm.classifiers.structured import HasStructure
@@ -209,7 +209,7 @@ class CliqueBayesClassifier(HasStructure, Classifier):
         Parameters
         ----------
         n : int
-        random_state : int or RandomState, optional
+        random_state : int, RandomState or Generator, optional
 
         Returns
         -------
@@ -218,7 +218,7 @@ class CliqueBayesClassifier(HasStructure, Classifier):
         """
         self._network("sample")
         check_integer("n", n, least=0)
-        rng = check_random_state(random_state)
+        rng = as_random_state(random_state)
         y = rng.choice(len(self.classes_), size=n, p=self.class_prior_)
         return draw_features(self, y, rng), self.classes_[y]
 

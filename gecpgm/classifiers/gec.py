@@ -108,7 +108,7 @@ class GECClassifier(HasStructure, ExplainedClassifier):
         What a list of `C` is tuned for.
     n_jobs : int, optional
         Batches of regions go through joblib: threads, unless a backend is configured.
-    random_state : int or RandomState, optional
+    random_state : int, RandomState or Generator, optional
         Shuffles the folds, and seeds learners and sub-models that have no seed.
     verbose : int
         Show a progress bar.
@@ -311,7 +311,9 @@ class GECClassifier(HasStructure, ExplainedClassifier):
             inputs = Inputs.raw(read_columns(X)).take(sample.rows)
             self.schema_ = replace(self.schema_, levels=(None,) * len(self.schema_.labels))
         models = choose_models(self.estimator, named, self.random_state)
-        return ForeignSource(sample, models, regions, counts, inputs, self.n_jobs), None
+        return ForeignSource(
+            sample, self.classes_, models, regions, counts, inputs, self.n_jobs
+        ), None
 
     def _exact_refinement(self, source: LogisticSource) -> Refinement | None:
         if self.refine is None:

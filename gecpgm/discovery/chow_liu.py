@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import networkx as nx
 import numpy as np
-from sklearn.utils import check_random_state
 
 from gecpgm._messages import check_integer
+from gecpgm._random import as_random_state
 from gecpgm._types import Seed
 from gecpgm.discovery.constraints import Constraints, Edges
 from gecpgm.discovery.dependence import Measure, measure_dependence, spanning_forest
@@ -31,7 +31,7 @@ class ChowLiu(StructureLearner):
     n_bootstrap : int
         If positive, average the forests of this many resamples into one factorization.
     required_edges, forbidden_edges : list of pairs of features, optional
-    random_state : int or RandomState, optional
+    random_state : int, RandomState or Generator, optional
         For the resamples.
 
     Attributes
@@ -81,7 +81,7 @@ class ChowLiu(StructureLearner):
 
         if not self.n_bootstrap:
             return forest(sample)
-        rng = check_random_state(self.random_state)
+        rng = as_random_state(self.random_state)
         forests = []
         for _ in range(self.n_bootstrap):
             draws = np.bincount(rng.randint(len(sample), size=len(sample)), minlength=len(sample))

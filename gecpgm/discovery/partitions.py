@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import squareform
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from gecpgm._messages import check_integer
+from gecpgm._random import as_random_state
 from gecpgm._types import Seed
 from gecpgm.discovery.dependence import Measure, dependence_matrix, measure_dependence
 from gecpgm.discovery.learner import StructureLearner
@@ -77,7 +77,7 @@ class RandomPartitions(StructureLearner):
     n_groups : int
     n_draws : int
         How many partitions; each group counts 1 / `n_draws`, which averages their logits.
-    random_state : int or RandomState, optional
+    random_state : int, RandomState or Generator, optional
 
     Attributes
     ----------
@@ -98,7 +98,7 @@ class RandomPartitions(StructureLearner):
     def learn(self, sample: Sample, schema: Schema) -> Structure:
         check_integer("n_groups", self.n_groups)
         check_integer("n_draws", self.n_draws)
-        rng = check_random_state(self.random_state)
+        rng = as_random_state(self.random_state)
         self.partitions_ = [
             as_regions(
                 [schema.labels[j] for j in np.sort(group)]

@@ -11,6 +11,7 @@ import networkx as nx
 from sklearn.base import BaseEstimator, clone
 
 from gecpgm._messages import check_choice, listing
+from gecpgm._random import plain_seed
 from gecpgm._types import Seed
 from gecpgm.discovery.causal import learn_with_pgmpy
 from gecpgm.discovery.chow_liu import ChowLiu
@@ -108,7 +109,7 @@ def _learn(learner: Any, sample: Sample, schema: Schema, class_name: Any, random
             "subclass gecpgm.discovery.StructureLearner."
         )
     if learner.get_params(deep=False).get("random_state", 0) is None:
-        learner.set_params(random_state=random_state)
+        learner.set_params(random_state=plain_seed(random_state))
     return learner.fit_sample(sample, schema).structure_
 
 

@@ -47,7 +47,9 @@ def interactions_of(terms: Terms, functions: BasisFunctions) -> tuple[Ints, Ints
     runs = np.flatnonzero(np.diff(keys, prepend=-1))
     distinct, at = np.unique(np.append(np.arange(n_features), keys[runs]), return_inverse=True)
     sets = np.column_stack(np.unravel_index(distinct[n_features:] - base, (base, base, base)))
-    return sets - np.array([0, 0, 1], np.intp), np.repeat(at[n_features:], np.diff(runs, append=len(keys)))
+    return sets - np.array([0, 0, 1], np.intp), np.repeat(
+        at[n_features:], np.diff(runs, append=len(keys))
+    )
 
 
 @dataclass(frozen=True)

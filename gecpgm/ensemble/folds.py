@@ -12,9 +12,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import PredefinedSplit, StratifiedGroupKFold, StratifiedKFold, check_cv
-from sklearn.utils import check_random_state
 
 from gecpgm._messages import check_integer
+from gecpgm._random import as_random_state, plain_seed
 from gecpgm._types import Floats, Ints
 from gecpgm.encoding import Sample
 from gecpgm.solvers.loss import Targets, prior_scores, probabilities
@@ -38,7 +38,7 @@ def stratified_splits(
         splits = stratified_splits(y[originals], n_splits, None, random_state)
         held_out = (np.isin(copies, test) for _, test in splits)
         return [(np.flatnonzero(~held), np.flatnonzero(held)) for held in held_out]
-    shuffle = {"shuffle": random_state is not None, "random_state": random_state}
+    shuffle = {"shuffle": random_state is not None, "random_state": plain_seed(random_state)}
     if groups is not None:
         names, codes = np.unique(np.asarray(groups).astype(str), return_inverse=True)
         if len(names) < 2:
@@ -54,7 +54,7 @@ def stratified_splits(
     within = (
         np.arange(len(y))
         if random_state is None
-        else check_random_state(random_state).permutation(len(y))
+        else as_random_state(random_state).permutation(len(y))
     )
     return list(PredefinedSplit(np.argsort(np.lexsort((within, y))) % n_splits).split())
 

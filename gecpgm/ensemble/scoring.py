@@ -11,6 +11,7 @@ from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import check_scoring
 
+from gecpgm._labels import labels_for_sklearn
 from gecpgm._types import Floats, Ints
 from gecpgm.ensemble.folds import Folds
 from gecpgm.solvers.loss import log_loss, log_normaliser, per_class
@@ -19,6 +20,8 @@ from gecpgm.solvers.loss import log_loss, log_normaliser, per_class
 def score_held_out(folds: Folds, scores: Floats, scoring: Any, classes: np.ndarray) -> float:
     if scoring == "neg_log_loss":  # scikit-learn's fails on a fold that lacks a class
         return -float(log_loss(scores, folds.targets) / folds.targets.totals.sum())
+    if not callable(scoring):
+        classes = labels_for_sklearn(classes)
     model = _Scored(scores, classes)
     scorer, found, start = check_scoring(model, scoring), [], 0
     for _, test in folds.splits:

@@ -73,6 +73,7 @@ class SmoothSource:
 @dataclass(frozen=True)
 class ForeignSource:
     sample: Sample
+    classes: np.ndarray
     models: list[Any]
     regions: Sequence[Region]
     counts: Floats
@@ -81,7 +82,9 @@ class ForeignSource:
 
     def fit(self, rows: Rows, C: float, verbose: int = 0) -> Submodels:
         inputs, sample = self.inputs(rows), self.sample.take(rows)
-        fitted = fit_foreign(self.models, self.regions, inputs, sample, self.n_jobs, verbose)
+        fitted = fit_foreign(
+            self.models, self.regions, inputs, sample, self.classes, self.n_jobs, verbose
+        )
         return Submodels(fitted, self.counts)
 
     def inputs(self, rows: Rows) -> Inputs:

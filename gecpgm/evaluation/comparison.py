@@ -13,10 +13,12 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import check_cv
-from sklearn.utils import _safe_indexing, check_random_state
+from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
 from tqdm import tqdm
 
+from gecpgm._labels import class_positions
+from gecpgm._random import as_random_state
 from gecpgm._types import CrossValidation, Floats, Ints, Seed, TableLike
 from gecpgm.classifiers.clique_bayes import CliqueBayesClassifier
 from gecpgm.classifiers.gec import GECClassifier
@@ -83,12 +85,6 @@ def metrics(y: ArrayLike, probabilities: Floats, classes: Collection[Hashable]) 
     }
 
 
-def class_positions(y: Any, classes: Collection[Hashable]) -> Ints:
-    """Each label's position among `classes`, or -1."""
-    position = {label: k for k, label in enumerate(classes)}
-    return np.array([position.get(label, -1) for label in y], dtype=np.intp)
-
-
 def compare(
     models: Mapping[str, BaseEstimator],
     X: TableLike,
@@ -110,7 +106,7 @@ def compare(
         An integer is stratified and shuffled, and puts up with rare classes.
     groups : array, optional
         Rows to keep in one fold; passed on to the models that take it.
-    random_state : int or RandomState
+    random_state : int, RandomState or Generator
     verbose : int
         Show a progress bar.
 
@@ -164,7 +160,7 @@ def learning_curve(
     (4, 7)
     """
     classes, codes = encode_labels(y)
-    splits, rng = _splits(cv, X, y, groups, random_state), check_random_state(random_state)
+    splits, rng = _splits(cv, X, y, groups, random_state), as_random_state(random_state)
     most = min(len(train) for train, _ in splits)
     if sizes is None:
         least = min(max(_LEAST_ROWS, _LEAST_ROWS_A_CLASS * len(classes)), most)

@@ -13,12 +13,12 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import _safe_indexing
 
+from gecpgm._labels import class_positions
 from gecpgm._messages import check_choice
 from gecpgm._types import Column, TableLike
 from gecpgm.classifiers.explanation import ExplainedClassifier
 from gecpgm.encoding.columns import read_columns
 from gecpgm.encoding.table import blocks
-from gecpgm.evaluation.comparison import class_positions
 from gecpgm.plot.style import BLUE, GREY, INK, LITERAL, ORANGE, axes, legend, short
 
 _EFFECT_ROWS = 400

@@ -16,11 +16,11 @@ from sklearn.utils import _safe_indexing
 
 from gecpgm import __version__, plot
 from gecpgm._atomic import atomic_write
+from gecpgm._labels import class_positions
 from gecpgm._types import TINY, FilePath, TableLike
 from gecpgm.classifiers.base import Classifier
 from gecpgm.classifiers.interactions import HasInteractions
 from gecpgm.evaluation import metrics
-from gecpgm.evaluation.comparison import class_positions
 from gecpgm.plot.structures import MAX_WEIGHTED_EDGES
 from gecpgm.plot.style import image_bytes, off_screen
 

@@ -12,6 +12,7 @@ from gecpgm._messages import check_integer, check_positive
 from gecpgm._types import Floats, Ints, Matrix
 from gecpgm.sequence.chain import Packing, Transitions
 from gecpgm.sequence.likelihood import ChainLikelihood
+from gecpgm.sequence.scaling import standardise_extremes
 from gecpgm.sequence.tagger import Decoder, Tagger
 from gecpgm.sequence.tokens import Vocabulary
 
@@ -24,6 +25,7 @@ class CRFTagger(Tagger):
 
     A feature that training never saw is ignored. Where sparse features times labels
     exceed 2^20, only the pairs that occur in training get a weight, as in CRFsuite.
+    A feature whose largest size is above 1,000 or below 0.001 is penalised as if standardised.
 
     Parameters
     ----------
@@ -70,6 +72,7 @@ class CRFTagger(Tagger):
         self.vocabulary_, X = Vocabulary.learn(sequences)
         packing, k = Packing.of(lengths), len(self.classes_)
         X, labels = _numbers(X)[packing.order], y[packing.order]
+        X, shift, unit = standardise_extremes(X)
         centre = np.zeros(X.shape[1]) if sparse.issparse(X) else X.mean(axis=0)
         if sparse.issparse(X):
             X = sparse.hstack([X, np.ones((len(y), 1))], format="csr")
@@ -96,7 +99,8 @@ class CRFTagger(Tagger):
         )
         weights, transitions, self.n_iter_ = chain.maximise(self.tol, self.max_iter)
         table.ravel()[support] = weights
-        self.coef_, self.intercept_ = table[:-1].T, table[-1] - centre @ table[:-1]
+        self.coef_ = table[:-1].T / unit
+        self.intercept_ = table[-1] - centre @ table[:-1] - self.coef_ @ shift
         return transitions
 
     def _emissions(self, sequences: list[Any]) -> Floats:

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from gecpgm._labels import label_list
 from gecpgm._messages import check_integer, check_positive
+from gecpgm._random import as_random_state
 from gecpgm._types import Floats, Ints, Matrix, Seed
 from gecpgm.classifiers.clique_bayes import CliqueBayesClassifier, draw_features
 from gecpgm.densities.sampling import draw
@@ -18,13 +19,16 @@ from gecpgm.sequence.chain import Packing, Transitions
 from gecpgm.sequence.tagger import Decoder, Tagger
 from gecpgm.sequence.tokens import WORD, Vocabulary
 
+_FARTHEST = 1e6  # deviations; keeps the score of a wild value finite
+
 
 class HMMTagger(Tagger):
     """A hidden Markov model, fitted by smoothed counts.
 
     Each template of a token (its word, or each key of its dict) is an independent
     categorical draw. A value that training never saw is scored by how often each label
-    produced a value seen only once. Arrays are emitted by a `CliqueBayesClassifier`:
+    produced a value seen only once. A key that holds floats, other than a few codes,
+    is Gaussian. Arrays are emitted by a `CliqueBayesClassifier`:
     integers as symbols, floats as Gaussians.
 
     Parameters
@@ -87,7 +91,13 @@ class HMMTagger(Tagger):
     def _count_emissions(self, X: Matrix, y: Ints) -> None:
         counts = (sparse.csr_array((np.ones(len(y)), (y, np.arange(len(y))))) @ X).toarray()
         self.emissions_, self.unseen_ = np.zeros_like(counts), {}
+        self.gaussians_ = {}
         for template, known in self.vocabulary_.columns.items():
+            if None in known:
+                rows, values = _stored(X, known[None])
+                self.gaussians_[template] = _gaussians(values, y[rows], len(self.classes_))
+                self.unseen_[template] = np.zeros(len(self.classes_))
+                continue
             own = counts[:, list(known.values())]
             self.emissions_[:, list(known.values())] = self._log_shares(own)
             once = own[:, own.sum(axis=0) == 1].sum(axis=1)
@@ -98,6 +108,10 @@ class HMMTagger(Tagger):
         if self.vocabulary_.form == "array":
             return self.classifier_.predict_log_proba(X) - np.log(self.classifier_.class_prior_)
         scores = X @ self.emissions_.T
+        for template, column in self.vocabulary_.numeric.items():
+            (rows, values), (mean, deviation) = _stored(X, column), self.gaussians_[template]
+            distance = np.abs((values[:, None] - mean) / deviation).clip(max=_FARTHEST)
+            scores[rows] -= distance**2 / 2 + np.log(deviation)
         for row, template in unseen:
             scores[row] += self.unseen_.get(template, 0)
         return scores
@@ -108,7 +122,7 @@ class HMMTagger(Tagger):
         Parameters
         ----------
         length : int
-        random_state : int or RandomState, optional
+        random_state : int, RandomState or Generator, optional
 
         Returns
         -------
@@ -118,12 +132,12 @@ class HMMTagger(Tagger):
         """
         check_is_fitted(self, "transitions_")
         check_integer("length", length, least=0)
-        rng = check_random_state(random_state)
+        rng = as_random_state(random_state)
         ladders = np.exp([*self.transitions_, self.start_]).cumsum(axis=1)[:, :-1]
         path, state = np.empty(length, dtype=np.intp), -1
         for t, chance in enumerate(rng.uniform(size=length)):
             path[t] = state = int(np.searchsorted(ladders[state], chance))
-        return self._emit(path, rng), self.classes_[path].tolist()
+        return self._emit(path, rng), label_list(self.classes_[path])
 
     def _emit(self, path: Ints, rng: np.random.RandomState) -> Any:
         form = self.vocabulary_.form
@@ -131,6 +145,9 @@ class HMMTagger(Tagger):
             return draw_features(self.classifier_, path, rng)
         drawn = {}
         for template, known in self.vocabulary_.columns.items():
+            if None in known:
+                drawn[template] = rng.normal(*self.gaussians_[template][:, path]).tolist()
+                continue
             symbols = list(known)
             picks = draw(np.exp(self.emissions_[:, list(known.values())]), path, rng)
             drawn[template] = [symbols[pick] for pick in picks]
@@ -140,3 +157,18 @@ class HMMTagger(Tagger):
         return [
             dict(zip(drawn, row, strict=True)) if form == "dicts" else list(row) for row in rows
         ]
+
+
+def _stored(X: Matrix, column: int) -> tuple[Ints, Floats]:
+    """The tokens that have a feature, be it 0, and their values."""
+    entries = np.flatnonzero(X.indices == column)
+    return np.searchsorted(X.indptr, entries, side="right") - 1, X.data[entries]
+
+
+def _gaussians(values: Floats, y: Ints, n_labels: int) -> Floats:
+    """Each label's mean and deviation. One token's worth of the overall spread keeps it above 0."""
+    centre, spread = values.mean(), values.std()
+    standard, counts = (values - centre) / spread, np.bincount(y, minlength=n_labels)
+    mean = np.bincount(y, standard, n_labels) / counts.clip(1)
+    variance = (np.bincount(y, (standard - mean[y]) ** 2, n_labels) + 1) / (counts + 1)
+    return np.array([centre + spread * mean, spread * np.sqrt(variance)])

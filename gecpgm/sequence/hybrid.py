@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 from gecpgm._messages import check_integer, did_you_mean
+from gecpgm._random import as_random_state
 from gecpgm._types import Floats, Ints, Seed
 from gecpgm.bases.terms import BasisName
 from gecpgm.classifiers.gec import GECClassifier, fit_with_held_out
@@ -43,7 +43,7 @@ class GECTagger(Tagger):
         Folds of whole sequences. With fewer sequences than folds, stretches of tokens.
     decoder : {"viterbi", "marginal"}
         The likeliest path, or each token's likeliest label.
-    random_state : int or RandomState, optional
+    random_state : int, RandomState or Generator, optional
         Shuffles the folds, and seeds a learner.
 
     Attributes
@@ -106,7 +106,7 @@ class GECTagger(Tagger):
         filled = lengths[lengths > 0]
         if len(filled) < self.cv:
             return np.arange(filled.sum()) * self.cv // filled.sum()
-        rng = check_random_state(0 if self.random_state is None else self.random_state)
+        rng = as_random_state(0 if self.random_state is None else self.random_state)
         return np.repeat(rng.permutation(len(filled)) % self.cv, filled)
 
     def _over_columns(self) -> Any:

@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from gecpgm._fitting import refitting
+from gecpgm._labels import class_positions, label_list
 from gecpgm._messages import check_choice
 from gecpgm._types import Floats, Ints, TableLike
 from gecpgm.encoding import encode_labels
@@ -73,7 +74,7 @@ class Tagger(BaseEstimator, ABC):
     def predict(self, sequences: Iterable[Tokens]) -> list[list[Any]]:
         """The labels of each sequence, as lists."""
         found = self._infer(sequences, self.decoder)
-        return [self.classes_[f if f.ndim == 1 else f.argmax(axis=1)].tolist() for f in found]
+        return [label_list(self.classes_[f if f.ndim == 1 else f.argmax(axis=1)]) for f in found]
 
     def predict_marginals(self, sequences: Iterable[Tokens]) -> list[Floats]:
         """For each sequence, an array (tokens, labels) of probabilities, in `classes_` order."""
@@ -85,5 +86,5 @@ class Tagger(BaseEstimator, ABC):
         """The share of tokens that are tagged correctly."""
         predicted = self.predict(sequences)
         truth = read_labels(label_sequences, np.array([len(each) for each in predicted], int))
-        guesses = (label for labels in predicted for label in labels)
-        return float(np.mean([a == b for a, b in zip(guesses, truth, strict=True)]))
+        guesses = class_positions([label for each in predicted for label in each], self.classes_)
+        return float(np.mean(guesses == class_positions(truth, self.classes_)))

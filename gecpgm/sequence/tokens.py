@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,9 +14,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from gecpgm._messages import listing
 from gecpgm._types import Ints, Matrix
+from gecpgm.encoding.columns import read_columns
 
 WORD = "word"
+_MOST_CODES = 20  # whole floats with no more values than this are taken for codes
 
 
 @dataclass
@@ -25,7 +29,13 @@ class Vocabulary:
     form: str  # "array", "dicts", "lists" or "words"
     width: int = 0
     columns: dict[str, dict[Any, int]] = field(default_factory=dict)
-    numbers_are_symbols: bool = False
+    numbers_are_symbols: bool = False  # except in the `numeric` templates
+    names: tuple[Any, ...] | None = None  # the columns of the frames that training saw
+
+    @property
+    def numeric(self) -> dict[str, int]:
+        """The column of each template that holds a quantity."""
+        return {name: known[None] for name, known in self.columns.items() if None in known}
 
     @classmethod
     def learn(
@@ -35,7 +45,22 @@ class Vocabulary:
         vocabulary = cls(_form_of(first), numbers_are_symbols=numbers_are_symbols)
         if vocabulary.form == "array":
             vocabulary.width = _as_matrix(first, i).shape[1]
+            vocabulary.names = tuple(first.columns) if isinstance(first, pd.DataFrame) else None
+        elif numbers_are_symbols:
+            for template in vocabulary._quantities(sequences):
+                vocabulary.columns[template] = {None: vocabulary.width}
+                vocabulary.width += 1
         return vocabulary, vocabulary.encode(sequences, grow=True)[0]
+
+    def _quantities(self, sequences: list[Any]) -> list[str]:
+        """The templates whose values are measurements: floats that are no flags or codes."""
+        seen: dict[str, set[Any]] = {}
+        for i, sequence in enumerate(sequences):
+            if length_of(sequence) and _form_of(sequence) == "dicts":
+                for token in sequence:
+                    for template, symbol, _ in self._features(token, i):
+                        seen.setdefault(template, set()).add(symbol)
+        return [template for template, values in seen.items() if _are_measurements(values)]
 
     def encode(
         self, sequences: list[Any], grow: bool = False
@@ -55,6 +80,8 @@ class Vocabulary:
                 for template, symbol, value in self._features(token, i):
                     known = self.columns.get(template)
                     column = None if known is None else known.get(symbol)
+                    if column is None and known and not grow:
+                        column, value = _match_by_value(known, symbol, value)
                     if column is None:
                         if not grow:
                             unseen.append((len(starts) - 1, template))
@@ -64,6 +91,8 @@ class Vocabulary:
                     columns.append(column)
                     values.append(value)
                 starts.append(len(columns))
+        if not grow:
+            self._check_match({_form_of(each) for _, each in filled}, bool(columns), unseen)
         shape = (len(starts) - 1, max(self.width, 1))
         matrix = sparse.csr_array(
             (np.array(values, float), np.array(columns, np.int32), np.array(starts, np.int32)),
@@ -72,8 +101,40 @@ class Vocabulary:
         matrix.sum_duplicates()
         return matrix, unseen
 
+    def _check_match(self, forms: set[str], matched: bool, unseen: list[tuple[int, str]]) -> None:
+        for form in sorted(forms - {self.form}):
+            # A word is the dict {"word": word}, so it will do where training had no other key.
+            if not matched or (form == "words" and set(self.columns) != {WORD}):
+                raise ValueError(
+                    f"The tokens are given as {form}, but training had {self.form}, with the "
+                    f"templates {listing(self.columns)}. Build them as for fit."
+                )
+        templates = {template for _, template in unseen}
+        if templates and not matched and templates.isdisjoint(self.columns):
+            warnings.warn(
+                f"The tokens have only the templates {listing(sorted(templates))}, but training "
+                f"had {listing(self.columns)}. Build them as for fit.",
+                stacklevel=6,
+            )
+
+    def _in_order(self, part: Matrix, i: int) -> Matrix:
+        """A frame's columns, in the order of training."""
+        if self.names is None or not isinstance(part, pd.DataFrame):
+            return part
+        given = tuple(part.columns)
+        if given == self.names or len(given) != self.width:
+            return part
+        if set(given) == set(self.names):
+            return part.iloc[:, [given.index(name) for name in self.names]]
+        if tuple(range(self.width)) in (given, self.names):  # unnamed, like an array
+            return part.set_axis(list(self.names), axis=1)
+        raise ValueError(
+            f"Sequence {i} has the columns {listing(given)}, but training had "
+            f"{listing(self.names)}. Rename them."
+        )
+
     def _stack(self, filled: list[tuple[int, Any]]) -> Matrix:
-        parts = [_as_matrix(sequence, i) for i, sequence in filled]
+        parts = [self._in_order(_as_matrix(sequence, i), i) for i, sequence in filled]
         for (i, _), part in zip(filled, parts, strict=True):
             if part.shape[1] != self.width:
                 raise ValueError(
@@ -96,7 +157,7 @@ class Vocabulary:
                 elif isinstance(value, numbers.Real | np.bool_):
                     if not math.isfinite(value):
                         raise ValueError(f"Sequence {i}: feature {name!r} is {value}.")
-                    if self.numbers_are_symbols:
+                    if self.numbers_are_symbols and None not in self.columns.get(name, ()):
                         yield name, np.asarray(value).item(), 1.0
                     else:
                         yield name, None, float(value)
@@ -109,6 +170,29 @@ class Vocabulary:
                 # "w[0]=the" and "w[0]:the" belong to the template "w[0]"; a bare flag, to "".
                 cut = _TEMPLATE_END.search(text)
                 yield text[: cut.start()] if cut else "", text, 1.0
+
+
+def _are_measurements(values: set[Any]) -> bool:
+    floats = [value for value in values if isinstance(value, float)]
+    if not floats or any(isinstance(value, str) for value in values):
+        return False
+    return len(values) > (_MOST_CODES if all(map(float.is_integer, floats)) else 2)
+
+
+def _match_by_value(known: dict[Any, int], symbol: Any, value: float) -> tuple[int | None, float]:
+    """The column and entry of a number that training saw as text, or the reverse."""
+    if not isinstance(symbol, str):
+        number = float(value if symbol is None else symbol)
+        spellings = [repr(number).removesuffix(".0"), repr(number)]
+        spellings += [str(bool(number))] if number in (0, 1) else []
+        return next((known[text] for text in spellings if text in known), None), 1.0
+    try:
+        number = float({"True": "1", "False": "0"}.get(symbol, symbol))
+    except ValueError:
+        return None, value
+    if None in known and math.isfinite(number):
+        return known[None], number
+    return known.get(number), value
 
 
 _TEMPLATE_END = re.compile(r"=|:(?![^\[]*\])")
@@ -155,8 +239,18 @@ def length_of(sequence: Any) -> int:
     return int(sequence.shape[0]) if sparse.issparse(sequence) else len(sequence)
 
 
+def _as_pandas(sequence: Any) -> Any:
+    """Another library's frame as pandas', with its column names."""
+    if isinstance(sequence, pd.DataFrame) or not hasattr(sequence, "columns") or not len(sequence):
+        return sequence
+    columns = read_columns(sequence)
+    if columns.frame is not None:
+        return columns.frame
+    return pd.DataFrame(columns.matrix, columns=columns.labels)
+
+
 def read_sequences(sequences: Iterable[Any]) -> tuple[list[Any], Ints]:
-    listed = list(sequences)
+    listed = [_as_pandas(sequence) for sequence in sequences]
     for i, sequence in enumerate(listed):
         if isinstance(sequence, str | Mapping) or not hasattr(sequence, "__len__"):
             raise TypeError(

@@ -16,13 +16,16 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
+from gecpgm._labels import class_positions, label_list, labels_for_sklearn
 from gecpgm._parallel import run_tasks
+from gecpgm._random import plain_seed
 from gecpgm._types import Bools, Floats, Ints
 from gecpgm.bases.functions import BasisFunctions
 from gecpgm.encoding import Sample, Table
 from gecpgm.encoding.columns import Columns
 from gecpgm.solvers.loss import as_outputs
 from gecpgm.structure.regions import Region, as_region
+from gecpgm.submodels.weighting import final_step, fit_weighted
 
 SubmodelChoice: TypeAlias = (
     BaseEstimator | Callable[[Region], BaseEstimator] | Mapping[Any, BaseEstimator] | None
@@ -91,6 +94,7 @@ class ForeignRegions:
     models: tuple[Any, ...]  # None where the rows that observe a region hold one class
     log_priors: Floats  # (regions, classes), as each model saw them
     floor: float
+    labels: np.ndarray  # what the models call each class
 
     def _evidence_of(self, r: int, inputs: Inputs) -> Floats:
         model, region = self.models[r], self.regions[r]
@@ -100,8 +104,9 @@ class ForeignRegions:
             p = np.nan_to_num(model.predict_proba(inputs.block(region, rows, model)))
             # A hard 0 would be a veto. No model can know a chance to be below one in its rows.
             p = np.where((p <= 0).any(axis=1, keepdims=True), np.maximum(p, self.floor), p)
-            logs = np.log(p / p.sum(axis=1, keepdims=True)) - self.log_priors[r, model.classes_]
-            found[np.ix_(model.classes_, rows)] = logs.T
+            seen = class_positions(model.classes_, self.labels)
+            logs = np.log(p / p.sum(axis=1, keepdims=True)) - self.log_priors[r, seen]
+            found[np.ix_(seen, rows)] = logs.T
         return found
 
     def log_ratios(self, inputs: Inputs) -> Floats:
@@ -120,6 +125,7 @@ class ForeignRegions:
 def choose_models(estimator: Any, regions: Sequence[Region], seed: Any) -> list[Any]:
     """An unfitted classifier for each region, which is given by its labels."""
     models, listed = [], estimator if isinstance(estimator, Mapping) else {}
+    seed = plain_seed(seed)
     by_set = {frozenset(as_region(key)): value for key, value in listed.items()}
     for region in regions:
         model = estimator
@@ -150,14 +156,20 @@ def fit_foreign(
     regions: Sequence[Region],
     inputs: Inputs,
     sample: Sample,
+    classes: np.ndarray,
     n_jobs: int | None,
     verbose: int = 0,
 ) -> ForeignRegions:
+    labels = (
+        np.arange(len(classes)) if any(map(_needs_codes, models)) else labels_for_sklearn(classes)
+    )
+
     def tasks() -> Any:
         for model, region in zip(models, regions, strict=True):
             rows = np.flatnonzero(inputs.observed(region))
             block = inputs.block(region, rows, model)
-            yield clone(model), block, sample.y[rows], sample.weights[rows], sample.n_classes
+            own = clone(model) if labels is classes else _with_coded_weights(model, classes)
+            yield own, block, sample.y[rows], sample.weights[rows], labels
 
     fits = run_tasks(_fit_one, tasks(), [1] * len(regions), n_jobs, verbose, prefer="processes")
     fitted, priors = zip(*fits, strict=True)
@@ -167,21 +179,41 @@ def fit_foreign(
         fitted,
         np.array(priors),
         1 / (len(sample) + sample.n_classes),
+        labels,
     )
 
 
-def _fit_one(task: tuple[Any, Any, Ints, Floats, int]) -> tuple[Any, Floats]:
-    model, X, y, weights, n_classes = task
+def _needs_codes(model: Any) -> bool:
+    """XGBoost takes no labels but 0, 1 and so on."""
+    parts = (model, *model.get_params().values())
+    return any(type(part).__module__.startswith("xgboost.") for part in parts)
+
+
+def _with_coded_weights(model: Any, classes: np.ndarray) -> Any:
+    """A clone whose class weights name the classes by position."""
+    coded = {}
+    for name, weights in model.get_params().items():
+        if name.split("__")[-1] == "class_weight" and isinstance(weights, dict):
+            codes = class_positions(list(weights), classes).tolist()
+            if -1 in codes and not set(codes) >= set(range(len(classes))):
+                raise ValueError(
+                    f"The estimator's {name} names {list(weights)}, but the classes are "
+                    f"{label_list(classes)}."
+                )
+            coded[name] = dict(zip(codes, weights.values(), strict=True))
+    return clone(model).set_params(**coded)
+
+
+def _fit_one(task: tuple[Any, Any, Ints, Floats, np.ndarray]) -> tuple[Any, Floats]:
+    model, X, y, weights, labels = task
+    n_classes = len(labels)
     if len(np.unique(y)) < 2:
         return None, np.zeros(n_classes)
-    last, prefix = model, ""
-    while isinstance(last, Pipeline):
-        name, last = last.steps[-1]
-        prefix += f"{name}__"
+    last = final_step(model)[0]
     calibrate = not hasattr(model, "predict_proba")
     own_weights = None if calibrate else getattr(last, "class_weight", None)
     by_class = not any(np.ptp(weights[y == k]) for k in np.unique(y))
-    takes_weights = has_fit_parameter(last, "sample_weight") and not (calibrate and prefix)
+    takes_weights = has_fit_parameter(last, "sample_weight")
     if not (takes_weights or by_class):
         raise ValueError(f"sample_weight cannot be passed to {type(last).__name__} here.")
     if not takes_weights or (own_weights and by_class):
@@ -191,13 +223,15 @@ def _fit_one(task: tuple[Any, Any, Ints, Floats, int]) -> tuple[Any, Floats]:
         rows = np.append(np.arange(len(y)), np.flatnonzero(np.bincount(y)[y] == 1))
         X, y, weights = getattr(X, "iloc", X)[rows], y[rows], weights[rows]
         folds = list(PredefinedSplit(np.argsort(np.argsort(y, kind="stable")) % 5).split())
-        model = last = CalibratedClassifierCV(model, cv=folds, ensemble=False)
-    model.fit(X, y, **({} if (weights == 1).all() else {f"{prefix}sample_weight": weights}))
+        model = CalibratedClassifierCV(model, cv=folds, ensemble=False)
+    weights = fit_weighted(model, X, labels[y], weights)
     if calibrate:
         model.set_params(cv=5)
+    elif hasattr(model, "best_estimator_"):
+        own_weights = getattr(final_step(model.best_estimator_)[0], "class_weight", None)
     seen = np.bincount(y, weights, n_classes)
     if isinstance(own_weights, dict):
-        seen = seen * [own_weights.get(k, 1) for k in range(n_classes)]
+        seen = seen * [own_weights.get(label, 1) for label in labels.tolist()]
     elif own_weights:
         seen = np.sign(seen)
     return model, np.log((seen / seen.sum()).clip(1e-300))

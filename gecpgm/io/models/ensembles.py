@@ -186,6 +186,7 @@ def _write_foreign(submodels: ForeignRegions) -> Record:
         "own sub-models",
         functions=None if submodels.functions is None else write_functions(submodels.functions),
         models=submodels.models,
+        labels=submodels.labels,
         log_priors=submodels.log_priors,
         probability_floor=submodels.floor,
     )
@@ -199,16 +200,22 @@ def _read_foreign(
         functions = fields.record("functions", {"basis functions": read_functions}, n_levels)
     models = fields.value("models", tuple)
     require(len(models) == len(regions), "models", "be in step with the regions")
+    labels = (
+        np.arange(n_classes) if fields.is_null("labels") else fields.value("labels", np.ndarray)
+    )
+    distinct = labels.shape == (n_classes,) and len(set(labels.tolist())) == n_classes
+    require(distinct, "labels", "name each class once")
     for model in models:
         is_fitted = hasattr(model, "predict_proba") and hasattr(model, "classes_")
-        usable = model is None or (is_fitted and set(model.classes_) <= set(range(n_classes)))
-        require(usable, "models", f"be null, or fitted to classes among 0 to {n_classes - 1}")
+        usable = model is None or (is_fitted and set(model.classes_) <= set(labels))
+        require(usable, "models", f"be null, or fitted to classes among {labels.tolist()}")
     return ForeignRegions(
         functions=functions,
         regions=tuple(regions),
         models=models,
         log_priors=fields.floats("log_priors", len(regions), n_classes),
         floor=fields.number("probability_floor", positive=True),
+        labels=labels,
     )
 
 

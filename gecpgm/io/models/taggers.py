@@ -24,6 +24,7 @@ def _write_chain(tagger: Any) -> dict[str, Any]:
             form=vocabulary.form,
             templates=vocabulary.columns,
             array_width=vocabulary.width if vocabulary.form == "array" else None,
+            column_names=None if vocabulary.names is None else list(vocabulary.names),
             numbers_are_symbols=vocabulary.numbers_are_symbols,
         ),
         "transitions": tagger.transitions_,
@@ -54,7 +55,13 @@ def _read_vocabulary(fields: Fields) -> Vocabulary:
     else:
         require(fields.is_null("array_width"), "array_width", "be null except for arrays")
         width = len(columns)
-    return Vocabulary(form, width, templates, fields.value("numbers_are_symbols", bool))
+    names = None if fields.is_null("column_names") else tuple(fields.value("column_names", list))
+    require(
+        names is None or len(set(names)) == len(names) == width,
+        "column_names",
+        "name each column once",
+    )
+    return Vocabulary(form, width, templates, fields.value("numbers_are_symbols", bool), names)
 
 
 def _read_classifier(fields: Fields, public: type, n_labels: int, n_columns: int) -> Any:
@@ -88,6 +95,7 @@ def _write_hmm(tagger: Any) -> dict[str, Any]:
     unseen = [tagger.unseen_[template] for template in tagger.vocabulary_.columns]
     return {
         **_write_chain(tagger),
+        "gaussians": np.array(list(tagger.gaussians_.values())) if tagger.gaussians_ else None,
         "emissions": tagger.emissions_,
         "unseen": np.reshape(unseen, (len(unseen), len(tagger.classes_))),
     }
@@ -102,6 +110,11 @@ def _read_hmm(fields: Fields, tagger: Any) -> None:
     tagger.emissions_ = fields.floats("emissions", n_labels, n_columns)
     unseen = fields.floats("unseen", len(templates), n_labels)
     tagger.unseen_ = dict(zip(templates, unseen, strict=True))
+    numeric, tagger.gaussians_ = tagger.vocabulary_.numeric, {}
+    if numeric or not fields.is_null("gaussians"):
+        gaussians = fields.floats("gaussians", len(numeric), 2, n_labels)
+        require((gaussians[:, 1] > 0).all(), "gaussians", "have positive deviations")
+        tagger.gaussians_ = dict(zip(numeric, gaussians, strict=True))
 
 
 def _write_hybrid(tagger: Any) -> dict[str, Any]:

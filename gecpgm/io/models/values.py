@@ -34,6 +34,8 @@ SPLITTERS = (
     "TimeSeriesSplit",
 )
 
+_BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
+
 # Labels and categories that are stored as text: their type, how to write one, how to read it.
 AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     "float": (float, repr, float),
@@ -126,6 +128,8 @@ class Encoder:
             return {"period": [str(value), value.freqstr]}
         if isinstance(value, np.random.RandomState):
             return {"random_state": self.encode(value.get_state())}
+        if isinstance(value, np.random.Generator):
+            return {"generator": self.encode(value.bit_generator.state)}
         if name in SPLITTERS:
             arguments = inspect.signature(type(value)).parameters
             return {"splitter": [name, self._named({a: getattr(value, a) for a in arguments})]}
@@ -194,6 +198,8 @@ class Decoder:
                 state = np.random.RandomState(0)
                 state.set_state(self.decode(content))
                 return state
+            case "generator", _:
+                return _generator(self.decode(content))
             case "splitter", [name, arguments] if name in SPLITTERS:
                 return getattr(model_selection, name)(**self.named(arguments))
             case "graph", [directed, nodes, edges]:
@@ -212,6 +218,14 @@ class Decoder:
                 f"file, open it with load(path, trusted={unknown})."
             )
         return skops.loads(data, trusted=self._trusted)
+
+
+def _generator(state: dict[str, Any]) -> np.random.Generator:
+    if (name := state["bit_generator"]) not in _BIT_GENERATORS:
+        raise Invalid(f"holds an unknown kind of generator, {name!r}")
+    bits = getattr(np.random, name)(0)
+    bits.state = state
+    return np.random.Generator(bits)
 
 
 def _graph(directed: bool, nodes: list[Any], edges: list[Any]) -> nx.Graph:

@@ -117,7 +117,10 @@ def _logistic_regions(old: Old) -> Record:
 
 def _foreign_regions(old: Old) -> Record:
     return Record(
-        "own sub-models", _same(old, "models", "log_priors"), probability_floor=old["floor"]
+        "own sub-models",
+        _same(old, "models", "log_priors"),
+        probability_floor=old["floor"],
+        labels=None,
     )
 
 
@@ -149,6 +152,7 @@ def _vocabulary(old: Old) -> Record:
         "vocabulary",
         _same(old, "form", "numbers_are_symbols"),
         templates=old["columns"],
+        column_names=None,
         array_width=old["width"] if old["form"] == "array" else None,
     )
 
@@ -255,7 +259,9 @@ def _hmm(old: Old) -> Record:
         return _tagger(old, classifier=old["classifier_"])
     unseen = [old["unseen_"][template] for template in vocabulary["templates"]]
     shape = len(unseen), len(old["classes_"])
-    return _tagger(old, emissions=old["emissions_"], unseen=np.reshape(unseen, shape))
+    return _tagger(
+        old, emissions=old["emissions_"], unseen=np.reshape(unseen, shape), gaussians=None
+    )
 
 
 def _learner(old: Old, *kept: str, **own: Any) -> Record:
