@@ -90,8 +90,9 @@ class HMMTagger(Tagger):
 
     def _count_emissions(self, X: Matrix, y: Ints) -> None:
         counts = (sparse.csr_array((np.ones(len(y)), (y, np.arange(len(y))))) @ X).toarray()
-        self.emissions_, self.unseen_ = np.zeros_like(counts), {}
-        self.gaussians_ = {}
+        self.emissions_ = np.zeros_like(counts)
+        self.unseen_: dict[str, Floats] = {}
+        self.gaussians_: dict[str, Floats] = {}
         for template, known in self.vocabulary_.columns.items():
             if None in known:
                 rows, values = _stored(X, known[None])
@@ -146,7 +147,8 @@ class HMMTagger(Tagger):
         drawn = {}
         for template, known in self.vocabulary_.columns.items():
             if None in known:
-                drawn[template] = rng.normal(*self.gaussians_[template][:, path]).tolist()
+                mean, deviation = self.gaussians_[template][:, path]
+                drawn[template] = (mean + deviation * rng.normal(size=len(path))).tolist()
                 continue
             symbols = list(known)
             picks = draw(np.exp(self.emissions_[:, list(known.values())]), path, rng)

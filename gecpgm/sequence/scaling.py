@@ -8,6 +8,7 @@ from scipy import sparse
 from gecpgm._types import Floats, Matrix
 
 _ORDINARY = 1e3  # flags, counts and pixels lie within this factor of 1, and keep their units
+_FAR = 10  # deviations from 0, beyond which a column is all but a second intercept
 
 
 def standardise_extremes(X: Matrix) -> tuple[Matrix, Floats, Floats]:
@@ -15,15 +16,18 @@ def standardise_extremes(X: Matrix) -> tuple[Matrix, Floats, Floats]:
     shift, unit = np.zeros(X.shape[1]), np.ones(X.shape[1])
     is_sparse = sparse.issparse(X)
     size = abs(X).max(axis=0).toarray().ravel() if is_sparse else np.abs(X).max(axis=0)
-    extreme = np.flatnonzero((size > _ORDINARY) | ((size > 0) & (size < 1 / _ORDINARY)))
-    if not len(extreme):
-        return X, shift, unit
+    extreme = (size > _ORDINARY) | ((size > 0) & (size < 1 / _ORDINARY))
+    complete = np.full(X.shape[1], True)
+    if is_sparse:
+        complete = np.bincount(X.indices, minlength=X.shape[1]) == X.shape[0]
     X = X.tocsc() if is_sparse else X.copy()
-    for j in extreme:
+    # The caller centres dense columns itself.
+    for j in np.flatnonzero(extreme | (complete & is_sparse)):
         values = X.data[X.indptr[j] : X.indptr[j + 1]] if is_sparse else X[:, j]
-        unit[j] = size[j]
-        if len(values) == X.shape[0]:
+        varies = complete[j] and np.ptp(values) > 0
+        if extreme[j]:
+            unit[j] = values.std() if varies else size[j]
+        if varies and (extreme[j] or abs(values.mean()) > _FAR * values.std()):
             shift[j] = values.mean()
-            unit[j] = values.std() if np.ptp(values) else size[j]
         values[:] = (values - shift[j]) / unit[j]
     return X.tocsr() if is_sparse else X, shift, unit

@@ -11,6 +11,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.validation import has_fit_parameter
 
 from gecpgm._types import Floats
 
@@ -35,6 +36,8 @@ def fit_weighted(model: Any, X: Any, y: np.ndarray, weights: Floats) -> Floats:
     """
     calibrated = isinstance(model, CalibratedClassifierCV)
     last, prefix = final_step(model.estimator if calibrated else model)
+    if not has_fit_parameter(last, "sample_weight"):
+        prefix = ""  # only a calibrator around it can use them
     request = None
     if get_config()["enable_metadata_routing"]:
         own = getattr(get_routing_for_object(last), "fit", None)  # a router has none

@@ -49,7 +49,7 @@ def test_codes_match_as_text_and_as_numbers(tagger, spellings):
 
 
 @pytest.mark.parametrize("tagger", [CRFTagger, HMMTagger])
-@pytest.mark.parametrize(("shift", "unit"), [(0, 1), (1.7e9, 1), (1.7e9, 1e6), (0, 1e-9)])
+@pytest.mark.parametrize(("shift", "unit"), [(0, 1), (900, 1), (1.7e9, 1), (1.7e9, 1e6), (0, 1e-9)])
 def test_floats_are_numbers_at_any_scale(tagger, shift, unit, tmp_path):
     tokens = dicts(shift + unit * SIGNAL)
     model = reopened(tagger().fit(tokens[:20], TAGS[:20]), tmp_path)
