@@ -17,7 +17,17 @@ LAYERS = [
     ["solvers", "bases"],
     ["datasets"],
     ["structure", "encoding"],
-    ["_atomic", "_clock", "_fitting", "_messages", "_parallel", "_text", "_types"],
+    [
+        "_atomic",
+        "_clock",
+        "_fitting",
+        "_labels",
+        "_messages",
+        "_parallel",
+        "_random",
+        "_text",
+        "_types",
+    ],
 ]
 HEIGHT = {name: -depth for depth, names in enumerate(LAYERS) for name in names}
 ROOT = Path(gecpgm.__file__).parent
