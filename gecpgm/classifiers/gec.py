@@ -42,7 +42,13 @@ from gecpgm.solvers.loss import per_class
 from gecpgm.structure.approximations import Approximation
 from gecpgm.structure.regions import Region, show
 from gecpgm.submodels.fitter import RegionFitter
-from gecpgm.submodels.foreign import ForeignRegions, Inputs, SubmodelChoice, choose_models
+from gecpgm.submodels.foreign import (
+    ForeignRegions,
+    Inputs,
+    SubmodelChoice,
+    choose_models,
+    weighted_prior,
+)
 
 _SPLINE_COSINES = 6  # three humps
 _SHARES_OF_POOLED = (1.0, 0.5, 0.25, 0.0)  # from the GEC to plain logistic regression
@@ -97,6 +103,7 @@ class GECClassifier(HasStructure, ExplainedClassifier):
     categorical_features : "from_dtype", list of columns or boolean mask
         Strings, categories and booleans are always categorical; this names more.
     class_weight : dict or "balanced", optional
+        If it is None, an `estimator`'s own class weights act, once, through the pooled prior.
         Acts once on the pooled model, however many regions there are.
     tol : float
         Roughly the error that the solver leaves in a standardised weight.
@@ -235,6 +242,10 @@ class GECClassifier(HasStructure, ExplainedClassifier):
             source, Cs, self.pooling, refinement, self.scoring, self.classes_
         )
         fit = fit_ensemble(folds.sample, specification, folds, verbose=self.verbose)
+        if isinstance(source, ForeignSource) and self.class_weight is None:
+            own: Any = fit.ensemble.submodels
+            self.class_prior_ = weighted_prior(self.class_prior_, own, source.models)
+            fit = fit._replace(ensemble=replace(fit.ensemble, class_prior=self.class_prior_))
         self._keep(fit, sample)
         return fit, folds
 

@@ -33,7 +33,8 @@ class _Group(click.Group):
         def say(message: Any, *_: Any) -> None:
             if str(message) not in said:
                 said.add(str(message))
-                click.echo(f"Note: {message}", err=True)
+                text = str(message).replace("in categorical_features", "with --categorical")
+                click.echo(f"Note: {text}", err=True)
 
         with warnings.catch_warnings():
             warnings.showwarning = say  # type: ignore[assignment]

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_array
 
 from gecpgm._messages import listing
 from gecpgm._types import Floats, Matrix
-from gecpgm.encoding.spelling import CONVENTIONS, Convention
+from gecpgm.encoding.spelling import CATEGORICAL, CONVENTIONS, Convention
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 _DATES = ("datetime", "datetime64", "date")
@@ -29,6 +29,7 @@ class Columns:
     matrix: Matrix | None
     frame: pd.DataFrame | None
     conventions: dict[Any, Convention] = field(default_factory=dict)  # by label, from the reader
+    categorical: tuple[Any, ...] = ()  # the labels that the reader was told hold categories
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -55,7 +56,7 @@ def read_columns(X: Any) -> Columns:
         if 0 in X.shape:
             raise ValueError(f"X has no {'columns' if len(X) else 'rows'} (shape={X.shape}).")
         if not all(isinstance(t, np.dtype) and t.kind in "fiu" for t in X.dtypes):
-            return Columns(labels, None, X, conventions)
+            return Columns(labels, None, X, conventions, tuple(X.attrs.get(CATEGORICAL, ())))
         X = X.to_numpy()
     if isinstance(X, list | tuple) and np.asarray(X[:_SNIFFED_ROWS]).dtype.kind in "US":
         X = np.array(X, dtype=object)  # NumPy would turn the numbers beside strings into text

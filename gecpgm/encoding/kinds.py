@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from gecpgm._types import Floats
 from gecpgm.encoding.columns import factorize, holds_categories, holds_dates, in_order
 from gecpgm.encoding.matching import is_text, match_numbers
 from gecpgm.encoding.spelling import Convention
@@ -37,14 +39,38 @@ def warn(message: str) -> None:
     warnings.warn(message, ColumnWarning, stacklevel=3)
 
 
+@contextmanager
+def new_column_warnings(said: set[str]) -> Iterator[None]:
+    """Lets through the column warnings that are not yet in `said`, and adds them to it."""
+    with warnings.catch_warnings(record=True) as caught:
+        yield
+    for each in caught:
+        if each.category is not ColumnWarning or str(each.message) not in said:
+            said.add(str(each.message))
+            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+
+
 class Kind(NamedTuple):
     levels: tuple[Any, ...] | None  # None for numbers and dates, and empty if unused
     dated: bool
     convention: Convention
 
 
-def learn_kind(series: pd.Series, label: Any, convention: Convention | None, rare: Rare) -> Kind:
-    """A column that comes with a convention has been read already, and is not guessed again."""
+def has_measurements(frame: pd.DataFrame) -> bool:
+    """If so its rows are individuals, whose weights do not make their IDs recur."""
+    return any(
+        not holds_categories(series) and series.nunique() > FEW_LEVELS
+        for _, series in frame.items()
+    )
+
+
+def learn_kind(
+    series: pd.Series, label: Any, convention: Convention | None, rare: Rare, repeats: Floats | None
+) -> Kind:
+    """A column that comes with a convention has been read already, and is not guessed again.
+
+    `repeats` says how many observations each row stands for.
+    """
     is_open = convention is None and not isinstance(series.dtype, pd.CategoricalDtype)
     convention = convention or Convention()
     if series.isna().all():
@@ -52,7 +78,7 @@ def learn_kind(series: pd.Series, label: Any, convention: Convention | None, rar
     if not holds_categories(series):
         return Kind(None, holds_dates(series), convention)
     codes, distinct = factorize(series, label)
-    counts = np.bincount(codes[codes >= 0])
+    counts = np.bincount(codes[codes >= 0], None if repeats is None else repeats[codes >= 0])
     if rare != "keep":
         if is_open and (kind := _spelled_kind(series, label, len(distinct))):
             return kind

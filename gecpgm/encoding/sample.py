@@ -101,12 +101,24 @@ def encode_sample(
             None if columns.matrix is None else columns.matrix[rows],
             None if columns.frame is None else columns.frame.iloc[rows],
             columns.conventions,
+            columns.categorical,
         )
-    schema = Schema.learn(columns, categorical_features, rare)
+    schema = Schema.learn(
+        columns, categorical_features, rare, _row_counts(sample_weight, codes, rows)
+    )
     sample = Sample(
         schema.encode(columns, report=False), codes[rows], weights[rows], len(classes), rows
     )
     return schema, classes, sample
+
+
+def _row_counts(sample_weight: Any, y: Ints, rows: Ints) -> Floats | None:
+    """The weights of `rows`, if they are whole numbers that do more than weigh the classes."""
+    if np.ndim(given := np.asarray(sample_weight)) == 0:
+        return None
+    counts = given.astype(float)[rows]
+    by_class = pd.Series(counts).groupby(y[rows]).nunique().max() == 1
+    return None if by_class or (counts % 1).any() else counts
 
 
 def encode_table(estimator: Any, schema: Schema, X: Any) -> Table:

@@ -13,8 +13,8 @@ from scipy import sparse
 
 from gecpgm._messages import did_you_mean, listing
 from gecpgm._types import Floats, Ints, Matrix
-from gecpgm.encoding.columns import Columns, factorize, in_order
-from gecpgm.encoding.kinds import Rare, learn_kind, warn
+from gecpgm.encoding.columns import Columns, factorize, holds_categories, in_order
+from gecpgm.encoding.kinds import Rare, has_measurements, learn_kind, warn
 from gecpgm.encoding.matching import is_text, match_levels, match_numbers
 from gecpgm.encoding.spelling import Convention
 from gecpgm.encoding.table import NUMERIC, Table
@@ -68,11 +68,22 @@ class Schema:
 
     @classmethod
     def learn(
-        cls, columns: Columns, categorical_features: Any = "from_dtype", rare: Rare = "drop ids"
+        cls,
+        columns: Columns,
+        categorical_features: Any = "from_dtype",
+        rare: Rare = "drop ids",
+        counts: Floats | None = None,
     ) -> Schema:
         width = columns.shape[1]
         labels = columns.labels or tuple(range(width))
         named = _chosen(categorical_features, cls.of(labels))
+        named |= {
+            j
+            for j, label in enumerate(labels)
+            if label in columns.categorical and holds_categories(columns.series(j))
+        }
+        if counts is not None and (columns.frame is None or has_measurements(columns.frame)):
+            counts = None
         if named and sparse.issparse(columns.matrix):
             raise ValueError("A sparse matrix holds numbers only; drop categorical_features.")
         levels: list[tuple[Any, ...] | None] = [None] * width
@@ -89,7 +100,7 @@ class Schema:
                 levels[j] = tuple(in_order(factorize(series, labels[j])[1]))
             elif columns.frame is not None or series.isna().all():
                 levels[j], dated, conventions[j] = learn_kind(
-                    series, labels[j], conventions.get(j), rare
+                    series, labels[j], conventions.get(j), rare, counts
                 )
                 if dated:
                     dates.append(j)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 CONVENTIONS = "gecpgm.conventions"  # in `DataFrame.attrs`: a Convention's fields for each label
+CATEGORICAL = "gecpgm.categorical"  # in attrs too: the columns that the user named as categories
 _INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 MISSING = frozenset(

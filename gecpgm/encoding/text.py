@@ -91,6 +91,11 @@ class Text:
         neither = np.isnan(self._readings["."]) & np.isnan(self._readings[","])
         return neither & ~self._among(MISSING_AMONG_NUMBERS)
 
+    def has_strays(self, dated: bool) -> bool:
+        """Whether some cell is neither missing nor a number, or if `dated`, a date."""
+        strays = ~self._dated & ~self._among(MISSING_AMONG_NUMBERS) if dated else self._words
+        return bool(strays.any())
+
     def is_numeric(self) -> bool:
         """Whether it is meant to hold numbers, stray words notwithstanding."""
         if self._plain is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import time
+import warnings
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ from gecpgm._types import CrossValidation, Floats, Ints, Seed, TableLike
 from gecpgm.classifiers.clique_bayes import CliqueBayesClassifier
 from gecpgm.classifiers.gec import GECClassifier
 from gecpgm.encoding import encode_labels, encode_sample
+from gecpgm.encoding.kinds import ColumnWarning, new_column_warnings
 from gecpgm.encoding.repeats import Repeats
 from gecpgm.ensemble.folds import Split, stratified_splits
 
@@ -200,7 +202,8 @@ def _splits(cv: Any, X: Any, y: Any, groups: Any, random_state: Any) -> list[Spl
 
 def _copies(X: Any, y: Any) -> Ints | None:
     try:
-        _, _, sample = encode_sample(BaseEstimator(), X, y)
+        with warnings.catch_warnings(action="ignore", category=ColumnWarning):
+            _, _, sample = encode_sample(BaseEstimator(), X, y)
     except (
         ValueError,
         TypeError,
@@ -222,17 +225,24 @@ def _run(
     weights = None if sample_weight is None else np.asarray(sample_weight, float)
     check_consistent_length(y, weights)
     work = [(name, *job) for name in models for job in jobs]
+    said: set[str] = set()
+    fullest = max((train for _, train, _ in jobs), key=len, default=None)
     for name, size, train, test in tqdm(work, desc="Evaluating", unit="fit", disable=not verbose):
         model, start = clone(models[name]), time.perf_counter()
         grouped = groups is not None and has_fit_parameter(model, "groups")
         extra = {"groups": _safe_indexing(groups, train)} if grouped else {}
         if weights is not None:
             extra["sample_weight"] = weights[train]
-        model.fit(_safe_indexing(X, train), _safe_indexing(y, train), **extra)
+        # Folds would repeat one another, and a value that one fold lacks is no fault in X.
+        quiet = warnings.catch_warnings(action="ignore", category=ColumnWarning)
+        with new_column_warnings(said) if train is fullest else quiet:
+            model.fit(_safe_indexing(X, train), _safe_indexing(y, train), **extra)
         seconds = time.perf_counter() - start
+        with warnings.catch_warnings(action="ignore", category=ColumnWarning):
+            probabilities = model.predict_proba(_safe_indexing(X, test))
         found = metrics(
             _safe_indexing(y, test),
-            model.predict_proba(_safe_indexing(X, test)),
+            probabilities,
             model.classes_,
             None if weights is None else weights[test],
         )

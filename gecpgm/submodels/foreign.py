@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.special import softmax
 from sklearn.base import BaseEstimator, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.model_selection import PredefinedSplit
@@ -26,6 +27,8 @@ from gecpgm.encoding.columns import Columns
 from gecpgm.solvers.loss import as_outputs
 from gecpgm.structure.regions import Region, as_region
 from gecpgm.submodels.weighting import final_step, fit_weighted
+
+_LEAST_SHARE = 1e-300  # keeps the logarithm of an absent class finite
 
 SubmodelChoice: TypeAlias = (
     BaseEstimator | Callable[[Region], BaseEstimator] | Mapping[Any, BaseEstimator] | None
@@ -227,11 +230,32 @@ def _fit_one(task: tuple[Any, Any, Ints, Floats, np.ndarray]) -> tuple[Any, Floa
     weights = fit_weighted(model, X, labels[y], weights)
     if calibrate:
         model.set_params(cv=5)
-    elif hasattr(model, "best_estimator_"):
-        own_weights = getattr(final_step(model.best_estimator_)[0], "class_weight", None)
-    seen = np.bincount(y, weights, n_classes)
-    if isinstance(own_weights, dict):
-        seen = seen * [own_weights.get(label, 1) for label in labels.tolist()]
-    elif own_weights:
-        seen = np.sign(seen)
-    return model, np.log((seen / seen.sum()).clip(1e-300))
+    seen = _as_weighted_by(model, np.bincount(y, weights, n_classes), labels)
+    return model, np.log(seen.clip(_LEAST_SHARE))
+
+
+def _as_weighted_by(model: Any, totals: Any, labels: np.ndarray) -> Floats:
+    """The classes' shares, once a fitted model's `class_weight` has acted on their totals."""
+    last = final_step(getattr(model, "best_estimator_", model))[0]
+    own = getattr(last, "class_weight", None)
+    if isinstance(own, dict):
+        totals = totals * [own.get(label, 1) for label in labels.tolist()]
+    elif own:
+        totals = np.sign(totals)
+    return np.asarray(totals / totals.sum())
+
+
+def weighted_prior(prior: Floats, fitted: ForeignRegions, given: Sequence[Any]) -> Floats:
+    """The pooled prior under the sub-models' class weights, which their evidence leaves out.
+
+    Sub-models that disagree are averaged in the logarithm. `given` holds them unfitted.
+    """
+    shares = [
+        _as_weighted_by(
+            model if hasattr(own, "predict_proba") else model.estimator, prior, fitted.labels
+        )
+        for own, model in zip(given, fitted.models, strict=True)
+        if model is not None
+    ]
+    with np.errstate(divide="ignore"):
+        return np.asarray(softmax(np.log(shares or [prior]).mean(axis=0)))

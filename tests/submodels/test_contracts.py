@@ -86,3 +86,18 @@ def test_any_label_is_scored_and_reported(labels):
     assert model.fit(X, y).score(X, y) == expected[0]
     assert compare({"": model}, X, y, cv=2)["accuracy"].item() == expected[1]["accuracy"].item()
     assert "onfusion" in render_report(model, X, y)
+
+
+@pytest.mark.parametrize("weights", [None, WEIGHTS])
+@pytest.mark.parametrize("class_weight", [{1: 5}, "balanced"])
+def test_one_weighted_submodel_equals_that_estimator_alone(class_weight, weights, tmp_path):
+    own, y = LogisticRegression(class_weight=class_weight, tol=1e-9), 1 + (np.arange(60) % 3 > 0)
+    save(GECClassifier("full", estimator=own).fit(X, y, weights), tmp_path / "m.gec")
+    expected = own.fit(X, y, weights).predict_proba(X)
+    np.testing.assert_allclose(load(tmp_path / "m.gec").predict_proba(X), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", [LogisticRegression, LinearSVC])
+def test_the_submodels_class_weight_acts_once_over_many_regions(kind):
+    model = GECClassifier("independent", estimator=kind(class_weight={1: 5})).fit(X, Y)
+    np.testing.assert_allclose(model.predict_proba([[np.nan, np.nan]]), [[1 / 6, 5 / 6]])

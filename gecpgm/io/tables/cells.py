@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import re
 from dataclasses import dataclass, replace
 
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from gecpgm._types import Bools, Ints
-from gecpgm.encoding.matching import without_missing
+from gecpgm.encoding.matching import is_text, without_missing
 from gecpgm.encoding.spelling import DECIMAL, MISSING, Convention, category_key
 from gecpgm.encoding.text import Text
 from gecpgm.io.tables.options import ReadOptions, note
@@ -44,6 +45,30 @@ class Declared:
 
     def categories(self) -> np.ndarray:
         return np.where(self.absent(), np.array(None), self.text())
+
+    def as_cells(self, rows: Bools) -> Cells:
+        """Some rows as text to be parsed; the others are left empty."""
+        texts = np.full(len(rows), "", np.dtypes.StringDType())
+        texts[rows] = [
+            v.decode(errors="replace") if isinstance(v, bytes) else str(v)
+            for v in self.raw[rows].astype(object).where(self.raw[rows].notna(), "")
+        ]
+        return Cells(self.name, texts, self.lines, self.given)
+
+    def measured(self, dated: bool, learned: Convention, marks: set[str]) -> pd.Series:
+        """Numbers or dates. A cell of another type is parsed, so that an error names its line."""
+        values = without_missing(self.values(), learned.missing)
+        if values.dtype.kind != "O":
+            return values
+        values = values.astype(object)
+        is_date = np.array([isinstance(v, datetime.date) for v in values], dtype=bool)
+        odd = (is_text(values) | (is_date != dated)) & values.notna().to_numpy()
+        text = self.as_cells(odd)
+        if dated:
+            parsed = text.dates(learned.day_first)[0].astype(object)
+        else:
+            parsed = pd.Series(text.numbers(marks, learned=learned.decimal), dtype=object)
+        return values.mask(odd, parsed).infer_objects()
 
     def text(self) -> np.ndarray:
         """The cells as text, for an ID or a label."""

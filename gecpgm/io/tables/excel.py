@@ -13,7 +13,7 @@ import pandas as pd
 
 from gecpgm._messages import listing
 from gecpgm.io.tables.delimited import Row
-from gecpgm.io.tables.locating import Chunk, RawTable, find_table
+from gecpgm.io.tables.locating import Chunk, IsValue, RawTable, find_table
 from gecpgm.io.tables.names import key
 from gecpgm.io.tables.options import note
 from gecpgm.io.tables.streams import damaged
@@ -54,7 +54,11 @@ def _column(values: list[Any]) -> pd.Series:
 
 
 def read_workbook(
-    stream: IO[bytes], zipped: bool, sheet: str | None, expected: Collection[str], every_row: bool
+    stream: IO[bytes],
+    zipped: bool,
+    sheet: str | None,
+    expected: Collection[str],
+    every_row: IsValue | None,
 ) -> RawTable:
     with damaged("Excel"):
         sheets = _xlsx_sheets(stream) if zipped else _xls_sheets(stream)

@@ -12,7 +12,7 @@ from typing import Any
 from gecpgm.io.tables.arff import read_arff
 from gecpgm.io.tables.delimited import split_lines
 from gecpgm.io.tables.excel import read_workbook
-from gecpgm.io.tables.locating import RawTable, find_table
+from gecpgm.io.tables.locating import IsValue, RawTable, find_table
 from gecpgm.io.tables.options import ReadOptions
 from gecpgm.io.tables.parquet import read_parquet
 from gecpgm.io.tables.streams import open_bytes, read_lines
@@ -20,7 +20,7 @@ from gecpgm.io.tables.streams import open_bytes, read_lines
 
 @contextmanager
 def open_table(
-    source: Any, options: ReadOptions, expected: Collection[str], every_row: bool = False
+    source: Any, options: ReadOptions, expected: Collection[str], every_row: IsValue | None = None
 ) -> Iterator[RawTable]:
     """`every_row` is for prediction, where whatever might be a row must get an answer."""
     with open_bytes(source) as (head, stream), ExitStack() as stack:

@@ -27,6 +27,9 @@ _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totale|totaal)\W*", re.
 _UNIT = re.compile(r"\[\D*\]|\(\D*\)|-")
 _REMARK = re.compile(r"[#*]+ |(source|note)s?: ", re.IGNORECASE)
 
+# Given when every row with content is wanted: whether a column, by name, could hold a cell.
+IsValue = Callable[[str, str], bool]
+
 
 @dataclass(frozen=True)
 class Chunk:
@@ -58,7 +61,7 @@ def find_table(
     expected: Collection[str],
     separator: str = ",",
     *,
-    every_row: bool = False,
+    every_row: IsValue | None = None,
     gather: Callable[[Iterator[Row], int], Iterator[Chunk]] = chunked,
 ) -> RawTable:
     empty: list[int] = []
@@ -141,7 +144,7 @@ def check_names(names: list[str]) -> list[str]:
     return names
 
 
-def _regular(rows: Iterator[Row], header: list[str], every_row: bool) -> Iterator[Row]:
+def _regular(rows: Iterator[Row], header: list[str], every_row: IsValue | None) -> Iterator[Row]:
     """Rows as wide as the header."""
     width, short, skipped = len(header), [], []
     remarks: list[Row] = []  # a lone cell of words is a footnote, unless more rows follow
@@ -154,7 +157,7 @@ def _regular(rows: Iterator[Row], header: list[str], every_row: bool) -> Iterato
                 f"Line {line} has {len(cells)} fields, but the header has {width}. "
                 "Is a separator inside a value that is not quoted?"
             )
-        if width > 2 and _is_remark(cells, every_row):
+        if width > 2 and _is_remark(cells, header[0], every_row):
             if cells[0].startswith("#"):
                 skipped.append(line)
             else:
@@ -173,13 +176,15 @@ def _regular(rows: Iterator[Row], header: list[str], every_row: bool) -> Iterato
         note(f"Lines with too few fields were filled out with missing values: {listing(short)}.")
 
 
-def _is_remark(cells: list[str], every_row: bool) -> bool:
-    if every_row:  # only a line that has no fields, and says that it is a remark
-        return len(cells) == 1 and bool(_REMARK.match(cells[0]))
-    return not "".join(cells[1:]).strip() and (len(cells) == 1 or " " in cells[0].strip())
+def _is_remark(cells: list[str], first: str, every_row: IsValue | None) -> bool:
+    lone = not "".join(cells[1:]).strip() and (len(cells) == 1 or " " in cells[0].strip())
+    if not (lone and every_row):
+        return lone
+    # Only a line that says that it is a remark, or that cannot be a row.
+    return bool(len(cells) == 1 and _REMARK.match(cells[0])) or not every_row(first, cells[0])
 
 
-def _totalled(rows: Iterator[Row], every_row: bool) -> Iterator[Row]:
+def _totalled(rows: Iterator[Row], every_row: IsValue | None) -> Iterator[Row]:
     """A last row of totals starts with a word that no other row does, and then has numbers."""
     held, n_headed = None, 0
     for row in rows:

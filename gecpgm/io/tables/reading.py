@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,13 @@ import pandas as pd
 from gecpgm._messages import listing
 from gecpgm.classifiers.base import Classifier
 from gecpgm.encoding import Schema
-from gecpgm.encoding.matching import match_levels
-from gecpgm.encoding.spelling import CONVENTIONS, Convention
+from gecpgm.encoding.matching import is_text, match_levels
+from gecpgm.encoding.spelling import CATEGORICAL, CONVENTIONS, Convention
+from gecpgm.encoding.text import Text
 from gecpgm.io.tables.cells import Cells, Declared, cells_of
 from gecpgm.io.tables.formats import open_table
-from gecpgm.io.tables.locating import RawTable
-from gecpgm.io.tables.names import key, locate, match
+from gecpgm.io.tables.locating import IsValue, RawTable
+from gecpgm.io.tables.names import key, locate, match, tidy
 from gecpgm.io.tables.options import ReadOptions, note
 from gecpgm.io.tables.streams import Source
 
@@ -30,7 +32,7 @@ _ROWS_A_CLASS = 10  # with this many on average, a class of one row looks like a
 
 @contextmanager
 def _opened(
-    source: Any, options: ReadOptions, expected: Sequence[Any], every_row: bool = False
+    source: Any, options: ReadOptions, expected: Sequence[Any], every_row: IsValue | None = None
 ) -> Iterator[RawTable]:
     try:
         with open_table(source, options, {key(name) for name in expected}, every_row) as table:
@@ -110,7 +112,11 @@ def read_table(
             if isinstance(cells, Declared):
                 read[cells.name] = cells.categories() if j in forced else cells.values()
                 if j not in forced and pd.api.types.infer_dtype(cells.raw).startswith("mixed"):
-                    continue  # cells of several types declare no kind, so `fit` decides
+                    # Cells of several types declare no kind, so most of them decide.
+                    whole = cells.as_cells(np.ones(len(cells.raw), dtype=bool))
+                    if not ((dated := whole.is_dates()) or whole.is_numeric()):
+                        continue
+                    read[cells.name] = cells.measured(dated, Convention(), marks)
             elif j in numeric:
                 read[cells.name] = cells.numbers(marks, table.separator)
                 if len(own := cells.marks(marks)) == 1:
@@ -124,6 +130,7 @@ def read_table(
             conventions[cells.name] = asdict(found)
         frame = pd.DataFrame(read)
         frame.attrs[CONVENTIONS] = conventions
+        frame.attrs[CATEGORICAL] = [columns[j].name for j in locate(categorical, table.names)]
         return frame
 
 
@@ -223,7 +230,7 @@ def iter_table(
     """
     options, schema = options or ReadOptions(), model.schema_
     targets = [] if target is None else [target]
-    with _opened(source, options, schema.names, every_row=True) as table:
+    with _opened(source, options, schema.names, partial(_is_value, schema, options)) as table:
         names = _names(table)
         targets = [name for name in targets if match([name], names) != [None]]
         used = [j for j, levels in enumerate(schema.levels) if levels != ()]
@@ -250,6 +257,15 @@ def iter_table(
             yield X, pd.DataFrame(others, index=X.index, dtype=object)
 
 
+def _is_value(schema: Schema, options: ReadOptions, name: str, cell: str) -> bool:
+    """Only words in a column of numbers or dates are not."""
+    (j,) = match([tidy(name)], schema.names)
+    if j is None or schema.levels[j] is not None:
+        return True
+    missing = (*options.missing, *schema.convention(j).missing)
+    return not Text.of(pd.Series([cell]), name, missing).has_strays(j in schema.dates)
+
+
 def _chosen(levels: Sequence[Any], codes: np.ndarray) -> pd.Series:
     return pd.Series(pd.Series([*levels, None], dtype=object).to_numpy()[codes], dtype=object)
 
@@ -271,6 +287,9 @@ def _like(
         j: c for j, c in columns.items() if isinstance(c, Cells) and schema.levels[j] is None
     }
     marks.update(*(cells.decimal_marks() for j, cells in spelled.items() if j not in orders))
+    for j, cells in columns.items():
+        if isinstance(cells, Declared) and schema.levels[j] is None and j not in orders:
+            marks.update(cells.as_cells(is_text(cells.raw)).decimal_marks())
     read: dict[Any, Any] = {}
     for j, cells in columns.items():
         label, learned = schema.labels[j], schema.convention(j)
@@ -285,7 +304,8 @@ def _like(
                 note(f"Column {cells.name!r}: new values, such as {first}, count as missing.")
             continue
         if j not in spelled:
-            read[label] = cells.values()
+            assert isinstance(cells, Declared)
+            read[label] = cells.measured(j in orders, learned, marks)
             continue
         missing = (*cells.given.missing, *learned.missing)
         text = (
