@@ -90,12 +90,17 @@ def describe_columns(X: pd.DataFrame) -> pd.DataFrame:
         values = X[name].dropna()
         if values.empty:
             kind, detail = "empty", ""
-        elif values.dtype.kind == "f":
+        elif values.dtype.kind in "fiu":
             kind, detail = "number", f"{values.min():.6g} to {values.max():.6g}"
+        elif values.dtype.kind == "m":
+            kind, detail = "number", f"{values.min()} to {values.max()}"
         elif values.dtype.kind == "M":
             kind, detail = "date", f"{values.min():%Y-%m-%d} to {values.max():%Y-%m-%d}"
         else:
-            kind, detail = "category", listing((v[:24] for v in values.value_counts().index), 3)
+            kind, detail = (
+                "category",
+                listing((str(v)[:24] for v in values.value_counts().index), 3),
+            )
         rows.append((name, kind, len(X) - len(values), detail))
     return pd.DataFrame(rows, columns=["column", "read_as", "missing", "values"])
 

@@ -1,4 +1,5 @@
 import io
+import json
 import warnings
 
 import numpy as np
@@ -73,3 +74,11 @@ def test_compare_names_an_unused_column_once_and_no_level_that_a_fold_lacks():
     with warnings.catch_warnings(record=True, action="always") as caught:
         compare(baselines(), table, Y, cv=2)
     assert ["'id'" in str(each.message) for each in caught] == [True]
+
+
+@pytest.mark.parametrize(("write", "name"), [("to_parquet", "t.parquet"), ("to_excel", "t.xlsx")])
+def test_fit_describes_columns_of_every_declared_type(write, name):
+    table = X.assign(flag=X["x"] > 0, stay=pd.to_timedelta(X["n"], "h")).join(Y)
+    getattr(table, write)(name, index=False)
+    columns = json.loads(run(f"fit {name} -t y -o n.gec -q --model gec --json").stdout)["columns"]
+    assert [c["read_as"] for c in columns] == ["number", "category", "number", "category", "number"]
