@@ -42,6 +42,15 @@ class Lookup:
         return [f"bin{cell + 1}({name})" for cell in range(len(self.edges) + 1)]
 
 
+@dataclass(frozen=True)
+class Curve(Lookup):
+    """A lookup with a weight at each edge, which it interpolates between them."""
+
+    def scores(self, table: Table) -> Floats:
+        column = table.column(self.feature)
+        return np.nan_to_num([np.interp(column, self.edges, own) for own in self.weights])
+
+
 def summed(lookups: Iterable[Lookup]) -> tuple[Lookup, ...]:
     """One for each feature. Those of one feature have the same edges."""
     found: dict[int, Lookup] = {}

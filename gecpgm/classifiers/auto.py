@@ -30,6 +30,7 @@ from gecpgm.bases.expansion import Expansion
 from gecpgm.classifiers.base import name_of
 from gecpgm.classifiers.explanation import ExplainedClassifier
 from gecpgm.classifiers.interactions import HasInteractions
+from gecpgm.classifiers.monotone import MonotonicConstraints, checked_signs
 from gecpgm.classifiers.search.anchors import Naming
 from gecpgm.classifiers.search.levels import Step, candidates_table, path_table
 from gecpgm.classifiers.search.plan import Search
@@ -43,6 +44,7 @@ from gecpgm.encoding.preprocessing import Preprocessor
 from gecpgm.encoding.repeats import Repeats, counts_of, effective_weights, split_counts
 from gecpgm.ensemble.additive import AdditiveModel
 from gecpgm.ensemble.folds import Folds, log_prior_of
+from gecpgm.ensemble.monotone import monotone
 from gecpgm.ensemble.purity import strengths
 from gecpgm.smooth.blocks import learn_functions
 
@@ -74,6 +76,10 @@ class AutoGECClassifier(HasInteractions, ExplainedClassifier):
         The largest clique of `clique_tree_`, fill edges included.
     forbidden_edges : list of pairs, optional
         Columns that must not interact.
+    monotonic_cst : dict or array of shape (n_features,), optional
+        For two classes. With 1, the probability of ``classes_[1]`` never falls as that column
+        rises, in any row; with -1 it never rises; 0 leaves it free. The chosen model is moved to
+        the nearest that obeys, so `path_`, `cv_loss_` and `cv_accuracy_` are from before that.
     class_node, categorical_features, class_weight
         As in `GECClassifier`.
     cv : "auto", int, splitter or list of splits
@@ -126,6 +132,7 @@ class AutoGECClassifier(HasInteractions, ExplainedClassifier):
         interactions: Interactions = "auto",
         max_clique_size: int | None = None,
         forbidden_edges: Edges | None = None,
+        monotonic_cst: MonotonicConstraints = None,
         class_node: Column = None,
         categorical_features: Categorical = "from_dtype",
         class_weight: ClassWeight = None,
@@ -139,6 +146,7 @@ class AutoGECClassifier(HasInteractions, ExplainedClassifier):
         self.interactions = interactions
         self.max_clique_size = max_clique_size
         self.forbidden_edges = forbidden_edges
+        self.monotonic_cst = monotonic_cst
         self.class_node = class_node
         self.categorical_features = categorical_features
         self.class_weight = class_weight
@@ -177,6 +185,7 @@ class AutoGECClassifier(HasInteractions, ExplainedClassifier):
         with refitting(self), one_blas_thread():
             sample, copies = self._sample(X, y, sample_weight)
             request = self._request()
+            signs = checked_signs(self.monotonic_cst, self.schema_, len(self.classes_))
             preprocessor = Preprocessor.learn(sample)
             sample = replace(sample, table=preprocessor.apply(sample.table))
             folds = self._folds(sample, len(np.asarray(y, object)), groups, copies)
@@ -184,7 +193,7 @@ class AutoGECClassifier(HasInteractions, ExplainedClassifier):
             naming = Naming(self.schema_, self.class_node, self.target_name_, self._seed)
             trials = Trials(folds, data, naming, partial(each_task, n_jobs=self.n_jobs), deadline)
             search = Search(trials, request, self.verbose)
-            self._keep(search, data, preprocessor)
+            self._keep(search, data, preprocessor, signs)
             self._warn_if_short_of(request, search)
             self.source_graph_ = None  # what a model file holds in place of a foreign learner
             if is_learner(self.structure):
@@ -240,10 +249,13 @@ class AutoGECClassifier(HasInteractions, ExplainedClassifier):
             splits = splits[: 1 + np.searchsorted(held_out, _HELD_OUT_ROWS)]
         return Folds(sample, splits, copies)
 
-    def _keep(self, search: Search, data: Expansion, preprocessor: Preprocessor) -> None:
+    def _keep(
+        self, search: Search, data: Expansion, preprocessor: Preprocessor, signs: dict[int, int]
+    ) -> None:
         chosen = search.chosen
         polynomial = chosen.model.shifted(log_prior_of(data.sample))
-        model = AdditiveModel(data.functions, polynomial, preprocessor).purified(data.sample)
+        model = AdditiveModel(data.functions, polynomial, preprocessor)
+        model = monotone(model, data.sample, signs).purified(data.sample)
         measured = strengths(model.contributions, data.sample)
         self.additive_model_, self.interaction_strengths_ = model, measured.interactions
         self.feature_importances_ = measured.features / max(measured.features.sum(), TINY)

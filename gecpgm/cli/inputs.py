@@ -34,6 +34,7 @@ _APPLIES_TO = {
     "interactions": (["auto"], ["interactions"]),
     "max_clique_size": (["auto"], ["thin", "chordal", "interactions"]),
     "forbidden_edge": (["auto"], ["chow-liu", "thin", "chordal", "lasso", "interactions"]),
+    "monotone": (["auto"], []),
     "n_groups": ([], ["clustering", "random"]),
     "basis": (["gec"], []),
     "approximation": (["gec", "bayes"], []),
@@ -109,6 +110,7 @@ def make_model(settings: dict[str, Any], X: pd.DataFrame, target: str) -> Any:
     given.update(n_jobs=settings["jobs"], random_state=settings["seed"])
     if settings["model"] == "gec":
         return GECClassifier(structure, standardize=True, **given)
+    given["monotonic_cst"] = _signs(settings["monotone"], X)
     return AutoGECClassifier(structure, **given, **_limits(settings, X))
 
 
@@ -155,6 +157,22 @@ def _limits(settings: dict[str, Any], X: pd.DataFrame) -> dict[str, Any]:
             )
             limits["interactions"] = [_columns(text, X, (2, 3), expected) for text in named]
     return limits
+
+
+def _signs(texts: tuple[str, ...], X: pd.DataFrame) -> dict[str, int] | None:
+    expected, signs = "--monotone takes a feature and its sign, as in debt=+1 or age=-1", {}
+    for text in texts:
+        name, _, sign = map(str.strip, tidy(text).rpartition("="))
+        if not name or sign not in ("+1", "1", "-1"):
+            raise ValueError(f"{expected}; got {text!r}.")
+        try:
+            column = X.columns[locate([name], list(X))[0]]
+        except ValueError as error:
+            raise ValueError(f"{expected}. {error}") from None
+        if column in signs:
+            raise ValueError(f"--monotone names {column!r} twice. Give each column one sign.")
+        signs[column] = int(sign)
+    return signs or None
 
 
 def _columns(text: str, X: pd.DataFrame, sizes: tuple[int, ...], expected: str) -> tuple[str, ...]:

@@ -120,6 +120,13 @@ model_options = _together(
         help="AutoGECClassifier, GECClassifier or CliqueBayesClassifier.",
     ),
     click.option(
+        "--monotone",
+        multiple=True,
+        metavar="COL=+1|-1",
+        help="For --model auto and two classes: as COL rises, the probability of the class that "
+        "sorts last never falls (+1) or never rises (-1); repeatable.",
+    ),
+    click.option(
         "--structure", type=FILE, help="A structure file. For auto it is one more candidate."
     ),
     click.option(

@@ -57,6 +57,13 @@ class Preprocessor:
                 n_levels[j] = np.nanmax(codes[j]) + 1
         return cls(centre, width, n_levels, codes, table.is_sparse)
 
+    @property
+    def bound(self) -> float:
+        """No number comes out larger in size."""
+        if self.for_sparse:
+            return float(np.log2(1 + self.max_ratio))
+        return self.straight / self.clip + 1
+
     def apply(self, table: Table) -> Table:
         if self.for_sparse:
             values = sparse.csr_array(table.values, dtype=float, copy=True)

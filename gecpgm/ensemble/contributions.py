@@ -78,6 +78,11 @@ class Contributions:
         return self._places[0]
 
     @property
+    def term_parts(self) -> Ints:
+        """The part that each term belongs to."""
+        return self._places[1]
+
+    @property
     def interactions(self) -> list[tuple[int, ...]]:
         return [(u, v) if w == ALONE else (u, v, w) for u, v, w in self.members.tolist()]
 

@@ -35,6 +35,8 @@ def arguments_of(estimator: Any) -> dict[str, Any]:
         ):
             edges = params[name]
             params[name] = list(edges.edges() if isinstance(edges, nx.Graph) else edges)
+    if hasattr(params.get("monotonic_cst"), "items"):
+        params["monotonic_cst"] = dict(params["monotonic_cst"].items())
     chooser = params.get("estimator")
     if callable(chooser) and not hasattr(chooser, "fit") and not isinstance(chooser, Mapping):
         regions = _needs_fit(estimator, "estimator").factorization_.regions

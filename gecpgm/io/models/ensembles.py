@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gecpgm._types import Floats, Ints
-from gecpgm.bases.lookups import Lookup
+from gecpgm.bases.lookups import Curve, Lookup
 from gecpgm.bases.terms import ALONE, Terms
 from gecpgm.ensemble.additive import AdditiveModel
 from gecpgm.ensemble.contributions import Purification
@@ -48,9 +48,8 @@ def _read_terms(fields: Fields, n_functions: int) -> Terms:
 
 
 def _write_lookup(lookup: Lookup, **more: int) -> Record:
-    return Record(
-        "lookup", more, feature=lookup.feature, edges=lookup.edges, weights=lookup.weights
-    )
+    kind = "curve" if isinstance(lookup, Curve) else "lookup"
+    return Record(kind, more, feature=lookup.feature, edges=lookup.edges, weights=lookup.weights)
 
 
 def _read_lookup(fields: Fields, n_features: int, n_outputs: int) -> Lookup:
@@ -58,6 +57,13 @@ def _read_lookup(fields: Fields, n_features: int, n_outputs: int) -> Lookup:
     require((np.diff(edges) >= 0).all(), "edges", "rise")
     weights = fields.floats("weights", n_outputs, len(edges) + 1)
     return Lookup(fields.integer("feature", n_features), edges, weights)
+
+
+def _read_curve(fields: Fields, n_features: int, n_outputs: int) -> Lookup:
+    edges = fields.floats("edges", None)
+    require(len(edges) > 1 and (np.diff(edges) > 0).all(), "edges", "be two or more, and rise")
+    weights = fields.floats("weights", n_outputs, len(edges))
+    return Curve(fields.integer("feature", n_features), edges, weights)
 
 
 def _write_polynomial(polynomial: Polynomial) -> dict[str, Any]:
@@ -70,7 +76,8 @@ def _write_polynomial(polynomial: Polynomial) -> dict[str, Any]:
 
 def _read_polynomial(fields: Fields, terms: Terms, n_features: int, n_outputs: int) -> Polynomial:
     weights = fields.floats("weights", n_outputs, len(terms))
-    lookups = fields.records("lookups", {"lookup": _read_lookup}, n_features, n_outputs)
+    readers = {"lookup": _read_lookup, "curve": _read_curve}
+    lookups = fields.records("lookups", readers, n_features, n_outputs)
     return Polynomial(terms, weights, fields.floats("intercept", n_outputs), lookups=lookups)
 
 
