@@ -107,7 +107,9 @@ def _interaction_groups(model: AdditiveModel, ascents: list[Ascent]) -> tuple[In
     parts, constrained = model.contributions, [ascent.feature for ascent in ascents]
     touched = np.flatnonzero(np.isin(parts.members, constrained).any(axis=1))
     touched = touched[np.argsort(-parts.weight_norms()[touched], kind="stable")]
-    corners = {j: corners_of(model, j) for j in set(parts.members[touched].ravel()) if j >= 0}
+    corners = {
+        j: corners_of(model, j) for j in np.unique(parts.members[touched]).tolist() if j >= 0
+    }
     groups = np.full(len(parts.term_parts), -1)
     least = [np.zeros((len(a.points) - 1, min(len(touched), _MAX_FACTORS))) for a in ascents]
     for rank, interaction in enumerate(touched):

@@ -30,7 +30,7 @@ def table(seed, n=300):
     score = a + np.sin(3 * a) + 2 * a * b + b**2 - 1 + 2 * (two - flag * 1.0) * c + np.cos(2 * t)
     y = score + a * b * c + a * (job == "x") + rng.logistic(size=n) > 0
     day = pd.Timestamp("2021-01-01") + pd.to_timedelta((300 * t).round(), "D")
-    X = pd.DataFrame(dict(a=a, b=b, c=c, two=3.0 + 4 * two, flag=flag, job=job, day=day))
+    X = pd.DataFrame().assign(a=a, b=b, c=c, two=3.0 + 4 * two, flag=flag, job=job, day=day)
     for name in ("b", "two", "job"):
         X.loc[rng.rand(n) < 0.1, name] = np.nan
     return X, y
@@ -136,3 +136,14 @@ def test_the_flag_reaches_the_model_and_its_mistakes_are_named(tmp_path):
         assert result.exit_code and "--monotone" in result.output
     assert CliRunner().invoke(main, [*fit, "a=-1"]).exit_code == 0
     assert load(tmp_path / "m.gec").monotonic_cst == {"a": -1}
+
+
+def test_the_bins_of_a_long_table_obey():
+    rng = np.random.RandomState(0)
+    X = rng.randint(60, size=(6000, 1))
+    y = X[:, 0] / 20 - 1.5 + rng.normal(size=60)[X[:, 0]] + rng.logistic(size=6000) > 0
+    free, bound = (AutoGECClassifier(monotonic_cst=[s], cv=2).fit(X, y) for s in (0, 1))
+    assert free.additive_model_.polynomial.lookups
+    scores = bound.decision_function(np.linspace(-10, 70, 500)[:, None])
+    assert np.diff(scores).min() > -1e-9
+    assert np.ptp(scores) > 1
