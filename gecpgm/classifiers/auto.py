@@ -29,6 +29,7 @@ from gecpgm._types import (
 from gecpgm.bases.expansion import Expansion
 from gecpgm.classifiers.base import name_of
 from gecpgm.classifiers.explanation import ExplainedClassifier
+from gecpgm.classifiers.export import ExportsToPgmpy
 from gecpgm.classifiers.interactions import HasInteractions
 from gecpgm.classifiers.search.anchors import Naming
 from gecpgm.classifiers.search.levels import Step, candidates_table, path_table
@@ -42,6 +43,7 @@ from gecpgm.encoding import Sample, encode_sample
 from gecpgm.encoding.preprocessing import Preprocessor
 from gecpgm.encoding.repeats import Repeats, counts_of, effective_weights, split_counts
 from gecpgm.ensemble.additive import AdditiveModel
+from gecpgm.ensemble.filling import learn_filling
 from gecpgm.ensemble.folds import Folds, log_prior_of
 from gecpgm.ensemble.purity import strengths
 from gecpgm.smooth.blocks import learn_functions
@@ -51,7 +53,7 @@ _SEARCH_SHARE = 0.9  # of a time budget; the rest is for averaging and purifying
 _HELD_OUT_ROWS = 2000  # enough to choose by, so larger tables use fewer of their folds
 
 
-class AutoGECClassifier(HasInteractions, ExplainedClassifier):
+class AutoGECClassifier(HasInteractions, ExplainedClassifier, ExportsToPgmpy):
     """Learn the few interactions that classification needs, and a smooth function for each.
 
     It takes a raw frame and needs no argument. The result is one additive model, whose
@@ -60,7 +62,8 @@ class AutoGECClassifier(HasInteractions, ExplainedClassifier):
     sparsest unless held-out rows show that a denser one clearly pays.
 
     Numbers are clipped softly past 2 sigma, levels seen once in a wide column are pooled, and
-    a missing value is evidence in a column that had some in training.
+    a missing value is evidence in a column that had some in training. In any other column it
+    is filled from the rest of the row.
 
     Parameters
     ----------
@@ -245,6 +248,9 @@ class AutoGECClassifier(HasInteractions, ExplainedClassifier):
         polynomial = chosen.model.shifted(log_prior_of(data.sample))
         model = AdditiveModel(data.functions, polynomial, preprocessor).purified(data.sample)
         measured = strengths(model.contributions, data.sample)
+        cliques = model.contributions.interactions
+        filling = learn_filling(data.functions, data.sample, measured.features, cliques)
+        model = replace(model, filling=filling)
         self.additive_model_, self.interaction_strengths_ = model, measured.interactions
         self.feature_importances_ = measured.features / max(measured.features.sum(), TINY)
         self.scale_ = float(chosen.weights.sum())

@@ -65,7 +65,7 @@ class ExplainedClassifier(Classifier):
         if len(known) == 2 or label is not None:
             outputs = np.full(table.n_rows, 0 if len(known) == 2 else known.index(label))
         else:
-            outputs = parts.model.scores(parts.functions, table).argmax(axis=0)
+            outputs = parts.scores(table).argmax(axis=0)
         values = np.empty((table.n_rows, 1 + len(names)))
         for output in np.unique(outputs):
             rows = np.flatnonzero(outputs == output)

@@ -22,6 +22,7 @@ from gecpgm.bases.functions import BasisFunctions
 from gecpgm.bases.terms import Basis, BasisName
 from gecpgm.classifiers.base import name_of
 from gecpgm.classifiers.explanation import ExplainedClassifier
+from gecpgm.classifiers.export import ExportsToPgmpy
 from gecpgm.classifiers.structured import HasStructure
 from gecpgm.discovery.resolution import StructureChoice, resolve
 from gecpgm.encoding import Sample, encode_sample
@@ -50,7 +51,7 @@ _N_PENALTIES = 16  # nine orders of magnitude, since columns may be on any scale
 _SMOOTH_PATH = Path(16.0, n_penalties=3)  # down to the penalties that the evidence chose
 
 
-class GECClassifier(HasStructure, ExplainedClassifier):
+class GECClassifier(HasStructure, ExplainedClassifier, ExportsToPgmpy):
     """A small discriminative model for each region of a structure, pooled by counting numbers.
 
     ``score(y | x) = log P(y) + sum of c[r] * (log P(y | x[r]) - log P(y))``. One region is

@@ -13,6 +13,7 @@ from gecpgm.encoding import Sample, Table
 from gecpgm.encoding.preprocessing import Preprocessor
 from gecpgm.encoding.table import blocks
 from gecpgm.ensemble.contributions import Contributions, Purification
+from gecpgm.ensemble.filling import Filling
 from gecpgm.ensemble.polynomial import Polynomial
 from gecpgm.ensemble.purity import purify
 
@@ -27,11 +28,12 @@ class AdditiveModel:
     polynomial: Polynomial
     preprocessor: Preprocessor | None = None
     purification: Purification | None = None
+    filling: Filling | None = None
 
     @cached_property
     def contributions(self) -> Contributions:
         """It reads tables that have been through `preprocess`."""
-        return Contributions(self.polynomial, self.functions, self.purification)
+        return Contributions(self.polynomial, self.functions, self.purification, self.filling)
 
     def purified(self, sample: Sample) -> AdditiveModel:
         """With its interactions purified over some preprocessed rows."""
@@ -46,4 +48,4 @@ class AdditiveModel:
             return self.polynomial.scores(self.functions, table)
         width = _SPARSE_ROW_ENTRIES if self.preprocessor.for_sparse else table.n_features
         parts = (self.preprocess(table.take(rows)) for rows in blocks(table.n_rows, width, 2**22))
-        return np.hstack([self.polynomial.scores(self.functions, part) for part in parts])
+        return np.hstack([self.contributions.scores(part) for part in parts])

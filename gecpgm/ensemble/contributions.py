@@ -14,6 +14,7 @@ from gecpgm.bases.functions import BasisFunctions
 from gecpgm.bases.terms import ALONE, Terms
 from gecpgm.encoding import Table
 from gecpgm.encoding.table import blocks
+from gecpgm.ensemble.filling import Filling
 from gecpgm.ensemble.polynomial import Polynomial
 from gecpgm.smooth.blocks import dense_rows
 
@@ -63,6 +64,20 @@ class Contributions:
     model: Polynomial
     functions: BasisFunctions
     purification: Purification | None = None
+    filling: Filling | None = None
+
+    def values(self, table: Table) -> Matrix:
+        """(functions, rows), with missing columns filled as the model fills them."""
+        if self.filling is None:
+            return self.functions.transform(table)
+        return self.filling.values(self.functions, table)
+
+    def scores(self, table: Table) -> Floats:
+        """(outputs, rows): what the baseline and the parts sum to."""
+        if self.filling is None or not table.has_missing:
+            return self.model.scores(self.functions, table)
+        pieces = (table.take(rows) for rows in blocks(table.n_rows, len(self.functions), 2**21))
+        return np.hstack([self.model.on_rows(self.values(piece), piece) for piece in pieces])
 
     @property
     def n_features(self) -> int:
@@ -193,7 +208,7 @@ class Contributions:
         """(parts, rows)."""
         found = np.zeros((self.n_parts, table.n_rows))
         for rows in blocks(table.n_rows, len(self.functions), 2**20):
-            values = self.functions.transform(table.take(rows))
+            values = self.values(table.take(rows))
             found[:, rows] = self.of_values(self.centred(values), output)
         for lookup in self.model.lookups:
             found[lookup.feature] += lookup.scores(table)[output]

@@ -133,6 +133,20 @@ def build_markov_network(graph: nx.Graph) -> Any:
     return network
 
 
+def build_factored_network(tables: Sequence[FactorTable], states: dict[Any, list[Any]]) -> Any:
+    """A Markov network with these factors, and an edge wherever two variables share one."""
+    from pgmpy.factors.discrete import DiscreteFactor
+
+    graph = nx.empty_graph(states)
+    for scope, _ in tables:
+        graph.add_edges_from(itertools.combinations(scope, 2))
+    network = build_markov_network(graph)
+    for scope, values in tables:
+        names = {v: states[v] for v in scope}
+        network.add_factors(DiscreteFactor(list(scope), values.shape, values, names))
+    return network
+
+
 def build_bayesian_network(families: Iterable[FactorTable], states: dict[Any, list[Any]]) -> Any:
     """From tables over (child, *parents) that sum to 1 along their first axis."""
     from pgmpy.factors.discrete import TabularCPD

@@ -21,6 +21,7 @@ from gecpgm.io.models.columns import (
     write_functions,
     write_preprocessing,
 )
+from gecpgm.io.models.filling import read_filling, write_filling
 from gecpgm.io.models.records import Fields, Record, require
 from gecpgm.structure.regions import Region
 from gecpgm.submodels.foreign import ForeignRegions
@@ -232,6 +233,7 @@ def write_additive_model(model: AdditiveModel) -> Record:
         "additive model",
         _write_polynomial(polynomial),
         purification=_write_purification(model.purification),
+        filling=write_filling(model.filling),
         preprocessing=write_preprocessing(model.preprocessor),
         functions=write_functions(model.functions),
         terms=_write_terms(polynomial.terms),
@@ -258,7 +260,7 @@ def read_additive_model(fields: Fields, n_levels: Ints, n_classes: int) -> Addit
         "offsets", {"offsets for missing regions": _read_offsets}, len(n_levels), n_outputs
     )
     polynomial = replace(_read_polynomial(fields, terms, len(n_levels), n_outputs), offsets=offsets)
-    model = AdditiveModel(functions, polynomial, preprocessor)
+    model = AdditiveModel(functions, polynomial, preprocessor, filling=read_filling(fields, functions))
     return replace(model, purification=_read_purification(fields, model))
 
 

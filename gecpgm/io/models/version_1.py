@@ -237,6 +237,7 @@ def _auto(old: Old) -> Record:
         "additive model",
         _same(old["_model"], "terms", "weights", "intercept"),
         preprocessing=old["_tamer"],
+        filling=None,
         functions=old["_atoms"],
         offsets=list(old["_model"]["votes"]),
         lookups=[],
