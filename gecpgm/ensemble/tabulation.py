@@ -33,14 +33,14 @@ class Tabulation:
         """They sum to the model's score."""
         polynomial = self.model.polynomial
         yield ScoreTable((), per_class(polynomial.intercept[:, None])[:, 0], 0.0)
-        linear = polynomial.linear_weights(len(self.model.functions))
         _, parts = interactions_of(polynomial.terms, self.model.functions)
         values, is_missing = {}, {}
         for j, probes in self.probes.items():
             table = self._table(j)
-            values[j] = dense_rows(self.model.functions.transform(table))[self._own(j)]
+            functions = dense_rows(self.model.functions.transform(table))
+            values[j] = functions[self._own(j)].copy()
             is_missing[j] = np.isnan(table.column(j)).reshape(probes.shape)[:, 0]
-            scores = linear[:, self._own(j)] @ values[j]
+            scores = polynomial.weights[:, parts == j] @ polynomial.terms[parts == j].evaluate(functions)
             scores += sum(each.scores(table) for each in polynomial.lookups if each.feature == j)
             yield self._at_middles((j,), scores)
         for part, features in enumerate(self.model.contributions.interactions, len(self.n_levels)):
