@@ -255,7 +255,7 @@ class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, Export
         measured = strengths(model.contributions, data.sample)
         cliques = model.contributions.interactions
         filling = learn_filling(data.functions, data.sample, measured.features, cliques)
-        model = replace(model, filling=filling)
+        model = model.filled_by(filling)
         self.additive_model_, self.interaction_strengths_ = model, measured.interactions
         self.feature_importances_ = measured.features / max(measured.features.sum(), TINY)
         self.scale_ = float(chosen.weights.sum())

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from gecpgm._types import TableLike
 from gecpgm.classifiers.base import Classifier
 from gecpgm.classifiers.states import Bins, states_of
+from gecpgm.encoding.distributions import Distributions
 from gecpgm.ensemble.additive import AdditiveModel
 from gecpgm.ensemble.tabulation import Tabulation
 from gecpgm.structure.pgmpy_models import build_factored_network
@@ -21,6 +22,7 @@ _MAX_ENTRIES = 2**21  # in all factors; measuring a triple's error takes 27 time
 class ExportsToPgmpy(Classifier):
     additive_model_: AdditiveModel | None
     class_node: Any
+    distributions_: Distributions | None
 
     def _exported(self) -> AdditiveModel:
         check_is_fitted(self)
@@ -65,7 +67,7 @@ class ExportsToPgmpy(Classifier):
                 f"The model is too dense for pgmpy: it has {n_interactions:,} interactions, "
                 f"and the limit is {_MAX_INTERACTIONS}. {remedy}."
             )
-        states = states_of(model, self.schema_, bins)
+        states = states_of(model, self.schema_, self.distributions_, bins)
         probes = {j: own.probes for j, own in states.items()}
         tabulation = Tabulation(model, self.schema_.n_levels, probes)
         sizes = map(tabulation.n_entries, model.contributions.interactions)
@@ -111,7 +113,7 @@ class ExportsToPgmpy(Classifier):
         """
         model, table = self._exported(), self._table(X)
         rows: list[dict[Any, Any]] = [{} for _ in range(table.n_rows)]
-        for j, states in states_of(model, self.schema_, bins).items():
+        for j, states in states_of(model, self.schema_, self.distributions_, bins).items():
             label, found = self.schema_.labels[j], states.of(table.column(j))
             if (found < 0).any():
                 raise ValueError(

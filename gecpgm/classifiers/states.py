@@ -14,15 +14,13 @@ from gecpgm._messages import listing
 from gecpgm._types import Floats, Ints
 from gecpgm.bases.functions import Kind
 from gecpgm.encoding import Schema
-from gecpgm.encoding.preprocessing import Preprocessor
+from gecpgm.encoding.distributions import Distributions
 from gecpgm.ensemble.additive import AdditiveModel
 
 Bins = int | Mapping[Any, int | ArrayLike] | None
 
 _N_BINS = 32  # eight to a half period of the fourth cosine; a triple has 32,768 cells
 _PROBES = np.array([1e-9, 0.5, 1.0])  # a bin's ends and middle; it is open on the left
-_SIGMAS = 3.0  # the range of a number of which only the moments are known
-_BELOW_ONE = 1 - 1e-12  # keeps arctanh finite
 
 
 class States(NamedTuple):
@@ -39,7 +37,9 @@ class States(NamedTuple):
         return np.where(np.isnan(column), missing, np.searchsorted(self.cuts, column))
 
 
-def states_of(model: AdditiveModel, schema: Schema, bins: Bins) -> dict[int, States]:
+def states_of(
+    model: AdditiveModel, schema: Schema, seen: Distributions | None, bins: Bins
+) -> dict[int, States]:
     """For each feature that the score depends on."""
     if isinstance(bins, Mapping):
         numeric = {schema.labels[j] for j, levels in enumerate(schema.levels) if levels is None}
@@ -48,28 +48,30 @@ def states_of(model: AdditiveModel, schema: Schema, bins: Bins) -> dict[int, Sta
     factors = np.concatenate(model.polynomial.terms.factors)
     used = set(model.functions.owner[factors[factors >= 0]].tolist())
     used.update(lookup.feature for lookup in model.polynomial.lookups)
-    return {
-        j: _states(
-            model, schema, j, bins.get(schema.labels[j]) if isinstance(bins, Mapping) else bins
-        )
-        for j in sorted(used)
-        if schema.levels[j] != ()
-    }
+    found = {}
+    for j in sorted(used):
+        own = bins.get(schema.labels[j]) if isinstance(bins, Mapping) else bins
+        if schema.levels[j] != ():
+            found[j] = _states(model, schema, seen, j, own)
+    return found
 
 
-def _states(model: AdditiveModel, schema: Schema, j: int, bins: Any) -> States:
+def _states(
+    model: AdditiveModel, schema: Schema, seen: Distributions | None, j: int, bins: Any
+) -> States:
     functions, preprocessor, levels = model.functions, model.preprocessor, schema.levels[j]
     codes = None if preprocessor is None else preprocessor.codes.get(j)
+    is_bit = functions.zero_or_one[j] and (preprocessor is None or preprocessor.for_sparse)
     if levels is not None:
-        seen = np.arange(len(levels)) if codes is None else np.flatnonzero(~np.isnan(codes[:-1]))
-        states = States([levels[code] for code in seen], seen[:, None] * 1.0)
+        kept = np.arange(len(levels)) if codes is None else np.flatnonzero(~np.isnan(codes[:-1]))
+        states = States([levels[code] for code in kept], kept[:, None] * 1.0)
     elif preprocessor is not None and codes is not None:  # two values, split at their middle
         cut = preprocessor.centre[j : j + 1]
         states = States(_intervals(cut), np.array([cut, np.nextafter(cut, np.inf)]), cut)
-    elif preprocessor is None and functions.zero_or_one[j] and np.ndim(bins) == 0:
+    elif is_bit and _spans_bits(seen, j) and np.ndim(bins) == 0:
         states = States([0, 1], np.array([[0.0], [1.0]]))
     else:
-        edges = _edges(model, j, schema.labels[j], _N_BINS if bins is None else bins)
+        edges = _edges(seen, j, schema.labels[j], _N_BINS if bins is None else bins)
         probes = edges[:-1, None] + np.diff(edges)[:, None] * _PROBES
         states = States(_intervals(edges[1:-1]), probes, edges[1:-1])
     is_indicated = (functions.kind[functions.owner == j] == Kind.MISSING).any()
@@ -82,11 +84,16 @@ def _states(model: AdditiveModel, schema: Schema, j: int, bins: Any) -> States:
     return States([*states.names, name], probes, states.cuts)
 
 
+def _spans_bits(seen: Distributions | None, j: int) -> bool:
+    """Preprocessing turns a sparse column of 0 and any one number into bits, too."""
+    return seen is None or bool(np.isin(seen.quantiles[j], (0, 1)).all())
+
+
 def _intervals(cuts: Floats) -> list[pd.Interval]:
     return list(pd.IntervalIndex.from_breaks([-np.inf, *cuts, np.inf]))
 
 
-def _edges(model: AdditiveModel, j: int, label: Any, bins: Any) -> Floats:
+def _edges(seen: Distributions | None, j: int, label: Any, bins: Any) -> Floats:
     if not (isinstance(bins, numbers.Integral) and int(bins) > 0):
         edges = np.atleast_1d(np.asarray(bins, float))
         rising = edges.ndim == 1 and np.isfinite(edges).all() and (np.diff(edges) > 0).all()
@@ -96,29 +103,15 @@ def _edges(model: AdditiveModel, j: int, label: Any, bins: Any) -> Floats:
                 f"that rise; got {bins!r}."
             )
         return edges
-    functions, preprocessor = model.functions, model.preprocessor
-    first = functions.starts[j]
-    if j in functions.splines:
-        knots = functions.splines[j].knots
-    elif functions.scale[first] != 1:
-        sigmas = functions.mean[first] + np.array([-_SIGMAS, _SIGMAS])
-        knots = functions.centre[first] + functions.scale[first] * sigmas
-    else:
-        knots = None
-    if knots is None or (preprocessor is not None and preprocessor.for_sparse):
+    if seen is None:
         raise ValueError(
-            f"The model does not know the range of {label!r}. "
-            f"Give each number's edges, as bins={{{label!r}: [low, ..., high]}}."
+            f"A model saved in format version 1 does not know the range of {label!r}. "
+            f"Fit it again, or give each number's edges, as bins={{{label!r}: [low, ..., high]}}."
         )
-    if preprocessor is not None:
-        knots = _raw(preprocessor, j, knots)
-    places = np.linspace(0, len(knots) - 1, int(bins) + 1)
-    return np.unique(np.interp(places, np.arange(len(knots)), knots))
-
-
-def _raw(preprocessor: Preprocessor, j: int, values: Floats) -> Floats:
-    """The numbers that preprocessing turns into `values`."""
-    clip, straight = preprocessor.clip, preprocessor.straight
-    inner = (values * clip).clip(-straight, straight)
-    excess = clip * np.arctanh((values - inner / clip).clip(-_BELOW_ONE, _BELOW_ONE))
-    return preprocessor.centre[j] + preprocessor.width[j] * (inner + excess)
+    quantiles = seen.quantiles[j]
+    if quantiles[0] == quantiles[-1]:
+        return quantiles[:2]
+    # Half by rank and half by value, so that both a skewed bulk and a long tail get bins.
+    by_value = (quantiles - quantiles[0]) / (quantiles[-1] - quantiles[0])
+    places = (np.linspace(0, 1, len(quantiles)) + by_value) / 2
+    return np.unique(np.interp(np.linspace(0, 1, int(bins) + 1), places, quantiles))

@@ -39,6 +39,22 @@ class AdditiveModel:
         """With its interactions purified over some preprocessed rows."""
         return replace(self, purification=purify(self.contributions, sample))
 
+    def filled_by(self, filling: Filling | None) -> AdditiveModel:
+        """A region with a filled feature is never silent, so it takes nothing back."""
+        if filling is None:
+            return self
+        is_filled = np.bincount(
+            self.functions.owner[filling.targets], minlength=len(self.functions.zero_or_one)
+        )
+        offsets = tuple(
+            replace(
+                each,
+                scores=each.scores * (each.regions.membership(len(is_filled)) @ is_filled == 0),
+            )
+            for each in self.polynomial.offsets
+        )
+        return replace(self, polynomial=replace(self.polynomial, offsets=offsets), filling=filling)
+
     def preprocess(self, table: Table) -> Table:
         return table if self.preprocessor is None else self.preprocessor.apply(table)
 

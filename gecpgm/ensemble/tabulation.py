@@ -40,7 +40,9 @@ class Tabulation:
             functions = dense_rows(self.model.functions.transform(table))
             values[j] = functions[self._own(j)].copy()
             is_missing[j] = np.isnan(table.column(j)).reshape(probes.shape)[:, 0]
-            scores = polynomial.weights[:, parts == j] @ polynomial.terms[parts == j].evaluate(functions)
+            scores = polynomial.weights[:, parts == j] @ polynomial.terms[parts == j].evaluate(
+                functions
+            )
             scores += sum(each.scores(table) for each in polynomial.lookups if each.feature == j)
             yield self._at_middles((j,), scores)
         for part, features in enumerate(self.model.contributions.interactions, len(self.n_levels)):

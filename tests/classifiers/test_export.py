@@ -8,19 +8,27 @@ from gecpgm import AutoGECClassifier, GECClassifier
 
 def posteriors(network, rows):
     inference = VariableElimination(network)
-    return np.array([inference.query(["y"], row, show_progress=False).normalize(False).values for row in rows])
+    return np.array(
+        [inference.query(["y"], row, show_progress=False).normalize(False).values for row in rows]
+    )
 
 
 def categories(n_classes):
     rng = np.random.RandomState(0)
     codes = rng.randint(3, size=(400, 4))
     y = (codes[:, 0] + codes[:, 1] * (codes[:, 2] > 0) + (rng.rand(400) < 0.2)) % n_classes
-    return pd.DataFrame(np.array(["p", "q", "r"])[codes], columns=list("abcd")), pd.Series(y, name="y")
+    return pd.DataFrame(np.array(["p", "q", "r"])[codes], columns=list("abcd")), pd.Series(
+        y, name="y"
+    )
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize(
-    "model", [AutoGECClassifier(interactions=[("a", "b", "c"), ("a", "d")]), GECClassifier([("a", "b"), ("b", "c", "d")])]
+    "model",
+    [
+        AutoGECClassifier(interactions=[("a", "b", "c"), ("a", "d")]),
+        GECClassifier([("a", "b"), ("b", "c", "d")]),
+    ],
 )
 def test_variable_elimination_gives_the_posterior_of_categories(model, n_classes):
     X, y = categories(n_classes)
@@ -44,7 +52,9 @@ def test_missing_is_a_state_where_training_saw_it():
 @pytest.mark.parametrize("model", [AutoGECClassifier(interactions=[("a", "b")]), GECClassifier()])
 def test_binned_numbers_stay_within_the_stated_error_which_falls_with_more_bins(model):
     rng = np.random.RandomState(0)
-    X = pd.DataFrame(rng.uniform(10, 14, (400, 2)), columns=["a", "b"]).assign(c=rng.randint(2, size=400))
+    X = pd.DataFrame(rng.uniform(10, 14, (400, 2)), columns=["a", "b"]).assign(
+        c=rng.randint(2, size=400)
+    )
     y = pd.Series((X.a - 12) * (X.b - 11) + X.c + rng.logistic(size=400) > 0, name="y")
     model.fit(X, y)
     errors = []

@@ -260,7 +260,9 @@ def read_additive_model(fields: Fields, n_levels: Ints, n_classes: int) -> Addit
         "offsets", {"offsets for missing regions": _read_offsets}, len(n_levels), n_outputs
     )
     polynomial = replace(_read_polynomial(fields, terms, len(n_levels), n_outputs), offsets=offsets)
-    model = AdditiveModel(functions, polynomial, preprocessor, filling=read_filling(fields, functions))
+    model = AdditiveModel(
+        functions, polynomial, preprocessor, filling=read_filling(fields, functions)
+    )
     return replace(model, purification=_read_purification(fields, model))
 
 
