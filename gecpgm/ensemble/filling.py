@@ -51,10 +51,10 @@ class Filling:
         for row in incomplete.tolist():
             alike.setdefault(absent[row].tobytes(), []).append(row)
         for rows in alike.values():
-            self._fill(values, rows, absent[rows[0]][functions.owner], functions.mean)
+            self._fill(values, np.array(rows), absent[rows[0]][functions.owner], functions.mean)
         return values
 
-    def _fill(self, values: Floats, rows: list[int], absent: Bools, mean: Floats) -> None:
+    def _fill(self, values: Floats, rows: Ints, absent: Bools, mean: Floats) -> None:
         known = values[np.ix_(self.regressors, rows)] - mean[self.regressors, None]
         lost = absent[self.regressors]  # these stand at their means, so they are 0 in `known`
         precision = self.precision[lost]
