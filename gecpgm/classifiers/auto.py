@@ -28,7 +28,9 @@ from gecpgm._types import (
 )
 from gecpgm.bases.expansion import Expansion
 from gecpgm.classifiers.base import name_of
+from gecpgm.classifiers.effects import HasEffects
 from gecpgm.classifiers.explanation import ExplainedClassifier
+from gecpgm.classifiers.export import ExportsToPgmpy
 from gecpgm.classifiers.interactions import HasInteractions
 from gecpgm.classifiers.monotone import MonotonicConstraints, checked_signs
 from gecpgm.classifiers.search.anchors import Naming
@@ -40,9 +42,12 @@ from gecpgm.discovery.constraints import Edges
 from gecpgm.discovery.learner import weighted_graph
 from gecpgm.discovery.resolution import StructureChoice, is_learner, resolve_given
 from gecpgm.encoding import Sample, encode_sample
+from gecpgm.encoding.distributions import Distributions
 from gecpgm.encoding.preprocessing import Preprocessor
 from gecpgm.encoding.repeats import Repeats, counts_of, effective_weights, split_counts
 from gecpgm.ensemble.additive import AdditiveModel
+from gecpgm.ensemble.bands import fit_bands
+from gecpgm.ensemble.filling import learn_filling
 from gecpgm.ensemble.folds import Folds, log_prior_of
 from gecpgm.ensemble.monotone import monotone
 from gecpgm.ensemble.purity import strengths
@@ -53,7 +58,7 @@ _SEARCH_SHARE = 0.9  # of a time budget; the rest is for averaging and purifying
 _HELD_OUT_ROWS = 2000  # enough to choose by, so larger tables use fewer of their folds
 
 
-class AutoGECClassifier(HasInteractions, ExplainedClassifier):
+class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, ExportsToPgmpy):
     """Learn the few interactions that classification needs, and a smooth function for each.
 
     It takes a raw frame and needs no argument. The result is one additive model, whose
@@ -62,7 +67,8 @@ class AutoGECClassifier(HasInteractions, ExplainedClassifier):
     sparsest unless held-out rows show that a denser one clearly pays.
 
     Numbers are clipped softly past 2 sigma, levels seen once in a wide column are pooled, and
-    a missing value is evidence in a column that had some in training.
+    a missing value is evidence in a column that had some in training. In any other column it
+    is filled from the rest of the row.
 
     Parameters
     ----------
@@ -186,6 +192,7 @@ class AutoGECClassifier(HasInteractions, ExplainedClassifier):
             sample, copies = self._sample(X, y, sample_weight)
             request = self._request()
             signs = checked_signs(self.monotonic_cst, self.schema_, len(self.classes_))
+            self.distributions_ = Distributions.learn(sample, self.schema_, X)
             preprocessor = Preprocessor.learn(sample)
             sample = replace(sample, table=preprocessor.apply(sample.table))
             folds = self._folds(sample, len(np.asarray(y, object)), groups, copies)
@@ -195,6 +202,7 @@ class AutoGECClassifier(HasInteractions, ExplainedClassifier):
             search = Search(trials, request, self.verbose)
             self._keep(search, data, preprocessor, signs)
             self._warn_if_short_of(request, search)
+            self.bands_ = fit_bands(self.additive_model_, data.sample)
             self.source_graph_ = None  # what a model file holds in place of a foreign learner
             if is_learner(self.structure):
                 edges = {(min(edge), max(edge)): 1.0 for edge in trials.given_edges}
@@ -257,6 +265,9 @@ class AutoGECClassifier(HasInteractions, ExplainedClassifier):
         model = AdditiveModel(data.functions, polynomial, preprocessor)
         model = monotone(model, data.sample, signs).purified(data.sample)
         measured = strengths(model.contributions, data.sample)
+        cliques = model.contributions.interactions
+        filling = learn_filling(data.functions, data.sample, measured.features, cliques, signs)
+        model = model.filled_by(filling)
         self.additive_model_, self.interaction_strengths_ = model, measured.interactions
         self.feature_importances_ = measured.features / max(measured.features.sum(), TINY)
         self.scale_ = float(chosen.weights.sum())

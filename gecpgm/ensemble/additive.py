@@ -13,6 +13,7 @@ from gecpgm.encoding import Sample, Table
 from gecpgm.encoding.preprocessing import Preprocessor
 from gecpgm.encoding.table import blocks
 from gecpgm.ensemble.contributions import Contributions, Purification
+from gecpgm.ensemble.filling import Filling
 from gecpgm.ensemble.polynomial import Polynomial
 from gecpgm.ensemble.purity import purify
 
@@ -27,15 +28,32 @@ class AdditiveModel:
     polynomial: Polynomial
     preprocessor: Preprocessor | None = None
     purification: Purification | None = None
+    filling: Filling | None = None
 
     @cached_property
     def contributions(self) -> Contributions:
         """It reads tables that have been through `preprocess`."""
-        return Contributions(self.polynomial, self.functions, self.purification)
+        return Contributions(self.polynomial, self.functions, self.purification, self.filling)
 
     def purified(self, sample: Sample) -> AdditiveModel:
         """With its interactions purified over some preprocessed rows."""
         return replace(self, purification=purify(self.contributions, sample))
+
+    def filled_by(self, filling: Filling | None) -> AdditiveModel:
+        """A region with a filled feature is never silent, so it takes nothing back."""
+        if filling is None:
+            return self
+        is_filled = np.bincount(
+            self.functions.owner[filling.targets], minlength=len(self.functions.zero_or_one)
+        )
+        offsets = tuple(
+            replace(
+                each,
+                scores=each.scores * (each.regions.membership(len(is_filled)) @ is_filled == 0),
+            )
+            for each in self.polynomial.offsets
+        )
+        return replace(self, polynomial=replace(self.polynomial, offsets=offsets), filling=filling)
 
     def preprocess(self, table: Table) -> Table:
         return table if self.preprocessor is None else self.preprocessor.apply(table)
@@ -46,4 +64,4 @@ class AdditiveModel:
             return self.polynomial.scores(self.functions, table)
         width = _SPARSE_ROW_ENTRIES if self.preprocessor.for_sparse else table.n_features
         parts = (self.preprocess(table.take(rows)) for rows in blocks(table.n_rows, width, 2**22))
-        return np.hstack([self.polynomial.scores(self.functions, part) for part in parts])
+        return np.hstack([self.contributions.scores(part) for part in parts])

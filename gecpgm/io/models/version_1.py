@@ -209,6 +209,7 @@ def _gec(old: Old) -> Record:
         "fitted",
         _data(old) | _structure(old) | _same(old, "C_", "scale_", "cv_scores_", "n_iter_"),
         ensemble=ensemble,
+        effects=None,
         refinement_penalty=old["refine_"],
     )
 
@@ -237,6 +238,7 @@ def _auto(old: Old) -> Record:
         "additive model",
         _same(old["_model"], "terms", "weights", "intercept"),
         preprocessing=old["_tamer"],
+        filling=None,
         functions=old["_atoms"],
         offsets=list(old["_model"]["votes"]),
         lookups=[],
@@ -249,6 +251,7 @@ def _auto(old: Old) -> Record:
         model=model,
         path=None,
         interaction_strengths=None,
+        effects=None,
         dependences=old["graph_"],
         learned_graph=old.get("_graph"),
     )
