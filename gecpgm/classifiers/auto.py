@@ -28,6 +28,7 @@ from gecpgm._types import (
 )
 from gecpgm.bases.expansion import Expansion
 from gecpgm.classifiers.base import name_of
+from gecpgm.classifiers.effects import HasEffects
 from gecpgm.classifiers.explanation import ExplainedClassifier
 from gecpgm.classifiers.interactions import HasInteractions
 from gecpgm.classifiers.search.anchors import Naming
@@ -39,9 +40,11 @@ from gecpgm.discovery.constraints import Edges
 from gecpgm.discovery.learner import weighted_graph
 from gecpgm.discovery.resolution import StructureChoice, is_learner, resolve_given
 from gecpgm.encoding import Sample, encode_sample
+from gecpgm.encoding.distributions import Distributions
 from gecpgm.encoding.preprocessing import Preprocessor
 from gecpgm.encoding.repeats import Repeats, counts_of, effective_weights, split_counts
 from gecpgm.ensemble.additive import AdditiveModel
+from gecpgm.ensemble.bands import fit_bands
 from gecpgm.ensemble.folds import Folds, log_prior_of
 from gecpgm.ensemble.purity import strengths
 from gecpgm.smooth.blocks import learn_functions
@@ -51,7 +54,7 @@ _SEARCH_SHARE = 0.9  # of a time budget; the rest is for averaging and purifying
 _HELD_OUT_ROWS = 2000  # enough to choose by, so larger tables use fewer of their folds
 
 
-class AutoGECClassifier(HasInteractions, ExplainedClassifier):
+class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier):
     """Learn the few interactions that classification needs, and a smooth function for each.
 
     It takes a raw frame and needs no argument. The result is one additive model, whose
@@ -177,6 +180,7 @@ class AutoGECClassifier(HasInteractions, ExplainedClassifier):
         with refitting(self), one_blas_thread():
             sample, copies = self._sample(X, y, sample_weight)
             request = self._request()
+            self.distributions_ = Distributions.learn(sample, self.schema_, X)
             preprocessor = Preprocessor.learn(sample)
             sample = replace(sample, table=preprocessor.apply(sample.table))
             folds = self._folds(sample, len(np.asarray(y, object)), groups, copies)
@@ -186,6 +190,7 @@ class AutoGECClassifier(HasInteractions, ExplainedClassifier):
             search = Search(trials, request, self.verbose)
             self._keep(search, data, preprocessor)
             self._warn_if_short_of(request, search)
+            self.bands_ = fit_bands(self.additive_model_, data.sample)
             self.source_graph_ = None  # what a model file holds in place of a foreign learner
             if is_learner(self.structure):
                 edges = {(min(edge), max(edge)): 1.0 for edge in trials.given_edges}

@@ -21,14 +21,17 @@ from gecpgm.bases.expansion import Expansion
 from gecpgm.bases.functions import BasisFunctions
 from gecpgm.bases.terms import Basis, BasisName
 from gecpgm.classifiers.base import name_of
+from gecpgm.classifiers.effects import HasEffects
 from gecpgm.classifiers.explanation import ExplainedClassifier
 from gecpgm.classifiers.structured import HasStructure
 from gecpgm.discovery.resolution import StructureChoice, resolve
 from gecpgm.encoding import Sample, encode_sample
 from gecpgm.encoding.columns import read_columns
+from gecpgm.encoding.distributions import Distributions
 from gecpgm.encoding.repeats import Repeats, counts_of, split_counts
 from gecpgm.encoding.sample import checked_columns
 from gecpgm.ensemble.additive import AdditiveModel
+from gecpgm.ensemble.bands import fit_bands
 from gecpgm.ensemble.fitting import Fit, Pooling, Specification, check_stacking, fit_ensemble
 from gecpgm.ensemble.folds import Folds
 from gecpgm.ensemble.path import Path
@@ -44,13 +47,14 @@ from gecpgm.structure.regions import Region, show
 from gecpgm.submodels.fitter import RegionFitter
 from gecpgm.submodels.foreign import ForeignRegions, Inputs, SubmodelChoice, choose_models
 
+_FLAT_C = 1e12  # as good as no penalty, and finite
 _SPLINE_COSINES = 6  # three humps
 _SHARES_OF_POOLED = (1.0, 0.5, 0.25, 0.0)  # from the GEC to plain logistic regression
 _N_PENALTIES = 16  # nine orders of magnitude, since columns may be on any scale
 _SMOOTH_PATH = Path(16.0, n_penalties=3)  # down to the penalties that the evidence chose
 
 
-class GECClassifier(HasStructure, ExplainedClassifier):
+class GECClassifier(HasStructure, HasEffects, ExplainedClassifier):
     """A small discriminative model for each region of a structure, pooled by counting numbers.
 
     ``score(y | x) = log P(y) + sum of c[r] * (log P(y | x[r]) - log P(y))``. One region is
@@ -236,6 +240,11 @@ class GECClassifier(HasStructure, ExplainedClassifier):
         )
         fit = fit_ensemble(folds.sample, specification, folds, verbose=self.verbose)
         self._keep(fit, sample)
+        self.distributions_ = self.bands_ = None
+        if self.additive_model_ is not None:
+            self.distributions_ = Distributions.learn(sample, self.schema_, X)
+            ridge = None if self.basis == "smooth" else min(self.C_, _FLAT_C)
+            self.bands_ = fit_bands(self.additive_model_, sample, ridge)
         return fit, folds
 
     def _folds(self, sample: Sample, n_given: int, sample_weight: Any, groups: Any) -> Folds:

@@ -13,6 +13,7 @@ from gecpgm.classifiers.search.levels import PATH_COLUMNS
 from gecpgm.encoding.table import NUMERIC
 from gecpgm.io.models.columns import read_classes, read_columns, write_columns
 from gecpgm.io.models.densities import read_density, write_density
+from gecpgm.io.models.effects import read_effects, write_effects
 from gecpgm.io.models.ensembles import (
     read_additive_model,
     read_ensemble,
@@ -85,6 +86,7 @@ def _write_gec(model: Any) -> dict[str, Any]:
         **_write_data(model),
         **_write_structure(model),
         "ensemble": write_ensemble(model.ensemble_),
+        "effects": write_effects(model),
         "C": model.C_,
         "scale": model.scale_,
         "cv_scores": model.cv_scores_,
@@ -97,6 +99,7 @@ def _read_gec(fields: Fields, model: Any) -> None:
     _read_data(fields, model)
     context = _read_structure(fields, model), model.schema_.n_levels, model.class_prior_
     model.ensemble_ = fields.record("ensemble", {"ensemble": read_ensemble}, *context)
+    read_effects(fields, model)
     model.C_ = fields.number("C", finite=False, positive=True)
     model.scale_, model.n_iter_ = fields.number("scale"), fields.integer("n_iter")
     model.cv_scores_ = model.refine_ = None
@@ -142,6 +145,7 @@ def _write_auto(model: Any) -> dict[str, Any]:
         "model": write_additive_model(model.additive_model_),
         "candidates": model.candidates_,
         "scale": model.scale_,
+        "effects": write_effects(model),
         "cv_loss": model.cv_loss_,
         "cv_accuracy": model.cv_accuracy_,
         "path": getattr(model, "path_", None),
@@ -168,6 +172,7 @@ def _read_auto(fields: Fields, model: Any) -> None:
     model.scale_ = fields.number("scale")
     model.cv_loss_, model.cv_accuracy_ = fields.number("cv_loss"), fields.number("cv_accuracy")
     _read_interactions(fields, model)
+    read_effects(fields, model)
     model.source_graph_ = None
     if not fields.is_null("learned_graph"):
         model.source_graph_ = read_graph(fields, "learned_graph", labels)

@@ -209,6 +209,7 @@ def _gec(old: Old) -> Record:
         "fitted",
         _data(old) | _structure(old) | _same(old, "C_", "scale_", "cv_scores_", "n_iter_"),
         ensemble=ensemble,
+        effects=None,
         refinement_penalty=old["refine_"],
     )
 
@@ -249,6 +250,7 @@ def _auto(old: Old) -> Record:
         model=model,
         path=None,
         interaction_strengths=None,
+        effects=None,
         dependences=old["graph_"],
         learned_graph=old.get("_graph"),
     )

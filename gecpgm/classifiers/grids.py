@@ -1,0 +1,70 @@
+"""The points at which an effect is read, as codes and in the user's units."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gecpgm._types import Floats
+from gecpgm.encoding import Schema
+from gecpgm.encoding.distributions import Distributions
+from gecpgm.ensemble.additive import AdditiveModel
+
+# By the number of features in the effect, so that a grid has a few thousand points at most.
+_EVEN_POINTS = {1: 41, 2: 15, 3: 5}
+_QUANTILE_STEP = {1: 1, 2: 2, 3: 5}
+_MOST_LEVELS = {1: None, 2: 50, 3: 15}
+_GUESSED_SIGMAS = 2.0  # half the range of a number whose distribution was not saved
+_SECONDS_A_DAY = 86_400
+
+
+def axis(
+    model: AdditiveModel, schema: Schema, seen: Distributions | None, j: int, n_axes: int
+) -> Floats:
+    """One feature's values or codes, with NaN last if training saw it missing."""
+    if seen is None:
+        return _guessed_axis(model, schema, j, n_axes)
+    if schema.levels[j] is None:
+        points = seen.quantiles[j]
+        if not _is_recoded(model, j):
+            even = np.linspace(points[0], points[-1], _EVEN_POINTS[n_axes])
+            inner = points[:: _QUANTILE_STEP[n_axes]]
+            points = np.append(inner, even.round() if seen.whole[j] else even)
+        points = np.unique(points[~np.isnan(points)])
+    else:
+        codes, shares = seen.levels(schema, j)
+        commonest = np.argsort(-shares, kind="stable")[: _MOST_LEVELS[n_axes]]
+        points = codes[np.sort(commonest)].astype(float)
+    return np.append(points, np.nan) if seen.missing[j] > 0 else points
+
+
+def _is_recoded(model: AdditiveModel, j: int) -> bool:
+    """Whether a number has just two values, which the model reads as categories."""
+    return model.preprocessor is not None and j in model.preprocessor.codes
+
+
+def _guessed_axis(model: AdditiveModel, schema: Schema, j: int, n_axes: int) -> Floats:
+    functions, first = model.functions, model.functions.starts[j]
+    if schema.levels[j] is not None:
+        return np.arange(schema.n_levels[j], dtype=float)[: _MOST_LEVELS[n_axes]]
+    if model.preprocessor is not None:
+        centre, width = model.preprocessor.centre[j], model.preprocessor.width[j]
+        if _is_recoded(model, j):
+            return centre + np.array([-0.5, 0.5])
+    elif functions.zero_or_one[j]:
+        return np.array([0.0, 1.0])
+    else:
+        width = functions.scale[first]
+        centre = functions.centre[first] + width * functions.mean[first]
+    return centre + width * _GUESSED_SIGMAS * np.linspace(-1, 1, _EVEN_POINTS[n_axes])
+
+
+def in_user_units(points: Floats, schema: Schema, j: int) -> Any:
+    if (levels := schema.levels[j]) is not None:
+        named = [None if np.isnan(code) else levels[int(code)] for code in points]
+        return pd.Series(named, dtype=object)
+    if j in schema.dates:
+        return pd.Series((points * _SECONDS_A_DAY).round().astype("datetime64[s]"))
+    return pd.Series(points)

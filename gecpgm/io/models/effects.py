@@ -1,0 +1,76 @@
+"""Records of what `effect` needs beside the model: the columns' distributions, and the bands."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gecpgm._types import Floats, Ints
+from gecpgm.encoding.distributions import Distributions
+from gecpgm.ensemble.additive import AdditiveModel
+from gecpgm.ensemble.bands import Bands, Layout
+from gecpgm.io.models.records import Fields, Record, require
+
+
+def write_effects(model: Any) -> Record | None:
+    if (bands := model.bands_) is None:
+        return None
+    return Record(
+        "effects",
+        vars(model.distributions_) | vars(bands),
+        parts=np.array(list(bands.roots), np.int64),
+        roots=np.concatenate([np.empty(0), *(root.ravel() for root in bands.roots.values())]),
+    )
+
+
+def read_effects(fields: Fields, model: Any) -> None:
+    model.distributions_ = model.bands_ = None
+    if fields.is_null("effects"):
+        return
+    require(model.additive_model_ is not None, "effects", "be null for own sub-models")
+
+    def read(own: Fields) -> None:
+        model.distributions_ = _read_distributions(own, model.schema_.n_levels)
+        model.bands_ = _read_bands(own, model.additive_model_)
+
+    fields.record("effects", {"effects": read})
+
+
+def _read_distributions(fields: Fields, n_levels: Ints) -> Distributions:
+    width, total = len(n_levels), int(n_levels.clip(0).sum())
+    quantiles = fields.floats("quantiles", width, None, finite=False)
+    usable = quantiles.shape[1] > 1 and not np.isinf(quantiles).any()
+    require(usable, "quantiles", "hold both ends of each column, and no infinity")
+    return Distributions(
+        quantiles,
+        fields.bools("whole", width),
+        _not_negative(fields, "missing", width),
+        _not_negative(fields, "level_shares", total),
+        fields.ints("level_ranks", total),
+    )
+
+
+def _read_bands(fields: Fields, model: AdditiveModel) -> Bands:
+    layout, n_features = Layout(model), model.contributions.n_features
+    parts = fields.ints("parts", None, stop=model.contributions.n_parts).tolist()
+    widths = np.bincount(layout.part)[parts]
+    removed = np.array([1 + (len(layout.functions_of(p)) if p >= n_features else 0) for p in parts])
+    sizes = ((removed + widths) * widths).astype(np.intp)
+    pieces = np.split(fields.floats("roots", int(sizes.sum())), np.cumsum(sizes))[:-1]
+    n_cells = sum(len(lookup.edges) + 2 for lookup in model.polynomial.lookups)
+    learned = fields.is_null("prior_variance")
+    return Bands(
+        {p: piece.reshape(-1, w) for p, piece, w in zip(parts, pieces, widths, strict=True)},
+        _not_negative(fields, "spreads", len(model.functions)),
+        fields.number("curvature", positive=True),
+        None if learned else fields.number("prior_variance", positive=True),
+        _not_negative(fields, "cell_variances", n_cells),
+        _not_negative(fields, "class_factors", len(model.polynomial.intercept)),
+    )
+
+
+def _not_negative(fields: Fields, name: str, length: int) -> Floats:
+    found = fields.floats(name, length)
+    require((found >= 0).all(), name, "not be negative")
+    return found
