@@ -3,6 +3,9 @@
 The strongest parts share one Hessian at the fitted scores, and each keeps a root of its block of
 the inverse: the Bayesian intervals of Wahba (1983) and Marra and Wood (2012). The terms of the
 other parts, and the cells of lookups, are taken as independent.
+
+A purified model's error has two more sources: its distance from the posterior mean, since
+averaging and pruning shrink it, and the sampling error of the purification itself.
 """
 
 from __future__ import annotations
@@ -20,12 +23,13 @@ from gecpgm.bases.terms import ALONE, Terms
 from gecpgm.encoding import Sample, Table
 from gecpgm.ensemble.additive import AdditiveModel
 from gecpgm.ensemble.contributions import interactions_of
-from gecpgm.solvers.loss import probabilities
+from gecpgm.solvers.loss import Targets, probabilities
 
 _MAIN_TERMS, _INTERACTION_TERMS = 300, 200  # in the shared Hessian, whose cost is their square
-_ENTRIES, _ROWS = 2**20, (1000, 20_000)  # of the design, past which rows are thinned
+_ENTRIES, _MOST_ROWS = 2**20, 20_000  # of the design, past which rows are thinned
 # EM starts at a moderate prior variance and stops early, so a dropped block keeps some width.
 _START, _EM_STEPS = 0.1, 3
+_RIDGE = 1e-4  # of a function's variance, as in purification
 _JITTER = 1e-10  # of the diagonal: a category's indicators are collinear
 
 
@@ -40,9 +44,8 @@ class Layout:
             np.add.at(linear.T, model.contributions.entries[1], model.purification.weights.T)
         self.terms = Terms.join([Terms.of(np.arange(len(functions))), products])
         self.part = np.append(functions.owner, interactions_of(products, functions)[1])
-        self.squares = (
-            np.hstack([linear, polynomial.weights[:, polynomial.is_product]]) ** 2
-        ).mean(0)
+        self.weights = np.hstack([linear, polynomial.weights[:, polynomial.is_product]])
+        self.squares = (self.weights**2).mean(axis=0)
         cosine = functions.kind == Kind.COSINE
         self._scales = np.append(np.where(cosine, 1 / functions.index.clip(1), 1.0), 1.0)
         self._cosine = np.append(cosine, False)
@@ -102,7 +105,7 @@ class Prior(NamedTuple):
 class Bands:
     """Variances are those of the average output, until `class_factors` multiplies them."""
 
-    roots: dict[int, Floats]  # part -> (`Layout.removed` and then its terms, its terms)
+    roots: dict[int, Floats]  # part -> a square, over `Layout.removed` and then its terms
     spreads: Floats  # (functions,): mean squares, weighted by curvature
     curvature: float  # summed over the rows
     prior_variance: float | None  # None: learned for each block
@@ -136,22 +139,37 @@ class Bands:
         return 1 / (hessian + 1 / variances)
 
 
+class _Rows(NamedTuple):
+    values: Floats
+    weights: Floats
+    curvature: Floats
+    residuals: Floats | None  # (outputs, rows)
+
+
 def fit_bands(model: AdditiveModel, sample: Sample, prior_variance: float | None = None) -> Bands:
     """From preprocessed training rows. `prior_variance` is a ridge's C, if the fit had one."""
     layout, total = Layout(model), sample.weights.sum()
-    if len(sample) > (n_rows := np.clip(_ENTRIES // len(layout.terms), *_ROWS)):
+    width = min(len(layout.terms), _MAIN_TERMS + _INTERACTION_TERMS)
+    n_rows = min(_ENTRIES // width, _MOST_ROWS)
+    if thinned := len(sample) > n_rows:
         # A fixed draw, since a stride could fall in step with the order of the rows.
         sample = sample.take(np.sort(np.random.default_rng(0).choice(len(sample), n_rows, False)))
     weights = sample.weights * (total / sample.weights.sum())
     values = model.functions.transform(sample.table)
-    curvature, factors = _curvature(model.polynomial.on_rows(values, sample.table), weights)
+    p = probabilities(model.polynomial.on_rows(values, sample.table))
+    curvature, factors = _curvature(p, weights)
+    residuals = None  # thinned rows would give a gradient of noise
+    if model.purification is not None and not thinned:
+        residuals = Targets.of(sample.y, weights, sample.n_classes).counts - p * weights
+        residuals *= len(p) / max(len(p) - 1, 1)  # on the scale of `curvature`
+    rows = _Rows(values, weights, curvature, residuals)
     shares, mean = curvature / curvature.sum(), model.functions.mean
     if sparse.issparse(values):
         spreads = (values.power(2) @ shares - 2 * mean * (values @ shares) + mean**2).clip(0)
     else:
         spreads = (values - mean[:, None]) ** 2 @ shares
     joint = _strongest(layout, spreads)
-    roots = _roots(layout, joint, values, weights, curvature, prior_variance) if joint else {}
+    roots = _roots(layout, joint, rows, prior_variance) if joint else {}
     cells = [np.empty(0)]
     for lookup in model.polynomial.lookups:
         at = cells_of(sample.table.column(lookup.feature), lookup.edges)
@@ -167,11 +185,10 @@ def fit_bands(model: AdditiveModel, sample: Sample, prior_variance: float | None
     return Bands(roots, spreads, summed, prior_variance, np.concatenate(cells), factors)
 
 
-def _curvature(scores: Floats, weights: Floats) -> tuple[Floats, Floats]:
+def _curvature(p: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """Each row's for the average output, and how much more variance each output has."""
-    p = probabilities(scores)
     each = (p * (1 - p)).clip(_JITTER) * weights
-    if (k := len(scores)) == 1:
+    if (k := len(p)) == 1:
         return each[0], np.ones(1)
     # A class's score is measured from the mean of all. One with less than a row's worth of
     # curvature is held by its prior.
@@ -194,37 +211,57 @@ def _strongest(layout: Layout, spreads: Floats) -> list[int]:
 
 
 def _roots(
-    layout: Layout,
-    joint: list[int],
-    values: Floats,
-    weights: Floats,
-    curvature: Floats,
-    prior_variance: float | None,
+    layout: Layout, joint: list[int], rows: _Rows, prior_variance: float | None
 ) -> dict[int, Floats]:
     chosen = np.flatnonzero(np.isin(layout.part, joint))
     chosen = chosen[np.argsort(layout.part[chosen], kind="stable")]
     starts = np.append(np.searchsorted(layout.part[chosen], joint), len(chosen))
     spans = dict(zip(joint, map(slice, starts, starts[1:]), strict=True))
-    design, moved = layout.design(values, chosen), {}
+    design, fitted = layout.design(rows.values, chosen), layout.weights[:, chosen]
+    moved, errors = {}, {}
+    for part, own in spans.items() if layout.model.purification is not None else ():
+        removed = layout.removed(rows.values, part)
+        gram = (removed * rows.weights) @ removed.T
+        projection = np.linalg.inv(gram + np.diag(_RIDGE * gram.diagonal() + _JITTER)) @ removed
+        moved[part] = (projection * rows.weights) @ design[own].T
+        design[own] -= moved[part].T @ removed
+        squares = ((fitted[:, own] @ design[own]) ** 2).mean(axis=0)
+        errors[part] = (projection * (rows.weights * squares)) @ projection.T  # the sandwich
+    shared = _shared_root(design, fitted, layout.prior(chosen), rows, prior_variance)
+    covariances = {}
     for part, own in spans.items():
-        removed = layout.removed(values, part)
-        moved[part] = np.zeros((len(removed), own.stop - own.start))
-        if layout.model.purification is not None:
-            gram = (removed * weights) @ removed.T
-            gram += np.diag(_JITTER * gram.diagonal() + _JITTER)
-            moved[part] = np.linalg.solve(gram, (removed * weights) @ design[own].T)
-            design[own] -= moved[part].T @ removed
-    design -= (design @ curvature / curvature.sum())[:, None]  # integrates the intercept out
-    design *= np.sqrt(curvature)
-    hessian, prior = design @ design.T, layout.prior(chosen)
-    variances = prior.shapes * (prior_variance or _START)
-    for _ in range(0 if prior_variance else _EM_STEPS):
-        variances = prior.updated((_inverse_root(hessian, variances) ** 2).sum(axis=0))
-    shared, roots = _inverse_root(hessian, variances), {}
-    for part, own in spans.items():
-        root = np.linalg.qr(shared[:, own], mode="r").T
-        roots[part] = np.vstack([-moved[part] @ root, root])
-    return roots
+        mapped = shared[:, own]
+        n_removed = len(layout.removed(rows.values[:, :1], part))
+        taken = -mapped @ moved[part].T if part in moved else np.zeros((len(shared), n_removed))
+        both = np.hstack([taken, mapped])
+        covariances[part] = both.T @ both
+    owner = layout.model.functions.owner
+    for part, error in errors.items():
+        covariances[part][: len(error), : len(error)] += error
+        if part >= layout.model.contributions.n_features:  # its features get what it loses
+            owners = owner[layout.functions_of(part)]
+            for feature in set(owners.tolist()) & set(joint):
+                at = 1 + np.flatnonzero(owners == feature)
+                covariances[feature][1 : 1 + len(at), 1 : 1 + len(at)] += error[np.ix_(at, at)]
+    spectra = {part: np.linalg.eigh(covariance) for part, covariance in covariances.items()}
+    return {part: vectors * np.sqrt(sizes.clip(0)) for part, (sizes, vectors) in spectra.items()}
+
+
+def _shared_root(
+    design: Floats, fitted: Floats, prior: Prior, rows: _Rows, prior_variance: float | None
+) -> Floats:
+    """R, where R'R is the posterior's second moment about the fitted weights."""
+    design = design - (design @ rows.curvature / rows.curvature.sum())[:, None]  # the intercept
+    gradient = None if rows.residuals is None else rows.residuals @ design.T
+    design *= np.sqrt(rows.curvature)
+    hessian, variances = design @ design.T, prior.shapes * (prior_variance or _START)
+    for _ in range(1 if prior_variance else 1 + _EM_STEPS):
+        root, step = _inverse_root(hessian, variances), np.zeros_like(fitted)
+        if gradient is not None:
+            step = (gradient - fitted / variances) @ root.T @ root
+        at_mean = prior._replace(squares=((fitted + step) ** 2).mean(axis=0))
+        variances = at_mean.updated((root**2).sum(axis=0))
+    return np.vstack([root, step / np.sqrt(len(step))])
 
 
 def _inverse_root(hessian: Floats, prior_variances: Floats) -> Floats:

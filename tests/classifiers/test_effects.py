@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -89,3 +91,12 @@ def test_a_column_outside_the_shared_hessian_has_nearly_the_same_band(monkeypatc
     np.testing.assert_allclose(
         alone.effect(3).eval("upper - lower"), shared.eval("upper - lower"), 0.03
     )
+
+
+@pytest.mark.parametrize("name", ["auto", "auto-dates", "auto-sparse", "gec-missing", "gec-spline"])
+def test_a_version_1_model_has_effects_but_warns_of_its_missing_bands(name):
+    old = load(Path(__file__).parents[1] / "io" / "version-1" / f"{name}.gec")
+    with pytest.warns(UserWarning, match="version 1"):
+        found = old.effect(0, label=old.classes_[0])
+    assert found.effect.std() > 0
+    assert found.lower.isna().all()

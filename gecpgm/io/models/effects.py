@@ -56,7 +56,8 @@ def _read_bands(fields: Fields, model: AdditiveModel) -> Bands:
     parts = fields.ints("parts", None, stop=model.contributions.n_parts).tolist()
     widths = np.bincount(layout.part)[parts]
     removed = np.array([1 + (len(layout.functions_of(p)) if p >= n_features else 0) for p in parts])
-    sizes = ((removed + widths) * widths).astype(np.intp)
+    widths = (widths + removed).astype(np.intp)
+    sizes = widths**2
     pieces = np.split(fields.floats("roots", int(sizes.sum())), np.cumsum(sizes))[:-1]
     n_cells = sum(len(lookup.edges) + 2 for lookup in model.polynomial.lookups)
     learned = fields.is_null("prior_variance")
