@@ -28,7 +28,7 @@ from gecpgm.solvers.loss import Targets, probabilities
 _MAIN_TERMS, _INTERACTION_TERMS = 300, 200  # in the shared Hessian, whose cost is their square
 _ENTRIES, _MOST_ROWS = 2**20, 20_000  # of the design, past which rows are thinned
 # EM starts at a moderate prior variance and stops early, so a dropped block keeps some width.
-_START, _EM_STEPS = 0.1, 3
+_START, _EM_STEPS = 0.5, 3
 _RIDGE = 1e-4  # of a function's variance, as in purification
 _JITTER = 1e-10  # of the diagonal: a category's indicators are collinear
 

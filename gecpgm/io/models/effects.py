@@ -16,9 +16,13 @@ from gecpgm.io.models.records import Fields, Record, require
 def write_effects(model: Any) -> Record | None:
     if (bands := model.bands_) is None:
         return None
+    quantiles = model.distributions_.quantiles
     return Record(
         "effects",
         vars(model.distributions_) | vars(bands),
+        quantiles=np.nan_to_num(quantiles),
+        n_quantiles=quantiles.shape[1],
+        has_quantiles=~np.isnan(quantiles[:, 0]),
         parts=np.array(list(bands.roots), np.int64),
         roots=np.concatenate([np.empty(0), *(root.ravel() for root in bands.roots.values())]),
     )
@@ -39,15 +43,14 @@ def read_effects(fields: Fields, model: Any) -> None:
 
 def _read_distributions(fields: Fields, n_levels: Ints) -> Distributions:
     width, total = len(n_levels), int(n_levels.clip(0).sum())
-    quantiles = fields.floats("quantiles", width, None, finite=False)
-    usable = quantiles.shape[1] > 1 and not np.isinf(quantiles).any()
-    require(usable, "quantiles", "hold both ends of each column, and no infinity")
+    quantiles = fields.floats("quantiles", width, fields.integer("n_quantiles"))
+    require(quantiles.shape[1] > 1, "quantiles", "hold both ends of each column")
     return Distributions(
-        quantiles,
+        np.where(fields.bools("has_quantiles", width)[:, None], quantiles, np.nan),
         fields.bools("whole", width),
         _not_negative(fields, "missing", width),
         _not_negative(fields, "level_shares", total),
-        fields.ints("level_ranks", total),
+        fields.ints("level_ranks", total, stop=total),
     )
 
 
