@@ -36,7 +36,8 @@ class Distributions:
         table, shares = sample.table, sample.weights / sample.weights.sum()
         quantiles = _quantiles(sample)
         quantiles[table.n_levels != NUMERIC] = np.nan
-        level_shares, ranks = [np.empty(0)], [np.empty(0, np.int64)]
+        level_shares: list[np.ndarray] = [np.empty(0)]
+        ranks: list[Ints] = [np.empty(0, np.int64)]
         for j in np.flatnonzero(table.n_levels > 0).tolist():
             codes = np.nan_to_num(table.column(j), nan=-1).astype(np.intp)
             level_shares.append(np.bincount(codes + 1, shares, table.n_levels[j] + 1)[1:])

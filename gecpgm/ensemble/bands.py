@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from gecpgm._types import TINY, Floats, Ints
+from gecpgm._types import TINY, Floats, Ints, Matrix
 from gecpgm.bases.functions import Kind
 from gecpgm.bases.lookups import cells_of
 from gecpgm.bases.terms import ALONE, Terms
@@ -63,11 +63,11 @@ class Layout:
         members = parts.members[part - parts.n_features]
         return parts.functions.positions_of(members[members != ALONE].tolist())
 
-    def centred(self, values: Floats, own: Ints) -> Floats:
+    def centred(self, values: Matrix, own: Ints) -> Floats:
         found = values[own].toarray() if sparse.issparse(values) else values[own]
         return found - self.model.functions.mean[own, None]
 
-    def design(self, values: Floats, chosen: Ints) -> Floats:
+    def design(self, values: Matrix, chosen: Ints) -> Floats:
         """(terms, rows), measured from the mean row as `Contributions` does."""
         factors = self.terms[chosen].factors
         used = np.unique(factors[factors != ALONE])
@@ -78,7 +78,7 @@ class Layout:
             found[triple] = terms[triple].evaluate(centred + mean) - terms[triple].evaluate(mean)
         return found
 
-    def removed(self, values: Floats, part: int) -> Floats:
+    def removed(self, values: Matrix, part: int) -> Floats:
         """What purification takes out of a part: a constant, and an interaction's features."""
         ones = np.ones((1, values.shape[1]))
         if part < self.model.contributions.n_features:
@@ -140,7 +140,7 @@ class Bands:
 
 
 class _Rows(NamedTuple):
-    values: Floats
+    values: Matrix
     weights: Floats
     curvature: Floats
     residuals: Floats | None  # (outputs, rows)
