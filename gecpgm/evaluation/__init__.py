@@ -1,6 +1,7 @@
 """Comparisons with baselines, learning curves, and the error of an approximation."""
 
-from gecpgm.evaluation.comparison import baselines, compare, learning_curve, metrics
+from gecpgm.evaluation.comparison import baselines, compare, learning_curve
 from gecpgm.evaluation.divergence import posterior_kl
+from gecpgm.evaluation.metrics import metrics, scorecard
 
-__all__ = ["baselines", "compare", "learning_curve", "metrics", "posterior_kl"]
+__all__ = ["baselines", "compare", "learning_curve", "metrics", "posterior_kl", "scorecard"]

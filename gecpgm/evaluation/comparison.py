@@ -12,23 +12,21 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
-from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_consistent_length, has_fit_parameter
 from tqdm import tqdm
 
-from gecpgm._labels import class_positions
 from gecpgm._random import as_random_state
-from gecpgm._types import CrossValidation, Floats, Ints, Seed, TableLike
+from gecpgm._types import CrossValidation, Ints, Seed, TableLike
 from gecpgm.classifiers.clique_bayes import CliqueBayesClassifier
 from gecpgm.classifiers.gec import GECClassifier
 from gecpgm.encoding import encode_labels, encode_sample
 from gecpgm.encoding.kinds import ColumnWarning, new_column_warnings
 from gecpgm.encoding.repeats import Repeats
 from gecpgm.ensemble.folds import Split, stratified_splits
+from gecpgm.evaluation.metrics import metrics
 
-_LEAST_PROBABILITY = 1e-15  # keeps the log loss of a certain mistake finite
 # The default learning curve: its points, and the rows of the first, in all and for each class.
 _N_SIZES, _LEAST_ROWS, _LEAST_ROWS_A_CLASS = 5, 20, 3
 
@@ -49,50 +47,6 @@ def baselines() -> dict[str, BaseEstimator]:
     return {
         "naive Bayes": CliqueBayesClassifier("independent"),
         "logistic regression": GECClassifier("full", C=Cs, standardize=True, cv=3, tol=1e-4),
-    }
-
-
-def metrics(
-    y: ArrayLike,
-    probabilities: Floats,
-    classes: Collection[Hashable],
-    sample_weight: ArrayLike | None = None,
-) -> dict[str, float]:
-    """Accuracy, log loss and AUC.
-
-    Parameters
-    ----------
-    y : array of shape (n_samples,)
-        A label outside `classes` counts as wrong, with probability _LEAST_PROBABILITY.
-    probabilities : ndarray of shape (n_samples, n_classes)
-    classes : array of shape (n_classes,)
-    sample_weight : array of shape (n_samples,), optional
-
-    Returns
-    -------
-    dict
-        ``auc`` is the mean of one class against the rest, over the classes in `y`.
-
-    Examples
-    --------
-    >>> metrics(["a", "b"], np.array([[0.9, 0.1], [0.6, 0.4]]), ["a", "b"])["accuracy"]
-    0.5
-    """
-    truth = class_positions(y, classes)[:, None] == np.arange(len(classes))
-    weights = np.ones(len(truth)) if sample_weight is None else np.asarray(sample_weight, float)
-    if not weights.any():
-        return dict.fromkeys(("accuracy", "log_loss", "auc"), np.nan)
-    areas = [
-        roc_auc_score(t, p, sample_weight=weights)
-        for t, p in zip(truth.T, probabilities.T, strict=True)
-        if weights[t].any() and weights[~t].any()
-    ]
-    right = truth[np.arange(len(truth)), probabilities.argmax(axis=1)]
-    losses = -np.log((probabilities * truth).sum(axis=1).clip(_LEAST_PROBABILITY))
-    return {
-        "accuracy": float(np.average(right, weights=weights)),
-        "log_loss": float(np.average(losses, weights=weights)),
-        "auc": float(np.mean(areas)) if areas else np.nan,
     }
 
 

@@ -1,0 +1,213 @@
+"""Figures of a classifier's quality, each beside the prior's and with an interval."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.metrics import roc_auc_score
+
+from gecpgm._labels import class_positions, label_list
+from gecpgm._messages import listing
+from gecpgm._types import Floats, Ints
+
+_LEAST_PROBABILITY = 1e-15  # keeps the log loss of a certain mistake finite
+RARE = 0.2  # under this share, ignoring a class still gives an accuracy that sounds good
+_Z = 1.96  # the normal quantile of a 95% interval
+_RESAMPLES = 200  # enough to place an interval's ends to about a tenth of its half-width
+SHARES = ("accuracy", "recall", "precision")  # the figures that read best as percentages
+
+
+def metrics(
+    y: ArrayLike,
+    probabilities: Floats,
+    classes: Collection[Hashable],
+    sample_weight: ArrayLike | None = None,
+) -> dict[str, float]:
+    """Accuracy, log loss and AUC.
+
+    Parameters
+    ----------
+    y : array of shape (n_samples,)
+        A label outside `classes` counts as wrong, with probability 1e-15.
+    probabilities : ndarray of shape (n_samples, n_classes)
+    classes : array of shape (n_classes,)
+    sample_weight : array of shape (n_samples,), optional
+
+    Returns
+    -------
+    dict
+        ``auc`` is the mean of one class against the rest, over the classes in `y`.
+
+    Examples
+    --------
+    >>> metrics(["a", "b"], np.array([[0.9, 0.1], [0.6, 0.4]]), ["a", "b"])["accuracy"]
+    0.5
+    """
+    truth = class_positions(y, classes)[:, None] == np.arange(len(classes))
+    weights = np.ones(len(truth)) if sample_weight is None else np.asarray(sample_weight, float)
+    if not weights.any():
+        return dict.fromkeys(("accuracy", "log_loss", "auc"), np.nan)
+    areas = [
+        roc_auc_score(t, p, sample_weight=weights)
+        for t, p in zip(truth.T, probabilities.T, strict=True)
+        if weights[t].any() and weights[~t].any()
+    ]
+    right = truth[np.arange(len(truth)), probabilities.argmax(axis=1)]
+    losses = -np.log((probabilities * truth).sum(axis=1).clip(_LEAST_PROBABILITY))
+    return {
+        "accuracy": float(np.average(right, weights=weights)),
+        "log_loss": float(np.average(losses, weights=weights)),
+        "auc": float(np.mean(areas)) if areas else np.nan,
+    }
+
+
+def positive_position(
+    classes: Collection[Hashable], prior: Floats, positive: Hashable | None = None
+) -> int | None:
+    """The class of interest: the one named, else the rarer of two, else none."""
+    if positive is None:
+        return int(prior[1] <= prior[0]) if len(classes) == 2 else None
+    if (position := int(class_positions([positive], classes)[0])) < 0:
+        known = listing(label_list(classes), 20)
+        raise ValueError(f"positive {positive!r} is not one of the classes {known}.")
+    return position
+
+
+def decide(probabilities: Floats, position: int | None, threshold: float | None) -> Ints:
+    """The class at `position` where it reaches the threshold, else the likeliest other."""
+    if threshold is None:
+        return probabilities.argmax(axis=1)
+    if not 0 <= threshold <= 1:
+        raise ValueError(f"threshold is a probability, from 0 to 1; got {threshold!r}.")
+    if position is None:
+        raise ValueError("With several classes a threshold needs positive, the class it is for.")
+    contest = probabilities.copy()
+    contest[:, position] = np.where(probabilities[:, position] >= threshold, np.inf, -np.inf)
+    return contest.argmax(axis=1)
+
+
+def wilson(share: ArrayLike, n: ArrayLike) -> tuple[Floats, Floats]:
+    """Wilson's 95% score interval for a share of n rows."""
+    p, size = np.asarray(share, float), np.asarray(n, float)
+    prior = _Z**2 / size
+    middle = (p + prior / 2) / (1 + prior)
+    half = _Z * np.sqrt((p * (1 - p) + prior / 4) / size) / (1 + prior)
+    return np.clip(middle - half, 0, p), np.clip(middle + half, p, 1)
+
+
+def _share(hits: np.ndarray, weights: Floats) -> tuple[float, float, float]:
+    if not weights.any():
+        return np.nan, np.nan, np.nan
+    share = float(np.average(hits, weights=weights))
+    lower, upper = wilson(share, weights.sum() ** 2 / (weights**2).sum())  # Kish's count of rows
+    return share, float(lower), float(upper)
+
+
+def _areas(true: np.ndarray, ranks: Ints, weights: Floats) -> tuple[float, float]:
+    """AUC and average precision, from ranks (0 is the likeliest) that are sorted only once."""
+    hits, misses = np.bincount(ranks, weights * true), np.bincount(ranks, weights * ~true)
+    if not hits.any() or not misses.any():
+        return np.nan, np.nan
+    found, held = hits.cumsum(), hits > 0
+    precision = found[held] / (found + misses.cumsum())[held]
+    auc = misses @ (found - hits / 2) / misses.sum()
+    return auc / found[-1], hits[held] @ precision / found[-1]
+
+
+def _figures(
+    truth: Ints,
+    probabilities: Floats,
+    position: int | None,
+    threshold: float | None,
+    weights: Floats,
+    n_resamples: int,
+) -> dict[str, tuple[float, ...]]:
+    """Each figure's value and the ends of its interval."""
+    given = np.where(truth >= 0, probabilities[np.arange(len(truth)), truth], 0)
+    losses = -np.log(given.clip(_LEAST_PROBABILITY))
+    ranked = [
+        (truth == k, np.unique(-probabilities[:, k], return_inverse=True)[1])
+        for k in (range(probabilities.shape[1]) if position is None else [position])
+    ]
+
+    def measure(weights: Floats) -> list[float]:
+        areas = np.array([_areas(true, ranks, weights) for true, ranks in ranked])
+        areas = areas[~np.isnan(areas[:, 0])]
+        means = areas.mean(axis=0) if len(areas) else [np.nan, np.nan]
+        return [np.average(losses, weights=weights), *means]
+
+    # Rubin's Bayesian bootstrap: no resample loses the few rows of a rare class.
+    random = np.random.default_rng(0)
+    draws = [measure(weights * random.exponential(size=len(truth))) for _ in range(n_resamples)]
+    values = measure(weights)
+    ends = np.quantile(draws or [values], [0.025, 0.975], axis=0)
+    names = ("log_loss", "auc", "average_precision")
+    found = dict(zip(names, zip(values, *ends, strict=True), strict=True))
+    called = decide(probabilities, position, threshold)
+    found["accuracy"] = _share(called == truth, weights)
+    if position is not None:
+        found["recall"] = _share(called == position, weights * (truth == position))
+        found["precision"] = _share(truth == position, weights * (called == position))
+    return found
+
+
+def scorecard(
+    y: ArrayLike,
+    probabilities: Floats,
+    classes: Collection[Hashable],
+    prior: ArrayLike,
+    *,
+    positive: Hashable | None = None,
+    threshold: float | None = None,
+    sample_weight: ArrayLike | None = None,
+) -> pd.DataFrame:
+    """Each figure with a 95% interval, beside that of a model that knows only the prior.
+
+    Parameters
+    ----------
+    y : array of shape (n_samples,)
+        A label outside `classes` counts as wrong.
+    probabilities : ndarray of shape (n_samples, n_classes)
+    classes : array of shape (n_classes,)
+    prior : array of shape (n_classes,)
+        The classes' shares in training: a model's ``class_prior_``.
+    positive : optional
+        The class of interest; of two, by default the rarer.
+    threshold : float, optional
+        The probability from which `positive` is called. By default the likeliest class is.
+    sample_weight : array of shape (n_samples,), optional
+
+    Returns
+    -------
+    pandas.DataFrame
+        Columns ``value``, ``lower``, ``upper`` and ``prior``; NaN where undefined. The rows
+        are ``accuracy``, ``log_loss`` and ``auc``, and with a class of interest its
+        ``average_precision``, ``recall`` and ``precision``. Accuracy comes last if that class
+        is under 20% of the rows, or any class over 80%. The intervals (Wilson's for shares,
+        else a bootstrap) are for this model on other independent rows.
+
+    Examples
+    --------
+    >>> said = np.tile([0.97, 0.03], (100, 1))
+    >>> card = scorecard([0] * 97 + [1] * 3, said, [0, 1], [0.97, 0.03])
+    >>> card.loc[["recall", "accuracy"], ["value", "prior"]].to_numpy().tolist()
+    [[0.0, 0.0], [0.97, 0.97]]
+    """
+    truth, shares = class_positions(y, classes), np.asarray(prior, float)
+    weights = np.ones(len(truth)) if sample_weight is None else np.asarray(sample_weight, float)
+    if not weights.any():
+        raise ValueError("There is no row to score. Give rows with a label and a positive weight.")
+    position = positive_position(classes, shares, positive)
+    own = _figures(truth, probabilities, position, threshold, weights, _RESAMPLES)
+    blind = _figures(truth, np.tile(shares, (len(truth), 1)), position, threshold, weights, 0)
+    seen = np.bincount(truth + 1, weights, len(classes) + 1)[1:] / weights.sum()
+    rare = seen.max() > 1 - RARE or (position is not None and seen[position] < RARE)
+    order = ["log_loss", "auc"]
+    if position is not None:
+        order = ["log_loss", "average_precision", "recall", "precision", "auc"]
+    order.insert(len(order) if rare else 0, "accuracy")
+    rows = [(*own[name], blind[name][0]) for name in order]
+    return pd.DataFrame(rows, order, ["value", "lower", "upper", "prior"], float)
