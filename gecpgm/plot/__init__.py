@@ -1,12 +1,13 @@
 """Pictures of structures and of fitted models. Each takes optional axes and returns them."""
 
+from gecpgm.plot.effects import effect
 from gecpgm.plot.models import (
     calibration,
     confusion,
-    effect,
     explanation,
     importances,
     learning_curve,
+    precision_recall,
 )
 from gecpgm.plot.structures import dendrogram, junction_tree, network, region_graph
 
@@ -20,5 +21,6 @@ __all__ = [
     "junction_tree",
     "learning_curve",
     "network",
+    "precision_recall",
     "region_graph",
 ]

@@ -11,20 +11,16 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter, ScalarFormatter
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
+from sklearn.metrics import precision_recall_curve
 from sklearn.utils import _safe_indexing
 
 from gecpgm._labels import class_positions
 from gecpgm._messages import check_choice
-from gecpgm._types import Column, TableLike
+from gecpgm._types import TableLike
 from gecpgm.classifiers.explanation import ExplainedClassifier
 from gecpgm.encoding.columns import read_columns
-from gecpgm.encoding.table import blocks
+from gecpgm.evaluation.metrics import decide, positive_position, wilson
 from gecpgm.plot.style import BLUE, GREY, INK, LITERAL, ORANGE, axes, legend, short
-
-_EFFECT_ROWS = 400
-_EFFECT_LEVELS = 25
-_EXPLAINED_AT_ONCE = 100  # rows; an explanation has a column for every pair
-_Z = 1.96  # the normal quantile of a 95% interval
 
 
 def _bars(ax: Axes | None, names: list[str], values: Any, colours: Any) -> Axes:
@@ -144,26 +140,30 @@ def importances(
     return ax
 
 
-def effect(
-    model: ExplainedClassifier,
+def _position(model: Any, truth: Any, positive: Hashable | None) -> int | None:
+    counts = np.bincount(truth + 1, minlength=len(model.classes_) + 1)[1:]
+    return positive_position(model.classes_, counts.astype(float), positive)
+
+
+def precision_recall(
+    model: BaseEstimator,
     X: TableLike,
-    feature: Column,
-    label: Hashable | None = None,
+    y: ArrayLike,
     *,
+    positive: Hashable | None = None,
+    threshold: float | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw one feature's own contribution, and each row's with its share of interactions.
-
-    Its share is half of a pair and a third of a triple.
+    """Draw precision against recall, beside the prior's, and mark the threshold.
 
     Parameters
     ----------
-    model : fitted GECClassifier or AutoGECClassifier
-    X : array, frame or sparse matrix
-        At most 400 rows are drawn, evenly spaced.
-    feature : column label or position
-    label : optional
-        The class; by default the last.
+    model : fitted classifier
+    X, y : rows that it was not fitted on
+    positive : optional
+        The class of interest; of two, by default the rarer in y.
+    threshold : float, optional
+        The probability from which it is called; by default the likeliest class is.
     ax : matplotlib axes, optional
 
     Returns
@@ -174,58 +174,49 @@ def effect(
     --------
     >>> from sklearn.datasets import load_iris
     >>> from gecpgm import GECClassifier
-    >>> X, y = load_iris(return_X_y=True, as_frame=True)
-    >>> ax = effect(GECClassifier(basis="spline").fit(X, y), X, "petal width (cm)", label=1)
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ax = precision_recall(GECClassifier().fit(X[::2], y[::2]), X[1::2], y[1::2], positive=1)
     """
-    j, n_rows = model.schema_.position(feature, "the request"), read_columns(X).shape[0]
-    rows = np.arange(0, n_rows, -(-n_rows // _EFFECT_ROWS))
-    label = model.classes_.tolist()[-1] if label is None else label
-    if model.additive_model_ is None:
-        raise ValueError("An effect needs the built-in solver; with estimator, see submodels_.")
-    shares = model.additive_model_.contributions.by_feature[[j]].toarray()[0]
-    explained = (
-        model.explain(_safe_indexing(X, rows[part]), label).to_numpy()
-        for part in blocks(len(rows), 1, _EXPLAINED_AT_ONCE)
-    )
-    own, total = np.hstack([(e[:, 1 + j], e[:, 1:] @ shares) for e in explained])
-    values, ax = _column(X, j).iloc[rows], axes(ax, 6.5, 4)
-    if model.schema_.levels[j] is None:
-        x = (
-            values.to_numpy()
-            if values.dtype.kind == "M"
-            else values.to_numpy(float, na_value=np.nan)
-        )
-        (line,) = ax.plot(np.sort(x), own[np.argsort(x)], color=BLUE, linewidth=2, zorder=3)
-    else:
-        texts = values.astype(object).where(values.notna(), "missing").map(str)
-        levels = sorted(texts.value_counts().index[:_EFFECT_LEVELS])
-        x = texts.map({level: i for i, level in enumerate(levels)}).to_numpy(float)
-        (line,) = ax.plot(x, own, "_", color=BLUE, markersize=18, markeredgewidth=2.5, zorder=3)
-        ax.set_xticks(
-            range(len(levels)), [short(v, 20) for v in levels], rotation=40, ha="right", **LITERAL
-        )
-        x = x + np.random.RandomState(0).uniform(-0.2, 0.2, len(x))
-    if np.count_nonzero(shares) > 1:
-        dots = ax.scatter(x, total, s=9, color=GREY, alpha=0.5, linewidths=0)
-        legend(ax, [line, dots], ["alone", "with its share of interactions"])
-    ax.axhline(0, color=INK, linewidth=0.6)
-    ax.set_xlabel(short(model.schema_.names[j], 60), **LITERAL)
-    ax.set_ylabel(_units(model, label), **LITERAL)
+    probabilities, truth = model.predict_proba(X), class_positions(y, model.classes_)
+    position = _position(model, truth, positive)
+    if position is None or not (true := truth == position).any():
+        raise ValueError("Precision and recall are of one class: give as positive one that y has.")
+    precision, recall, _ = precision_recall_curve(true, probabilities[:, position])
+    ax = axes(ax, 4.8, 4.6)
+    entries: dict[str, Any] = {
+        "model": ax.step(recall, precision, where="post", color=BLUE)[0],
+        "prior": ax.axhline(true.mean(), color=GREY, linestyle=":"),
+    }
+    if (called := decide(probabilities, position, threshold) == position).any():
+        name = "as predicted" if threshold is None else f"at {threshold:g}"
+        (entries[name],) = ax.plot(called[true].mean(), true[called].mean(), "o", color=ORANGE)
+    legend(ax, entries.values(), entries, ncols=3, loc="lower left", bbox_to_anchor=(0, 1))
+    ax.set_xlabel(f"recall of {short(model.classes_[position])}", **LITERAL)
+    ax.set(ylabel="precision", xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
     return ax
 
 
 def calibration(
-    model: BaseEstimator, X: TableLike, y: ArrayLike, *, n_bins: int = 10, ax: Axes | None = None
+    model: BaseEstimator,
+    X: TableLike,
+    y: ArrayLike,
+    *,
+    n_bins: int = 10,
+    positive: Hashable | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Draw how often a predicted probability comes true, with 95% Wilson intervals.
 
-    With two classes it is the second's probability; with more, the predicted class's.
+    The bins are quantiles, so each holds about as many rows, however rare the class.
 
     Parameters
     ----------
     model : fitted classifier
     X, y : rows that it was not fitted on
     n_bins : int
+    positive : optional
+        The class whose probability is drawn. By default the second of two; with more,
+        each row's predicted class.
     ax : matplotlib axes, optional
 
     Returns
@@ -240,34 +231,49 @@ def calibration(
     >>> ax = calibration(GECClassifier().fit(X[::2], y[::2]), X[1::2], y[1::2])
     """
     probabilities, truth = model.predict_proba(X), class_positions(y, model.classes_)
-    binary = len(model.classes_) == 2
-    called = np.ones(len(truth), dtype=int) if binary else probabilities.argmax(axis=1)
+    position = 1 if len(model.classes_) == 2 else None
+    position = position if positive is None else _position(model, truth, positive)
+    called = probabilities.argmax(axis=1) if position is None else np.full(len(truth), position)
     rows = pd.DataFrame(
         {"said": probabilities[np.arange(len(truth)), called], "true": truth == called}
     )
-    bins = rows.groupby((rows["said"] * n_bins).astype(int).clip(upper=n_bins - 1))
+    bins = rows.groupby((rows["said"].rank(method="min") - 1) * n_bins // len(rows))
     said, true, n = bins["said"].mean(), bins["true"].mean(), bins.size()
-    # Wilson's score interval.
-    prior = _Z**2 / n
-    middle = (true + prior / 2) / (1 + prior)
-    half = _Z * np.sqrt((true * (1 - true) + prior / 4) / n) / (1 + prior)
+    lower, upper = wilson(true, n)
+    top = max(upper.max(), said.max())
     ax = axes(ax, 4.8, 4.6)
     ax.plot([0, 1], [0, 1], color=GREY, linestyle=":")
-    ax.vlines(said, middle - half, middle + half, color=BLUE, alpha=0.4)
+    ax.vlines(said, lower, upper, color=BLUE, alpha=0.4)
     ax.scatter(said, true, s=15 + 150 * n / n.sum(), color=BLUE, zorder=3)
-    subject = short(model.classes_[1]) if binary else "the predicted class"
+    subject = "the predicted class" if position is None else short(model.classes_[position])
     ax.set_xlabel(f"probability given to {subject}", **LITERAL)
-    ax.set(ylabel="share of rows where it was true", xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
+    ax.set(
+        ylabel="share of rows where it was true",
+        xlim=(-0.03 * top, 1.03 * top),
+        ylim=(-0.03 * top, 1.03 * top),
+    )
     return ax
 
 
-def confusion(model: BaseEstimator, X: TableLike, y: ArrayLike, *, ax: Axes | None = None) -> Axes:
+def confusion(
+    model: BaseEstimator,
+    X: TableLike,
+    y: ArrayLike,
+    *,
+    positive: Hashable | None = None,
+    threshold: float | None = None,
+    ax: Axes | None = None,
+) -> Axes:
     """Draw the counts of true against predicted classes, shaded by their share of the row.
 
     Parameters
     ----------
     model : fitted classifier
     X, y : rows that it was not fitted on
+    positive : optional
+        The class of interest; of two, by default the rarer in y.
+    threshold : float, optional
+        The probability from which it is called; by default the likeliest class is.
     ax : matplotlib axes, optional
 
     Returns
@@ -279,10 +285,14 @@ def confusion(model: BaseEstimator, X: TableLike, y: ArrayLike, *, ax: Axes | No
     >>> from sklearn.datasets import load_iris
     >>> from gecpgm import GECClassifier
     >>> X, y = load_iris(return_X_y=True)
-    >>> ax = confusion(GECClassifier().fit(X[::2], y[::2]), X[1::2], y[1::2])
+    >>> ax = confusion(GECClassifier().fit(X[::2], y[::2]), X[1::2], y[1::2], positive=1)
     """
     k, truth = len(model.classes_), class_positions(y, model.classes_)
-    cells = (truth * k + class_positions(model.predict(X), model.classes_))[truth >= 0]
+    if threshold is None:
+        called = class_positions(model.predict(X), model.classes_)
+    else:
+        called = decide(model.predict_proba(X), _position(model, truth, positive), threshold)
+    cells = (truth * k + called)[truth >= 0]
     counts = np.bincount(cells, minlength=k * k).reshape(k, k)
     shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
     ax = axes(ax, *[min(max(4.0, 2.4 + 0.32 * k), 30)] * 2)

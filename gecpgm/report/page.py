@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+from collections.abc import Hashable
 from importlib import resources
 from typing import Any
 
@@ -20,19 +21,27 @@ from gecpgm._labels import class_positions
 from gecpgm._types import TINY, FilePath, TableLike
 from gecpgm.classifiers.base import Classifier
 from gecpgm.classifiers.interactions import HasInteractions
-from gecpgm.evaluation import metrics
-from gecpgm.plot.structures import MAX_WEIGHTED_EDGES
+from gecpgm.evaluation.metrics import SHARES, decide, positive_position, scorecard
+from gecpgm.plot.effects import effect_by_class
 from gecpgm.plot.style import image_bytes, off_screen
+from gecpgm.report.graph import drawn_parts, linked_graph
 
 _DRAWN_FEATURES = 60
 _LISTED = 12
-_DRAWN_EFFECTS = 4  # of the strongest features
+_PICTURES = 60  # if one for each class and part makes more, a part's classes share a heat map
+_FIGURES = {"log_loss": "log loss", "auc": "AUC", "average_precision": "average precision"}
 
 
 def render_report(
-    model: Classifier, X: TableLike, y: ArrayLike | None = None, *, title: str = "Model report"
+    model: Classifier,
+    X: TableLike,
+    y: ArrayLike | None = None,
+    *,
+    title: str = "Model report",
+    positive: Hashable | None = None,
+    threshold: float | None = None,
 ) -> str:
-    """A page with a model's structure, strongest features and interactions, and its scores.
+    """A page with a model's scores, and a graph whose nodes and edges lead to their effects.
 
     It loads nothing from elsewhere and runs no script.
 
@@ -44,6 +53,10 @@ def render_report(
         Without it, the page leaves out how well the model does. Rows whose label is not
         one of the model's classes are counted and left out of that part.
     title : str
+    positive : optional
+        The class of interest; of two, by default the rarer in training.
+    threshold : float, optional
+        The probability from which that class is called; by default the likeliest class is.
 
     Returns
     -------
@@ -57,14 +70,16 @@ def render_report(
     >>> "petal width" in render_report(GECClassifier().fit(X, y), X, y)
     True
     """
-    n_rows = len(model.predict(X))
+    probabilities = model.predict_proba(X)
+    position = positive_position(model.classes_, model.class_prior_, positive)
+    n_rows = len(decide(probabilities, position, threshold))
     explains = hasattr(model, "importances") and getattr(model, "estimator", None) is None
     ranking = model.importances(X) if explains else None
     with off_screen():
         content = {
-            "structure": _structure(model, ranking),
-            "effects": None if ranking is None else _effects(model, X, ranking),
-            "quality": None if y is None else _quality(model, X, y),
+            "structure": None if isinstance(model, HasInteractions) else _structure(model, ranking),
+            "effects": None if ranking is None else _effects(model, X, ranking, position),
+            "quality": None if y is None else _quality(model, X, y, position, threshold),
         }
     template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
@@ -85,12 +100,14 @@ def write_report(
     path: FilePath,
     *,
     title: str = "Model report",
+    positive: Hashable | None = None,
+    threshold: float | None = None,
 ) -> None:
     """Write `render_report`'s page, atomically.
 
     Parameters
     ----------
-    model, X, y, title
+    model, X, y, title, positive, threshold
         As in `render_report`.
     path : path
 
@@ -102,7 +119,7 @@ def write_report(
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     write_report(GECClassifier().fit(X, y), X, y, pathlib.Path(folder, "report.html"))
     """
-    page = render_report(model, X, y, title=title)
+    page = render_report(model, X, y, title=title, positive=positive, threshold=threshold)
     with atomic_write(path) as file:
         file.write(page.encode())
 
@@ -116,50 +133,73 @@ def _structure(model: Any, ranking: pd.DataFrame | None) -> dict[str, Any]:
     if len(shown) > _DRAWN_FEATURES and ranking is not None:
         label_of = dict(zip(model.schema_.names, model.schema_.labels, strict=True))
         shown = [label_of[str(name)] for name in ranking["feature"][ranking["partner"].isna()]]
-    if interacts := isinstance(model, HasInteractions):
-        # The ends of a strong interaction may do nothing alone, and must not be left out.
-        edges = sorted(graph.edges(data="weight"), key=lambda edge: -edge[2])[:MAX_WEIGHTED_EDGES]
-        shown = list(dict.fromkeys([*(end for edge in edges for end in edge[:2]), *shown]))
-    else:
-        edges = graph.edges(shown[:_DRAWN_FEATURES], data="weight")
+    edges = graph.edges(shown[:_DRAWN_FEATURES], data="weight")
     part = nx.empty_graph(shown[:_DRAWN_FEATURES])
     part.add_weighted_edges_from(edge for edge in edges if edge[0] in part and edge[1] in part)
     return {
-        "image": _image(plot.network(part, cliques=False, weighted=interacts and bool(edges))),
-        "interacts": interacts,
-        "n_edges_shown": part.number_of_edges(),
+        "image": _image(plot.network(part, cliques=False)),
         "n_shown": len(part),
         "n_edges": graph.number_of_edges(),
     }
 
 
-def _effects(model: Any, X: Any, ranking: pd.DataFrame) -> dict[str, Any]:
-    alone = ranking["partner"].isna()
-    features, pairs = ranking[alone].head(_LISTED), ranking[~alone].head(_LISTED)
-    drawn = [
-        model.schema_.labels[model.schema_.names.index(str(name))]
-        for name in features["feature"][:_DRAWN_EFFECTS]
-    ]
-    label = model.classes_.tolist()[
-        -1 if len(model.classes_) == 2 else int(model.class_prior_.argmax())
-    ]
+def _effects(model: Any, X: Any, ranking: pd.DataFrame, position: int | None) -> dict[str, Any]:
+    alone, parts = ranking["partner"].isna(), drawn_parts(model, ranking)
+    labels = model.classes_.tolist()
+    if len(labels) == 2 and position is not None:
+        labels = [labels[position]]
+    shared = len(labels) > 1 and len(labels) * len(parts) > _PICTURES
+    # A dense model's share of interactions takes every pair's contribution for each picture.
+    rows = X if (~alone).sum() <= _PICTURES else None
+    images = {}
+    for part in parts:
+        columns = tuple(model.schema_.labels[j] for j in part.columns)
+        feature = columns if len(columns) > 1 else columns[0]
+        if shared:
+            images[part.anchor] = [_image(effect_by_class(model, feature))]
+        else:
+            images[part.anchor] = [_image(plot.effect(model, rows, feature, k)) for k in labels]
     return {
-        "features": list(features["importance"].items()),
-        "pairs": list(pairs["importance"].items()),
+        "features": [part for part in parts if len(part.columns) == 1][:_LISTED],
+        "pairs": [part for part in parts if len(part.columns) > 1],
+        "n_interactions": int((~alone).sum()),
         "largest": max(float(ranking["importance"].max()), TINY),
-        "images": [(name, _image(plot.effect(model, X, name, label))) for name in drawn],
+        "parts": parts,
+        "graph": linked_graph(parts) if parts else None,
+        "images": images,
+        "shared": shared,
     }
 
 
-def _quality(model: Any, X: Any, y: Any) -> dict[str, Any] | None:
-    positions = class_positions(y, model.classes_)
-    rows = np.flatnonzero(positions >= 0)
+def _figure(name: str, value: float) -> str:
+    if np.isnan(value):
+        return "undefined"
+    return f"{value:.1%}" if name in SHARES else f"{value:.3f}"
+
+
+def _quality(
+    model: Any, X: Any, y: Any, position: int | None, threshold: float | None
+) -> dict[str, Any] | None:
+    truth = class_positions(y, model.classes_)
+    rows = np.flatnonzero(truth >= 0)
     if not len(rows):
         return None
-    X, y = _safe_indexing(X, rows), model.classes_[positions[rows]]
+    X, y = _safe_indexing(X, rows), model.classes_[truth[rows]]
+    positive = None if position is None else model.classes_[position]
+    rule: dict[str, Any] = {"positive": positive, "threshold": threshold}
+    probabilities, n_positive = model.predict_proba(X), int((truth == position).sum())
+    card = scorecard(y, probabilities, model.classes_, model.class_prior_, **rule)
     return {
-        **metrics(y, model.predict_proba(X), model.classes_),
-        "n_left_out": len(positions) - len(rows),
-        "calibration": _image(plot.calibration(model, X, y)),
-        "confusion": _image(plot.confusion(model, X, y)),
+        **rule,
+        "figures": [
+            [_FIGURES.get(name, name), *(_figure(name, value) for value in values)]
+            for name, *values in card.itertuples()
+        ],
+        "n_rows": len(rows),
+        "n_positive": n_positive,
+        "n_called": int((decide(probabilities, position, threshold) == position).sum()),
+        "n_left_out": len(truth) - len(rows),
+        "precision": _image(plot.precision_recall(model, X, y, **rule)) if n_positive else None,
+        "calibration": _image(plot.calibration(model, X, y, positive=positive)),
+        "confusion": _image(plot.confusion(model, X, y, **rule)),
     }

@@ -1,0 +1,276 @@
+"""The function that a model has learned of a feature, a pair or a triple."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from sklearn.utils import _safe_indexing
+
+from gecpgm._types import TINY, Column, Floats, TableLike
+from gecpgm.classifiers.explanation import ExplainedClassifier
+from gecpgm.encoding.columns import read_columns
+from gecpgm.encoding.table import blocks
+from gecpgm.plot.grids import MISSING, Grid, as_numbers
+from gecpgm.plot.models import _column, _units
+from gecpgm.plot.style import BLUE, GREY, INK, LITERAL, ORANGE, axes, legend, short
+
+_SIZE = (6.2, 3.9)  # inches
+_DOTS = 400
+_EXPLAINED_AT_ONCE = 100  # rows; an explanation has a column for every pair
+_LEVELS, _CURVES, _PANELS, _CELLS = 25, 5, 3, 16  # the most that stay legible, besides missing
+_DENSITY_BINS, _DENSITY_HEIGHT = 30, 0.14  # the height is a share of the picture's
+_DIVERGING = "RdBu"  # blue raises the score, as in an explanation
+
+
+def effect(
+    model: ExplainedClassifier,
+    X: TableLike | None = None,
+    feature: Column | tuple[Column, ...] | None = None,
+    label: Hashable | None = None,
+    *,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw what the model's `effect` returns, with its 95% band.
+
+    A number is a curve, a category a point for each level, and missing has a place of its
+    own. A pair is a heat map, or a family of curves if one feature has few values and the
+    other is a number. A triple is a row of such pictures. Heat maps have no band.
+
+    Parameters
+    ----------
+    model : fitted GECClassifier or AutoGECClassifier
+    X : array, frame or sparse matrix, optional
+        Rows to show with a single feature: their density, in place of the training rows',
+        and for at most 400 the contribution with half of each pair and a third of each triple.
+    feature : column label or position, or a tuple of two or three
+    label : optional
+        The class; by default the last.
+    ax : matplotlib axes, optional
+
+    Returns
+    -------
+    matplotlib axes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from gecpgm import GECClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = GECClassifier(basis="quadratic").fit(X, y)
+    >>> ax = effect(model, X, "petal width (cm)", label=1)
+    >>> ax = effect(model, feature=("petal width (cm)", "petal length (cm)"))
+    """
+    if feature is None:
+        raise ValueError("Name the column to draw, as in effect(model, feature='age').")
+    label = model.classes_.tolist()[-1] if label is None else label
+    frame = model.effect(feature, label=label)
+    grids, units = _grids(model, feature, frame), _units(model, label)
+    values = frame.iloc[:, -3:].to_numpy(float)
+    if len(grids) == 3:
+        return _triple(axes(ax, 1.7 * _SIZE[0], _SIZE[1]), grids, values, units)
+    if len(grids) == 2:
+        return _pair(axes(ax, *_SIZE), grids, values, np.ones(len(frame), bool), units)
+    j, grid = _positions(model, feature)[0], grids[0]
+    seen = None if X is None else _column(X, j)
+    dots = None if X is None else _with_interactions(model, X, j, label)
+    if grid.continuous:
+        return _curve(axes(ax, *_SIZE), grid, values, units, seen, dots)
+    height = max(2.4, 1.2 + 0.22 * min(len(grid.values), _LEVELS))
+    return _levels(axes(ax, _SIZE[0], height), grid, values, units, seen, dots)
+
+
+def effect_by_class(model: ExplainedClassifier, feature: Any) -> Axes:
+    """Every class in one heat map: a row a class, a column a value or a combination of them."""
+    labels = model.classes_.tolist()
+    frames = [model.effect(feature, label=label) for label in labels]
+    grids = _grids(model, feature, frames[0])
+    scores = np.array([frame.iloc[:, -3] for frame in frames])
+    most = {1: _LEVELS, 2: 4, 3: 2}[len(grids)]
+    chosen = [grid.choose(most, np.abs(scores).max(axis=0)) for grid in grids]
+    kept = np.all([np.isin(g.codes, c) for g, c in zip(grids, chosen, strict=True)], axis=0)
+    ax = axes(None, _SIZE[0], min(2.2 + 0.17 * len(labels), 30))
+    if len(grids) == 1:
+        _heat(ax, scores[:, chosen[0]], np.abs(scores).max(), "score")
+        grids[0].mark_levels(ax.xaxis, chosen[0])
+    else:
+        _heat(ax, scores[:, kept], np.abs(scores).max(), "score")
+        cells = zip(*(grid.texts(grid.codes[kept]) for grid in grids), strict=True)
+        texts = [", ".join(short(text, 12) for text in cell) for cell in cells]
+        ax.set_xticks(range(len(texts)), texts, rotation=90, size=8, **LITERAL)
+        ax.set_xlabel(", ".join(short(grid.name, 20) for grid in grids), **LITERAL)
+    ax.set_yticks(range(len(labels)), [short(label) for label in labels], size=8, **LITERAL)
+    ax.invert_yaxis()
+    return ax
+
+
+def _positions(model: Any, feature: Any) -> list[int]:
+    several = isinstance(feature, tuple | list) and feature not in list(model.schema_.labels)
+    return [model.schema_.position(f, "the request") for f in (feature if several else [feature])]
+
+
+def _grids(model: Any, feature: Any, frame: pd.DataFrame) -> list[Grid]:
+    return [
+        Grid.of(frame.iloc[:, i], model.schema_.levels[j] is not None)
+        for i, j in enumerate(_positions(model, feature))
+    ]
+
+
+def _with_interactions(model: Any, X: Any, j: int, label: Any) -> pd.Series | None:
+    """Some rows' contributions with their share of interactions, indexed by position."""
+    shares = model.additive_model_.contributions.by_feature[[j]].toarray()[0]
+    if np.count_nonzero(shares) == 1:
+        return None
+    n_rows = read_columns(X).shape[0]
+    rows = np.arange(0, n_rows, -(-n_rows // _DOTS))
+    totals = [
+        model.explain(_safe_indexing(X, rows[part]), label).to_numpy()[:, 1:] @ shares
+        for part in blocks(len(rows), 1, _EXPLAINED_AT_ONCE)
+    ]
+    return pd.Series(np.concatenate(totals), rows)
+
+
+def _scatter(ax: Axes, x: Any, y: Any) -> dict[str, Any]:
+    dots = ax.scatter(x, y, s=8, color=GREY, alpha=0.45, linewidths=0, rasterized=True)
+    return {"rows, with interactions": dots}
+
+
+def _key(ax: Axes, entries: dict[str, Any]) -> None:
+    place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0}
+    legend(ax, entries.values(), entries, ncols=3, columnspacing=1, **place)
+
+
+def _band(ax: Axes, grid: Grid, codes: Any, values: Floats, colour: Any, shift: float = 0) -> Any:
+    """A curve in its band, and to its right the effect of missing."""
+    x, scale = as_numbers(grid.values)[codes], as_numbers(grid.values.dropna())
+    gap = np.isnan(x)
+    (line,) = ax.plot(x[~gap], values[~gap, 0], color=colour, linewidth=2, zorder=3)
+    ax.fill_between(x[~gap], *values[~gap, 1:].T, color=colour, alpha=0.16, linewidth=0)
+    for middle, lower, upper in values[gap]:
+        at = scale.max() + (0.1 + shift) * np.ptp(scale)
+        ax.plot([at, at], [lower, upper], color=colour, alpha=0.5, linewidth=2)
+        ax.plot(at, middle, "D", color=colour, markersize=5)
+    return line
+
+
+def _frame_curves(ax: Axes, grid: Grid, units: str) -> None:
+    scale = as_numbers(grid.values.dropna())
+    low, high, span = scale.min(), scale.max(), np.ptp(scale)
+    ax.axhline(0, color=INK, linewidth=0.6)
+    ax.set_xlim(low - 0.02 * span, high + (0.2 if grid.missing.any() else 0.02) * span)
+    grid.mark_scale(ax.xaxis)
+    if grid.missing.any():
+        ax.set_xticks([tick for tick in ax.get_xticks() if low - 0.02 * span <= tick <= high])
+        ax.axvline(high + 0.03 * span, color=GREY, linewidth=0.6, linestyle=":")
+        place = {"transform": ax.get_xaxis_transform(), "ha": "center", "va": "bottom"}
+        ax.text(high + 0.115 * span, 0.01, MISSING, size=8, **place)
+    ax.set_ylabel(units, **LITERAL)
+
+
+def _curve(ax: Axes, grid: Grid, values: Floats, units: str, seen: Any, dots: Any) -> Axes:
+    entries = {}
+    if seen is not None and grid.values.dtype.kind == "M":
+        seen = pd.to_datetime(seen, errors="coerce", format="mixed", utc=seen.dtype.kind != "M")
+    if dots is not None:
+        entries = _scatter(ax, as_numbers(seen)[dots.index], dots)
+    name = "effect" if np.isnan(values[:, 1]).all() else "effect, 95% band"
+    entries = {name: _band(ax, grid, grid.codes, values, BLUE), **entries}
+    if seen is not None:
+        scale = as_numbers(grid.values.dropna())
+        mass, edges = np.histogram(as_numbers(seen), _DENSITY_BINS, (scale.min(), scale.max()))
+        low, high = ax.get_ylim()
+        ax.set_ylim(low - (high - low) * _DENSITY_HEIGHT / (1 - _DENSITY_HEIGHT), high)
+        heights = _DENSITY_HEIGHT * mass / max(mass.max(), TINY)
+        entries["density"] = ax.stairs(
+            heights, edges, fill=True, color=GREY, alpha=0.35, transform=ax.get_xaxis_transform()
+        )
+    _frame_curves(ax, grid, units)
+    _key(ax, entries)
+    return ax
+
+
+def _levels(ax: Axes, grid: Grid, values: Floats, units: str, seen: Any, dots: Any) -> Axes:
+    chosen = grid.choose(_LEVELS, values[:, 0])
+    at, (middle, lower, upper) = np.arange(len(chosen)), values[chosen].T
+    entries, places = {}, None
+    if seen is not None:
+        known = pd.Index(grid.values.iloc[chosen], dtype=object)
+        places = known.get_indexer(pd.Index(seen, dtype=object))
+        places[seen.isna()] = len(chosen) - 1 if grid.missing.any() else -1
+    if dots is not None and places is not None:
+        rows = np.where(places >= 0, places, np.nan)[dots.index]
+        entries = _scatter(ax, dots, rows + np.random.default_rng(0).uniform(-0.3, 0.3, len(rows)))
+    (points,) = ax.plot(middle, at, "o", color=BLUE, zorder=3)
+    ax.hlines(at, lower, upper, color=BLUE, alpha=0.5, linewidth=2.5)
+    ax.axvline(0, color=INK, linewidth=0.6)
+    grid.mark_levels(ax.yaxis, chosen)
+    if places is not None:
+        shares = np.bincount(places + 1, minlength=len(at) + 1)[1:] / len(places)
+        for place, share in enumerate(shares):
+            text = "<1%" if 0 < share < 0.01 else f"{share:.0%}"
+            where = ax.get_yaxis_transform()
+            ax.text(1.02, place, f"{text} of rows", size=8, va="center", transform=where)
+    ax.set_ylim(len(at) - 0.4, -0.6)
+    ax.set_xlabel(units, **LITERAL)
+    _key(ax, {"effect" if np.isnan(lower).all() else "effect, 95% interval": points, **entries})
+    return ax
+
+
+def _heat(ax: Axes, scores: Floats, limit: float, units: str | None) -> None:
+    limit = max(limit, TINY)
+    style: dict[str, Any] = {"aspect": "auto", "origin": "lower", "interpolation": "nearest"}
+    image = ax.imshow(scores, _DIVERGING, vmin=-limit, vmax=limit, **style)
+    if units is not None:
+        ax.figure.colorbar(image, ax.inset_axes((1.03, 0, 0.035, 1))).set_label(units, **LITERAL)
+
+
+def _pair(
+    ax: Axes, grids: list[Grid], values: Floats, rows: np.ndarray, units: str, key: bool = True
+) -> Axes:
+    along, across = sorted(grids, key=lambda grid: (not grid.continuous, -len(grid.values)))
+    if along.continuous and across.values.count() <= _CURVES:
+        lines, levels = {}, np.arange(len(across.values))
+        colours = [BLUE, ORANGE, *colormaps["Dark2"]([0, 2, 3, 7])]
+        for level, text in enumerate(across.texts(levels)):
+            own = rows & (across.codes == level)
+            lines[text] = _band(
+                ax, along, along.codes[own], values[own], colours[level], level / 80
+            )
+        _frame_curves(ax, along, units)
+        if key:
+            _key(ax, lines)
+            ax.get_legend().set_title(across.name)  # type: ignore[union-attr]
+            ax.get_legend().get_title().set(**LITERAL)  # type: ignore[union-attr]
+        return ax
+    scores = np.full((len(across.values), len(along.values)), np.nan)
+    scores[across.codes[rows], along.codes[rows]] = values[rows, 0]
+    x, y = (g.choose(_LEVELS if g.continuous else _CELLS, values[:, 0]) for g in (along, across))
+    _heat(ax, scores[np.ix_(y, x)], np.abs(values[:, 0]).max(), units if key else None)
+    for grid, chosen, axis, rule in (
+        (along, x, ax.xaxis, ax.axvline),
+        (across, y, ax.yaxis, ax.axhline),
+    ):
+        grid.mark_levels(axis, chosen)
+        if grid.missing.any():
+            rule(len(chosen) - 1.5, color="white", linewidth=3)
+    return ax
+
+
+def _triple(ax: Axes, grids: list[Grid], values: Floats, units: str) -> Axes:
+    fixed, *others = sorted(grids, key=lambda grid: (grid.continuous, len(grid.values)))
+    chosen = fixed.choose(_PANELS, values[:, 0])
+    ax.set_axis_off()
+    first = None
+    for i, (level, text) in enumerate(zip(chosen, fixed.texts(chosen), strict=True)):
+        panel = ax.inset_axes((i / len(chosen), 0, 0.92 / len(chosen), 1), sharey=first)
+        _pair(axes(panel, 0, 0), others, values, fixed.codes == level, units, i == len(chosen) - 1)
+        panel.set_xlabel(f"{panel.get_xlabel()}\nwhere {short(fixed.name)} = {text}", **LITERAL)
+        if i:
+            panel.tick_params(labelleft=False)
+            panel.set_ylabel("")
+        first = first or panel
+    return ax

@@ -1,0 +1,100 @@
+"""Laying a column's values along an axis: numbers, dates, levels, and a place for missing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import dates
+from matplotlib.axis import Axis
+from matplotlib.ticker import MaxNLocator
+
+from gecpgm._types import Floats, Ints
+from gecpgm.plot.style import LITERAL, short
+
+MISSING = "(missing)"
+_FEW = 6  # a column with no more values than this is drawn as levels
+_LEVEL_ROOM = 48  # characters that fit side by side under a picture
+
+
+def value_text(value: Any) -> str:
+    if pd.isna(value):
+        return MISSING
+    if isinstance(value, pd.Timestamp):
+        return value.strftime("%Y-%m-%d")
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.3g}"
+    return short(value, 24)
+
+
+def as_numbers(values: pd.Series) -> Floats:
+    """Dates become matplotlib's days, and what is not a number NaN."""
+    if values.dtype.kind == "M":
+        return np.asarray(dates.date2num(values.dt.tz_localize(None).to_numpy()))
+    if values.dtype.kind == "m":
+        return np.asarray(values / pd.Timedelta(days=1), float)
+    return np.asarray(pd.to_numeric(values, errors="coerce").to_numpy(float, na_value=np.nan))
+
+
+@dataclass(frozen=True)
+class Grid:
+    """One feature's distinct values in a frame of effects, in order, and each row's among them."""
+
+    name: str
+    values: pd.Series
+    codes: Ints
+    continuous: bool
+
+    @classmethod
+    def of(cls, column: pd.Series, categorical: bool) -> Grid:
+        codes, values = pd.factorize(column, use_na_sentinel=False)
+        distinct = pd.Series(values).infer_objects()
+        continuous = not categorical and distinct.count() > _FEW
+        return cls(short(column.name, 48), distinct, codes, continuous)
+
+    @property
+    def missing(self) -> np.ndarray:
+        return np.asarray(self.values.isna())
+
+    def texts(self, chosen: Ints) -> list[str]:
+        texts = [value_text(value) for value in self.values.iloc[chosen]]
+        distinct = len(set(texts)) == len(texts)
+        return texts if distinct else [short(value, 32) for value in self.values.iloc[chosen]]
+
+    def choose(self, most: int, strength: Floats) -> Ints:
+        """At most so many values and missing, in order: evenly spread, or the strongest levels."""
+        present = np.flatnonzero(~self.missing)
+        if len(present) > most and self.continuous:
+            present = present[np.linspace(0, len(present) - 1, most).round().astype(int)]
+        elif len(present) > most:
+            peaks = pd.Series(np.abs(strength)).groupby(self.codes).max().to_numpy()
+            present = np.sort(present[np.argsort(-peaks[present], kind="stable")[:most]])
+        return np.append(present, np.flatnonzero(self.missing))
+
+    def title(self, chosen: Ints) -> str:
+        if self.continuous or len(chosen) == len(self.values):
+            return self.name
+        return f"{self.name} (the {len(chosen)} strongest of {len(self.values):,})"
+
+    def mark_levels(self, axis: Axis, chosen: Ints) -> None:
+        """Ticks for the chosen values, at 0, 1, 2..."""
+        at = np.arange(len(chosen))
+        if self.continuous:
+            at = np.unique(np.linspace(0, len(chosen) - 1, _FEW).round().astype(int))
+        texts = self.texts(chosen[at])
+        crowded = axis.axis_name == "x" and max(map(len, texts)) * len(texts) > _LEVEL_ROOM  # type: ignore[attr-defined]
+        slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+        axis.set_ticks(at, texts, size=9, **slant, **LITERAL)
+        axis.set_label_text(self.title(chosen), **LITERAL)
+
+    def mark_scale(self, axis: Axis) -> None:
+        """Ticks in the units of `as_numbers`."""
+        if self.values.dtype.kind == "M":
+            locator = dates.AutoDateLocator(minticks=3, maxticks=7)
+            axis.set_major_locator(locator)
+            axis.set_major_formatter(dates.ConciseDateFormatter(locator))
+        else:
+            axis.set_major_locator(MaxNLocator(6))
+        axis.set_label_text(self.name + " (days)" * (self.values.dtype.kind == "m"), **LITERAL)

@@ -1,0 +1,78 @@
+"""The parts of a model that a report draws, and the graph that leads to them."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any, NamedTuple
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+
+from gecpgm._types import TINY
+from gecpgm.plot import layout
+from gecpgm.plot.structures import _box_sizes
+from gecpgm.plot.style import short
+
+# Each takes a picture, so these bound the page's size and the time to write it.
+_FEATURES, _INTERACTIONS = 36, 12
+_NEGLIGIBLE = 1e-9  # log odds: rounding error
+_PIXELS, _MARGIN = 104, 0.12  # an inch's pixels, which makes 9 points 13; and inches
+
+
+class Part(NamedTuple):
+    anchor: str
+    name: str
+    columns: tuple[int, ...]
+    importance: float
+
+
+def drawn_parts(model: Any, ranking: pd.DataFrame) -> list[Part]:
+    """The strongest interactions, their features, and the strongest others; strongest first."""
+    position = {name: j for j, name in enumerate(model.schema_.names)}
+
+    def part(name: Any, feature: Any, partner: Any, importance: float) -> Part:
+        triple = isinstance(partner, tuple) and str(partner) not in position
+        ends = [feature, *(partner if triple else [] if partner is None else [partner])]
+        columns = tuple(position[str(end)] for end in ends)
+        return Part("part-" + "-".join(map(str, columns)), str(name), columns, importance)
+
+    alone, acts = ranking["partner"].isna(), ranking["importance"] > _NEGLIGIBLE
+    joint = [part(*row) for row in ranking[~alone & acts].head(_INTERACTIONS).itertuples()]
+    ends = {j for found in joint for j in found.columns}
+    features = [part(*row) for row in ranking[alone].itertuples()]
+    others = [p for p in features if p.columns[0] not in ends and p.importance > _NEGLIGIBLE]
+    kept = [p for p in features if p.columns[0] in ends] + others[: _FEATURES - len(ends)]
+    return sorted(kept + joint, key=lambda found: -found.importance)
+
+
+def linked_graph(parts: list[Part]) -> dict[str, Any]:
+    """Boxes and lines in pixels. A triple is a triangle, under the pairs' lines."""
+    features = [part for part in parts if len(part.columns) == 1]
+    joint = sorted((p for p in parts if len(p.columns) > 1), key=lambda p: -len(p.columns))
+    node = {part.columns[0]: i for i, part in enumerate(features)}
+    graph = nx.empty_graph(len(features))
+    for part in joint:
+        graph.add_edges_from(itertools.combinations([node[j] for j in part.columns], 2))
+    labels = [short(part.name) for part in features]
+    sizes = _box_sizes(labels) + np.array([0.08, 0.04])
+    centres = layout.arrange(graph, sizes) * [1, -1]
+    centres = (centres - (centres - sizes / 2).min(axis=0) + _MARGIN) * _PIXELS
+    sizes = sizes * _PIXELS
+    strongest = max(features[0].importance, TINY)
+    widest = max((part.importance for part in joint), default=TINY)
+    return {
+        "size": ((centres + sizes / 2).max(axis=0) + _MARGIN * _PIXELS).round(),
+        "nodes": [
+            (part, label, *centre.round(1), *size.round(1), part.importance / strongest)
+            for part, label, centre, size in zip(features, labels, centres, sizes, strict=True)
+        ],
+        "edges": [
+            (
+                part,
+                " ".join("{:.1f},{:.1f}".format(*centres[node[j]]) for j in part.columns),
+                part.importance / widest,
+            )
+            for part in joint
+        ],
+    }
