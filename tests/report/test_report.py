@@ -18,10 +18,29 @@ def test_the_page_is_self_contained_and_users_text_stays_text():
     )
     page = render_report(AutoGECClassifier().fit(X, y), X, y)
     assert "<b>" not in page and "<script" not in page and "&lt;b&gt; &times; smokes" in page
-    sources = re.findall(r'(?:src|href)="([^"]*)"', page)
-    assert len(sources) == 7 and all(source.startswith("data:image/svg+xml") for source in sources)
-    network = ElementTree.fromstring(base64.b64decode(sources[-1].split(",")[1]))
-    assert {"<b>", "$x_1$"} <= set(network.itertext())
+    assert all(s.startswith("data:image/svg+xml") for s in re.findall(r'src="([^"]*)"', page))
+    graph = ElementTree.fromstring(re.search("<svg.*</svg>", page, re.S)[0].replace("&times;", "x"))
+    assert {"<b>", "$x_1$"} <= set(graph.itertext())
+    assert {link.get("href") for link in graph} == {
+        "#" + anchor for anchor in re.findall(r'<figure id="([^"]*)"', page)
+    }
+
+
+def test_a_rare_class_is_not_led_by_accuracy_and_a_threshold_calls_it():
+    X, _ = mixed()
+    y = (X.index % 33 == 0).astype(int)
+    model = CliqueBayesClassifier("independent").fit(X[["smokes"]], y)
+    page = render_report(model, X[["smokes"]], y)
+    assert page.index("average precision") < page.index("accuracy") and "none of them" in page
+    assert "100.0%</strong>recall" in render_report(model, X[["smokes"]], y, threshold=0)
+
+
+def test_each_of_several_classes_is_drawn():
+    X, _ = mixed()
+    model = GECClassifier().fit(X[["dose"]], X.index % 3)
+    images = re.findall(r'base64,([^"]*)"', render_report(model, X[["dose"]]))
+    for label in range(3):
+        assert f"score for {label}" in base64.b64decode(images[label]).decode()
 
 
 @pytest.mark.parametrize("model", [CliqueBayesClassifier(), GECClassifier(estimator=GaussianNB())])

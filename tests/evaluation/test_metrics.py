@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+from sklearn import metrics as oracle
+
+from gecpgm.evaluation import scorecard
+
+
+def rare(seed=0, n=1000):
+    rng = np.random.default_rng(seed)
+    p = rng.beta(0.5, 12, n).round(2).clip(0.005)
+    return (rng.uniform(size=n) < p).astype(int), np.column_stack([1 - p, p])
+
+
+def test_weighted_figures_with_ties_equal_scikit_learns():
+    y, said = rare()
+    weights = {"sample_weight": np.arange(len(y)) % 3}
+    card = scorecard(y, said, [0, 1], [0.96, 0.04], threshold=0.1, **weights)
+    for column, p in (("value", said[:, 1]), ("prior", np.full(len(y), 0.04))):
+        expected = {
+            "log_loss": oracle.log_loss(y, p, **weights),
+            "average_precision": oracle.average_precision_score(y, p, **weights),
+            "recall": oracle.recall_score(y, p >= 0.1, **weights),
+            "precision": oracle.precision_score(y, p >= 0.1, zero_division=np.nan, **weights),
+            "auc": oracle.roc_auc_score(y, p, **weights),
+            "accuracy": oracle.accuracy_score(y, p >= 0.1, **weights),
+        }
+        assert list(card.index) == list(expected)
+        np.testing.assert_allclose(card[column], list(expected.values()))
+
+
+def test_intervals_match_wilsons_and_the_standard_error():
+    y, said = rare()
+    card = scorecard(y, said, [0, 1], [0.96, 0.04], threshold=0.1)
+    wilson = binomtest(int((said[y == 1, 1] >= 0.1).sum()), y.sum()).proportion_ci(method="wilson")
+    np.testing.assert_allclose(card.loc["recall", ["lower", "upper"]], wilson, atol=1e-4)
+    error = np.log(said[np.arange(len(y)), y]).std() / len(y) ** 0.5
+    assert (card["upper"] - card["lower"])["log_loss"] == pytest.approx(3.92 * error, rel=0.2)
+
+
+@pytest.mark.parametrize("options", [{"positive": 7}, {"threshold": 2}])
+def test_a_bad_argument_is_named(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        scorecard(*rare(), [0, 1], [0.96, 0.04], **options)
