@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from sklearn.utils import _safe_indexing
 
 from gecpgm._types import TINY, Column, Floats, TableLike
-from gecpgm.classifiers.explanation import ExplainedClassifier
+from gecpgm.classifiers.effects import HasEffects
 from gecpgm.encoding.columns import read_columns
 from gecpgm.encoding.table import blocks
 from gecpgm.plot.grids import MISSING, Grid, as_numbers
@@ -28,14 +28,14 @@ _DIVERGING = "RdBu"  # blue raises the score, as in an explanation
 
 
 def effect(
-    model: ExplainedClassifier,
+    model: HasEffects,
     X: TableLike | None = None,
     feature: Column | tuple[Column, ...] | None = None,
     label: Hashable | None = None,
     *,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw what the model's `effect` returns, with its 95% band.
+    """Draw what the model's `effect` returns, with its 95% band and the training density.
 
     A number is a curve, a category a point for each level, and missing has a place of its
     own. A pair is a heat map, or a family of curves if one feature has few values and the
@@ -45,8 +45,8 @@ def effect(
     ----------
     model : fitted GECClassifier or AutoGECClassifier
     X : array, frame or sparse matrix, optional
-        Rows to show with a single feature: their density, in place of the training rows',
-        and for at most 400 the contribution with half of each pair and a third of each triple.
+        With a single feature that interacts, at most 400 of these rows are drawn as dots: its
+        contribution with half of each pair and a third of each triple.
     feature : column label or position, or a tuple of two or three
     label : optional
         The class; by default the last.
@@ -79,12 +79,14 @@ def effect(
     seen = None if X is None else _column(X, j)
     dots = None if X is None else _with_interactions(model, X, j, label)
     if grid.continuous:
-        return _curve(axes(ax, *_SIZE), grid, values, units, seen, dots)
+        return _curve(axes(ax, *_SIZE), grid, values, units, seen, dots, _density(model, j, grid))
     height = max(2.4, 1.2 + 0.22 * min(len(grid.values), _LEVELS))
-    return _levels(axes(ax, _SIZE[0], height), grid, values, units, seen, dots)
+    return _levels(
+        axes(ax, _SIZE[0], height), grid, values, units, seen, dots, _shares(model, j, grid)
+    )
 
 
-def effect_by_class(model: ExplainedClassifier, feature: Any) -> Axes:
+def effect_by_class(model: HasEffects, feature: Any) -> Axes:
     """Every class in one heat map: a row a class, a column a value or a combination of them."""
     labels = model.classes_.tolist()
     frames = [model.effect(feature, label=label) for label in labels]
@@ -134,6 +136,30 @@ def _with_interactions(model: Any, X: Any, j: int, label: Any) -> pd.Series | No
     return pd.Series(np.concatenate(totals), rows)
 
 
+def _density(model: Any, j: int, grid: Grid) -> tuple[Floats, Floats] | None:
+    """A histogram's heights and edges, from the training quantiles if more than the ends."""
+    if model.distributions_ is None or len(quantiles := model.distributions_.quantiles[j]) <= 2:
+        return None
+    scale = as_numbers(grid.values.dropna())
+    steps = np.linspace(quantiles[0], quantiles[-1], _DENSITY_BINS + 1)
+    below = np.interp(steps[1:], quantiles, np.linspace(0, 1, len(quantiles)))
+    return np.diff(below, prepend=0), np.linspace(scale.min(), scale.max(), len(steps))
+
+
+def _shares(model: Any, j: int, grid: Grid) -> Floats | None:
+    """Each value's share of the training rows; for a number, to about a twentieth."""
+    if (seen := model.distributions_) is None:
+        return None
+    if model.schema_.levels[j] is not None:
+        shares = seen.levels(model.schema_, j)[1]
+    elif len(quantiles := seen.quantiles[j]) > 2 and j not in model.schema_.dates:
+        shares = (grid.values.dropna().to_numpy()[:, None] == quantiles).mean(axis=1)
+        shares *= 1 - seen.missing[j]
+    else:
+        return None
+    return np.append(shares, seen.missing[j])
+
+
 def _scatter(ax: Axes, x: Any, y: Any) -> dict[str, Any]:
     dots = ax.scatter(x, y, s=8, color=GREY, alpha=0.45, linewidths=0, rasterized=True)
     return {"rows, with interactions": dots}
@@ -171,7 +197,9 @@ def _frame_curves(ax: Axes, grid: Grid, units: str) -> None:
     ax.set_ylabel(units, **LITERAL)
 
 
-def _curve(ax: Axes, grid: Grid, values: Floats, units: str, seen: Any, dots: Any) -> Axes:
+def _curve(
+    ax: Axes, grid: Grid, values: Floats, units: str, seen: Any, dots: Any, density: Any
+) -> Axes:
     entries = {}
     if seen is not None and grid.values.dtype.kind == "M":
         seen = pd.to_datetime(seen, errors="coerce", format="mixed", utc=seen.dtype.kind != "M")
@@ -179,9 +207,8 @@ def _curve(ax: Axes, grid: Grid, values: Floats, units: str, seen: Any, dots: An
         entries = _scatter(ax, as_numbers(seen)[dots.index], dots)
     name = "effect" if np.isnan(values[:, 1]).all() else "effect, 95% band"
     entries = {name: _band(ax, grid, grid.codes, values, BLUE), **entries}
-    if seen is not None:
-        scale = as_numbers(grid.values.dropna())
-        mass, edges = np.histogram(as_numbers(seen), _DENSITY_BINS, (scale.min(), scale.max()))
+    if density is not None:
+        mass, edges = density
         low, high = ax.get_ylim()
         ax.set_ylim(low - (high - low) * _DENSITY_HEIGHT / (1 - _DENSITY_HEIGHT), high)
         heights = _DENSITY_HEIGHT * mass / max(mass.max(), TINY)
@@ -193,25 +220,28 @@ def _curve(ax: Axes, grid: Grid, values: Floats, units: str, seen: Any, dots: An
     return ax
 
 
-def _levels(ax: Axes, grid: Grid, values: Floats, units: str, seen: Any, dots: Any) -> Axes:
+def _levels(
+    ax: Axes, grid: Grid, values: Floats, units: str, seen: Any, dots: Any, shares: Any
+) -> Axes:
     chosen = grid.choose(_LEVELS, values[:, 0])
     at, (middle, lower, upper) = np.arange(len(chosen)), values[chosen].T
-    entries, places = {}, None
-    if seen is not None:
+    entries = {}
+    if dots is not None:
         known = pd.Index(grid.values.iloc[chosen], dtype=object)
         places = known.get_indexer(pd.Index(seen, dtype=object))
         places[seen.isna()] = len(chosen) - 1 if grid.missing.any() else -1
-    if dots is not None and places is not None:
         rows = np.where(places >= 0, places, np.nan)[dots.index]
         entries = _scatter(ax, dots, rows + np.random.default_rng(0).uniform(-0.3, 0.3, len(rows)))
     (points,) = ax.plot(middle, at, "o", color=BLUE, zorder=3)
     ax.hlines(at, lower, upper, color=BLUE, alpha=0.5, linewidth=2.5)
     ax.axvline(0, color=INK, linewidth=0.6)
     grid.mark_levels(ax.yaxis, chosen)
-    if places is not None:
-        shares = np.bincount(places + 1, minlength=len(at) + 1)[1:] / len(places)
-        for place, share in enumerate(shares):
-            text = "<1%" if 0 < share < 0.01 else f"{share:.0%}"
+    if shares is not None:
+        for place, share in enumerate(shares[chosen]):
+            text = "<1%" if share < 0.01 else f"{share:.0%}"
+            text = (
+                text if grid.categorical else f"~{round(20 * share) / 20:.0%}".replace("~0%", "<5%")
+            )
             where = ax.get_yaxis_transform()
             ax.text(1.02, place, f"{text} of rows", size=8, va="center", transform=where)
     ax.set_ylim(len(at) - 0.4, -0.6)

@@ -45,6 +45,7 @@ class Grid:
     name: str
     values: pd.Series
     codes: Ints
+    categorical: bool
     continuous: bool
 
     @classmethod
@@ -52,7 +53,7 @@ class Grid:
         codes, values = pd.factorize(column, use_na_sentinel=False)
         distinct = pd.Series(values).infer_objects()
         continuous = not categorical and distinct.count() > _FEW
-        return cls(short(column.name, 48), distinct, codes, continuous)
+        return cls(short(column.name, 48), distinct, codes, categorical, continuous)
 
     @property
     def missing(self) -> np.ndarray:
