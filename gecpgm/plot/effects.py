@@ -238,10 +238,9 @@ def _levels(
     grid.mark_levels(ax.yaxis, chosen)
     if shares is not None:
         for place, share in enumerate(shares[chosen]):
-            text = "<1%" if share < 0.01 else f"{share:.0%}"
-            text = (
-                text if grid.categorical else f"~{round(20 * share) / 20:.0%}".replace("~0%", "<5%")
-            )
+            step = 0.01 if grid.categorical else 0.05
+            text = f"<{step:.0%}" if share < step else f"{round(share / step) * step:.0%}"
+            text = text if grid.categorical or share < step else f"about {text}"
             where = ax.get_yaxis_transform()
             ax.text(1.02, place, f"{text} of rows", size=8, va="center", transform=where)
     ax.set_ylim(len(at) - 0.4, -0.6)

@@ -23,7 +23,7 @@ def test_ordered_levels_keep_their_order():
 
 
 def test_a_pair_is_a_family_of_curves_or_a_heat_map():
-    model = GECClassifier(basis="quadratic").fit(*mixed(missing=0))
+    model = GECClassifier("full", basis="quadratic").fit(*mixed(missing=0))
     curves, frame = plot.effect(model, feature=("smokes", "age")), model.effect(("smokes", "age"))
     first = frame[frame["smokes"] == frame["smokes"].iloc[0]]
     np.testing.assert_allclose(curves.lines[0].get_ydata(), first["effect"])
