@@ -95,7 +95,7 @@ def effect_by_class(model: HasEffects, feature: Any) -> Axes:
     most = {1: _LEVELS, 2: 4, 3: 2}[len(grids)]
     chosen = [grid.choose(most, np.abs(scores).max(axis=0)) for grid in grids]
     kept = np.all([np.isin(g.codes, c) for g, c in zip(grids, chosen, strict=True)], axis=0)
-    ax = axes(None, _SIZE[0], min(2.2 + 0.17 * len(labels), 30))
+    ax = axes(None, _SIZE[0], min(1.4 + 0.8 * len(grids) + 0.17 * len(labels), 30))
     if len(grids) == 1:
         _heat(ax, scores[:, chosen[0]], np.abs(scores).max(), "score")
         grids[0].mark_levels(ax.xaxis, chosen[0])
@@ -192,7 +192,11 @@ def _frame_curves(ax: Axes, grid: Grid, units: str) -> None:
     if grid.missing.any():
         ax.set_xticks([tick for tick in ax.get_xticks() if low - 0.02 * span <= tick <= high])
         ax.axvline(high + 0.03 * span, color=GREY, linewidth=0.6, linestyle=":")
-        place = {"transform": ax.get_xaxis_transform(), "ha": "center", "va": "bottom"}
+        place: dict[str, Any] = {
+            "transform": ax.get_xaxis_transform(),
+            "ha": "center",
+            "va": "bottom",
+        }
         ax.text(high + 0.115 * span, 0.01, MISSING, size=8, **place)
     ax.set_ylabel(units, **LITERAL)
 

@@ -61,7 +61,7 @@ class Grid:
 
     def texts(self, chosen: Ints) -> list[str]:
         texts = [value_text(value) for value in self.values.iloc[chosen]]
-        distinct = len(set(texts)) == len(texts)
+        distinct = len(set(texts)) == len(set(chosen))
         return texts if distinct else [short(value, 32) for value in self.values.iloc[chosen]]
 
     def choose(self, most: int, strength: Floats) -> Ints:
@@ -86,7 +86,9 @@ class Grid:
             at = np.unique(np.linspace(0, len(chosen) - 1, _FEW).round().astype(int))
         texts = self.texts(chosen[at])
         crowded = axis.axis_name == "x" and max(map(len, texts)) * len(texts) > _LEVEL_ROOM  # type: ignore[attr-defined]
-        slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+        slant: dict[str, Any] = (
+            {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+        )
         axis.set_ticks(at, texts, size=9, **slant, **LITERAL)
         axis.set_label_text(self.title(chosen), **LITERAL)
 
