@@ -16,7 +16,7 @@ from gecpgm.classifiers.effects import HasEffects
 from gecpgm.encoding.columns import read_columns
 from gecpgm.encoding.table import blocks
 from gecpgm.plot.grids import MISSING, Grid, as_numbers
-from gecpgm.plot.models import _column, _units
+from gecpgm.plot.models import column_values, score_units
 from gecpgm.plot.style import BLUE, GREY, INK, LITERAL, ORANGE, axes, legend, short
 
 _SIZE = (6.2, 3.9)  # inches
@@ -69,14 +69,14 @@ def effect(
         raise ValueError("Name the column to draw, as in effect(model, feature='age').")
     label = model.classes_.tolist()[-1] if label is None else label
     frame = model.effect(feature, label=label)
-    grids, units = _grids(model, feature, frame), _units(model, label)
+    grids, units = _grids(model, feature, frame), score_units(model, label)
     values = frame.iloc[:, -3:].to_numpy(float)
     if len(grids) == 3:
         return _triple(axes(ax, 1.7 * _SIZE[0], _SIZE[1]), grids, values, units)
     if len(grids) == 2:
         return _pair(axes(ax, *_SIZE), grids, values, np.ones(len(frame), bool), units)
     j, grid = _positions(model, feature)[0], grids[0]
-    seen = None if X is None else _column(X, j)
+    seen = None if X is None else column_values(X, j)
     dots = None if X is None else _with_interactions(model, X, j, label)
     if grid.continuous:
         return _curve(axes(ax, *_SIZE), grid, values, units, seen, dots, _density(model, j, grid))

@@ -37,7 +37,7 @@ def _part(name: Any) -> str:
     return " \u00d7 ".join(short(column, 48 if len(columns) == 1 else 24) for column in columns)
 
 
-def _units(model: Any, label: Any) -> str:
+def score_units(model: Any, label: Any) -> str:
     return f"{'log odds of' if len(model.classes_) == 2 else 'score for'} {short(label)}"
 
 
@@ -47,7 +47,7 @@ def _cell(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else short(value, 18)
 
 
-def _column(X: Any, j: int) -> pd.Series:
+def column_values(X: Any, j: int) -> pd.Series:
     columns = read_columns(X)
     if columns.frame is None and not isinstance(columns.matrix, np.ndarray):
         return pd.Series(columns.matrix[:, [j]].toarray()[:, 0])  # type: ignore[index]
@@ -97,7 +97,7 @@ def explanation(
     for j in order[:top]:
         text = _part(names[j])
         if j < model.n_features_in_:
-            text += f" = {_cell(_column(one, j).iloc[0])}"
+            text += f" = {_cell(column_values(one, j).iloc[0])}"
         shown.append((text, values[j], BLUE if values[j] > 0 else ORANGE))
     if len(order) > top:
         shown.append((f"{len(order) - top:,} others", values[order[top:]].sum(), GREY))
@@ -106,7 +106,7 @@ def explanation(
     ax.axvline(0, color=INK, linewidth=0.8)
     chance = model.predict_proba(one)[0, model.classes_.tolist().index(label)]
     ax.set_title(f"P({short(label)}) = {chance:.3f}", **LITERAL)
-    ax.set_xlabel(f"{_units(model, label)}; they sum to {parts.sum():.2f}", **LITERAL)
+    ax.set_xlabel(f"{score_units(model, label)}; they sum to {parts.sum():.2f}", **LITERAL)
     return ax
 
 

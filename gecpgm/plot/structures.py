@@ -69,7 +69,7 @@ def _label(region: Region) -> str:
     return "\n".join(lines)
 
 
-def _box_sizes(labels: Sequence[str]) -> Floats:
+def box_sizes(labels: Sequence[str]) -> Floats:
     if not 0 < len(labels) <= MAX_BOXES:
         raise ValueError(
             f"This picture would have {len(labels):,} boxes; 1 to {MAX_BOXES} can be drawn."
@@ -178,7 +178,7 @@ def network(
     """
     graph = structures.as_graph(_structure_of(structure, "graph_"))
     labels = [short(node) for node in graph]
-    sizes, indexed = _box_sizes(labels), nx.convert_node_labels_to_integers(graph)
+    sizes, indexed = box_sizes(labels), nx.convert_node_labels_to_integers(graph)
     interacts, n_edges = isinstance(structure, HasInteractions), graph.number_of_edges()
     name = "interaction" if interacts else "edge"
     widths: float | list[float] = _LINE
@@ -247,7 +247,7 @@ def junction_tree(
     ]
     regions = (*tree.cliques, *(separator for _, separator in links))
     labels = [_label(region) if region else "\u2205" for region in regions]
-    sizes, graph = _box_sizes(labels), nx.empty_graph(len(labels))
+    sizes, graph = box_sizes(labels), nx.empty_graph(len(labels))
     graph.add_edges_from(
         (end, len(tree.cliques) + e) for e, (ends, _) in enumerate(links) for end in ends
     )
@@ -280,7 +280,7 @@ def region_graph(
     """
     form = structures.as_factorization(_structure_of(structure, "factorization_", "graph_"))
     labels = [f"{_label(region)}\nc = {count:+.3g}" for region, count in form]
-    sizes, members = _box_sizes(labels), [frozenset(region) for region in form.regions]
+    sizes, members = box_sizes(labels), [frozenset(region) for region in form.regions]
     order = nx.empty_graph(len(labels), nx.DiGraph)
     order.add_edges_from((i, j) for i in order for j in order if members[j] < members[i])
     edges = sorted(nx.transitive_reduction(order).edges)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from gecpgm._types import TINY
 from gecpgm.plot import layout
-from gecpgm.plot.structures import _box_sizes
+from gecpgm.plot.structures import box_sizes
 from gecpgm.plot.style import short
 
 # Each takes a picture, so these bound the page's size and the time to write it.
@@ -55,7 +55,7 @@ def linked_graph(parts: list[Part]) -> dict[str, Any]:
     for part in joint:
         graph.add_edges_from(itertools.combinations([node[j] for j in part.columns], 2))
     labels = [short(part.name) for part in features]
-    sizes = _box_sizes(labels) + np.array([0.08, 0.04])
+    sizes = box_sizes(labels) + np.array([0.08, 0.04])
     centres = layout.arrange(graph, sizes) * [1, -1]
     centres = (centres - (centres - sizes / 2).min(axis=0) + _MARGIN) * _PIXELS
     sizes = sizes * _PIXELS
