@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from gecpgm._messages import listing
+from gecpgm._messages import check_choice, listing
 from gecpgm._types import TableLike
 from gecpgm.classifiers.base import Classifier
+from gecpgm.classifiers.summary import Summary, summarize
 from gecpgm.encoding import Table
 from gecpgm.ensemble.additive import AdditiveModel
 from gecpgm.ensemble.contributions import Contributions
@@ -29,12 +30,15 @@ class ExplainedClassifier(Classifier):
             )
         return model.contributions, model.preprocess(table)
 
+    def _feature_names(self) -> list[Any]:
+        return list(self.schema_.labels if self.schema_.from_frame else self.schema_.names)
+
     def _part_names(self, parts: Contributions) -> list[Any]:
-        labels = self.schema_.labels if self.schema_.from_frame else self.schema_.names
+        labels = self._feature_names()
         joined = (" \u00d7 ".join(str(labels[j]) for j in clique) for clique in parts.interactions)
         return [*labels, *joined]
 
-    def explain(self, X: TableLike, label: Any = None) -> pd.DataFrame:
+    def explain(self, X: TableLike, label: Any = None, *, by: Literal["term", "feature"] = "term") -> pd.DataFrame:
         """Split each row's score among a baseline, the features and their interactions.
 
         Parameters
@@ -43,6 +47,9 @@ class ExplainedClassifier(Classifier):
         label : optional
             The class to explain. By default ``classes_[1]`` if there are two, and
             otherwise each row's predicted class.
+        by : "term" or "feature"
+            With "feature", each interaction is shared evenly among its features, and has no
+            column of its own.
 
         Returns
         -------
@@ -51,9 +58,18 @@ class ExplainedClassifier(Classifier):
             for ``classes_[0]`` of two). The columns are ``baseline``, the score of an
             average row; each feature; and each interaction, as ``a \u00d7 b``. With
             smooth terms an interaction holds nothing that its features explain alone.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from gecpgm import GECClassifier
+        >>> X, y = load_iris(return_X_y=True)
+        >>> list(GECClassifier("full", basis="quadratic").fit(X, y).explain(X, by="feature"))
+        ['baseline', 'x0', 'x1', 'x2', 'x3']
         """
+        check_choice("by", by, ("term", "feature"))
         parts, table = self._contributions(X)
-        names = self._part_names(parts)
+        names = self._feature_names() if by == "feature" else self._part_names(parts)
         if len(names) * table.n_rows > _MAX_CELLS:
             raise ValueError(
                 f"{table.n_rows:,} rows by {len(names):,} contributions is too large for memory. "
@@ -70,12 +86,34 @@ class ExplainedClassifier(Classifier):
         for output in np.unique(outputs):
             rows = np.flatnonzero(outputs == output)
             values[rows, 0] = parts.baseline[output]
-            values[rows, 1:] = parts.of(table.take(rows), output).T
+            values[rows, 1:] = parts.of(table.take(rows), output, by_feature=by == "feature").T
         if len(known) == 2 and label is not None and known.index(label) == 0:
             values *= -1
         columns = ["(baseline)" if "baseline" in names else "baseline", *names]
         index = X.index if isinstance(X, pd.DataFrame) else None
         return pd.DataFrame(values, index, pd.Index(columns, tupleize_cols=False))
+
+    def summary(self) -> Summary:
+        """The terms kept, the columns dropped, and the held-out score beside the prior's.
+
+        It needs no data, so it works on a loaded model.
+
+        Returns
+        -------
+        Summary
+            It prints as text, and shows as tables in a notebook. Both give the strongest
+            terms; its frames ``features`` and ``interactions`` hold them all.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from gecpgm import GECClassifier
+        >>> X = np.random.RandomState(0).normal(size=(200, 2))
+        >>> model = GECClassifier("full").fit(X, 3 * X[:, 0] > X[:, 1])
+        >>> model.summary().features["direction"].to_dict()
+        {'x0': 'rises', 'x1': 'falls'}
+        """
+        return summarize(self)
 
     def importances(self, X: TableLike) -> pd.DataFrame:
         """How far each feature and each interaction moves the score, over some rows.

@@ -109,6 +109,16 @@ learner_options = _together(
         help="For folds and random learners.",
     ),
 )
+decision_options = _together(
+    click.option(
+        "--positive", metavar="LABEL", help="The class to detect; by default the rarer of two."
+    ),
+    click.option(
+        "--threshold",
+        type=click.FloatRange(0, 1, min_open=True, max_open=True),
+        help="Predict the positive class from this probability on, in place of the likeliest.",
+    ),
+)
 weight_option = click.option(
     "--weight", metavar="COL", help="A column of row weights; not a feature."
 )

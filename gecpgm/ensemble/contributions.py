@@ -178,6 +178,27 @@ class Contributions:
         found[: self.n_features] += self._sum_by_owner @ (centred * slopes[:, None])
         return found
 
+    def _of_values_by_feature(self, centred: Floats, output: int) -> Floats:
+        """``by_feature @ of_values``, without a row for each pair."""
+        upper, used, terms = self._upper(output), self._paired[0], self.model.terms
+        slopes, found = self._slopes(output, upper), np.zeros((self.n_features, centred.shape[1]))
+        if (triples := terms.third != ALONE).any():
+            shares = self.by_feature[:, self._places[1][triples]]
+            weights, mean = self.model.weights[output, triples, None], self.functions.mean[:, None]
+            at_mean = terms[triples].evaluate(mean)
+            for rows in blocks(centred.shape[1], len(weights), 2**22):
+                products = terms[triples].evaluate(centred[:, rows] + mean) - at_mean
+                found[:, rows] += shares @ (weights * products)
+        if self.purification is not None:
+            shape = (len(self.members), len(centred))
+            moved = sparse.csr_array((self.purification.weights[output], self.entries), shape)
+            found -= (self.by_feature[:, self.n_features :] @ moved) @ centred
+            found -= (self.by_feature @ self.purification.means[output])[:, None]
+            slopes += moved.sum(axis=0)
+        by_function = centred * slopes[:, None]
+        by_function[used] += centred[used] * ((upper + upper.T) @ centred[used]) / 2
+        return found + self._sum_by_owner @ by_function
+
     def _add_terms(self, found: Floats, chosen: np.ndarray, values: Floats, output: int) -> None:
         terms, weights = self.model.terms[chosen], self.model.weights[output, chosen]
         places = self._places[1][chosen], np.arange(len(terms))
@@ -209,12 +230,13 @@ class Contributions:
                 )
                 found[parts[partners[firsts]]] += gather @ products
 
-    def of(self, table: Table, output: int) -> Floats:
-        """(parts, rows)."""
-        found = np.zeros((self.n_parts, table.n_rows))
+    def of(self, table: Table, output: int, *, by_feature: bool = False) -> Floats:
+        """(parts, rows); or (features, rows), with the interactions shared as in `by_feature`."""
+        found = np.zeros((self.n_features if by_feature else self.n_parts, table.n_rows))
+        split = self._of_values_by_feature if by_feature else self.of_values
         for rows in blocks(table.n_rows, len(self.functions), 2**20):
             values = self.values(table.take(rows))
-            found[:, rows] = self.of_values(self.centred(values), output)
+            found[:, rows] = split(self.centred(values), output)
         for lookup in self.model.lookups:
             found[lookup.feature] += lookup.scores(table)[output]
         for offsets in self.model.offsets if table.has_missing else ():

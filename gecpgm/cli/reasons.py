@@ -1,0 +1,46 @@
+"""`gecpgm predict --reasons`: the features that speak most for a class, row by row."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gecpgm._types import Ints
+
+_ROUNDING = 1e-12  # log odds; a contribution under this is no reason
+
+
+def reason_names(classifier: Any, count: int) -> list[str]:
+    if not count:
+        return []
+    if getattr(classifier, "additive_model_", None) is None:
+        raise ValueError(
+            "--reasons needs a model whose score is a sum of terms. "
+            "Fit one with --model auto or --model gec."
+        )
+    ranks = range(1, min(count, len(classifier.schema_.labels)) + 1)
+    return [f"reason_{rank}{end}" for rank in ranks for end in ("", "_value", "_contribution")]
+
+
+def reason_columns(classifier: Any, X: pd.DataFrame, toward: Ints, count: int) -> list[list[Any]]:
+    """The columns of `reason_names`, for the class at each row's position in `toward`.
+
+    A feature that speaks against the class is no reason, so a row may end in None.
+    """
+    found = np.empty((len(X), len(classifier.schema_.labels)))
+    for k in np.unique(toward):
+        parts = classifier.explain(X[toward == k], classifier.classes_.tolist()[k], by="feature")
+        found[toward == k] = parts.to_numpy()[:, 1:]
+    names, rows = np.array(classifier.schema_.names, object), np.arange(len(X))
+    if X.shape[1] < len(names):  # the file lacks columns that the model does not use
+        X = X.reindex(columns=list(classifier.schema_.labels))
+    values = X.astype(object).where(X.notna(), None).to_numpy()
+    columns = []
+    for features in np.argsort(-found, axis=1, kind="stable").T[:count]:
+        contributions = found[rows, features]
+        for cells in (names[features], values[rows, features], contributions.astype(object)):
+            cells[contributions <= _ROUNDING] = None
+            columns.append(cells.tolist())
+    return columns
