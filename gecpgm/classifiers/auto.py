@@ -51,6 +51,7 @@ from gecpgm.ensemble.filling import learn_filling
 from gecpgm.ensemble.folds import Folds, log_prior_of
 from gecpgm.ensemble.monotone import monotone
 from gecpgm.ensemble.purity import strengths
+from gecpgm.ensemble.scoring import HeldOut
 from gecpgm.smooth.blocks import learn_functions
 
 _N_FOLDS = 5
@@ -185,6 +186,11 @@ class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, Export
         -------
         self
         """
+        self._fit(X, y, sample_weight, groups)
+        return self
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> HeldOut:
+        """Fit, and return the chosen model's evidence out of fold."""
         if self.time_budget is not None:
             check_positive("time_budget", self.time_budget)
         deadline = Deadline.after(self.time_budget).share(_SEARCH_SHARE)
@@ -207,7 +213,7 @@ class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, Export
             if is_learner(self.structure):
                 edges = {(min(edge), max(edge)): 1.0 for edge in trials.given_edges}
                 self.source_graph_ = weighted_graph(edges, self.schema_)
-        return self
+        return search.chosen.held_out
 
     @property
     def _seed(self) -> Seed:
@@ -283,7 +289,7 @@ class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, Export
             warnings.warn(
                 f"The model lacks {listing(lacking) if lacking else 'some pairs'}, which "
                 "interactions asks for: a column does not vary, or time_budget ran out.",
-                stacklevel=3,
+                stacklevel=4,
             )
 
     def _scores(self, X: Any) -> Floats:

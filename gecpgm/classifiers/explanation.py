@@ -38,7 +38,9 @@ class ExplainedClassifier(Classifier):
         joined = (" \u00d7 ".join(str(labels[j]) for j in clique) for clique in parts.interactions)
         return [*labels, *joined]
 
-    def explain(self, X: TableLike, label: Any = None, *, by: Literal["term", "feature"] = "term") -> pd.DataFrame:
+    def explain(
+        self, X: TableLike, label: Any = None, *, by: Literal["term", "feature"] = "term"
+    ) -> pd.DataFrame:
         """Split each row's score among a baseline, the features and their interactions.
 
         Parameters

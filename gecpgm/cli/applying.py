@@ -15,7 +15,7 @@ from gecpgm._atomic import atomic_write
 from gecpgm.cli import options
 
 _REPORT_ROWS = 100_000
-_PROBABILITIES_A_BATCH = 2**18  # bounds memory, however many classes there are
+_CELLS_A_BATCH = 2**18  # bounds memory, however many classes and contributions there are
 
 
 @click.command()
@@ -25,6 +25,14 @@ _PROBABILITIES_A_BATCH = 2**18  # bounds memory, however many classes there are
 @click.option(
     "--id", "ids", multiple=True, metavar="COL", help="A column to copy through; repeatable."
 )
+@click.option(
+    "--reasons",
+    type=click.IntRange(0),
+    default=0,
+    metavar="N",
+    help="Add the N features that speak most for the predicted class, or for --positive.",
+)
+@options.decision_options
 @options.file_options
 @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each row.")
 def predict(
@@ -38,18 +46,27 @@ def predict(
     Examples:
       gecpgm predict model.gec new.csv > predictions.csv
       zcat new.csv.gz | gecpgm predict model.gec - --id customer -o predictions.csv
+      gecpgm predict model.gec new.csv --positive bad --threshold 0.2 --reasons 3
     """
     output = None if output == "-" else output
     if output:
         options.check_output(output, model, data)
+    import numpy as np
     from tqdm import tqdm
 
+    from gecpgm.cli.decisions import positive_label
     from gecpgm.cli.inputs import load_classifier
+    from gecpgm.cli.reasons import reason_columns, reason_names
+    from gecpgm.evaluation.metrics import decide, positive_position
     from gecpgm.io import iter_table
     from gecpgm.io.tables.spreadsheet import csv_bytes
 
     classifier, ids = load_classifier(model), tuple(dict.fromkeys(ids))
     results = ["prediction", *(f"p_{label}" for label in classifier.classes_.tolist())]
+    results += reason_names(classifier, n_reasons := settings["reasons"])
+    positive = positive_label(classifier.classes_, settings)
+    position = positive_position(classifier.classes_, classifier.class_prior_, positive)
+    width = len(results) + (len(classifier.schema_.labels) if n_reasons else 0)
     header = [*_id_names(ids, results), *results]
     pending = b"" if as_json else csv_bytes([header])  # held back until the file proves readable
     with (
@@ -57,10 +74,14 @@ def predict(
         tqdm(desc="Predicting", unit=" rows", delay=2) as bar,
     ):
         chunks = iter_table(data, classifier, keep=ids, options=options.read_options(settings))
-        for X, kept in _batches(chunks, max(1, _PROBABILITIES_A_BATCH // len(results))):
+        for X, kept in _batches(chunks, max(1, _CELLS_A_BATCH // width)):
             probabilities = classifier.predict_proba(X)
-            labels = classifier.classes_[probabilities.argmax(axis=1)].tolist()
+            called = decide(probabilities, position, settings["threshold"])
+            labels = classifier.classes_[called].tolist()
             columns = [*(kept[name] for name in ids), labels, *probabilities.T.tolist()]
+            if n_reasons:
+                toward = called if positive is None else np.full(len(X), position)
+                columns += reason_columns(classifier, X, toward, n_reasons)
             rows = zip(*columns, strict=True)
             if as_json:
                 lines = (
@@ -102,6 +123,7 @@ def _batches(chunks: Iterable[tuple[Any, Any]], size: int) -> Iterator[tuple[Any
 @click.option(
     "-t", "--target", metavar="COL", help="The column of labels, if not named as in training."
 )
+@options.decision_options
 @options.file_options
 def report(model: str, data: str, output: str, target: str | None, **settings: Any) -> None:
     """Write one self-contained HTML page about a model.
@@ -116,11 +138,13 @@ def report(model: str, data: str, output: str, target: str | None, **settings: A
     options.check_output(output, model, data)
     import pandas as pd
 
+    from gecpgm.cli.decisions import positive_label
     from gecpgm.cli.inputs import load_classifier
     from gecpgm.io import iter_table
     from gecpgm.report import write_report
 
     classifier, chunks, n_rows = load_classifier(model), [], 0
+    positive, threshold = positive_label(classifier.classes_, settings), settings["threshold"]
     name = str(target or classifier.target_name_ or "target")
     for chunk in iter_table(data, classifier, target=name, options=options.read_options(settings)):
         chunks.append(chunk)
@@ -135,5 +159,7 @@ def report(model: str, data: str, output: str, target: str | None, **settings: A
             raise ValueError(f"{data} has no column {target!r}.")
         click.echo(f"Note: There is no column {name!r}, so the report shows no scores.", err=True)
     title = f"{Path(model).name} on {'standard input' if data == '-' else Path(data).name}"
-    write_report(classifier, X, others.get(name), output, title=title)
+    write_report(
+        classifier, X, others.get(name), output, title=title, positive=positive, threshold=threshold
+    )
     click.echo(f"Wrote {output}.", err=True)

@@ -70,8 +70,14 @@ def print_interactions(model: Any) -> None:
         table.assign(columns=names),
         _MOST_INTERACTIONS,
     )
-    cliques = sorted((c for c in cliques_of(model) if len(c) > 1), key=len, reverse=True)
-    print_regions("Cliques of the junction tree that hold them", cliques, _MOST_INTERACTIONS)
+    print_cliques(model)
+
+
+def print_cliques(model: Any) -> None:
+    if cliques := sorted((c for c in cliques_of(model) if len(c) > 1), key=len, reverse=True):
+        print_regions(
+            "Cliques of the junction tree that hold the interactions", cliques, _MOST_INTERACTIONS
+        )
 
 
 def print_path(path: pd.DataFrame) -> None:

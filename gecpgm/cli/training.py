@@ -41,13 +41,14 @@ def _cluster(address: str | None, jobs: int | None) -> Iterator[None]:
 @options.target_option
 @click.option("-o", "--output", required=True, metavar="MODEL", help="The model file to write.")
 @options.model_options
+@options.decision_options
 @options.column_options
 @options.json_option
 def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> None:
     """Fit a classifier and save it.
 
-    Prints how each column was read, the structure, and the cross-validated score. For the
-    default model the structure is the interactions that it kept, beside the path it chose from.
+    Prints how each column was read, the model's terms and structure, and cross-validated
+    figures beside the prior's. For the default model it adds the path that it chose from.
 
     \b
     Examples:
@@ -58,20 +59,22 @@ def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> 
     """
     options.check_output(output, data, settings["structure"])
     from gecpgm import save
-    from gecpgm.cli import inputs, printing
-    from gecpgm.evaluation import compare
+    from gecpgm.cli import decisions, inputs, printing
+    from gecpgm.evaluation.comparison import compare_with_predictions, fit_with_predictions
 
     X, y, groups, weights = inputs.read_training(data, target, settings)
     model, verbose = inputs.make_model(settings, X, target), int(not settings["quiet"])
+    decision = decisions.positive_label(y.unique(), settings), settings["threshold"]
     is_auto = settings["model"] == "auto"
     with _cluster(settings["scheduler"], settings["jobs"]):
         if is_auto:
-            model.set_params(verbose=verbose).fit(X, y, sample_weight=weights, groups=groups)
+            model.set_params(verbose=verbose)
+            held_out = fit_with_predictions(model, X, y, weights, groups)
             model.set_params(verbose=0)
             scores = {"accuracy": model.cv_accuracy_, "log_loss": model.cv_loss_}
         else:
             model.fit(X, y, sample_weight=weights)
-            table = compare(
+            table, said = compare_with_predictions(
                 {"": model},
                 X,
                 y,
@@ -80,8 +83,9 @@ def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> 
                 random_state=settings["seed"],
                 verbose=verbose,
             )
-            scores = table[["accuracy", "log_loss"]].iloc[0].to_dict()
+            scores, held_out = table[["accuracy", "log_loss"]].iloc[0].to_dict(), said[""]
     save(model, output)
+    figures = decisions.figures(held_out, *decision)
     columns, cliques = printing.describe_columns(X), printing.cliques_of(model)
     if as_json:
         printing.print_json(
@@ -96,19 +100,20 @@ def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> 
                 "path": printing.records(model.path_) if is_auto else None,
                 "candidates": printing.records(model.candidates_) if is_auto else None,
                 "cross_validated": scores,
+                "figures": printing.records(figures),
             }
         )
         return
     printing.print_table(f"Read {len(X):,} rows and {X.shape[1]:,} features.", columns, most=200)
     printing.print_table("Classes", y.value_counts().rename("rows").reset_index())
+    if settings["model"] != "bayes":
+        click.echo(model.summary().to_text(with_scores=False) + "\n")
     if is_auto:
-        printing.print_interactions(model)
+        printing.print_cliques(model)
         printing.print_path(model.path_)
     else:
         printing.print_regions("Structure: the cliques of features that the model joins", cliques)
-    click.echo(
-        f"Cross-validated accuracy {scores['accuracy']:.3f}, log loss {scores['log_loss']:.3f}."
-    )
+    decisions.print_figures({"model": figures}, held_out, *decision)
     if is_auto:
         click.echo("The same folds tuned the model; `gecpgm evaluate` gives an untouched estimate.")
     click.echo(f"Saved {output}.", err=True)
@@ -123,15 +128,17 @@ def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> 
     "--plot", "picture", metavar="FILE", help="Draw the learning curve to a .png, .svg or .pdf."
 )
 @options.model_options
+@options.decision_options
 @options.column_options
 @options.json_option
 def evaluate(data: str, target: str, picture: str | None, as_json: bool, **settings: Any) -> None:
-    """Cross-validate a model beside naive Bayes and logistic regression.
+    """Cross-validate a model beside naive Bayes, logistic regression and the prior.
 
     \b
     Examples:
       gecpgm evaluate train.csv --target outcome
       gecpgm evaluate train.csv -t outcome --learning-curve --plot curve.png
+      gecpgm evaluate train.csv -t outcome --positive fraud --threshold 0.1
     """
     kind = Path(picture or "").suffix.lower()[1:]
     if picture:
@@ -139,10 +146,12 @@ def evaluate(data: str, target: str, picture: str | None, as_json: bool, **setti
         if kind not in ("png", "svg", "pdf"):
             raise ValueError(f"--plot needs a name that ends in .png, .svg or .pdf; got {picture}.")
     from gecpgm import evaluation
-    from gecpgm.cli import inputs, printing
+    from gecpgm.cli import decisions, inputs, printing
+    from gecpgm.evaluation.comparison import compare_with_predictions
 
     X, y, groups, weights = inputs.read_training(data, target, settings)
     model = inputs.make_model(settings, X, target)
+    decision = decisions.positive_label(y.unique(), settings), settings["threshold"]
     models = {type(model).__name__: model, **evaluation.baselines()}
     how = {
         "cv": settings["folds"],
@@ -152,7 +161,8 @@ def evaluate(data: str, target: str, picture: str | None, as_json: bool, **setti
         "verbose": not settings["quiet"],
     }
     with _cluster(settings["scheduler"], settings["jobs"]):
-        results = {"scores": evaluation.compare(models, X, y, **how)}
+        scores, said = compare_with_predictions(models, X, y, **how)
+        results = {"scores": scores}
         if settings["learning_curve"] or picture:
             results["learning_curve"] = evaluation.learning_curve(models, X, y, **how)
     if picture:
@@ -162,11 +172,14 @@ def evaluate(data: str, target: str, picture: str | None, as_json: bool, **setti
         with off_screen(), atomic_write(picture) as file:
             file.write(image_bytes(plot.learning_curve(results["learning_curve"]), kind))
     tables = {name: table.drop(columns="seconds").reset_index() for name, table in results.items()}
+    cards = {name: decisions.figures(held_out, *decision) for name, held_out in said.items()}
     if as_json:
-        printing.print_json({name: printing.records(table) for name, table in tables.items()})
+        content = {name: printing.records(table) for name, table in tables.items()}
+        figures = [card.assign(model=name) for name, card in cards.items()]
+        content["figures"] = [row for card in figures for row in printing.records(card)]
+        printing.print_json(content)
         return
-    printing.print_table(
-        f"Means and deviations over {settings['folds']} folds of {len(X):,} rows", tables["scores"]
-    )
+    click.echo(f"{settings['folds']} folds of {len(X):,} rows.\n")
+    decisions.print_figures(cards, said[type(model).__name__], *decision)
     if "learning_curve" in tables:
         printing.print_table("Learning curve", tables["learning_curve"])

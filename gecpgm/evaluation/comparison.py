@@ -5,20 +5,23 @@ from __future__ import annotations
 import numbers
 import time
 import warnings
-from collections.abc import Collection, Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.special import softmax
 from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_consistent_length, has_fit_parameter
 from tqdm import tqdm
 
+from gecpgm._labels import class_positions
 from gecpgm._random import as_random_state
 from gecpgm._types import CrossValidation, Ints, Seed, TableLike
+from gecpgm.classifiers.auto import AutoGECClassifier
 from gecpgm.classifiers.clique_bayes import CliqueBayesClassifier
 from gecpgm.classifiers.gec import GECClassifier
 from gecpgm.encoding import encode_labels, encode_sample
@@ -26,9 +29,24 @@ from gecpgm.encoding.kinds import ColumnWarning, new_column_warnings
 from gecpgm.encoding.repeats import Repeats
 from gecpgm.ensemble.folds import Split, stratified_splits
 from gecpgm.evaluation.metrics import metrics
+from gecpgm.solvers.loss import per_class
 
 # The default learning curve: its points, and the rows of the first, in all and for each class.
 _N_SIZES, _LEAST_ROWS, _LEAST_ROWS_A_CLASS = 5, 20, 3
+
+
+class Predictions(NamedTuple):
+    """Held-out rows, fold after fold."""
+
+    y: np.ndarray
+    probabilities: Floats  # (rows, classes)
+    classes: np.ndarray
+    weights: Floats
+
+    @property
+    def prior(self) -> Floats:
+        totals = np.bincount(class_positions(self.y, self.classes), self.weights, len(self.classes))
+        return totals / totals.sum()
 
 
 def baselines() -> dict[str, BaseEstimator]:
@@ -90,10 +108,42 @@ def compare(
     >>> bool(compare(baselines(), *load_iris(return_X_y=True))["accuracy"].min() > 0.9)
     True
     """
-    splits = _splits(cv, X, y, groups, random_state)
-    return _summary(
-        _run(models, X, y, groups, sample_weight, [(0, *split) for split in splits], verbose)
-    ).droplevel("rows")
+    return compare_with_predictions(models, X, y, cv, groups, sample_weight, random_state, verbose)[
+        0
+    ]
+
+
+def compare_with_predictions(
+    models: Mapping[str, BaseEstimator],
+    X: TableLike,
+    y: ArrayLike,
+    cv: CrossValidation = 5,
+    groups: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    random_state: Seed = 0,
+    verbose: int = 0,
+) -> tuple[pd.DataFrame, dict[str, Predictions]]:
+    """`compare`'s table, and what each model said of the held-out rows."""
+    splits, (classes, codes) = _splits(cv, X, y, groups, random_state), encode_labels(y)
+    jobs = [(0, *split) for split in splits]
+    results, said = _run(models, X, y, groups, sample_weight, jobs, verbose)
+    rows = np.concatenate([test for _, test in splits])
+    weights = np.ones(len(codes)) if sample_weight is None else np.asarray(sample_weight, float)
+    return _summary(results).droplevel("rows"), {
+        name: Predictions(classes[codes[rows]], np.vstack(folds), classes, weights[rows])
+        for name, folds in said.items()
+    }
+
+
+def fit_with_predictions(
+    model: AutoGECClassifier, X: TableLike, y: ArrayLike, sample_weight: Any, groups: Any
+) -> Predictions:
+    """Fit, and return the predictions that `cv_loss_` scores."""
+    held_out = model._fit(X, y, sample_weight, groups)
+    folds, classes = held_out.folds, model.classes_
+    probabilities = softmax(per_class(folds.log_prior + held_out.evidence).T, axis=1)
+    codes, weights = folds.sample.y[folds.rows], folds.sample.weights[folds.rows]
+    return Predictions(classes[codes], probabilities, classes, weights)
 
 
 def learning_curve(
@@ -144,7 +194,7 @@ def learning_curve(
             np.argsort((by_class.cumcount() / by_class.transform("size")).to_numpy(), kind="stable")
         ]
         jobs += [(size, np.sort(ranked[:size]), test) for size in sizes or ()]
-    return _summary(_run(models, X, y, groups, sample_weight, jobs, verbose))
+    return _summary(_run(models, X, y, groups, sample_weight, jobs, verbose)[0])
 
 
 def _splits(cv: Any, X: Any, y: Any, groups: Any, random_state: Any) -> list[Split]:
@@ -174,12 +224,14 @@ def _run(
     sample_weight: ArrayLike | None,
     jobs: list[tuple[int, Ints, Ints]],
     verbose: int,
-) -> pd.DataFrame:
-    rows = []
+) -> tuple[pd.DataFrame, dict[str, list[Floats]]]:
+    """A row of scores a fit; and each model's probabilities for all of y's classes, by job."""
+    rows, classes = [], encode_labels(y)[0]
+    said: dict[str, list[Floats]] = {name: [] for name in models}
     weights = None if sample_weight is None else np.asarray(sample_weight, float)
     check_consistent_length(y, weights)
     work = [(name, *job) for name in models for job in jobs]
-    said: set[str] = set()
+    warned: set[str] = set()
     fullest = max((train for _, train, _ in jobs), key=len, default=None)
     for name, size, train, test in tqdm(work, desc="Evaluating", unit="fit", disable=not verbose):
         model, start = clone(models[name]), time.perf_counter()
@@ -189,11 +241,13 @@ def _run(
             extra["sample_weight"] = weights[train]
         # Folds would repeat one another, and a value that one fold lacks is no fault in X.
         quiet = warnings.catch_warnings(action="ignore", category=ColumnWarning)
-        with new_column_warnings(said) if train is fullest else quiet:
+        with new_column_warnings(warned) if train is fullest else quiet:
             model.fit(_safe_indexing(X, train), _safe_indexing(y, train), **extra)
         seconds = time.perf_counter() - start
         with warnings.catch_warnings(action="ignore", category=ColumnWarning):
             probabilities = model.predict_proba(_safe_indexing(X, test))
+        places = class_positions(model.classes_, classes)  # a fold may lack a rare class
+        said[name].append(probabilities @ (places[:, None] == np.arange(len(classes))))
         found = metrics(
             _safe_indexing(y, test),
             probabilities,
@@ -201,7 +255,7 @@ def _run(
             None if weights is None else weights[test],
         )
         rows.append({"model": name, "rows": size, **found, "seconds": seconds})
-    return pd.DataFrame(rows)
+    return pd.DataFrame(rows), said
 
 
 def _summary(results: pd.DataFrame) -> pd.DataFrame:

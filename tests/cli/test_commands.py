@@ -53,7 +53,7 @@ def test_the_demo_shows_cliques_and_scores_beside_the_baselines():
 
 def test_fit_then_predict_equals_the_python_api():
     shown = run("fit train.csv --target OUTCOME -o m.gec").stdout
-    assert "Cross-validated accuracy" in shown and "job     category" in shown
+    assert "Cross-validated figures" in shown and "job     category" in shown
     X, y = mixed(120)
     new = (
         X.iloc[::-1, ::-1]

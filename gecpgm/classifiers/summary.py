@@ -1,0 +1,192 @@
+"""A fitted model on one screen: its terms, the columns it dropped, and its held-out score."""
+
+from __future__ import annotations
+
+import html
+import textwrap
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import entropy
+from sklearn.utils.validation import check_is_fitted
+
+from gecpgm._messages import listing
+from gecpgm.bases.terms import ALONE
+
+_MOST_TERMS = 15  # of each kind: a screenful
+_LINE, _CELL = 100, 60  # characters
+_ROUNDING = 1e-12  # log odds
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Summary:
+    """What a classifier's ``summary()`` returns.
+
+    Attributes
+    ----------
+    title : str
+    features : pandas.DataFrame
+        A row for each feature in the score, strongest first. ``range`` is the distance from
+        its lowest effect to its highest, in log odds. ``direction`` is "rises", "falls",
+        "mixed", or the highest and the lowest level. Both leave out interactions and missing
+        values; with several classes they are for the ``class`` of the widest range.
+        `AutoGECClassifier` adds, and sorts by, its ``feature_importances_`` as ``share``.
+    interactions : pandas.DataFrame
+        A row a pair or a triple, strongest first. ``strength`` is a deviation in log odds.
+        A model that did not measure it gives the norm of the weights, as ``weight``.
+    dropped : list
+        The columns that are in no term.
+    scores : pandas.DataFrame
+        The ``model``'s figures out of fold, and the ``prior``'s. Empty if `fit` kept none.
+    """
+
+    title: str
+    features: pd.DataFrame
+    interactions: pd.DataFrame
+    dropped: list[Any]
+    scores: pd.DataFrame
+
+    def _sections(self, with_scores: bool = True) -> Iterator[tuple[str, pd.DataFrame]]:
+        none = pd.DataFrame()
+        yield self.title, none
+        if with_scores and self.scores.empty:
+            yield "No held-out score was kept. gecpgm.evaluation.compare measures one.", none
+        elif with_scores:
+            yield "Out of fold (the same folds tuned the model)", self.scores
+        yield f"Features in the score: {len(self.features):,} (range is in log odds)", self.features
+        heading = f"Interactions in the score: {len(self.interactions):,}"
+        if self.interactions.empty:
+            heading = "Interactions in the score: none. Each feature acts alone."
+        elif "strength" in self.interactions:
+            heading += " (strength is a deviation in log odds)"
+        yield heading, self.interactions
+        yield f"Columns dropped: {listing(self.dropped, _MOST_TERMS) or 'none'}.", none
+
+    def to_text(self, *, with_scores: bool = True) -> str:
+        """The strongest terms, in plain text."""
+        blocks = []
+        for heading, table in self._sections(with_scores):
+            lines = textwrap.wrap(heading, _LINE)
+            if not table.empty:
+                lines += [f"  {line}" for line in (*_aligned(table), *_rest(table))]
+            blocks.append("\n".join(lines))
+        return "\n\n".join(blocks)
+
+    def __repr__(self) -> str:
+        return self.to_text()
+
+    def _repr_html_(self) -> str:
+        blocks = []
+        for heading, table in self._sections():
+            blocks.append(f"<p><b>{html.escape(heading)}</b></p>")
+            if not table.empty:
+                blocks.append(_cells(table).to_html(index=False, border=0, escape=True))
+                blocks += [f"<p>{line}</p>" for line in _rest(table)]
+        return "\n".join(["<div>", *blocks, "</div>"])
+
+
+def _cell(value: Any) -> str:
+    text = f"{value:.3f}" if isinstance(value, float) else " ".join(str(value).split())
+    return text if len(text) <= _CELL else text[: _CELL - 3] + "..."
+
+
+def _cells(table: pd.DataFrame) -> pd.DataFrame:
+    return table.head(_MOST_TERMS).reset_index().map(_cell)
+
+
+def _rest(table: pd.DataFrame) -> list[str]:
+    return [f"... and {len(table) - _MOST_TERMS:,} more"] * (len(table) > _MOST_TERMS)
+
+
+def _aligned(table: pd.DataFrame) -> list[str]:
+    """Text to the left, numbers to the right."""
+    columns, numeric = [], set(table.select_dtypes(float))
+    for name, cells in _cells(table).items():
+        texts = [str(name), *cells]
+        width = max(map(len, texts))
+        columns.append([t.rjust(width) if name in numeric else t.ljust(width) for t in texts])
+    return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+
+
+def summarize(model: Any) -> Summary:
+    check_is_fitted(model)
+    if model.additive_model_ is None:
+        raise ValueError("summary needs the built-in solver; with estimator, read submodels_.")
+    names, classes = model._feature_names(), model.classes_.tolist()
+    kept = _kept_features(model)
+    title = f"{type(model).__name__}: the log odds of {classes[1]!r} against {classes[0]!r}"
+    if len(classes) > 2:
+        title = f"{type(model).__name__}: a score for each of {len(classes):,} classes"
+    dropped = [names[j] for j in np.setdiff1d(np.arange(len(names)), kept)]
+    return Summary(title, _features(model, kept), _interactions(model), dropped, _scores(model))
+
+
+def _kept_features(model: Any) -> list[int]:
+    polynomial = model.additive_model_.polynomial.without_zeros()
+    terms = polynomial.terms
+    functions = np.concatenate([terms.first, terms.second, terms.third])
+    held = set(model.additive_model_.functions.owner[functions[functions != ALONE]].tolist())
+    held.update(lookup.feature for lookup in polynomial.lookups)
+    return sorted(j for j in held if model.schema_.levels[j] != ())
+
+
+def _features(model: Any, kept: list[int]) -> pd.DataFrame:
+    names, classes, rows = model._feature_names(), model.classes_.tolist(), []
+    labels = classes if len(classes) > 2 else classes[1:]
+    for j in kept:
+        curves = [_curve(model, j, label) for label in labels]
+        ranges = [float(np.ptp(curve.to_numpy())) if len(curve) else 0.0 for curve in curves]
+        k = int(np.argmax(ranges))
+        is_numeric = model.schema_.levels[j] is None
+        direction = _direction(curves[k], is_numeric) if ranges[k] > _ROUNDING else "flat"
+        rows.append((ranges[k], labels[k], direction))
+    index = pd.Index([names[j] for j in kept], object, name="feature", tupleize_cols=False)
+    table = pd.DataFrame(rows, index, ["range", "class", "direction"])
+    if len(classes) == 2:
+        del table["class"]
+    if hasattr(model, "feature_importances_"):
+        table.insert(0, "share", model.feature_importances_[kept])
+    return table.sort_values(table.columns[0], ascending=False, kind="stable")
+
+
+def _curve(model: Any, j: int, label: Any) -> pd.Series:
+    """A feature's effect by its values, without that of missing."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*bands")  # which a summary does not show
+        frame = model.effect(model.schema_.labels[j], label=label)
+    values, effect = frame.iloc[:, 0], frame.iloc[:, 1]
+    return effect.set_axis(values)[values.notna().to_numpy()]
+
+
+def _direction(curve: pd.Series, is_numeric: bool) -> str:
+    if not is_numeric:
+        return f"highest {curve.idxmax()}, lowest {curve.idxmin()}"
+    steps = np.diff(curve.to_numpy())
+    if (steps >= -_ROUNDING).all():
+        return "rises"
+    return "falls" if (steps <= _ROUNDING).all() else "mixed"
+
+
+def _interactions(model: Any) -> pd.DataFrame:
+    parts = model.additive_model_.contributions
+    index = pd.Index(model._part_names(parts)[parts.n_features :], object, name="columns")
+    if hasattr(model, "path_"):
+        table = pd.DataFrame({"strength": model.interaction_strengths_}, index)
+    else:
+        table = pd.DataFrame({"weight": parts.weight_norms()}, index)
+    return table.sort_values(table.columns[0], ascending=False, kind="stable")
+
+
+def _scores(model: Any) -> pd.DataFrame:
+    prior, rows = model.class_prior_, {}
+    if hasattr(model, "cv_loss_"):
+        rows["log loss"] = model.cv_loss_, entropy(prior)
+        rows["accuracy"] = model.cv_accuracy_, prior.max()
+    elif model.cv_scores_ is not None and model.scoring == "neg_log_loss":
+        rows["log loss"] = -np.nanmax(model.cv_scores_), entropy(prior)
+    index = pd.Index(list(rows), name="figure")
+    return pd.DataFrame(list(rows.values()), index, ["model", "prior"], float)

@@ -1,0 +1,65 @@
+"""`--positive` and `--threshold`, and the figures that depend on them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gecpgm._labels import label_list
+from gecpgm._messages import listing
+from gecpgm.cli.printing import print_table
+from gecpgm.evaluation.comparison import Predictions
+from gecpgm.evaluation.metrics import positive_position, scorecard
+from gecpgm.io.tables.names import match
+
+
+def positive_label(classes: Any, settings: dict[str, Any]) -> Any:
+    """The class that --positive names, as the model spells it; None without the flag."""
+    labels, text = label_list(classes), settings["positive"]
+    if text is None:
+        if settings["threshold"] is not None and len(labels) > 2:
+            raise ValueError(f"With {len(labels)} classes, --threshold needs --positive LABEL.")
+        return None
+    (k,) = match([text], [str(label) for label in labels])
+    if k is None:
+        raise ValueError(f"--positive names {text!r}; the classes are {listing(labels, 20)}.")
+    return labels[k]
+
+
+def figures(held_out: Predictions, positive: Any, threshold: float | None) -> pd.DataFrame:
+    """A row a figure, with its interval and the prior's."""
+    y, probabilities, classes, weights = held_out
+    return scorecard(
+        y,
+        probabilities,
+        classes,
+        held_out.prior,
+        positive=positive,
+        threshold=threshold,
+        sample_weight=weights,
+    ).reset_index(names="figure")
+
+
+def print_figures(
+    cards: dict[str, pd.DataFrame], held_out: Predictions, positive: Any, threshold: float | None
+) -> None:
+    """A column for each model, and one for the prior."""
+    first = next(iter(cards.values()))
+    table = pd.DataFrame({"figure": first["figure"].str.replace("_", " ")})
+    for name, card in cards.items():
+        ends = card[["value", "lower", "upper"]].to_numpy()
+        table[name] = [
+            "-" if np.isnan(value) else f"{value:.3f} ({lower:.3f}-{upper:.3f})"
+            for value, lower, upper in ends
+        ]
+    table["prior"] = ["-" if np.isnan(value) else f"{value:.3f}" for value in first["prior"]]
+    heading = "Cross-validated figures with 95% intervals, beside the prior's"
+    if (k := positive_position(held_out.classes, held_out.prior, positive)) is not None:
+        rule = "when likeliest" if threshold is None else f"from a probability of {threshold:g}"
+        heading += (
+            f"\nThe positive class is {label_list(held_out.classes)[k]!r} "
+            f"({held_out.prior[k]:.1%} of the rows), predicted {rule}."
+        )
+    print_table(heading, table)
