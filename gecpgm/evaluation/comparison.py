@@ -20,7 +20,7 @@ from tqdm import tqdm
 
 from gecpgm._labels import class_positions
 from gecpgm._random import as_random_state
-from gecpgm._types import CrossValidation, Ints, Seed, TableLike
+from gecpgm._types import CrossValidation, Floats, Ints, Seed, TableLike
 from gecpgm.classifiers.auto import AutoGECClassifier
 from gecpgm.classifiers.clique_bayes import CliqueBayesClassifier
 from gecpgm.classifiers.gec import GECClassifier
