@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import html
 import textwrap
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +15,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from gecpgm._messages import listing
 from gecpgm.bases.terms import ALONE
+from gecpgm.classifiers.grids import axis, in_user_units
+from gecpgm.encoding.table import blocks
 
 _MOST_TERMS = 15  # of each kind: a screenful
 _LINE, _CELL = 100, 60  # characters
@@ -68,25 +69,25 @@ class Summary:
 
     def to_text(self, *, with_scores: bool = True) -> str:
         """The strongest terms, in plain text."""
-        blocks = []
+        shown = []
         for heading, table in self._sections(with_scores):
             lines = textwrap.wrap(heading, _LINE)
             if not table.empty:
                 lines += [f"  {line}" for line in (*_aligned(table), *_rest(table))]
-            blocks.append("\n".join(lines))
-        return "\n\n".join(blocks)
+            shown.append("\n".join(lines))
+        return "\n\n".join(shown)
 
     def __repr__(self) -> str:
         return self.to_text()
 
     def _repr_html_(self) -> str:
-        blocks = []
+        shown = []
         for heading, table in self._sections():
-            blocks.append(f"<p><b>{html.escape(heading)}</b></p>")
+            shown.append(f"<p><b>{html.escape(heading)}</b></p>")
             if not table.empty:
-                blocks.append(_cells(table).to_html(index=False, border=0, escape=True))
-                blocks += [f"<p>{line}</p>" for line in _rest(table)]
-        return "\n".join(["<div>", *blocks, "</div>"])
+                shown.append(_cells(table).to_html(index=False, border=0, escape=True))
+                shown += [f"<p>{line}</p>" for line in _rest(table)]
+        return "\n".join(["<div>", *shown, "</div>"])
 
 
 def _cell(value: Any) -> str:
@@ -137,9 +138,8 @@ def _kept_features(model: Any) -> list[int]:
 def _features(model: Any, kept: list[int]) -> pd.DataFrame:
     names, classes, rows = model._feature_names(), model.classes_.tolist(), []
     labels = classes if len(classes) > 2 else classes[1:]
-    for j in kept:
-        curves = [_curve(model, j, label) for label in labels]
-        ranges = [float(np.ptp(curve.to_numpy())) if len(curve) else 0.0 for curve in curves]
+    for j, curves in zip(kept, _curves(model, kept), strict=True):
+        ranges = np.ptp(curves.to_numpy(), axis=0) if len(curves) else np.zeros(1)
         k = int(np.argmax(ranges))
         is_numeric = model.schema_.levels[j] is None
         direction = _direction(curves[k], is_numeric) if ranges[k] > _ROUNDING else "flat"
@@ -153,13 +153,26 @@ def _features(model: Any, kept: list[int]) -> pd.DataFrame:
     return table.sort_values(table.columns[0], ascending=False, kind="stable")
 
 
-def _curve(model: Any, j: int, label: Any) -> pd.Series:
-    """A feature's effect by its values, without that of missing."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*bands")  # which a summary does not show
-        frame = model.effect(model.schema_.labels[j], label=label)
-    values, effect = frame.iloc[:, 0], frame.iloc[:, 1]
-    return effect.set_axis(values)[values.notna().to_numpy()]
+def _curves(model: Any, kept: list[int]) -> Iterator[pd.DataFrame]:
+    """Each feature's `effect` without that of missing: a row a value, a column an output.
+
+    A feature's own part depends on no other, so one table holds every grid, side by side.
+    """
+    additive, schema = model.additive_model_, model.schema_
+    parts, outputs = additive.contributions, range(len(additive.polynomial.intercept))
+    axes = [axis(additive, schema, model.distributions_, j, 1) for j in kept]
+    axes = [points[~np.isnan(points)] for points in axes]
+    length = max(map(len, axes), default=0)
+    pieces: list[list[np.ndarray]] = [[] for _ in kept]
+    for rows in blocks(length, parts.n_parts + len(additive.functions), 2**23):
+        size = len(range(length)[rows])
+        grid = np.column_stack([np.resize(points[rows], size) for points in axes])
+        table = additive.preprocess(model._rows_at(grid, kept))
+        effects = np.stack([parts.of(table, output)[kept] for output in outputs], axis=2)
+        for own, points, effect in zip(pieces, axes, effects, strict=True):
+            own.append(effect[: len(points[rows])].copy())
+    for j, points, own in zip(kept, axes, pieces, strict=True):
+        yield pd.DataFrame(np.vstack(own) if own else [], in_user_units(points, schema, j))
 
 
 def _direction(curve: pd.Series, is_numeric: bool) -> str:

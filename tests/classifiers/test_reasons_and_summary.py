@@ -76,3 +76,13 @@ def test_a_model_saved_in_version_1_has_a_summary(name):
     summary = model.summary()
     assert len(summary.features) + len(summary.dropped) == model.n_features_in_
     assert summary.features["range"].max() > 0
+
+
+def test_with_several_classes_a_summary_gives_the_widest_effect():
+    X, y = mixed(150)
+    model = AutoGECClassifier(interactions="all").fit(X, y.mask(X["dose"] > 3, "other"))
+    features = model.summary().features
+    for name in X:
+        ranges = {k: np.ptp(model.effect(name, label=k).dropna()["effect"]) for k in model.classes_}
+        assert features.loc[name, "class"] == max(ranges, key=ranges.get)
+        assert features.loc[name, "range"] == pytest.approx(max(ranges.values()))
