@@ -45,7 +45,7 @@ def test_an_id_survives_a_carriage_return_and_the_name_of_a_result():
 
 def test_predict_holds_a_bounded_number_of_probabilities(monkeypatch):
     whole, sizes, real = run("predict m.gec train.csv").stdout, [], GECClassifier.predict_proba
-    monkeypatch.setattr("gecpgm.cli.applying._PROBABILITIES_A_BATCH", 60)
+    monkeypatch.setattr("gecpgm.cli.applying._CELLS_A_BATCH", 60)
     monkeypatch.setattr(
         GECClassifier, "predict_proba", lambda self, X: sizes.append(len(X)) or real(self, X)
     )
