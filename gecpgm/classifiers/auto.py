@@ -295,3 +295,10 @@ class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, Export
     def _scores(self, X: Any) -> Floats:
         table = self._table(X)
         return self.additive_model_.scores(table)
+
+
+def fit_keeping_held_out(
+    classifier: AutoGECClassifier, X: Any, y: Any, sample_weight: Any, groups: Any
+) -> HeldOut:
+    """Fit, and return the chosen model's evidence out of fold, which it does not keep."""
+    return classifier._fit(X, y, sample_weight, groups)

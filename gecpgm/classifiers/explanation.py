@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from sklearn.utils.validation import check_is_fitted
 
 from gecpgm._messages import check_choice, listing
 from gecpgm._types import TableLike
@@ -115,7 +116,10 @@ class ExplainedClassifier(Classifier):
         >>> model.summary().features["direction"].to_dict()
         {'x0': 'rises', 'x1': 'falls'}
         """
-        return summarize(self)
+        check_is_fitted(self)
+        if self.additive_model_ is None:
+            raise ValueError("summary needs the built-in solver; with estimator, read submodels_.")
+        return summarize(self, self._part_names(self.additive_model_.contributions))
 
     def importances(self, X: TableLike) -> pd.DataFrame:
         """How far each feature and each interaction moves the score, over some rows.

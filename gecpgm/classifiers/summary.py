@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.stats import entropy
-from sklearn.utils.validation import check_is_fitted
 
 from gecpgm._messages import listing
 from gecpgm.bases.terms import ALONE
 from gecpgm.classifiers.grids import axis, in_user_units
+from gecpgm.encoding import Table
 from gecpgm.encoding.table import blocks
 
 _MOST_TERMS = 15  # of each kind: a screenful
@@ -113,17 +113,17 @@ def _aligned(table: pd.DataFrame) -> list[str]:
     return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
 
 
-def summarize(model: Any) -> Summary:
-    check_is_fitted(model)
-    if model.additive_model_ is None:
-        raise ValueError("summary needs the built-in solver; with estimator, read submodels_.")
-    names, classes = model._feature_names(), model.classes_.tolist()
+def summarize(model: Any, part_names: list[Any]) -> Summary:
+    """`part_names` name the features, and then the interactions."""
+    n_features, classes = len(model.schema_.labels), model.classes_.tolist()
+    names, joined = part_names[:n_features], part_names[n_features:]
     kept = _kept_features(model)
     title = f"{type(model).__name__}: the log odds of {classes[1]!r} against {classes[0]!r}"
     if len(classes) > 2:
         title = f"{type(model).__name__}: a score for each of {len(classes):,} classes"
     dropped = [names[j] for j in np.setdiff1d(np.arange(len(names)), kept)]
-    return Summary(title, _features(model, kept), _interactions(model), dropped, _scores(model))
+    features, interactions = _features(model, kept, names), _interactions(model, joined)
+    return Summary(title, features, interactions, dropped, _scores(model))
 
 
 def _kept_features(model: Any) -> list[int]:
@@ -135,8 +135,8 @@ def _kept_features(model: Any) -> list[int]:
     return sorted(j for j in held if model.schema_.levels[j] != ())
 
 
-def _features(model: Any, kept: list[int]) -> pd.DataFrame:
-    names, classes, rows = model._feature_names(), model.classes_.tolist(), []
+def _features(model: Any, kept: list[int], names: list[Any]) -> pd.DataFrame:
+    classes, rows = model.classes_.tolist(), []
     labels = classes if len(classes) > 2 else classes[1:]
     for j, curves in zip(kept, _curves(model, kept), strict=True):
         ranges = np.ptp(curves.to_numpy(), axis=0) if len(curves) else np.zeros(1)
@@ -166,8 +166,9 @@ def _curves(model: Any, kept: list[int]) -> Iterator[pd.DataFrame]:
     pieces: list[list[np.ndarray]] = [[] for _ in kept]
     for rows in blocks(length, parts.n_parts + len(additive.functions), 2**23):
         size = len(range(length)[rows])
-        grid = np.column_stack([np.resize(points[rows], size) for points in axes])
-        table = additive.preprocess(model._rows_at(grid, kept))
+        grid = np.tile(np.where(schema.n_levels == 0, np.nan, 0.0), (size, 1))
+        grid[:, kept] = np.column_stack([np.resize(points[rows], size) for points in axes])
+        table = additive.preprocess(Table(grid, schema.n_levels, bool(np.isnan(grid).any())))
         effects = np.stack([parts.of(table, output)[kept] for output in outputs], axis=2)
         for own, points, effect in zip(pieces, axes, effects, strict=True):
             own.append(effect[: len(points[rows])].copy())
@@ -184,9 +185,9 @@ def _direction(curve: pd.Series, is_numeric: bool) -> str:
     return "falls" if (steps <= _ROUNDING).all() else "mixed"
 
 
-def _interactions(model: Any) -> pd.DataFrame:
+def _interactions(model: Any, names: list[Any]) -> pd.DataFrame:
     parts = model.additive_model_.contributions
-    index = pd.Index(model._part_names(parts)[parts.n_features :], object, name="columns")
+    index = pd.Index(names, object, name="columns")
     if hasattr(model, "path_"):
         table = pd.DataFrame({"strength": model.interaction_strengths_}, index)
     else:

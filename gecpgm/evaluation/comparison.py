@@ -21,7 +21,7 @@ from tqdm import tqdm
 from gecpgm._labels import class_positions
 from gecpgm._random import as_random_state
 from gecpgm._types import CrossValidation, Floats, Ints, Seed, TableLike
-from gecpgm.classifiers.auto import AutoGECClassifier
+from gecpgm.classifiers.auto import AutoGECClassifier, fit_keeping_held_out
 from gecpgm.classifiers.clique_bayes import CliqueBayesClassifier
 from gecpgm.classifiers.gec import GECClassifier
 from gecpgm.encoding import encode_labels, encode_sample
@@ -139,7 +139,7 @@ def fit_with_predictions(
     model: AutoGECClassifier, X: TableLike, y: ArrayLike, sample_weight: Any, groups: Any
 ) -> Predictions:
     """Fit, and return the predictions that `cv_loss_` scores."""
-    held_out = model._fit(X, y, sample_weight, groups)
+    held_out = fit_keeping_held_out(model, X, y, sample_weight, groups)
     folds, classes = held_out.folds, model.classes_
     probabilities = softmax(per_class(folds.log_prior + held_out.evidence).T, axis=1)
     codes, weights = folds.sample.y[folds.rows], folds.sample.weights[folds.rows]
