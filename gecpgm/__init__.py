@@ -9,16 +9,18 @@ if TYPE_CHECKING:
     from gecpgm.classifiers.auto import AutoGECClassifier
     from gecpgm.classifiers.clique_bayes import CliqueBayesClassifier
     from gecpgm.classifiers.gec import GECClassifier
+    from gecpgm.classifiers.summary import Summary
     from gecpgm.io import load, save
 
 __version__ = "0.1.0"
-__all__ = ["AutoGECClassifier", "CliqueBayesClassifier", "GECClassifier", "load", "save"]
+__all__ = ["AutoGECClassifier", "CliqueBayesClassifier", "GECClassifier", "Summary", "load", "save"]
 
 # Names load on first use, so that `gecpgm --help` does not wait for scikit-learn.
 _HOMES = {
     "AutoGECClassifier": "classifiers.auto",
     "CliqueBayesClassifier": "classifiers.clique_bayes",
     "GECClassifier": "classifiers.gec",
+    "Summary": "classifiers.summary",
     "load": "io",
     "save": "io",
 }

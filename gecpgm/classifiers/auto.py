@@ -49,7 +49,7 @@ from gecpgm.ensemble.additive import AdditiveModel
 from gecpgm.ensemble.bands import fit_bands
 from gecpgm.ensemble.filling import learn_filling
 from gecpgm.ensemble.folds import Folds, log_prior_of
-from gecpgm.ensemble.monotone import monotone
+from gecpgm.ensemble.monotone import has_curves, monotone
 from gecpgm.ensemble.purity import strengths
 from gecpgm.ensemble.scoring import HeldOut
 from gecpgm.smooth.blocks import learn_functions
@@ -289,6 +289,15 @@ class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, Export
             warnings.warn(
                 f"The model lacks {listing(lacking) if lacking else 'some pairs'}, which "
                 "interactions asks for: a column does not vary, or time_budget ran out.",
+                stacklevel=4,
+            )
+        kept = set(self.additive_model_.contributions.interactions)
+        asked = held if request.every_pair else held.intersection(request.rules.only or ())
+        dropped = [tuple(labels[j] for j in clique) for clique in sorted(asked - kept)]
+        if dropped and has_curves(self.additive_model_):
+            warnings.warn(
+                f"The model lacks {listing(dropped)}, which interactions asks for: obeying "
+                "monotonic_cst left nothing of it. Free those columns to keep it.",
                 stacklevel=4,
             )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -74,11 +75,9 @@ class HasEffects(Classifier):
             raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
         positions, part = self._find_part(model, features)
         output, sign = self._find_output(label)
-        axes = [axis(model, schema, self.distributions_, j, len(positions)) for j in positions]
-        grid = np.column_stack([each.ravel() for each in np.meshgrid(*axes, indexing="ij")])
+        grid = self._grid(model, positions)
         effect, deviation = np.empty(len(grid)), np.full(len(grid), np.nan)
-        for rows in blocks(len(grid), model.contributions.n_parts + len(model.functions), 2**23):
-            table = model.preprocess(self._rows_at(grid[rows], positions))
+        for rows, table in self._tables(model, grid, positions):
             effect[rows] = sign * model.contributions.of(table, output)[part]
             if self.bands_ is not None:
                 deviation[rows] = self.bands_.deviations(model, part, table, output)
@@ -94,6 +93,18 @@ class HasEffects(Classifier):
         margin = ndtri((1 + float(level)) / 2) * deviation
         frame = pd.DataFrame(dict(enumerate([*columns, effect, effect - margin, effect + margin])))
         return frame.set_axis(pd.Index([*names, *_RESULTS], tupleize_cols=False), axis=1)
+
+    def _grid(self, model: AdditiveModel, positions: list[int]) -> Floats:
+        axes = [
+            axis(model, self.schema_, self.distributions_, j, len(positions)) for j in positions
+        ]
+        return np.column_stack([each.ravel() for each in np.meshgrid(*axes, indexing="ij")])
+
+    def _tables(
+        self, model: AdditiveModel, grid: Floats, positions: list[int]
+    ) -> Iterator[tuple[slice, Table]]:
+        for rows in blocks(len(grid), model.contributions.n_parts + len(model.functions), 2**23):
+            yield rows, model.preprocess(self._rows_at(grid[rows], positions))
 
     def _find_part(self, model: AdditiveModel, features: Any) -> tuple[list[int], int]:
         schema, parts = self.schema_, model.contributions
@@ -133,3 +144,18 @@ class HasEffects(Classifier):
         values = np.tile(np.where(n_levels == 0, np.nan, 0.0), (len(points), 1))
         values[:, positions] = points
         return Table(values, n_levels, bool(np.isnan(values).any()))
+
+
+def effects_of_classes(classifier: HasEffects, features: Any) -> Floats:
+    """(classes, points): the ``effect`` column for every label, without the cost of bands."""
+    model = classifier.additive_model_
+    assert model is not None
+    positions, part = classifier._find_part(model, features)
+    outputs = [classifier._find_output(label) for label in classifier.classes_.tolist()]
+    tables = classifier._tables(model, classifier._grid(model, positions), positions)
+    return np.hstack(
+        [
+            [sign * model.contributions.of(table, k)[part] for k, sign in outputs]
+            for _, table in tables
+        ]
+    )

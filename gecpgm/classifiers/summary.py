@@ -17,6 +17,7 @@ from gecpgm.bases.terms import ALONE
 from gecpgm.classifiers.grids import axis, in_user_units
 from gecpgm.encoding import Table
 from gecpgm.encoding.table import blocks
+from gecpgm.ensemble.monotone import has_curves
 
 _MOST_TERMS = 15  # of each kind: a screenful
 _LINE, _CELL = 100, 60  # characters
@@ -43,6 +44,15 @@ class Summary:
         The columns that are in no term.
     scores : pandas.DataFrame
         The ``model``'s figures out of fold, and the ``prior``'s. Empty if `fit` kept none.
+    constrained : bool
+        Whether ``monotonic_cst`` changed the model after ``scores`` were measured.
+
+    Examples
+    --------
+    >>> from gecpgm import GECClassifier
+    >>> summary = GECClassifier().fit([[0], [1], [4], [5]], [0, 0, 1, 1]).summary()
+    >>> summary.features["direction"].tolist()
+    ['rises']
     """
 
     title: str
@@ -50,6 +60,7 @@ class Summary:
     interactions: pd.DataFrame
     dropped: list[Any]
     scores: pd.DataFrame
+    constrained: bool = False
 
     def _sections(self, with_scores: bool = True) -> Iterator[tuple[str, pd.DataFrame]]:
         none = pd.DataFrame()
@@ -57,7 +68,8 @@ class Summary:
         if with_scores and self.scores.empty:
             yield "No held-out score was kept. gecpgm.evaluation.compare measures one.", none
         elif with_scores:
-            yield "Out of fold (the same folds tuned the model)", self.scores
+            when = ", before the monotone constraints" if self.constrained else ""
+            yield f"Out of fold{when} (the same folds tuned the model)", self.scores
         yield f"Features in the score: {len(self.features):,} (range is in log odds)", self.features
         heading = f"Interactions in the score: {len(self.interactions):,}"
         if self.interactions.empty:
@@ -68,7 +80,24 @@ class Summary:
         yield f"Columns dropped: {listing(self.dropped, _MOST_TERMS) or 'none'}.", none
 
     def to_text(self, *, with_scores: bool = True) -> str:
-        """The strongest terms, in plain text."""
+        """The strongest terms, in plain text.
+
+        Parameters
+        ----------
+        with_scores : bool
+            Whether to show the held-out figures.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> from gecpgm import GECClassifier
+        >>> summary = GECClassifier().fit([[0], [1], [4], [5]], [0, 0, 1, 1]).summary()
+        >>> summary.to_text().splitlines()[-1]
+        'Columns dropped: none.'
+        """
         shown = []
         for heading, table in self._sections(with_scores):
             lines = textwrap.wrap(heading, _LINE)
@@ -123,7 +152,8 @@ def summarize(model: Any, part_names: list[Any]) -> Summary:
         title = f"{type(model).__name__}: a score for each of {len(classes):,} classes"
     dropped = [names[j] for j in np.setdiff1d(np.arange(len(names)), kept)]
     features, interactions = _features(model, kept, names), _interactions(model, joined)
-    return Summary(title, features, interactions, dropped, _scores(model))
+    constrained = has_curves(model.additive_model_)
+    return Summary(title, features, interactions, dropped, _scores(model), constrained)
 
 
 def _kept_features(model: Any) -> list[int]:

@@ -60,6 +60,7 @@ def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> 
     options.check_output(output, data, settings["structure"])
     from gecpgm import save
     from gecpgm.cli import decisions, inputs, printing
+    from gecpgm.ensemble.monotone import has_curves
     from gecpgm.evaluation.comparison import compare_with_predictions, fit_with_predictions
 
     X, y, groups, weights = inputs.read_training(data, target, settings)
@@ -114,6 +115,8 @@ def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> 
     else:
         printing.print_regions("Structure: the cliques of features that the model joins", cliques)
     decisions.print_figures({"model": figures}, held_out, *decision)
+    if is_auto and has_curves(model.additive_model_):
+        click.echo("These figures are from before the monotone constraints.")
     if is_auto:
         click.echo("The same folds tuned the model; `gecpgm evaluate` gives an untouched estimate.")
     click.echo(f"Saved {output}.", err=True)

@@ -2,7 +2,8 @@
 
 The strongest parts share one Hessian at the fitted scores, and each keeps a root of its block of
 the inverse: the Bayesian intervals of Wahba (1983) and Marra and Wood (2012). The terms of the
-other parts, and the cells of lookups, are taken as independent.
+other parts, and the cells of lookups, are taken as independent. A constrained feature's curve
+has the band of the nearest sum of that feature's functions, taken as unconstrained.
 
 A purified model's error has two more sources: its distance from the posterior mean, since
 averaging and pruning shrink it, and the sampling error of the purification itself.
@@ -18,19 +19,30 @@ from scipy import linalg, sparse
 
 from gecpgm._types import TINY, Floats, Ints, Matrix
 from gecpgm.bases.functions import Kind
-from gecpgm.bases.lookups import cells_of
+from gecpgm.bases.lookups import Curve, cells_of
 from gecpgm.bases.terms import ALONE, Terms
 from gecpgm.encoding import Sample, Table
+from gecpgm.encoding.table import blocks
 from gecpgm.ensemble.additive import AdditiveModel
 from gecpgm.ensemble.contributions import interactions_of
+from gecpgm.ensemble.slopes import functions_at
 from gecpgm.solvers.loss import Targets, probabilities
 
 _MAIN_TERMS, _INTERACTION_TERMS = 300, 200  # in the shared Hessian, whose cost is their square
 _ENTRIES, _MOST_ROWS = 2**20, 20_000  # of the design, past which rows are thinned
 # EM starts at a moderate prior variance and stops early, so a dropped block keeps some width.
 _START, _EM_STEPS = 0.5, 3
+_IN_CACHE = 2**15  # entries
 _RIDGE = 1e-4  # of a function's variance, as in purification
 _JITTER = 1e-10  # of the diagonal: a category's indicators are collinear
+
+
+def _nearest_weights(model: AdditiveModel, curve: Curve) -> Floats:
+    """(outputs, the feature's functions): least squares at the curve's knots and at missing."""
+    values = functions_at(model, curve.feature, np.append(curve.edges, np.nan))
+    values = values - values.mean(axis=1, keepdims=True)
+    gram, moments = values @ values.T, values[:, :-1] @ curve.weights.T
+    return np.linalg.solve(gram + np.diag(_RIDGE * gram.diagonal() + _JITTER), moments).T
 
 
 class Layout:
@@ -42,6 +54,9 @@ class Layout:
         linear = polynomial.linear_weights(len(functions))
         if model.purification is not None:
             np.add.at(linear.T, model.contributions.entries[1], model.purification.weights.T)
+        for curve in polynomial.lookups:
+            if isinstance(curve, Curve):
+                linear[:, functions.positions_of([curve.feature])] += _nearest_weights(model, curve)
         self.terms = Terms.join([Terms.of(np.arange(len(functions))), products])
         self.part = np.append(functions.owner, interactions_of(products, functions)[1])
         self.weights = np.hstack([linear, polynomial.weights[:, polynomial.is_product]])
@@ -167,11 +182,15 @@ def fit_bands(model: AdditiveModel, sample: Sample, prior_variance: float | None
     if sparse.issparse(values):
         spreads = (values.power(2) @ shares - 2 * mean * (values @ shares) + mean**2).clip(0)
     else:
-        spreads = (values - mean[:, None]) ** 2 @ shares
+        pieces = blocks(len(mean), len(shares), _IN_CACHE)
+        spreads = np.hstack([(values[own] - mean[own, None]) ** 2 @ shares for own in pieces])
     joint = _strongest(layout, spreads)
     roots = _roots(layout, joint, rows, prior_variance) if joint else {}
     cells = [np.empty(0)]
     for lookup in model.polynomial.lookups:
+        if isinstance(lookup, Curve):  # its variance is in its feature's terms
+            cells.append(np.zeros(len(lookup.edges) + 2))
+            continue
         at = cells_of(sample.table.column(lookup.feature), lookup.edges)
         hessian = np.bincount(at, curvature, len(lookup.edges) + 2)[:-1]
         squares, variance = (lookup.weights**2).mean(), _START
@@ -228,23 +247,27 @@ def _roots(
         squares = ((fitted[:, own] @ design[own]) ** 2).mean(axis=0)
         errors[part] = (projection * (rows.weights * squares)) @ projection.T  # the sandwich
     shared = _shared_root(design, fitted, layout.prior(chosen), rows, prior_variance)
-    covariances = {}
+    covariances, n_features = {}, layout.model.contributions.n_features
     for part, own in spans.items():
         mapped = shared[:, own]
-        n_removed = len(layout.removed(rows.values[:, :1], part))
+        n_removed = 1 if part < n_features else 1 + len(layout.functions_of(part))
         taken = -mapped @ moved[part].T if part in moved else np.zeros((len(shared), n_removed))
         both = np.hstack([taken, mapped])
         covariances[part] = both.T @ both
     owner = layout.model.functions.owner
     for part, error in errors.items():
         covariances[part][: len(error), : len(error)] += error
-        if part >= layout.model.contributions.n_features:  # its features get what it loses
+        if part >= n_features:  # its features get what it loses
             owners = owner[layout.functions_of(part)]
             for feature in set(owners.tolist()) & set(joint):
                 at = 1 + np.flatnonzero(owners == feature)
                 covariances[feature][1 : 1 + len(at), 1 : 1 + len(at)] += error[np.ix_(at, at)]
-    spectra = {part: np.linalg.eigh(covariance) for part, covariance in covariances.items()}
-    return {part: vectors * np.sqrt(sizes.clip(0)) for part, (sizes, vectors) in spectra.items()}
+    roots: dict[int, Floats] = {}
+    for width in set(map(len, covariances.values())):  # most are tiny, so one call takes many
+        alike = [part for part in joint if len(covariances[part]) == width]
+        sizes, vectors = np.linalg.eigh([covariances[part] for part in alike])
+        roots.update(zip(alike, vectors * np.sqrt(sizes.clip(0))[:, None], strict=True))
+    return {part: roots[part] for part in joint}
 
 
 def _shared_root(

@@ -102,6 +102,11 @@ def monotone(model: AdditiveModel, sample: Sample, signs: dict[int, int]) -> Add
     return replace(model, polynomial=total)
 
 
+def has_curves(model: AdditiveModel) -> bool:
+    """Whether `monotone` had to move this model."""
+    return any(isinstance(lookup, Curve) for lookup in model.polynomial.lookups)
+
+
 def _interaction_groups(model: AdditiveModel, ascents: list[Ascent]) -> tuple[Ints, Floats]:
     """Each term's factor, or -1; and (segments, factors), the least rise of each factor's terms."""
     parts, constrained = model.contributions, [ascent.feature for ascent in ascents]

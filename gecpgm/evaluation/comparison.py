@@ -13,6 +13,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, clone
+from sklearn.dummy import DummyClassifier
 from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_consistent_length, has_fit_parameter
@@ -226,7 +227,7 @@ def _run(
     verbose: int,
 ) -> tuple[pd.DataFrame, dict[str, list[Floats]]]:
     """A row of scores a fit; and each model's probabilities for all of y's classes, by job."""
-    rows, classes = [], encode_labels(y)[0]
+    rows, (classes, codes) = [], encode_labels(y)
     said: dict[str, list[Floats]] = {name: [] for name in models}
     weights = None if sample_weight is None else np.asarray(sample_weight, float)
     check_consistent_length(y, weights)
@@ -235,6 +236,13 @@ def _run(
     fullest = max((train for _, train, _ in jobs), key=len, default=None)
     for name, size, train, test in tqdm(work, desc="Evaluating", unit="fit", disable=not verbose):
         model, start = clone(models[name]), time.perf_counter()
+        if len(classes) > 1 and np.ptp(codes[train]) == 0:
+            warnings.warn(
+                f"One fold trains on class {classes.tolist()[codes[train[0]]]!r} alone, so it is "
+                "scored as always predicting that. Add rows, or groups, of the other classes.",
+                stacklevel=4,
+            )
+            model = DummyClassifier()
         grouped = groups is not None and has_fit_parameter(model, "groups")
         extra = {"groups": _safe_indexing(groups, train)} if grouped else {}
         if weights is not None:

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from sklearn.utils import _safe_indexing
 
 from gecpgm._types import TINY, Column, Floats, TableLike
-from gecpgm.classifiers.effects import HasEffects
+from gecpgm.classifiers.effects import HasEffects, effects_of_classes
 from gecpgm.encoding.columns import read_columns
 from gecpgm.encoding.table import blocks
 from gecpgm.plot.grids import MISSING, Grid, as_numbers
@@ -68,6 +68,9 @@ def effect(
     if feature is None:
         raise ValueError("Name the column to draw, as in effect(model, feature='age').")
     label = model.classes_.tolist()[-1] if label is None else label
+    j, *partners = _positions(model, feature)
+    if not partners and model.schema_.levels[j] == ():
+        return _unused(axes(ax, *_SIZE), model.schema_.names[j], score_units(model, label))
     frame = model.effect(feature, label=label)
     grids, units = _grids(model, feature, frame), score_units(model, label)
     values = frame.iloc[:, -3:].to_numpy(float)
@@ -75,7 +78,7 @@ def effect(
         return _triple(axes(ax, 1.7 * _SIZE[0], _SIZE[1]), grids, values, units)
     if len(grids) == 2:
         return _pair(axes(ax, *_SIZE), grids, values, np.ones(len(frame), bool), units)
-    j, grid = _positions(model, feature)[0], grids[0]
+    grid = grids[0]
     seen = None if X is None else column_values(X, j)
     dots = None if X is None else _with_interactions(model, X, j, label)
     if grid.continuous:
@@ -89,9 +92,8 @@ def effect(
 def effect_by_class(model: HasEffects, feature: Any) -> Axes:
     """Every class in one heat map: a row a class, a column a value or a combination of them."""
     labels = model.classes_.tolist()
-    frames = [model.effect(feature, label=label) for label in labels]
-    grids = _grids(model, feature, frames[0])
-    scores = np.array([frame.iloc[:, -3] for frame in frames])
+    grids = _grids(model, feature, model.effect(feature, label=labels[0]))
+    scores = effects_of_classes(model, feature)
     most = {1: _LEVELS, 2: 4, 3: 2}[len(grids)]
     chosen = [grid.choose(most, np.abs(scores).max(axis=0)) for grid in grids]
     kept = np.all([np.isin(g.codes, c) for g, c in zip(grids, chosen, strict=True)], axis=0)
@@ -113,6 +115,15 @@ def effect_by_class(model: HasEffects, feature: Any) -> Axes:
 def _positions(model: Any, feature: Any) -> list[int]:
     several = isinstance(feature, tuple | list) and feature not in list(model.schema_.labels)
     return [model.schema_.position(f, "the request") for f in (feature if several else [feature])]
+
+
+def _unused(ax: Axes, name: str, units: str) -> Axes:
+    ax.plot([0, 1], [0, 0], color=BLUE, linewidth=2)
+    ax.text(0.5, 0.1, "The model does not use this column.", ha="center")
+    ax.set(xticks=[], ylim=(-1, 1))
+    ax.set_xlabel(short(name, 48), **LITERAL)
+    ax.set_ylabel(units, **LITERAL)
+    return ax
 
 
 def _grids(model: Any, feature: Any, frame: pd.DataFrame) -> list[Grid]:

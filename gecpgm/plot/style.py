@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 BLUE, ORANGE, GREY, INK = "#2a6fb0", "#d1620a", "#8a8f98", "#22262b"
 PALE_BLUE, PALE_ORANGE = "#dfecf8", "#fde8d4"
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+_PAD = 0.1  # inches: room for a reader's font, which may be wider
 _OFF_SCREEN = ContextVar("off_screen", default=False)
 
 
@@ -55,10 +56,18 @@ def off_screen() -> Iterator[None]:
         _OFF_SCREEN.reset(token)
 
 
-def image_bytes(ax: Axes, kind: str) -> bytes:
-    """The figure as a file's content. An SVG keeps its text as text, and has no date."""
-    buffer = io.BytesIO()
+def image_bytes(ax: Axes, kind: str, *, cropped: bool = False) -> bytes:
+    """The figure as a file's content. An SVG keeps its text as text, and has no date.
+
+    If `cropped`, the picture is cut round its labels, so they are measured once. Fitting them
+    into the figure's size measures them twice, and draws them twice.
+    """
+    buffer, box = io.BytesIO(), None
+    figure: Any = ax.figure
+    if cropped:
+        figure.set_layout_engine(None)
+        box = figure.get_tightbbox().padded(_PAD)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "gecpgm"}):
         metadata = {"Date": None, "Creator": None} if kind == "svg" else None
-        ax.figure.savefig(buffer, format=kind, dpi=110, metadata=metadata)  # type: ignore[union-attr]
+        figure.savefig(buffer, format=kind, dpi=110, metadata=metadata, bbox_inches=box)
     return buffer.getvalue()

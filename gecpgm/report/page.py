@@ -124,8 +124,9 @@ def write_report(
         file.write(page.encode())
 
 
-def _image(ax: Axes) -> str:
-    return "data:image/svg+xml;base64," + base64.b64encode(image_bytes(ax, "svg")).decode()
+def _image(ax: Axes, *, cropped: bool = False) -> str:
+    content = image_bytes(ax, "svg", cropped=cropped)
+    return "data:image/svg+xml;base64," + base64.b64encode(content).decode()
 
 
 def _structure(model: Any, ranking: pd.DataFrame | None) -> dict[str, Any]:
@@ -156,7 +157,7 @@ def _effects(model: Any, X: Any, ranking: pd.DataFrame, position: int | None) ->
         columns = tuple(model.schema_.labels[j] for j in part.columns)
         feature = columns if len(columns) > 1 else columns[0]
         if shared:
-            images[part.anchor] = [_image(effect_by_class(model, feature))]
+            images[part.anchor] = [_image(effect_by_class(model, feature), cropped=True)]
         else:
             images[part.anchor] = [_image(plot.effect(model, rows, feature, k)) for k in labels]
     return {

@@ -102,3 +102,18 @@ def test_a_class_that_a_fold_lacks_gets_no_probability_there():
 def test_a_wrong_flag_gets_a_message(command, message):
     run("fit rare.csv -t y -o m.gec --model bayes")
     assert message in run(command, code=2)
+
+
+@pytest.mark.parametrize("command", ["fit -o m.gec", "evaluate"])
+@pytest.mark.filterwarnings("default:One fold trains")
+def test_a_class_of_one_row_is_scored_as_missed(command):
+    pd.DataFrame({"x": range(10), "y": ["no"] * 9 + ["yes"]}).to_csv("tiny.csv", index=False)
+    result = CliRunner().invoke(main, f"{command} tiny.csv -t y --model gec --json")
+    assert result.exit_code == 0 and "One fold trains on class 'no' alone" in result.stderr
+    figures = json.loads(result.stdout)["figures"]
+    assert {row["value"] for row in figures if row["figure"] == "recall"} == {0}
+
+
+def test_fit_says_that_its_figures_are_from_before_the_constraints():
+    command = "fit rare.csv -t y -o m.gec --interactions 0 --monotone x=-1"
+    assert "before the monotone constraints" in run(command)

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from gecpgm import AutoGECClassifier, GECClassifier, plot
+from gecpgm.plot.effects import effect_by_class
 from tests.examples import mixed
 
 
@@ -36,3 +37,20 @@ def test_calibration_bins_hold_equal_counts():
     model = GECClassifier().fit(X, y)
     said = plot.calibration(model, X, y).collections[1].get_offsets()[:, 0]
     np.testing.assert_allclose(said, np.sort(model.predict_proba(X)[:, 1]).reshape(10, -1).mean(1))
+
+
+def test_a_column_that_the_model_does_not_use_is_drawn_flat():
+    X, y = mixed()
+    X["id"] = [f"row {i}" for i in range(len(X))]
+    with pytest.warns(UserWarning, match="id"):
+        model = GECClassifier().fit(X, y)
+    ax = plot.effect(model, X, "id")
+    assert ax.get_xlabel() == "id" and not np.any(ax.lines[0].get_ydata())
+    assert "does not use" in ax.texts[0].get_text()
+
+
+def test_the_heat_map_of_all_classes_holds_each_ones_effect():
+    X, _ = mixed()
+    model = GECClassifier().fit(X, np.arange(len(X)) % 3)
+    expected = [model.effect("job", label=k)["effect"] for k in range(3)]
+    assert np.allclose(effect_by_class(model, "job").images[0].get_array(), expected)

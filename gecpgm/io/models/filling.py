@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gecpgm.bases.functions import BasisFunctions
 from gecpgm.ensemble.filling import Filling
-from gecpgm.io.models.records import Fields, Record
+from gecpgm.io.models.records import Fields, Record, require
 
 
 def write_filling(filling: Filling | None) -> Record | None:
@@ -29,8 +29,10 @@ def read_filling(fields: Fields, functions: BasisFunctions) -> Filling | None:
 def _read(fields: Fields, functions: BasisFunctions) -> Filling:
     regressors = fields.ints("regressors", None, stop=len(functions))
     targets = fields.ints("targets", None, stop=len(functions))
+    features = fields.ints("features", None, stop=len(functions.zero_or_one))
+    require((features[1:] > features[:-1]).all(), "features", "rise")
     return Filling(
-        features=fields.ints("features", None, stop=len(functions.zero_or_one)),
+        features=features,
         regressors=regressors,
         targets=targets,
         precision=fields.floats("precision", len(regressors), len(regressors)),
