@@ -117,3 +117,18 @@ def test_a_class_of_one_row_is_scored_as_missed(command):
 def test_fit_says_that_its_figures_are_from_before_the_constraints():
     command = "fit rare.csv -t y -o m.gec --interactions 0 --monotone x=-1"
     assert "before the monotone constraints" in run(command)
+
+
+def test_reasons_for_and_against_sum_to_the_score_of_a_filled_row():
+    rare = pd.read_csv("rare.csv").eval("z = x + z / 3")
+    rare.to_csv("twins.csv", index=False)
+    run("fit twins.csv -t y -o m.gec --interactions 0")
+    X = rare[["x", "z"]][:20].assign(x=np.nan)
+    X.to_csv("gaps.csv", index=False)
+    model = load("m.gec")
+    total = model.explain(X)["baseline"].to_numpy().copy()
+    for label, sign in ((1, 1), (0, -1)):
+        said = run(f"predict m.gec gaps.csv --reasons 2 --positive {label}")
+        total += sign * pd.read_csv(io.StringIO(said)).filter(like="_contribution").sum(axis=1)
+    assert model.explain(X)["x"].std() > 0.01
+    assert_allclose(total, model.decision_function(X), atol=1e-4)
