@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import replace
 
 import networkx as nx
 import numpy as np
@@ -26,10 +25,12 @@ class ChowLiu(StructureLearner):
     ----------
     measure : {"auto", "correlation", "mutual_information"}
         "correlation" treats each class as Gaussian, and a category as its indicators.
-        "mutual_information" counts, with numbers in quantile bins. "auto" counts when
-        every column is categorical or 0/1, and the table is not sparse.
+        "mutual_information" counts, with numbers in quantile bins. "auto" works on ranks,
+        so wild values do not mislead it; sees curves; and charges for degrees of freedom, so
+        a column gains nothing from many levels, and one that depends on nothing may stay alone.
     n_bootstrap : int
         If positive, average the forests of this many resamples into one factorization.
+        Each is half of the rows, drawn without replacement: copies would make noise look real.
     required_edges, forbidden_edges : list of pairs of features, optional
     random_state : int, RandomState or Generator, optional
         For the resamples.
@@ -84,8 +85,8 @@ class ChowLiu(StructureLearner):
         rng = as_random_state(self.random_state)
         forests = []
         for _ in range(self.n_bootstrap):
-            draws = np.bincount(rng.randint(len(sample), size=len(sample)), minlength=len(sample))
-            forests.append(forest(replace(sample, weights=sample.weights * draws).take(draws > 0)))
+            half = rng.permutation(len(sample))[: (len(sample) + 1) // 2]
+            forests.append(forest(sample.take(np.sort(half))))
         seen = Counter(edge for graph in forests for edge in graph.edges)
         self.edge_stability_ = {edge: n / self.n_bootstrap for edge, n in seen.most_common()}
         return average(forests)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal, Protocol, TypeAlias
 
 import numpy as np
@@ -10,14 +11,22 @@ import numpy as np
 from gecpgm._messages import check_choice
 from gecpgm._types import Bools, Floats, Ints
 from gecpgm.discovery.constraints import Constraints
+from gecpgm.discovery.corrected import (
+    MAX_CURVED_FEATURES,
+    CorrectedInformation,
+    RankCorrelation,
+    SmoothDependence,
+)
 from gecpgm.discovery.correlation import Correlation
 from gecpgm.discovery.information import Information, SparseInformation
+from gecpgm.discovery.scores import counted_in_rows
 from gecpgm.encoding import Sample
-from gecpgm.encoding.table import blocks
+from gecpgm.encoding.table import Table, blocks
 
 MAX_MATRIX_FEATURES = 5000  # a matrix of all pairs then takes 200 MB
 DECIMALS = 10  # strengths are rounded, so that ties break by position and not by rounding error
 _BLOCK_ENTRIES = 2**18  # pairs measured at a time, which bounds the temporary arrays
+_DENSE_ENTRIES = 2**20  # a sparse table this small takes 8 MB as a dense one
 _AHEAD, _KEPT = 16, 256  # without a matrix: its rows that are computed at once, and remembered
 
 Measure: TypeAlias = Literal["auto", "correlation", "mutual_information"]
@@ -37,13 +46,29 @@ class Dependence(Protocol):
 
 def measure_dependence(sample: Sample, measure: Measure = "auto") -> Dependence:
     check_choice("measure", measure, ("auto", "correlation", "mutual_information"))
-    table = sample.table
     if measure == "auto":
-        counted = not table.is_sparse and (table.zero_or_one() | (table.n_levels >= 0)).all()
-        measure = "mutual_information" if counted else "correlation"
+        return _corrected(counted_in_rows(sample))
     if measure == "correlation":
         return Correlation(sample)
-    return SparseInformation(sample) if table.is_sparse else Information(sample)
+    return SparseInformation(sample) if sample.table.is_sparse else Information(sample)
+
+
+def dense_if_small(sample: Sample) -> Sample:
+    """So that how a small table is stored does not change what is learned from it."""
+    table = sample.table
+    if not table.is_sparse or table.n_rows * table.n_features > _DENSE_ENTRIES:
+        return sample
+    return replace(sample, table=Table(table.dense(), table.n_levels, table.has_missing))
+
+
+def _corrected(sample: Sample) -> Dependence:
+    sample = dense_if_small(sample)
+    table = sample.table
+    if not table.is_sparse and (table.zero_or_one() | (table.n_levels >= 0)).all():
+        return CorrectedInformation(sample)
+    if table.is_sparse or table.n_features > MAX_CURVED_FEATURES:
+        return RankCorrelation(sample)
+    return SmoothDependence(sample)
 
 
 def dependence_matrix(dependence: Dependence) -> Floats:

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Literal
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
-from sklearn.covariance import graphical_lasso
+from sklearn.exceptions import ConvergenceWarning
 
 from gecpgm._messages import check_positive
-from gecpgm._types import Floats, Ints
+from gecpgm._types import TINY, Floats, Ints
 from gecpgm.discovery.constraints import Constraints, Edges
 from gecpgm.discovery.correlation import Correlation
-from gecpgm.discovery.dependence import MAX_MATRIX_FEATURES
+from gecpgm.discovery.dependence import MAX_MATRIX_FEATURES, dense_if_small
 from gecpgm.discovery.learner import StructureLearner, weighted_graph
+from gecpgm.discovery.scores import ranked
 from gecpgm.encoding import Sample, Schema
 from gecpgm.structure.forms import Structure
 
@@ -22,12 +24,14 @@ _SHRINKAGE = 0.05  # makes a singular correlation matrix definite, as the solver
 _LARGEST_BLOCK = 400
 _MAX_START, _ALPHA_STEP = 0.5, 0.02  # "auto" raises alpha until no block is too large to solve
 _NO_EDGE = 1e-12  # a squared partial correlation that is only rounding error
-_TOL, _INNER_TOL = 1e-2, 1e-6  # only the edges are kept, so the outer loop may stop early
+_TOL = 1e-3  # on ADMM's relative residuals; only the edges are kept, so it may stop early
+_IMBALANCE = 3.0  # ADMM's step changes when one residual is this many times the other
 
 
 class GraphicalLasso(StructureLearner):
-    """The graph of non-zero partial correlations given the class, through scikit-learn.
+    """The graph of non-zero partial correlations given the class.
 
+    Numbers enter as the normal scores of their ranks, so wild values do not mislead it.
     The graph has loops, so `GECClassifier` passes it through its `approximation`.
     An edge's ``weight`` is the size of its partial correlation.
 
@@ -47,7 +51,8 @@ class GraphicalLasso(StructureLearner):
 
     References
     ----------
-    Friedman, Hastie and Tibshirani (2008); Mazumder and Hastie (2012) for solving by blocks.
+    Friedman, Hastie and Tibshirani (2008); Mazumder and Hastie (2012) for solving by blocks;
+    Liu, Lafferty and Wasserman (2009) for the scores; Boyd and others (2011) for the solver.
 
     Examples
     --------
@@ -62,7 +67,7 @@ class GraphicalLasso(StructureLearner):
         *,
         required_edges: Edges | None = None,
         forbidden_edges: Edges | None = None,
-        max_iter: int = 100,
+        max_iter: int = 500,
     ) -> None:
         self.alpha = alpha
         self.required_edges = required_edges
@@ -73,7 +78,7 @@ class GraphicalLasso(StructureLearner):
         constraints = Constraints.read(self.required_edges, self.forbidden_edges, schema)
         if sample.table.n_features > MAX_MATRIX_FEATURES:
             raise ValueError(f"GraphicalLasso takes at most {MAX_MATRIX_FEATURES:,} columns.")
-        dependence = Correlation(sample)
+        dependence = Correlation(ranked(dense_if_small(sample)))
         n_rows, correlation = float(sample.weights.sum()), dependence.pooled()
         correlation *= 1 - min(_SHRINKAGE, len(correlation) / n_rows)
         np.fill_diagonal(correlation, 1)
@@ -105,16 +110,35 @@ class GraphicalLasso(StructureLearner):
         labels = _blocks(correlation, self.alpha_)
         for label in np.flatnonzero(np.bincount(labels) > 1):
             block = np.ix_(labels == label, labels == label)
-            _, precision = graphical_lasso(
-                correlation[block],
-                self.alpha_,
-                tol=_TOL,
-                enet_tol=_INNER_TOL,
-                max_iter=self.max_iter,
-            )
+            precision = sparse_precision(correlation[block], self.alpha_, self.max_iter)
             scale = np.sqrt(np.diag(precision))
             partial[block] = precision / np.outer(scale, scale)
         return partial
+
+
+def sparse_precision(correlation: Floats, alpha: float, max_iter: int) -> Floats:
+    """The graphical lasso by ADMM, whose steps stay definite however collinear the columns."""
+    thresholded, dual, rho = np.eye(len(correlation)), np.zeros_like(correlation), alpha
+    penalty = alpha * (1 - thresholded)
+    for _ in range(max_iter):
+        values, axes = np.linalg.eigh(rho * (thresholded - dual) - correlation)
+        definite = (axes * (values + np.sqrt(values**2 + 4 * rho)) / (2 * rho)) @ axes.T
+        previous, target = thresholded, definite + dual
+        dual = np.clip(target, -penalty / rho, penalty / rho)
+        thresholded = target - dual
+        primal_residual = np.linalg.norm(definite - thresholded) / np.linalg.norm(definite)
+        dual_residual = np.linalg.norm(thresholded - previous) / max(np.linalg.norm(dual), TINY)
+        if max(primal_residual, dual_residual) < _TOL:
+            return thresholded
+        if max(primal_residual, dual_residual) > _IMBALANCE * min(primal_residual, dual_residual):
+            factor = 2.0 if primal_residual > dual_residual else 0.5
+            rho, dual = rho * factor, dual / factor
+    warnings.warn(
+        f"GraphicalLasso did not converge in {max_iter} iterations; raise max_iter or alpha.",
+        ConvergenceWarning,
+        stacklevel=2,
+    )
+    return thresholded
 
 
 def _blocks(correlation: Floats, alpha: float) -> Ints:
