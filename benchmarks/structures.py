@@ -1,5 +1,7 @@
 """Triangulation and structure learning beside networkx, pgmpy and pyAgrum."""
 
+import itertools
+
 import networkx as nx
 import numpy as np
 import pandas as pd
@@ -115,6 +117,22 @@ def alarms(arguments):
         ]
         rows.append({"network": name, "share of 60 runs": np.mean(raised)})
     show("False alarms of check_independence at alpha = 0.05, on 2,000 rows", rows)
+    curves = {"straight": lambda m: m, "square": np.square, "sine": lambda m: np.sin(3 * m)}
+    rows = []
+    for (name, curve), uneven in itertools.product(curves.items(), (False, True)):
+        shares = {f"{n:,} rows": _alarm_share(curve, uneven, n) for n in (500, 2000, 5000)}
+        rows.append({"curve": name, "noise": "uneven" if uneven else "even", **shares})
+    show("The same on l - m - r, with l and r curves of m: share of 200 runs", rows)
+
+
+def _alarm_share(curve, uneven, n_rows):
+    rng, raised = np.random.RandomState(0), []
+    for _ in range(200):
+        m = rng.normal(size=n_rows)
+        ends = curve(m) + rng.normal(size=(2, n_rows)) * (0.2 + np.abs(m) / 2 if uneven else 0.5)
+        X, y = np.column_stack([ends[0], m, ends[1]]), rng.randint(2, size=n_rows)
+        raised.append(discovery.check_independence([[0, 1], [1, 2]], X, y)["rejected"].any())
+    return np.mean(raised)
 
 
 def speed(_arguments):

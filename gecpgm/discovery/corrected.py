@@ -8,7 +8,7 @@ payment: charging them log(rows) / 2 each brings the total to BIC.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -16,11 +16,13 @@ from gecpgm._types import Floats, Ints
 from gecpgm.discovery.correlation import Correlation
 from gecpgm.discovery.information import Information
 from gecpgm.discovery.levels import common_levels
-from gecpgm.discovery.scores import rank_scores, ranked
+from gecpgm.discovery.scores import MAX_SCORE, rank_scores, ranked
 from gecpgm.encoding import Sample
 from gecpgm.encoding.table import NUMERIC
 
 N_FUNCTIONS = 5  # of a number: enough to follow two periods of a sine
+_N_GIVEN_COSINES = 10  # more for a given number: what they miss would read as dependence
+_KEPT_BASES = 64  # of given features, which bounds their memory
 MAX_CURVED_FEATURES = 500  # curves cost 25 times the products, so wider tables go without
 _MAX_ROWS = 30_000  # shared among the classes; a correlation is then known to about 0.01
 _FEW_ROWS = 10.0  # correlations in a class of about this size are shrunk towards 0
@@ -95,9 +97,11 @@ class SmoothDependence:
         self._trust = 1 - _RIDGE - (_FEW_ROWS / (totals + _FEW_ROWS)) ** 2
         self._numeric = table.n_levels == NUMERIC
         bases = [_bases(kept, j, splits) for j in range(self.n_features)]
+        self._totals = totals
+        self._given = lru_cache(_KEPT_BASES)(partial(_bases, kept, splits=splits, given=True))
         self._sizes = np.array([basis[0].shape[1] for basis in bases])
         self._starts = np.cumsum(self._sizes) - self._sizes
-        self._rows = [np.hstack(parts) for parts in zip(*bases, strict=True)]
+        self._rows = [np.asfortranarray(np.hstack(parts)) for parts in zip(*bases, strict=True)]
         self._active = np.array([rows.any(axis=0) for rows in self._rows], dtype=float)
         self._straight = np.repeat(~self._numeric, self._sizes)
         self._straight[self._starts] = True
@@ -123,39 +127,46 @@ class SmoothDependence:
         return np.array(found)
 
     def conditional(self, u: int, v: int, given: Sequence[int]) -> tuple[float, float]:
-        columns = self._columns_of([*given, u, v])
-        if self._all is None:
-            products = np.array([rows[:, columns].T @ rows[:, columns] for rows in self._rows])
-        else:
-            products = self._all[:, columns[:, None], columns]
+        columns = self._columns_of([u, v])
+        bases = zip(*map(self._given, given), (r[:, columns] for r in self._rows), strict=True)
+        products = np.array([rows.T @ rows for rows in map(np.hstack, bases)])
         products *= self._trust[:, None, None]
-        products[:, np.arange(len(columns)), np.arange(len(columns))] = 1
+        diagonal = np.arange(products.shape[1])
+        spent = np.count_nonzero(products[:, diagonal, diagonal][:, : -len(columns)], axis=1)
+        products[:, diagonal, diagonal] = 1
         du, dv = int(self._sizes[u]), int(self._sizes[v])
         # The last rows of the Cholesky factor hold the pair's covariance given the rest.
         tail = np.linalg.cholesky(products)[:, -dv:, -dv - du :]
         root = np.linalg.cholesky(tail @ tail.transpose(0, 2, 1))
         cross = np.linalg.solve(root, tail[:, :, :du]).transpose(0, 2, 1)
+        # Each function regressed out costs a row, which inflates chance correlations.
+        cross *= np.sqrt(np.maximum(1 - spent / self._totals, 0))[:, None, None]
         nats, paid = self._best(cross, u, np.array([v]), columns[-dv:])
         return float(nats[0]), _unpaid(float(paid[0]) * self._n_rows, self._n_rows)
 
     def _best(
         self, cross: Floats, u: int, others: Ints, columns: Ints | slice
     ) -> tuple[Floats, Floats]:
-        """The chosen models' net information and payment, from (classes, u, others) correlations."""
-        mine, squares = self._columns_of([u]), cross**2
+        """The best models' net information and payment, from (classes, u, others) correlations."""
+        mine = self._columns_of([u])
         starts = np.cumsum(self._sizes[others]) - self._sizes[others]
-        left = np.array([self._straight[mine], np.ones(len(mine))])
+        left = np.array([self._straight[mine], np.ones(len(mine), dtype=bool)])
         right = np.array([self._straight[columns], np.ones(cross.shape[2])])
         # From here the axes are: class, u straight or curved, the other likewise, the other.
-        explained = np.add.reduceat((left @ squares)[:, :, None] * right, starts, axis=3)
+        nats = np.stack([_information(cross[:, used], right, starts) for used in left], axis=1)
         du = (self._active[:, mine] @ left.T)[:, :, None, None]
         dv = np.add.reduceat(self._active[:, None, columns] * right, starts, axis=2)[:, None]
-        rank = np.maximum(np.minimum(du, dv), 1)
-        nats = -0.5 * rank * np.log(np.maximum(1 - explained / rank, _RIDGE))
         nats = np.tensordot(self._shares, nats, axes=1).reshape(-1, len(others))
         paid = np.tensordot(self._paid, du * dv, axes=1).reshape(-1, len(others))
         chosen = (nats - _bic_price(self._n_rows) * paid).argmax(axis=0), np.arange(len(others))
         return (nats - paid)[chosen], paid[chosen]
+
+
+def _information(cross: Floats, masks: Floats, starts: Ints) -> Floats:
+    """(classes, masks, features): Gaussian information between orthonormal blocks of columns."""
+    by_column = cross.transpose(0, 2, 1)[:, None] * masks[:, :, None]
+    explained = np.add.reduceat(by_column[..., None] * by_column[..., None, :], starts, axis=2)
+    return -0.5 * np.linalg.slogdet(np.eye(cross.shape[1]) - explained)[1]
 
 
 def _thinned(rows: Ints, n_classes: int) -> Ints:
@@ -165,12 +176,16 @@ def _thinned(rows: Ints, n_classes: int) -> Ints:
     return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
 
 
-def _bases(sample: Sample, feature: int, splits: Ints) -> list[Floats]:
+def _bases(sample: Sample, feature: int, splits: Ints, given: bool = False) -> list[Floats]:
     """A feature's orthonormal columns in each class; `splits` are where the classes begin."""
     column, weights = sample.table.column(feature), np.split(sample.weights, splits)
     if sample.table.n_levels[feature] == NUMERIC:
         parts = zip(np.split(column, splits), weights, strict=True)
         blocks = [rank_scores(values, w, N_FUNCTIONS) for values, w in parts]
+        if given:
+            # Cosines of the normal score follow a curve into the tails, where ranks are crowded.
+            turns = np.arange(1, _N_GIVEN_COSINES + 1) * np.pi / (2 * MAX_SCORE)
+            blocks = [np.hstack([b, np.cos((b[:, :1] + MAX_SCORE) * turns)]) for b in blocks]
     else:
         codes = common_levels(column, sample.weights)[:, None]
         indicators = codes == np.arange(1, max(codes.max(), 1) + 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import warnings
 from collections.abc import Hashable, Iterator
 from typing import Any
@@ -13,9 +14,11 @@ from numpy.typing import ArrayLike
 from scipy.stats import chi2, rankdata
 from sklearn.base import BaseEstimator
 
-from gecpgm._types import TINY, Categorical, Floats, Ints, TableLike
+from gecpgm._types import TINY, Bools, Categorical, Floats, Ints, TableLike
+from gecpgm.discovery.corrected import MAX_CURVED_FEATURES
 from gecpgm.discovery.levels import common_levels, strata
 from gecpgm.discovery.resolution import over_columns
+from gecpgm.discovery.scores import rank_scores, without_wild
 from gecpgm.encoding import Sample, encode_sample
 from gecpgm.structure import as_graph
 from gecpgm.structure.forms import StructureLike, adjacency
@@ -25,15 +28,21 @@ _SPARE_ROWS = 5  # beyond the regression's parameters, for a stratum to be teste
 _ENOUGH_ROWS = 30
 _ROWS_A_DOF = 5  # the usual rule for a chi-squared approximation
 _FEW_VALUES = 6  # a given number with no more values is stratified on, like a category
-_BASIS_GROWTH = 0.33  # the cosine basis grows as the cube root of the rows,
-_ROWS_A_COSINE = 20  # while each function has this many
+# A stratum of n rows gets 2 n^0.4 cosines of each given number: more than prediction would
+# want, since what the regression misses in both u and v reads as dependence.
+_BASIS_SCALE, _BASIS_GROWTH = 2.0, 0.4
+_ROWS_A_COSINE = 10  # but no more than leaves each function this many rows
+_MAX_COSINES = 60  # bounds the time on long tables
+_MAX_PRODUCT_ORDER = 6  # of a product of two given numbers' cosines
+_N_FUNCTIONS = 3  # of u and of v: a trend, a U and an S
+_STRAIGHT_SHARE = 0.7  # of a pair's alpha; the curved tests divide the rest
 _EXPLAINED = 1e-8  # a residual this small, relative to its column, is rounding error
 
 
 def check_independence(
     structure: StructureLike,
     X: TableLike,
-    y: ArrayLike,
+    y: ArrayLike | None = None,
     alpha: float = 0.05,
     *,
     class_node: Hashable | None = None,
@@ -47,7 +56,8 @@ def check_independence(
         A column that it leaves out is a lone node.
     X : array, frame or sparse matrix
         At most 2,000 columns. Each test uses the rows that observe all it needs.
-    y : array
+    y : array, optional
+        Without it, the rows are one class.
     alpha : float
         The accepted chance of any false alarm among all the pairs (Holm's method).
     class_node, categorical_features
@@ -64,11 +74,16 @@ def check_independence(
     Notes
     -----
     Rows are split by the class and the separator's categories. In each stratum u and v,
-    as numbers or indicators, are regressed on the separator's numbers, and the
-    correlations of their residuals are summed into a chi-square: the generalised
-    covariance measure of Shah and Peters (2020). Its variance is never taken below the
-    classical one, so rare levels and heavy tails make it cautious. It does not see
-    dependence between two numbers that leaves them uncorrelated.
+    as indicators or functions of their ranks, are regressed on smooth functions of the
+    separator's numbers, and the correlations of their residuals are summed into a
+    chi-square: the generalised covariance measure of Shah and Peters (2020). Its variance
+    is never taken below the classical one, so rare levels make it cautious. Wild values
+    count as missing.
+
+    With up to 500 columns, a number is also tested as a U and as an S, which finds
+    dependence that leaves two numbers uncorrelated. ``statistic``, ``dof`` and
+    ``effect_size`` are those of the pair's most telling test, and ``p_value`` allows for
+    that choice (a weighted Bonferroni correction).
 
     Examples
     --------
@@ -79,17 +94,19 @@ def check_independence(
     """
     if not 0 < alpha < 1:
         raise ValueError(f"alpha must lie between 0 and 1; got {alpha!r}.")
-    schema, _, sample = encode_sample(BaseEstimator(), X, y, None, categorical_features)
+    schema, _, sample = encode_sample(
+        BaseEstimator(), X, y, None, categorical_features, optional_y=True
+    )
     if len(schema.labels) > MAX_FEATURES:
         raise ValueError(f"check_independence takes at most {MAX_FEATURES:,} columns.")
     graph = nx.empty_graph(schema.labels)
     graph.update(as_graph(over_columns(structure, schema, class_node, getattr(y, "name", None))))
     rows = []
-    tallies: list[Floats] = [np.empty((0, 5))]
+    tallies: list[Floats] = [np.empty((0, 6))]
     for given, pairs in _pairs_by_separator(graph).items():
         named = tuple(schema.labels[w] for w in given)
         rows += [(schema.labels[u], schema.labels[v], named) for u, v in pairs]
-        tallies.append(_tally(sample, given, np.array(pairs)))
+        tallies.append(_most_telling(_tally(sample, given, np.array(pairs))))
     tests = _decide(pd.DataFrame(rows, columns=["u", "v", "given"]), np.vstack(tallies), alpha)
     if doubtful := int((~tests["enough_rows"]).sum()):
         warnings.warn(
@@ -123,7 +140,10 @@ def _pairs_by_separator(graph: nx.Graph) -> dict[tuple[int, ...], list[tuple[int
 
 
 def _tally(sample: Sample, given: tuple[int, ...], pairs: Ints) -> Floats:
-    """For each pair: statistic, dof, rows times squared effect, rows used, rows too thin."""
+    """(functions of u and v, 5, pairs), the straight test first.
+
+    The five are: statistic, dof, rows times squared effect, rows used, rows too thin.
+    """
     features, local = np.unique(pairs, return_inverse=True)
     us, vs = local.reshape(pairs.shape).T
     left, us = np.unique(us, return_inverse=True)
@@ -131,32 +151,71 @@ def _tally(sample: Sample, given: tuple[int, ...], pairs: Ints) -> Floats:
     for j in np.flatnonzero(levels > 2):
         codes = common_levels(values[:, j], sample.weights)
         values[:, j] = np.where(codes < 0, np.nan, codes)
-    totals = np.zeros((5, len(pairs)))
+    n_functions = _N_FUNCTIONS if sample.table.n_features <= MAX_CURVED_FEATURES else 1
+    totals = np.zeros((n_functions**2, 5, len(pairs)))
     for rows, numbers in _strata(sample, given):
-        seen = (~np.isnan(values[rows])).astype(float)
-        n = (seen[:, left].T @ seen)[us, vs]
-        design = _design(numbers)
+        if len(rows) <= _SPARE_ROWS:
+            observed = ~np.isnan(values[rows])
+            totals[:, 4] += (observed[:, left[us]] & observed[:, vs]).sum(axis=0)
+            continue
+        functions = _functions(values[rows], levels < 0, n_functions)
+        seen = (~np.isnan(functions[0])).astype(float)
+        together = seen[:, left].T @ seen
+        n, design = together[us, vs], _design(numbers)
         usable = n >= design.shape[1] + _SPARE_ROWS
-        totals[4] += n * ~usable
+        totals[:, 4] += n * ~usable
         if not usable.any():
             continue
-        residuals, owner = _residuals(values[rows], levels > 2, design)
-        mine = np.isin(owner, left)
-        a, b, count = residuals[:, mine], residuals, (seen[:, owner[mine]].T @ seen[:, owner])
-        # The classical variance, over the rows that observe both.
-        classical = ((a**2).T @ seen[:, owner]) * (seen[:, owner[mine]].T @ b**2)
-        classical = np.maximum(classical / np.maximum(count, 1), TINY)
-        squares = (a.T @ b) ** 2
-        parts = np.array([squares / np.maximum((a**2).T @ b**2, classical), squares / classical])
-        down = (owner[mine] == left[:, None]).astype(float)
-        across = (owner[:, None] == np.arange(len(features))).astype(float)
-        statistic, effect = (down @ parts @ across)[:, us, vs]
-        du, dv = down.sum(axis=1)[us], across.sum(axis=0)[vs]
-        statistic *= (n - design.shape[1]) / np.maximum(n, 1)
-        totals[:4] += usable * np.array(
-            [statistic, du * dv, effect / np.minimum(du, dv).clip(1), n]
-        )
-    return totals.T
+        totals[:, 3] += n * usable
+        residuals = [_residuals(function, levels > 2, design) for function in functions]
+        for total, (of_u, of_v) in zip(totals, itertools.product(residuals, repeat=2), strict=True):
+            statistic, dof, effect = _covariances(of_u, of_v, left, seen, together)[:, us, vs]
+            statistic *= (n - design.shape[1]) / np.maximum(n, 1)
+            total[:3] += usable * np.array([statistic, dof, effect])
+    return totals
+
+
+def _functions(values: Floats, numeric: Bools, n_functions: int) -> Floats:
+    """(functions, rows, features). A category, or a number out of distinct values, adds zeros."""
+    functions = np.zeros((n_functions, *values.shape))
+    functions[0] = values
+    for j in np.flatnonzero(numeric):
+        scores = rank_scores(values[:, j], np.ones(len(values)), n_functions)
+        n_distinct = len(np.unique(scores[~np.isnan(scores[:, 0]), 0]))
+        n_useful = max(n_distinct - 1, 1)
+        functions[:n_useful, :, j] = scores.T[:n_useful]
+    return functions
+
+
+def _covariances(
+    of_u: tuple[Floats, Ints], of_v: tuple[Floats, Ints], left: Ints, seen: Floats, together: Floats
+) -> Floats:
+    """(3, left, features): statistic, dof and rows times squared effect, in one stratum."""
+    mine = np.isin(of_u[1], left)
+    a, a_owner, (b, b_owner) = of_u[0][:, mine], of_u[1][mine], of_v
+    count = together[np.searchsorted(left, a_owner)][:, b_owner]
+    # The classical variance, over the rows that observe both.
+    classical = ((a**2).T @ seen[:, b_owner]) * (seen[:, a_owner].T @ b**2)
+    classical = np.maximum(classical / np.maximum(count, 1), TINY)
+    squares = (a.T @ b) ** 2
+    parts = np.array([squares / np.maximum((a**2).T @ b**2, classical), squares / classical])
+    down = (a_owner == left[:, None]).astype(float)
+    across = (b_owner[:, None] == np.arange(seen.shape[1])).astype(float)
+    statistic, effect = down @ parts @ across
+    du, dv = down.sum(axis=1)[:, None], across.sum(axis=0)
+    return np.array([statistic, du * dv, effect / np.minimum(du, dv).clip(1)])
+
+
+def _most_telling(tallies: Floats) -> Floats:
+    """(pairs, 6): the tally of each pair's best test, and a p-value that allows for the choice."""
+    statistic, dof = tallies[:, 0], tallies[:, 1]
+    n_curved = np.count_nonzero(dof[1:], axis=0)
+    shares = np.empty_like(dof)
+    shares[0] = np.where(n_curved > 0, _STRAIGHT_SHARE, 1)
+    shares[1:] = (1 - _STRAIGHT_SHARE) / n_curved.clip(1)
+    p_values = chi2.sf(statistic, dof.clip(1)) / shares
+    best, pairs = p_values.argmin(axis=0), np.arange(dof.shape[1])
+    return np.column_stack([tallies[best, :, pairs], p_values.min(axis=0).clip(max=1)])
 
 
 def _strata(sample: Sample, given: tuple[int, ...]) -> Iterator[tuple[Ints, Floats]]:
@@ -166,6 +225,10 @@ def _strata(sample: Sample, given: tuple[int, ...]) -> Iterator[tuple[Ints, Floa
         sample.table.n_levels[w] >= 0 or len(np.unique(column)) <= _FEW_VALUES
         for w, column in zip(given, values.T, strict=True)
     ]
+    for j in np.flatnonzero(np.logical_not(discrete)):
+        for k in range(sample.n_classes):
+            members = sample.y == k
+            values[members, j] = without_wild(values[members, j], sample.weights[members])
     codes = (np.unique(column, return_inverse=True)[1] for column in values.T[discrete])
     complete = np.flatnonzero(~np.isnan(values).any(axis=1))
     cells = strata(sample.y, codes)[complete]
@@ -176,13 +239,25 @@ def _strata(sample: Sample, given: tuple[int, ...]) -> Iterator[tuple[Ints, Floa
 
 
 def _design(numbers: Floats) -> Floats:
-    """A constant, each number, and as many smooth functions of its rank as the rows allow."""
+    """A constant, each number, and as many cosines and products of them as the rows allow."""
     n, width = numbers.shape
-    centred = numbers - numbers.mean(axis=0)
-    ranks = (rankdata(numbers, axis=0) - 0.5) / n if width else numbers
-    n_cosines = min(int(n**_BASIS_GROWTH), n // (_ROWS_A_COSINE * max(width, 1)))
-    cosines = [np.cos(np.pi * k * ranks) for k in range(1, n_cosines + 1)]
-    return np.column_stack([np.ones(n), centred / centred.std(axis=0).clip(TINY), *cosines])
+    if not width:
+        return np.ones((n, 1))
+    scaled = (numbers - numbers.min(axis=0)) / np.ptp(numbers, axis=0).clip(TINY)
+    # Ranks resolve the crowded middle and values the tails, so the cosines use their mean.
+    angles = np.pi * (scaled + (rankdata(numbers, axis=0) - 0.5) / n) / 2
+    allowed = n // _ROWS_A_COSINE
+    n_cosines = min(int(_BASIS_SCALE * n**_BASIS_GROWTH), allowed // width, _MAX_COSINES)
+    cosines = [np.cos(k * angles) for k in range(1, n_cosines + 1)]
+    orders = range(2, min(n_cosines, _MAX_PRODUCT_ORDER) + 1)
+    products = (
+        cosines[k - 1][:, i] * cosines[order - k - 1][:, j]
+        for order in orders
+        for k in range(1, order)
+        for i, j in itertools.combinations(range(width), 2)
+    )
+    kept = itertools.islice(products, min(allowed, _MAX_COSINES))
+    return np.column_stack([np.ones(n), scaled, *cosines, *kept])
 
 
 def _residuals(values: Floats, many_levels: Any, design: Floats) -> tuple[Floats, Ints]:
@@ -208,13 +283,13 @@ def _residuals(values: Floats, many_levels: Any, design: Floats) -> tuple[Floats
 
 
 def _decide(tests: pd.DataFrame, tallies: Floats, alpha: float) -> pd.DataFrame:
-    statistic, dof, effect, used, thin = tallies.T
+    statistic, dof, effect, used, thin, p_value = tallies.T
     tests = tests.assign(
         effect_size=np.sqrt(effect / used.clip(1)).clip(0, 1),
         statistic=statistic,
         dof=dof.astype(int),
         n_rows=used.astype(int),
-        p_value=np.where(used > 0, chi2.sf(statistic, dof.clip(1)), np.nan),
+        p_value=np.where(used > 0, p_value, np.nan),
         enough_rows=used >= np.maximum(np.maximum(thin, _ROWS_A_DOF * dof), _ENOUGH_ROWS),
     ).sort_values(["p_value", "effect_size"], ascending=[True, False], ignore_index=True)
     remaining = tests["p_value"].notna().sum() - np.arange(len(tests))

@@ -57,8 +57,8 @@ class GraphicalLasso(StructureLearner):
     Examples
     --------
     >>> from sklearn.datasets import load_iris
-    >>> GraphicalLasso(alpha=0.6).fit(*load_iris(return_X_y=True)).graph_.edges
-    EdgeView([(0, 2)])
+    >>> GraphicalLasso(alpha=0.55).fit(*load_iris(return_X_y=True)).graph_.edges
+    EdgeView([(0, 1), (0, 2)])
     """
 
     def __init__(

@@ -13,7 +13,7 @@ from gecpgm.encoding.table import NUMERIC, Table, quantiles
 
 _BULK = np.array([0.05, 0.95])  # the quantiles between which values are taken on trust
 _FENCE = 2.0  # in widths of the bulk: 8 deviations from a Gaussian's mean
-_TAIL = 0.002  # normal scores stop at this quantile, 2.9 deviations out
+MAX_SCORE = 3.5  # normal scores stop here, so that a few rows cannot outweigh the rest
 
 
 def counted_in_rows(sample: Sample) -> Sample:
@@ -44,7 +44,7 @@ def rank_scores(column: Floats, weights: Floats, n_functions: int) -> Floats:
     ranks = (np.cumsum(totals) - totals / 2) / totals.sum()
     cosines = np.cos(np.pi * np.outer(ranks, np.arange(2, n_functions + 1)))
     scores = np.full((len(column), n_functions), np.nan)
-    scores[seen] = np.column_stack([ndtri(ranks.clip(_TAIL, 1 - _TAIL)), cosines])[codes]
+    scores[seen] = np.column_stack([ndtri(ranks).clip(-MAX_SCORE, MAX_SCORE), cosines])[codes]
     return scores
 
 

@@ -45,7 +45,7 @@ def test_chow_liu_is_the_maximum_spanning_tree_of_scikit_learns_information():
             np.mean(y == k) * mutual_info_score(X[u][y == k], X[v][y == k]) for k in range(3)
         )
         oracle.add_edge(u, v, weight=nats)
-    found = ChowLiu().fit(X, y).graph_
+    found = ChowLiu("mutual_information").fit(X, y).graph_
     assert as_sets(found.edges) == as_sets(nx.maximum_spanning_tree(oracle).edges)
     for u, v, weight in found.edges(data="weight"):
         assert weight == pytest.approx(oracle.edges[u, v]["weight"])
@@ -87,7 +87,8 @@ def test_searches_recover_a_chain_of_triangles(learner):
 def test_bic_stops_at_a_chain_where_likelihood_fills_its_cliques():
     X, y = bits(4000, "abcde")
     assert as_sets(ChordalSearch().fit(X, y).graph_.edges) == CHAIN
-    assert ThinJunctionTree(3).fit(X, y).graph_.number_of_edges() == 7
+    filled = ThinJunctionTree(3, measure="mutual_information").fit(X, y)
+    assert filled.graph_.number_of_edges() == 7
     assert ThinJunctionTree(2).fit(X, y).clique_tree_ == ChowLiu().fit(X, y).clique_tree_
 
 
