@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.special import logsumexp
 from sklearn.utils.validation import check_is_fitted
 
 from gecpgm._fitting import refitting
@@ -16,23 +17,22 @@ from gecpgm._random import as_random_state
 from gecpgm._types import Categorical, Column, Floats, Ints, Seed, TableLike
 from gecpgm.classifiers.base import Classifier, name_of
 from gecpgm.classifiers.structured import HasStructure
-from gecpgm.densities.estimation import Smoothing, check_size, estimate
-from gecpgm.densities.inference import log_density
+from gecpgm.densities.estimation import LARGEST, Smoothing, check_size, estimate, states_of
+from gecpgm.densities.inference import dense_blocks, log_density
 from gecpgm.densities.network import Network, steps_of, strong_tree
 from gecpgm.densities.sampling import sample_features
+from gecpgm.densities.skew import learn_unskewing
 from gecpgm.discovery.dependence import measure_dependence, strong_forest
 from gecpgm.discovery.learner import weighted_graph
 from gecpgm.discovery.resolution import StructureChoice, resolve
 from gecpgm.encoding import Sample, encode_sample
-from gecpgm.encoding.table import NUMERIC, blocks
+from gecpgm.encoding.table import NUMERIC
 from gecpgm.solvers.loss import as_outputs
 from gecpgm.structure import CliqueTree
 from gecpgm.structure.approximations import Approximation
 from gecpgm.structure.forms import rewrite
 from gecpgm.structure.pgmpy_models import build_bayesian_network
 from gecpgm.structure.regions import Region
-
-_LARGEST = 1e150
 
 
 class CliqueBayesClassifier(HasStructure, Classifier):
@@ -60,6 +60,10 @@ class CliqueBayesClassifier(HasStructure, Classifier):
     shrinkage : "auto", float or None
         How far correlations move toward 0, from 0 to 1. "auto" estimates it, and keeps
         the variances of cells with few rows away from 0.
+    numbers : {"gaussian", "skewed"}
+        "skewed" models ``asinh((x - centre) / scale)`` as Gaussian, with the likeliest
+        centre and scale for each column. Use it for amounts, counts and long tails, with
+        ``covariance="tied"`` if a class is rare or most values are 0. X must be dense.
 
     Attributes
     ----------
@@ -85,6 +89,7 @@ class CliqueBayesClassifier(HasStructure, Classifier):
         alpha: float = 1.0,
         covariance: str = "class",
         shrinkage: float | str | None = "auto",
+        numbers: Literal["gaussian", "skewed"] = "gaussian",
     ) -> None:
         self.structure = structure
         self.approximation = approximation
@@ -93,6 +98,7 @@ class CliqueBayesClassifier(HasStructure, Classifier):
         self.alpha = alpha
         self.covariance = covariance
         self.shrinkage = shrinkage
+        self.numbers = numbers
 
     def fit(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Estimate each conditional from the rows that observe it.
@@ -108,14 +114,17 @@ class CliqueBayesClassifier(HasStructure, Classifier):
         self
         """
         smoothing = self._smoothing()
+        check_choice("numbers", self.numbers, ("gaussian", "skewed"))
         with refitting(self):
             self.schema_, self.classes_, sample = encode_sample(
                 self, X, y, sample_weight, self.categorical_features
             )
             self.target_name_, self.class_prior_ = name_of(y), sample.class_shares
             self._refuse_huge(sample)
-            self.n_states_ = np.where(sample.table.zero_or_one(), 2, self.schema_.n_levels)
-            self.n_states_[self.n_states_ == 0] = 1  # a column that was never observed
+            self.n_states_, self.unskewing_ = states_of(sample.table), None
+            if self.numbers == "skewed":
+                self.unskewing_ = learn_unskewing(sample, np.flatnonzero(self.n_states_ == NUMERIC))
+                sample = self.unskewing_.apply(sample)
             discrete = set(np.flatnonzero(self.n_states_ != NUMERIC).tolist())
             plans = [steps_of(tree, discrete) for tree in self._trees(sample, discrete)]
             check_size(
@@ -130,10 +139,10 @@ class CliqueBayesClassifier(HasStructure, Classifier):
         return self
 
     def _refuse_huge(self, sample: Sample) -> None:
-        huge = np.flatnonzero((abs(sample.table.values) > np.float64(_LARGEST)).sum(axis=0))
+        huge = np.flatnonzero((abs(sample.table.values) > np.float64(LARGEST)).sum(axis=0))
         if len(huge):
             raise ValueError(
-                f"Column {self.schema_.labels[huge[0]]!r} holds numbers beyond {_LARGEST:g}, "
+                f"Column {self.schema_.labels[huge[0]]!r} holds numbers beyond {LARGEST:g}, "
                 "whose squares overflow. Rescale it."
             )
 
@@ -179,11 +188,10 @@ class CliqueBayesClassifier(HasStructure, Classifier):
     def _scores(self, X: Any) -> Floats:
         table = self._table(X)
         counts = (1.0,) if self.clique_tree_ else self.factorization_.counting_numbers
-        bits = np.flatnonzero((self.n_states_ != NUMERIC) & (self.schema_.n_levels == NUMERIC))
         scores = np.zeros((table.n_rows, len(self.classes_)))
-        for rows in blocks(table.n_rows, table.n_features, 2**21):
-            values = table.take(rows).dense()
-            values[:, bits] = np.where(np.isin(values[:, bits], (0, 1)), values[:, bits], np.nan)
+        for rows, values in dense_blocks(table, self.n_states_):
+            if self.unskewing_:
+                values = self.unskewing_.forward(values)
             for network, count in zip(self.networks_, counts, strict=True):
                 density = log_density(network, values)
                 # With alpha = 0 a row can be impossible under every class: that is no evidence.
@@ -202,6 +210,34 @@ class CliqueBayesClassifier(HasStructure, Classifier):
                 f"{purpose} needs a clique tree: these regions define no one distribution."
             )
         return self.networks_[0]
+
+    def score_samples(self, X: TableLike) -> Floats:
+        """Each row's log density, with the class and any missing values summed out.
+
+        Among rows that observe the same columns, a low value marks an unusual one.
+
+        Parameters
+        ----------
+        X : array, frame or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+
+        Examples
+        --------
+        >>> model = CliqueBayesClassifier(alpha=0).fit([[0], [1], [1], [1]], [0, 0, 1, 1])
+        >>> np.exp(model.score_samples([[0], [1], [np.nan]])).round(2)
+        array([0.25, 0.75, 1.  ])
+        """
+        network, table = self._network("score_samples"), self._table(X)
+        scores = np.zeros(table.n_rows)
+        for rows, values in dense_blocks(table, self.n_states_):
+            if self.unskewing_:
+                scores[rows] = self.unskewing_.log_jacobian(values)
+                values = self.unskewing_.forward(values)
+            scores[rows] += logsumexp(log_density(network, values), axis=1, b=self.class_prior_)
+        return scores
 
     def sample(self, n: int = 1, random_state: Seed = None) -> tuple[Any, np.ndarray]:
         """Draw rows and their classes from the fitted distribution.
@@ -250,6 +286,8 @@ def draw_features(model: CliqueBayesClassifier, y: Ints, rng: np.random.RandomSt
     """Rows of the given classes, in the form that `fit` was given."""
     schema = model.schema_
     values = sample_features(model._network("sample"), y, len(schema.labels), rng)
+    if model.unskewing_:
+        values = model.unskewing_.inverse(values)
     columns = [
         column if levels is None else pd.Series(levels or [np.nan]).to_numpy()[column.astype(int)]
         for column, levels in zip(values.T, schema.levels, strict=True)

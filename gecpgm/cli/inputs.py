@@ -43,9 +43,9 @@ _APPLIES_TO = {
 
 
 def read_training(
-    data: str, target: str, settings: dict[str, Any]
-) -> tuple[pd.DataFrame, pd.Series, Any, Floats | None]:
-    """X, y, the groups and the rows' weights."""
+    data: str, target: str | None, settings: dict[str, Any]
+) -> tuple[pd.DataFrame, Any, Any, Floats | None]:
+    """X, y (None without a target), the groups and the rows' weights."""
     group = [settings["group"]] if settings.get("group") else []
     frame = read_table(
         data,
@@ -54,7 +54,9 @@ def read_training(
         ignore=settings["ignore"],
         options=read_options(settings),
     )
-    y = frame.pop(target)
+    if target is None and settings.get("class_weight"):
+        raise ValueError("--class-weight needs --target.")
+    y = pd.Series(0, index=frame.index) if target is None else frame.pop(target)
     if (n_classes := y.nunique()) > max(20, len(y) / 2) or n_classes > _MAX_CLASSES:
         raise ValueError(
             f"Column {target!r} has {n_classes:,} values in {len(y):,} rows, so it looks like a "
@@ -66,13 +68,13 @@ def read_training(
     weights = row_weights(y, column, settings.get("class_weight", ()))
     if frame.columns.empty:
         raise ValueError(f"{data} has no column to learn from, besides {target!r}.")
-    return frame, y, groups, weights
+    return frame, None if target is None else y, groups, weights
 
 
-def structure_for(path: str, X: pd.DataFrame, target: str) -> Any:
+def structure_for(path: str, X: pd.DataFrame, target: str | None) -> Any:
     """A file's structure, with its nodes spelled as the table spells them."""
     form = plain_form(read_structure(path))
-    nodes, names = features_of(regions_of(form)), [*X.columns, target]
+    nodes, names = features_of(regions_of(form)), [*X.columns, *([target] if target else [])]
     spelling = {
         node: node if j is None else names[j]
         for node, j in zip(nodes, match(nodes, names), strict=True)

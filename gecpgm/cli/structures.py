@@ -12,7 +12,7 @@ from gecpgm.cli import options
 
 @click.command()
 @options.data_argument
-@options.target_option
+@click.option("-t", "--target", metavar="COL", help="The column of labels, if there is one.")
 @click.option(
     "-o",
     "--output",
@@ -29,8 +29,10 @@ from gecpgm.cli import options
 @options.weight_option
 @options.column_options
 @options.json_option
-def learn(data: str, target: str, output: str | None, as_json: bool, **settings: Any) -> None:
-    """Learn a structure over the features, given the class.
+def learn(
+    data: str, target: str | None, output: str | None, as_json: bool, **settings: Any
+) -> None:
+    """Learn a structure over the features, given the class if there is one.
 
     `gecpgm fit --structure` reads the result, and networkx reads its GraphML.
 
@@ -40,6 +42,8 @@ def learn(data: str, target: str, output: str | None, as_json: bool, **settings:
       gecpgm learn train.csv -t outcome --learner thin --max-clique-size 3 -o graph.json
       gecpgm learn train.csv -t outcome --learner interactions --interactions 5 -o graph.json
     """
+    if target is None and settings["learner"] == "interactions":
+        raise ValueError("--learner interactions finds what helps to classify; give --target.")
     if output:
         options.check_output(output, data)
     from gecpgm.cli import inputs, printing
@@ -65,7 +69,7 @@ def learn(data: str, target: str, output: str | None, as_json: bool, **settings:
     type=click.Path(exists=True, dir_okay=False, allow_dash=True),
     help="A table to check it against.",
 )
-@click.option("-t", "--target", metavar="COL", help="That table's column of labels.")
+@click.option("-t", "--target", metavar="COL", help="That table's column of labels, if any.")
 @click.option(
     "--alpha",
     type=click.FloatRange(0, 1, min_open=True, max_open=True),
@@ -92,13 +96,13 @@ def validate(
       gecpgm validate cliques.json
       gecpgm validate graph.graphml --data train.csv --target outcome
     """
-    if (data is None) != (target is None):
-        raise ValueError("--data and --target go together.")
+    if data is None and target is not None:
+        raise ValueError("--target names a column of --data; give that too.")
     from gecpgm import structure as structures
     from gecpgm.cli import printing
 
     form, features, tests = structures.read_structure(structure), None, None
-    if data and target:
+    if data:
         from gecpgm.cli import inputs
         from gecpgm.discovery import check_independence
         from gecpgm.discovery.resolution import over_columns

@@ -10,10 +10,11 @@ from scipy import sparse
 
 from gecpgm._types import Floats, Ints
 from gecpgm.densities.network import ConditionalGaussian, ConditionalTable, Network, Step, cells_of
-from gecpgm.encoding import Sample
+from gecpgm.encoding import Sample, Table
 from gecpgm.structure.regions import show
 
 MAX_ENTRIES = 2**26
+LARGEST = 1e150  # the squares of larger numbers overflow
 
 
 @dataclass(frozen=True)
@@ -23,14 +24,26 @@ class Smoothing:
     shrinkage: float | None  # None: from the data
 
 
-def check_size(steps: list[Step], sample: Sample, sizes: Ints, labels: tuple[object, ...]) -> None:
-    """`sizes` holds each feature's number of levels, and is negative for numbers."""
+def states_of(table: Table) -> Ints:
+    """Each feature's number of states: negative for numbers, unless they are all 0 or 1."""
+    n_states = np.where(table.zero_or_one(), 2, table.n_levels)
+    n_states[n_states == 0] = 1  # a column that was never observed
+    return n_states
+
+
+def count_entries(steps: list[Step], n_classes: int, sizes: Ints) -> list[int]:
     entries = []
     for step in steps:
         clique = step.given + step.new
         width = sum(1 for v in clique if sizes[v] < 0)
         cells = math.prod(int(sizes[v]) for v in clique if sizes[v] > 0)
-        entries.append(sample.n_classes * cells * max(width * width, 1))
+        entries.append(n_classes * cells * max(width * width, 1))
+    return entries
+
+
+def check_size(steps: list[Step], sample: Sample, sizes: Ints, labels: tuple[object, ...]) -> None:
+    """`sizes` holds each feature's number of levels, and is negative for numbers."""
+    entries = count_entries(steps, sample.n_classes, sizes)
     if sum(entries) > MAX_ENTRIES:
         step = steps[entries.index(max(entries))]
         raise ValueError(

@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from gecpgm._types import Floats
+from gecpgm._types import Floats, Ints
 from gecpgm.densities.network import ConditionalGaussian, Network, cells_of
-from gecpgm.encoding.table import blocks
+from gecpgm.encoding.table import NUMERIC, Table, blocks
+
+
+def dense_blocks(table: Table, n_states: Ints) -> Iterator[tuple[slice, Floats]]:
+    """Dense rows, in which a column of bits is missing where it holds anything else."""
+    bits = np.flatnonzero((n_states != NUMERIC) & (table.n_levels == NUMERIC))
+    for rows in blocks(table.n_rows, table.n_features, 2**21):
+        values = table.take(rows).dense()
+        values[:, bits] = np.where(np.isin(values[:, bits], (0, 1)), values[:, bits], np.nan)
+        yield rows, values
 
 
 def log_density(network: Network, values: Floats) -> Floats:

@@ -7,6 +7,7 @@ from gecpgm.discovery.interactions import InteractionSearch
 from gecpgm.discovery.lasso import GraphicalLasso
 from gecpgm.discovery.learner import StructureLearner
 from gecpgm.discovery.partitions import FeatureClustering, RandomPartitions
+from gecpgm.discovery.stability import edge_stability
 from gecpgm.encoding import Sample, Schema, Table
 
 __all__ = [
@@ -22,4 +23,5 @@ __all__ = [
     "Table",
     "ThinJunctionTree",
     "check_independence",
+    "edge_stability",
 ]

@@ -3,56 +3,93 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Hashable
 from typing import Any
 
 import networkx as nx
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
 from gecpgm.encoding import Sample, Schema
 from gecpgm.encoding.table import NUMERIC
 from gecpgm.structure import as_graph
 
+# pgmpy's scores and tests that take numbers only.
+_GAUSSIAN = ("ll-g", "aic-g", "bic-g", "pearsonr", "pearsonr_equivalence", "fisher_z", "gcm")
+
 
 def learn_with_pgmpy(estimator: Any, sample: Sample, schema: Schema, class_name: Any) -> nx.Graph:
     """Search over the features and the class together, then moralise and drop the class."""
-    table = sample.table
-    if table.is_sparse:
+    from gecpgm.discovery.causal_names import Nodes, translate
+
+    if sample.table.is_sparse:
         raise ValueError(f"pgmpy's {type(estimator).__name__} cannot take a sparse matrix.")
     if np.ptp(sample.weights) > 0:
         warnings.warn(f"pgmpy's {type(estimator).__name__} ignores weights.", stacklevel=2)
+    target = class_name if class_name is not None and class_name not in schema.labels else "<class>"
+    arguments = estimator.get_params(deep=False)
+    method = arguments.get("scoring_method", arguments.get("ci_test"))
+    columns = _columns(
+        sample, schema, target, method.lower() if isinstance(method, str) else method
+    )
+    if len(columns) < 2:
+        return nx.empty_graph(schema.labels)
+    names = dict(enumerate(columns))
+    frame = pd.DataFrame(dict(enumerate(columns.values())))
+    nodes = Nodes(
+        {name: j for j, name in names.items()}, frozenset((*schema.labels, target)), target
+    )
+    search = clone(estimator).set_params(**translate(arguments, frame, nodes)).fit(frame)
+    _keep_results(estimator, search, names)
+    return as_graph(estimator.causal_graph_, class_node=target)
+
+
+def _columns(sample: Sample, schema: Schema, target: Hashable, method: Any) -> dict[Any, pd.Series]:
+    """The columns and the class, without constants and NaN, on which pgmpy's scores fail."""
+    gaussian = isinstance(method, str) and method in _GAUSSIAN
     columns = {}
     for j, label in enumerate(schema.labels):
-        column = pd.Series(table.column(j))
-        if column.nunique() > 1:  # pgmpy's scores fail on constant columns and on NaN
-            numeric = table.n_levels[j] == NUMERIC and column.nunique() > 2
-            filled = column.fillna(column.mean() if numeric else column.mode()[0])
-            columns[label] = filled if numeric else filled.astype(str).astype("category")
-    target = class_name if class_name is not None and class_name not in schema.labels else "<class>"
-    all_numeric = all(column.dtype == float for column in columns.values())
+        column = pd.Series(sample.table.column(j), dtype=float)
+        if (n_values := column.nunique()) < 2:
+            continue
+        numeric = gaussian if n_values == 2 else sample.table.n_levels[j] == NUMERIC
+        if gaussian and not numeric:
+            raise ValueError(
+                f"pgmpy's {method!r} takes numbers, but column {label!r} holds categories. "
+                "Leave the score or test at its default, which suits the columns."
+            )
+        filled = column.fillna(column.mean() if numeric else column.mode()[0])
+        columns[label] = filled if numeric else filled.astype(str).astype("category")
     y = pd.Series(sample.y)
-    columns[target] = (
-        y.astype(float) if all_numeric and y.max() == 1 else y.astype(str).astype("category")
-    )
-    # pgmpy iterates over sets of names, so it gets names that always hash alike, unless
-    # the user's own are needed to read their expert knowledge.
-    keep_names = getattr(estimator, "expert_knowledge", None) is not None
-    names = {label: label if keep_names else _Name(j) for j, label in enumerate(columns)}
-    frame = pd.DataFrame(dict(enumerate(columns.values())))
-    frame.columns = pd.Index(list(names.values()), dtype=object)
-    found = estimator.fit(frame).causal_graph_
-    graph = as_graph(found, class_node=names[target])
-    by_text = {str(name): label for label, name in names.items()}
-    return nx.relabel_nodes(graph, {node: by_text[str(node)] for node in graph})
+    all_numeric = all(column.dtype == float for column in columns.values())
+    if y.nunique() == 1:
+        return columns
+    if all_numeric and y.nunique() == 2:
+        return {**columns, target: y.astype(float)}
+    if all_numeric and (gaussian or method is None):
+        # No one number stands for three classes, so the class becomes everyone's parent.
+        return {label: x - x.groupby(y).transform("mean") for label, x in columns.items()}
+    return {**columns, target: y.astype(str).astype("category")}
 
 
-class _Name(str):
-    """A column name whose hash does not depend on PYTHONHASHSEED."""
+def _keep_results(estimator: Any, search: Any, names: dict[int, Hashable]) -> None:
+    """Give `estimator` what `search` found, in the user's names."""
+    found = search.causal_graph_
 
-    __slots__ = ()
+    def named(edges: Any) -> list[tuple[Hashable, Hashable]]:
+        return [(names[u], names[v]) for u, v in sorted(edges)]
 
-    def __new__(cls, position: int | str) -> _Name:
-        return super().__new__(cls, f"v{position}" if isinstance(position, int) else position)
-
-    def __hash__(self) -> int:
-        return int(self[1:])
+    if hasattr(found, "undirected_edges"):
+        graph = type(found)(named(found.directed_edges), named(found.undirected_edges))
+    else:
+        graph = type(found)(named(found.edges()))
+    graph.add_nodes_from(list(names.values()))
+    estimator.causal_graph_, estimator.n_features_in_ = graph, len(names)
+    estimator.adjacency_matrix_ = search.adjacency_matrix_.rename(index=names, columns=names)
+    if hasattr(search, "skeleton_"):
+        estimator.skeleton_ = nx.relabel_nodes(nx.Graph(search.skeleton_), names)
+        estimator.separating_sets_ = {
+            frozenset(map(names.get, pair)): tuple(map(names.get, given))
+            for pair, given in search.separating_sets_.items()
+        }

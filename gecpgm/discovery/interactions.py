@@ -70,6 +70,11 @@ class InteractionSearch(StructureLearner):
 
     def learn(self, sample: Sample, schema: Schema) -> nx.Graph:
         """Find the cliques, and return their graph."""
+        if sample.n_classes < 2:
+            raise ValueError(
+                "InteractionSearch requires y to be passed, but the target y is None: it finds "
+                "what helps to classify. Give a target, or use another learner, such as ChowLiu."
+            )
         rules = self._rules(schema)
         with one_blas_thread():
             selection = _search(sample, rules)

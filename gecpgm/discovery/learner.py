@@ -15,7 +15,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from gecpgm._fitting import refitting
 from gecpgm._types import TableLike
+from gecpgm.discovery.likelihood import MAX_COLUMNS, MAX_ENTRIES, fit_density
 from gecpgm.encoding import Sample, Schema, encode_sample
+from gecpgm.encoding.sample import encode_table
 from gecpgm.structure import CliqueTree, Factorization, as_factorization, as_graph, junction_tree
 from gecpgm.structure.forms import Structure
 from gecpgm.structure.junction import exact_tree
@@ -80,13 +82,16 @@ class StructureLearner(BaseEstimator, ABC):
         [['age', 'pay']]
         """
 
-    def fit(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self, X: TableLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Learn a structure.
 
         Parameters
         ----------
         X : array, frame or sparse matrix of shape (n_samples, n_features)
-        y : array of shape (n_samples,)
+        y : array of shape (n_samples,), optional
+            Dependence is measured given this class. Without it, all rows are of one class.
         sample_weight : array of shape (n_samples,), optional
 
         Returns
@@ -94,8 +99,45 @@ class StructureLearner(BaseEstimator, ABC):
         self
         """
         with refitting(self):
-            schema, _, sample = encode_sample(self, X, y, sample_weight)
-            return self.fit_sample(sample, schema)
+            schema, classes, sample = encode_sample(self, X, y, sample_weight, optional_y=True)
+            self.fit_sample(sample, schema)
+            self.density_ = fit_density(
+                self.structure_, sample, schema, None if y is None else classes
+            )
+        return self
+
+    def score(self, X: TableLike, y: ArrayLike | None = None) -> float:
+        """The mean log likelihood of rows, by which `GridSearchCV` can choose a width.
+
+        The density is `CliqueBayesClassifier`'s on the learned structure, estimated in
+        `fit`. Missing values are summed out. An average of structures gets the sum over
+        its regions, each times its counting number.
+
+        Parameters
+        ----------
+        X : array, frame or sparse matrix of shape (n_samples, n_features)
+        y : array of shape (n_samples,), optional
+            If `fit` had classes too, the likelihood is that of X and y together.
+
+        Returns
+        -------
+        float
+            In nats a row. Higher is better.
+
+        Examples
+        --------
+        >>> from gecpgm.discovery import ChowLiu
+        >>> round(ChowLiu().fit([[0], [1]]).score([[1]]), 3)
+        -0.693
+        """
+        check_is_fitted(self, "structure_")
+        if (density := getattr(self, "density_", None)) is None:
+            raise ValueError(
+                f"This {type(self).__name__} has no density to score with. Call its own fit, on "
+                f"at most {MAX_COLUMNS:,} columns, with cliques small enough for tables of "
+                f"{MAX_ENTRIES:,} entries in all, and no number whose square overflows."
+            )
+        return float(density.log_likelihoods(encode_table(self, density.schema, X), y).mean())
 
     def fit_sample(self, sample: Sample, schema: Schema) -> Self:
         """Learn a structure from rows that are already encoded, as a classifier has them.
@@ -136,7 +178,6 @@ class StructureLearner(BaseEstimator, ABC):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        tags.target_tags.required = True
         return tags
 
 

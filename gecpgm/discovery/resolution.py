@@ -64,7 +64,7 @@ def resolve(
         return resolve_given(structure, schema, approximation, class_node, target_name)
     learner = ChowLiu() if structure is None else clone(structure)
     class_name = target_name if class_node is None else class_node
-    learned = _learn(learner, sample, schema, class_name, random_state)
+    learned = run_learner(learner, sample, schema, class_name, random_state)
     return replace(resolve_given(learned, schema, approximation), learner=learner)
 
 
@@ -100,7 +100,9 @@ def is_learner(structure: Any) -> bool:
     return hasattr(structure, "get_params") and not isinstance(structure, nx.Graph | type)
 
 
-def _learn(learner: Any, sample: Sample, schema: Schema, class_name: Any, random_state: Any) -> Any:
+def run_learner(
+    learner: Any, sample: Sample, schema: Schema, class_name: Any, random_state: Any
+) -> Any:
     if is_pgmpy(learner):
         return learn_with_pgmpy(learner, sample, schema, class_name)
     if not isinstance(learner, StructureLearner):

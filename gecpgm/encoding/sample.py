@@ -81,14 +81,18 @@ def encode_sample(
     categorical_features: Any = "from_dtype",
     class_weight: Any = None,
     rare: Rare = "drop ids",
+    optional_y: bool = False,
 ) -> tuple[Schema, np.ndarray, Sample]:
     """Check and encode what `fit` was given, and record X's columns on `estimator`."""
-    if y is None:
+    if y is None and not optional_y:
         name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
     columns = read_columns(X)
     _sync_names(estimator, columns, reset=True)
-    classes, codes = encode_labels(y)
+    if y is None:
+        classes, codes = np.zeros(1, dtype=int), np.zeros(columns.shape[0], dtype=np.intp)
+    else:
+        classes, codes = encode_labels(y)
     if len(codes) != columns.shape[0]:
         raise ValueError(
             f"Inconsistent numbers of samples: X has {columns.shape[0]} rows, y {len(codes)}."
@@ -217,6 +221,6 @@ def _weights(sample_weight: Any, class_weight: Any, classes: np.ndarray, y: Ints
         raise ValueError("sample_weight and class_weight must be finite and not negative.")
     if not weights.any():
         raise ValueError("All sample weights are zero; give a positive weight to some rows.")
-    if len(np.unique(y[weights > 0])) < 2:
+    if len(classes) > 1 and len(np.unique(y[weights > 0])) < 2:
         raise ValueError("Only one class has rows of positive weight; a classifier needs two.")
     return weights

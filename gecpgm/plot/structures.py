@@ -7,6 +7,7 @@ from typing import Any
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
@@ -137,17 +138,27 @@ def _two_kinds(ax: Axes, cool: str, warm: str) -> Axes:
     return _key(ax, {cool: Patch(fc=PALE_BLUE, ec=BLUE), warm: Patch(fc=PALE_ORANGE, ec=ORANGE)})
 
 
-def _strongest(graph: nx.Graph) -> tuple[nx.Graph, list[float]]:
+def _strongest(graph: nx.Graph, full: float = TINY) -> tuple[nx.Graph, list[float]]:
     """The graph with only its heaviest edges, and a line's width for each."""
     edges = sorted(graph.edges(data="weight", default=1.0), key=lambda edge: -edge[2])
     kept = nx.empty_graph(graph.nodes)
     kept.add_weighted_edges_from(edges[:MAX_WEIGHTED_EDGES])
     weights = np.array([weight for *_, weight in kept.edges(data="weight")])
-    return kept, (_THICKEST * weights / weights.max(initial=TINY)).clip(_THINNEST).tolist()
+    return kept, (_THICKEST * weights / weights.max(initial=full)).clip(_THINNEST).tolist()
+
+
+def _stability_graph(table: pd.DataFrame) -> nx.Graph:
+    if not {"u", "v", "stability"} <= set(table) or table.empty:
+        raise ValueError(
+            "A table to draw needs rows of u, v and stability, as edge_stability gives."
+        )
+    graph = nx.Graph()
+    graph.add_weighted_edges_from(zip(table["u"], table["v"], table["stability"], strict=True))
+    return graph
 
 
 def network(
-    structure: StructureLike | Classifier | StructureLearner,
+    structure: StructureLike | Classifier | StructureLearner | pd.DataFrame,
     ax: Axes | None = None,
     *,
     cliques: bool = True,
@@ -158,7 +169,8 @@ def network(
     Parameters
     ----------
     structure : any structure, or a fitted classifier or learner
-        At most 600 features.
+        At most 600 features. The table of `edge_stability` is drawn without cliques, and
+        with the full width for a stability of 1.
     ax : matplotlib axes, optional
         By default a new figure, as large as the labels need.
     cliques : bool
@@ -176,13 +188,20 @@ def network(
     --------
     >>> ax = network(nx.cycle_graph("abcde"))
     """
-    graph = structures.as_graph(_structure_of(structure, "graph_"))
+    stable = isinstance(structure, pd.DataFrame) and "stability" in structure
+    if stable:
+        graph, cliques = _stability_graph(structure), False
+    else:
+        graph = structures.as_graph(_structure_of(structure, "graph_"))
     labels = [short(node) for node in graph]
     sizes, indexed = box_sizes(labels), nx.convert_node_labels_to_integers(graph)
     interacts, n_edges = isinstance(structure, HasInteractions), graph.number_of_edges()
     name = "interaction" if interacts else "edge"
     widths: float | list[float] = _LINE
-    if interacts if weighted is None else weighted:
+    if stable and weighted is not False:
+        indexed, widths = _strongest(indexed, full=1.0)
+        name += ", wider if more stable"
+    elif interacts if weighted is None else weighted:
         indexed, widths = _strongest(indexed)
         name += ", wider if stronger"
     centres = layout.arrange(indexed, sizes)

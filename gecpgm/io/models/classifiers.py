@@ -10,9 +10,14 @@ import pandas as pd
 
 from gecpgm import AutoGECClassifier, CliqueBayesClassifier, GECClassifier
 from gecpgm.classifiers.search.levels import PATH_COLUMNS
-from gecpgm.encoding.table import NUMERIC
 from gecpgm.io.models.columns import read_classes, read_columns, write_columns
-from gecpgm.io.models.densities import read_density, write_density
+from gecpgm.io.models.densities import (
+    read_density,
+    read_states,
+    read_unskewing,
+    write_density,
+    write_unskewing,
+)
 from gecpgm.io.models.effects import read_effects, write_effects
 from gecpgm.io.models.ensembles import (
     read_additive_model,
@@ -116,6 +121,7 @@ def _write_clique_bayes(model: Any) -> dict[str, Any]:
         **_write_data(model),
         **_write_structure(model),
         "n_states": model.n_states_,
+        "unskewing": model.unskewing_ and write_unskewing(model.unskewing_),
         "densities": [write_density(network) for network in model.networks_],
     }
 
@@ -123,12 +129,10 @@ def _write_clique_bayes(model: Any) -> dict[str, Any]:
 def _read_clique_bayes(fields: Fields, model: Any) -> None:
     _read_data(fields, model)
     regions, n_levels = _read_structure(fields, model), model.schema_.n_levels
-    n_states = model.n_states_ = fields.ints("n_states", len(n_levels), start=NUMERIC)
-    # Numbers that were all 0 or 1 are discrete, and a column never observed has one state.
-    agree = np.where(
-        n_levels == NUMERIC, np.isin(n_states, (NUMERIC, 2)), n_states == n_levels.clip(1)
-    )
-    require(agree.all(), "n_states", "agree with the columns' levels")
+    n_states = model.n_states_ = read_states(fields, n_levels)
+    model.unskewing_ = None
+    if not fields.is_null("unskewing"):
+        model.unskewing_ = fields.record("unskewing", {"unskewing": read_unskewing}, n_states)
     found = fields.records("densities", {"density": read_density}, len(model.classes_), n_states)
     scopes = regions if model.clique_tree_ is None else [range(len(n_levels))]
     require(

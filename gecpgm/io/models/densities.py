@@ -8,8 +8,30 @@ import numpy as np
 
 from gecpgm._types import Ints
 from gecpgm.densities.network import ConditionalGaussian, ConditionalTable, Network
+from gecpgm.densities.skew import Unskewing
 from gecpgm.encoding.table import NUMERIC
 from gecpgm.io.models.records import Fields, Record, require
+
+
+def read_states(fields: Fields, n_levels: Ints) -> Ints:
+    n_states = fields.ints("n_states", len(n_levels), start=NUMERIC)
+    # Numbers that were all 0 or 1 are discrete, and a column never observed has one state.
+    agree = np.where(
+        n_levels == NUMERIC, np.isin(n_states, (NUMERIC, 2)), n_states == n_levels.clip(1)
+    )
+    require(agree.all(), "n_states", "agree with the columns' levels")
+    return n_states
+
+
+def write_unskewing(unskewing: Unskewing) -> Record:
+    return Record("unskewing", centres=unskewing.centres, scales=unskewing.scales)
+
+
+def read_unskewing(fields: Fields, n_states: Ints) -> Unskewing:
+    features = np.flatnonzero(n_states == NUMERIC)
+    scales = fields.floats("scales", len(features))
+    require((scales > 0).all(), "scales", "be positive")
+    return Unskewing(features, fields.floats("centres", len(features)), scales)
 
 
 def write_density(network: Network) -> Record:

@@ -229,7 +229,11 @@ def _refinement(old: Old, submodels: Old) -> Record:
 def _clique_bayes(old: Old) -> Record:
     densities = list(old["_networks"])
     return Record(
-        "fitted", _data(old) | _structure(old), n_states=old["_sizes"], densities=densities
+        "fitted",
+        _data(old) | _structure(old),
+        n_states=old["_sizes"],
+        densities=densities,
+        unskewing=None,
     )
 
 
@@ -275,7 +279,7 @@ def _hmm(old: Old) -> Record:
 
 def _learner(old: Old, *kept: str, **own: Any) -> Record:
     names = old["feature_names_in_"].tolist() if "feature_names_in_" in old else None
-    return Record("fitted", _same(old, *kept), column_names=names, **own)
+    return Record("fitted", _same(old, *kept), column_names=names, likelihood=None, **own)
 
 
 _FITTED: dict[str, Callable[[Old], Any]] = {
