@@ -12,7 +12,7 @@ from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
-from gecpgm._types import Floats, Ints
+from gecpgm._types import Bools, Floats, Ints
 from gecpgm.discovery.correlation import Correlation
 from gecpgm.discovery.information import Information
 from gecpgm.discovery.levels import common_levels
@@ -153,7 +153,10 @@ class SmoothDependence:
         left = np.array([self._straight[mine], np.ones(len(mine), dtype=bool)])
         right = np.array([self._straight[columns], np.ones(cross.shape[2])])
         # From here the axes are: class, u straight or curved, the other likewise, the other.
-        nats = np.stack([_information(cross[:, used], right, starts) for used in left], axis=1)
+        numbers = self._numeric[u] & self._numeric[others]
+        nats = np.stack(
+            [_information(cross[:, used], right, starts, numbers) for used in left], axis=1
+        )
         du = (self._active[:, mine] @ left.T)[:, :, None, None]
         dv = np.add.reduceat(self._active[:, None, columns] * right, starts, axis=2)[:, None]
         nats = np.tensordot(self._shares, nats, axes=1).reshape(-1, len(others))
@@ -162,11 +165,17 @@ class SmoothDependence:
         return (nats - paid)[chosen], paid[chosen]
 
 
-def _information(cross: Floats, masks: Floats, starts: Ints) -> Floats:
-    """(classes, masks, features): Gaussian information between orthonormal blocks of columns."""
+def _information(cross: Floats, masks: Floats, starts: Ints, numbers: Bools) -> Floats:
+    """(classes, masks, features): Gaussian information between orthonormal blocks of columns.
+
+    Between two numbers only the largest canonical correlation counts: the others repeat it,
+    and would make two effects of one cause seem closer to each other than to the cause.
+    """
     by_column = cross.transpose(0, 2, 1)[:, None] * masks[:, :, None]
     explained = np.add.reduceat(by_column[..., None] * by_column[..., None, :], starts, axis=2)
-    return -0.5 * np.linalg.slogdet(np.eye(cross.shape[1]) - explained)[1]
+    squares = np.linalg.eigvalsh(explained)
+    squares[:, :, numbers, :-1] = 0
+    return -0.5 * np.log1p(-squares).sum(axis=3)
 
 
 def _thinned(rows: Ints, n_classes: int) -> Ints:
