@@ -20,10 +20,10 @@ from gecpgm.discovery.scores import MAX_SCORE, rank_scores, ranked
 from gecpgm.encoding import Sample
 from gecpgm.encoding.table import NUMERIC
 
-N_FUNCTIONS = 5  # of a number: enough to follow two periods of a sine
+N_FUNCTIONS = 5  # of a number's rank: enough to follow two periods of a sine
 _N_GIVEN_COSINES = 10  # more for a given number: what they miss would read as dependence
 _KEPT_BASES = 64  # of given features, which bounds their memory
-MAX_CURVED_FEATURES = 500  # curves cost 25 times the products, so wider tables go without
+MAX_CURVED_FEATURES = 500  # curves cost 36 times the products, so wider tables go without
 _MAX_ROWS = 30_000  # shared among the classes; a correlation is then known to about 0.01
 _FEW_ROWS = 10.0  # correlations in a class of about this size are shrunk towards 0
 _RIDGE = 1e-6  # keeps the information between repeated columns finite
@@ -191,6 +191,8 @@ def _bases(sample: Sample, feature: int, splits: Ints, given: bool = False) -> l
     if sample.table.n_levels[feature] == NUMERIC:
         parts = zip(np.split(column, splits), weights, strict=True)
         blocks = [rank_scores(values, w, N_FUNCTIONS) for values, w in parts]
+        # Cosines level off in the tails, where a curve such as a square moves most.
+        blocks = [np.hstack([b, b[:, :1] ** 2]) for b in blocks]
         if given:
             # Cosines of the normal score follow a curve into the tails, where ranks are crowded.
             turns = np.arange(1, _N_GIVEN_COSINES + 1) * np.pi / (2 * MAX_SCORE)

@@ -67,7 +67,7 @@ class GraphicalLasso(StructureLearner):
         *,
         required_edges: Edges | None = None,
         forbidden_edges: Edges | None = None,
-        max_iter: int = 500,
+        max_iter: int = 100,
     ) -> None:
         self.alpha = alpha
         self.required_edges = required_edges
@@ -127,7 +127,7 @@ def sparse_precision(correlation: Floats, alpha: float, max_iter: int) -> Floats
         dual = np.clip(target, -penalty / rho, penalty / rho)
         thresholded = target - dual
         primal_residual = np.linalg.norm(definite - thresholded) / np.linalg.norm(definite)
-        dual_residual = np.linalg.norm(thresholded - previous) / max(np.linalg.norm(dual), TINY)
+        dual_residual = np.linalg.norm(thresholded - previous) / (np.linalg.norm(dual) + TINY)
         if max(primal_residual, dual_residual) < _TOL:
             return thresholded
         if max(primal_residual, dual_residual) > _IMBALANCE * min(primal_residual, dual_residual):
