@@ -2,7 +2,7 @@
 
 pgmpy iterates over sets of nodes, so only integers give one result under every
 PYTHONHASHSEED. But its scores and tests put names into formulas, so they need plain
-strings, and the user's own need the user's names. This module imports pgmpy.
+strings, and the user's own need the user's names. Importing this module loads pgmpy.
 """
 
 from __future__ import annotations
@@ -13,12 +13,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
-from pgmpy.base import DAG
-from pgmpy.causal_discovery import ExpertKnowledge
-from pgmpy.ci_tests import get_ci_test
-from pgmpy.structure_score import BaseStructureScore, get_scoring_method
 
 from gecpgm._messages import listing
+from gecpgm.structure.pgmpy_models import search_parts
+
+_PGMPY = search_parts()
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Nodes:
         return sorted((self.of[u], self.of[v]) for u, v in edges if len(self.among((u, v))) == 2)
 
 
-class RenamedScore(BaseStructureScore):
+class RenamedScore(_PGMPY.BaseStructureScore):  # type: ignore[name-defined]
     def __init__(self, inner: Any, names: Mapping[int, Hashable]) -> None:
         self.inner, self.names = inner, names
 
@@ -80,8 +79,8 @@ def translate(arguments: dict[str, Any], frame: pd.DataFrame, nodes: Nodes) -> d
     data = frame.rename(columns=plain)
     result: dict[str, Any] = {}
     for name, build, renamed in (
-        ("scoring_method", get_scoring_method, RenamedScore),
-        ("ci_test", get_ci_test, RenamedTest),
+        ("scoring_method", _PGMPY.get_scoring_method, RenamedScore),
+        ("ci_test", _PGMPY.get_ci_test, RenamedTest),
     ):
         if name in arguments:
             given = arguments[name]
@@ -89,7 +88,7 @@ def translate(arguments: dict[str, Any], frame: pd.DataFrame, nodes: Nodes) -> d
                 build(given, data), plain if isinstance(given, str | None) else own
             )
     if (start := arguments.get("start_dag")) is not None:
-        result["start_dag"] = DAG()
+        result["start_dag"] = _PGMPY.DAG()
         result["start_dag"].add_nodes_from(list(own))
         result["start_dag"].add_edges_from(nodes.edges(start.edges()))
     if (knowledge := arguments.get("expert_knowledge")) is not None:
@@ -111,7 +110,7 @@ def _knowledge(knowledge: Any, nodes: Nodes) -> Any:
     ordered = {name for names in knowledge.temporal_order for name in names}
     if tiers and nodes.target in nodes.of and nodes.target not in ordered:
         tiers.insert(0, [nodes.of[nodes.target]])
-    return ExpertKnowledge(
+    return _PGMPY.ExpertKnowledge(
         forbidden_edges=nodes.edges(knowledge.forbidden_edges),
         required_edges=nodes.edges(knowledge.required_edges),
         search_space=nodes.edges(knowledge.search_space),

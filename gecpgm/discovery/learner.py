@@ -41,6 +41,8 @@ class StructureLearner(BaseEstimator, ABC):
     clique_tree_ : CliqueTree or None
         Its junction tree; None for an average of structures.
     factorization_ : Factorization
+    density_ : object or None
+        What `score` uses; None if it would be too large. A classifier's learner has none.
 
     Examples
     --------

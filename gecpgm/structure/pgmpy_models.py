@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Collection, Iterable, Sequence
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import networkx as nx
@@ -27,6 +28,22 @@ def is_pgmpy(value: Any, name: str | None = None) -> bool:
     return any(
         kind.__module__.startswith("pgmpy.") and name in (None, kind.__name__)
         for kind in type(value).__mro__
+    )
+
+
+def search_parts() -> SimpleNamespace:
+    """What it takes to build the arguments of a `pgmpy.causal_discovery` search."""
+    from pgmpy.base import DAG
+    from pgmpy.causal_discovery import ExpertKnowledge
+    from pgmpy.ci_tests import get_ci_test
+    from pgmpy.structure_score import BaseStructureScore, get_scoring_method
+
+    return SimpleNamespace(
+        DAG=DAG,
+        ExpertKnowledge=ExpertKnowledge,
+        get_ci_test=get_ci_test,
+        BaseStructureScore=BaseStructureScore,
+        get_scoring_method=get_scoring_method,
     )
 
 

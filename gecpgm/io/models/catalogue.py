@@ -10,11 +10,14 @@ from sklearn.base import BaseEstimator
 from gecpgm.io.models.arguments import arguments_of, plain_structure
 from gecpgm.io.models.classifiers import CLASSIFIERS
 from gecpgm.io.models.learners import LEARNERS
+from gecpgm.io.models.likelihoods import with_likelihood
 from gecpgm.io.models.records import Fields, Invalid, Record, require, within
 from gecpgm.io.models.structures import STRUCTURES
 from gecpgm.io.models.taggers import TAGGERS
 
-_ESTIMATORS = CLASSIFIERS | TAGGERS | LEARNERS
+_ESTIMATORS = (
+    CLASSIFIERS | TAGGERS | {public: with_likelihood(kind) for public, kind in LEARNERS.items()}
+)
 _CLASSES = {public.__name__: public for public in _ESTIMATORS | STRUCTURES}
 
 
