@@ -89,6 +89,7 @@ def encode_sample(
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
     columns = read_columns(X)
     _sync_names(estimator, columns, reset=True)
+    codes: Ints
     if y is None:
         classes, codes = np.zeros(1, dtype=int), np.zeros(columns.shape[0], dtype=np.intp)
     else:

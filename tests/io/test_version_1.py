@@ -266,7 +266,7 @@ def test_a_file_gives_all_that_it_gave_in_the_release(name, open_fixture):
 def test_a_loaded_model_can_be_cloned_and_learns_again(name, open_fixture):
     X, y, _ = DATA[read("observed.json")[name]["data"]]()
     model = clone(open_fixture(name)).fit(X, y)
-    if hasattr(model, "score"):
+    if hasattr(model, "classes_"):
         labels = pd.Series(y if is_classifier(model) else np.concatenate(y))
         assert model.score(X, y) > labels.value_counts(normalize=True).max() + 0.1
     else:
