@@ -14,8 +14,10 @@ from gecpgm.bases.expansion import Expansion
 from gecpgm.bases.terms import Basis, TooLarge
 from gecpgm.classifiers.search.candidates import STRAIGHT, Candidate
 from gecpgm.classifiers.search.relevance import marginal_relevance
+from gecpgm.discovery import ChowLiu
 from gecpgm.discovery.resolution import resolve
 from gecpgm.encoding import Sample, Schema, Table
+from gecpgm.encoding.table import NUMERIC
 from gecpgm.ensemble.sources import LogisticSource, Submodels
 from gecpgm.structure import as_graph
 from gecpgm.structure.regions import Region
@@ -77,9 +79,14 @@ class Anchor:
             schema = Schema(tuple(linked.tolist()), (None,) * len(linked), True)
             naming = Naming(schema, None, None, None)
             sample = replace(sample, table=sample.table.select(linked))
+        structure = candidate.structure
+        if not candidate.given and isinstance(structure, ChowLiu):
+            # Learned in every fold, for straight sub-models, so the plain measures serve.
+            counted = (sample.table.n_levels != NUMERIC).all()
+            structure = ChowLiu("mutual_information" if counted else "correlation")
         schema, class_node, target_name, seed = naming
         resolved = resolve(
-            candidate.structure,
+            structure,
             sample,
             schema,
             class_node=class_node,

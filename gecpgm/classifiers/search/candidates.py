@@ -60,10 +60,7 @@ class Candidate:
 
 SINGLETONS = Candidate("singletons", "independent")
 DENSE = (
-    # The tree is learned in every fold, on clipped numbers, so it takes the quickest measure.
-    Candidate(
-        "tree", ChowLiu("correlation"), products=FINE, product_weight=3.0, relevance="fitted"
-    ),
+    Candidate("tree", ChowLiu(), products=FINE, product_weight=3.0, relevance="fitted"),
     Candidate("whitened clique", products=STRAIGHT, relevance="whitened"),
     # The candidate before it has every product, so it also finds features that tell nothing alone.
     Candidate(
