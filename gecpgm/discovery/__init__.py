@@ -6,6 +6,7 @@ from gecpgm.discovery.independence import check_independence
 from gecpgm.discovery.interactions import InteractionSearch
 from gecpgm.discovery.lasso import GraphicalLasso
 from gecpgm.discovery.learner import StructureLearner
+from gecpgm.discovery.network_search import NetworkSearch
 from gecpgm.discovery.partitions import FeatureClustering, RandomPartitions
 from gecpgm.encoding import Sample, Schema, Table
 
@@ -15,6 +16,7 @@ __all__ = [
     "FeatureClustering",
     "GraphicalLasso",
     "InteractionSearch",
+    "NetworkSearch",
     "RandomPartitions",
     "Sample",
     "Schema",

@@ -1,0 +1,157 @@
+"""A loopy graph on mixed columns: the moral graph of a learned Bayesian network."""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+import networkx as nx
+import numpy as np
+
+from gecpgm._messages import check_integer, check_positive
+from gecpgm.discovery.constraints import Constraints, Edges
+from gecpgm.discovery.dependence import DECIMALS, dependence_matrix, measure_dependence
+from gecpgm.discovery.learner import StructureLearner, weighted_graph
+from gecpgm.discovery.orders import Nodes, OrderSearch
+from gecpgm.discovery.parent_scores import parent_score
+from gecpgm.discovery.variables import Variable
+from gecpgm.encoding import Sample, Schema
+from gecpgm.encoding.table import NUMERIC
+from gecpgm.structure.forms import Structure
+
+_CANDIDATES = 5  # a column's strongest partners start as its possible parents
+_ROUNDS = 4  # of widening the possible parents; later ones seldom change the graph
+_MIN_ROWS = 50  # fewer complete rows cannot overrule what all the rows say
+
+
+class _Network:
+    """The columns, then the class, as the nodes of a Bayesian network."""
+
+    def __init__(
+        self, sample: Sample, forbidden: nx.Graph, max_parents: int, penalty: float
+    ) -> None:
+        table, self.weights = sample.table, sample.weights
+        self.nodes = [
+            Variable(table.column(j), self.weights, table.n_levels[j] == NUMERIC)
+            for j in range(table.n_features)
+        ]
+        self.nodes.append(Variable(sample.y.astype(float), self.weights, numeric=False))
+        self.class_node, self.forbidden, self.max_parents = table.n_features, forbidden, max_parents
+        self.edge_cost = penalty * math.log(len(self.nodes))
+        self.search = OrderSearch(self._score, self.class_node)
+
+    def _score(self, child: int, parents: Nodes) -> float:
+        pairs = itertools.combinations([child, *parents], 2)
+        too_many = len(parents - {self.class_node}) > self.max_parents
+        if too_many or any(self.forbidden.has_edge(*pair) for pair in pairs):
+            return -math.inf
+        return self._score_on(self.weights, child, parents)
+
+    def _score_on(self, weights: np.ndarray, child: int, parents: Nodes) -> float:
+        evidence = parent_score(
+            self.nodes[child], [self.nodes[node] for node in sorted(parents)], weights
+        )
+        return evidence - self.edge_cost * len(parents)
+
+    def learn(self, strengths: np.ndarray) -> dict[int, Nodes]:
+        """Each node's parents."""
+        possible = nx.empty_graph(len(self.nodes))
+        for v, row in enumerate(strengths):
+            strongest = np.argsort(-row, kind="stable")[:_CANDIDATES].tolist()
+            possible.add_edges_from((v, u) for u in strongest if row[u] > 0)
+            if self.nodes[self.class_node].n_codes > 1:
+                possible.add_edge(v, self.class_node)
+        order = [self.class_node, *np.argsort(-strengths.sum(axis=1), kind="stable").tolist()]
+        for round_ in range(_ROUNDS):
+            near = [frozenset(possible[v]) for v in possible]
+            starts = [order] if round_ else [order, order[::-1]]
+            orders = [self.search.improve(start, near) for start in starts]
+            order = max(
+                orders, key=lambda o: sum(c.score for c in self.search.choices(o, near).values())
+            )
+            parents = {v: c.parents for v, c in self.search.choices(order, near).items()}
+            fresh = [pair for pair in self._promising(parents) if not possible.has_edge(*pair)]
+            if not fresh:
+                break
+            possible.add_edges_from(fresh)
+        return {v: self._confirmed(v, chosen) for v, chosen in parents.items()}
+
+    def _promising(self, parents: dict[int, Nodes]) -> list[tuple[int, int]]:
+        """Pairs two steps apart in the moral graph, of which one would help predict the other."""
+        moral = nx.empty_graph(len(self.nodes))
+        for v, chosen in parents.items():
+            moral.add_edges_from(itertools.combinations({v, *chosen} - {self.class_node}, 2))
+        score = self.search.score
+        return [
+            (v, u)
+            for v, chosen in parents.items()
+            for u in nx.single_source_shortest_path_length(moral, v, 2)
+            if u != v and score(v, chosen | {u}) > score(v, chosen)
+        ]
+
+    def _confirmed(self, child: int, parents: Nodes) -> Nodes:
+        """Without the parents that only stand in for another where it is missing."""
+        for node in sorted(parents):
+            weights = self.weights * np.all([self.nodes[u].seen for u in parents], axis=0)
+            if weights.sum() >= _MIN_ROWS:
+                fewer = parents - {node}
+                if self._score_on(weights, child, fewer) > self._score_on(weights, child, parents):
+                    parents = fewer
+        return parents
+
+
+class NetworkSearch(StructureLearner):
+    """The moral graph of a Bayesian network over the columns and the class; it may have loops.
+
+    This is the learner to use when the edges themselves matter. It searches among orders of
+    the columns, as in the best order score search of Andrews and others (2023), and then
+    joins each column to its parents and those to each other. The class is one more node, so a
+    column pays for it only where it matters.
+
+    A category is predicted by a table or a logistic regression, and a number by smooth
+    functions of its parents, so dependence that changes only a number's spread can be missed.
+    Wild numbers count as missing. The result is deterministic. An edge's ``weight`` is the
+    dependence of its two columns given the class, as in `ChowLiu`.
+
+    Parameters
+    ----------
+    max_parents : int
+        For each column, besides the class.
+    penalty : float
+        A multiplier on the price of a parent, the log of the number of nodes; more gives
+        fewer edges.
+    required_edges, forbidden_edges : list of pairs of features, optional
+        Required edges are added to what the search finds. Forbidden ones restrict the search.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> X = np.random.RandomState(0).normal(size=(500, 4))
+    >>> X[:, 1] += X[:, 0] ** 2
+    >>> list(NetworkSearch().fit(X, np.arange(500) % 2).graph_.edges)
+    [(0, 1)]
+    """
+
+    def __init__(
+        self,
+        max_parents: int = 5,
+        *,
+        penalty: float = 1.0,
+        required_edges: Edges | None = None,
+        forbidden_edges: Edges | None = None,
+    ) -> None:
+        self.max_parents = max_parents
+        self.penalty = penalty
+        self.required_edges = required_edges
+        self.forbidden_edges = forbidden_edges
+
+    def learn(self, sample: Sample, schema: Schema) -> Structure:
+        check_integer("max_parents", self.max_parents)
+        check_positive("penalty", self.penalty)
+        constraints = Constraints.read(self.required_edges, self.forbidden_edges, schema)
+        strengths = dependence_matrix(measure_dependence(sample))
+        network = _Network(sample, constraints.forbidden, self.max_parents, self.penalty)
+        edges = {(min(edge), max(edge)) for edge in constraints.required.edges}
+        for child, parents in network.learn(strengths).items():
+            edges.update(itertools.combinations(sorted({child, *parents} - {network.class_node}), 2))
+        return weighted_graph({e: round(float(strengths[e]), DECIMALS) for e in edges}, schema)

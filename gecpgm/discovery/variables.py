@@ -1,0 +1,85 @@
+"""A column made ready to be a child or a parent in a Bayesian network."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtri
+
+from gecpgm._types import Floats
+from gecpgm.discovery.levels import binned, common_levels
+from gecpgm.encoding.table import quantiles
+
+_FEW_VALUES = 5  # a number with no more distinct values is a category
+_N_BINS = 5  # of a number that is a parent in a table
+_BULK = np.array([0.03, 0.97])  # a value is wild if it is further from this range than its width
+_KNOTS = np.array([0.01, 0.04, 0.12, 0.3, 0.5, 0.7, 0.88, 0.96, 0.99])  # even in normal scores
+_GENTLE, _ROUGH = 3, 8  # cosines of the rank: enough for a U or an S, and for a few waves
+
+
+class Variable:
+    """Codes for tables, terms for regressions and, for a number, two scales to be predicted on.
+
+    A wild number counts as missing, and a missing value has a code and a term of its own.
+    """
+
+    def __init__(self, column: Floats, weights: Floats, numeric: bool) -> None:
+        self.is_number = numeric and _n_distinct(column) > _FEW_VALUES
+        if self.is_number:
+            column = _without_wild(column, weights)
+        self.seen = ~np.isnan(column)
+        self.complete = bool(self.seen.all())
+        if not self.seen.any():
+            codes = np.zeros(len(column), dtype=np.intp)
+        else:
+            codes = binned(column, weights, _N_BINS) if numeric else common_levels(column, weights)
+        self.codes = np.unique(codes, return_inverse=True)[1]
+        self.n_codes = int(self.codes.max()) + 1
+        if self.is_number:
+            self._read_number(column[self.seen], weights[self.seen])
+
+    def _read_number(self, values: Floats, weights: Floats) -> None:
+        values = values / np.abs(values).max()  # squares must not overflow
+        values = values - np.average(values, weights=weights)
+        values = values / np.sqrt(np.average(values**2, weights=weights))
+        distinct, position = np.unique(values, return_inverse=True)
+        shares = np.bincount(position, weights) / weights.sum()
+        ranks = np.clip(np.cumsum(shares) - shares / 2, 1e-12, 1 - 1e-12)
+        # Normal scores, linear between knots, so that the change of scale has a Jacobian.
+        inner = np.minimum(np.searchsorted(ranks, _KNOTS), len(ranks) - 1)
+        knots = np.unique([0, *inner, len(ranks) - 1])
+        at, scores = distinct[knots], ndtri(ranks[knots])
+        piece = np.clip(np.searchsorted(at, values) - 1, 0, len(at) - 2)
+        slopes = np.maximum(np.diff(scores) / np.diff(at), 1e-12)
+        self.scales = self._spread(np.array([values, np.interp(values, at, scores)]))
+        self.log_slopes = self._spread(np.array([np.zeros(len(values)), np.log(slopes)[piece]]))
+        self.scale_parameters = np.array([0, len(knots) - 2])
+        self._ranks = ranks[position]
+
+    def _spread(self, observed: Floats) -> Floats:
+        full = np.zeros((len(observed), len(self.seen)))
+        full[:, self.seen] = observed
+        return full
+
+    @cached_property
+    def terms(self) -> list[Floats]:
+        """Groups of regressors, each of shape (n_terms, n_rows), the smoothest first."""
+        if not self.is_number:
+            return [(self.codes == np.arange(1, self.n_codes)[:, None]).astype(float)]
+        cosines = self._spread(np.cos(np.pi * np.arange(1, _ROUGH + 1)[:, None] * self._ranks))
+        line, scores = self.scales[:1], self.scales[1:]
+        terms = [line, cosines[:_GENTLE], scores, line**2, cosines[_GENTLE:]]
+        return terms if self.complete else [*terms, (~self.seen)[None].astype(float)]
+
+
+def _n_distinct(column: Floats) -> int:
+    return len(np.unique(column[~np.isnan(column)]))
+
+
+def _without_wild(column: Floats, weights: Floats) -> Floats:
+    seen = ~np.isnan(column)
+    low, high = quantiles(column[seen], weights[seen], _BULK)
+    if low == high:  # nearly constant: the rare values are all that the column says
+        return column
+    return np.where((column < low - (high - low)) | (column > high + (high - low)), np.nan, column)
