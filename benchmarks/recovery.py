@@ -6,6 +6,8 @@ import time
 import networkx as nx
 import numpy as np
 import pandas as pd
+from pgmpy.causal_discovery import GES, PC, HillClimbSearch
+from sklearn.base import clone
 
 from benchmarks import corpora
 from benchmarks.measuring import main, show
@@ -56,11 +58,8 @@ def _ours(kind):
     return lambda data, target: kind().fit(data.drop(columns=target), data[target]).graph_
 
 
-def _pgmpy(data, target):
-    from pgmpy.causal_discovery import HillClimbSearch
-
-    search = HillClimbSearch(scoring_method="bic-d", show_progress=False)
-    return as_graph(search.fit(data).causal_graph_, class_node=target)
+def _pgmpy(search):
+    return lambda data, target: as_graph(clone(search).fit(data).causal_graph_, class_node=target)
 
 
 def _pyagrum(algorithm):
@@ -82,17 +81,21 @@ LEARNERS = {
     "ChordalSearch": _ours(ChordalSearch),
     "pyAgrum hill climbing": _pyagrum("useGreedyHillClimbing"),
     "pyAgrum MIIC": _pyagrum("useMIIC"),
-    "pgmpy hill climbing": _pgmpy,
+    "pgmpy hill climbing": _pgmpy(HillClimbSearch(scoring_method="bic-d", show_progress=False)),
+}
+SLOW_LEARNERS = {
+    "pgmpy GES": _pgmpy(GES(scoring_method="bic-d")),
+    "pgmpy PC": _pgmpy(PC(ci_test="chi_square", n_jobs=1, show_progress=False)),
 }
 
 
 def networks(arguments):
-    rows = []
+    rows, learners = [], LEARNERS | (SLOW_LEARNERS if arguments.slow else {})
     for name, target in CLASSES.items():
         network = corpora.bayesian_network(arguments.data, name)
         truth, n = as_graph(network, class_node=target), arguments.samples
         drawn = corpora.simulate(network, 5000 * n)
-        for start, (learner, learn) in itertools.product(range(n), LEARNERS.items()):
+        for start, (learner, learn) in itertools.product(range(n), learners.items()):
             data, began = drawn.iloc[start::n].astype("category"), time.process_time()
             graph = learn(data, target)
             rows.append((name, learner, f1(graph, truth), time.process_time() - began))
@@ -111,5 +114,10 @@ def curved(arguments):
     show("F1 on 2,000 mixed rows with curves, 1% of them wild", scores.round(2))
 
 
+def _options(parser):
+    parser.add_argument("--samples", type=int, default=1, help="tables drawn from each graph")
+    parser.add_argument("--slow", action="store_true", help="also run pgmpy's GES and PC")
+
+
 if __name__ == "__main__":
-    main(__doc__, [networks, curved], lambda p: p.add_argument("--samples", type=int, default=1))
+    main(__doc__, [networks, curved], _options)

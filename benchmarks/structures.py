@@ -70,7 +70,7 @@ def recovery(arguments):
         network = corpora.bayesian_network(arguments.data, name)
         truth, data = as_graph(network, class_node=target), corpora.simulate(network, 5000)
         X, y, data = data.drop(columns=target), data[target], data.astype("category")
-        kinds = ("ChowLiu", "ThinJunctionTree", "ChordalSearch", "GraphicalLasso")
+        kinds = ("ChowLiu", "ThinJunctionTree", "ChordalSearch", "NetworkSearch", "GraphicalLasso")
         learners = {
             kind: lambda k=kind, X=X, y=y: getattr(discovery, k)().fit(X, y).graph_
             for kind in kinds

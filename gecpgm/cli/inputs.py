@@ -24,6 +24,7 @@ _LEARNERS = {
     "chow-liu": discovery.ChowLiu,
     "thin": discovery.ThinJunctionTree,
     "chordal": discovery.ChordalSearch,
+    "network": discovery.NetworkSearch,
     "lasso": discovery.GraphicalLasso,
     "clustering": discovery.FeatureClustering,
     "random": discovery.RandomPartitions,
@@ -33,7 +34,10 @@ _LEARNERS = {
 _APPLIES_TO = {
     "interactions": (["auto"], ["interactions"]),
     "max_clique_size": (["auto"], ["thin", "chordal", "interactions"]),
-    "forbidden_edge": (["auto"], ["chow-liu", "thin", "chordal", "lasso", "interactions"]),
+    "forbidden_edge": (
+        ["auto"],
+        ["chow-liu", "thin", "chordal", "network", "lasso", "interactions"],
+    ),
     "monotone": (["auto"], []),
     "n_groups": ([], ["clustering", "random"]),
     "basis": (["gec"], []),

@@ -72,6 +72,7 @@ LEARNERS = (
     "chow-liu",
     "thin",
     "chordal",
+    "network",
     "lasso",
     "clustering",
     "random",
@@ -97,7 +98,7 @@ learner_options = _together(
         multiple=True,
         metavar="COL,COL",
         help="Two columns that no edge may join; repeatable. For --model auto, and --learner "
-        "chow-liu, thin, chordal, lasso and interactions.",
+        "chow-liu, thin, chordal, network, lasso and interactions.",
     ),
     click.option(
         "--n-groups", type=click.IntRange(1), help="For clustering and random (default 2)."

@@ -11,6 +11,7 @@ import networkx as nx
 
 from gecpgm._messages import check_integer, check_positive
 from gecpgm.discovery.constraints import Constraints, Edges
+from gecpgm.discovery.corrected import CorrectedInformation
 from gecpgm.discovery.dependence import (
     DECIMALS,
     Dependence,
@@ -19,6 +20,8 @@ from gecpgm.discovery.dependence import (
     spanning_forest,
 )
 from gecpgm.discovery.learner import StructureLearner, weighted_graph
+from gecpgm.discovery.scores import counted_in_rows
+from gecpgm.discovery.table_evidence import TableEvidence
 from gecpgm.encoding import Sample, Schema
 from gecpgm.structure import as_graph, junction_tree
 from gecpgm.structure.forms import Structure
@@ -115,6 +118,8 @@ def _search(learner: Any, sample: Sample, schema: Schema, cost: _Cost) -> nx.Gra
                 f"{(schema.labels[u], schema.labels[v])!r}, is forbidden. Require another chord."
             )
     dependence = measure_dependence(sample, learner.measure)
+    if cost.parameter and isinstance(dependence, CorrectedInformation):
+        dependence = TableEvidence(dependence, sample)
     edges = _Search(dependence, constraints, size or math.inf, cost).run(start)
     return weighted_graph(edges, schema)
 
@@ -159,6 +164,10 @@ class ThinJunctionTree(StructureLearner):
 class ChordalSearch(StructureLearner):
     """Forward selection among decomposable models under BIC: the data picks the width.
 
+    With ``measure="auto"``, a table of categories and flags is priced by its Dirichlet
+    evidence, which charges nearly empty cells less than BIC does. `NetworkSearch` finds more
+    of the edges of a graph that is not chordal.
+
     Parameters
     ----------
     max_clique_size : int, optional
@@ -196,6 +205,8 @@ class ChordalSearch(StructureLearner):
 
     def learn(self, sample: Sample, schema: Schema) -> Structure:
         check_positive("penalty", self.penalty)
+        if self.measure == "auto":
+            sample = counted_in_rows(sample)
         n = max(float(sample.weights.sum()), 2.0)
         unit = self.penalty / n
         cost = _Cost(unit * math.log(sample.table.n_features), unit * math.log(n) / 2)

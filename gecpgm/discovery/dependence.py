@@ -76,7 +76,8 @@ def dependence_matrix(dependence: Dependence) -> Floats:
     if n > MAX_MATRIX_FEATURES:
         raise ValueError(
             f"This needs every pair of {n:,} features in memory; the limit is "
-            f"{MAX_MATRIX_FEATURES:,}. ChowLiu and RandomPartitions have none."
+            f"{MAX_MATRIX_FEATURES:,}. ChowLiu, ThinJunctionTree, ChordalSearch and "
+            "RandomPartitions have none."
         )
     matrix = np.vstack(
         [dependence.pairs(np.arange(n)[part]) for part in blocks(n, n, _BLOCK_ENTRIES)]

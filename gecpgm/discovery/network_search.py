@@ -9,14 +9,15 @@ import networkx as nx
 import numpy as np
 
 from gecpgm._messages import check_integer, check_positive
+from gecpgm._types import Floats
 from gecpgm.discovery.constraints import Constraints, Edges
 from gecpgm.discovery.dependence import DECIMALS, dependence_matrix, measure_dependence
 from gecpgm.discovery.learner import StructureLearner, weighted_graph
 from gecpgm.discovery.orders import Nodes, OrderSearch
 from gecpgm.discovery.parent_scores import parent_score
-from gecpgm.discovery.variables import Variable
+from gecpgm.discovery.scores import counted_in_rows
+from gecpgm.discovery.variables import read_variables
 from gecpgm.encoding import Sample, Schema
-from gecpgm.encoding.table import NUMERIC
 from gecpgm.structure.forms import Structure
 
 _CANDIDATES = 5  # a column's strongest partners start as its possible parents
@@ -30,13 +31,9 @@ class _Network:
     def __init__(
         self, sample: Sample, forbidden: nx.Graph, max_parents: int, penalty: float
     ) -> None:
-        table, self.weights = sample.table, sample.weights
-        self.nodes = [
-            Variable(table.column(j), self.weights, table.n_levels[j] == NUMERIC)
-            for j in range(table.n_features)
-        ]
-        self.nodes.append(Variable(sample.y.astype(float), self.weights, numeric=False))
-        self.class_node, self.forbidden, self.max_parents = table.n_features, forbidden, max_parents
+        self.nodes, self.weights = read_variables(sample), sample.weights
+        self.class_node = sample.table.n_features
+        self.forbidden, self.max_parents = forbidden, max_parents
         self.edge_cost = penalty * math.log(len(self.nodes))
         self.search = OrderSearch(self._score, self.class_node)
 
@@ -47,13 +44,13 @@ class _Network:
             return -math.inf
         return self._score_on(self.weights, child, parents)
 
-    def _score_on(self, weights: np.ndarray, child: int, parents: Nodes) -> float:
+    def _score_on(self, weights: Floats, child: int, parents: Nodes) -> float:
         evidence = parent_score(
             self.nodes[child], [self.nodes[node] for node in sorted(parents)], weights
         )
         return evidence - self.edge_cost * len(parents)
 
-    def learn(self, strengths: np.ndarray) -> dict[int, Nodes]:
+    def learn(self, strengths: Floats) -> dict[int, Nodes]:
         """Each node's parents."""
         possible = nx.empty_graph(len(self.nodes))
         for v, row in enumerate(strengths):
@@ -150,8 +147,12 @@ class NetworkSearch(StructureLearner):
         check_positive("penalty", self.penalty)
         constraints = Constraints.read(self.required_edges, self.forbidden_edges, schema)
         strengths = dependence_matrix(measure_dependence(sample))
-        network = _Network(sample, constraints.forbidden, self.max_parents, self.penalty)
+        network = _Network(
+            counted_in_rows(sample), constraints.forbidden, self.max_parents, self.penalty
+        )
         edges = {(min(edge), max(edge)) for edge in constraints.required.edges}
         for child, parents in network.learn(strengths).items():
-            edges.update(itertools.combinations(sorted({child, *parents} - {network.class_node}), 2))
+            edges.update(
+                itertools.combinations(sorted({child, *parents} - {network.class_node}), 2)
+            )
         return weighted_graph({e: round(float(strengths[e]), DECIMALS) for e in edges}, schema)

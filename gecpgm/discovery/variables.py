@@ -9,7 +9,8 @@ from scipy.special import ndtri
 
 from gecpgm._types import Floats
 from gecpgm.discovery.levels import binned, common_levels
-from gecpgm.encoding.table import quantiles
+from gecpgm.encoding import Sample
+from gecpgm.encoding.table import NUMERIC, quantiles
 
 _FEW_VALUES = 5  # a number with no more distinct values is a category
 _N_BINS = 5  # of a number that is a parent in a table
@@ -71,6 +72,14 @@ class Variable:
         line, scores = self.scales[:1], self.scales[1:]
         terms = [line, cosines[:_GENTLE], scores, line**2, cosines[_GENTLE:]]
         return terms if self.complete else [*terms, (~self.seen)[None].astype(float)]
+
+
+def read_variables(sample: Sample) -> list[Variable]:
+    """The columns, then the class."""
+    table, weights = sample.table, sample.weights
+    numeric = table.n_levels == NUMERIC
+    columns = [Variable(table.column(j), weights, numeric[j]) for j in range(table.n_features)]
+    return [*columns, Variable(sample.y.astype(float), weights, numeric=False)]
 
 
 def _n_distinct(column: Floats) -> int:

@@ -49,6 +49,7 @@ MODELS = {
     "hybrid": lambda: GECTagger(cv=2).fit(WORDS, TAGS),
     "bagged": lambda: discovery.ChowLiu(n_bootstrap=3, random_state=0).fit(X, y),
     "chordal": lambda: discovery.ChordalSearch().fit(X, y),
+    "network-search": lambda: discovery.NetworkSearch().fit(X, y),
     "thin": lambda: discovery.ThinJunctionTree().fit(X, y),
     "lasso": lambda: discovery.GraphicalLasso().fit(X, y),
     "clustering": lambda: discovery.FeatureClustering().fit(X, y),

@@ -111,6 +111,7 @@ LEARNERS: dict[type, Kind] = {
     discovery.FeatureClustering: Kind(_write_clustering, _read_clustering),
     discovery.GraphicalLasso: Kind(_write_lasso, _read_lasso),
     discovery.InteractionSearch: Kind(_write_interactions, _read_interactions),
+    discovery.NetworkSearch: Kind(_write_graph, _read_graph),
     discovery.RandomPartitions: Kind(_write_partitions, _read_partitions),
     discovery.ThinJunctionTree: Kind(_write_graph, _read_graph),
 }
