@@ -8,6 +8,7 @@ from gecpgm.discovery.lasso import GraphicalLasso
 from gecpgm.discovery.learner import StructureLearner
 from gecpgm.discovery.network_search import NetworkSearch
 from gecpgm.discovery.partitions import FeatureClustering, RandomPartitions
+from gecpgm.discovery.stability import edge_stability
 from gecpgm.encoding import Sample, Schema, Table
 
 __all__ = [
@@ -24,4 +25,5 @@ __all__ = [
     "Table",
     "ThinJunctionTree",
     "check_independence",
+    "edge_stability",
 ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from functools import partial
 
 import networkx as nx
 import numpy as np
@@ -35,23 +36,20 @@ class _Network:
         self.class_node = sample.table.n_features
         self.forbidden, self.max_parents = forbidden, max_parents
         self.edge_cost = penalty * math.log(len(self.nodes))
-        self.search = OrderSearch(self._score, self.class_node)
+        self.search = OrderSearch(partial(self._score, self.weights), self.class_node)
 
-    def _score(self, child: int, parents: Nodes) -> float:
+    def _score(self, weights: Floats, child: int, parents: Nodes) -> float:
         pairs = itertools.combinations([child, *parents], 2)
         too_many = len(parents - {self.class_node}) > self.max_parents
         if too_many or any(self.forbidden.has_edge(*pair) for pair in pairs):
             return -math.inf
-        return self._score_on(self.weights, child, parents)
-
-    def _score_on(self, weights: Floats, child: int, parents: Nodes) -> float:
         evidence = parent_score(
             self.nodes[child], [self.nodes[node] for node in sorted(parents)], weights
         )
         return evidence - self.edge_cost * len(parents)
 
-    def learn(self, strengths: Floats) -> dict[int, Nodes]:
-        """Each node's parents."""
+    def learn(self, strengths: Floats) -> set[tuple[int, int]]:
+        """The moral graph's edges between columns."""
         possible = nx.empty_graph(len(self.nodes))
         for v, row in enumerate(strengths):
             strongest = np.argsort(-row, kind="stable")[:_CANDIDATES].tolist()
@@ -60,7 +58,7 @@ class _Network:
                 possible.add_edge(v, self.class_node)
         order = [self.class_node, *np.argsort(-strengths.sum(axis=1), kind="stable").tolist()]
         for round_ in range(_ROUNDS):
-            near = [frozenset(possible[v]) for v in possible]
+            near = {v: frozenset(possible[v]) for v in possible}
             starts = [order] if round_ else [order, order[::-1]]
             orders = [self.search.improve(start, near) for start in starts]
             order = max(
@@ -71,13 +69,14 @@ class _Network:
             if not fresh:
                 break
             possible.add_edges_from(fresh)
-        return {v: self._confirmed(v, chosen) for v, chosen in parents.items()}
+        families = (sorted({v, *chosen}, key=order.index) for v, chosen in parents.items())
+        edges = _moral_edges(parents).difference(*map(self._refuted, families))
+        return {edge for edge in edges if self.class_node not in edge}
 
     def _promising(self, parents: dict[int, Nodes]) -> list[tuple[int, int]]:
         """Pairs two steps apart in the moral graph, of which one would help predict the other."""
         moral = nx.empty_graph(len(self.nodes))
-        for v, chosen in parents.items():
-            moral.add_edges_from(itertools.combinations({v, *chosen} - {self.class_node}, 2))
+        moral.add_edges_from(e for e in _moral_edges(parents) if self.class_node not in e)
         score = self.search.score
         return [
             (v, u)
@@ -86,15 +85,25 @@ class _Network:
             if u != v and score(v, chosen | {u}) > score(v, chosen)
         ]
 
-    def _confirmed(self, child: int, parents: Nodes) -> Nodes:
-        """Without the parents that only stand in for another where it is missing."""
-        for node in sorted(parents):
-            weights = self.weights * np.all([self.nodes[u].seen for u in parents], axis=0)
-            if weights.sum() >= _MIN_ROWS:
-                fewer = parents - {node}
-                if self._score_on(weights, child, fewer) > self._score_on(weights, child, parents):
-                    parents = fewer
-        return parents
+    def _refuted(self, family: list[int]) -> set[tuple[int, int]]:
+        """The pairs among a child and its parents that their complete rows leave apart.
+
+        Where one of them is missing another stands in for it, which would join a chain's ends.
+        """
+        complete = np.all([self.nodes[v].seen for v in family], axis=0)
+        weights = self.weights * complete
+        if complete.all() or weights.sum() < _MIN_ROWS:
+            return set()
+        search = OrderSearch(partial(self._score, weights), self.class_node)
+        near = {v: frozenset(family) - {v} for v in family}
+        choices = search.choices(search.improve(family, near), near)
+        joined = _moral_edges({v: choice.parents for v, choice in choices.items()})
+        return set(itertools.combinations(sorted(family), 2)) - joined
+
+
+def _moral_edges(parents: dict[int, Nodes]) -> set[tuple[int, int]]:
+    families = (sorted({child, *chosen}) for child, chosen in parents.items())
+    return {pair for family in families for pair in itertools.combinations(family, 2)}
 
 
 class NetworkSearch(StructureLearner):
@@ -151,8 +160,5 @@ class NetworkSearch(StructureLearner):
             counted_in_rows(sample), constraints.forbidden, self.max_parents, self.penalty
         )
         edges = {(min(edge), max(edge)) for edge in constraints.required.edges}
-        for child, parents in network.learn(strengths).items():
-            edges.update(
-                itertools.combinations(sorted({child, *parents} - {network.class_node}), 2)
-            )
+        edges |= network.learn(strengths)
         return weighted_graph({e: round(float(strengths[e]), DECIMALS) for e in edges}, schema)

@@ -43,10 +43,10 @@ class OrderSearch:
             best = max(scores)
             parents = moves[scores.index(best)]
 
-    def choices(self, order: list[int], near: list[Nodes]) -> dict[int, Choice]:
+    def choices(self, order: list[int], near: dict[int, Nodes]) -> dict[int, Choice]:
         return {v: self.choose(v, near[v].intersection(order[:i])) for i, v in enumerate(order)}
 
-    def improve(self, order: list[int], near: list[Nodes]) -> list[int]:
+    def improve(self, order: list[int], near: dict[int, Nodes]) -> list[int]:
         """A local optimum. `near` holds each node's possible parents, and is symmetric."""
         order, moved = list(order), True
         while moved:
@@ -59,7 +59,7 @@ class OrderSearch:
                 moved |= place != now
         return order
 
-    def _best_place(self, v: int, others: list[int], near: list[Nodes], now: int) -> int:
+    def _best_place(self, v: int, others: list[int], near: dict[int, Nodes], now: int) -> int:
         earlier: set[int] = set()
         passed = 0.0  # what the nodes before v lose by not having it as a parent
         scores = {0: self.choose(v, frozenset()).score}

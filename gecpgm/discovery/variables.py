@@ -9,12 +9,12 @@ from scipy.special import ndtri
 
 from gecpgm._types import Floats
 from gecpgm.discovery.levels import binned, common_levels
+from gecpgm.discovery.scores import without_wild
 from gecpgm.encoding import Sample
-from gecpgm.encoding.table import NUMERIC, quantiles
+from gecpgm.encoding.table import NUMERIC
 
 _FEW_VALUES = 5  # a number with no more distinct values is a category
 _N_BINS = 5  # of a number that is a parent in a table
-_BULK = np.array([0.03, 0.97])  # a value is wild if it is further from this range than its width
 _KNOTS = np.array([0.01, 0.04, 0.12, 0.3, 0.5, 0.7, 0.88, 0.96, 0.99])  # even in normal scores
 _GENTLE, _ROUGH = 3, 8  # cosines of the rank: enough for a U or an S, and for a few waves
 
@@ -28,7 +28,7 @@ class Variable:
     def __init__(self, column: Floats, weights: Floats, numeric: bool) -> None:
         self.is_number = numeric and _n_distinct(column) > _FEW_VALUES
         if self.is_number:
-            column = _without_wild(column, weights)
+            column = without_wild(column, weights)
         self.seen = ~np.isnan(column)
         self.complete = bool(self.seen.all())
         if not self.seen.any():
@@ -84,11 +84,3 @@ def read_variables(sample: Sample) -> list[Variable]:
 
 def _n_distinct(column: Floats) -> int:
     return len(np.unique(column[~np.isnan(column)]))
-
-
-def _without_wild(column: Floats, weights: Floats) -> Floats:
-    seen = ~np.isnan(column)
-    low, high = quantiles(column[seen], weights[seen], _BULK)
-    if low == high:  # nearly constant: the rare values are all that the column says
-        return column
-    return np.where((column < low - (high - low)) | (column > high + (high - low)), np.nan, column)

@@ -47,7 +47,7 @@ def test_a_category_between_two_numbers_separates_them():
     X, y, rng = draw(1500, "abc")
     level = np.digitize(2 * X["a"] + rng.logistic(size=1500), [-1, 1])
     X["b"], X["c"] = np.array(list("pqr"))[level], X["c"] + 2 * (level == 1)
-    X["z"] = rng.randint(30, size=1500).astype(str)
+    X["z"] = [f"z{k}" for k in rng.randint(30, size=1500)]
     assert edges(NetworkSearch(), X, y) == {"ab", "bc"}
 
 
@@ -83,7 +83,9 @@ def test_weights_choose_the_rows_that_count():
 @pytest.mark.parametrize("n_rows", [2, 15, 200])
 def test_degenerate_columns_and_few_rows_give_a_valid_structure(n_rows):
     X, _, _ = draw(n_rows, "abcdefghijklmnopq")
-    X = X.assign(copy=X["a"], empty=np.nan, flat=1.0, huge=X["b"] * 1e100, id=X.index.astype(str))
+    X = X.assign(
+        copy=X["a"], empty=np.nan, flat=1.0, huge=X["b"] * 1e100, id=[f"r{i}" for i in X.index]
+    )
     X["rare"] = np.where(X.index < 5, X["c"], 0)
     learner = NetworkSearch().fit(X, np.arange(n_rows) % 2)
     assert validate(learner.factorization_, features=list(X)).ok
@@ -122,3 +124,10 @@ def test_only_the_network_search_is_limited_in_columns(monkeypatch):
         assert edges(learner, X, y) == {u + v for u, v in itertools.pairwise("abcde")}
     with pytest.raises(ValueError, match=r"limit is 4\..*ChordalSearch"):
         NetworkSearch().fit(X, y)
+
+
+def test_chordal_search_buys_an_idle_chord_to_close_a_square():
+    precision = np.eye(4) - nx.to_numpy_array(nx.cycle_graph(4)) * 0.2
+    X, y, _ = draw(2000, "abcd")
+    X[:] = X.to_numpy() @ np.linalg.cholesky(np.linalg.inv(precision)).T
+    assert edges(ChordalSearch(penalty=2), X, y) > {"ab", "bc", "cd", "ad"}
