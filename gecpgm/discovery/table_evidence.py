@@ -37,7 +37,8 @@ class TableEvidence:
             options = (parents, [self._class, *parents])
             return max(parent_score(child, option, weights) for option in options)
 
-        log_factor = min(evidence(x, [z, *rest]) - evidence(x, rest) for x, z in ((a, b), (b, a)))
+        # The edge may point either way, and one way often needs far fewer cells.
+        log_factor = max(evidence(x, [z, *rest]) - evidence(x, rest) for x, z in ((a, b), (b, a)))
         nats, n = self._dependence.conditional(u, v, given)[0], max(self._weights.sum(), 2.0)
         nats = max(nats, log_factor / n)
         return nats, float(nats * n - log_factor) / (math.log(n) / 2)

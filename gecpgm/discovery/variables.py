@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtri
 
-from gecpgm._types import Floats
+from gecpgm._types import Floats, Ints
 from gecpgm.discovery.levels import binned, common_levels
 from gecpgm.discovery.scores import without_wild
 from gecpgm.encoding import Sample
@@ -31,6 +31,7 @@ class Variable:
             column = without_wild(column, weights)
         self.seen = ~np.isnan(column)
         self.complete = bool(self.seen.all())
+        codes: Ints
         if not self.seen.any():
             codes = np.zeros(len(column), dtype=np.intp)
         else:
