@@ -18,7 +18,7 @@ MAX_SCORE = 3.5  # normal scores stop here, so that a few rows cannot outweigh t
 
 def counted_in_rows(sample: Sample) -> Sample:
     """Weights count rows, but scaling them down does not make the rows fewer."""
-    typical = np.average(sample.weights, weights=sample.weights)  # gives Kish's effective size
+    typical = float(np.average(sample.weights, weights=sample.weights))  # Kish's effective size
     return replace(sample, weights=sample.weights / min(typical, 1.0))
 
 
