@@ -11,6 +11,7 @@ import networkx as nx
 
 from gecpgm._messages import check_integer, check_positive
 from gecpgm.discovery.constraints import Constraints, Edges
+from gecpgm.discovery.corrected import CorrectedInformation
 from gecpgm.discovery.dependence import (
     DECIMALS,
     Dependence,
@@ -19,6 +20,8 @@ from gecpgm.discovery.dependence import (
     spanning_forest,
 )
 from gecpgm.discovery.learner import StructureLearner, weighted_graph
+from gecpgm.discovery.scores import counted_in_rows
+from gecpgm.discovery.table_evidence import TableEvidence
 from gecpgm.encoding import Sample, Schema
 from gecpgm.structure import as_graph, junction_tree
 from gecpgm.structure.forms import Structure
@@ -56,15 +59,51 @@ class _Search:
         # The best edge between two components always lies in the maximum spanning forest.
         for u, v in [*two_apart, *spanning_forest(self.dependence, self.constraints)]:
             self._offer(u, v)
+        self._take_offers()
+        closing = self.cost.parameter > 0
+        while closing:
+            closing = self._close_squares()
+        return self.edges
+
+    def _take_offers(self) -> None:
         while self.offers:
             _, u, v, n_common, nats = heapq.heappop(self.offers)
             common = self.near[u] & self.near[v]
             if len(common) == n_common and self._can_join(u, v, common):
                 self._add(u, v, nats)
-                for end, other in ((u, v), (v, u)):
-                    for w in self.near[other] - {end}:
-                        self._offer(end, w)
-        return self.edges
+                self._offer_beside(u, v)
+
+    def _offer_beside(self, u: int, v: int) -> None:
+        for end, other in ((u, v), (v, u)):
+            for w in self.near[other] - {end}:
+                self._offer(end, w)
+
+    def _close_squares(self) -> bool:
+        """Add each chord that loses less than is gained by an edge that it makes possible."""
+        before = len(self.edges)
+        chords = {pair for near in self.near for pair in itertools.permutations(near, 2)}
+        for u, v in sorted(chords):
+            common = self.near[u] & self.near[v]
+            beyond = [w for w in sorted(self.near[v]) if not self.near[w] & (self.near[u] | {u})]
+            if not beyond or not self._can_join(u, v, common):
+                continue
+            self.near[u].add(v)
+            self.near[v].add(u)
+            gains = [self._gain(u, w, {v})[0] for w in beyond if self._can_join(u, w, {v})]
+            self.near[u].remove(v)
+            self.near[v].remove(u)
+            if (best := max(gains, default=0.0)) > 0:
+                gain, nats = self._gain(u, v, common)
+                if gain + best > 0:
+                    self._add(min(u, v), max(u, v), nats)
+                    self._offer_beside(u, v)
+                    self._take_offers()
+        return len(self.edges) > before
+
+    def _gain(self, u: int, v: int, common: set[int]) -> tuple[float, float]:
+        """What an edge gains after its cost, and before."""
+        nats, parameters = self.dependence.conditional(min(u, v), max(u, v), sorted(common))
+        return round(nats - self.cost.edge - self.cost.parameter * parameters, DECIMALS), nats
 
     def _add(self, u: int, v: int, nats: float) -> None:
         self.near[u].add(v)
@@ -76,8 +115,7 @@ class _Search:
         u, v = min(u, v), max(u, v)
         common = self.near[u] & self.near[v]
         if self._can_join(u, v, common):
-            nats, parameters = self.dependence.conditional(u, v, sorted(common))
-            gain = round(nats - self.cost.edge - self.cost.parameter * parameters, DECIMALS)
+            gain, nats = self._gain(u, v, common)
             if gain > 0:
                 heapq.heappush(self.offers, (-gain, u, v, len(common), nats))
 
@@ -115,6 +153,8 @@ def _search(learner: Any, sample: Sample, schema: Schema, cost: _Cost) -> nx.Gra
                 f"{(schema.labels[u], schema.labels[v])!r}, is forbidden. Require another chord."
             )
     dependence = measure_dependence(sample, learner.measure)
+    if cost.parameter and isinstance(dependence, CorrectedInformation):
+        dependence = TableEvidence(dependence, sample)
     edges = _Search(dependence, constraints, size or math.inf, cost).run(start)
     return weighted_graph(edges, schema)
 
@@ -159,6 +199,11 @@ class ThinJunctionTree(StructureLearner):
 class ChordalSearch(StructureLearner):
     """Forward selection among decomposable models under BIC: the data picks the width.
 
+    A chord that does not pay for itself is added if it lets a strong edge close a square.
+    With ``measure="auto"``, a table of categories and flags is priced by its Dirichlet
+    evidence, which charges nearly empty cells less than BIC does. `NetworkSearch` finds more
+    of the edges of a graph that is not chordal.
+
     Parameters
     ----------
     max_clique_size : int, optional
@@ -196,6 +241,8 @@ class ChordalSearch(StructureLearner):
 
     def learn(self, sample: Sample, schema: Schema) -> Structure:
         check_positive("penalty", self.penalty)
+        if self.measure == "auto":
+            sample = counted_in_rows(sample)
         n = max(float(sample.weights.sum()), 2.0)
         unit = self.penalty / n
         cost = _Cost(unit * math.log(sample.table.n_features), unit * math.log(n) / 2)

@@ -18,7 +18,8 @@ MAX_SCORE = 3.5  # normal scores stop here, so that a few rows cannot outweigh t
 
 def counted_in_rows(sample: Sample) -> Sample:
     """Weights count rows, but scaling them down does not make the rows fewer."""
-    return replace(sample, weights=sample.weights / min(sample.weights.mean(), 1.0))
+    typical = float(np.average(sample.weights, weights=sample.weights))  # Kish's effective size
+    return replace(sample, weights=sample.weights / min(typical, 1.0))
 
 
 def without_wild(column: Floats, weights: Floats) -> Floats:
