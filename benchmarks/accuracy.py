@@ -14,7 +14,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import MultinomialNB
 
 from benchmarks import corpora, protocol, release
-from benchmarks.measuring import data_file, main, show
+from benchmarks.measuring import NoData, data_file, main, show
 from gecpgm import AutoGECClassifier, GECClassifier
 from gecpgm.classifiers.search import plan
 from gecpgm.discovery import InteractionSearch
@@ -55,12 +55,16 @@ def small(arguments):
     binary = {
         name: (X, y) for name, (X, y) in tables.items() if y.nunique() == 2 and X.shape[1] <= 100
     }
-    runs = [release.call(arguments.release, release.run, tables)]
+    runs = {"release": partial(release.call, arguments.release, release.run, tables)}
     for models, own in ((OURS | protocol.PEERS, tables), (SLOW_PEERS, binary)):
-        models = {k: v for k, v in models.items() if k in (arguments.models or models)}
-        runs.append(protocol.run(models, own, jobs=arguments.jobs))
-    results = pd.concat([run for run in runs if len(run)])
-    results.to_csv(arguments.output / "small.csv", index=False)
+        for name, make in models.items():
+            runs[name] = partial(protocol.run, {name: make}, own, jobs=arguments.jobs)
+    files = {name: arguments.output / f"small {name}.csv" for name in runs}
+    for name in arguments.models or runs:
+        runs[name]().to_csv(files[name], index=False)
+    results = pd.concat([pd.read_csv(file) for file in files.values() if file.exists()])
+    if not {"release", "Auto"} <= set(results["model"]):
+        raise NoData("the summary needs a run of release and of Auto in the --output folder.")
     show(
         "Geometric means of the ratio to the release", protocol.summary(results, "release").round(3)
     )
@@ -168,7 +172,11 @@ def extremes(arguments):
 def _arguments(parser):
     parser.add_argument("--tables", type=Path, help="other CSV files, with the class in `target`")
     parser.add_argument("--jobs", type=int, default=1, help="processes, for the small tables")
-    parser.add_argument("--models", nargs="*", help="only these, on the small tables")
+    parser.add_argument(
+        "--models",
+        nargs="*",
+        help="rerun only these on the small tables; others are read from --output",
+    )
     parser.add_argument("--release", default=release.COMMIT, help="the commit to compare with")
 
 
