@@ -6,7 +6,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from gecpgm._types import Floats, Ints
 from gecpgm.densities.network import ConditionalGaussian, ConditionalTable, Network, Step, cells_of
@@ -66,12 +65,19 @@ def estimate(steps: list[Step], sample: Sample, sizes: Ints, smoothing: Smoothin
 
 def _cells(
     features: tuple[int, ...], sample: Sample, sizes: Ints
-) -> tuple[Ints, Ints, tuple[int, ...]]:
+) -> tuple[Ints | slice, Ints, tuple[int, ...]]:
     """The rows that observe `features`, their cells with the class, and the table's shape."""
-    values = np.column_stack([sample.y, sample.table.dense(list(features))])
-    rows = np.flatnonzero(~np.isnan(values).any(axis=1))
-    shape = (sample.n_classes, *(int(sizes[v]) for v in features))
-    return rows, cells_of(values[rows], tuple(range(len(shape))), shape), shape
+    values = sample.table.dense(list(features))
+    rows = (
+        np.flatnonzero(~np.isnan(values).any(axis=1)) if sample.table.has_missing else slice(None)
+    )
+    levels = tuple(int(sizes[v]) for v in features)
+    cells = cells_of(values[rows], tuple(range(len(levels))), levels)
+    return (
+        rows,
+        sample.y[rows].astype(np.intp) * math.prod(levels) + cells,
+        (sample.n_classes, *levels),
+    )
 
 
 def _table(
@@ -125,11 +131,11 @@ def _gaussians(
 def _means(
     values: Floats, seen: np.ndarray, weights: Floats, cells: Ints, fallback: Floats
 ) -> tuple[Floats, Floats]:
-    members = sparse.csr_array(
-        (weights, (cells, np.arange(len(cells)))), (len(fallback), len(cells))
-    )
-    counts = members @ seen.astype(float)
-    return np.where(counts > 0, members @ values / counts.clip(1e-300), fallback), counts
+    def totals(columns: np.ndarray) -> Floats:
+        return np.column_stack([np.bincount(cells, weights * c, len(fallback)) for c in columns.T])
+
+    counts = totals(seen)
+    return np.where(counts > 0, totals(values) / counts.clip(1e-300), fallback), counts
 
 
 def _whitening(

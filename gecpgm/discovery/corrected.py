@@ -116,15 +116,19 @@ class SmoothDependence:
         return np.array([rows.T @ rows for rows in self._rows])
 
     def pairs(self, features: Ints) -> Floats:
-        every, found = np.arange(self.n_features), []
-        for u in features:
+        n = self.n_features
+        whole, found = len(features) == n, np.zeros((len(features), n))
+        for row, u in enumerate(features):
+            first = u if whole else 0  # the whole matrix is symmetric, so half is measured
             mine = slice(self._starts[u], self._starts[u] + self._sizes[u])
+            theirs = slice(self._starts[first], None)
             if self._all is None:
-                cross = np.array([rows[:, mine].T @ rows for rows in self._rows])
+                cross = np.array([rows[:, mine].T @ rows[:, theirs] for rows in self._rows])
             else:
-                cross = self._all[:, mine]
-            found.append(self._best(cross * self._trust[:, None, None], u, every, slice(None))[0])
-        return np.array(found)
+                cross = self._all[:, mine, theirs]
+            cross = cross * self._trust[:, None, None]
+            found[row, first:] = self._best(cross, u, np.arange(first, n), theirs)[0]
+        return found + np.triu(found, 1).T if whole else found
 
     def conditional(self, u: int, v: int, given: Sequence[int]) -> tuple[float, float]:
         columns = self._columns_of([u, v])
@@ -153,29 +157,44 @@ class SmoothDependence:
         left = np.array([self._straight[mine], np.ones(len(mine), dtype=bool)])
         right = np.array([self._straight[columns], np.ones(cross.shape[2])])
         # From here the axes are: class, u straight or curved, the other likewise, the other.
-        numbers = self._numeric[u] & self._numeric[others]
-        nats = np.stack(
-            [_information(cross[:, used], right, starts, numbers) for used in left], axis=1
-        )
         du = (self._active[:, mine] @ left.T)[:, :, None, None]
         dv = np.add.reduceat(self._active[:, None, columns] * right, starts, axis=2)[:, None]
-        nats = np.tensordot(self._shares, nats, axes=1).reshape(-1, len(others))
-        paid = np.tensordot(self._paid, du * dv, axes=1).reshape(-1, len(others))
-        chosen = (nats - _bic_price(self._n_rows) * paid).argmax(axis=0), np.arange(len(others))
+        paid = np.einsum("k,kabv->abv", self._paid, du * dv).reshape(4, -1)
+        price = _bic_price(self._n_rows) * paid
+        # A straight number is one column, so its one canonical correlation is a sum of squares.
+        single = np.zeros((2, 2, len(others)), dtype=bool)
+        single[0] = self._numeric[u]
+        single[:, 0] |= self._numeric[others]
+        squares = np.add.reduceat((left @ cross**2)[:, :, None] * right, starts, axis=3) * single
+        nats = self._shares @ _nats(squares).reshape(len(cross), -1)
+        nats, single = nats.reshape(4, -1), single.reshape(4, -1)
+        to_beat = np.where(single, nats - price, -np.inf).max(axis=0) + price[-1]
+        numbers = self._numeric[u] & self._numeric[others]
+        nats = np.where(single, nats, self._between_blocks(cross, starts, numbers, to_beat))
+        chosen = (nats - price).argmax(axis=0), np.arange(len(others))
         return (nats - paid)[chosen], paid[chosen]
 
+    def _between_blocks(
+        self, cross: Floats, starts: Ints, numbers: Bools, to_beat: Floats
+    ) -> Floats:
+        """Gaussian information between all of two features' columns; 0 if surely below `to_beat`.
 
-def _information(cross: Floats, masks: Floats, starts: Ints, numbers: Bools) -> Floats:
-    """(classes, masks, features): Gaussian information between orthonormal blocks of columns.
+        Between two numbers only the largest canonical correlation counts: the others repeat it,
+        and would make two effects of one cause seem closer to each other than to the cause.
+        """
+        explained = np.add.reduceat(cross[:, :, None] * cross[:, None], starts, axis=3)
+        # No eigenvalue exceeds the Frobenius norm, which spares most pairs the decomposition.
+        bound = np.sqrt((explained**2).sum(axis=(1, 2))).clip(max=1 - _RIDGE)
+        needed = ~numbers | (self._shares @ _nats(bound) >= to_beat)
+        squares = np.linalg.eigvalsh(explained.transpose(0, 3, 1, 2)[:, needed])
+        squares[:, numbers[needed], :-1] = 0
+        nats = np.zeros(len(starts))
+        nats[needed] = self._shares @ _nats(squares).sum(axis=2)
+        return nats
 
-    Between two numbers only the largest canonical correlation counts: the others repeat it,
-    and would make two effects of one cause seem closer to each other than to the cause.
-    """
-    by_column = cross.transpose(0, 2, 1)[:, None] * masks[:, :, None]
-    explained = np.add.reduceat(by_column[..., None] * by_column[..., None, :], starts, axis=2)
-    squares = np.linalg.eigvalsh(explained)
-    squares[:, :, numbers, :-1] = 0
-    return -0.5 * np.log1p(-squares).sum(axis=3)
+
+def _nats(squared_correlations: Floats) -> Floats:
+    return -0.5 * np.log1p(-squared_correlations)
 
 
 def _thinned(rows: Ints, n_classes: int) -> Ints:

@@ -49,9 +49,12 @@ class Information:
         level = np.concatenate([np.arange(size, dtype=np.int8) for size in self._sizes])
         left, rows = np.isin(owner, features), np.flatnonzero(self._sample.y == k)
         counts = np.zeros((left.sum(), len(owner)))
+        # A block has under 2^24 rows, which single precision counts exactly and twice as fast.
+        unweighted = (self._sample.weights == 1).all()
         for part in blocks(len(rows), len(owner), _BLOCK_ENTRIES):
-            marks = self._codes[:, rows[part]][owner] == level[:, None]
-            weighted = marks * np.sqrt(self._sample.weights[rows[part]])
+            marks = self._codes.take(rows[part], axis=1)[owner] == level[:, None]
+            roots = np.sqrt(self._sample.weights[rows[part]])
+            weighted = marks.astype(np.float32) if unweighted else marks * roots
             counts += (weighted if left.all() else weighted[left]) @ weighted.T
         return counts
 

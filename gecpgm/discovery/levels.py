@@ -16,7 +16,7 @@ _FEW_VALUES = 5  # a column with no more distinct values is never binned
 
 def common_levels(column: Floats, weights: Floats) -> Ints:
     """Pool the rare levels of a wide column, which would seem to depend on everything."""
-    codes = np.nan_to_num(column, nan=-1).astype(np.intp)
+    codes = np.where(np.isnan(column), -1, column).astype(np.intp)
     if codes.max() < MAX_LEVELS:
         return codes
     totals = np.bincount(codes + 1, weights)[1:]
