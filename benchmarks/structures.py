@@ -107,27 +107,27 @@ def alarms(arguments):
     rows = []
     for name, target in CLASSES.items():
         network = corpora.bayesian_network(arguments.data, name)
-        data = corpora.simulate(network, 60 * 2000)
-        runs = (data.iloc[start::60] for start in range(60))
+        data = corpora.simulate(network, 20 * 2000)
+        runs = (data.iloc[start::20] for start in range(20))
         raised = [
             discovery.check_independence(network, run.drop(columns=target), run[target])[
                 "rejected"
             ].any()
             for run in runs
         ]
-        rows.append({"network": name, "share of 60 runs": np.mean(raised)})
+        rows.append({"network": name, "share of 20 runs": np.mean(raised)})
     show("False alarms of check_independence at alpha = 0.05, on 2,000 rows", rows)
     curves = {"straight": lambda m: m, "square": np.square, "sine": lambda m: np.sin(3 * m)}
     rows = []
     for (name, curve), uneven in itertools.product(curves.items(), (False, True)):
-        shares = {f"{n:,} rows": _alarm_share(curve, uneven, n) for n in (500, 2000, 5000)}
+        shares = {f"{n:,} rows": _alarm_share(curve, uneven, n) for n in (500, 2000)}
         rows.append({"curve": name, "noise": "uneven" if uneven else "even", **shares})
-    show("The same on l - m - r, with l and r curves of m: share of 200 runs", rows)
+    show("The same on l - m - r, with l and r curves of m: share of 100 runs", rows)
 
 
 def _alarm_share(curve, uneven, n_rows):
     rng, raised = np.random.RandomState(0), []
-    for _ in range(200):
+    for _ in range(100):
         m = rng.normal(size=n_rows)
         ends = curve(m) + rng.normal(size=(2, n_rows)) * (0.2 + np.abs(m) / 2 if uneven else 0.5)
         X, y = np.column_stack([ends[0], m, ends[1]]), rng.randint(2, size=n_rows)

@@ -112,8 +112,10 @@ def as_numbers(series: pd.Series, label: Any) -> Floats:
 
 def factorize(series: pd.Series, label: Any) -> tuple[Any, list[Any]]:
     """A code a row (-1 if missing), and the distinct values as plain Python objects."""
+    # A categorical's own array spares pandas an index, which costs more than the codes do.
+    categorical = isinstance(series.dtype, pd.CategoricalDtype)
     try:
-        codes, distinct = pd.factorize(series)
+        codes, distinct = pd.factorize(series.array if categorical else series)
     except TypeError as error:
         raise TypeError(
             f"In column {label!r}, each argument must be a string or a number ({error})."

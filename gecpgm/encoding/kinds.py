@@ -73,7 +73,7 @@ def learn_kind(
     """
     is_open = convention is None and not isinstance(series.dtype, pd.CategoricalDtype)
     convention = convention or Convention()
-    if series.isna().all():
+    if pd.isna(series.array).all():
         return Kind((), False, Convention())
     if not holds_categories(series):
         return Kind(None, holds_dates(series), convention)

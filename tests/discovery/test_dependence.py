@@ -15,6 +15,7 @@ from gecpgm.discovery import (
     dependence,
 )
 from gecpgm.discovery.lasso import sparse_precision
+from gecpgm.encoding import encode_sample
 from tests.examples import as_sets, bits, numbers
 
 CURVES = [np.square, lambda m: np.sin(3 * m)]
@@ -122,3 +123,12 @@ def test_the_lassos_solver_agrees_with_scikit_learns():
     correlation = np.corrcoef(np.random.RandomState(0).normal(size=(8, 200)).cumsum(axis=0))
     expected = graphical_lasso(correlation, 0.1, tol=1e-8, enet_tol=1e-10)[1]
     np.testing.assert_allclose(sparse_precision(correlation, 0.1, 500), expected, atol=0.03)
+
+
+def test_a_strength_is_the_same_from_either_end_and_in_the_whole_matrix():
+    X, y = fork(np.square, 600, 0)
+    X = X.assign(kind=pd.qcut(X["l"], 3), twin=X["m"], gappy=X["r"].where(X["m"] < 1))
+    measure = dependence.measure_dependence(encode_sample(ChowLiu(), X, y)[2])
+    by_row = np.vstack([measure.pairs(np.array([u])) for u in range(X.shape[1])])
+    np.testing.assert_allclose(by_row, by_row.T, atol=1e-9)
+    np.testing.assert_allclose(measure.pairs(np.arange(X.shape[1])), by_row, atol=1e-9)

@@ -1,16 +1,24 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
 from scipy import integrate, stats
+from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 
 from gecpgm import CliqueBayesClassifier, GECClassifier, load, plot, save
-from gecpgm.cli.structures import learn
+from gecpgm.cli.structures import learn, validate
 from gecpgm.discovery import (
+    ChordalSearch,
     ChowLiu,
+    FeatureClustering,
+    GraphicalLasso,
     InteractionSearch,
+    NetworkSearch,
+    RandomPartitions,
     StructureLearner,
     ThinJunctionTree,
     edge_stability,
@@ -51,10 +59,23 @@ def test_a_grid_search_finds_the_width():
 
 
 @pytest.mark.parametrize("y", [None, ["u", "v"] * 300])
-@pytest.mark.parametrize("n_bootstrap", [0, 3])
-def test_the_score_survives_saving(y, n_bootstrap, tmp_path):
+@pytest.mark.parametrize(
+    "learner",
+    [
+        ChowLiu(),
+        ChowLiu(n_bootstrap=3, random_state=0),
+        ChordalSearch(),
+        FeatureClustering(),
+        GraphicalLasso(),
+        NetworkSearch(),
+        RandomPartitions(random_state=0),
+        ThinJunctionTree(),
+    ],
+    ids=repr,
+)
+def test_the_score_survives_saving(y, learner, tmp_path):
     X = collider().assign(kind=["p", "q", None] * 200)
-    learner = ChowLiu(n_bootstrap=n_bootstrap, random_state=0).fit(X, y)
+    learner = clone(learner).fit(X, y)
     save(learner, tmp_path / "m.gec")
     assert load(tmp_path / "m.gec").score(X, y) == learner.score(X, y)
 
@@ -79,6 +100,17 @@ def test_the_command_learns_without_a_target(tmp_path):
     collider().to_csv(tmp_path / "x.csv", index=False)
     result = CliRunner().invoke(learn, [str(tmp_path / "x.csv")], catch_exceptions=False)
     assert result.exit_code == 0 and '"noise"' in result.output
+
+
+@pytest.mark.parametrize(("cliques", "dependent"), [(["abc"], []), (["ac", "bc"], [("a", "b")])])
+def test_the_command_checks_a_structure_without_a_target(cliques, dependent, tmp_path):
+    table, structure = tmp_path / "x.csv", tmp_path / "s.json"
+    collider().to_csv(table, index=False)
+    structure.write_text(json.dumps([*map(list, cliques), ["noise"]]))
+    result = CliRunner().invoke(validate, [str(structure), "--data", str(table), "--json"])
+    found = json.loads(result.stdout)["dependent_pairs"]
+    assert [(pair["u"], pair["v"]) for pair in found] == dependent
+    assert result.exit_code == len(dependent)
 
 
 def test_a_rows_density_is_its_frequency_with_missing_values_summed_out():

@@ -41,7 +41,8 @@ MODELS = {
     "smooth": lambda: GECClassifier("full", basis="smooth", refine=1.0).fit(*towns_and_a_triple()),
     "sparse-auto": lambda: AutoGECClassifier(interactions=2).fit(*towns_and_a_triple()),
     "search": lambda: discovery.InteractionSearch().fit(X, y),
-    "bayes": lambda: CliqueBayesClassifier().fit(X, y),
+    # "correlation" keeps the weak edge between the two categories, so that their order matters.
+    "bayes": lambda: CliqueBayesClassifier(discovery.ChowLiu("correlation")).fit(X, y),
     "loopy-bayes": lambda: CliqueBayesClassifier(bethe(LOOP)).fit(X, y),
     "crf": lambda: CRFTagger().fit(WORDS, TAGS),
     "hmm": lambda: HMMTagger().fit(WORDS, TAGS),
