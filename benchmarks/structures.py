@@ -107,15 +107,15 @@ def alarms(arguments):
     rows = []
     for name, target in CLASSES.items():
         network = corpora.bayesian_network(arguments.data, name)
-        data = corpora.simulate(network, 20 * 2000)
-        runs = (data.iloc[start::20] for start in range(20))
+        data = corpora.simulate(network, 10 * 2000)
+        runs = (data.iloc[start::10] for start in range(10))
         raised = [
             discovery.check_independence(network, run.drop(columns=target), run[target])[
                 "rejected"
             ].any()
             for run in runs
         ]
-        rows.append({"network": name, "share of 20 runs": np.mean(raised)})
+        rows.append({"network": name, "share of 10 runs": np.mean(raised)})
     show("False alarms of check_independence at alpha = 0.05, on 2,000 rows", rows)
     curves = {"straight": lambda m: m, "square": np.square, "sine": lambda m: np.sin(3 * m)}
     rows = []
