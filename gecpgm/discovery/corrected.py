@@ -162,7 +162,7 @@ class SmoothDependence:
         paid = np.einsum("k,kabv->abv", self._paid, du * dv).reshape(4, -1)
         price = _bic_price(self._n_rows) * paid
         # A straight number is one column, so its one canonical correlation is a sum of squares.
-        single = np.zeros((2, 2, len(others)), dtype=bool)
+        single: Bools = np.zeros((2, 2, len(others)), dtype=bool)
         single[0] = self._numeric[u]
         single[:, 0] |= self._numeric[others]
         squares = np.add.reduceat((left @ cross**2)[:, :, None] * right, starts, axis=3) * single
