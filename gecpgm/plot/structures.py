@@ -8,15 +8,13 @@ from typing import Any
 import networkx as nx
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch, Polygon
+from matplotlib.patches import Patch
 from matplotlib.textpath import text_to_path
 from scipy.cluster import hierarchy
-from scipy.spatial import ConvexHull
 from sklearn.utils.validation import check_is_fitted
 
 from gecpgm import structure as structures
@@ -24,7 +22,7 @@ from gecpgm._types import TINY, Floats
 from gecpgm.classifiers.base import Classifier
 from gecpgm.classifiers.interactions import HasInteractions
 from gecpgm.discovery import FeatureClustering, StructureLearner
-from gecpgm.plot import layout
+from gecpgm.plot import faults, layout, shading
 from gecpgm.plot.style import (
     BLUE,
     GREY,
@@ -39,12 +37,12 @@ from gecpgm.plot.style import (
 )
 from gecpgm.structure.forms import StructureLike, plain_form
 from gecpgm.structure.regions import Region
-from gecpgm.structure.validation import fill_edges
 
 MAX_BOXES = 600
 _FONT = 9
 _POINTS_AN_INCH, _LINE_HEIGHT, _PADDING = 72, 1.2, 5  # the last two in font sizes and in points
 _MARGIN, _LEGEND_HEIGHT, _LEGEND_WIDTH = 0.25, 0.3, 5.6  # inches
+_LEGEND_COLUMNS = 3  # more entries in one row would pass that width
 MAX_WEIGHTED_EDGES = 60  # more than these hide each other, so only the strongest are drawn
 _LINE, _THINNEST, _THICKEST = 1.1, 0.4, 4.5  # the widths of edges, in points
 _WIDEST_ROW = 10  # with more regions on one level, a region graph is drawn as a network
@@ -95,10 +93,11 @@ def _draw(
     cool: Sequence[bool],
     edges: Any,
     widths: float | list[float] = _LINE,
+    key_rows: int = 1,
 ) -> Axes:
     low = (centres - sizes / 2).min(axis=0) - _MARGIN
     high = (centres + sizes / 2).max(axis=0) + _MARGIN
-    low[1] -= _LEGEND_HEIGHT
+    low[1] -= _LEGEND_HEIGHT * key_rows
     spare = max(_LEGEND_WIDTH - (high[0] - low[0]), 0) / 2
     low[0], high[0] = low[0] - spare, high[0] + spare
     room = high - low if ax is None else np.divide(ax.bbox.size, ax.figure.dpi)
@@ -130,7 +129,9 @@ def _draw(
 
 
 def _key(ax: Axes, entries: dict[str, Any]) -> Axes:
-    legend(ax, entries.values(), entries, loc="lower center", ncols=len(entries), borderaxespad=0)
+    rows = 1 if len(entries) <= _LEGEND_COLUMNS else 2
+    columns = -(-len(entries) // rows)
+    legend(ax, entries.values(), entries, loc="lower center", ncols=columns, borderaxespad=0)
     return ax
 
 
@@ -157,6 +158,20 @@ def _stability_graph(table: pd.DataFrame) -> nx.Graph:
     return graph
 
 
+def _regions_in_use(source: Any) -> tuple[list[tuple[Region, float]], shading.Kind]:
+    """Regions with their counting numbers, and what they are called."""
+    if isinstance(source, HasInteractions):
+        return [(region, 1) for region in source.interactions_ if len(region) > 2], "interaction"
+    form = _structure_of(source, "clique_tree_", "factorization_", "graph_")
+    if isinstance(form, nx.Graph):
+        form = structures.junction_tree(form)
+    if isinstance(form, structures.CliqueTree):
+        return [(clique, 1) for clique in form.cliques], "clique"
+    if isinstance(form, structures.Factorization):
+        return list(form), "region"
+    return [(group, 1) for group in form], "group"
+
+
 def network(
     structure: StructureLike | Classifier | StructureLearner | pd.DataFrame,
     ax: Axes | None = None,
@@ -164,7 +179,12 @@ def network(
     cliques: bool = True,
     weighted: bool | None = None,
 ) -> Axes:
-    """Draw a Markov network, with its junction tree's cliques shaded and fill edges dashed.
+    """Draw a Markov network, with the regions that are in use shaded.
+
+    A fitted model or learner shows the outermost regions of its ``factorization_``, and an
+    `AutoGECClassifier` its interactions of three or more. Groups, trees and factorizations show
+    their own regions, and a bare graph its junction tree's. A pair is a band along its edge, as
+    wide as its counting number. Only a junction tree has fill edges, which are dashed.
 
     Parameters
     ----------
@@ -211,28 +231,8 @@ def network(
     if interacts and not n_edges:
         return _key(ax, {"no interaction: each feature acts alone": Patch(visible=False)})
     entries: dict[str, Any] = {name: Line2D([], [], color=GREY)}
-    tree = structures.junction_tree(indexed) if cliques else structures.CliqueTree([])
-    if fill := fill_edges(indexed, tree):
-        dashes: dict[str, Any] = {"color": ORANGE, "linestyle": (0, (3, 2)), "linewidth": 0.9}
-        faint = float(np.clip(indexed.number_of_edges() / len(fill) / 3, 0.25, 1))
-        ax.add_collection(
-            LineCollection([centres[list(e)] for e in fill], zorder=1.5, alpha=faint, **dashes)
-        )
-        entries["fill edge"] = Line2D([], [], **dashes)
-    shaded = [list(clique) for clique in tree.cliques if len(clique) > 2]
-    ring = np.exp(1j * np.linspace(0, 2 * np.pi, 16, endpoint=False)).view(float).reshape(-1, 2)
-    for i, clique in enumerate(shaded):
-        around = (centres[clique, None] + 0.2 * ring).reshape(-1, 2)
-        alpha = min(0.22, 0.35 * len(labels) / sum(map(len, shaded)))
-        ax.add_patch(
-            Polygon(
-                around[ConvexHull(around).vertices],
-                color=colormaps["tab10"](i % 10),
-                alpha=alpha,
-                lw=0,
-            )
-        )
-        entries["clique of 3 or more"] = Patch(color=BLUE, alpha=0.22, lw=0)
+    if cliques:
+        entries |= shading.shade(ax, centres, graph, *_regions_in_use(structure))
     return _key(ax, entries) if list(entries) != ["edge"] else ax
 
 
@@ -240,6 +240,10 @@ def junction_tree(
     structure: StructureLike | Classifier | StructureLearner, ax: Axes | None = None
 ) -> Axes:
     """Draw a junction tree, with each edge's separator on it.
+
+    Where running intersection fails, the cliques at the ends of the gap say "has" and those
+    along it "lacks", with the feature's name, and the path is thick and dashed. A dotted arc
+    joins holders that no path does. The edges of a cycle are doubled.
 
     Parameters
     ----------
@@ -266,16 +270,23 @@ def junction_tree(
     ]
     regions = (*tree.cliques, *(separator for _, separator in links))
     labels = [_label(region) if region else "\u2205" for region in regions]
-    sizes, graph = box_sizes(labels), nx.empty_graph(len(labels))
+    graph = nx.empty_graph(len(labels))
     graph.add_edges_from(
         (end, len(tree.cliques) + e) for e, (ends, _) in enumerate(links) for end in ends
     )
-    cool = [i < len(tree.cliques) for i in graph]
-    return _two_kinds(
-        _draw(ax, layout.arrange(graph, sizes), sizes, labels, cool, graph.edges),
-        "clique (each interaction lies in one)" if interacts else "clique",
-        "separator",
-    )
+    found = faults.locate(tree, graph)
+    labels = faults.annotate(labels, found)
+    sizes, cool = box_sizes(labels), [i < len(tree.cliques) for i in graph]
+    centres = layout.arrange(graph, sizes)
+    key_rows = 2 if found.gaps or found.cycle_edges else 1
+    ax = _draw(ax, centres, sizes, labels, cool, graph.edges, key_rows=key_rows)
+    clique = "clique (each interaction lies in one)" if interacts else "clique"
+    entries = {
+        clique: Patch(fc=PALE_BLUE, ec=BLUE),
+        "separator": Patch(fc=PALE_ORANGE, ec=ORANGE),
+        **faults.mark(ax, centres, ax.texts[-len(labels) :], found),
+    }
+    return _key(ax, entries)
 
 
 def region_graph(

@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 
 BLUE, ORANGE, GREY, INK = "#2a6fb0", "#d1620a", "#8a8f98", "#22262b"
 PALE_BLUE, PALE_ORANGE = "#dfecf8", "#fde8d4"
+RED = "#b3182b"
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 _PAD = 0.1  # inches: room for a reader's font, which may be wider
 _OFF_SCREEN = ContextVar("off_screen", default=False)
