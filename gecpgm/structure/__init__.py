@@ -8,6 +8,7 @@ from gecpgm.structure.forms import as_graph
 from gecpgm.structure.groups import patches, split_overlaps
 from gecpgm.structure.junction import as_factorization, junction_tree
 from gecpgm.structure.thinning import thin_junction_tree
+from gecpgm.structure.treewidth import treewidth_bounds
 from gecpgm.structure.validation import Finding, ValidationReport, validate
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "split_overlaps",
     "thin_junction_tree",
     "tree_reweighted",
+    "treewidth_bounds",
     "validate",
     "write_structure",
 ]

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from math import prod
 from typing import Any, Literal, TypeAlias
 
 import networkx as nx
+import numpy as np
 
-from gecpgm._messages import check_choice, did_you_mean, listing
-from gecpgm._types import Column
+from gecpgm._messages import check_choice, check_integer, did_you_mean, listing
+from gecpgm._types import Column, Seed
 from gecpgm.structure.clique_tree import CliqueTree
 from gecpgm.structure.elimination import (
     ORDERS,
@@ -27,9 +29,15 @@ from gecpgm.structure.forms import (
     without,
 )
 from gecpgm.structure.regions import Region, features_of
+from gecpgm.structure.search import narrow_order, small_table_order
 from gecpgm.structure.violations import tree_violations
 
-EliminationOrder: TypeAlias = Literal["auto", "min_fill", "min_degree", "mcs", "bandwidth"]
+EliminationOrder: TypeAlias = Literal["auto", "min_fill", "min_degree", "mcs", "bandwidth", "search"]
+
+# Steps of the search: a few seconds on a graph of some hundreds of nodes.
+DEFAULT_EFFORT = 1500
+# Steps after any other named order, which is blind to states: enough to mend its worst cliques.
+POLISH_EFFORT = 100
 
 
 def junction_tree(
@@ -37,6 +45,9 @@ def junction_tree(
     *,
     order: EliminationOrder | Sequence[Column] = "auto",
     class_node: Hashable | None = None,
+    cardinalities: Mapping[Any, int] | None = None,
+    effort: int = DEFAULT_EFFORT,
+    random_state: Seed = 0,
 ) -> CliqueTree:
     """Triangulate a structure and join its maximal cliques.
 
@@ -56,12 +67,22 @@ def junction_tree(
     structure : graph, pgmpy model, groups, CliqueTree or Factorization
         A directed graph is moralised first. A clique tree is validated and returned
         as given, and so are groups that already form one.
-    order : {"auto", "min_fill", "min_degree", "mcs", "bandwidth"} or sequence of nodes
-        The elimination order. "auto" tries all four on each connected component and
+    order : {"auto", "min_fill", "min_degree", "mcs", "bandwidth", "search"} or sequence of nodes
+        The elimination order. "auto" tries the next four on each connected component and
         keeps the one with the smallest largest clique, then the smallest tables.
+        "search" improves on that, by triangulating parts of the tree again.
         Under any named order a chordal component gets no fill edge, in near-linear time.
     class_node : hashable, optional
         The class's node, removed after moralising.
+    cardinalities : mapping from node to int, optional
+        Numbers of states, which override the nodes' attribute ``cardinality``. If every
+        node has one, each named order aims at the least total table size instead of the
+        least width, and is followed by a short search. A sequence is followed as given.
+    effort : int, default 1500
+        The most steps that "search" takes on a connected component. It stops sooner if
+        the width meets a lower bound.
+    random_state : int, RandomState, Generator or None, default 0
+        Seeds "search". The other orders always give the same tree.
 
     Returns
     -------
@@ -80,9 +101,13 @@ def junction_tree(
     >>> import networkx as nx
     >>> junction_tree(nx.cycle_graph("abcd")).cliques
     (('a', 'b', 'd'), ('b', 'c', 'd'))
+    >>> states = {"a": 2, "b": 100, "c": 2, "d": 100}
+    >>> junction_tree(nx.cycle_graph("abcd"), cardinalities=states).cliques
+    (('a', 'b', 'c'), ('a', 'c', 'd'))
     """
     if isinstance(order, str):
-        check_choice("order", order, ["auto", *ORDERS])
+        check_choice("order", order, ["auto", *ORDERS, "search"])
+    check_integer("effort", effort)
     form = plain_form(structure)
     if class_node is not None and class_node not in (nodes := features_of(regions_of(form))):
         raise ValueError(
@@ -102,7 +127,11 @@ def junction_tree(
     graph = form if isinstance(form, nx.Graph) else as_graph(form)
     neighbours = adjacency(graph)
     if isinstance(order, str):
-        return tree_of(graph, _triangulate(neighbours, order))
+        states = _states(graph, cardinalities)
+        if order == "search":
+            seed = int(np.random.default_rng(random_state).integers(2**32))
+            return tree_of(graph, _triangulate(neighbours, order, states, effort, seed))
+        return tree_of(graph, _triangulate(neighbours, order, states, POLISH_EFFORT, seed=0))
     given = [node for node in order if class_node is None or node != class_node]
     return tree_of(graph, cliques_of(neighbours, _positions(given, graph)))
 
@@ -122,20 +151,58 @@ def tree_of(graph: nx.Graph, cliques: Iterable[Sequence[int]]) -> CliqueTree:
     return CliqueTree.from_cliques([nodes[i] for i in clique] for clique in cliques)
 
 
-def _triangulate(neighbours: Adjacency, order: str) -> list[tuple[int, ...]]:
+def _states(graph: nx.Graph, cardinalities: Mapping[Any, int] | None) -> list[int] | None:
+    """Each node's number of states, by position; None unless all are known."""
+    given = {} if cardinalities is None else cardinalities
+    states = {node: given.get(node, own) for node, own in graph.nodes(data="cardinality")}
+    if unknown := [node for node, count in states.items() if count is None]:
+        if cardinalities is None:
+            return None
+        raise ValueError(
+            f"cardinalities must give every node's number of states; add {listing(unknown)}."
+        )
+    for node, count in states.items():
+        check_integer(f"The cardinality of {node!r}", count)
+    return [int(count) for count in states.values()]
+
+
+def _triangulate(
+    neighbours: Adjacency, order: str, states: list[int] | None, effort: int, seed: int
+) -> list[tuple[int, ...]]:
     cliques = []
     for members in _components(neighbours):
         local = {v: i for i, v in enumerate(members)}
         part = [{local[u] for u in neighbours[v]} for v in members]
-        orders = [maximum_cardinality(part)]
-        if first_needing_fill(part, orders[0]) is not None:
-            orders = [find(part) for name, find in ORDERS.items() if order in (name, "auto")]
-        best = min(
-            (cliques_of(part, each) for each in orders),
-            key=lambda found: (max(map(len, found)), sum(1 << len(c) for c in found)),
-        )
+        own_states = None if states is None else [states[v] for v in members]
+        best = _component_cliques(part, order, own_states, effort, seed)
         cliques += [tuple(members[i] for i in clique) for clique in best]
     return sorted(cliques)
+
+
+def _component_cliques(
+    part: Adjacency, order: str, states: list[int] | None, effort: int, seed: int
+) -> list[tuple[int, ...]]:
+    perfect = maximum_cardinality(part)
+    if first_needing_fill(part, perfect) is None:
+        return cliques_of(part, perfect)
+    orders = [find(part) for name, find in ORDERS.items() if order in (name, "auto", "search")]
+    start, cliques = min(
+        ((each, cliques_of(part, each)) for each in orders), key=lambda pair: _cost(pair[1], states)
+    )
+    if states is not None:
+        found = small_table_order(part, start, states, effort, seed)
+    elif order == "search":
+        found = narrow_order(part, start, effort, seed)
+    else:
+        return cliques
+    return min(cliques, cliques_of(part, found), key=lambda each: _cost(each, states))
+
+
+def _cost(cliques: list[tuple[int, ...]], states: list[int] | None) -> tuple[int, int]:
+    widest = max(map(len, cliques))
+    if states is None:
+        return widest, sum(1 << len(clique) for clique in cliques)
+    return sum(prod(states[v] for v in clique) for clique in cliques), widest
 
 
 def _components(neighbours: Adjacency) -> Iterable[list[int]]:
