@@ -1,65 +1,17 @@
-"""Triangulation and structure learning beside networkx, pgmpy and pyAgrum."""
+"""Triangulation and structure learning beside networkx and pgmpy."""
 
 import itertools
 
 import networkx as nx
 import numpy as np
 import pandas as pd
-from networkx.algorithms.approximation import treewidth_min_degree, treewidth_min_fill_in
 
 from benchmarks import corpora
 from benchmarks.measuring import data_file, in_new_process, main, peak_bytes, seconds, show
 from gecpgm import discovery
-from gecpgm.structure import as_graph, junction_tree, read_structure
+from gecpgm.structure import as_graph, junction_tree
 
-NETWORKS = ("alarm", "child", "insurance", "hepar2", "andes", "pigs")
 CLASSES = {"alarm": "INTUBATION", "child": "Disease", "insurance": "Age"}
-
-
-def _pyagrum_network(network):
-    """The Bayesian network itself: pyAgrum triangulates by its variables' numbers of states."""
-    import pyagrum
-
-    theirs = pyagrum.BayesNet()
-    for node in network.nodes:
-        theirs.add(pyagrum.LabelizedVariable(node, node, int(network.get_cardinality(node))))
-    theirs.addArcs(list(network.edges))
-    return theirs
-
-
-def _pyagrum_graph(graph):
-    import pyagrum
-
-    theirs = pyagrum.UndiGraph()
-    theirs.addNodes(len(graph))
-    for u, v in nx.convert_node_labels_to_integers(graph).edges:
-        theirs.addEdge(u, v)
-    return theirs
-
-
-def widths(arguments):
-    import pyagrum
-
-    inputs = {}
-    for name in NETWORKS:
-        graph = as_graph(read_structure(data_file(arguments.data, f"networks/{name}.bif.gz")))
-        inputs[name] = (graph, _pyagrum_network(corpora.bayesian_network(arguments.data, name)))
-    grid = nx.grid_2d_graph(28, 28)
-    inputs["28x28 grid"] = (grid, _pyagrum_graph(grid))
-    rows = []
-    for name, (labelled, theirs) in inputs.items():
-        graph = nx.convert_node_labels_to_integers(labelled)
-        tree = pyagrum.JunctionTreeGenerator().junctionTree(theirs)
-        rows.append(
-            {
-                "graph": name,
-                "gecpgm": junction_tree(graph).width + 1,
-                "networkx min-fill": treewidth_min_fill_in(graph)[0] + 1,
-                "networkx min-degree": treewidth_min_degree(graph)[0] + 1,
-                "pyAgrum": max(len(tree.clique(node)) for node in tree.nodes()),
-            }
-        )
-    show("The largest clique", rows)
 
 
 def recovery(arguments):
@@ -182,4 +134,4 @@ def memory(arguments):
 
 
 if __name__ == "__main__":
-    main(__doc__, [widths, recovery, alarms, speed, memory])
+    main(__doc__, [recovery, alarms, speed, memory])

@@ -36,7 +36,7 @@ EliminationOrder: TypeAlias = Literal["auto", "min_fill", "min_degree", "mcs", "
 
 # Steps of the search: a few seconds on a graph of some hundreds of nodes.
 DEFAULT_EFFORT = 1500
-# Steps after any other named order, which is blind to states: enough to mend its worst cliques.
+# Steps after any named order, which is blind to states: enough to mend its worst cliques.
 POLISH_EFFORT = 100
 
 
@@ -79,8 +79,8 @@ def junction_tree(
         node has one, each named order aims at the least total table size instead of the
         least width, and is followed by a short search. A sequence is followed as given.
     effort : int, default 1500
-        The most steps that "search" takes on a connected component. It stops sooner if
-        the width meets a lower bound.
+        The most steps that "search" takes on a connected component. Without states it
+        stops sooner if the width meets a lower bound.
     random_state : int, RandomState, Generator or None, default 0
         Seeds "search". The other orders always give the same tree.
 
@@ -128,10 +128,9 @@ def junction_tree(
     neighbours = adjacency(graph)
     if isinstance(order, str):
         states = _states(graph, cardinalities)
-        if order == "search":
-            seed = int(np.random.default_rng(random_state).integers(2**32))
-            return tree_of(graph, _triangulate(neighbours, order, states, effort, seed))
-        return tree_of(graph, _triangulate(neighbours, order, states, POLISH_EFFORT, seed=0))
+        # Only the search draws from the caller's generator.
+        seed = int(np.random.default_rng(random_state).integers(2**32)) if order == "search" else 0
+        return tree_of(graph, _triangulate(neighbours, order, states, effort, seed))
     given = [node for node in order if class_node is None or node != class_node]
     return tree_of(graph, cliques_of(neighbours, _positions(given, graph)))
 
@@ -190,7 +189,9 @@ def _component_cliques(
         ((each, cliques_of(part, each)) for each in orders), key=lambda pair: _cost(pair[1], states)
     )
     if states is not None:
-        found = small_table_order(part, start, states, effort, seed)
+        found = small_table_order(part, start, states, POLISH_EFFORT, seed=0)
+        if order == "search":
+            found = small_table_order(part, found, states, effort, seed)
     elif order == "search":
         found = narrow_order(part, start, effort, seed)
     else:
