@@ -45,15 +45,21 @@ def is_clique(graph: Masks, nodes: int) -> bool:
     return all(nodes & ~graph[v] == 1 << v for v in members(nodes))
 
 
-def scaled_min_fill(graph: Masks, scale: dict[int, float], most: int) -> list[Step] | None:
-    """Eliminate by least fill times `scale`; None if every node left has over `most` neighbours."""
+def scaled_min_fill(
+    graph: Masks, scale: dict[int, float], most: int, power: int = 0
+) -> list[Step] | None:
+    """Eliminate by least fill, times `scale`, over the clique's size to this `power`.
+
+    Returns None if at some point every node left has over `most` neighbours.
+    """
     left = dict(graph)
     scores: dict[int, float] = {}
     stale, steps = list(left), []
     while left:
         for u in stale:
-            if left[u].bit_count() <= most:
-                scores[u] = fill_of(left, u) * scale[u]
+            degree = left[u].bit_count()
+            if degree <= most:
+                scores[u] = fill_of(left, u) * scale[u] / (degree + 1) ** power
             else:
                 scores.pop(u, None)
         if not scores:

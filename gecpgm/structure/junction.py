@@ -32,10 +32,12 @@ from gecpgm.structure.regions import Region, features_of
 from gecpgm.structure.search import narrow_order, small_table_order
 from gecpgm.structure.violations import tree_violations
 
-EliminationOrder: TypeAlias = Literal["auto", "min_fill", "min_degree", "mcs", "bandwidth", "search"]
+EliminationOrder: TypeAlias = Literal[
+    "auto", "min_fill", "min_degree", "mcs", "bandwidth", "search"
+]
 
 # Steps of the search: a few seconds on a graph of some hundreds of nodes.
-DEFAULT_EFFORT = 1500
+DEFAULT_EFFORT = 2000
 # Steps after any named order, which is blind to states: enough to mend its worst cliques.
 POLISH_EFFORT = 100
 
@@ -78,7 +80,7 @@ def junction_tree(
         Numbers of states, which override the nodes' attribute ``cardinality``. If every
         node has one, each named order aims at the least total table size instead of the
         least width, and is followed by a short search. A sequence is followed as given.
-    effort : int, default 1500
+    effort : int, default 2000
         The most steps that "search" takes on a connected component. Without states it
         stops sooner if the width meets a lower bound.
     random_state : int, RandomState, Generator or None, default 0

@@ -33,7 +33,8 @@ JITTER = 0.5
 PATIENCE = 200
 # The start's noise is low, since a poor start takes many steps to mend.
 RESTART_NOISE = 0.5
-MODE = 0
+# Fill, fill for each neighbour, and fill for each pair of them: each suits other graphs.
+POWERS = (0, 1, 2)
 
 
 def narrow_order(neighbours: Adjacency, start: Sequence[int], effort: int, seed: int) -> list[int]:
@@ -53,7 +54,8 @@ def narrow_order(neighbours: Adjacency, start: Sequence[int], effort: int, seed:
             _narrow(tree, rng)
             stalled += 1
         else:
-            steps = scaled_min_fill(graph, _scales(graph, RESTART_NOISE, rng), len(graph))
+            scales = _scales(graph, RESTART_NOISE, rng)
+            steps = scaled_min_fill(graph, scales, len(graph), rng.choice(POWERS))
             assert steps is not None
             tree = Decomposition(graph, [v for v, _ in steps])
             record, stalled = _rank(tree), 0
@@ -97,11 +99,10 @@ def _narrow(tree: Decomposition, rng: Random) -> None:
     root = rng.choice([i for i, bag in tree.bags.items() if bag.bit_count() == widest])
     subtree = _around(tree, root, rng)
     torso = tree.torso(subtree)
-    if steps := scaled_min_fill(torso, _scales(torso, rng.choice(NOISES), rng), widest - 1):
-        bags, links = clique_forest(steps)
-        before = sum(tree.bags[i].bit_count() == widest for i in subtree)
-        if MODE == 1 or sum(bag.bit_count() == widest for bag in bags) <= before:
-            tree.replace(subtree, bags, links)
+    scales = _scales(torso, rng.choice(NOISES), rng)
+    # Even more cliques of the same width are accepted: drifting escapes local minima.
+    if steps := scaled_min_fill(torso, scales, widest - 1, rng.choice(POWERS)):
+        tree.replace(subtree, *clique_forest(steps))
 
 
 def _around(tree: Decomposition, root: int, rng: Random) -> list[int]:
