@@ -190,15 +190,15 @@ def _component_cliques(
     start, cliques = min(
         ((each, cliques_of(part, each)) for each in orders), key=lambda pair: _cost(pair[1], states)
     )
+    found = []
     if states is not None:
-        found = small_table_order(part, start, states, POLISH_EFFORT, seed=0)
+        found.append(small_table_order(part, start, states, POLISH_EFFORT, seed=0))
         if order == "search":
-            found = small_table_order(part, found, states, effort, seed)
+            found.append(small_table_order(part, found[0], states, effort, seed))
     elif order == "search":
-        found = narrow_order(part, start, effort, seed)
-    else:
-        return cliques
-    return min(cliques, cliques_of(part, found), key=lambda each: _cost(each, states))
+        found.append(narrow_order(part, start, effort, seed))
+    candidates = [cliques, *(cliques_of(part, each) for each in found)]
+    return min(candidates, key=lambda each: _cost(each, states))
 
 
 def _cost(cliques: list[tuple[int, ...]], states: list[int] | None) -> tuple[int, int]:
