@@ -166,6 +166,7 @@ class CliqueBayesClassifier(HasStructure, Classifier):
         ):
             edges = strong_forest(measure_dependence(sample), self.n_states_ != NUMERIC)
             structure = weighted_graph(edges, schema)
+        states = dict(zip(schema.labels, self.n_states_.clip(1).tolist(), strict=True))
         resolved = resolve(
             structure,
             sample,
@@ -173,6 +174,7 @@ class CliqueBayesClassifier(HasStructure, Classifier):
             approximation=self.approximation,
             class_node=self.class_node,
             target_name=self.target_name_,
+            states=states if len(discrete) == len(states) else None,
         )
         if resolved.tree is None:
             self._keep_structure(resolved)

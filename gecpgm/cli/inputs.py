@@ -77,7 +77,11 @@ def read_training(
 
 def structure_for(path: str, X: pd.DataFrame, target: str | None) -> Any:
     """A file's structure, with its nodes spelled as the table spells them."""
-    form = plain_form(read_structure(path))
+    return spelled_as(read_structure(path), X, target)
+
+
+def spelled_as(structure: Any, X: pd.DataFrame, target: str | None) -> Any:
+    form = plain_form(structure)
     nodes, names = features_of(regions_of(form)), [*X.columns, *([target] if target else [])]
     spelling = {
         node: node if j is None else names[j]

@@ -76,6 +76,15 @@ def learn(
     default=0.05,
     help="The chance of any false alarm.",
 )
+@click.option("--repair", is_flag=True, help="Mend a broken tree, and list the changes.")
+@click.option(
+    "--order",
+    type=click.Choice(["auto", "search", "min_fill", "min_degree", "mcs", "bandwidth"]),
+    help="Build a junction tree in this elimination order, and check that.",
+)
+@click.option("--effort", type=click.IntRange(1), help="The steps of --order search.")
+@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="For --order search.")
+@click.option("-o", "--output", metavar="FILE", help="Write the tree, as .json or .td.")
 @options.column_options
 @options.json_option
 def validate(
@@ -83,6 +92,11 @@ def validate(
     graph: str | None,
     data: str | None,
     target: str | None,
+    repair: bool,
+    order: Any,
+    effort: int | None,
+    seed: int,
+    output: str | None,
     as_json: bool,
     **settings: Any,
 ) -> None:
@@ -95,13 +109,24 @@ def validate(
     Examples:
       gecpgm validate cliques.json
       gecpgm validate graph.graphml --data train.csv --target outcome
+      gecpgm validate broken.json --repair -o tree.json
+      gecpgm validate graph.gr --order search -o tree.td
     """
     if data is None and target is not None:
         raise ValueError("--target names a column of --data; give that too.")
+    if effort is not None and order != "search":
+        raise ValueError("--effort counts the steps of --order search; give that too.")
+    if repair and order:
+        raise ValueError("--repair mends a tree and --order builds one; give one of them.")
+    if output:
+        if not output.lower().removesuffix(".gz").endswith((".json", ".td")):
+            raise ValueError("--output holds a tree; end its name in .json or .td.")
+        options.check_output(output, structure, graph, data)
     from gecpgm import structure as structures
     from gecpgm.cli import printing
 
-    form, features, tests = structures.read_structure(structure), None, None
+    required = structures.as_graph(structures.read_structure(graph)) if graph else None
+    form, features, tests = structures.read_structure(structure, nodes=required), None, None
     if data:
         from gecpgm.cli import inputs
         from gecpgm.discovery import check_independence
@@ -110,17 +135,37 @@ def validate(
 
         X, y, _, _ = inputs.read_training(data, target, settings)
         features = tuple(X.columns)
-        form = over_columns(inputs.structure_for(structure, X, target), Schema.of(features), target)
+        form = over_columns(inputs.spelled_as(form, X, target), Schema.of(features), target)
         tests = check_independence(form, X, y, settings["alpha"])
-    found = structures.validate(
-        form, features=features, graph=graph and structures.read_structure(graph)
-    )
+    changes = []
+    if repair:
+        cover = structures.as_graph([[feature] for feature in features or ()])
+        if required is not None:
+            cover.update(required)
+        broken, form = form, structures.repair(form, graph=cover)
+        changes = structures.list_changes(broken, form)
+    elif order:
+        own = structures.as_graph(form)
+        steps: dict[str, Any] = {} if effort is None else {"effort": effort}
+        form = structures.junction_tree(own, order=order, random_state=seed, **steps)
+        required = own if required is None else required
+    found = structures.validate(form, features=features, graph=required)
+    if output and found.ok:
+        structures.write_structure(structures.junction_tree(form), output)
+        click.echo(f"Wrote {output}.", err=True)
+    elif output:
+        click.echo(f"Did not write {output}: the structure is invalid.", err=True)
     rejected = None if tests is None else tests[tests["rejected"]]
     ok = found.ok and (rejected is None or rejected.empty)
     if as_json:
         pairs = None if rejected is None else printing.records(rejected)
-        printing.print_json({"ok": ok, **dataclasses.asdict(found), "dependent_pairs": pairs})
+        content = {"ok": ok, **dataclasses.asdict(found), "optimal": found.optimal}
+        if repair:
+            content["changes"] = [dataclasses.asdict(change) for change in changes]
+        printing.print_json({**content, "dependent_pairs": pairs})
     else:
+        for change in changes:
+            click.echo(change.message)
         click.echo(found)
         if tests is not None and rejected is not None:
             _print_tests(len(tests), rejected)

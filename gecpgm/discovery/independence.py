@@ -21,6 +21,7 @@ from gecpgm.discovery.resolution import over_columns
 from gecpgm.discovery.scores import rank_scores, without_wild
 from gecpgm.encoding import Sample, encode_sample
 from gecpgm.structure import as_graph
+from gecpgm.structure.fitted import structure_of
 from gecpgm.structure.forms import StructureLike, adjacency
 
 MAX_FEATURES = 2000
@@ -40,7 +41,7 @@ _EXPLAINED = 1e-8  # a residual this small, relative to its column, is rounding 
 
 
 def check_independence(
-    structure: StructureLike,
+    structure: StructureLike | BaseEstimator,
     X: TableLike,
     y: ArrayLike | None = None,
     alpha: float = 0.05,
@@ -52,8 +53,8 @@ def check_independence(
 
     Parameters
     ----------
-    structure : graph, pgmpy model, groups, CliqueTree or Factorization
-        A column that it leaves out is a lone node.
+    structure : graph, pgmpy model, groups, CliqueTree, Factorization or fitted estimator
+        A column that it leaves out is a lone node. A learner or classifier gives its ``graph_``.
     X : array, frame or sparse matrix
         At most 2,000 columns. Each test uses the rows that observe all it needs.
     y : array, optional
@@ -100,7 +101,8 @@ def check_independence(
     if len(schema.labels) > MAX_FEATURES:
         raise ValueError(f"check_independence takes at most {MAX_FEATURES:,} columns.")
     graph = nx.empty_graph(schema.labels)
-    graph.update(as_graph(over_columns(structure, schema, class_node, getattr(y, "name", None))))
+    source = structure_of(structure, "graph_")
+    graph.update(as_graph(over_columns(source, schema, class_node, getattr(y, "name", None))))
     rows = []
     tallies: list[Floats] = [np.empty((0, 6))]
     for given, pairs in _pairs_by_separator(graph).items():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
@@ -30,6 +30,7 @@ from gecpgm.structure.forms import (
 from gecpgm.structure.junction import exact_tree
 from gecpgm.structure.pgmpy_models import is_pgmpy
 from gecpgm.structure.regions import Region, features_of
+from gecpgm.structure.states import with_states
 
 # A classifier's `structure`. An estimator is a structure learner, ours or pgmpy's.
 StructureChoice: TypeAlias = 'StructureLike | BaseEstimator | Literal["independent", "full"] | None'
@@ -59,13 +60,14 @@ def resolve(
     class_node: Hashable | None = None,
     target_name: Hashable | None = None,
     random_state: Seed = None,
+    states: Mapping[Any, int] | None = None,
 ) -> Resolved:
     if structure is not None and not is_learner(structure):
-        return resolve_given(structure, schema, approximation, class_node, target_name)
+        return resolve_given(structure, schema, approximation, class_node, target_name, states)
     learner = ChowLiu() if structure is None else clone(structure)
     class_name = target_name if class_node is None else class_node
     learned = run_learner(learner, sample, schema, class_name, random_state)
-    return replace(resolve_given(learned, schema, approximation), learner=learner)
+    return replace(resolve_given(learned, schema, approximation, states=states), learner=learner)
 
 
 def resolve_given(
@@ -74,6 +76,7 @@ def resolve_given(
     approximation: Any = "junction_tree",
     class_node: Hashable | None = None,
     target_name: Hashable | None = None,
+    states: Mapping[Any, int] | None = None,
 ) -> Resolved:
     if not callable(approximation):
         check_choice("approximation", approximation, APPROXIMATIONS)
@@ -82,7 +85,7 @@ def resolve_given(
         cliques = [schema.labels] if structure == "full" else [(v,) for v in schema.labels]
         return Resolved((apart := CliqueTree(cliques)).to_factorization(), apart, None)
     form = _cover(over_columns(structure, schema, class_node, target_name), schema)
-    result = _approximate(form, approximation, schema)
+    result = _approximate(form, approximation, schema, states)
     if isinstance(result, CliqueTree):
         factorization, tree = result.to_factorization(), result
     else:
@@ -150,7 +153,9 @@ def _cover(form: Structure, schema: Schema) -> Structure:
     return [*form, *alone]
 
 
-def _approximate(form: Structure, approximation: Any, schema: Schema) -> CliqueTree | Factorization:
+def _approximate(
+    form: Structure, approximation: Any, schema: Schema, states: Mapping[Any, int] | None
+) -> CliqueTree | Factorization:
     if isinstance(form, Factorization):
         return form
     if isinstance(form, CliqueTree):
@@ -161,6 +166,8 @@ def _approximate(form: Structure, approximation: Any, schema: Schema) -> CliqueT
             return tree
         if approximation != "kikuchi":
             source = _cover(as_graph(form), schema)
+    if states and isinstance(source, nx.Graph):
+        source = with_states(source.copy(), states)
     result = (approximation if callable(approximation) else APPROXIMATIONS[approximation])(source)
     if callable(approximation):
         result = _cover(over_columns(result, schema), schema)

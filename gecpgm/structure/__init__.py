@@ -7,6 +7,7 @@ from gecpgm.structure.files import read_structure, write_structure
 from gecpgm.structure.forms import as_graph
 from gecpgm.structure.groups import patches, split_overlaps
 from gecpgm.structure.junction import as_factorization, junction_tree
+from gecpgm.structure.repairs import list_changes, repair
 from gecpgm.structure.thinning import thin_junction_tree
 from gecpgm.structure.validation import Finding, ValidationReport, validate
 
@@ -21,8 +22,10 @@ __all__ = [
     "bethe",
     "junction_tree",
     "kikuchi",
+    "list_changes",
     "patches",
     "read_structure",
+    "repair",
     "split_overlaps",
     "thin_junction_tree",
     "tree_reweighted",

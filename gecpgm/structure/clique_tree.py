@@ -137,7 +137,11 @@ class CliqueTree:
                 "These cliques lack running intersection, so inference on them would be wrong. "
                 "gecpgm.structure.validate(tree) shows where."
             )
-        return pgmpy_models.build_junction_tree(self.cliques, self.edges, factors, max_entries)
+        tree, distinct = self, {frozenset(clique): clique for clique in self.cliques}
+        if factors is not None and len(distinct) < len(self.cliques):
+            # Equal cliques are one node to pgmpy, and merging them could close a cycle.
+            tree = CliqueTree.from_cliques(distinct.values())
+        return pgmpy_models.build_junction_tree(tree.cliques, tree.edges, factors, max_entries)
 
     def __repr__(self) -> str:
         if sum(map(len, self.cliques)) > MAX_IN_REPR:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import gzip
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from gecpgm._atomic import atomic_write
 from gecpgm._text import guess_charset
-from gecpgm._types import FilePath
-from gecpgm.structure import edge_lists, graph_formats, network_formats
+from gecpgm._types import Column, FilePath
+from gecpgm.structure import edge_lists, graph_formats, network_formats, pace_formats
 from gecpgm.structure.factorization import Factorization
 from gecpgm.structure.forms import Structure, StructureLike, as_graph, plain_form
-from gecpgm.structure.junction import exact_tree
+from gecpgm.structure.junction import exact_tree, junction_tree
 
 MAX_BYTES = 2**28  # a file is read whole, and a small gzip can unpack to any size
 _XML_HEAD = 4096  # characters within which the root element opens
@@ -38,27 +38,34 @@ _PARSERS: dict[str, Callable[[str], Structure]] = {
     ".xml": _parse_xml,
     ".net": network_formats.parse_net,
     ".uai": network_formats.parse_uai,
+    ".gr": pace_formats.parse_gr,
+    ".td": pace_formats.parse_td,
 }
-WRITABLE = (".json", ".graphml", *_EDGE_LISTS)
+WRITABLE = (".json", ".graphml", *_EDGE_LISTS, ".gr", ".td")
 
 
 def extension(path: FilePath) -> str:
     return Path(Path(path).name.lower().removesuffix(".gz")).suffix
 
 
-def read_structure(path: FilePath) -> Structure:
+def read_structure(path: FilePath, *, nodes: Iterable[Column] | None = None) -> Structure:
     """Read a structure, without its probability tables.
 
     Parameters
     ----------
     path : path
         GraphML, GEXF, GML, an edge list (.edgelist, .edges, .ncol, .txt, .csv, .tsv), JSON,
-        BIF, XMLBIF (.xmlbif, .xml), NET or UAI; gzipped or not; at most 256 MiB unpacked.
+        BIF, XMLBIF (.xmlbif, .xml), NET, UAI, or PACE's .gr and .td; gzipped or not; at most
+        256 MiB unpacked.
+    nodes : graph or iterable, optional
+        For a solver's .td file, the nodes of the graph that was written as .gr. They replace
+        the vertices' numbers. Files that name their own nodes ignore it.
 
     Returns
     -------
     networkx.Graph, networkx.DiGraph, list of groups, CliqueTree or Factorization
-        Whichever the file holds; a Bayesian network is a ``DiGraph``.
+        Whichever the file holds; a Bayesian network is a ``DiGraph``. Numbers of states
+        are kept as the node attribute ``cardinality``.
 
     Raises
     ------
@@ -78,7 +85,8 @@ def read_structure(path: FilePath) -> Structure:
     if kind not in _PARSERS:
         raise ValueError(f"{path}: a structure file's name ends in one of {' '.join(_PARSERS)}.")
     try:
-        return _PARSERS[kind](_read_text(Path(path)))
+        text = _read_text(Path(path))
+        return pace_formats.parse_td(text, nodes) if kind == ".td" else _PARSERS[kind](text)
     except network_formats.Malformed as error:
         raise ValueError(f"{path}, {error}") from None
     except RecursionError:
@@ -109,6 +117,9 @@ def write_structure(structure: StructureLike, path: FilePath) -> None:
     path : path
         JSON keeps any structure as it is. GraphML and edge lists hold its graph, so they
         refuse a factorization that is not a tree's. An edge list turns nodes into text.
+        JSON and GraphML keep a graph's numbers of states. PACE's .gr holds the graph and .td
+        its junction tree; both number the nodes from 1 in sorted order (integers first, the
+        rest by ``repr``), and keep their names in comments.
 
     Examples
     --------
@@ -128,6 +139,10 @@ def write_structure(structure: StructureLike, path: FilePath) -> None:
         raise ValueError(f"A {kind} file would lose these counting numbers. Write .json instead.")
     elif kind == ".graphml":
         text = graph_formats.format_graphml(as_graph(form))
+    elif kind == ".gr":
+        text = pace_formats.format_gr(as_graph(form))
+    elif kind == ".td":
+        text = pace_formats.format_td(junction_tree(form))
     else:
         text = graph_formats.format_edge_list(as_graph(form), _EDGE_LISTS[kind])
     data = text.encode()

@@ -27,6 +27,7 @@ from gecpgm.structure.regions import (
     in_fixed_order,
     plain,
 )
+from gecpgm.structure.states import known_states, with_states
 
 Structure: TypeAlias = "nx.Graph | CliqueTree | Factorization | list[Region]"
 # Any structure that a user may give. pgmpy's models are networkx graphs.
@@ -49,9 +50,10 @@ def plain_form(structure: Any, columns: Collection[Any] | None = None) -> Struct
         position = {clique: i for i, clique in enumerate(structure)}
         return CliqueTree(position, [(position[u], position[v]) for u, v in structure.edges()])
     if is_pgmpy(structure, "FactorGraph"):
-        return graph_of(factor_graph_scopes(structure, columns))
+        graph = graph_of(factor_graph_scopes(structure, columns))
+        return with_states(graph, known_states(structure))
     if isinstance(structure, nx.Graph):
-        return _undirected(structure)
+        return with_states(_undirected(structure), known_states(structure))
     refuse_foreign_graph(structure)
     if isinstance(structure, Mapping):
         if all(isinstance(count, int | float) for count in structure.values()):
@@ -143,7 +145,7 @@ def rewrite(form: Structure, change: Callable[[Region], Region]) -> Structure:
             for u, v, data in form.edges(data=True)
             if u in new and v in new and new[u] != new[v]
         )
-        return graph
+        return with_states(graph, {new[v]: k for v, k in known_states(form).items() if v in new})
     if isinstance(form, Factorization):
         return Factorization((change(region), count) for region, count in form)
     changed = [change(region) for region in regions_of(form)]
@@ -174,6 +176,7 @@ def as_graph(structure: StructureLike, *, class_node: Hashable | None = None) ->
     Returns
     -------
     networkx.Graph
+        Where numbers of states are known, nodes have the attribute ``cardinality``.
 
     Examples
     --------
@@ -183,7 +186,7 @@ def as_graph(structure: StructureLike, *, class_node: Hashable | None = None) ->
     """
     form = without(plain_form(structure), class_node)
     if not isinstance(form, nx.Graph):
-        return graph_of(regions_of(form))
+        return with_states(graph_of(regions_of(form)), known_states(structure))
     return nx.Graph.copy(form) if form is structure else form
 
 

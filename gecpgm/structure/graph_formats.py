@@ -18,6 +18,7 @@ from gecpgm.structure.foreign_graphs import refuse_foreign_graph
 from gecpgm.structure.forms import Structure
 from gecpgm.structure.network_formats import Malformed
 from gecpgm.structure.regions import Region, as_regions, plain
+from gecpgm.structure.states import CARDINALITY, known_states, with_states
 
 _SERIAL_ID = r"n\d+(::n\d+)*"  # as igraph and yEd number their nodes
 
@@ -44,7 +45,8 @@ def _from_json(content: Any) -> Structure:
     if _are_records(content.get("nodes")):  # networkx: node_link_data
         nodes = [node["id"] for node in content["nodes"]]
         links = content["links" if "links" in content else "edges"]
-        return _from_records(nodes, links, directed=bool(content.get("directed")))
+        graph = _from_records(nodes, links, directed=bool(content.get("directed")))
+        return _with_counts(graph, [node.get(CARDINALITY) for node in content["nodes"]])
     if isinstance(content.get("source"), dict):  # pandas: to_json()
         edges = [{name: content[name][row] for name in content} for row in content["source"]]
         return _from_records([], edges, directed=False)
@@ -59,8 +61,21 @@ def _from_json(content: Any) -> Structure:
         graph.add_nodes_from(_node(node) for node in content.get("nodes", []))
         for u, v, *weight in _groups_as_given(content["edges"]):
             graph.add_edge(u, v, **({"weight": float(weight[0])} if weight else {}))
-        return graph
+        return (
+            _with_counts(graph, content["cardinalities"]) if "cardinalities" in content else graph
+        )
     return _groups(content["groups"] if "groups" in content else list(content.values()))
+
+
+def _with_counts(graph: nx.Graph, counts: list[Any]) -> nx.Graph:
+    """Numbers of states in step with the nodes; None where one is unknown."""
+    if all(count is None for count in counts):
+        return graph
+    if len(counts) != len(graph) or not all(
+        k is None or (type(k) is int and k > 0) for k in counts
+    ):
+        raise ValueError("Give each node one cardinality: a whole number above 0, or null.")
+    return with_states(graph, {v: k for v, k in zip(graph, counts, strict=True) if k})
 
 
 def _are_records(value: Any) -> bool:
@@ -101,6 +116,8 @@ def format_json(form: Structure) -> str:
     elif isinstance(form, nx.Graph):
         edges = [[u, v] if w is None else [u, v, float(w)] for u, v, w in form.edges(data="weight")]
         content = {"nodes": list(form), "edges": edges}
+        if states := known_states(form):
+            content["cardinalities"] = [states.get(node) for node in form]
     return json.dumps(content, ensure_ascii=False) + "\n"
 
 
@@ -165,6 +182,7 @@ def format_graphml(graph: nx.Graph) -> str:
         out.add_node(str(node), **({} if isinstance(node, str) else {"json": json.dumps(node)}))
     for u, v, weight in graph.edges(data="weight"):
         out.add_edge(str(u), str(v), **({} if weight is None else {"weight": float(weight)}))
+    with_states(out, {str(node): count for node, count in known_states(graph).items()})
     buffer = io.BytesIO()
     nx.write_graphml_xml(out, buffer)
     return buffer.getvalue().decode()

@@ -7,9 +7,11 @@ Each parser raises `Malformed`.
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from xml.parsers import expat
 
@@ -18,6 +20,7 @@ import numpy as np
 
 from gecpgm.structure.forms import graph_of
 from gecpgm.structure.pgmpy_models import couplings
+from gecpgm.structure.states import with_states
 
 _QUOTED = 40  # characters of a bad token that a message shows
 
@@ -90,7 +93,19 @@ def _name(block: _Block, position: int) -> str:
     return block.header[position]
 
 
-def _directed(variables: list[tuple[int, str]], families: list[_Family]) -> nx.DiGraph:
+def _listed_states(block: _Block, opening: list[str], closing: str) -> list[str]:
+    """The tokens of a block's body between `opening` and `closing`, if it has them."""
+    words = [word for _, word in block.body]
+    for i in range(len(words)):
+        if words[i : i + len(opening)] == opening:
+            rest = words[i + len(opening) :]
+            return list(itertools.takewhile(lambda word: word != closing, rest))
+    return []
+
+
+def _directed(
+    variables: list[tuple[int, str]], families: list[_Family], states: Mapping[str, int]
+) -> nx.DiGraph:
     graph = nx.DiGraph()
     for line, name in variables:
         if name in graph:
@@ -111,19 +126,21 @@ def _directed(variables: list[tuple[int, str]], families: list[_Family]) -> nx.D
     if not nx.is_directed_acyclic_graph(graph):
         node = nx.find_cycle(graph)[0][1]
         raise Malformed(lines[node], f"the arcs form a cycle through {node!r}.")
-    return graph
+    return with_states(graph, {name: count for name, count in states.items() if count})
 
 
 def parse_bif(text: str) -> nx.DiGraph:
-    variables, families = [], []
+    variables, families, states = [], [], {}
     tokens = _tokens(text, r"//[^\n]*|/\*.*?\*/")
     for block in _blocks(tokens, {"network", "variable", "probability"}):
         if block.header[0] == "variable":
             variables.append((block.line, _name(block, 1)))
+            count = "".join(_listed_states(block, ["discrete", "["], "]"))
+            states[variables[-1][1]] = int(count) if count.isdecimal() else 0
         elif block.header[0] == "probability":
             families.append(_family(block))
             _check_bif_table(block)
-    return _directed(variables, families)
+    return _directed(variables, families, states)
 
 
 def _check_bif_table(block: _Block) -> None:
@@ -160,7 +177,7 @@ def _outside_class(tokens: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:
 
 
 def parse_net(text: str) -> nx.DiGraph:
-    variables, families = [], []
+    variables, families, states = [], [], {}
     keywords = {"net", "node", "discrete", "continuous", "potential"}
     tokens = list(_tokens(text, r"%[^\n]*", stops="%="))
     for block in _blocks(_outside_class(tokens), keywords):
@@ -168,12 +185,16 @@ def parse_net(text: str) -> nx.DiGraph:
             families.append(_family(block))
         elif block.header[0] != "net":
             variables.append((block.line, _name(block, 1 + (block.header[0] != "node"))))
-    return _directed(variables, families)
+            names = _listed_states(block, ["states", "=", "("], ")")
+            states[variables[-1][1]] = len(names) - names.count(",")
+    return _directed(variables, families, states)
 
 
 def parse_xmlbif(text: str) -> nx.DiGraph:
     variables: list[tuple[int, str]] = []
     families: list[_Family] = []
+    outcomes: Counter[int] = Counter()  # by the variable's position
+    n_closed = 0
     path: list[str] = []
     pieces: list[str] = []
     parser = expat.ParserCreate()
@@ -185,9 +206,14 @@ def parse_xmlbif(text: str) -> nx.DiGraph:
             families.append(_Family(parser.CurrentLineNumber, "", []))
 
     def end(_tag: str) -> None:
+        nonlocal n_closed
         name = "".join(pieces).strip()
         if path[-2:] == ["VARIABLE", "NAME"]:
             variables.append((parser.CurrentLineNumber, name))
+        elif path[-2:] in (["VARIABLE", "OUTCOME"], ["VARIABLE", "VALUE"]):
+            outcomes[n_closed] += 1
+        elif path[-1] == "VARIABLE":
+            n_closed += 1
         elif path[-2:] == ["DEFINITION", "FOR"]:
             families[-1].child = name
         elif path[-2:] == ["DEFINITION", "GIVEN"]:
@@ -200,7 +226,8 @@ def parse_xmlbif(text: str) -> nx.DiGraph:
         parser.Parse(text, True)
     except expat.ExpatError as error:
         raise Malformed(error.lineno, f"{expat.errors.messages[error.code]}.") from None
-    return _directed(variables, families)
+    states = {name: outcomes[i] for i, (_, name) in enumerate(variables)}
+    return _directed(variables, families, states)
 
 
 def parse_uai(text: str) -> nx.Graph:
@@ -242,11 +269,11 @@ def parse_uai(text: str) -> nx.Graph:
     if kind == "BAYES":
         network = nx.empty_graph(len(sizes), nx.DiGraph)
         network.add_edges_from((parent, scope[-1]) for scope in scopes for parent in scope[:-1])
-        return network
+        return with_states(network, dict(enumerate(sizes)))
     graph = graph_of([*((v,) for v in range(len(sizes))), *scopes])
     strengths = {tuple(pair): value for pair, value in couplings(tables).items()}
     nx.set_edge_attributes(graph, strengths, "weight")
-    return graph
+    return with_states(graph, dict(enumerate(sizes)))
 
 
 def _number(line: int, token: str, what: str) -> float:

@@ -6,22 +6,32 @@ import html
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
 
 import networkx as nx
 
 from gecpgm._types import Column
+from gecpgm.structure.bounds import lower_bound
 from gecpgm.structure.clique_tree import CliqueTree
 from gecpgm.structure.elimination import first_needing_fill, maximum_cardinality
 from gecpgm.structure.factorization import Factorization
+from gecpgm.structure.fitted import structure_of
 from gecpgm.structure.forms import StructureLike, adjacency, as_graph, plain_form, regions_of
 from gecpgm.structure.junction import junction_tree
-from gecpgm.structure.regions import Region, holders, plain, show
+from gecpgm.structure.potentials import calibration, state_clashes
+from gecpgm.structure.regions import Region, features_of, holders, plain, show
+from gecpgm.structure.states import discrete_factors, known_states, total_entries
 from gecpgm.structure.violations import Finding, imbalances, tree_violations, uncovered
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
 
 __all__ = ["Finding", "ValidationReport", "fill_edges", "validate"]
 
 _SHOWN_OF_A_KIND = 10
+_MAX_IN_FULL = 10**15  # a larger count is easier to read with an exponent
+_MAX_CONTRACTED_EDGES = 20_000  # a larger graph gets a weaker bound, in linear time
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,6 +44,14 @@ class ValidationReport:
         What makes the structure wrong.
     notes : list of Finding
         What is worth knowing, and leaves `ok` true.
+    width : int or None
+        The size of the largest clique or region, less one; of a graph, its junction tree's.
+    lower_bound : int or None
+        No junction tree of the graph is narrower. None without a graph.
+    table_size : int or None
+        The entries of all the cliques' tables, if the numbers of states are known.
+    elimination_order : tuple or None
+        A perfect elimination order of a valid tree: it adds no edge to the tree's cliques.
 
     Examples
     --------
@@ -44,6 +62,15 @@ class ValidationReport:
 
     violations: list[Finding]
     notes: list[Finding]
+    width: int | None = None
+    lower_bound: int | None = None
+    table_size: int | None = None
+    elimination_order: Region | None = None
+
+    @property
+    def optimal(self) -> bool:
+        """Whether the tree is valid and proved as narrow as any. False means unproved."""
+        return self.ok and self.lower_bound is not None and self.width == self.lower_bound
 
     @property
     def ok(self) -> bool:
@@ -82,7 +109,7 @@ class ValidationReport:
 
 
 def validate(
-    structure: StructureLike,
+    structure: StructureLike | BaseEstimator,
     *,
     features: Iterable[Column] | None = None,
     graph: StructureLike | None = None,
@@ -91,8 +118,10 @@ def validate(
 
     Parameters
     ----------
-    structure : graph, pgmpy model, groups, CliqueTree or Factorization
+    structure : graph, pgmpy model, groups, CliqueTree, Factorization or fitted estimator
         Groups are checked as the cliques of a tree: they fail only if no tree fits them.
+        A pgmpy ``JunctionTree`` has its factors checked too. A learner gives what it
+        learned, and a classifier the tree or factorization that it uses.
     features : iterable, optional
         Features that it must cover.
     graph : any structure, optional
@@ -112,10 +141,17 @@ def validate(
     ``uncovered_feature``    violation (feature,)
     ``uncovered_edge``       violation (u, v)
     ``unbalanced``           violation feature, the sum of its counts
+    ``cardinality``          violation feature, the scopes of two factors that clash
+    ``state_names``          violation the same; the order of the names counts
     ``not_maximal``          note      a clique, and one that holds it
     ``not_chordal``          note      the nodes around a chordless cycle
     ``fill_edges``           note      the edges that `junction_tree` adds
     ``width``                note      the largest clique
+    ``optimal``              note      the lower bound, which the width meets
+    ``lower_bound``          note      the lower bound, which the width exceeds
+    ``table_size``           note      the number of entries
+    ``calibrated``           note      two cliques, their separator, their distance on it
+    ``not_calibrated``       note      the same, for the neighbours that differ most
     ======================== ========= ==================================================
 
     Examples
@@ -124,28 +160,70 @@ def validate(
     >>> validate(loop).violations[0].witness
     ('a', ('a', 'b'), ('c', 'a'), ('b', 'c'))
     """
-    form = plain_form(structure)
+    source = structure_of(structure, "structure_", "clique_tree_", "factorization_", "graph_")
+    form = plain_form(source)
     if isinstance(form, list):
         form = CliqueTree.from_cliques(form)
     required = nx.Graph() if graph is None else as_graph(graph)
     violations: list[Finding] = []
     notes: list[Finding] = []
+    tree: CliqueTree | None = None  # stays None unless there is a sound one
     if isinstance(form, nx.Graph):
         regions = regions_of(form) + list(form.edges)
         tree = junction_tree(form)
         notes += [*_chordality(form, tree), *_width(tree.cliques, "clique")]
+        cliques = list(tree.cliques)
     else:
-        regions = regions_of(form)
+        cliques = regions = regions_of(form)
         if isinstance(form, Factorization):
             violations += imbalances(form)
             notes += _width(regions, "region")
         else:
             violations += tree_violations(form)
+            tree = None if violations else form
             notes += [*_non_maximal(regions), *_width(regions, "clique")]
         notes += _chordality(required, junction_tree(required))
     wanted = [*(() if features is None else map(plain, features)), *required]
     violations += uncovered(regions, wanted, required.edges)
-    return ValidationReport(violations, notes)
+    factors = discrete_factors(source) if isinstance(form, CliqueTree) else []
+    violations += (clashes := list(state_clashes(factors)))
+    width = max(map(len, cliques)) - 1 if cliques else None
+    bounded = form if isinstance(form, nx.Graph) else required
+    bound = _bound(bounded) if tree is not None and len(bounded) else None
+    if bound is not None and not violations:
+        notes.append(_proof(bound, width))
+    states = {**known_states(required), **known_states(source)}
+    size = None if clashes else total_entries(cliques, states)
+    if size is not None:
+        notes.append(Finding("table_size", f"The tables hold {_count(size)} entries in all.", size))
+    if isinstance(form, CliqueTree) and factors and not clashes:
+        notes += calibration(form, factors)
+    order = None if tree is None else _perfect_order(tree)
+    return ValidationReport(violations, notes, width, bound, size, order)
+
+
+def _bound(graph: nx.Graph) -> int:
+    if graph.number_of_edges() <= _MAX_CONTRACTED_EDGES:
+        return lower_bound(graph)
+    return int(max(nx.core_number(graph).values()))  # the degeneracy
+
+
+def _proof(bound: int, width: int | None) -> Finding:
+    if bound == width:
+        return Finding("optimal", "No junction tree of the graph is narrower.", bound)
+    return Finding("lower_bound", f"Any junction tree has a width of at least {bound}.", bound)
+
+
+def _count(number: int) -> str:
+    return f"{number:,}" if number < _MAX_IN_FULL else f"{Decimal(number):.2e}"
+
+
+def _perfect_order(tree: CliqueTree) -> Region:
+    """From the leaves inwards, each feature going with the last clique that holds it."""
+    links = nx.empty_graph(len(tree.cliques))
+    links.add_edges_from(tree.edges)
+    outwards = features_of(tree.cliques[i] for i in nx.dfs_preorder_nodes(links))
+    return outwards[::-1]
 
 
 def fill_edges(graph: nx.Graph, tree: CliqueTree) -> list[tuple[Any, Any]]:
