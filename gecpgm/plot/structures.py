@@ -35,6 +35,7 @@ from gecpgm.plot.style import (
     legend,
     short,
 )
+from gecpgm.structure.fitted import structure_of
 from gecpgm.structure.forms import StructureLike, plain_form
 from gecpgm.structure.regions import Region
 
@@ -46,14 +47,6 @@ _LEGEND_COLUMNS = 3  # more entries in one row would pass that width
 MAX_WEIGHTED_EDGES = 60  # more than these hide each other, so only the strongest are drawn
 _LINE, _THINNEST, _THICKEST = 1.1, 0.4, 4.5  # the widths of edges, in points
 _WIDEST_ROW = 10  # with more regions on one level, a region graph is drawn as a network
-
-
-def _structure_of(source: Any, *attributes: str) -> Any:
-    """A fitted model's first such attribute that is not None, or the structure itself."""
-    if not hasattr(source, "get_params") or isinstance(source, nx.Graph):
-        return plain_form(source)
-    check_is_fitted(source)
-    return next(found for name in attributes if (found := getattr(source, name, None)) is not None)
 
 
 def _label(region: Region) -> str:
@@ -162,7 +155,7 @@ def _regions_in_use(source: Any) -> tuple[list[tuple[Region, float]], shading.Ki
     """Regions with their counting numbers, and what they are called."""
     if isinstance(source, HasInteractions):
         return [(region, 1) for region in source.interactions_ if len(region) > 2], "interaction"
-    form = _structure_of(source, "clique_tree_", "factorization_", "graph_")
+    form = plain_form(structure_of(source, "clique_tree_", "factorization_", "graph_"))
     if isinstance(form, nx.Graph):
         form = structures.junction_tree(form)
     if isinstance(form, structures.CliqueTree):
@@ -212,7 +205,7 @@ def network(
     if stable:
         graph, cliques = _stability_graph(structure), False
     else:
-        graph = structures.as_graph(_structure_of(structure, "graph_"))
+        graph = structures.as_graph(plain_form(structure_of(structure, "graph_")))
     labels = [short(node) for node in graph]
     sizes, indexed = box_sizes(labels), nx.convert_node_labels_to_integers(graph)
     interacts, n_edges = isinstance(structure, HasInteractions), graph.number_of_edges()
@@ -260,7 +253,7 @@ def junction_tree(
     --------
     >>> ax = junction_tree(nx.cycle_graph("abcde"))
     """
-    form = _structure_of(structure, "clique_tree_", "graph_")
+    form = plain_form(structure_of(structure, "clique_tree_", "graph_"))
     tree = form if isinstance(form, structures.CliqueTree) else structures.junction_tree(form)
     interacts = isinstance(structure, HasInteractions)
     links = [
@@ -308,7 +301,9 @@ def region_graph(
     >>> from gecpgm.structure import kikuchi, patches
     >>> ax = region_graph(kikuchi(patches((3, 3), 2)))
     """
-    form = structures.as_factorization(_structure_of(structure, "factorization_", "graph_"))
+    form = structures.as_factorization(
+        plain_form(structure_of(structure, "factorization_", "graph_"))
+    )
     labels = [f"{_label(region)}\nc = {count:+.3g}" for region, count in form]
     sizes, members = box_sizes(labels), [frozenset(region) for region in form.regions]
     order = nx.empty_graph(len(labels), nx.DiGraph)

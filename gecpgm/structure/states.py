@@ -37,6 +37,13 @@ def with_states(graph: nx.Graph, states: Mapping[Any, int]) -> nx.Graph:
     return graph
 
 
+def without_states(graph: nx.Graph) -> nx.Graph:
+    """A copy with bare nodes and edges, whose junction tree aims at the least width."""
+    bare = nx.create_empty_copy(graph, with_data=False)
+    bare.add_edges_from(graph.edges)
+    return bare
+
+
 def total_entries(regions: Sequence[Region], states: Mapping[Any, int]) -> int | None:
     """The entries of one table a region; None unless every feature's states are known."""
     if not regions or any(v not in states for region in regions for v in region):

@@ -10,6 +10,7 @@ from gecpgm.structure.clique_tree import CliqueTree
 from gecpgm.structure.elimination import cliques_of, min_degree
 from gecpgm.structure.forms import StructureLike, as_graph
 from gecpgm.structure.junction import junction_tree, tree_of
+from gecpgm.structure.states import known_states, without_states
 
 
 def thin_junction_tree(graph: StructureLike, max_clique_size: int) -> CliqueTree:
@@ -42,6 +43,8 @@ def thin_junction_tree(graph: StructureLike, max_clique_size: int) -> CliqueTree
     if max_clique_size == 1:
         return CliqueTree([node] for node in network)
     whole = junction_tree(network)
+    if whole.width >= max_clique_size and known_states(network):
+        whole = junction_tree(without_states(network))  # the smallest tables may be wider
     if whole.width < max_clique_size:
         return whole
     nodes = list(network)

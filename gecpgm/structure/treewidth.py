@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import networkx as nx
-
 from gecpgm._types import Seed
 from gecpgm.structure.bounds import improved_bound
 from gecpgm.structure.forms import StructureLike, adjacency, as_graph
 from gecpgm.structure.junction import DEFAULT_EFFORT, junction_tree
+from gecpgm.structure.states import without_states
 
 
 def treewidth_bounds(
@@ -42,7 +41,6 @@ def treewidth_bounds(
     (4, 4)
     """
     network = as_graph(graph)
-    stateless = nx.create_empty_copy(network, with_data=False)
-    stateless.add_edges_from(network.edges)
+    stateless = without_states(network)
     upper = junction_tree(stateless, order="search", effort=effort, random_state=random_state).width
     return improved_bound(adjacency(network), upper), upper

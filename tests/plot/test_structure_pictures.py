@@ -75,3 +75,11 @@ def test_a_cycle_is_marked_without_its_tail():
 def test_a_sound_tree_has_no_marks():
     ax = plot.junction_tree(GRID)
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["clique", "separator"]
+
+
+@pytest.mark.parametrize("draw", [plot.network, plot.junction_tree, plot.region_graph])
+def test_a_model_without_a_structure_is_refused_by_name(draw):
+    from sklearn.dummy import DummyClassifier
+
+    with pytest.raises(TypeError, match="DummyClassifier holds no structure"):
+        draw(DummyClassifier().fit([[0], [1]], [0, 1]))

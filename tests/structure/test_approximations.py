@@ -84,3 +84,13 @@ def test_nodes_of_mixed_types_work_everywhere(tmp_path):
         assert s.read_structure(tmp_path / "s.json") == result
     assert set(s.junction_tree(graph).to_pgmpy()) == set(results[0].cliques)
     assert sum(map(len, s.split_overlaps(results[0].cliques, 0))) == 4
+
+
+def test_states_do_not_cost_a_thin_tree_the_edges_that_fit():
+    graph = nx.gnp_random_graph(12, 0.4, seed=1)
+    size = s.junction_tree(graph).width + 1
+    nx.set_node_attributes(graph, {v: 50 if v % 2 else 2 for v in graph}, "cardinality")
+    assert s.junction_tree(graph).width >= size  # the smallest tables do not fit
+    cliques = s.thin_junction_tree(graph, size).cliques
+    assert max(map(len, cliques)) <= size
+    assert all(any({u, v} <= set(clique) for clique in cliques) for u, v in graph.edges)
