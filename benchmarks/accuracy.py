@@ -127,7 +127,7 @@ def planted(arguments):
         ("three pairs", 1000, 20),
         ("a triple", 4000, 3),
     ):
-        for seed in range(100, 100 + n_fits):
+        for seed in range(200, 200 + n_fits):
             X, score, truth = _plant(kind, n + 5000, seed)
             y = score[:n] + np.random.RandomState(seed + 1000).logistic(size=n) > 0
             given, true = (X[:n], y, X[n:]), expit(np.column_stack([-score[n:], score[n:]]))

@@ -9,50 +9,9 @@ import pandas as pd
 from benchmarks import corpora
 from benchmarks.measuring import data_file, in_new_process, main, peak_bytes, seconds, show
 from gecpgm import discovery
-from gecpgm.structure import as_graph, junction_tree
+from gecpgm.structure import junction_tree
 
 CLASSES = {"alarm": "INTUBATION", "child": "Disease", "insurance": "Age"}
-
-
-def recovery(arguments):
-    """The truth is the moral graph without the class."""
-    from pgmpy.causal_discovery import PC, HillClimbSearch
-    from pgmpy.estimators import TreeSearch
-
-    rows = []
-    for name, target in CLASSES.items():
-        network = corpora.bayesian_network(arguments.data, name)
-        truth, data = as_graph(network, class_node=target), corpora.simulate(network, 5000)
-        X, y, data = data.drop(columns=target), data[target], data.astype("category")
-        kinds = ("ChowLiu", "ThinJunctionTree", "ChordalSearch", "NetworkSearch", "GraphicalLasso")
-        learners = {
-            kind: lambda k=kind, X=X, y=y: getattr(discovery, k)().fit(X, y).graph_
-            for kind in kinds
-        }
-        learners["FeatureClustering(8)"] = lambda X=X, y=y: (
-            discovery.FeatureClustering(8).fit(X, y).graph_
-        )
-        learners["RandomPartitions(8, 1)"] = lambda X=X, y=y: (
-            discovery.RandomPartitions(8, 1, 0).fit(X, y).graph_
-        )
-        learners["pgmpy TAN"] = lambda d=data, t=target, X=X: TreeSearch(
-            d, X.columns[0], n_jobs=1
-        ).estimate("tan", t, show_progress=False)
-        for search in (
-            HillClimbSearch(scoring_method="bic-d", show_progress=False),
-            PC(ci_test="chi_square", n_jobs=1, show_progress=False),
-        ):
-            learners[f"pgmpy {type(search).__name__}"] = lambda s=search, d=data: (
-                s.fit(d).causal_graph_
-            )
-        for learner, learn in learners.items():
-            graphs = []
-            took = seconds(lambda: graphs.append(learn()), repeats=1)  # noqa: B023
-            edges = as_graph(graphs[0], class_node=target).edges
-            right = sum(truth.has_edge(*edge) for edge in edges)
-            rows.append((name, learner, right / len(edges), right / truth.number_of_edges(), took))
-    table = pd.DataFrame(rows, columns=["network", "learner", "precision", "recall", "seconds"])
-    show("Edges found from 5,000 rows", table.set_index(["network", "learner"]).round(2))
 
 
 def alarms(arguments):
@@ -134,4 +93,4 @@ def memory(arguments):
 
 
 if __name__ == "__main__":
-    main(__doc__, [recovery, alarms, speed, memory])
+    main(__doc__, [alarms, speed, memory])

@@ -102,6 +102,8 @@ def choose(path: Sequence[Level]) -> Level:
         if level.step == Step.DENSE:
             n_rows = max(level.held_out.folds.sample.weights.sum(), _SURE_ROWS)
             gain = max(gain * (_SURE_ROWS / n_rows) ** 0.5, _LEAST_DENSE_GAIN)
+        elif level.step == Step.PRUNED and chosen.step == Step.SEARCHED and chosen.interactions:
+            gain *= 2  # it would bury cliques that have shown their evidence among others
         error = level.step.errors * level.held_out.error_of_gap(chosen.held_out)
         if chosen.loss - level.loss > max(gain * (level.loss + _LOSS_FLOOR), error):
             chosen = level
