@@ -29,8 +29,8 @@ from gecpgm.encoding import Sample, encode_sample
 from gecpgm.encoding.table import NUMERIC
 from gecpgm.solvers.loss import as_outputs
 from gecpgm.structure import CliqueTree
-from gecpgm.structure.approximations import Approximation
 from gecpgm.structure.forms import rewrite
+from gecpgm.structure.named import Approximation
 from gecpgm.structure.pgmpy_models import build_bayesian_network
 from gecpgm.structure.regions import Region
 

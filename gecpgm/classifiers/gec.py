@@ -43,7 +43,7 @@ from gecpgm.ensemble.sources import ForeignSource, LogisticSource, SmoothSource,
 from gecpgm.smooth.blocks import SmoothBasis, learn_functions, working_precision
 from gecpgm.smooth.rules import Rules
 from gecpgm.solvers.loss import per_class
-from gecpgm.structure.approximations import Approximation
+from gecpgm.structure.named import Approximation
 from gecpgm.structure.regions import Region, show
 from gecpgm.submodels.fitter import RegionFitter
 from gecpgm.submodels.foreign import (

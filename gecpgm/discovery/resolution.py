@@ -18,7 +18,6 @@ from gecpgm.discovery.chow_liu import ChowLiu
 from gecpgm.discovery.learner import StructureLearner
 from gecpgm.encoding import Sample, Schema
 from gecpgm.structure import CliqueTree, Factorization, as_graph, junction_tree
-from gecpgm.structure.approximations import APPROXIMATIONS
 from gecpgm.structure.forms import (
     Structure,
     StructureLike,
@@ -28,6 +27,7 @@ from gecpgm.structure.forms import (
     without,
 )
 from gecpgm.structure.junction import exact_tree
+from gecpgm.structure.named import APPROXIMATIONS
 from gecpgm.structure.pgmpy_models import is_pgmpy
 from gecpgm.structure.regions import Region, features_of
 from gecpgm.structure.states import with_states

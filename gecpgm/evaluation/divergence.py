@@ -17,8 +17,8 @@ from gecpgm._types import TINY, Floats
 from gecpgm.discovery.resolution import resolve_given
 from gecpgm.encoding import Schema
 from gecpgm.structure import as_graph
-from gecpgm.structure.approximations import APPROXIMATIONS, Approximation
 from gecpgm.structure.forms import StructureLike
+from gecpgm.structure.named import APPROXIMATIONS, Approximation
 from gecpgm.structure.pgmpy_models import spread, states_of, tables_of
 
 MAX_STATES = 2**23  # the joint distribution is held whole, in several arrays of 64 MiB

@@ -19,8 +19,8 @@ from gecpgm.sequence.likelihood import ChainLikelihood
 from gecpgm.sequence.tagger import Decoder, Tagger
 from gecpgm.sequence.tokens import Vocabulary
 from gecpgm.structure import Factorization
-from gecpgm.structure.approximations import Approximation
 from gecpgm.structure.forms import plain_form, regions_of
+from gecpgm.structure.named import Approximation
 from gecpgm.structure.regions import features_of
 
 

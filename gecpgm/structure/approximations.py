@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, TypeAlias
+from collections.abc import Iterable, Sequence
 
 import networkx as nx
 import numpy as np
@@ -12,14 +11,8 @@ from scipy.sparse.linalg import splu
 
 from gecpgm.structure.factorization import Factorization
 from gecpgm.structure.forms import StructureLike, adjacency, as_graph, plain_form, regions_of
-from gecpgm.structure.junction import as_factorization, junction_tree
+from gecpgm.structure.junction import as_factorization
 from gecpgm.structure.regions import Region, features_of
-
-# How a graph becomes regions: a name in APPROXIMATIONS, or a function of the graph.
-Approximation: TypeAlias = (
-    Literal["junction_tree", "bethe", "kikuchi", "tree_reweighted"]
-    | Callable[[nx.Graph], StructureLike]
-)
 
 MAX_KIKUCHI_REGIONS = 100_000
 _EDGES_A_SOLVE = 256  # bounds the dense right-hand side of the sparse solver
@@ -213,11 +206,3 @@ def average(
         terms += [(region, share * count) for region, count in part]
         terms += [((feature,), share) for feature in features if feature not in covered]
     return Factorization(terms)
-
-
-APPROXIMATIONS: dict[str, Callable[[Any], Any]] = {
-    "junction_tree": junction_tree,
-    "bethe": bethe,
-    "kikuchi": kikuchi,
-    "tree_reweighted": tree_reweighted,
-}

@@ -13,8 +13,8 @@ from sklearn.base import clone
 from gecpgm.discovery.resolution import is_learner
 from gecpgm.io.models.learners import LEARNERS
 from gecpgm.io.models.values import SPLITTERS
-from gecpgm.structure.approximations import APPROXIMATIONS
 from gecpgm.structure.forms import plain_form
+from gecpgm.structure.named import APPROXIMATIONS
 
 
 def plain_structure(structure: Any, columns: Any = None) -> Any:
