@@ -6,6 +6,8 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 from hypothesis import strategies as st
+from pgmpy.factors.discrete import DiscreteFactor
+from pgmpy.models import FactorGraph
 
 
 @st.composite
@@ -82,3 +84,13 @@ def towns_and_a_triple(n=600, seed=0):
 
 def as_sets(regions):
     return {frozenset(region) for region in regions}
+
+
+def factor_graph(scopes, seed=0):
+    """A pgmpy FactorGraph with a random table over the two-state variables of each scope."""
+    rng, graph = np.random.RandomState(seed), FactorGraph()
+    for scope in scopes:
+        factor = DiscreteFactor(list(scope), [2] * len(scope), rng.gamma(1, size=2 ** len(scope)))
+        graph.add_edges_from((variable, factor) for variable in scope)
+        graph.add_factors(factor)
+    return graph

@@ -146,7 +146,16 @@ model_options = _together(
     learner_options,
     click.option(
         "--approximation",
-        type=click.Choice(["junction_tree", "bethe", "kikuchi", "tree_reweighted"]),
+        type=click.Choice(
+            [
+                "junction_tree",
+                "bethe",
+                "kikuchi",
+                "tree_reweighted",
+                "convex_bethe",
+                "convex_kikuchi",
+            ]
+        ),
         help="For gec and bayes: how a loopy graph becomes regions.",
     ),
     click.option(

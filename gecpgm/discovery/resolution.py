@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
@@ -27,8 +27,8 @@ from gecpgm.structure.forms import (
     without,
 )
 from gecpgm.structure.junction import exact_tree
-from gecpgm.structure.named import APPROXIMATIONS
-from gecpgm.structure.pgmpy_models import is_pgmpy
+from gecpgm.structure.named import APPROXIMATIONS, ON_FACTORS, ON_GROUPS
+from gecpgm.structure.pgmpy_models import factor_graph_scopes, is_pgmpy
 from gecpgm.structure.regions import Region, features_of
 from gecpgm.structure.states import with_states
 
@@ -85,7 +85,12 @@ def resolve_given(
         cliques = [schema.labels] if structure == "full" else [(v,) for v in schema.labels]
         return Resolved((apart := CliqueTree(cliques)).to_factorization(), apart, None)
     form = _cover(over_columns(structure, schema, class_node, target_name), schema)
-    result = _approximate(form, approximation, schema, states)
+    if on_factors := counts_on_factors(structure, approximation):
+        scopes = factor_graph_scopes(structure, {*schema.labels, class_node, target_name})
+        groups = _cover(over_columns(scopes, schema, class_node, target_name), schema)
+        result: CliqueTree | Factorization = on_factors(regions_of(groups))
+    else:
+        result = _approximate(form, approximation, schema, states)
     if isinstance(result, CliqueTree):
         factorization, tree = result.to_factorization(), result
     else:
@@ -97,6 +102,17 @@ def resolve_given(
                 stacklevel=3,
             )
     return Resolved(factorization, tree, form if isinstance(form, nx.Graph) else None)
+
+
+def counts_on_factors(
+    structure: Any, approximation: Any
+) -> Callable[[list[Region]], Factorization] | None:
+    """The function of the factors' scopes, if they are to be kept whole."""
+    function = (
+        APPROXIMATIONS.get(approximation) if isinstance(approximation, str) else approximation
+    )
+    found = (on_factors for own, on_factors in ON_FACTORS.items() if own is function)
+    return next(found, None) if is_pgmpy(structure, "FactorGraph") else None
 
 
 def is_learner(structure: Any) -> bool:
@@ -164,7 +180,7 @@ def _approximate(
     if isinstance(form, list):
         if (tree := exact_tree(form)) is not None:
             return tree
-        if approximation != "kikuchi":
+        if approximation not in ON_GROUPS:
             source = _cover(as_graph(form), schema)
     if states and isinstance(source, nx.Graph):
         source = with_states(source.copy(), states)
@@ -178,7 +194,8 @@ def _approximate(
         if merged and approximation in ("junction_tree", junction_tree):
             warnings.warn(
                 "The groups form no clique tree, so they were merged into cliques of up to "
-                f'{max(map(len, merged))} features. approximation="kikuchi" keeps them apart.',
+                f"{max(map(len, merged))} features. "
+                'approximation="kikuchi" keeps them apart, and "convex_kikuchi" does so safely.',
                 stacklevel=4,
             )
     return result

@@ -18,7 +18,7 @@ from gecpgm.discovery.resolution import resolve_given
 from gecpgm.encoding import Schema
 from gecpgm.structure import as_graph
 from gecpgm.structure.forms import StructureLike
-from gecpgm.structure.named import APPROXIMATIONS, Approximation
+from gecpgm.structure.named import Approximation
 from gecpgm.structure.pgmpy_models import spread, states_of, tables_of
 
 MAX_STATES = 2**23  # the joint distribution is held whole, in several arrays of 64 MiB
@@ -102,7 +102,7 @@ def posterior_kl(
 
 def _named(approximations: Any) -> dict[str, Any]:
     if approximations is None:
-        approximations = [*APPROXIMATIONS, "independent"]
+        approximations = ["junction_tree", "bethe", "kikuchi", "tree_reweighted", "independent"]
     if isinstance(approximations, Mapping):
         return dict(approximations)
     return {

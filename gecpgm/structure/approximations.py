@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import itertools
+import math
+import numbers
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import networkx as nx
 import numpy as np
+from scipy import sparse
 from scipy.sparse.linalg import splu
 
+from gecpgm._types import Floats
 from gecpgm.structure.factorization import Factorization
 from gecpgm.structure.forms import StructureLike, adjacency, as_graph, plain_form, regions_of
 from gecpgm.structure.junction import as_factorization
-from gecpgm.structure.regions import Region, features_of
+from gecpgm.structure.pgmpy_models import factor_scopes, is_pgmpy
+from gecpgm.structure.regions import Region, distinct, features_of, in_fixed_order, show
 
 MAX_KIKUCHI_REGIONS = 100_000
+_WEAKEST = 1e-8  # of the strongest edge: a wider range would leave the solver too few digits
 _EDGES_A_SOLVE = 256  # bounds the dense right-hand side of the sparse solver
 
 
@@ -24,6 +31,8 @@ def bethe(graph: StructureLike) -> Factorization:
     Parameters
     ----------
     graph : any structure
+        A pgmpy ``FactorGraph`` keeps its factors whole: they take the place of the edges, so a
+        tree of factors is exact. Factors over the same variables count as one.
 
     Returns
     -------
@@ -40,20 +49,33 @@ def bethe(graph: StructureLike) -> Factorization:
     >>> bethe(nx.cycle_graph("abc"))[["a"]]
     -1.0
     """
+    if is_pgmpy(graph, "FactorGraph"):
+        return bethe_on_factors(factor_scopes(graph))
     network = as_graph(graph)
     return _from_edge_counts(network, dict.fromkeys(sorted_edges(network), 1.0))
 
 
-def tree_reweighted(graph: StructureLike) -> Factorization:
+def bethe_on_factors(scopes: Sequence[Region]) -> Factorization:
+    """Count each scope 1, and each feature 1 less the number of scopes that hold it."""
+    joint = [scope for scope in distinct(scopes) if len(scope) > 1]
+    return _balanced_by_nodes([(scope, 1.0) for scope in joint], features_of(scopes))
+
+
+def tree_reweighted(graph: StructureLike, weight: str | None = None) -> Factorization:
     """Average the factorizations of all spanning trees.
 
-    An edge counts its probability of lying in a uniformly drawn spanning tree, which
-    is its effective resistance. A node counts 1 less the counts of its edges.
+    An edge counts its probability of lying in a random spanning tree, which is its
+    conductance times its effective resistance. A node counts 1 less the counts of its edges.
+    The counts are convex.
 
     Parameters
     ----------
     graph : any structure
-        Edge weights are ignored.
+    weight : str, optional
+        The edge attribute that holds strengths, such as ``"weight"``, which learners set and a
+        pgmpy Markov network's factors give. A tree is then as likely as the product of its edges'
+        strengths, so strong edges count nearly 1. Signs are ignored, an edge without a strength
+        has 1, and none counts as under 1e-8 of the strongest. By default all trees are alike.
 
     Returns
     -------
@@ -72,16 +94,42 @@ def tree_reweighted(graph: StructureLike) -> Factorization:
     """
     network = as_graph(graph)
     counts = dict.fromkeys(sorted_edges(network), 1.0)
+    strengths = dict(counts) if weight is None else _strengths(graph, network, weight)
     for block in nx.biconnected_component_edges(nx.Graph(list(counts))):
         if len(block) > 1:
             edges = sorted((min(edge), max(edge)) for edge in block)
-            counts.update(zip(edges, _resistances(edges), strict=True))
+            conductances = np.array([strengths[edge] for edge in edges])
+            counts.update(zip(edges, _tree_probabilities(edges, conductances), strict=True))
     return _from_edge_counts(network, counts)
 
 
-def _resistances(edges: list[tuple[int, int]]) -> list[float]:
+def _strengths(given: Any, network: nx.Graph, weight: str) -> dict[tuple[int, int], float]:
+    """By the positions of each edge's ends. `network` may have lost attributes of `given`."""
+    sources = [network, given] if isinstance(given, nx.Graph) else [network]
+    found = {
+        frozenset((u, v)): value
+        for source in sources
+        for u, v, value in source.edges(data=weight)
+        if value is not None and u != v
+    }
+    if network.number_of_edges() and not found:
+        raise ValueError(f"No edge has the attribute {weight!r}. Leave out weight to do without.")
+    for ends, value in found.items():
+        if not (isinstance(value, numbers.Real) and math.isfinite(value)):
+            edge = show(in_fixed_order(ends))
+            raise ValueError(f"The {weight} of edge {edge} must be a finite number; got {value!r}.")
+    nodes = list(network)
+    return {
+        (u, v): abs(float(found.get(frozenset((nodes[u], nodes[v])), 1)))
+        for u, v in sorted_edges(network)
+    }
+
+
+def _tree_probabilities(edges: list[tuple[int, int]], conductances: Floats) -> list[float]:
+    relative = (conductances / (conductances.max() or 1)).clip(_WEAKEST)
     # Grounding one node makes the Laplacian invertible.
     incidence = nx.incidence_matrix(nx.Graph(edges), edgelist=edges, oriented=True).tocsr()[1:]
+    incidence = incidence @ sparse.diags_array(np.sqrt(relative))
     solve = splu((incidence @ incidence.T).tocsc()).solve
     found: list[float] = []
     for start in range(0, len(edges), _EDGES_A_SOLVE):
@@ -97,10 +145,13 @@ def sorted_edges(graph: nx.Graph) -> list[tuple[int, int]]:
 
 def _from_edge_counts(graph: nx.Graph, counts: dict[tuple[int, int], float]) -> Factorization:
     nodes = list(graph)
-    terms: list[tuple[Region, float]] = [((nodes[u], nodes[v]), c) for (u, v), c in counts.items()]
-    terms += [((node,), 1.0) for node in nodes]
-    terms += [((nodes[end],), -count) for edge, count in counts.items() for end in edge]
-    return Factorization(terms)
+    return _balanced_by_nodes([((nodes[u], nodes[v]), c) for (u, v), c in counts.items()], nodes)
+
+
+def _balanced_by_nodes(outer: list[tuple[Region, float]], nodes: Sequence[Any]) -> Factorization:
+    alone = [((node,), 1.0) for node in nodes]
+    taken_back = [((node,), -count) for region, count in outer for node in region]
+    return Factorization([*outer, *alone, *taken_back])
 
 
 def kikuchi(regions: StructureLike) -> Factorization:

@@ -7,12 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gecpgm._types import Column
+import numpy as np
+
+from gecpgm._types import Column, Floats
 from gecpgm.structure.regions import MAX_IN_REPR, Region, as_region, features_of, show
 
 NEGLIGIBLE = 1e-9  # a smaller count is what rounding leaves of counts that cancel
 _ROUNDING = 1e-7  # counts this close are equal
-_BALANCE = 1e-6  # looser, since a feature's total gathers the rounding of many counts
+BALANCE = 1e-6  # looser, since a feature's total gathers the rounding of many counts
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -75,7 +77,7 @@ class Factorization:
         for region, count in self:
             for feature in region:
                 totals[feature] = totals.get(feature, 0.0) + count
-        return {feature: total for feature, total in totals.items() if abs(total - 1) > _BALANCE}
+        return {feature: total for feature, total in totals.items() if abs(total - 1) > BALANCE}
 
     def _by_set(self) -> dict[frozenset[Any], float]:
         return {frozenset(region): count for region, count in self}
@@ -106,3 +108,14 @@ class Factorization:
         if sum(map(len, self.regions)) > MAX_IN_REPR:
             return f"<Factorization of {len(self.features)} features in {len(self)} regions>"
         return "Factorization({" + ", ".join(f"{r!r}: {c:g}" for r, c in self) + "})"
+
+
+def with_singletons(factorization: Factorization) -> tuple[list[Region], Floats]:
+    """Its regions and counts, then each feature that has no region of its own, with count 0.
+
+    Any counts on the other regions can then be balanced.
+    """
+    present = set(factorization.regions)
+    absent = [(feature,) for feature in factorization.features if (feature,) not in present]
+    counts = np.array([*factorization.counting_numbers, *[0.0] * len(absent)])
+    return [*factorization.regions, *absent], counts

@@ -28,7 +28,7 @@ from gecpgm.structure.forms import (
     regions_of,
     without,
 )
-from gecpgm.structure.regions import Region, features_of
+from gecpgm.structure.regions import Region, distinct, features_of
 from gecpgm.structure.search import narrow_order, small_table_order
 from gecpgm.structure.violations import tree_violations
 
@@ -142,9 +142,16 @@ def exact_tree(form: Factorization | list[Region]) -> CliqueTree | None:
     if isinstance(form, Factorization):
         tree = CliqueTree.from_cliques(region for region, count in form if count > 0)
         return tree if tree.to_factorization() == form and form.is_balanced else None
-    distinct = {frozenset(region): region for region in form}
-    tree = CliqueTree.from_cliques(distinct.values())
+    tree = CliqueTree.from_cliques(distinct(form))
     return tree if tree.to_factorization().is_balanced else None
+
+
+def perfect_order(tree: CliqueTree) -> Region:
+    """From the leaves inwards, each feature going with the last clique that holds it."""
+    links = nx.empty_graph(len(tree.cliques))
+    links.add_edges_from(tree.edges)
+    outwards = features_of(tree.cliques[i] for i in nx.dfs_preorder_nodes(links))
+    return outwards[::-1]
 
 
 def tree_of(graph: nx.Graph, cliques: Iterable[Sequence[int]]) -> CliqueTree:

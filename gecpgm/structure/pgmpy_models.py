@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gecpgm._types import TINY
-from gecpgm.structure.regions import Region, holders, show
+from gecpgm.structure.regions import Region, distinct, holders, show
 
 if TYPE_CHECKING:  # for the signatures of other modules, which do not import pgmpy
     from pgmpy.factors.base import BaseFactor as BaseFactor
@@ -80,6 +80,14 @@ def factor_graph_scopes(graph: Any, columns: Collection[Any] | None) -> list[Reg
                 )
     alone: list[Region] = [(node,) for node in graph if node not in factors]
     return alone + [tuple(graph[node]) for node in graph if node in factors] + scopes
+
+
+def factor_scopes(model: Any) -> list[Region]:
+    """The distinct scopes of a pgmpy model's factors. Any other structure has none."""
+    if is_pgmpy(model, "FactorGraph"):
+        return distinct(factor_graph_scopes(model, None))
+    factors = getattr(model, "cpds", None) or getattr(model, "factors", ())
+    return distinct(tuple(factor.variables) for factor in factors) if is_pgmpy(model) else []
 
 
 def tables_of(source: Any, states: dict[Any, list[Any]] | None = None) -> list[FactorTable]:

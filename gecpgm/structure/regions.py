@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 Region = tuple[Any, ...]
 PLAIN_TYPES = frozenset((int, str))
@@ -43,6 +44,11 @@ def as_regions(groups: Iterable[Any]) -> list[Region]:
     return [region for region in regions if region]
 
 
+def distinct(regions: Iterable[Region]) -> list[Region]:
+    """Each set of features once, in order of first appearance."""
+    return list({frozenset(region): region for region in regions}.values())
+
+
 def features_of(regions: Iterable[Region]) -> Region:
     """Every feature, in order of first appearance."""
     return tuple(dict.fromkeys(feature for region in regions for feature in region))
@@ -55,6 +61,35 @@ def holders(regions: Iterable[Iterable[Any]]) -> dict[Any, list[int]]:
         for feature in region:
             found.setdefault(feature, []).append(position)
     return found
+
+
+def incidence(regions: Sequence[Region]) -> sparse.csr_array:
+    """(features, regions): 1 where a region holds a feature, in the order of `features_of`."""
+    homes = holders(regions).values()
+    columns = [position for found in homes for position in found]
+    starts = np.cumsum([0, *map(len, homes)])
+    return sparse.csr_array((np.ones(len(columns)), columns, starts), (len(homes), len(regions)))
+
+
+def supersets(regions: Sequence[Region]) -> list[set[int]]:
+    """For each of some distinct regions, the positions of the others that contain it."""
+    homes = {feature: set(found) for feature, found in holders(regions).items()}
+    return [
+        set.intersection(*sorted((homes[feature] for feature in region), key=len)) - {position}
+        for position, region in enumerate(regions)
+    ]
+
+
+def containments(regions: Sequence[Region]) -> list[tuple[int, int]]:
+    """(outer, inner) wherever one region contains another with none between: the Hasse diagram."""
+    above, links = supersets(regions), []
+    for inner, outers in enumerate(above):
+        indirect: set[int] = set()
+        for outer in sorted(outers, key=lambda i: (len(regions[i]), i)):
+            if outer not in indirect:
+                links.append((outer, inner))
+                indirect |= above[outer]
+    return links
 
 
 def show(region: Iterable[Any], most: int = 8) -> str:

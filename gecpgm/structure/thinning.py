@@ -42,9 +42,7 @@ def thin_junction_tree(graph: StructureLike, max_clique_size: int) -> CliqueTree
     network = as_graph(graph)
     if max_clique_size == 1:
         return CliqueTree([node] for node in network)
-    whole = junction_tree(network)
-    if whole.width >= max_clique_size and known_states(network):
-        whole = junction_tree(without_states(network))  # the smallest tables may be wider
+    whole = fitting_tree(network, max_clique_size)
     if whole.width < max_clique_size:
         return whole
     nodes = list(network)
@@ -72,3 +70,11 @@ def thin_junction_tree(graph: StructureLike, max_clique_size: int) -> CliqueTree
             kept[u].remove(v)
             kept[v].remove(u)
     return tree_of(network, cliques_of(kept, order))
+
+
+def fitting_tree(graph: nx.Graph, max_clique_size: int) -> CliqueTree:
+    """The junction tree; or, if the smallest tables need too wide a one, the narrowest."""
+    tree = junction_tree(graph)
+    if tree.width >= max_clique_size and known_states(graph):
+        return junction_tree(without_states(graph))
+    return tree

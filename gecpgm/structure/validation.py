@@ -14,13 +14,15 @@ import networkx as nx
 from gecpgm._types import Column
 from gecpgm.structure.bounds import lower_bound
 from gecpgm.structure.clique_tree import CliqueTree
+from gecpgm.structure.count_notes import count_notes
 from gecpgm.structure.elimination import first_needing_fill, maximum_cardinality
 from gecpgm.structure.factorization import Factorization
 from gecpgm.structure.fitted import structure_of
 from gecpgm.structure.forms import StructureLike, adjacency, as_graph, plain_form, regions_of
-from gecpgm.structure.junction import junction_tree
+from gecpgm.structure.junction import junction_tree, perfect_order
+from gecpgm.structure.pgmpy_models import factor_scopes
 from gecpgm.structure.potentials import calibration, state_clashes
-from gecpgm.structure.regions import Region, features_of, holders, plain, show
+from gecpgm.structure.regions import Region, holders, plain, show
 from gecpgm.structure.states import discrete_factors, known_states, total_entries
 from gecpgm.structure.violations import Finding, imbalances, tree_violations, uncovered
 
@@ -125,7 +127,8 @@ def validate(
     features : iterable, optional
         Features that it must cover.
     graph : any structure, optional
-        A graph whose nodes and edges it must cover.
+        A graph whose nodes and edges it must cover. A factorization's counts are summed over each
+        of its edges, and each factor of a pgmpy model; by default over each pair in a region.
 
     Returns
     -------
@@ -146,6 +149,10 @@ def validate(
     ``not_maximal``          note      a clique, and one that holds it
     ``not_chordal``          note      the nodes around a chordless cycle
     ``fill_edges``           note      the edges that `junction_tree` adds
+    ``not_convex``           note      regions whose negative counts cannot be paid for
+    ``edge_count``           note      (edge, total) for those not counted once, worst first
+    ``factor_count``         note      the same, for factors of three features or more
+    ``count_sum``            note      the sum of all the counts
     ``width``                note      the largest clique
     ``optimal``              note      the lower bound, which the width meets
     ``lower_bound``          note      the lower bound, which the width exceeds
@@ -178,6 +185,7 @@ def validate(
         if isinstance(form, Factorization):
             violations += imbalances(form)
             notes += _width(regions, "region")
+            notes += count_notes(form, None if graph is None else required, factor_scopes(graph))
         else:
             violations += tree_violations(form)
             tree = None if violations else form
@@ -198,7 +206,7 @@ def validate(
         notes.append(Finding("table_size", f"The tables hold {_count(size)} entries in all.", size))
     if isinstance(form, CliqueTree) and factors and not clashes:
         notes += calibration(form, factors)
-    order = None if tree is None else _perfect_order(tree)
+    order = None if tree is None else perfect_order(tree)
     return ValidationReport(violations, notes, width, bound, size, order)
 
 
@@ -216,14 +224,6 @@ def _proof(bound: int, width: int | None) -> Finding:
 
 def _count(number: int) -> str:
     return f"{number:,}" if number < _MAX_IN_FULL else f"{Decimal(number):.2e}"
-
-
-def _perfect_order(tree: CliqueTree) -> Region:
-    """From the leaves inwards, each feature going with the last clique that holds it."""
-    links = nx.empty_graph(len(tree.cliques))
-    links.add_edges_from(tree.edges)
-    outwards = features_of(tree.cliques[i] for i in nx.dfs_preorder_nodes(links))
-    return outwards[::-1]
 
 
 def fill_edges(graph: nx.Graph, tree: CliqueTree) -> list[tuple[Any, Any]]:

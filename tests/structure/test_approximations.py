@@ -1,4 +1,5 @@
 import itertools
+import math
 
 import networkx as nx
 import pytest
@@ -6,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gecpgm import structure as s
-from tests.examples import as_sets, graphs
+from tests.examples import as_sets, factor_graph, graphs
 
 
 @given(graphs())
@@ -94,3 +95,67 @@ def test_states_do_not_cost_a_thin_tree_the_edges_that_fit():
     cliques = s.thin_junction_tree(graph, size).cliques
     assert max(map(len, cliques)) <= size
     assert all(any({u, v} <= set(clique) for clique in cliques) for u, v in graph.edges)
+
+
+@given(graphs(6).filter(nx.is_connected), st.randoms(use_true_random=False))
+def test_weighted_trees_are_as_likely_as_the_product_of_their_strengths(graph, random):
+    for edge in graph.edges:
+        graph.edges[edge]["force"] = random.choice([-1, 1]) * random.uniform(0.1, 5)
+    trees = (nx.Graph(edges) for edges in itertools.combinations(graph.edges, len(graph) - 1))
+    spanning = [tree for tree in trees if len(tree) == len(graph) and nx.is_tree(tree)] or [graph]
+    odds = [abs(math.prod(graph.edges[edge]["force"] for edge in tree.edges)) for tree in spanning]
+    assert s.tree_reweighted(graph, weight="force") == s.average(spanning, odds)
+
+
+def test_strengths_are_read_whatever_the_nodes_and_ignored_unless_asked_for():
+    loop = nx.grid_2d_graph(2, 2)
+    nx.set_edge_attributes(loop, dict(zip(loop.edges, [0, 1, 1, 1])), "force")
+    counts = s.tree_reweighted(loop, "force")
+    assert [counts[edge] for edge in loop.edges] == pytest.approx([0, 1, 1, 1], abs=1e-6)
+    assert s.tree_reweighted(loop)[next(iter(loop.edges))] == pytest.approx(0.75)
+    with pytest.raises(ValueError, match="No edge has the attribute 'froce'"):
+        s.tree_reweighted(loop, "froce")
+    loop.edges[(0, 0), (0, 1)]["force"] = math.nan
+    with pytest.raises(ValueError, match="must be a finite number; got nan"):
+        s.tree_reweighted(loop, "force")
+
+
+def test_bethe_keeps_factors_whole_and_is_exact_on_a_tree_of_them():
+    graph = factor_graph(["abc", "cde", "ef", "a", "fe", "g"])
+    assert s.bethe(graph) == s.as_factorization(
+        [list(scope) for scope in ("abc", "cde", "ef", "g")]
+    )
+    assert s.bethe(s.as_graph(graph))[["a", "b"]] == 1
+
+
+@given(graphs(), st.integers(3, 6))
+def test_loop_regions_are_the_short_chordless_cycles_and_cover_the_graph(graph, length):
+    regions = s.loop_regions(graph, length)
+    loops = as_sets(nx.chordless_cycles(graph, length))
+    assert as_sets(region for region in regions if len(region) > 2) == loops
+    assert not any(set(a) <= set(b) for a, b in itertools.permutations(regions, 2))
+    assert s.validate(s.kikuchi(regions), graph=graph).ok
+
+
+def test_a_grid_gets_its_squares_whatever_the_order_of_its_nodes():
+    grid = nx.convert_node_labels_to_integers(nx.grid_2d_graph(5, 6))
+    shuffled = nx.Graph(sorted(grid.edges, key=lambda edge: edge[0] * 7 % 11))
+    assert as_sets(s.loop_regions(shuffled)) == as_sets(s.patches((5, 6), 2))
+
+
+def test_too_many_loops_are_refused():
+    with pytest.raises(ValueError, match="Lower max_length"):
+        s.loop_regions(nx.complete_bipartite_graph(40, 40))
+
+
+@given(graphs(), st.integers(2, 6))
+def test_a_join_graph_keeps_its_bound_is_balanced_and_covers_every_edge(graph, size):
+    counts = s.join_graph(graph, size)
+    assert max(map(len, counts.regions)) <= size and s.validate(counts, graph=graph).ok
+
+
+@given(graphs())
+def test_join_graphs_run_from_bethe_to_the_junction_tree(graph):
+    tree = s.junction_tree(graph)
+    assert s.join_graph(graph, 2) == s.bethe(graph)
+    assert s.join_graph(graph, max(tree.width + 1, 2)) == tree.to_factorization()

@@ -10,7 +10,7 @@ import networkx as nx
 import numpy as np
 from sklearn.base import clone
 
-from gecpgm.discovery.resolution import is_learner
+from gecpgm.discovery.resolution import counts_on_factors, is_learner
 from gecpgm.io.models.learners import LEARNERS
 from gecpgm.io.models.values import SPLITTERS
 from gecpgm.structure.forms import plain_form
@@ -59,6 +59,9 @@ def arguments_of(estimator: Any) -> dict[str, Any]:
 
 def _structure_arguments(estimator: Any, params: dict[str, Any]) -> dict[str, Any]:
     structure, approximation = params["structure"], params.get("approximation")
+    if counts_on_factors(structure, approximation):  # as a graph it would lose its factors
+        counts = _needs_fit(estimator, "structure").factorization_
+        return {"structure": counts, "approximation": "junction_tree"}
     for name, function in APPROXIMATIONS.items():
         if approximation is function:
             return {
