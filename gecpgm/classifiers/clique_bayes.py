@@ -16,6 +16,7 @@ from gecpgm._messages import check_choice, check_integer, check_positive, listin
 from gecpgm._random import as_random_state
 from gecpgm._types import Categorical, Column, Floats, Ints, Seed, TableLike
 from gecpgm.classifiers.base import Classifier, name_of
+from gecpgm.classifiers.collapse import warn_of_collapse
 from gecpgm.classifiers.structured import HasStructure
 from gecpgm.densities.estimation import LARGEST, Smoothing, check_size, estimate, states_of
 from gecpgm.densities.inference import dense_blocks, log_density
@@ -26,7 +27,7 @@ from gecpgm.discovery.dependence import measure_dependence, strong_forest
 from gecpgm.discovery.learner import weighted_graph
 from gecpgm.discovery.resolution import StructureChoice, resolve
 from gecpgm.encoding import Sample, encode_sample
-from gecpgm.encoding.table import NUMERIC
+from gecpgm.encoding.table import NUMERIC, Table
 from gecpgm.solvers.loss import as_outputs
 from gecpgm.structure import CliqueTree
 from gecpgm.structure.forms import rewrite
@@ -121,6 +122,7 @@ class CliqueBayesClassifier(HasStructure, Classifier):
             )
             self.target_name_, self.class_prior_ = name_of(y), sample.class_shares
             self._refuse_huge(sample)
+            given = sample.table
             self.n_states_, self.unskewing_ = states_of(sample.table), None
             if self.numbers == "skewed":
                 self.unskewing_ = learn_unskewing(sample, np.flatnonzero(self.n_states_ == NUMERIC))
@@ -136,6 +138,13 @@ class CliqueBayesClassifier(HasStructure, Classifier):
             self.networks_ = tuple(
                 estimate(plan, sample, self.n_states_, smoothing) for plan in plans
             )
+            if self.clique_tree_ is None:  # a tree's density cannot collapse
+                warn_of_collapse(
+                    lambda rows: self._table_scores(given.take(rows)),
+                    sample,
+                    self.factorization_,
+                    tempering="GECClassifier can temper it.",
+                )
         return self
 
     def _refuse_huge(self, sample: Sample) -> None:
@@ -188,7 +197,9 @@ class CliqueBayesClassifier(HasStructure, Classifier):
         return [tree]
 
     def _scores(self, X: Any) -> Floats:
-        table = self._table(X)
+        return self._table_scores(self._table(X))
+
+    def _table_scores(self, table: Table) -> Floats:
         counts = (1.0,) if self.clique_tree_ else self.factorization_.counting_numbers
         scores = np.zeros((table.n_rows, len(self.classes_)))
         for rows, values in dense_blocks(table, self.n_states_):

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,50 +15,38 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from gecpgm._fitting import refitting
-from gecpgm._messages import check_choice, check_integer, check_positive
 from gecpgm._types import Categorical, ClassWeight, Column, CrossValidation, Floats, Seed, TableLike
-from gecpgm.bases.expansion import Expansion
-from gecpgm.bases.functions import BasisFunctions
-from gecpgm.bases.terms import Basis, BasisName
+from gecpgm.bases.terms import BasisName
 from gecpgm.classifiers.base import name_of
+from gecpgm.classifiers.collapse import warn_of_collapse
 from gecpgm.classifiers.effects import HasEffects
 from gecpgm.classifiers.explanation import ExplainedClassifier
 from gecpgm.classifiers.export import ExportsToPgmpy
+from gecpgm.classifiers.specification import check_parameters, specify
 from gecpgm.classifiers.structured import HasStructure
 from gecpgm.discovery.resolution import StructureChoice, resolve
 from gecpgm.encoding import Sample, encode_sample
-from gecpgm.encoding.columns import read_columns
 from gecpgm.encoding.distributions import Distributions
 from gecpgm.encoding.repeats import Repeats, counts_of, split_counts
 from gecpgm.encoding.sample import checked_columns
 from gecpgm.ensemble.additive import AdditiveModel
 from gecpgm.ensemble.bands import fit_bands
-from gecpgm.ensemble.fitting import Fit, Pooling, Specification, check_stacking, fit_ensemble
+from gecpgm.ensemble.fitting import Fit, Pooling, check_pooling, fit_ensemble
 from gecpgm.ensemble.folds import Folds
-from gecpgm.ensemble.path import Path
-from gecpgm.ensemble.priors import Listed
-from gecpgm.ensemble.refinement import Exact, Refinement
-from gecpgm.ensemble.smooth import Smooth
-from gecpgm.ensemble.sources import ForeignSource, LogisticSource, SmoothSource, Source
-from gecpgm.smooth.blocks import SmoothBasis, learn_functions, working_precision
-from gecpgm.smooth.rules import Rules
+from gecpgm.ensemble.sources import ForeignSource
 from gecpgm.solvers.loss import per_class
+from gecpgm.structure import Factorization
+from gecpgm.structure.junction import exact_tree
 from gecpgm.structure.named import Approximation
 from gecpgm.structure.regions import Region, show
-from gecpgm.submodels.fitter import RegionFitter
 from gecpgm.submodels.foreign import (
     ForeignRegions,
     Inputs,
     SubmodelChoice,
-    choose_models,
     weighted_prior,
 )
 
 _FLAT_C = 1e12  # as good as no penalty, and finite
-_SPLINE_COSINES = 6  # three humps
-_SHARES_OF_POOLED = (1.0, 0.5, 0.25, 0.0)  # from the GEC to plain logistic regression
-_N_PENALTIES = 16  # nine orders of magnitude, since columns may be on any scale
-_SMOOTH_PATH = Path(16.0, n_penalties=3)  # down to the penalties that the evidence chose
 
 
 class GECClassifier(HasStructure, HasEffects, ExplainedClassifier, ExportsToPgmpy):
@@ -77,9 +65,10 @@ class GECClassifier(HasStructure, HasEffects, ExplainedClassifier, ExportsToPgmp
         A pgmpy or networkx graph, a clique tree, a list of groups, a `Factorization`, a
         learner, "independent" or "full". By default `ChowLiu`. Nodes are column labels or
         positions, and columns that it leaves out become singleton regions.
-    approximation : {"junction_tree", "bethe", "kikuchi", "tree_reweighted"} or callable
-        How a graph, given or learned, becomes regions. A callable takes a networkx graph
-        and returns a structure.
+    approximation : str or callable
+        How a graph, given or learned, becomes regions: "junction_tree", "tree_reweighted",
+        "convex_bethe", "convex_kikuchi", "bethe" or "kikuchi". The last two can collapse where
+        features depend strongly. A callable takes a networkx graph and returns a structure.
     class_node : hashable, optional
         The class's node, if the graph holds it. Falls back to ``y.name``.
     estimator : classifier, callable or dict, optional
@@ -96,9 +85,10 @@ class GECClassifier(HasStructure, HasEffects, ExplainedClassifier, ExportsToPgmp
         `standardize`, `tol` or `max_iter`, and a number for `refine` multiplies its penalties.
     C : float or list of float
         As in ``LogisticRegression``. A list is tuned by cross-validating the pooled model.
-    pooling : {"exact", "tempered", "stacked"}
-        The counts as they are; times one scale; or a weight a region, shrunk toward the
-        scaled counts. Both are learned out of fold.
+    pooling : {"exact", "tempered", "stacked", "balanced"}
+        The counts as they are; times one scale; a weight a region, shrunk toward the scaled
+        counts; or new counts that still count each feature once, which `factorization_` then
+        holds. All but the first are learned out of fold.
     refine : float or "cv", optional
         Refit all weights jointly, with this penalty on their distance from the pooled
         weights: a large one changes nothing. "cv" chooses the penalty, and a share of the
@@ -108,8 +98,8 @@ class GECClassifier(HasStructure, HasEffects, ExplainedClassifier, ExportsToPgmp
     categorical_features : "from_dtype", list of columns or boolean mask
         Strings, categories and booleans are always categorical; this names more.
     class_weight : dict or "balanced", optional
-        If it is None, an `estimator`'s own class weights act, once, through the pooled prior.
-        Acts once on the pooled model, however many regions there are.
+        Acts once on the pooled model, however many regions there are. If it is None, an
+        `estimator`'s own class weights act, once, through the pooled prior.
     tol : float
         Roughly the error that the solver leaves in a standardised weight.
     max_iter : int
@@ -206,6 +196,8 @@ class GECClassifier(HasStructure, HasEffects, ExplainedClassifier, ExportsToPgmp
     ) -> Self:
         """Find the regions, fit their sub-models, and pool them.
 
+        It warns if the result does worse than the class prior, or if tempering silences it.
+
         Parameters
         ----------
         X : array, pandas or polars frame, or sparse matrix of shape (n_samples, n_features)
@@ -219,13 +211,20 @@ class GECClassifier(HasStructure, HasEffects, ExplainedClassifier, ExportsToPgmp
         self
         """
         with refitting(self):
-            self._fit(X, y, sample_weight, groups)
+            _, folds, source = self._fit(X, y, sample_weight, groups)
+            warn_of_collapse(
+                lambda rows: self.ensemble_.scores(source.inputs(rows)),
+                folds.sample,
+                self.factorization_,
+                self.scale_,
+                'Use pooling="tempered" or "stacked".',
+            )
         return self
 
     def _fit(
         self, X: Any, y: Any, sample_weight: Any, groups: Any, hold_out: bool = False
-    ) -> tuple[Fit, Folds]:
-        Cs = self._check_parameters()
+    ) -> tuple[Fit, Folds, Any]:
+        Cs = check_parameters(self)
         self.schema_, self.classes_, sample = encode_sample(
             self,
             X,
@@ -240,12 +239,11 @@ class GECClassifier(HasStructure, HasEffects, ExplainedClassifier, ExportsToPgmp
         folds = Folds(sample, [])
         if hold_out or len(Cs) > 1 or self.pooling != "exact" or self.refine == "cv":
             folds = self._folds(sample, len(np.asarray(y, object)), sample_weight, groups)
-        if self.pooling == "stacked":
-            check_stacking(len(regions), folds)
-        source, refinement = self._source(X, folds.sample, regions)
-        specification = Specification(
-            source, Cs, self.pooling, refinement, self.scoring, self.classes_
-        )
+        check_pooling(self.pooling, regions, folds)
+        specification = specify(self, Cs, X, folds.sample, regions)
+        source = specification.source
+        if not self.encode:  # the user's own sub-models read the levels themselves
+            self.schema_ = replace(self.schema_, levels=(None,) * len(self.schema_.labels))
         fit = fit_ensemble(folds.sample, specification, folds, verbose=self.verbose)
         if isinstance(source, ForeignSource) and self.class_weight is None:
             own: Any = fit.ensemble.submodels
@@ -257,7 +255,7 @@ class GECClassifier(HasStructure, HasEffects, ExplainedClassifier, ExportsToPgmp
             self.distributions_ = Distributions.learn(sample, self.schema_, X)
             ridge = None if self.basis == "smooth" else min(self.C_, _FLAT_C)
             self.bands_ = fit_bands(self.additive_model_, sample, ridge)
-        return fit, folds
+        return fit, folds, source
 
     def _folds(self, sample: Sample, n_given: int, sample_weight: Any, groups: Any) -> Folds:
         copies, seed = None, self.random_state
@@ -270,35 +268,6 @@ class GECClassifier(HasStructure, HasEffects, ExplainedClassifier, ExportsToPgmp
                 seed = 0  # such tables are often sorted, and each fold needs some of every cell
             copies = repeats.copies
         return Folds.make(self.cv, sample, n_given, groups, seed, copies)
-
-    def _check_parameters(self) -> list[float]:
-        check_choice("basis", self.basis, get_args(BasisName))
-        check_choice("pooling", self.pooling, ("exact", "tempered", "stacked"))
-        check_positive("tol", self.tol, zero=True)
-        check_integer("max_iter", self.max_iter)
-        given: Any = self.C
-        Cs = list(given) if np.ndim(given) == 1 and len(given) else [given]
-        for C in Cs:
-            check_positive("C", C)
-        if isinstance(self.refine, numbers.Real):
-            check_positive("refine", self.refine)
-        else:
-            check_choice("refine, if not a number,", self.refine, (None, "cv"))
-        if self.estimator is None and not self.encode:
-            raise ValueError(
-                "encode=False needs an estimator: the built-in solver takes numbers only."
-            )
-        for name, default in (("basis", "linear"), ("C", [1.0]), ("refine", None)):
-            if (
-                self.estimator is not None
-                and (Cs if name == "C" else getattr(self, name)) != default
-            ):
-                raise ValueError(
-                    f"{name} belongs to the built-in solver, so it clashes with estimator."
-                )
-        if self.basis == "smooth" and Cs != [1.0]:
-            raise ValueError('basis="smooth" learns a penalty for each term, so it clashes with C.')
-        return [float(C) for C in Cs]
 
     def _find_regions(self, sample: Sample) -> list[Region]:
         resolved = resolve(
@@ -313,57 +282,14 @@ class GECClassifier(HasStructure, HasEffects, ExplainedClassifier, ExportsToPgmp
         self._keep_structure(resolved)
         return resolved.regions(self.schema_)
 
-    def _source(
-        self, X: Any, sample: Sample, regions: list[Region]
-    ) -> tuple[Source, Refinement | None]:
-        named, counts = self.factorization_.regions, np.array(self.factorization_.counting_numbers)
-        if self.basis == "smooth":
-            data = Expansion(sample, learn_functions(sample, indicate_missing=False))
-            return SmoothSource(data, regions, counts, self.n_jobs), self._smooth_refinement(
-                data, regions
-            )
-        if self.encode:
-            n_cosines = _SPLINE_COSINES * (self.basis == "spline")
-            functions = BasisFunctions.learn(
-                sample, standardize=self.standardize, n_cosines=n_cosines
-            )
-            if self.estimator is None:
-                fitter = RegionFitter(Expansion(sample, functions))
-                basis = Basis.named(self.basis, functions)
-                terms = fitter.list_terms(regions, basis, lambda r: show(named[r]))
-                source = LogisticSource(fitter, terms, counts, self.tol, self.max_iter, self.n_jobs)
-                return source, self._exact_refinement(source)
-            inputs = Inputs.encoded(sample.table, functions)
-        else:
-            inputs = Inputs.raw(read_columns(X)).take(sample.rows)
-            self.schema_ = replace(self.schema_, levels=(None,) * len(self.schema_.labels))
-        models = choose_models(self.estimator, named, self.random_state)
-        return ForeignSource(
-            sample, self.classes_, models, regions, counts, inputs, self.n_jobs
-        ), None
-
-    def _exact_refinement(self, source: LogisticSource) -> Refinement | None:
-        if self.refine is None:
-            return None
-        terms, values = source.terms.terms, source.fitter.data.values
-        pose = Exact(Listed(terms, source.terms.basis.scales(terms)), self.tol, self.max_iter)
-        if self.refine != "cv":
-            return Refinement(values, pose, float(self.refine))
-        path = Path(pose.strongest_penalty(values), _N_PENALTIES)
-        return Refinement(values, pose, path, _SHARES_OF_POOLED)
-
-    def _smooth_refinement(self, data: Expansion, regions: list[Region]) -> Refinement | None:
-        if self.refine is None:
-            return None
-        values = working_precision(data.values)
-        pose = Smooth(SmoothBasis(data.sample, data.functions, values), Rules.within(regions))
-        penalty = _SMOOTH_PATH if self.refine == "cv" else float(self.refine)
-        return Refinement(values, pose, penalty, _SHARES_OF_POOLED)
-
     def _keep(self, fit: Fit, sample: Sample) -> None:
         pooled, refined = fit.pooled, fit.refined
         assert pooled is not None
         self.ensemble_, self.C_, self.scale_ = fit.ensemble, pooled.C, pooled.scale
+        if self.pooling == "balanced":
+            learned = zip(self.factorization_.regions, self.region_weights_, strict=True)
+            self.factorization_ = Factorization(learned)
+            self.clique_tree_ = exact_tree(self.factorization_)
         if self.basis == "smooth":
             purified = self._additive_model("smooth").purified(sample)
             self.ensemble_ = replace(fit.ensemble, purification=purified.purification)
@@ -465,7 +391,7 @@ class GECClassifier(HasStructure, HasEffects, ExplainedClassifier, ExportsToPgmp
 def fit_with_held_out(classifier: GECClassifier, X: Any, y: Any) -> Floats:
     """Fit, and return each row's out-of-fold evidence (rows, classes); 0 where there is none."""
     with refitting(classifier):
-        fit, folds = classifier._fit(X, y, None, None, hold_out=True)
+        fit, folds, _ = classifier._fit(X, y, None, None, hold_out=True)
     held_out = np.zeros((len(folds.sample), folds.sample.n_classes))
     if folds.splits:
         held_out[folds.rows] = per_class(fit.evidence).T

@@ -13,16 +13,18 @@ from gecpgm._clock import NEVER, Deadline, OutOfTime
 from gecpgm._parallel import Mapper, each_task
 from gecpgm._types import Floats, Ints
 from gecpgm.encoding import Sample
+from gecpgm.ensemble.balancing import Balance, never_zero
 from gecpgm.ensemble.folds import Folds, class_prior_of
 from gecpgm.ensemble.model import Ensemble
-from gecpgm.ensemble.pooling import stack, temper
+from gecpgm.ensemble.pooling import rebalance, stack, temper
 from gecpgm.ensemble.refinement import Refined, Refinement, refine
 from gecpgm.ensemble.scoring import score_held_out
 from gecpgm.ensemble.sources import Source, Submodels
+from gecpgm.structure.regions import Region
 
 _MAX_STACKED_ENTRIES = 2**28  # 2 GiB of held-out evidence
 
-Pooling = Literal["exact", "tempered", "stacked"]
+Pooling = Literal["exact", "tempered", "stacked", "balanced"]
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Specification:
     refinement: Refinement | None = None
     scoring: Any = "neg_log_loss"  # what C is chosen by
     classes: Any = None  # the labels that a scorer is shown
+    regions: Sequence[Region] = ()  # the source's, for balanced pooling
 
 
 class Pooled(NamedTuple):
@@ -101,8 +104,11 @@ def _pool(
     held_out = [source.inputs(test) for _, test in folds.splits]
     for candidate in Cs if folds.splits else ():
         fits = _fit_folds(source, candidate, folds, each, deadline)
+        if pooling == "balanced":
+            fits = _rebalanced(fits, held_out, folds, specification.regions)
         summed = np.hstack([fit.evidence(x) for fit, x in zip(fits, held_out, strict=True)])
-        tempered = 1.0 if pooling == "exact" else temper(summed, folds.log_prior, folds.targets)[0]
+        is_scaled = pooling in ("tempered", "stacked")
+        tempered = temper(summed, folds.log_prior, folds.targets)[0] if is_scaled else 1.0
         scores = folds.log_prior + tempered * summed
         cv_scores.append(
             score_held_out(folds, scores, specification.scoring, specification.classes)
@@ -112,8 +118,12 @@ def _pool(
     submodels = source.fit(slice(None), C, verbose)
     weights = scale * submodels.counts
     by_fold = [replace(fit, region_weights=scale * fit.region_weights) for fit in by_fold]
+    if pooling == "balanced" and folds.splits:
+        weights = by_fold[0].region_weights
     if pooling == "stacked" and folds.splits:
-        weights, evidence = _stack(by_fold, held_out, folds, weights)
+        by_region = _by_region(by_fold, held_out)
+        weights = stack(by_region, folds.log_prior, folds.targets, weights, folds.fold_of_rows)
+        evidence = np.tensordot(weights, by_region, 1)
         by_fold = [replace(fit, region_weights=weights) for fit in by_fold]
     ensemble = Ensemble(submodels.fitted, weights, class_prior_of(sample))
     return Pooled(C, scale, cv_scores, evidence, by_fold, ensemble, submodels)
@@ -137,21 +147,32 @@ def _fit_folds(
     ]
 
 
-def check_stacking(n_regions: int, folds: Folds) -> None:
-    """Refuse, before anything is fitted, a stacking that could not be held."""
+def check_pooling(pooling: Pooling, regions: Sequence[Region], folds: Folds) -> None:
+    """Refuse, before anything is fitted, a weight for each region that could not be learned."""
     n_classes, n_rows = folds.sample.n_classes, sum(len(test) for _, test in folds.splits)
-    if n_regions * n_rows * (1 if n_classes == 2 else n_classes) > _MAX_STACKED_ENTRIES:
+    size = len(regions) * n_rows * (1 if n_classes == 2 else n_classes)
+    if pooling in ("stacked", "balanced") and size > _MAX_STACKED_ENTRIES:
         raise ValueError(
-            f"Stacking {n_regions:,} regions on {n_rows:,} rows is too large "
+            f"Stacking {len(regions):,} regions on {n_rows:,} rows is too large "
             'for memory. Use pooling="tempered".'
+        )
+    if pooling == "balanced" and not Balance(regions).is_possible():
+        raise ValueError(
+            'No counts on these regions count each feature once, as pooling="balanced" needs. '
+            "gecpgm.structure.convexify adds the regions that are missing."
         )
 
 
-def _stack(
-    by_fold: list[Any], held_out: list[Any], folds: Folds, tempered: Floats
-) -> tuple[Floats, Floats]:
-    """A weight for each region, and the held-out evidence under those weights."""
-    evidence = np.dstack([f.submodels.evidence(x) for f, x in zip(by_fold, held_out, strict=True)])
-    fold = np.repeat(np.arange(len(folds.splits)), [len(test) for _, test in folds.splits])
-    weights = stack(evidence, folds.log_prior, folds.targets, tempered, fold)
-    return weights, np.tensordot(weights, evidence, 1)
+def _by_region(by_fold: list[Any], held_out: list[Any]) -> Floats:
+    """(regions, outputs, held-out rows)."""
+    return np.dstack([f.submodels.evidence(x) for f, x in zip(by_fold, held_out, strict=True)])
+
+
+def _rebalanced(
+    by_fold: list[Ensemble], held_out: list[Any], folds: Folds, regions: Sequence[Region]
+) -> list[Ensemble]:
+    evidence, given = _by_region(by_fold, held_out), by_fold[0].region_weights
+    counts = rebalance(
+        evidence, folds.log_prior, folds.targets, given, folds.fold_of_rows, Balance(regions)
+    )
+    return [replace(fit, region_weights=never_zero(counts)) for fit in by_fold]

@@ -113,6 +113,10 @@ class Folds:
         return np.concatenate([test for _, test in self.splits])
 
     @cached_property
+    def fold_of_rows(self) -> Ints:
+        return np.repeat(np.arange(len(self.splits)), [len(test) for _, test in self.splits])
+
+    @cached_property
     def targets(self) -> Targets:
         return targets_of(self.sample, self.rows)
 

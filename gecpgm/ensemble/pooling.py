@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.optimize import minimize
 
 from gecpgm._types import Floats, Ints
+from gecpgm.ensemble.balancing import Balance
 from gecpgm.solvers.loss import Targets, curvature_product, log_loss, probabilities
 
 _STACKING_PENALTIES = (1e3, 1e2, 1e1, 1.0)  # from the counts as they are to nearly free weights
 _MAX_STEPS = 40
 _START_SPREAD = 5.0  # scores larger than this saturate the loss, so the search starts below
+
+_Blend = Callable[[Floats, Floats, Targets, Floats, float], Floats]
 
 
 def temper(
@@ -63,13 +68,27 @@ def _blend(
     return minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x * unit
 
 
-def stack(evidence: Floats, offset: Floats, targets: Targets, centre: Floats, fold: Ints) -> Floats:
+def rebalance(
+    evidence: Floats, offset: Floats, targets: Targets, counts: Floats, fold: Ints, balance: Balance
+) -> Floats:
+    """Stacking that keeps the counts balanced."""
+    return stack(evidence, offset, targets, balance.nearest(counts), fold, balance.fit)
+
+
+def stack(
+    evidence: Floats,
+    offset: Floats,
+    targets: Targets,
+    centre: Floats,
+    fold: Ints,
+    blend: _Blend = _blend,
+) -> Floats:
     """A weight for each region. The shrinkage toward `centre` is itself cross-validated."""
 
     def fit(rows: np.ndarray, penalty: float) -> Floats:
         part = Targets(targets.counts[:, rows], targets.totals[:, rows])
         precision = penalty / max(float(np.mean(centre**2)), 1e-6)
-        return _blend(evidence[:, :, rows], offset[:, rows], part, centre, precision)
+        return blend(evidence[:, :, rows], offset[:, rows], part, centre, precision)
 
     if len(np.unique(fold)) < 2:
         fold = np.arange(len(fold)) % 3

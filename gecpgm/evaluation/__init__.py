@@ -1,7 +1,15 @@
 """Comparisons with baselines, learning curves, and the error of an approximation."""
 
 from gecpgm.evaluation.comparison import baselines, compare, learning_curve
-from gecpgm.evaluation.divergence import posterior_kl
+from gecpgm.evaluation.divergence import best_counts, posterior_kl
 from gecpgm.evaluation.metrics import metrics, scorecard
 
-__all__ = ["baselines", "compare", "learning_curve", "metrics", "posterior_kl", "scorecard"]
+__all__ = [
+    "baselines",
+    "best_counts",
+    "compare",
+    "learning_curve",
+    "metrics",
+    "posterior_kl",
+    "scorecard",
+]

@@ -2,60 +2,71 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
 import networkx as nx
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.special import log_softmax, logsumexp
+from scipy.special import log_softmax
 
-from gecpgm._messages import did_you_mean
-from gecpgm._types import TINY, Floats
-from gecpgm.discovery.resolution import resolve_given
+from gecpgm._types import Seed
+from gecpgm.discovery.resolution import Resolved, counts_on_factors, resolve_given
 from gecpgm.encoding import Schema
-from gecpgm.structure import as_graph
-from gecpgm.structure.forms import StructureLike
+from gecpgm.ensemble.balancing import Balance
+from gecpgm.evaluation.truth import MAX_ENTRIES, ModelLike, known_model, truth_of
+from gecpgm.solvers.loss import Targets, as_outputs
+from gecpgm.structure import Factorization
+from gecpgm.structure.factorization import with_singletons
+from gecpgm.structure.forms import StructureLike, without
 from gecpgm.structure.named import Approximation
-from gecpgm.structure.pgmpy_models import spread, states_of, tables_of
+from gecpgm.structure.pgmpy_models import factor_scopes
 
-MAX_STATES = 2**23  # the joint distribution is held whole, in several arrays of 64 MiB
-_IMPOSSIBLE = -1e4  # in place of log 0, so that a negative count cannot make a NaN
+_DEFAULT = ("junction_tree", "bethe", "kikuchi", "tree_reweighted", "independent")
+_TOL = 1e-10  # on the gradient: the least KL is often near a millionth
 
 _Choice: TypeAlias = 'Approximation | Literal["independent", "full"] | StructureLike'
 
 
 def posterior_kl(
-    model: nx.Graph | Sequence[nx.Graph] | Mapping[Any, nx.Graph],
+    model: ModelLike,
     class_node: Hashable | None = None,
     approximations: Iterable[_Choice] | Mapping[str, _Choice] | None = None,
     *,
     priors: ArrayLike | None = None,
+    n_samples: int | None = None,
+    random_state: Seed = None,
 ) -> pd.DataFrame:
     """The expected KL divergence of each approximation's posterior from the exact one.
 
-    Every region gets its true P(y | x[r]), found by enumeration, so what is measured is
-    the error of the counting numbers alone: E over x of KL(P(y | x) || Q(y | x)), in nats.
+    Every region gets its true P(y | x[r]), so what is measured is the error of the counting
+    numbers alone: E over x of KL(P(y | x) || Q(y | x)), in nats.
 
     Parameters
     ----------
     model : discrete pgmpy model, or a list or dict of them
-        One Markov or Bayesian network that holds `class_node`, or one network a class,
-        each giving P(x | y). At most 2^23 joint states.
+        One Markov network, Bayesian network or factor graph that holds `class_node`, or one
+        for each class, each giving P(x | y).
     class_node : hashable, optional
     approximations : list or dict, optional
-        Names as in `GECClassifier`, callables on the graph, or structures; a dict names
-        the rows. By default the four named ones and "independent".
+        Names as in `GECClassifier`, callables on the graph, or structures; a dict names the rows.
+        By default "junction_tree", "bethe", "kikuchi", "tree_reweighted" and "independent".
     priors : array, optional
         For one network a class; equal by default.
+    n_samples : int, optional
+        Average over this many exact samples of x, the same for every approximation. The
+        posteriors stay exact: they come from a junction tree, whose tables may hold 2^28 entries
+        over all classes. By default every joint state is enumerated, up to 2^23 of them.
+    random_state : int, RandomState or Generator, optional
+        Seeds the samples.
 
     Returns
     -------
     pandas.DataFrame
         A row an approximation: ``kl``, the expected ``accuracy`` of its likeliest class,
-        ``n_regions`` and ``largest_region``.
+        ``n_regions``, ``largest_region``, and the standard errors ``kl_se`` and ``accuracy_se``,
+        which are 0 under enumeration.
 
     Examples
     --------
@@ -70,39 +81,122 @@ def posterior_kl(
     >>> bool(kl["junction_tree"] < 1e-12 < kl["bethe"])
     True
     """
-    log_joint, graph = _joint(model, class_node, priors)
-    schema = Schema.of(graph)
-    joint = np.exp(log_joint)
-    exact = log_softmax(log_joint, axis=0)
-    log_prior = np.log(joint.sum(axis=tuple(range(1, joint.ndim)), keepdims=True).clip(TINY))
-    rows = {}
+    known = known_model(model, class_node, priors)
+    truth, schema = truth_of(known, n_samples, random_state), Schema.of(known.graph)
+    posterior, rows = np.exp(truth.log_posterior), {}
     for name, choice in _named(approximations).items():
-        on_graph = callable(choice) or (
-            isinstance(choice, str) and choice not in ("independent", "full")
-        )
-        resolved = (
-            resolve_given(graph, schema, choice) if on_graph else resolve_given(choice, schema)
-        )
-        scores = np.broadcast_to(log_prior, joint.shape).copy()
-        for region, count in zip(
-            resolved.regions(schema), resolved.factorization.counting_numbers, strict=True
-        ):
-            others = tuple(1 + j for j in range(len(graph)) if j not in region)
-            with np.errstate(divide="ignore"):
-                marginal = np.log(joint.sum(axis=others, keepdims=True)).clip(_IMPOSSIBLE)
-            scores += count * (marginal - log_prior)
+        resolved = _resolve(choice, model, class_node, known.graph)
+        counts = resolved.factorization.counting_numbers
+        scores = np.broadcast_to(truth.log_prior, posterior.shape).copy()
+        for region, count in zip(resolved.regions(schema), counts, strict=True):
+            scores += count * truth.evidence(region)
+        log_ratio = truth.log_posterior - log_softmax(scores, axis=0)
+        kl, kl_se = truth.mean((posterior * log_ratio).sum(axis=0))
+        chosen = scores.argmax(axis=0)[None]
+        accuracy, accuracy_se = truth.mean(np.take_along_axis(posterior, chosen, axis=0)[0])
         rows[name] = {
-            "kl": max(float((joint * (exact - log_softmax(scores, axis=0))).sum()), 0.0),
-            "accuracy": float(np.take_along_axis(joint, scores.argmax(axis=0)[None], axis=0).sum()),
-            "n_regions": len(resolved.factorization),
+            "kl": max(kl, 0.0),
+            "accuracy": accuracy,
+            "n_regions": len(counts),
             "largest_region": max(map(len, resolved.factorization.regions)),
+            "kl_se": kl_se,
+            "accuracy_se": accuracy_se,
         }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("approximation")
 
 
+def best_counts(
+    model: ModelLike,
+    structure: _Choice,
+    class_node: Hashable | None = None,
+    *,
+    priors: ArrayLike | None = None,
+    n_samples: int | None = None,
+    random_state: Seed = None,
+) -> Factorization:
+    """The balanced counting numbers of least `posterior_kl`, on a structure's regions.
+
+    The KL is convex in the counts, and balance is linear, so Newton's method finds the optimum.
+    It shows how much of an approximation's error is its counts', and how much its regions'.
+
+    Parameters
+    ----------
+    model : discrete pgmpy model, or a list or dict of them
+        As in `posterior_kl`.
+    structure : Factorization, any structure, or an approximation of the model's graph
+        Gives the regions, such as ``"bethe"`` for edges and nodes. Groups stay apart, and gain
+        their intersections; a graph stands for its junction tree. Regions whose counts are not
+        balanced gain a singleton for each feature.
+    class_node, priors, n_samples, random_state
+        As in `posterior_kl`. Counts are fitted to their samples, so measure them on others.
+
+    Returns
+    -------
+    Factorization
+
+    Examples
+    --------
+    >>> from pgmpy.factors.discrete import DiscreteFactor
+    >>> from pgmpy.models import DiscreteMarkovNetwork
+    >>> def loop(agree):
+    ...     network = DiscreteMarkovNetwork([("a", "b"), ("b", "c"), ("c", "d"), ("d", "a")])
+    ...     for edge in list(network.edges()):
+    ...         network.add_factors(DiscreteFactor(edge, [2, 2], [agree, 1, 1, 2]))
+    ...     return network
+    >>> classes = [loop(1), loop(4)]
+    >>> choices = {"Bethe": "bethe", "best": best_counts(classes, "bethe")}
+    >>> posterior_kl(classes, approximations=choices)["kl"].idxmin()
+    'best'
+    """
+    known = known_model(model, class_node, priors)
+    given = _resolve(structure, model, class_node, known.graph, groups="kikuchi").factorization
+    regions, counts = list(given.regions), np.array(given.counting_numbers)
+    if not given.is_balanced:
+        regions, counts = with_singletons(given)
+    truth = truth_of(known, n_samples, random_state)
+    n_classes, n_states = len(truth.log_prior), truth.weights.size
+    n_outputs = 1 if n_classes == 2 else n_classes
+    if len(regions) * n_outputs * n_states > MAX_ENTRIES:
+        raise ValueError(
+            f"The evidence of {len(regions):,} regions at {n_states:,} states passes 2 GiB. "
+            f"Pass n_samples, of at most {MAX_ENTRIES // (len(regions) * n_outputs):,}."
+        )
+
+    def flat(by_class: Any) -> Any:
+        return np.broadcast_to(by_class, truth.log_posterior.shape).reshape(n_classes, n_states)
+
+    position = Schema.of(known.graph).positions
+    evidence = np.empty((len(regions), n_outputs, n_states))
+    for own, region in zip(evidence, regions, strict=True):
+        by_class = flat(truth.evidence(tuple(position[v] for v in region)))
+        own[:] = as_outputs(by_class - by_class.max(axis=0))
+    weights, balance = truth.weights.reshape(1, -1), Balance(regions)
+    targets = Targets((weights * np.exp(flat(truth.log_posterior)))[-n_outputs:], weights)
+    offset = as_outputs(flat(truth.log_prior))
+    best = balance.fit(evidence, offset, targets, balance.nearest(counts), penalty=0, tol=_TOL)
+    return Factorization(zip(regions, best, strict=True))
+
+
+def _resolve(
+    choice: Any, model: Any, class_node: Any, graph: nx.Graph, groups: str = "junction_tree"
+) -> Resolved:
+    """A name or a function acts on the model's graph; a structure stands for itself."""
+    schema, single = Schema.of(graph), isinstance(model, nx.Graph)
+    if not (callable(choice) or isinstance(choice, str)):
+        is_graph = isinstance(choice, nx.Graph)
+        return resolve_given(choice, schema, "junction_tree" if is_graph else groups, class_node)
+    if choice in ("independent", "full"):
+        return resolve_given(choice, schema)
+    networks = [model] if single else list(model.values() if isinstance(model, Mapping) else model)
+    if on_factors := counts_on_factors(networks[0], choice):
+        scopes: Any = without([s for each in networks for s in factor_scopes(each)], class_node)
+        return resolve_given(on_factors(scopes), schema)
+    return resolve_given(graph, schema, choice)
+
+
 def _named(approximations: Any) -> dict[str, Any]:
     if approximations is None:
-        approximations = ["junction_tree", "bethe", "kikuchi", "tree_reweighted", "independent"]
+        approximations = _DEFAULT
     if isinstance(approximations, Mapping):
         return dict(approximations)
     return {
@@ -111,46 +205,3 @@ def _named(approximations: Any) -> dict[str, Any]:
             approximations if isinstance(approximations, list | tuple) else [approximations]
         )
     }
-
-
-def _joint(model: Any, class_node: Any, priors: Any) -> tuple[Floats, nx.Graph]:
-    """log P(y, x) with the class on the first axis, and the graph over the other axes."""
-    if isinstance(model, nx.Graph):
-        states = states_of(model)
-        if class_node not in states:
-            raise ValueError(
-                f"class_node {class_node!r} is in none of the model's factors."
-                f"{did_you_mean(class_node, states)} Or pass one network for each class."
-            )
-        graph = as_graph(model, class_node=class_node)
-        return _log_distribution(model, [class_node, *graph], states, 1), graph
-    models = list(model.values() if isinstance(model, Mapping) else model)
-    shares = np.ones(len(models)) if priors is None else np.asarray(priors, dtype=float)
-    if len(models) < 2 or shares.shape != (len(models),) or not (shares > 0).all():
-        raise ValueError(
-            "Give a network, and a positive prior if any, for each of two or more classes."
-        )
-    graph, states = nx.compose_all([as_graph(each) for each in models]), states_of(models[0])
-    logs = [_log_distribution(each, list(graph), states, len(models)) for each in models]
-    return np.array(
-        [log + math.log(share) for log, share in zip(logs, shares / shares.sum(), strict=True)]
-    ), graph
-
-
-def _log_distribution(
-    model: Any, nodes: Sequence[Any], states: dict[Any, Any], copies: int
-) -> Floats:
-    for node in nodes:
-        if node not in states:
-            raise ValueError(f"No factor mentions {node!r}, so its distribution is unknown.")
-    shape = [len(states[node]) for node in nodes]
-    if (size := copies * math.prod(shape)) > MAX_STATES:
-        raise ValueError(
-            f"The model is too large to enumerate: 10^{math.log10(size):.1f} joint states, "
-            f"and the limit is {MAX_STATES:,}."
-        )
-    logs = np.zeros(shape)
-    for scope, values in tables_of(model, states):
-        with np.errstate(divide="ignore"):
-            logs += spread((scope, np.log(values).clip(_IMPOSSIBLE)), nodes)
-    return logs - logsumexp(logs)

@@ -9,7 +9,8 @@ from gecpgm.plot.models import (
     learning_curve,
     precision_recall,
 )
-from gecpgm.plot.structures import dendrogram, junction_tree, network, region_graph
+from gecpgm.plot.regions import region_graph
+from gecpgm.plot.structures import dendrogram, junction_tree, network
 
 __all__ = [
     "calibration",

@@ -8,7 +8,7 @@ import networkx as nx
 import numpy as np
 from scipy.sparse.csgraph import shortest_path
 
-from gecpgm._types import Floats
+from gecpgm._types import Floats, Ints
 
 _GAP = 0.14  # the least space between two boxes
 _FEW = 12  # a tree with more nodes may be hung from its centre, if that is more compact
@@ -23,7 +23,9 @@ _STRESS_ROUNDS, _SEPARATING_ROUNDS = 200, 400
 _COINCIDENT = 1e-6  # the least distance that is divided by
 _TOUCHING = 0.01  # an overlap too small to see
 _SWELL = 1.002  # each round spreads the points a little, so that a jam comes loose
-_BOX_GAP, _ROW_GAP = 0.3, 0.7  # within and between the rows of `layers` or turns of a coil
+_BOX_GAP, _ROW_GAP = 0.3, 0.7  # between the turns of a coil, and the rows of `layers`
+_AIRY_WIDTH = 5.0  # narrower layers are spread out
+_STEEPNESS, _WIDEST_ROW_GAP = 0.1, 2.5  # wide layers lie further apart, or their lines would merge
 
 
 def arrange(graph: nx.Graph, sizes: Floats) -> Floats:
@@ -146,17 +148,21 @@ def largest_scale(centres: Floats, sizes: Floats, room: Floats) -> float:
     )
 
 
-def layers(levels: list[int], edges: list[tuple[int, int]], sizes: Floats) -> Floats:
-    """Rows by level, each node near the mean of those above that point to it."""
+def layers(levels: Ints, edges: list[tuple[int, int]], sizes: Floats) -> Floats:
+    """Rows by level, the first in order. Each later node is near the mean of those above it."""
     centres = np.zeros((len(levels), 2))
-    for level in range(max(levels) + 1):
-        above = {
-            i: [centres[a, 0] for a, b in edges if b == i]
-            for i, own in enumerate(levels)
-            if own == level
-        }
-        row = sorted(above, key=lambda i: np.mean(above[i]) if above[i] else 0)
-        widths = sizes[row, 0] + _BOX_GAP
-        centres[row, 0] = np.cumsum(widths) - widths / 2 - widths.sum() / 2
-        centres[row, 1] = -level * (sizes[:, 1].max() + _ROW_GAP)
+    rows = [np.flatnonzero(levels == level) for level in range(levels.max() + 1)]
+    width = max((sizes[row, 0] + _GAP).sum() for row in rows)
+    width = max(width, min(_AIRY_WIDTH, 2 * width))
+    above: dict[int, list[int]] = {}
+    for outer, inner in edges:
+        above.setdefault(inner, []).append(outer)
+    top = 0.0
+    for row in rows:
+        pulls = [centres[:, 0].take(above[i]).mean() if i in above else 0 for i in row.tolist()]
+        row = row[np.argsort(pulls, kind="stable")]
+        slots = sizes[row, 0] + (width - sizes[row, 0].sum()) / len(row)
+        height = sizes[row, 1].max()
+        centres[row, 0], centres[row, 1] = np.cumsum(slots) - slots / 2, top - height / 2
+        top -= height + np.clip(width * _STEEPNESS, _ROW_GAP, _WIDEST_ROW_GAP)
     return centres

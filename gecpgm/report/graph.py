@@ -11,7 +11,7 @@ import pandas as pd
 
 from gecpgm._types import TINY
 from gecpgm.plot import layout
-from gecpgm.plot.structures import box_sizes
+from gecpgm.plot.boxes import box_sizes
 from gecpgm.plot.style import short
 
 # Each takes a picture, so these bound the page's size and the time to write it.

@@ -83,3 +83,15 @@ def test_a_model_without_a_structure_is_refused_by_name(draw):
 
     with pytest.raises(TypeError, match="DummyClassifier holds no structure"):
         draw(DummyClassifier().fit([[0], [1]], [0, 1]))
+
+
+@pytest.mark.parametrize("side", [3, 5])
+def test_a_region_graph_has_layers_a_line_for_each_containment_and_members_in_order(side):
+    squares = [[f"x{v}" for v in reversed(patch)] for patch in structure.patches((side, side), 2)]
+    ax = plot.region_graph(structure.kikuchi(squares))
+    boxes = [(re.findall(r"x(\d+)", text.get_text()), text.get_position()[1]) for text in ax.texts]
+    assert all(members == sorted(members, key=int) for members, _ in boxes)
+    layers = sorted({(height, len(members)) for members, height in boxes})
+    assert [size for _, size in layers] == [1, 2, 4]
+    n_inner_edges, n_inner_nodes = 2 * (side - 1) * (side - 2), (side - 2) ** 2
+    assert len(ax.collections[-1].get_segments()) == 2 * n_inner_edges + 4 * n_inner_nodes

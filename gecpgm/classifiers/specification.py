@@ -1,0 +1,118 @@
+"""From the arguments of a `GECClassifier` to what `fit_ensemble` is asked to fit."""
+
+from __future__ import annotations
+
+import numbers
+from typing import TYPE_CHECKING, Any, get_args
+
+import numpy as np
+
+from gecpgm._messages import check_choice, check_integer, check_positive
+from gecpgm.bases.expansion import Expansion
+from gecpgm.bases.functions import BasisFunctions
+from gecpgm.bases.terms import Basis, BasisName
+from gecpgm.encoding import Sample
+from gecpgm.encoding.columns import read_columns
+from gecpgm.ensemble.fitting import Pooling, Specification
+from gecpgm.ensemble.path import Path
+from gecpgm.ensemble.priors import Listed
+from gecpgm.ensemble.refinement import Exact, Refinement
+from gecpgm.ensemble.smooth import Smooth
+from gecpgm.ensemble.sources import ForeignSource, LogisticSource, SmoothSource, Source
+from gecpgm.smooth.blocks import SmoothBasis, learn_functions, working_precision
+from gecpgm.smooth.rules import Rules
+from gecpgm.structure.regions import Region, show
+from gecpgm.submodels.fitter import RegionFitter
+from gecpgm.submodels.foreign import Inputs, choose_models
+
+if TYPE_CHECKING:
+    from gecpgm.classifiers.gec import GECClassifier
+
+_SPLINE_COSINES = 6  # three humps
+_SHARES_OF_POOLED = (1.0, 0.5, 0.25, 0.0)  # from the GEC to plain logistic regression
+_N_PENALTIES = 16  # nine orders of magnitude, since columns may be on any scale
+_SMOOTH_PATH = Path(16.0, n_penalties=3)  # down to the penalties that the evidence chose
+
+
+def check_parameters(model: GECClassifier) -> list[float]:
+    """Returns the values of C to try."""
+    check_choice("basis", model.basis, get_args(BasisName))
+    check_choice("pooling", model.pooling, get_args(Pooling))
+    check_positive("tol", model.tol, zero=True)
+    check_integer("max_iter", model.max_iter)
+    given: Any = model.C
+    Cs = list(given) if np.ndim(given) == 1 and len(given) else [given]
+    for C in Cs:
+        check_positive("C", C)
+    if isinstance(model.refine, numbers.Real):
+        check_positive("refine", model.refine)
+    else:
+        check_choice("refine, if not a number,", model.refine, (None, "cv"))
+    if model.estimator is None and not model.encode:
+        raise ValueError("encode=False needs an estimator: the built-in solver takes numbers only.")
+    for name, default in (("basis", "linear"), ("C", [1.0]), ("refine", None)):
+        if model.estimator is not None and (Cs if name == "C" else getattr(model, name)) != default:
+            raise ValueError(
+                f"{name} belongs to the built-in solver, so it clashes with estimator."
+            )
+    if model.basis == "smooth" and Cs != [1.0]:
+        raise ValueError('basis="smooth" learns a penalty for each term, so it clashes with C.')
+    return [float(C) for C in Cs]
+
+
+def specify(
+    model: GECClassifier, Cs: list[float], X: Any, sample: Sample, regions: list[Region]
+) -> Specification:
+    source, refinement = _source(model, X, sample, regions)
+    return Specification(
+        source, Cs, model.pooling, refinement, model.scoring, model.classes_, regions
+    )
+
+
+def _source(
+    model: GECClassifier, X: Any, sample: Sample, regions: list[Region]
+) -> tuple[Source, Refinement | None]:
+    named, counts = model.factorization_.regions, np.array(model.factorization_.counting_numbers)
+    if model.basis == "smooth":
+        data = Expansion(sample, learn_functions(sample, indicate_missing=False))
+        return SmoothSource(data, regions, counts, model.n_jobs), _smooth_refinement(
+            model, data, regions
+        )
+    if model.encode:
+        n_cosines = _SPLINE_COSINES * (model.basis == "spline")
+        functions = BasisFunctions.learn(sample, standardize=model.standardize, n_cosines=n_cosines)
+        if model.estimator is None:
+            fitter = RegionFitter(Expansion(sample, functions))
+            basis = Basis.named(model.basis, functions)
+            terms = fitter.list_terms(regions, basis, lambda r: show(named[r]))
+            source = LogisticSource(fitter, terms, counts, model.tol, model.max_iter, model.n_jobs)
+            return source, _exact_refinement(model, source)
+        inputs = Inputs.encoded(sample.table, functions)
+    else:
+        inputs = Inputs.raw(read_columns(X)).take(sample.rows)
+    models = choose_models(model.estimator, named, model.random_state)
+    return ForeignSource(
+        sample, model.classes_, models, regions, counts, inputs, model.n_jobs
+    ), None
+
+
+def _exact_refinement(model: GECClassifier, source: LogisticSource) -> Refinement | None:
+    if model.refine is None:
+        return None
+    terms, values = source.terms.terms, source.fitter.data.values
+    pose = Exact(Listed(terms, source.terms.basis.scales(terms)), model.tol, model.max_iter)
+    if model.refine != "cv":
+        return Refinement(values, pose, float(model.refine))
+    path = Path(pose.strongest_penalty(values), _N_PENALTIES)
+    return Refinement(values, pose, path, _SHARES_OF_POOLED)
+
+
+def _smooth_refinement(
+    model: GECClassifier, data: Expansion, regions: list[Region]
+) -> Refinement | None:
+    if model.refine is None:
+        return None
+    values = working_precision(data.values)
+    pose = Smooth(SmoothBasis(data.sample, data.functions, values), Rules.within(regions))
+    penalty = _SMOOTH_PATH if model.refine == "cv" else float(model.refine)
+    return Refinement(values, pose, penalty, _SHARES_OF_POOLED)

@@ -1,0 +1,173 @@
+"""A known model's true posteriors, of all its features and of any region, over many states."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import networkx as nx
+import numpy as np
+from scipy.special import log_softmax, logsumexp
+
+from gecpgm._messages import check_integer, did_you_mean
+from gecpgm._random import as_random_state
+from gecpgm._types import TINY, Floats, Seed
+from gecpgm.densities.calibration import CalibratedTree
+from gecpgm.structure import as_graph, junction_tree
+from gecpgm.structure.forms import graph_of
+from gecpgm.structure.pgmpy_models import FactorTable, spread, states_of, tables_of
+from gecpgm.structure.regions import Region
+from gecpgm.structure.states import total_entries
+
+MAX_STATES = 2**23  # the joint distribution is held whole, in several arrays of 64 MiB
+MAX_ENTRIES = 2**28  # 2 GiB: of a junction tree's tables, or of the samples
+_IMPOSSIBLE = -1e4  # in place of log 0, so that a negative count cannot make a NaN
+
+# pgmpy's networks: one that holds the class, or one for each class.
+ModelLike: TypeAlias = nx.Graph | Sequence[nx.Graph] | Mapping[Any, nx.Graph]
+
+
+class KnownModel(NamedTuple):
+    """Factors are logarithms, over the positions of the graph's nodes."""
+
+    graph: nx.Graph
+    n_states: list[int]
+    log_factors: list[list[FactorTable]]  # for each class
+    priors: Floats | None  # None: as the classes' factors weigh them
+
+    def log_prior(self, log_normalisers: Floats) -> Floats:
+        return log_softmax(log_normalisers if self.priors is None else np.log(self.priors))
+
+
+class Truth(NamedTuple):
+    """States of the features lie along one axis or many, after that of the classes."""
+
+    weights: Floats  # (*states): they sum to 1
+    log_posterior: Floats  # (classes, *states)
+    log_prior: Floats  # broadcasts against that
+    log_joint: Callable[[Region], Floats]  # log P(y, x[region]); so does this
+    sampled: bool
+
+    def evidence(self, region: Region) -> Floats:
+        """log P(y | x[region]) - log P(y), up to a constant for each state."""
+        return self.log_joint(region).clip(_IMPOSSIBLE) - self.log_prior
+
+    def mean(self, values: Floats) -> tuple[float, float]:
+        """The expectation of a value at each state, and its standard error."""
+        error = values.std(ddof=1) / math.sqrt(values.size) if self.sampled else 0
+        return float(np.vdot(self.weights, values)), float(error)
+
+
+def known_model(model: ModelLike, class_node: Hashable | None, priors: Any) -> KnownModel:
+    if isinstance(model, nx.Graph):
+        states = states_of(model)
+        if class_node not in states:
+            raise ValueError(
+                f"class_node {class_node!r} is in none of the model's factors."
+                f"{did_you_mean(class_node, states)} Or pass one network for each class."
+            )
+        graph, shares = as_graph(model, class_node=class_node), None
+        tables = tables_of(model, states)
+        by_class = [
+            [_given(table, class_node, label) for table in tables]
+            for label in range(len(states[class_node]))
+        ]
+    else:
+        models = list(model.values() if isinstance(model, Mapping) else model)
+        shares = np.ones(len(models)) if priors is None else np.asarray(priors, dtype=float)
+        if len(models) < 2 or shares.shape != (len(models),) or not (shares > 0).all():
+            raise ValueError(
+                "Give a network, and a positive prior if any, for each of two or more classes."
+            )
+        graph = nx.compose_all([as_graph(each) for each in models])
+        states = {v: own for each in reversed(models) for v, own in states_of(each).items()}
+        by_class = [tables_of(each, states) for each in models]
+    for node in graph:
+        if node not in states:
+            raise ValueError(f"No factor mentions {node!r}, so its distribution is unknown.")
+    position = {node: i for i, node in enumerate(graph)}
+    log_factors = [[_logged(table, position) for table in tables] for tables in by_class]
+    return KnownModel(graph, [len(states[node]) for node in graph], log_factors, shares)
+
+
+def _given(table: FactorTable, node: Any, state: int) -> FactorTable:
+    scope, values = table
+    if node not in scope:
+        return table
+    return tuple(v for v in scope if v != node), np.asarray(
+        values.take(state, axis=scope.index(node))
+    )
+
+
+def _logged(table: FactorTable, position: Mapping[Any, int]) -> FactorTable:
+    scope, values = table
+    if not (np.isfinite(values) & (values >= 0)).all():
+        raise ValueError(f"The factor over {scope} must hold finite numbers, none negative.")
+    with np.errstate(divide="ignore"):
+        return tuple(position[v] for v in scope), np.asarray(np.log(values).clip(_IMPOSSIBLE))
+
+
+def truth_of(model: KnownModel, n_samples: int | None, random_state: Seed) -> Truth:
+    return _enumerated(model) if n_samples is None else _sampled(model, n_samples, random_state)
+
+
+def _enumerated(model: KnownModel) -> Truth:
+    shape = (len(model.log_factors), *model.n_states)
+    if (size := math.prod(shape)) > MAX_STATES:
+        raise ValueError(
+            f"The model is too large to enumerate: 10^{math.log10(size):.1f} joint states, "
+            f"and the limit is {MAX_STATES:,}. Pass n_samples, such as 10,000."
+        )
+    logs, features = np.zeros(shape), range(len(model.n_states))
+    for label, factors in enumerate(model.log_factors):
+        for factor in factors:
+            logs[label] += spread(factor, features)
+    log_normalisers = logsumexp(logs, axis=tuple(1 + j for j in features), keepdims=True)
+    log_prior = model.log_prior(log_normalisers.ravel()).reshape(log_normalisers.shape)
+    logs += log_prior - log_normalisers
+    joint = np.exp(logs)
+
+    def log_joint(region: Region) -> Floats:
+        others = tuple(1 + j for j in features if j not in region)
+        with np.errstate(divide="ignore"):
+            return np.log(joint.sum(axis=others, keepdims=True))
+
+    posterior = log_softmax(logs, axis=0)
+    return Truth(joint.sum(axis=0), posterior, log_prior.clip(np.log(TINY)), log_joint, False)
+
+
+def _sampled(model: KnownModel, n_samples: int, random_state: Seed) -> Truth:
+    check_integer("n_samples", n_samples, least=2)
+    features = range(len(model.n_states))
+    if n_samples * (len(features) + len(model.log_factors)) > MAX_ENTRIES:
+        raise ValueError(
+            f"{n_samples:,} samples of {len(features):,} features pass 2 GiB. Lower n_samples."
+        )
+    tree, rng = _calibrated(model), as_random_state(random_state)
+    log_prior = model.log_prior(tree.log_normalisers)[:, None]
+    rows = tree.sample(rng.choice(len(log_prior), n_samples, p=np.exp(log_prior[:, 0])), rng)
+
+    def log_joint(region: Region) -> Floats:
+        logs = log_prior + tree.log_marginal(region, rows)
+        return logs - logs.max(axis=0)  # or a long region would fall below _IMPOSSIBLE
+
+    posterior = log_softmax(log_joint(tuple(features)).clip(_IMPOSSIBLE), axis=0)
+    weights = np.full(n_samples, 1 / n_samples)
+    return Truth(weights, posterior, log_prior.clip(np.log(TINY)), log_joint, True)
+
+
+def _calibrated(model: KnownModel) -> CalibratedTree:
+    """On the narrowest tree, which the approximations share; failing that, the smallest."""
+    states = dict(enumerate(model.n_states))
+    scopes = [scope for factors in model.log_factors for scope, _ in factors]
+    graph = graph_of([*zip(states), *scopes])
+    for cardinalities in (None, states):
+        tree = junction_tree(graph, cardinalities=cardinalities)
+        size = len(model.log_factors) * (total_entries(tree.cliques, states) or 0)
+        if size <= MAX_ENTRIES:
+            return CalibratedTree(tree, model.n_states, model.log_factors)
+    raise ValueError(
+        f"The model's junction tree, of width {tree.width}, needs 10^{math.log10(size):.1f} "
+        f"table entries, and the limit is {MAX_ENTRIES:,}."
+    )

@@ -1,0 +1,154 @@
+import itertools
+
+import networkx as nx
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pgmpy.factors.discrete import DiscreteFactor
+from pgmpy.inference import VariableElimination
+from pgmpy.models import DiscreteBayesianNetwork, DiscreteMarkovNetwork
+from scipy.linalg import null_space
+from scipy.optimize import minimize
+
+from gecpgm import structure as s
+from gecpgm.densities.calibration import CalibratedTree
+from gecpgm.evaluation import best_counts, posterior_kl
+from tests.examples import factor_graph, graphs
+
+
+def test_the_divergence_of_naive_bayes_equals_enumeration_by_pgmpy():
+    model = DiscreteBayesianNetwork([("a", "b"), ("b", "c"), *(("y", v) for v in "abc")])
+    model.get_random_cpds(n_states=2, inplace=True, seed=0)
+    query = VariableElimination(model).query
+    prior, expected = query(["y"], show_progress=False).values, 0
+    for values in itertools.product([0, 1], repeat=3):
+        row = dict(zip("abc", values))
+        exact = query(["y"], row, show_progress=False).values
+        naive = prior * np.prod(
+            [query(["y"], {v: row[v]}, show_progress=False).values / prior for v in row], axis=0
+        )
+        chance = query(list("abc"), show_progress=False).get_value(**row)
+        expected += chance * exact @ np.log(exact * naive.sum() / naive)
+    kl = posterior_kl(model, "y")["kl"]
+    assert kl["independent"] == pytest.approx(expected) and expected > 1e-4
+    assert kl.drop("independent").max() < 1e-12
+
+
+def grid(side, seed):
+    return random_factors(nx.convert_node_labels_to_integers(nx.grid_2d_graph(side, side)), seed)
+
+
+def random_factors(graph, seed):
+    rng = np.random.RandomState(seed)
+    network = DiscreteMarkovNetwork(list(graph.edges))
+    network.add_factors(
+        *(DiscreteFactor(edge, [2, 2], rng.lognormal(size=4)) for edge in graph.edges)
+    )
+    return network
+
+
+def test_on_a_loopy_grid_only_the_junction_tree_is_exact():
+    table = posterior_kl([grid(3, 0), grid(3, 1)], priors=[1, 2])
+    assert table["kl"]["junction_tree"] < 1e-12 < table["kl"].drop("junction_tree").min()
+    assert table["accuracy"].idxmax() == "junction_tree"
+    with pytest.raises(ValueError, match="too large to enumerate"):
+        posterior_kl([grid(6, 0), grid(6, 1)])
+
+
+@given(graphs(7), st.integers(0, 99), st.data())
+def test_the_tree_gives_any_regions_marginal_as_the_joint_table_does(graph, seed, data):
+    rng, n = np.random.RandomState(seed), len(graph)
+    states = rng.randint(1, 4, n).tolist()
+    scopes = [*graph.edges, *zip(graph)]
+    by_class = [[(r, rng.normal(size=[states[v] for v in r])) for r in scopes] for _ in range(2)]
+    operands = [[x for r, logs in own for x in (np.exp(logs), r)] for own in by_class]
+    joints = [np.einsum(*own, range(n)) for own in operands]
+    tree = CalibratedTree(s.junction_tree(graph), states, by_class)
+    assert tree.log_normalisers == pytest.approx(np.log([joint.sum() for joint in joints]))
+    region = data.draw(st.lists(st.integers(0, n - 1), min_size=1, unique=True))
+    rows = tree.sample(rng.randint(2, size=20), rng)
+    for joint, found in zip(joints, tree.log_marginal(region, rows)):
+        marginal = np.einsum(joint / joint.sum(), range(n), region)
+        assert np.exp(found) == pytest.approx(marginal[tuple(rows[:, region].T)])
+
+
+def with_zeros():
+    model = DiscreteBayesianNetwork(["ab", "bc", "cd", "ae", "ed", "ya", "yc", "ye"])
+    model.get_random_cpds(n_states=3, inplace=True, seed=0)
+    model.get_cpds("a").values[:] = [[0, 0.5, 0.2], [0.3, 0, 0.2], [0.7, 0.5, 0.6]]
+    return {"model": model, "class_node": "y"}
+
+
+@pytest.mark.parametrize(
+    "known", [{"model": [grid(3, 0), grid(3, 1)], "priors": [1, 3]}, with_zeros()]
+)
+def test_samples_agree_with_enumeration_and_their_errors_match_their_spread(known):
+    names = ["bethe", "tree_reweighted", "independent", "junction_tree", "full"]
+    exact = posterior_kl(**known, approximations=names)
+    runs = [
+        posterior_kl(**known, approximations=names, n_samples=3000, random_state=seed)
+        for seed in range(16)
+    ]
+    assert max(run["kl"].iloc[3:].max() for run in runs) < 1e-12 and not exact["kl_se"].any()
+    for column in ("kl", "accuracy"):
+        z = np.array([((run[column] - exact[column]) / run[f"{column}_se"])[:3] for run in runs])
+        assert np.abs(z.mean(axis=0)).max() < 0.8 and 0.6 < z.std() < 1.4
+
+
+def test_a_grid_too_large_to_enumerate_is_sampled_and_a_seed_gives_one_result():
+    classes = [grid(6, 0), grid(6, 1)]
+    choices = {"tree": "junction_tree", "bethe": "bethe", "loops": s.kikuchi(s.patches((6, 6), 2))}
+    table = posterior_kl(classes, approximations=choices, n_samples=300, random_state=0)
+    assert table["kl"]["tree"] < 1e-12 < table["kl"]["loops"] < table["kl"]["bethe"]
+    assert table.equals(posterior_kl(classes, None, choices, n_samples=300, random_state=0))
+
+
+def test_a_tree_that_does_not_fit_in_memory_is_refused():
+    with pytest.raises(ValueError, match="junction tree, of width"):
+        posterior_kl([grid(24, 0), grid(24, 1)], n_samples=10)
+
+
+def test_a_long_chain_does_not_underflow():
+    classes = [random_factors(nx.path_graph(1500), seed) for seed in (0, 1)]
+    table = posterior_kl(classes, approximations=["full"], n_samples=20, random_state=0)
+    assert table.loc["full", ["kl", "accuracy"]].tolist() == pytest.approx([0, 1])
+
+
+@pytest.mark.parametrize("name", ["bethe", "convex_bethe"])
+def test_bethe_is_exact_on_a_tree_of_factors(name):
+    classes = [factor_graph(["abc", "cde"], seed) for seed in (0, 1)]
+    pairs = s.bethe(s.as_graph(classes[0]))
+    kl = posterior_kl(classes, approximations={"whole": name, "pairs": pairs})["kl"]
+    assert kl["whole"] < 1e-12 and kl["pairs"] > 1e-3
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_best_counts_match_a_general_optimiser(n_classes):
+    classes = [grid(2, seed) for seed in range(n_classes)]
+    start, priors = s.bethe(classes[0]), range(1, n_classes + 1)
+    free = null_space(
+        [[v in region for region in start.regions] for v in start.features] * np.ones(1)
+    )
+
+    def kl(counts):
+        return posterior_kl(classes, approximations=[counts], priors=priors)["kl"].item()
+
+    def moved(step):
+        return s.Factorization(zip(start.regions, start.counting_numbers + free @ step))
+
+    least = minimize(lambda step: kl(moved(step)), np.zeros(free.shape[1]), tol=1e-7).fun
+    best = best_counts(classes, start, priors=priors)
+    assert best.is_balanced and set(best.regions) == set(start.regions)
+    assert kl(best) == pytest.approx(least, rel=1e-4) and least < 0.9 * kl(start)
+
+
+def test_counts_fitted_to_samples_are_nearly_the_best():
+    classes, squares = [grid(3, 0), grid(3, 1)], s.patches((3, 3), 2)
+    choices = {"best": best_counts(classes, "bethe"), "given": "bethe"}
+    choices["sampled"] = best_counts(classes, "bethe", n_samples=5000, random_state=0)
+    choices["squares"] = best_counts(classes, squares)
+    choices["unbalanced"] = best_counts(classes, dict.fromkeys(squares, 1.0))
+    kl = posterior_kl(classes, approximations=choices)["kl"]
+    assert kl["squares"] < kl["best"] <= kl["sampled"] < min(1.1 * kl["best"], kl["given"])
+    assert all(counts.is_balanced for counts in choices.values() if counts != "bethe")
