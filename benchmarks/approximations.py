@@ -34,6 +34,7 @@ CHOICES = {
     "convex Kikuchi on loops": lambda graph: s.convexify(s.kikuchi(s.loop_regions(graph))),
     "Kikuchi on loops": lambda graph: s.kikuchi(s.loop_regions(graph)),
     "join graph, clusters of 4": partial(s.join_graph, max_clique_size=4),
+    "convex join graph": lambda graph: s.convexify(s.join_graph(graph, 4)),
     "Kikuchi": "kikuchi",
     "Bethe": "bethe",
     "naive Bayes": lambda graph: nx.empty_graph(graph),

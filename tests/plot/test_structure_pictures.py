@@ -1,9 +1,11 @@
+import re
+
 import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
 
-from gecpgm import AutoGECClassifier, GECClassifier, plot
+from gecpgm import AutoGECClassifier, GECClassifier, plot, structure
 from gecpgm.structure import CliqueTree
 from tests.examples import mixed
 
