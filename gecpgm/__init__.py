@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from gecpgm.classifiers.summary import Summary
     from gecpgm.io import load, save
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["AutoGECClassifier", "CliqueBayesClassifier", "GECClassifier", "Summary", "load", "save"]
 
 # Names load on first use, so that `gecpgm --help` does not wait for scikit-learn.
