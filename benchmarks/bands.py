@@ -2,8 +2,8 @@
 
 import numpy as np
 import pandas as pd
-from measuring import main, show
 
+from benchmarks.measuring import main, show
 from gecpgm import AutoGECClassifier
 
 LEVELS = dict(zip("abcde", (-0.8, -0.3, 0.0, 0.3, 0.8), strict=True))
