@@ -72,8 +72,13 @@ def small(arguments):
     show(
         f"The same on the {len(binary)} two-class tables", protocol.summary(two, "release").round(3)
     )
+    if "logistic" in set(results["model"]):
+        for title, own in (("all tables", results), ("the two-class tables", two)):
+            show(f"To logistic regression, {title}", protocol.summary(own, "logistic").round(3))
+        show("Auto's, by table", protocol.ratios(results, "logistic").loc["Auto"].round(2))
     seconds = results.pivot_table("seconds", "model", "rows", "sum") / len(protocol.SEEDS)
-    show("Total fit time as a ratio to the release", (seconds / seconds.loc["release"]).round(2))
+    relative = (seconds / seconds.loc["release"]).add_prefix("to the release, ")
+    show("CPU seconds to fit every table once", seconds.join(relative).round(2))
     ours = results[(results["model"] == "Auto") & (results["rows"] == 1000)]
     by_table = protocol.ratios(results, "release").loc["Auto", "log loss"].round(2)
     by_table["sparse splits"] = (ours["density"] <= 1).groupby(ours["table"]).sum()
