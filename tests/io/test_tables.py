@@ -1,5 +1,7 @@
+import gc
 import gzip
 import io
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -97,6 +99,32 @@ def test_it_also_predicts_alike_in_chunks(name, monkeypatch):
     np.testing.assert_allclose(
         np.vstack([model.predict_proba(x) for x, _ in chunks]), model.predict_proba(X)
     )
+
+
+@pytest.mark.parametrize("name", ["clean", "gzip", "arff", "parquet", "excel"])
+def test_the_reader_closes_the_files_that_it_opens_and_no_others(name, tmp_path):
+    content, path = SAME[name], tmp_path / "table"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    model = GECClassifier().fit(EXPECTED[["size"]], EXPECTED["label"])
+
+    def read_wholly_partly_and_in_vain(source):
+        read_table(source(), "label")
+        next(iter_table(source(), model))
+        with pytest.raises(ValueError, match="no column"):
+            read_table(source(), "absent")
+        gc.collect()
+
+    gc.collect()
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        read_wholly_partly_and_in_vain(lambda: path)
+    assert not [each for each in caught if each.category is ResourceWarning]
+    with path.open("rb") as file:
+        read_wholly_partly_and_in_vain(lambda: file.seek(0) or file)
+        assert not file.closed
+        file.seek(0)
+        unfinished = iter_table(file, model)
+        next(unfinished)
+    unfinished.close()
 
 
 @given(

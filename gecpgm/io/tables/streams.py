@@ -19,7 +19,8 @@ from gecpgm.io.tables.options import MAX_LINE, note
 Source: TypeAlias = FilePath | IO[bytes] | IO[str]  # "-" is standard input
 
 _HEAD = 4096  # bytes from which the format and the charset are told
-_OR_WINDOWS = "gecpgm-windows-1252"
+_GZIP_MAGIC = b"\x1f\x8b"
+_OR_WINDOWS = "gecpgm-windows-1252"  # an error handler: bytes that are not UTF-8 are Windows-1252
 
 
 def _as_windows(error: UnicodeError) -> tuple[str, int]:
@@ -65,7 +66,7 @@ def open_bytes(source: Any) -> Iterator[tuple[bytes, IO[bytes]]]:
             source = sys.stdin.buffer if source == "-" else stack.enter_context(open(source, "rb"))
         try:
             head, stream = _peek(source)
-            if head.startswith(b"\x1f\x8b"):
+            if head.startswith(_GZIP_MAGIC):
                 head, stream = _peek(gzip.GzipFile(fileobj=stream))
             if not head.strip():
                 raise ValueError("The file is empty.")
@@ -88,12 +89,22 @@ def _codec(head: bytes) -> tuple[str, str]:
     return (UTF_8, _OR_WINDOWS) if charset in ("ascii", UTF_8, WINDOWS) else (charset, "strict")
 
 
-def read_lines(head: bytes, stream: IO[bytes], charset: str | None) -> Iterator[str]:
+@contextmanager
+def open_lines(head: bytes, stream: IO[bytes], charset: str | None) -> Iterator[Iterator[str]]:
+    """The stream's lines. The stream stays open, since it may be the user's own."""
     name, errors = (charset, "strict") if charset else _codec(head)
     try:
         text = io.TextIOWrapper(stream, name, errors, newline="")  # type: ignore[type-var]
     except LookupError:
         raise ValueError(f"There is no encoding named {name!r}.") from None
+    try:
+        yield _lines(text)
+    finally:
+        if not stream.closed:
+            text.detach()  # a wrapper that is collected closes its stream
+
+
+def _lines(text: io.TextIOWrapper) -> Iterator[str]:
     number = 0
     try:
         while line := text.readline(MAX_LINE + 1):
@@ -104,7 +115,7 @@ def read_lines(head: bytes, stream: IO[bytes], charset: str | None) -> Iterator[
                 )
             yield line.lstrip("\ufeff").rstrip("\0\x1a")
     except UnicodeError:
-        raise ValueError(f"The text after line {number} is not valid {name}.") from None
+        raise ValueError(f"The text after line {number} is not valid {text.encoding}.") from None
 
 
 @contextmanager
