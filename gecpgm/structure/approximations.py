@@ -110,7 +110,7 @@ def _strengths(given: Any, network: nx.Graph, weight: str) -> dict[tuple[int, in
         frozenset((u, v)): value
         for source in sources
         for u, v, value in source.edges(data=weight)
-        if value is not None and u != v
+        if value is not None and network.has_edge(u, v)
     }
     if network.number_of_edges() and not found:
         raise ValueError(f"No edge has the attribute {weight!r}. Leave out weight to do without.")

@@ -110,7 +110,15 @@ def convexify(structure: StructureLike) -> Factorization:
     if given.is_balanced and shortfall(given) is None:
         return given
     regions, counts = with_singletons(given)
-    return Factorization(zip(regions, counts + _least_change(regions, counts), strict=True))
+    mended = Factorization(zip(regions, counts + _least_change(regions, counts), strict=True))
+    if not mended.is_balanced:
+        raise _not_found(counts, "Rounding spoils them.")
+    return mended
+
+
+def _not_found(counts: Floats, reason: str) -> ValueError:
+    largest = np.abs(counts).max()
+    return ValueError(f"No convex counts were found for counts as large as {largest:g}. {reason}")
 
 
 def _least_change(regions: Sequence[Region], counts: Floats) -> Floats:
@@ -136,8 +144,5 @@ def _least_change(regions: Sequence[Region], counts: Floats) -> Floats:
             options=_INTERIOR_POINT,
         )
     if not result.success:
-        raise ValueError(
-            f"No convex counts were found for counts as large as {np.abs(counts).max():g}. "
-            f"{result.message}"
-        )
+        raise _not_found(counts, result.message)
     return result.x[:n_regions] - result.x[n_regions : 2 * n_regions]

@@ -159,3 +159,8 @@ def test_join_graphs_run_from_bethe_to_the_junction_tree(graph):
     tree = s.junction_tree(graph)
     assert s.join_graph(graph, 2) == s.bethe(graph)
     assert s.join_graph(graph, max(tree.width + 1, 2)) == tree.to_factorization()
+
+
+def test_the_links_of_a_factor_graph_are_not_taken_for_strengths():
+    with pytest.raises(ValueError, match="No edge has the attribute 'weight'"):
+        s.tree_reweighted(factor_graph(["ab", "bc", "ca"]), "weight")

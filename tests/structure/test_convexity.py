@@ -116,3 +116,11 @@ def test_a_factor_that_was_split_into_pairs_is_counted_no_times():
     ((scope, total),) = notes(s.bethe(s.as_graph(graph)), graph=graph)["factor_count"]
     assert (set(scope), total) == (set("abc"), 0)
     assert "factor_count" not in notes(s.bethe(graph), graph=graph)
+
+
+@pytest.mark.parametrize("scale", [1e13, 1e19, 1e300])
+def test_counts_too_large_to_balance_within_rounding_are_refused(scale):
+    given = enumerate(s.bethe(nx.complete_graph(5)))
+    huge = {region: count * scale * (1 + np.sin(i) / 10) for i, (region, count) in given}
+    with pytest.raises(ValueError, match="counts as large as"):
+        s.convexify(huge)
