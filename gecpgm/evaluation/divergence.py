@@ -41,7 +41,8 @@ def posterior_kl(
     """The expected KL divergence of each approximation's posterior from the exact one.
 
     Every region gets its true P(y | x[r]), so what is measured is the error of the counting
-    numbers alone: E over x of KL(P(y | x) || Q(y | x)), in nats.
+    numbers alone: E over x of KL(P(y | x) || Q(y | x)), in nats. A probability of 0 is
+    taken as exp(-10,000), so counts that turn a certainty round can give a KL in the thousands.
 
     Parameters
     ----------
@@ -188,7 +189,7 @@ def _resolve(
     if choice in ("independent", "full"):
         return resolve_given(choice, schema)
     networks = [model] if single else list(model.values() if isinstance(model, Mapping) else model)
-    if on_factors := counts_on_factors(networks[0], choice):
+    if on_factors := next(filter(None, (counts_on_factors(n, choice) for n in networks)), None):
         scopes: Any = without([s for each in networks for s in factor_scopes(each)], class_node)
         return resolve_given(on_factors(scopes), schema)
     return resolve_given(graph, schema, choice)
@@ -199,9 +200,9 @@ def _named(approximations: Any) -> dict[str, Any]:
         approximations = _DEFAULT
     if isinstance(approximations, Mapping):
         return dict(approximations)
-    return {
-        each if isinstance(each, str) else getattr(each, "__name__", f"structure {i}"): each
-        for i, each in enumerate(
-            approximations if isinstance(approximations, list | tuple) else [approximations]
-        )
-    }
+    listed = approximations if isinstance(approximations, list | tuple) else [approximations]
+    named: dict[str, Any] = {}
+    for i, each in enumerate(listed):
+        name = each if isinstance(each, str) else getattr(each, "__name__", f"structure {i}")
+        named[name if named.get(name, each) is each else f"{name} {i}"] = each
+    return named

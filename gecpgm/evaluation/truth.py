@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -51,7 +52,10 @@ class Truth(NamedTuple):
 
     def evidence(self, region: Region) -> Floats:
         """log P(y | x[region]) - log P(y), up to a constant for each state."""
-        return self.log_joint(region).clip(_IMPOSSIBLE) - self.log_prior
+        logs = self.log_joint(region)
+        # Measured from the likeliest class, so that a long region stays above _IMPOSSIBLE.
+        likeliest = np.nan_to_num(logs.max(axis=0), neginf=0)
+        return (logs - likeliest).clip(_IMPOSSIBLE) - self.log_prior
 
     def mean(self, values: Floats) -> tuple[float, float]:
         """The expectation of a value at each state, and its standard error."""
@@ -61,6 +65,8 @@ class Truth(NamedTuple):
 
 def known_model(model: ModelLike, class_node: Hashable | None, priors: Any) -> KnownModel:
     if isinstance(model, nx.Graph):
+        if priors is not None:
+            warnings.warn("priors is ignored: the model's own factors give them.", stacklevel=3)
         states = states_of(model)
         if class_node not in states:
             raise ValueError(
@@ -68,27 +74,57 @@ def known_model(model: ModelLike, class_node: Hashable | None, priors: Any) -> K
                 f"{did_you_mean(class_node, states)} Or pass one network for each class."
             )
         graph, shares = as_graph(model, class_node=class_node), None
-        tables = tables_of(model, states)
+        tables = _checked_tables(model, states)
         by_class = [
             [_given(table, class_node, label) for table in tables]
             for label in range(len(states[class_node]))
         ]
     else:
         models = list(model.values() if isinstance(model, Mapping) else model)
-        shares = np.ones(len(models)) if priors is None else np.asarray(priors, dtype=float)
-        if len(models) < 2 or shares.shape != (len(models),) or not (shares > 0).all():
-            raise ValueError(
-                "Give a network, and a positive prior if any, for each of two or more classes."
-            )
-        graph = nx.compose_all([as_graph(each) for each in models])
+        shares = _shares(priors, len(models))
+        graph = _union([as_graph(each) for each in models])
         states = {v: own for each in reversed(models) for v, own in states_of(each).items()}
-        by_class = [tables_of(each, states) for each in models]
+        by_class = [_checked_tables(each, states) for each in models]
+    if not len(graph):
+        raise ValueError("The model has no features.")
     for node in graph:
         if node not in states:
             raise ValueError(f"No factor mentions {node!r}, so its distribution is unknown.")
     position = {node: i for i, node in enumerate(graph)}
     log_factors = [[_logged(table, position) for table in tables] for tables in by_class]
     return KnownModel(graph, [len(states[node]) for node in graph], log_factors, shares)
+
+
+def _shares(priors: Any, n_classes: int) -> Floats:
+    if isinstance(priors, Mapping):
+        raise TypeError("priors must be a list of numbers, in the order of the networks.")
+    shares = np.ones(n_classes) if priors is None else np.asarray(priors, dtype=float)
+    is_positive = (np.isfinite(shares) & (shares > 0)).all()
+    if n_classes < 2 or shares.shape != (n_classes,) or not is_positive:
+        raise ValueError(
+            "Give a network, and a positive prior if any, for each of two or more classes."
+        )
+    return shares
+
+
+def _union(graphs: list[nx.Graph]) -> nx.Graph:
+    """An edge's weight is its mean size in the graphs that give one, whatever their order."""
+    union = nx.compose_all(graphs)
+    for u, v, attributes in union.edges(data=True):
+        given = (graph.get_edge_data(u, v, {}).get("weight") for graph in graphs)
+        if sizes := [abs(weight) for weight in given if weight is not None]:
+            attributes["weight"] = math.fsum(sizes) / len(sizes)
+    return union
+
+
+def _checked_tables(model: nx.Graph, states: dict[Any, list[Any]]) -> list[FactorTable]:
+    tables = tables_of(model, states)
+    for scope, values in tables:
+        if not ((np.isfinite(values) & (values >= 0)).all() and values.any()):
+            raise ValueError(
+                f"The factor over {scope} must hold finite numbers, none negative and not all 0."
+            )
+    return tables
 
 
 def _given(table: FactorTable, node: Any, state: int) -> FactorTable:
@@ -102,14 +138,21 @@ def _given(table: FactorTable, node: Any, state: int) -> FactorTable:
 
 def _logged(table: FactorTable, position: Mapping[Any, int]) -> FactorTable:
     scope, values = table
-    if not (np.isfinite(values) & (values >= 0)).all():
-        raise ValueError(f"The factor over {scope} must hold finite numbers, none negative.")
     with np.errstate(divide="ignore"):
         return tuple(position[v] for v in scope), np.asarray(np.log(values).clip(_IMPOSSIBLE))
 
 
 def truth_of(model: KnownModel, n_samples: int | None, random_state: Seed) -> Truth:
-    return _enumerated(model) if n_samples is None else _sampled(model, n_samples, random_state)
+    """A class that never occurs is left out, since its evidence would be 0 / 0."""
+    truth = _enumerated(model) if n_samples is None else _sampled(model, n_samples, random_state)
+    occurs = truth.log_prior.ravel() > np.log(TINY)
+    if occurs.all():
+        return truth
+    return truth._replace(
+        log_posterior=truth.log_posterior[occurs],
+        log_prior=truth.log_prior[occurs],
+        log_joint=lambda region: truth.log_joint(region)[occurs],
+    )
 
 
 def _enumerated(model: KnownModel) -> Truth:
@@ -134,7 +177,7 @@ def _enumerated(model: KnownModel) -> Truth:
             return np.log(joint.sum(axis=others, keepdims=True))
 
     posterior = log_softmax(logs, axis=0)
-    return Truth(joint.sum(axis=0), posterior, log_prior.clip(np.log(TINY)), log_joint, False)
+    return Truth(joint.sum(axis=0), posterior, log_prior, log_joint, False)
 
 
 def _sampled(model: KnownModel, n_samples: int, random_state: Seed) -> Truth:
@@ -149,12 +192,11 @@ def _sampled(model: KnownModel, n_samples: int, random_state: Seed) -> Truth:
     rows = tree.sample(rng.choice(len(log_prior), n_samples, p=np.exp(log_prior[:, 0])), rng)
 
     def log_joint(region: Region) -> Floats:
-        logs = log_prior + tree.log_marginal(region, rows)
-        return logs - logs.max(axis=0)  # or a long region would fall below _IMPOSSIBLE
+        return log_prior + tree.log_marginal(region, rows)
 
-    posterior = log_softmax(log_joint(tuple(features)).clip(_IMPOSSIBLE), axis=0)
+    posterior = log_softmax(log_joint(tuple(features)), axis=0).clip(_IMPOSSIBLE)
     weights = np.full(n_samples, 1 / n_samples)
-    return Truth(weights, posterior, log_prior.clip(np.log(TINY)), log_joint, True)
+    return Truth(weights, posterior, log_prior, log_joint, True)
 
 
 def _calibrated(model: KnownModel) -> CalibratedTree:

@@ -152,3 +152,61 @@ def test_counts_fitted_to_samples_are_nearly_the_best():
     kl = posterior_kl(classes, approximations=choices)["kl"]
     assert kl["squares"] < kl["best"] <= kl["sampled"] < min(1.1 * kl["best"], kl["given"])
     assert all(counts.is_balanced for counts in choices.values() if counts != "bethe")
+
+
+@pytest.mark.parametrize("n_samples", [None, 500])
+def test_a_class_that_never_occurs_changes_nothing(n_samples):
+    def network(class_weights):
+        model, rng = random_factors(nx.complete_graph(5), 0), np.random.RandomState(0)
+        for v in range(5):
+            model.add_edge("y", v)
+            table = rng.lognormal(size=(3, 2))[: len(class_weights)]
+            model.add_factors(DiscreteFactor(["y", v], table.shape, table))
+        model.add_factors(DiscreteFactor(["y"], [len(class_weights)], class_weights))
+        return model
+
+    options = {"class_node": "y", "n_samples": n_samples, "random_state": 0}
+    two, three = network([1, 2]), network([1, 2, 0])
+    expected = posterior_kl(two, **options).to_numpy()
+    assert posterior_kl(three, **options).to_numpy() == pytest.approx(expected, abs=1e-9)
+    assert best_counts(three, "bethe", **options).counting_numbers == pytest.approx(
+        best_counts(two, "bethe", **options).counting_numbers, abs=1e-4
+    )
+
+
+def test_samples_agree_with_enumeration_where_the_counts_of_impossible_regions_cancel():
+    classes = [random_factors(nx.complete_graph(3), seed) for seed in (0, 1)]
+    classes[0].add_factors(*(DiscreteFactor([v], [2], [1, 0]) for v in range(3)))
+    classes[1].add_factors(*(DiscreteFactor([v], [2], [1, 10]) for v in range(3)))
+    exact = posterior_kl(classes, approximations="bethe").iloc[0]
+    drawn = posterior_kl(classes, approximations="bethe", n_samples=5000, random_state=0).iloc[0]
+    assert drawn["kl"] == pytest.approx(exact["kl"], abs=4 * drawn["kl_se"])
+
+
+def test_the_order_of_the_classes_changes_nothing():
+    choices = {"bethe": "bethe", "strong": lambda graph: s.tree_reweighted(graph, "weight")}
+    pairs = random_factors(nx.complete_graph("abc"), 0)
+    for classes in ([grid(2, 0), grid(2, 1)], [factor_graph(["abc"]), pairs]):
+        forth, back = (posterior_kl(each, None, choices)["kl"] for each in (classes, classes[::-1]))
+        assert forth.tolist() == pytest.approx(back.tolist())
+
+
+def test_functions_of_one_name_each_get_a_row():
+    functions = [lambda graph: s.bethe(graph), lambda graph: graph]
+    kl = posterior_kl([grid(2, 0), grid(2, 1)], approximations=functions)["kl"]
+    assert kl["<lambda> 1"] < 1e-12 < kl["<lambda>"]
+
+
+def test_what_defines_no_distribution_is_refused_and_unused_priors_are_announced():
+    classes = [grid(2, 0), grid(2, 1)]
+    with pytest.raises(ValueError, match="positive prior"):
+        posterior_kl(classes, priors=[1, np.inf])
+    with pytest.raises(TypeError, match="in the order of the networks"):
+        posterior_kl(dict(enumerate(classes)), priors={0: 1, 1: 2})
+    with pytest.warns(UserWarning, match="priors is ignored"):
+        posterior_kl(classes[0], 0, priors=[1, 2])
+    with pytest.raises(ValueError, match="no features"):
+        posterior_kl([DiscreteMarkovNetwork()] * 2)
+    classes[0].factors[0].values[:] = 0
+    with pytest.raises(ValueError, match="not all 0"):
+        posterior_kl(classes)
