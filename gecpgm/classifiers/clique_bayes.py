@@ -142,6 +142,7 @@ class CliqueBayesClassifier(HasStructure, Classifier):
                 warn_of_collapse(
                     lambda rows: self._table_scores(given.take(rows)),
                     sample,
+                    self.class_prior_,
                     self.factorization_,
                     tempering="GECClassifier can temper it.",
                 )

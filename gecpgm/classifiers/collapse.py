@@ -30,29 +30,35 @@ _NOT_CONVEX = (
 def warn_of_collapse(
     scores_of: Callable[[Ints], Floats],
     sample: Sample,
+    prior: Floats,
     factorization: Factorization,
     scale: float = 1.0,
     tempering: str = "",
+    stacklevel: int = 3,
 ) -> None:
-    """`scores_of` gives (outputs, rows) for rows of `sample`. `tempering` says how to temper."""
-    rows = _spread_over_classes(sample)
-    y, weights = sample.y[rows], sample.weights[rows]
-    shares = sample.class_shares[y] * weights / np.bincount(y, weights)[y]
+    """`scores_of` gives (outputs, rows) for rows of `sample`. `tempering` says how to temper.
+
+    Classes weigh as in the model's `prior`, which may hold its sub-models' own class weights.
+    """
+    rows, weights = _spread_over_classes(sample)
+    y = sample.y[rows]
+    shares = prior[y] * weights / np.bincount(y, weights)[y]
     targets = Targets.of(y, shares, sample.n_classes)
     loss, brier = _losses(scores_of(rows), targets)
-    prior_loss, prior_brier = _losses(prior_scores(sample.class_shares), targets)
+    prior_loss, prior_brier = _losses(prior_scores(prior), targets)
     figures = f"its log loss on training rows is {loss:.3g}, and the prior's {prior_loss:.3g}."
     if loss > _MARGIN * prior_loss and (brier > prior_brier or loss > _FAR_WORSE * prior_loss):
         too_sure = f"It is too sure, as when regions repeat each other's evidence. {tempering}"
         remedy = _NOT_CONVEX if shortfall(factorization) else too_sure
         message = f"The pooled model does worse than the class prior: {figures} {remedy}"
-        warnings.warn(message, stacklevel=3)
+        warnings.warn(message, stacklevel=stacklevel)
     elif scale < _SMALL_SCALE and loss > (1 - _LEAST_GAIN) * prior_loss:
         is_convex = shortfall(factorization) is None
         if not is_convex or loss > (1 - _LEAST_CONVEX_GAIN) * prior_loss:
             no_signal = "Its regions say little about held-out rows. Try AutoGECClassifier."
             message = f"Tempering, by {scale:.2g}, has all but silenced the pooled model: {figures}"
-            warnings.warn(f"{message} {no_signal if is_convex else _NOT_CONVEX}", stacklevel=3)
+            remedy = no_signal if is_convex else _NOT_CONVEX
+            warnings.warn(f"{message} {remedy}", stacklevel=stacklevel)
 
 
 def _losses(scores: Floats, targets: Targets) -> tuple[float, float]:
@@ -62,9 +68,21 @@ def _losses(scores: Floats, targets: Targets) -> tuple[float, float]:
     return float(log_loss(scores, targets)), float(brier)
 
 
-def _spread_over_classes(sample: Sample) -> Ints:
-    """Evenly spaced rows of each class, so that neither sorting nor a rare class misleads."""
+def _spread_over_classes(sample: Sample) -> tuple[Ints, Floats]:
+    """Some rows of each class, and weights, so that neither sorting nor a rare class misleads."""
     most = max(_ROWS // sample.n_classes, _ROWS_A_CLASS)
     order = np.argsort(sample.y, kind="stable")
     by_class = np.split(order, np.cumsum(np.bincount(sample.y))[:-1])
-    return np.concatenate([rows[:: len(rows) // most + 1] for rows in by_class])
+    weights = sample.weights.astype(float)
+    for rows in by_class:
+        if len(rows) > most:
+            weights[rows] = _systematic_counts(weights[rows], most)
+    chosen = np.flatnonzero(weights)
+    return chosen, weights[chosen]
+
+
+def _systematic_counts(weights: Floats, n_draws: int) -> Ints:
+    """How often each row is met by draws evenly spaced in weight, which skip no heavy row."""
+    ends = np.cumsum(weights)
+    drawn = np.searchsorted(ends, (np.arange(n_draws) + 0.5) / n_draws * ends[-1])
+    return np.bincount(drawn, minlength=len(weights))

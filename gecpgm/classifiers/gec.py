@@ -33,9 +33,11 @@ from gecpgm.ensemble.additive import AdditiveModel
 from gecpgm.ensemble.bands import fit_bands
 from gecpgm.ensemble.fitting import Fit, Pooling, check_pooling, fit_ensemble
 from gecpgm.ensemble.folds import Folds
+from gecpgm.ensemble.pooling import temper
 from gecpgm.ensemble.sources import ForeignSource
 from gecpgm.solvers.loss import per_class
 from gecpgm.structure import Factorization
+from gecpgm.structure.convexity import shortfall
 from gecpgm.structure.junction import exact_tree
 from gecpgm.structure.named import Approximation
 from gecpgm.structure.regions import Region, show
@@ -215,6 +217,7 @@ class GECClassifier(HasStructure, HasEffects, ExplainedClassifier, ExportsToPgmp
             warn_of_collapse(
                 lambda rows: self.ensemble_.scores(source.inputs(rows)),
                 folds.sample,
+                self.class_prior_,
                 self.factorization_,
                 self.scale_,
                 'Use pooling="tempered" or "stacked".',
@@ -391,8 +394,20 @@ class GECClassifier(HasStructure, HasEffects, ExplainedClassifier, ExportsToPgmp
 def fit_with_held_out(classifier: GECClassifier, X: Any, y: Any) -> Floats:
     """Fit, and return each row's out-of-fold evidence (rows, classes); 0 where there is none."""
     with refitting(classifier):
-        fit, folds, _ = classifier._fit(X, y, None, None, hold_out=True)
+        fit, folds, source = classifier._fit(X, y, None, None, hold_out=True)
     held_out = np.zeros((len(folds.sample), folds.sample.n_classes))
     if folds.splits:
         held_out[folds.rows] = per_class(fit.evidence).T
+        if shortfall(classifier.factorization_):
+            # A tagger scales the evidence itself, so only what survives tempering is a collapse.
+            scale, _ = temper(fit.evidence, folds.log_prior, folds.targets)
+            tempered = replace(fit.ensemble, region_weights=scale * fit.ensemble.region_weights)
+            warn_of_collapse(
+                lambda rows: tempered.scores(source.inputs(rows)),
+                folds.sample,
+                classifier.class_prior_,
+                classifier.factorization_,
+                scale,
+                stacklevel=5,
+            )
     return held_out

@@ -11,6 +11,7 @@ from sklearn.metrics import log_loss
 import gecpgm
 from gecpgm import CliqueBayesClassifier, GECClassifier
 from gecpgm import structure as s
+from gecpgm.sequence import GECTagger
 from tests.examples import factor_graph, mixed, numbers
 
 COMPLETE = nx.complete_graph(6)
@@ -116,3 +117,51 @@ def test_convex_kikuchi_keeps_groups_apart():
     assert {r for r in model.factorization_.regions if len(r) > 1} == {
         tuple(sorted(g)) for g in groups
     }
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_few_heavy_rows_raise_no_alarm_and_hide_no_collapse(seed):
+    rng = np.random.RandomState(seed)
+    y, weights = rng.randint(2, size=20_000), rng.lognormal(sigma=3.5, size=20_000)
+    X = rng.normal(size=(20_000, 3)) + 0.2 * y[:, None]
+    fit_quietly(GECClassifier("full"), X, y, sample_weight=weights)
+    with pytest.warns(UserWarning, match="worse than the class prior"):
+        GECClassifier(s.bethe(COMPLETE)).fit(*echoes(3000), sample_weight=weights[:3000])
+
+
+def test_the_class_weights_of_sub_models_raise_no_alarm():
+    rare = np.arange(3000) < 90
+    X = np.random.RandomState(0).normal(size=(3000, 4)) + 0.4 * rare[:, None]
+    fit_quietly(GECClassifier(estimator=LogisticRegression(class_weight="balanced")), X, rare)
+
+
+@pytest.mark.parametrize("class_node", ["y", None])
+def test_an_unfitted_classifier_is_saved_with_its_factors_whole(class_node, tmp_path):
+    X, y = numbers(columns="abcdef")
+    graph, y = factor_graph(["abcy", "cde", "ea"]), pd.Series(y, name="y")
+    model = GECClassifier(graph, approximation="bethe", class_node=class_node)
+    gecpgm.save(model, tmp_path / "m.gec")
+    loaded = gecpgm.load(tmp_path / "m.gec")
+    assert loaded.fit(X, y).factorization_ == model.fit(X, y).factorization_
+
+
+def test_a_saved_tagger_keeps_its_factors_over_templates(tmp_path):
+    rng = np.random.RandomState(0)
+    X = [
+        [dict(zip("abcd", rng.choice(["u", "v"], 4).tolist())) for _ in range(5)] for _ in range(9)
+    ]
+    y = [[token["a"] for token in sequence] for sequence in X]
+    tagger = GECTagger(factor_graph(["abc", "cd"]), approximation="bethe").fit(X, y)
+    gecpgm.save(tagger, tmp_path / "m.gec")
+    again = gecpgm.load(tmp_path / "m.gec").fit(X, y)
+    assert again.classifier_.factorization_ == tagger.classifier_.factorization_
+
+
+def test_a_tagger_announces_a_collapse_but_not_an_overconfidence_that_its_chain_mends():
+    data = [np.split(each, 30) for each in echoes()]
+    with pytest.warns(UserWarning, match="silenced.*not convex") as caught:
+        assert GECTagger(s.bethe(COMPLETE)).fit(*data).score(*data) < 0.4
+    assert caught[0].filename == __file__
+    assert fit_quietly(GECTagger(COMPLETE, approximation="convex_bethe"), *data).score(*data) > 0.7
+    repeated = [np.split(each, 50) for each in echoes(2000, 2, columns=60, apart=0.6)]
+    fit_quietly(GECTagger("independent"), *repeated)

@@ -13,8 +13,9 @@ from sklearn.base import clone
 from gecpgm.discovery.resolution import counts_on_factors, is_learner
 from gecpgm.io.models.learners import LEARNERS
 from gecpgm.io.models.values import SPLITTERS
-from gecpgm.structure.forms import plain_form
+from gecpgm.structure.forms import plain_form, without
 from gecpgm.structure.named import APPROXIMATIONS
+from gecpgm.structure.pgmpy_models import factor_scopes
 
 
 def plain_structure(structure: Any, columns: Any = None) -> Any:
@@ -59,8 +60,13 @@ def arguments_of(estimator: Any) -> dict[str, Any]:
 
 def _structure_arguments(estimator: Any, params: dict[str, Any]) -> dict[str, Any]:
     structure, approximation = params["structure"], params.get("approximation")
-    if counts_on_factors(structure, approximation):  # as a graph it would lose its factors
-        counts = _needs_fit(estimator, "structure").factorization_
+    on_templates = getattr(getattr(estimator, "vocabulary_", None), "form", "array") != "array"
+    if on_factors := counts_on_factors(structure, approximation):  # a graph has no factors
+        if on_templates or not hasattr(estimator, "classes_"):
+            scopes: Any = without(factor_scopes(structure), params.get("class_node"))
+            counts = on_factors(scopes)
+        else:
+            counts = getattr(estimator, "classifier_", estimator).factorization_
         return {"structure": counts, "approximation": "junction_tree"}
     for name, function in APPROXIMATIONS.items():
         if approximation is function:
@@ -70,7 +76,6 @@ def _structure_arguments(estimator: Any, params: dict[str, Any]) -> dict[str, An
             }
     if callable(approximation):
         model = _needs_fit(estimator, "approximation")
-        on_templates = getattr(getattr(estimator, "vocabulary_", None), "form", "array") != "array"
         return {
             "structure": structure if on_templates else model.factorization_,
             "approximation": "junction_tree",
