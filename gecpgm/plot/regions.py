@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import re
 from typing import Any
 
@@ -86,9 +87,11 @@ def _in_order(structure: Any) -> tuple[list[Region], list[float]]:
 
 
 def _natural(feature: Any) -> list[Any]:
-    """Puts x2 before x10."""
+    """Numbers first, by value; then x2 before x10."""
+    if isinstance(feature, numbers.Real):
+        return [0, feature]
     parts = re.split("([0-9]+)", str(feature))
-    return [int(part) if i % 2 else part for i, part in enumerate(parts)]
+    return [1, *(int(part) if i % 2 else part for i, part in enumerate(parts))]
 
 
 def _draw_layers(

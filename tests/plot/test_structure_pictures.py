@@ -97,3 +97,8 @@ def test_a_region_graph_has_layers_a_line_for_each_containment_and_members_in_or
     assert [size for _, size in layers] == [1, 2, 4]
     n_inner_edges, n_inner_nodes = 2 * (side - 1) * (side - 2), (side - 2) ** 2
     assert len(ax.collections[-1].get_segments()) == 2 * n_inner_edges + 4 * n_inner_nodes
+
+
+def test_a_region_graph_puts_numbers_in_order_of_value_and_before_names():
+    (box,) = plot.region_graph([["x", 0.5, -1, 0.25, -2]]).texts
+    assert re.split(", |\n", box.get_text())[:5] == ["-2", "-1", "0.25", "0.5", "x"]
