@@ -15,10 +15,15 @@ import numpy as np
 from gecpgm._clock import NEVER, Deadline
 from gecpgm._types import Floats
 from gecpgm.solvers.loss import Targets, curvature_product, log_loss, probabilities
+from gecpgm.solvers.newton import STEP_LENGTHS, TRUNCATION
 
-_MAX_HALVINGS = 12  # a shorter step changes the objective by less than single precision shows
 _MAX_CG_STEPS = 100  # past this a new Newton step gains more than a better direction
-_TRUNCATION = 0.3  # stop when a CG step gains under this share of the mean (Nash and Sofer, 1990)
+
+
+class DualSolution(NamedTuple):
+    coefficients: Floats  # (outputs, rows)
+    scores: Floats  # their product with the Gram matrix
+    converged: bool
 
 
 class _Step(NamedTuple):
@@ -36,11 +41,8 @@ def solve_dual(
     tol: float,
     max_iter: int,
     deadline: Deadline = NEVER,
-) -> tuple[Floats, Floats, bool]:
-    """Coefficients (outputs, rows), their scores, and whether the solver converged.
-
-    It has once a step promises under `tol` of the objective.
-    """
+) -> DualSolution:
+    """It has converged once the Newton decrement is under `tol` times the objective."""
     coefficients, scores = start, gram(start)
 
     def objective(at: Floats, scored: Floats) -> float:
@@ -51,19 +53,19 @@ def solve_dual(
         p = probabilities(offset + scores)
         residual = targets.counts - p * targets.totals - penalty * coefficients
         step = _newton_step(gram, p, targets.totals, penalty, residual, deadline)
-        for length in (0.5**halvings for halvings in range(_MAX_HALVINGS)):
+        for length in STEP_LENGTHS:
             moved = coefficients + length * step.coefficients
             rescored = scores + length * step.scores
             if (new := objective(moved, rescored)) <= value:
                 coefficients, scores, value = moved, rescored, new
                 break
         else:
-            return coefficients, scores, True  # the minimum, as far as rounding can tell
+            return DualSolution(coefficients, scores, True)  # the minimum, up to rounding
         if step.decrement <= tol * value:
-            return coefficients, scores, True
+            return DualSolution(coefficients, scores, True)
         if deadline.passed:
             break
-    return coefficients, scores, False
+    return DualSolution(coefficients, scores, False)
 
 
 def _newton_step(
@@ -86,7 +88,7 @@ def _newton_step(
         step += length * direction
         step_scores += length * direction_scores
         decrement += length * norm
-        if deadline.passed or (n_steps > 2 and n_steps * length * norm < _TRUNCATION * decrement):
+        if deadline.passed or (n_steps > 2 and n_steps * length * norm < TRUNCATION * decrement):
             break
         residual = residual - length * hessian_product
         residual_scores = gram(residual)

@@ -16,10 +16,9 @@ from scipy.linalg import lapack
 
 from gecpgm._types import TINY, Floats, Ints
 from gecpgm.solvers.loss import Targets, curvature_product, log_loss, probabilities
+from gecpgm.solvers.newton import STEP_LENGTHS, TRUNCATION, systematic_sample
 
-_MAX_HALVINGS = 12  # a shorter step changes the objective by less than single precision shows
 _MAX_CG_STEPS = 40
-_TRUNCATION = 0.3  # stop when a CG step gains under this share of the mean (Nash and Sofer, 1990)
 _FLAT = 0.01  # of the mean curvature: a row with less hardly bends the loss
 _HESSIAN_ROWS, _HESSIAN_ROWS_A_TERM = 4000, 4  # enough draws to estimate it by
 _ROUNDING = 3e-6  # of the diagonal, to keep a Hessian summed in single precision positive
@@ -105,7 +104,7 @@ class Point:
         cells = np.empty(0) if self.design.cells is None else self.design.cells @ curvature
         if len(curvature) > n_draws:  # rows of much curvature are all kept, and the rest thinned
             chance = np.minimum(curvature * (n_draws / (curvature.sum(dtype=float) + TINY)), 1)
-            rows = np.flatnonzero(np.diff(np.floor(np.cumsum(chance, dtype=float)), prepend=0))
+            rows = systematic_sample(chance)
             dense, curvature = dense.take(rows, axis=1), curvature[rows] / chance[rows]
         weighted = np.multiply(
             dense, np.sqrt(curvature), out=None if dense is self.design.dense else dense
@@ -121,10 +120,10 @@ class Point:
 
     def newton_step(self, precision: Floats, covariance: Symmetric) -> tuple[Point, float]:
         """A better point, and by how much it lowers the penalised loss."""
-        descent = self.design.adjoint(self.residuals) - precision * self.weights
-        step = self._direction(descent, precision, covariance)
+        negative_gradient = self.design.adjoint(self.residuals) - precision * self.weights
+        step = self._direction(negative_gradient, precision, covariance)
         change, before = self.design.forward(step), self.objective(precision)
-        for length in (0.5**halvings for halvings in range(_MAX_HALVINGS)):
+        for length in STEP_LENGTHS:
             scores, weights = self.scores + length * change, self.weights + length * step
             if (after := _objective(scores, self.targets, weights, precision)) <= before:
                 return Point(self.design, self.targets, scores, weights), before - after
@@ -135,10 +134,10 @@ class Point:
         design, p, totals = self.design, self.probabilities, self.targets.totals
         if len(p) == 1 and design.cells is None and p.size <= _HESSIAN_ROWS:
             return direction
-        bent = np.flatnonzero(self.curvature > _FLAT * self.curvature.mean())
-        if 0 < len(bent) < p.shape[1] / 2:
-            design, p, totals = design.take(bent), p[:, bent], totals[:, bent]
-        step, norm, promised = np.zeros_like(residual), np.vdot(residual, direction), 0.0
+        curved = np.flatnonzero(self.curvature > _FLAT * self.curvature.mean())
+        if 0 < len(curved) < p.shape[1] / 2:
+            design, p, totals = design.take(curved), p[:, curved], totals[:, curved]
+        step, norm, decrement = np.zeros_like(residual), np.vdot(residual, direction), 0.0
         for n_steps in range(1, _MAX_CG_STEPS + 1):
             product = design.adjoint(curvature_product(p, totals, design.forward(direction)))
             product += precision * direction
@@ -146,8 +145,8 @@ class Point:
                 break
             length = norm / curvature
             step += length * direction
-            promised += length * norm
-            if n_steps * length * norm < _TRUNCATION * promised:
+            decrement += length * norm
+            if n_steps * length * norm < TRUNCATION * decrement:
                 break
             residual = residual - length * product
             preconditioned = covariance.times(residual)

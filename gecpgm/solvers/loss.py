@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gecpgm._types import Floats, Ints
+from gecpgm._types import TINY, Floats, Ints
+
+_LEAST_EXPONENT = -40  # far below this lie denormal numbers, which make every later product slow
 
 
 class Targets(NamedTuple):
@@ -25,9 +27,9 @@ class Targets(NamedTuple):
         """The scores, of shape (..., outputs, 1), that predict the classes' shares."""
         counts = self.counts.sum(axis=-1, keepdims=True)
         if counts.shape[-2] > 1:
-            return np.log(counts.clip(1e-300))
+            return np.log(counts.clip(TINY))
         rest = (self.totals - self.counts).sum(axis=-1, keepdims=True)
-        return np.log(counts.clip(1e-300)) - np.log(rest.clip(1e-300))
+        return np.log(counts.clip(TINY)) - np.log(rest.clip(TINY))
 
 
 def probabilities(scores: Floats, overwrite: bool = False) -> Floats:
@@ -39,8 +41,7 @@ def probabilities(scores: Floats, overwrite: bool = False) -> Floats:
         out += 1
         return np.reciprocal(out, out=out)
     out = np.subtract(scores, scores.max(axis=-2, keepdims=True), out=out)
-    # Far below this lie denormal numbers, which make every later product slow.
-    np.exp(np.maximum(out, -40, out=out), out=out)
+    np.exp(np.maximum(out, _LEAST_EXPONENT, out=out), out=out)
     out /= out.sum(axis=-2, keepdims=True)
     return out
 
@@ -49,7 +50,9 @@ def log_normaliser(scores: Floats) -> Floats:
     if scores.shape[-2] == 1:
         return np.maximum(scores, 0) + np.log1p(np.exp(-np.abs(scores)))
     top = scores.max(axis=-2, keepdims=True)
-    return top + np.log(np.exp(np.maximum(scores - top, -40)).sum(axis=-2, keepdims=True))
+    return top + np.log(
+        np.exp(np.maximum(scores - top, _LEAST_EXPONENT)).sum(axis=-2, keepdims=True)
+    )
 
 
 def log_loss(scores: Floats, targets: Targets) -> Any:
@@ -78,4 +81,4 @@ def as_outputs(by_class: Floats) -> Floats:
 
 def prior_scores(class_prior: Floats) -> Floats:
     """(outputs, 1). A class with no row gets a score that nothing can outweigh."""
-    return as_outputs(np.log(class_prior.clip(1e-300))[:, None])
+    return as_outputs(np.log(class_prior.clip(TINY))[:, None])

@@ -7,10 +7,15 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, sparse
 
-from gecpgm._types import Floats, Matrix
+from gecpgm._types import TINY, Floats, Matrix
+from gecpgm.solvers.newton import systematic_sample
 
 MAX_FACTORED_TERMS = 2000
 _CALL_OVERHEAD = 2e6  # the multiplications that a round of NumPy calls could have done
+_DRAWS_A_TERM, _LEAST_DRAWS = 4, 400  # rows that estimate the Hessian
+# The diagonal is mostly the penalty: in full it would spread the many eigenvalues equal to that.
+_DIAGONAL_SHARE = 0.03
+_MISSED_DRAW = 0.3  # of one draw's curvature, for a rare term that thinning may have lost
 
 
 class Preconditioner:
@@ -23,7 +28,7 @@ class Preconditioner:
     def __init__(self, design: Matrix, shift: Floats, ridge: Floats) -> None:
         self._design, self._shift, self._ridge = design, shift, ridge
         self._factors: list[Floats] | None = None
-        self._n_draws = max(4 * design.shape[0], 400)
+        self._n_draws = max(_DRAWS_A_TERM * design.shape[0], _LEAST_DRAWS)
         self._uses = 0
 
     @cached_property
@@ -36,16 +41,15 @@ class Preconditioner:
 
     def update(self, curvature: Floats) -> None:
         """`curvature` is (outputs, rows)."""
-        self._mass = curvature.sum(axis=1, keepdims=True, dtype=float) + 1e-300
+        self._mass = curvature.sum(axis=1, keepdims=True, dtype=float) + TINY
         self._shares = (curvature / self._mass).astype(self._design.dtype)
         self._means = self._averages(self._design)
-        self._lever = (self._means - self._shift) * (self._mass / (self._mass + self._ridge[-1]))
+        self._centre = (self._means - self._shift) * (self._mass / (self._mass + self._ridge[-1]))
         if sparse.issparse(self._design):
             variances = np.maximum(self._averages(self._squares) - self._means**2, 0)
         else:
             variances = self._variances
-        # Mostly the penalty: the full diagonal scales out the many eigenvalues equal to it.
-        self._diagonal = 0.03 * self._mass * variances + self._ridge[:-1]
+        self._diagonal = _DIAGONAL_SHARE * self._mass * variances + self._ridge[:-1]
 
     def _averages(self, matrix: Matrix) -> Floats:
         return np.ascontiguousarray(matrix.dot(self._shares.T).T)  # in the residuals' order
@@ -56,11 +60,11 @@ class Preconditioner:
             return False
         self._uses += 1
         n_outputs = len(self._shares)
-        to_factor = n_outputs * (
+        factoring_cost = n_outputs * (
             n_terms**2 * (min(self._n_draws, n_rows) + 2 * n_terms) + 3 * _CALL_OVERHEAD
         )
-        a_step = n_terms * n_rows * (4 * n_outputs + 12) + 3 * _CALL_OVERHEAD
-        if self._uses < 4 + to_factor / a_step:
+        step_cost = n_terms * n_rows * (4 * n_outputs + 12) + 3 * _CALL_OVERHEAD
+        if self._uses < 4 + factoring_cost / step_cost:
             return False
         self._uses, self._factors = 0, [self._factor(k) for k in range(n_outputs)]
         return True
@@ -70,17 +74,16 @@ class Preconditioner:
         # Rows with much curvature are all kept; the rest are thinned, evenly.
         thinned = len(share) > self._n_draws
         chance = np.minimum(share * self._n_draws, 1) if thinned else np.ones_like(share)
-        rows = np.flatnonzero(np.diff(np.floor(np.cumsum(chance, dtype=float)), prepend=0))
+        rows = systematic_sample(chance)
         block = design.take(rows, axis=1)
         block -= self._means[k, :, None]
         block *= np.sqrt(share[rows] / chance[rows])
         hessian = (block @ block.T).astype(float) * mass
         diagonal = np.einsum("ii->i", hessian)
-        diagonal += (
-            10 * len(design) ** 0.5 * np.finfo(design.dtype).eps * diagonal + self._ridge[:-1]
-        )
-        if thinned:  # a rare term may have been thinned away altogether
-            diagonal += 0.3 * mass / self._n_draws * self._variances
+        rounding = 10 * len(design) ** 0.5 * np.finfo(design.dtype).eps
+        diagonal += rounding * diagonal + self._ridge[:-1]
+        if thinned:
+            diagonal += _MISSED_DRAW * mass / self._n_draws * self._variances
         root, failed = linalg.lapack.dpotrf(hessian.T, clean=False)
         return np.diag(np.sqrt(diagonal)) if failed else root
 
@@ -88,12 +91,12 @@ class Preconditioner:
         if len(residual) > 1:  # adding the same to every class changes nothing
             residual = residual - residual.mean(axis=0)
         out = np.empty_like(residual)
-        centred = np.multiply(residual[:, -1:], self._lever, out=out[:, :-1])
+        centred = np.multiply(residual[:, -1:], self._centre, out=out[:, :-1])
         np.subtract(residual[:, :-1], centred, out=centred)
         if self._factors is None:
             centred /= self._diagonal
         for k, root in enumerate(self._factors or ()):
             out[k, :-1] = linalg.lapack.dpotrs(root, centred[k])[0]
         out[:, -1] = residual[:, -1] / (self._mass[:, 0] + self._ridge[-1])
-        out[:, -1] -= np.vecdot(out[:, :-1], self._lever)
+        out[:, -1] -= np.vecdot(out[:, :-1], self._centre)
         return np.subtract(out, out.mean(axis=0), out=out) if len(out) > 1 else out
