@@ -7,13 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gecpgm._types import Floats, Ints
+from gecpgm._types import TINY, Floats, Ints
 from gecpgm.densities.network import ConditionalGaussian, ConditionalTable, Network, Step, cells_of
 from gecpgm.encoding import Sample, Table
 from gecpgm.structure.regions import show
 
 MAX_ENTRIES = 2**26
 LARGEST = 1e150  # the squares of larger numbers overflow
+_CONSTANT = 1e-13  # a deviation, relative to the mean, that is only rounding error
+_VARIANCE_FLOOR = 1e-9  # of the wider variance, as in scikit-learn's GaussianNB
+_LEAST_SHRINKAGE = 1e-10  # keeps the correlations of repeated columns positive definite
 
 
 @dataclass(frozen=True)
@@ -84,9 +87,8 @@ def _table(
     parents: tuple[int, ...], child: int, sample: Sample, sizes: Ints, alpha: float
 ) -> ConditionalTable:
     rows, cells, shape = _cells((*parents, child), sample, sizes)
-    counts = np.bincount(cells, sample.weights[rows], math.prod(shape)).reshape(shape) + float(
-        alpha
-    )
+    observed = np.bincount(cells, sample.weights[rows], math.prod(shape)).reshape(shape)
+    counts = observed + float(alpha)
     counts += counts.sum(axis=-1, keepdims=True) == 0
     with np.errstate(divide="ignore"):
         return ConditionalTable(parents, child, np.log(counts / counts.sum(axis=-1, keepdims=True)))
@@ -103,16 +105,16 @@ def _gaussians(
     values[~seen] = 0
     everyone = np.zeros(len(values), dtype=np.intp)
     overall, _ = _means(values, seen, sample.weights, everyone, np.zeros((1, len(numbers))))
-    total = sample.weights @ ((values - overall) ** 2 * seen) / (sample.weights @ seen).clip(1e-300)
-    constant = total <= (1e-13 * overall[0]) ** 2
+    total = sample.weights @ ((values - overall) ** 2 * seen) / (sample.weights @ seen).clip(TINY)
+    constant = total <= (_CONSTANT * overall[0]) ** 2
     by_class, _ = _means(values, seen, sample.weights, sample.y, overall.repeat(shape[0], axis=0))
     values, seen, weights = values[rows], seen[rows], sample.weights[rows]
     means, counts = _means(
         values, seen, weights, cells, by_class.repeat(math.prod(shape[1:]), axis=0)
     )
     deviations = (values - means[cells]) * seen * np.sqrt(weights)[:, None] * ~constant
-    pooled = (deviations**2).sum(axis=0) / counts.sum(axis=0).clip(1e-300)
-    pooled = np.where(constant, 1, np.maximum(pooled, 1e-9 * total))
+    pooled = (deviations**2).sum(axis=0) / counts.sum(axis=0).clip(TINY)
+    pooled = np.where(constant, 1, np.maximum(pooled, _VARIANCE_FLOOR * total))
     if smoothing.tied:
         scatter, counts = (deviations.T @ deviations)[None], counts.sum(axis=0, keepdims=True)
     else:
@@ -135,7 +137,7 @@ def _means(
         return np.column_stack([np.bincount(cells, weights * c, len(fallback)) for c in columns.T])
 
     counts = totals(seen)
-    return np.where(counts > 0, totals(values) / counts.clip(1e-300), fallback), counts
+    return np.where(counts > 0, totals(values) / counts.clip(TINY), fallback), counts
 
 
 def _whitening(
@@ -145,7 +147,7 @@ def _whitening(
     sums, eye = np.diagonal(scatter, axis1=1, axis2=2), np.eye(len(pooled))
     norms = np.sqrt(sums).clip(1e-150)
     correlation = scatter / norms[:, :, None] / norms[:, None, :] * (1 - eye)
-    intensity, floor = np.full(len(scatter), shrinkage or 0.0), 1e-9 * pooled
+    intensity, floor = np.full(len(scatter), shrinkage or 0.0), _VARIANCE_FLOOR * pooled
     if shrinkage is None:
         # Schafer and Strimmer (2005), with the Gaussian variance of a correlation.
         noise = ((1 - correlation**2) ** 2 * (1 - eye)).sum(axis=(1, 2))
@@ -154,7 +156,9 @@ def _whitening(
         intensity = np.maximum(intensity, 1 / (1 + n) ** 2)
         floor = pooled / (1 + counts)  # a cell of few rows cannot claim a tiny variance
     variances = np.where(
-        (counts > 0) & ~constant, np.maximum(sums / counts.clip(1e-300), floor), pooled
+        (counts > 0) & ~constant, np.maximum(sums / counts.clip(TINY), floor), pooled
     )
-    root = np.linalg.cholesky(correlation * (1 - intensity.clip(1e-10, 1))[:, None, None] + eye)
+    root = np.linalg.cholesky(
+        correlation * (1 - intensity.clip(_LEAST_SHRINKAGE, 1))[:, None, None] + eye
+    )
     return np.tril(np.linalg.inv(root)) / np.sqrt(variances)[:, None, :]

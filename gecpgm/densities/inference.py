@@ -52,8 +52,8 @@ def _complete(network: Network, values: Floats) -> Floats:
         numbers = values[:, gaussian.numbers]
         for cell in np.unique(cells):
             rows = cells == cell
-            white = (numbers[rows] - means[:, cell]) @ whiten[:, cell].transpose(0, 2, 1)
-            scores[:, rows] -= 0.5 * np.vecdot(white, white)
+            whitened = (numbers[rows] - means[:, cell]) @ whiten[:, cell].transpose(0, 2, 1)
+            scores[:, rows] -= 0.5 * np.vecdot(whitened, whitened)
     return scores.T
 
 
@@ -81,11 +81,11 @@ class _Potential:
 
     def integrate_last(self, missing: np.ndarray) -> None:
         absent = missing.reshape(-1, *[1] * (self.g.ndim - 1))
-        precision, pull = np.where(absent, self.J[..., -1, -1], 1), self.h[..., -1]
-        self.g = self.g + absent * 0.5 * (pull**2 / precision + np.log(2 * math.pi / precision))
-        lever = self.J[..., :-1, -1] / precision[..., None]
-        self.h = self.h[..., :-1] - lever * pull[..., None]
-        self.J = self.J[..., :-1, :-1] - lever[..., None] * self.J[..., None, -1, :-1]
+        precision, h_last = np.where(absent, self.J[..., -1, -1], 1), self.h[..., -1]
+        self.g = self.g + absent * 0.5 * (h_last**2 / precision + np.log(2 * math.pi / precision))
+        slopes = self.J[..., :-1, -1] / precision[..., None]
+        self.h = self.h[..., :-1] - slopes * h_last[..., None]
+        self.J = self.J[..., :-1, :-1] - slopes[..., None] * self.J[..., None, -1, :-1]
         self.numbers = self.numbers[:-1]
 
     def sum_last(self, codes: Floats) -> None:
@@ -136,12 +136,12 @@ def _gaussian_potential(
     numbers = values[:, gaussian.numbers].reshape(len(values), *[1] * (gaussian.means.ndim - 1), -1)
     absent = np.isnan(numbers)
     filled = np.where(absent, [origin[v] for v in gaussian.numbers], numbers)
-    white = np.vecdot(gaussian.whiten, (filled - gaussian.means)[..., None, :])
+    whitened = np.vecdot(gaussian.whiten, (filled - gaussian.means)[..., None, :])
     precision = np.swapaxes(gaussian.whiten, -1, -2) @ gaussian.whiten
     return _Potential(
         gaussian.categories,
         gaussian.numbers,
-        g=gaussian.log_scales().sum(axis=-1) - 0.5 * np.vecdot(white, white),
-        h=-(white[..., None, :] @ gaussian.whiten)[..., 0, :] * absent,
+        g=gaussian.log_scales().sum(axis=-1) - 0.5 * np.vecdot(whitened, whitened),
+        h=-(whitened[..., None, :] @ gaussian.whiten)[..., 0, :] * absent,
         J=precision * (absent[..., None] & absent[..., None, :]),
     )

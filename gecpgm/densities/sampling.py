@@ -12,8 +12,8 @@ def draw(probabilities: Floats, rows: Ints, rng: np.random.RandomState) -> Ints:
     """One outcome from each of the given rows of a table of probabilities."""
     width = probabilities.shape[1]
     # Row r's cumulative sums lie in [r, r + 1], so one search serves every row.
-    ladder = probabilities.cumsum(axis=1).clip(max=1) + np.arange(len(probabilities))[:, None]
-    found = np.searchsorted(ladder.ravel(), rows + rng.uniform(size=len(rows)), side="right")
+    cumulative = probabilities.cumsum(axis=1).clip(max=1) + np.arange(len(probabilities))[:, None]
+    found = np.searchsorted(cumulative.ravel(), rows + rng.uniform(size=len(rows)), side="right")
     return np.clip(found - rows * width, 0, width - 1)
 
 
@@ -32,8 +32,8 @@ def sample_features(
         whiten = gaussian.whiten.reshape(-1, *gaussian.whiten.shape[-2:])
         for j in range(gaussian.n_given, len(gaussian.numbers)):
             row = whiten[cells, j - gaussian.n_given]
-            pull = np.vecdot(row[:, :j], values[:, gaussian.numbers[:j]] - means[:, :j])
+            from_parents = np.vecdot(row[:, :j], values[:, gaussian.numbers[:j]] - means[:, :j])
             values[:, gaussian.numbers[j]] = (
-                means[:, j] + (rng.normal(size=len(y)) - pull) / row[:, j]
+                means[:, j] + (rng.normal(size=len(y)) - from_parents) / row[:, j]
             )
     return values[:, :-1]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gecpgm._types import Floats, Ints
+from gecpgm._types import TINY, Floats, Ints
 from gecpgm.encoding import Sample, Table
 
 # Scales are tried at these quantiles of the distances from the centre. A smaller scale
@@ -71,7 +71,7 @@ def _likeliest(column: Floats, sample: Sample) -> tuple[float, float]:
         standard = (x - centre) / scale
         z = np.arcsinh(standard)
         variance = weights @ (z - np.bincount(y, weights * z)[y] / totals[y]) ** 2
-        return 0.5 * np.log(max(variance, 1e-300)) + weights @ np.log(scale * np.hypot(1, standard))
+        return 0.5 * np.log(max(variance, TINY)) + weights @ np.log(scale * np.hypot(1, standard))
 
     candidates = []
     for centre in (0.0, np.median(x), x.min(), x.max()):

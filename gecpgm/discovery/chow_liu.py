@@ -26,7 +26,7 @@ class ChowLiu(StructureLearner):
     measure : {"auto", "correlation", "mutual_information"}
         "correlation" treats each class as Gaussian, and a category as its indicators.
         "mutual_information" counts, with numbers in quantile bins. "auto" works on ranks,
-        so wild values do not mislead it; sees curves; and charges for degrees of freedom, so
+        so outliers do not mislead it; sees curves; and charges for degrees of freedom, so
         a column gains nothing from many levels, and one that depends on nothing may stay alone.
     n_bootstrap : int
         If positive, average the forests of this many resamples into one factorization.

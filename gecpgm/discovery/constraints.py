@@ -44,7 +44,9 @@ class Constraints:
 
 def _graph(edges: Any, name: str, schema: Schema) -> nx.Graph:
     graph = nx.Graph()
-    for edge in () if edges is None else edges.edges() if isinstance(edges, nx.Graph) else edges:
+    if edges is None:
+        return graph
+    for edge in edges.edges() if isinstance(edges, nx.Graph) else edges:
         if isinstance(edge, str) or not hasattr(edge, "__len__") or len(set(edge)) != 2:
             raise ValueError(f"{name} must be a list of pairs of features; it holds {edge!r}.")
         graph.add_edge(*(schema.position(node, name) for node in edge))

@@ -18,7 +18,7 @@ from gecpgm._types import TINY, Bools, Categorical, Floats, Ints, TableLike
 from gecpgm.discovery.corrected import MAX_CURVED_FEATURES
 from gecpgm.discovery.levels import common_levels, strata
 from gecpgm.discovery.resolution import over_columns
-from gecpgm.discovery.scores import rank_scores, without_wild
+from gecpgm.discovery.scores import rank_scores, without_outliers
 from gecpgm.encoding import Sample, encode_sample
 from gecpgm.structure import as_graph
 from gecpgm.structure.fitted import structure_of
@@ -78,7 +78,7 @@ def check_independence(
     as indicators or functions of their ranks, are regressed on smooth functions of the
     separator's numbers, and the correlations of their residuals are summed into a
     chi-square: the generalised covariance measure of Shah and Peters (2020). Its variance
-    is never taken below the classical one, so rare levels make it cautious. Wild values
+    is never taken below the classical one, so rare levels make it cautious. Outliers
     count as missing.
 
     With up to 500 columns, a number is also tested as a U and as an S, which finds
@@ -230,7 +230,7 @@ def _strata(sample: Sample, given: tuple[int, ...]) -> Iterator[tuple[Ints, Floa
     for j in np.flatnonzero(np.logical_not(discrete)):
         for k in range(sample.n_classes):
             members = sample.y == k
-            values[members, j] = without_wild(values[members, j], sample.weights[members])
+            values[members, j] = without_outliers(values[members, j], sample.weights[members])
     codes = (np.unique(column, return_inverse=True)[1] for column in values.T[discrete])
     complete = np.flatnonzero(~np.isnan(values).any(axis=1))
     cells = strata(sample.y, codes)[complete]

@@ -31,7 +31,7 @@ _IMBALANCE = 3.0  # ADMM's step changes when one residual is this many times the
 class GraphicalLasso(StructureLearner):
     """The graph of non-zero partial correlations given the class.
 
-    Numbers enter as the normal scores of their ranks, so wild values do not mislead it.
+    Numbers enter as the normal scores of their ranks, so outliers do not mislead it.
     The graph has loops, so `GECClassifier` passes it through its `approximation`.
     An edge's ``weight`` is the size of its partial correlation.
 

@@ -116,7 +116,7 @@ class NetworkSearch(StructureLearner):
 
     A category is predicted by a table or a logistic regression, and a number by smooth
     functions of its parents, so dependence that changes only a number's spread can be missed.
-    Wild numbers count as missing. The result is deterministic. An edge's ``weight`` is the
+    Outliers count as missing. The result is deterministic. An edge's ``weight`` is the
     dependence of its two columns given the class, as in `ChowLiu`.
 
     Parameters

@@ -59,7 +59,22 @@ class FeatureClustering(StructureLearner):
         return self.groups_
 
     def cut(self, n_groups: int) -> list[Region]:
-        """The groups at another height of the same dendrogram."""
+        """The groups at another height of the same dendrogram.
+
+        Parameters
+        ----------
+        n_groups : int
+
+        Returns
+        -------
+        list of tuples
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> FeatureClustering().fit(*load_iris(return_X_y=True)).cut(1)
+        [(0, 1, 2, 3)]
+        """
         check_is_fitted(self, "linkage_")
         check_integer("n_groups", n_groups)
         n = len(self.leaves_)

@@ -1,4 +1,4 @@
-"""Columns as bounded functions of their ranks, which no wild value can dominate."""
+"""Columns as bounded functions of their ranks, which no outlier can dominate."""
 
 from __future__ import annotations
 
@@ -22,23 +22,23 @@ def counted_in_rows(sample: Sample) -> Sample:
     return replace(sample, weights=sample.weights / min(typical, 1.0))
 
 
-def without_wild(column: Floats, weights: Floats) -> Floats:
+def without_outliers(column: Floats, weights: Floats) -> Floats:
     """A copy in which the values far outside the bulk are missing."""
     seen = ~np.isnan(column)
     if not seen.any():
         return column.copy()
     low, high = quantiles(column[seen], weights[seen], _BULK)
     reach = _FENCE * (high - low)
-    wild = (column < low - reach) | (column > high + reach)
-    return np.where(wild & (reach > 0), np.nan, column)
+    is_outlier = (column < low - reach) | (column > high + reach)
+    return np.where(is_outlier & (reach > 0), np.nan, column)
 
 
 def rank_scores(column: Floats, weights: Floats, n_functions: int) -> Floats:
     """(rows, n_functions): normal scores, then cosines of the rank with 1, 2, ... turns.
 
-    Missing and wild values give NaN. Ties share their middle rank.
+    Missing values and outliers give NaN. Ties share their middle rank.
     """
-    column = without_wild(column, weights)
+    column = without_outliers(column, weights)
     seen = ~np.isnan(column)
     codes = np.unique(column[seen], return_inverse=True)[1]
     totals = np.bincount(codes, weights[seen])

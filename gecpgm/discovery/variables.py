@@ -9,26 +9,26 @@ from scipy.special import ndtri
 
 from gecpgm._types import Floats, Ints
 from gecpgm.discovery.levels import binned, common_levels
-from gecpgm.discovery.scores import without_wild
+from gecpgm.discovery.scores import without_outliers
 from gecpgm.encoding import Sample
 from gecpgm.encoding.table import NUMERIC
 
 _FEW_VALUES = 5  # a number with no more distinct values is a category
 _N_BINS = 5  # of a number that is a parent in a table
 _KNOTS = np.array([0.01, 0.04, 0.12, 0.3, 0.5, 0.7, 0.88, 0.96, 0.99])  # even in normal scores
-_GENTLE, _ROUGH = 3, 8  # cosines of the rank: enough for a U or an S, and for a few waves
+_GENTLE, _ROUGH = 3, 8  # cosines of the rank: enough for a U or an S, and for a few periods
 
 
 class Variable:
     """Codes for tables, terms for regressions and, for a number, two scales to be predicted on.
 
-    A wild number counts as missing, and a missing value has a code and a term of its own.
+    An outlier counts as missing, and a missing value has a code and a term of its own.
     """
 
     def __init__(self, column: Floats, weights: Floats, numeric: bool) -> None:
         self.is_number = numeric and _n_distinct(column) > _FEW_VALUES
         if self.is_number:
-            column = without_wild(column, weights)
+            column = without_outliers(column, weights)
         self.seen = ~np.isnan(column)
         self.complete = bool(self.seen.all())
         codes: Ints

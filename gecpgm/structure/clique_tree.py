@@ -131,6 +131,11 @@ class CliqueTree:
         Returns
         -------
         pgmpy.models.JunctionTree
+
+        Examples
+        --------
+        >>> list(CliqueTree([("a", "b"), ("b", "c")], [(0, 1)]).to_pgmpy().edges)
+        [(('a', 'b'), ('b', 'c'))]
         """
         if factors is not None and not self.to_factorization().is_balanced:
             raise ValueError(

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+from gecpgm.structure.bitsets import members
 
 Adjacency = Sequence[set[int]]
 
@@ -57,7 +59,7 @@ def min_fill(neighbours: Adjacency, first: Iterable[int] = ()) -> list[int]:
     masks = [sum(1 << u for u in around) for around in neighbours]
 
     def fill_of(v: int) -> int:
-        return sum((masks[v] & ~masks[u]).bit_count() - 1 for u in _bits(masks[v])) // 2
+        return sum((masks[v] & ~masks[u]).bit_count() - 1 for u in members(masks[v])) // 2
 
     fill = [fill_of(v) for v in range(len(masks))]
     queue = [(v not in early, fill[v], masks[v].bit_count(), v) for v in range(len(masks))]
@@ -69,31 +71,24 @@ def min_fill(neighbours: Adjacency, first: Iterable[int] = ()) -> list[int]:
             continue
         order[v] = None
         clique = masks[v]
-        touched = set(_bits(clique))
+        touched = set(members(clique))
         if cost:
-            for a in _bits(clique):
-                for b in _bits(clique & ~masks[a] & -(2 << a)):
+            for a in members(clique):
+                for b in members(clique & ~masks[a] & -(2 << a)):
                     # A new edge completes a pair for each neighbour of both its ends.
-                    for common in _bits(masks[a] & masks[b] & ~clique & ~(1 << v)):
+                    for common in members(masks[a] & masks[b] & ~clique & ~(1 << v)):
                         fill[common] -= 1
                         touched.add(common)
-        for u in _bits(clique):
+        for u in members(clique):
             if not cost:
                 fill[u] -= (masks[u] & ~clique).bit_count() - 1
             masks[u] = (masks[u] | clique) & ~(1 << u | 1 << v)
         if cost:
-            for u in _bits(clique):
+            for u in members(clique):
                 fill[u] = fill_of(u)
         for u in touched:
             heapq.heappush(queue, (u not in early, fill[u], masks[u].bit_count(), u))
     return list(order)
-
-
-def _bits(mask: int) -> Iterator[int]:
-    while mask:
-        lowest = mask & -mask
-        yield lowest.bit_length() - 1
-        mask ^= lowest
 
 
 def bandwidth(neighbours: Adjacency) -> list[int]:

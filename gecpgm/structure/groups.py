@@ -13,9 +13,7 @@ from gecpgm._types import Column, Seed
 from gecpgm.structure.regions import Region, as_regions, holders
 
 
-def split_overlaps(
-    groups: Iterable[Iterable[Column]], random_state: Seed | np.random.Generator = None
-) -> list[Region]:
+def split_overlaps(groups: Iterable[Iterable[Column]], random_state: Seed = None) -> list[Region]:
     """Deal each shared feature at random to one of its groups, for PLR-split.
 
     Parameters
@@ -70,10 +68,8 @@ def patches(
     [(0, 1, 3, 4), (1, 2, 4, 5)]
     """
     extents = _per_axis("shape", shape, np.size(shape))
-    sizes, strides = (
-        _per_axis("size", size, len(extents)),
-        _per_axis("stride", stride, len(extents)),
-    )
+    sizes = _per_axis("size", size, len(extents))
+    strides = _per_axis("stride", stride, len(extents))
     windows = []
     for extent, width, step in zip(extents, sizes, strides, strict=True):
         if width > extent:

@@ -30,6 +30,7 @@ from gecpgm.structure.forms import (
 )
 from gecpgm.structure.regions import Region, distinct, features_of
 from gecpgm.structure.search import narrow_order, small_table_order
+from gecpgm.structure.states import CARDINALITY
 from gecpgm.structure.violations import tree_violations
 
 EliminationOrder: TypeAlias = Literal[
@@ -162,7 +163,7 @@ def tree_of(graph: nx.Graph, cliques: Iterable[Sequence[int]]) -> CliqueTree:
 def _states(graph: nx.Graph, cardinalities: Mapping[Any, int] | None) -> list[int] | None:
     """Each node's number of states, by position; None unless all are known."""
     given = {} if cardinalities is None else cardinalities
-    states = {node: given.get(node, own) for node, own in graph.nodes(data="cardinality")}
+    states = {node: given.get(node, own) for node, own in graph.nodes(data=CARDINALITY)}
     if unknown := [node for node, count in states.items() if count is None]:
         if cardinalities is None:
             return None

@@ -28,7 +28,7 @@ def fork(curve, n, seed, uneven=False):
     return pd.DataFrame({"l": ends[0], "m": m, "r": ends[1]}), rng.randint(2, size=n)
 
 
-def two_pairs_and_a_wild_row():
+def two_pairs_and_an_outlier():
     X = pd.DataFrame(np.random.RandomState(0).normal(size=(600, 4)), columns=list("abcd"))
     X[["b", "d"]] += X[["a", "c"]].to_numpy()
     X.loc[0, ["a", "c"]] = 9999
@@ -65,19 +65,19 @@ def test_a_strength_between_gaussians_is_their_information():
 
 
 @pytest.mark.parametrize("learner", [ChordalSearch(), GraphicalLasso()])
-def test_one_wild_row_misleads_no_learner(learner):
-    assert as_sets(learner.fit(*two_pairs_and_a_wild_row()).graph_.edges) == as_sets(["ab", "cd"])
+def test_one_outlier_misleads_no_learner(learner):
+    assert as_sets(learner.fit(*two_pairs_and_an_outlier()).graph_.edges) == as_sets(["ab", "cd"])
 
 
-def test_one_wild_row_does_not_mislead_the_path_for_large_sparse_tables(monkeypatch):
+def test_one_outlier_does_not_mislead_the_path_for_large_sparse_tables(monkeypatch):
     monkeypatch.setattr(dependence, "_DENSE_ENTRIES", 0)
-    X, y = two_pairs_and_a_wild_row()
+    X, y = two_pairs_and_an_outlier()
     graph = ChordalSearch().fit(sparse.csr_array(X.to_numpy()), y).graph_
     assert sorted(graph.edges) == [(0, 1), (2, 3)]
 
 
-def test_one_wild_row_neither_raises_nor_hides_an_alarm():
-    tests = check_independence([["a", "b"]], *two_pairs_and_a_wild_row())
+def test_one_outlier_neither_raises_nor_hides_an_alarm():
+    tests = check_independence([["a", "b"]], *two_pairs_and_an_outlier())
     assert tests.loc[tests["rejected"], ["u", "v"]].to_numpy().tolist() == [["c", "d"]]
 
 

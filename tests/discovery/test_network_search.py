@@ -37,7 +37,7 @@ def loop():
 LOOP = {"ab", "bc", "ad", "cd", "ce", "de"}
 
 
-def test_a_curved_loop_is_found_without_a_chord_despite_wild_rows():
+def test_a_curved_loop_is_found_without_a_chord_despite_outliers():
     X, y = loop()
     X.iloc[:15] = 9999.0
     assert edges(NetworkSearch(), X, y) == LOOP
