@@ -16,9 +16,11 @@ from gecpgm.encoding import Sample, Schema, Table
 from gecpgm.encoding.table import NUMERIC, blocks
 
 _WIDE_COLUMN = 100  # levels; past this a column's rare levels are imputed as 0
-_RARE_SHARE = 0.01
+_RARE_SHARE = 0.01  # of the rows
 _DENSE_ENTRIES = 2**25  # past this many values, a wide column's indicators stay sparse
 _LEAST_MISSING = 3  # rows; fewer say nothing about what a missing number means
+_FLAT_DENSE = 1e-13  # a deviation, relative to the mean, that is only rounding error
+_FLAT_SPARSE = 1e-12  # the same for a variance found by subtraction, relative to the squared mean
 
 
 class Kind(IntEnum):
@@ -57,9 +59,8 @@ class BasisFunctions:
         bits, numeric = table.zero_or_one(), table.n_levels == NUMERIC
         splines = {}
         for j in np.flatnonzero(numeric & ~bits).tolist() if n_cosines else ():
-            if (
-                spline := fit_spline(table.column(j), weights, n_cosines, table.is_sparse)
-            ) is not None:
+            spline = fit_spline(table.column(j), weights, n_cosines, table.is_sparse)
+            if spline is not None:
                 splines[j] = spline
         incomplete = (
             numeric & (weights @ table.missing() >= _LEAST_MISSING)
@@ -77,7 +78,8 @@ class BasisFunctions:
         is_value, is_level = functions.kind == Kind.VALUE, functions.kind == Kind.LEVEL
         is_wide = np.diff(functions.starts)[functions.owner] > _WIDE_COLUMN
         mean[is_level & is_wide & (mean < _RARE_SHARE)] = 0
-        scale = np.where(is_value & (spread > 1e-13 * np.abs(mean)) & standardize, spread, 1.0)
+        varies = spread > _FLAT_DENSE * np.abs(mean)
+        scale = np.where(is_value & varies & standardize, spread, 1.0)
         centred = np.where(is_value, standardize, ~is_level | centre_levels) & (not table.is_sparse)
         centre = np.where(centred, mean, 0.0)
         return replace(functions, centre=centre, scale=scale, mean=(mean - centre) / scale)
@@ -121,7 +123,8 @@ class BasisFunctions:
             return mean, np.ones(len(self))
         if stay_sparse:
             squares = sum(self._sparse(table.take(p)).power(2) @ weights[p] for p in parts) / seen
-            return mean, np.sqrt(np.where(squares > mean**2 * (1 + 1e-12), squares - mean**2, 0))
+            varies = squares > mean**2 * (1 + _FLAT_SPARSE)
+            return mean, np.sqrt(np.where(varies, squares - mean**2, 0))
         centred = replace(self, centre=mean)
         squares = sum(centred._dense(table.take(part)) ** 2 @ weights[part] for part in parts)
         return mean, np.sqrt(squares / seen)
@@ -215,8 +218,10 @@ class BasisFunctions:
             levels = schema.levels[j]
             if kind == Kind.LEVEL and levels:
                 found.append(f"{features[j]}={levels[index]}")
-            elif kind in (Kind.COSINE, Kind.MISSING):
-                found.append(f"{'missing' if kind == Kind.MISSING else f's{index}'}({features[j]})")
+            elif kind == Kind.COSINE:
+                found.append(f"s{index}({features[j]})")
+            elif kind == Kind.MISSING:
+                found.append(f"missing({features[j]})")
             else:
                 found.append(features[j])
         return found

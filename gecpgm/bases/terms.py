@@ -14,7 +14,7 @@ from gecpgm.bases.functions import BasisFunctions, Kind
 from gecpgm.encoding.table import blocks
 
 BasisName = Literal["linear", "quadratic", "spline", "smooth"]
-ALONE = -1
+ALONE = -1  # in place of a factor that a term lacks
 MAX_PRODUCT_BYTES = 2**31  # of one design matrix
 
 
@@ -61,6 +61,7 @@ class Terms:
     def merge(cls, parts: Sequence[Terms]) -> tuple[Terms, list[Ints]]:
         """The distinct terms, fewest factors first, and where each part's stand among them."""
         terms = cls.join(parts)
+        # One integer a term, 31 bits a factor. A triple holds the rank of its first two.
         keys = np.where(terms.is_product, (terms.first + 1) << 31 | terms.second, terms.first)
         if (triples := terms.third != ALONE).any():
             pair = np.unique(keys[triples], return_inverse=True)[1]
@@ -127,9 +128,8 @@ class Basis:
     def named(cls, name: BasisName, functions: BasisFunctions) -> Basis:
         cosines = functions.kind == Kind.COSINE
         alone = np.where(cosines, (name == "spline") / functions.index.clip(1), 1.0)
-        return cls(
-            alone, np.isin(functions.kind, (Kind.VALUE, Kind.LEVEL)) * float(name != "linear")
-        )
+        paired = np.isin(functions.kind, (Kind.VALUE, Kind.LEVEL)) * float(name != "linear")
+        return cls(alone, paired)
 
     def scales(self, terms: Terms) -> Floats:
         products = np.append(self.paired, 1.0)[terms.factors].prod(axis=0)

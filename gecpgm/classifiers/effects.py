@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import warnings
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,9 @@ from scipy.special import ndtri
 from sklearn.utils.validation import check_is_fitted
 
 from gecpgm._messages import listing
-from gecpgm._types import Floats
+from gecpgm._types import Column, Floats
 from gecpgm.classifiers.base import Classifier
-from gecpgm.classifiers.grids import axis, in_user_units
+from gecpgm.classifiers.grids import axis, in_user_units, table_at
 from gecpgm.encoding import Table
 from gecpgm.encoding.distributions import Distributions
 from gecpgm.encoding.table import blocks
@@ -30,7 +30,9 @@ class HasEffects(Classifier):
     distributions_: Distributions | None
     bands_: Bands | None
 
-    def effect(self, features: Any, *, label: Any = None, level: float = 0.95) -> pd.DataFrame:
+    def effect(
+        self, features: Column | Sequence[Column], *, label: Hashable = None, level: float = 0.95
+    ) -> pd.DataFrame:
         """What a feature or an interaction adds to the score, on a grid, with an interval.
 
         The interval holds at each point separately. It is a Laplace approximation at the
@@ -104,7 +106,7 @@ class HasEffects(Classifier):
         self, model: AdditiveModel, grid: Floats, positions: list[int]
     ) -> Iterator[tuple[slice, Table]]:
         for rows in blocks(len(grid), model.contributions.n_parts + len(model.functions), 2**23):
-            yield rows, model.preprocess(self._rows_at(grid[rows], positions))
+            yield rows, model.preprocess(table_at(self.schema_, positions, grid[rows]))
 
     def _find_part(self, model: AdditiveModel, features: Any) -> tuple[list[int], int]:
         schema, parts = self.schema_, model.contributions
@@ -137,13 +139,6 @@ class HasEffects(Classifier):
                 f"label must be one of the classes {listing(known, 20)}; got {label!r}."
             )
         return (0, 2 * known.index(label) - 1) if len(known) == 2 else (known.index(label), 1)
-
-    def _rows_at(self, points: Floats, positions: list[int]) -> Table:
-        """The other columns are observed; their values do not enter the part."""
-        n_levels = self.schema_.n_levels
-        values = np.tile(np.where(n_levels == 0, np.nan, 0.0), (len(points), 1))
-        values[:, positions] = points
-        return Table(values, n_levels, bool(np.isnan(values).any()))
 
 
 def effects_of_classes(classifier: HasEffects, features: Any) -> Floats:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Hashable
 from typing import Any, Literal
 
 import numpy as np
@@ -16,7 +18,7 @@ from gecpgm.encoding import Table
 from gecpgm.ensemble.additive import AdditiveModel
 from gecpgm.ensemble.contributions import Contributions
 
-_MAX_CELLS = 2**28
+_MAX_CELLS = 2**28  # 2 GiB of contributions
 _IMPORTANCE_ROWS = 1000
 
 
@@ -40,7 +42,7 @@ class ExplainedClassifier(Classifier):
         return [*labels, *joined]
 
     def explain(
-        self, X: TableLike, label: Any = None, *, by: Literal["term", "feature"] = "term"
+        self, X: TableLike, label: Hashable = None, *, by: Literal["term", "feature"] = "term"
     ) -> pd.DataFrame:
         """Split each row's score among a baseline, the features and their interactions.
 
@@ -136,22 +138,25 @@ class ExplainedClassifier(Classifier):
             standard deviation of the contribution, in log odds (the root mean square over
             classes). ``feature`` and ``partner`` name the columns; a feature has no partner,
             and a triple has a tuple of two.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from gecpgm import GECClassifier
+        >>> X = np.random.RandomState(0).normal(size=(200, 2))
+        >>> model = GECClassifier("full").fit(X, 3 * X[:, 1] > X[:, 0])
+        >>> model.importances(X).index.tolist()
+        ['x1', 'x0']
         """
         parts, table = self._contributions(X)
-        table = table.take(slice(None, None, -(-table.n_rows // _IMPORTANCE_ROWS)))
+        table = table.take(slice(None, None, math.ceil(table.n_rows / _IMPORTANCE_ROWS)))
         variances = [parts.of(table, output).var(axis=1) for output in range(len(parts.baseline))]
         scales = np.sqrt(np.mean(variances, axis=0))
-        labels = self._part_names(parts)[: parts.n_features]
+        labels = self._feature_names()
         ends: list[tuple[Any, Any]] = [(label, None) for label in labels]
         for first, *others in parts.interactions:
             partners = tuple(labels[j] for j in others)
             ends.append((labels[first], partners if len(partners) > 1 else partners[0]))
-        frame = pd.DataFrame(
-            ends,
-            pd.Index(self._part_names(parts), tupleize_cols=False),
-            ["feature", "partner"],
-            object,
-        )
-        return frame.assign(importance=scales).sort_values(
-            "importance", ascending=False, kind="stable"
-        )
+        index = pd.Index(self._part_names(parts), tupleize_cols=False)
+        frame = pd.DataFrame(ends, index, ["feature", "partner"], object).assign(importance=scales)
+        return frame.sort_values("importance", ascending=False, kind="stable")

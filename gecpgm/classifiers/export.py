@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from gecpgm._types import TableLike
+from gecpgm._types import Column, TableLike
 from gecpgm.classifiers.base import Classifier
 from gecpgm.classifiers.states import Bins, states_of
 from gecpgm.encoding.distributions import Distributions
@@ -15,13 +16,16 @@ from gecpgm.ensemble.additive import AdditiveModel
 from gecpgm.ensemble.tabulation import Tabulation
 from gecpgm.structure.pgmpy_models import build_factored_network
 
+if TYPE_CHECKING:
+    from gecpgm.structure.pgmpy_models import DiscreteMarkovNetwork
+
 _MAX_INTERACTIONS = 500  # a query multiplies a factor for each, and long products underflow
 _MAX_ENTRIES = 2**21  # in all factors; measuring a triple's error takes 27 times its own
 
 
 class ExportsToPgmpy(Classifier):
     additive_model_: AdditiveModel | None
-    class_node: Any
+    class_node: Column
     distributions_: Distributions | None
 
     def _exported(self) -> AdditiveModel:
@@ -30,7 +34,7 @@ class ExportsToPgmpy(Classifier):
             raise ValueError("to_pgmpy needs the built-in solver. Fit without estimator.")
         return self.additive_model_
 
-    def to_pgmpy(self, bins: Bins = None) -> Any:
+    def to_pgmpy(self, bins: Bins = None) -> DiscreteMarkovNetwork:
         """A Markov network whose posterior, given a complete row, is `predict_proba`.
 
         It has a factor over the class, and one over the class and each term. It models the
@@ -90,7 +94,7 @@ class ExportsToPgmpy(Classifier):
         network.graph["score_error"] = sum(table.error for table in tables)
         return network
 
-    def pgmpy_evidence(self, X: TableLike, bins: Bins = None) -> list[dict[Any, Any]]:
+    def pgmpy_evidence(self, X: TableLike, bins: Bins = None) -> list[dict[Column, Hashable]]:
         """Each row as states of ``to_pgmpy(bins)``, to give as a query's ``evidence``.
 
         Parameters
@@ -112,7 +116,7 @@ class ExportsToPgmpy(Classifier):
         [{'sky': 'sun'}]
         """
         model, table = self._exported(), self._table(X)
-        rows: list[dict[Any, Any]] = [{} for _ in range(table.n_rows)]
+        rows: list[dict[Column, Hashable]] = [{} for _ in range(table.n_rows)]
         for j, states in states_of(model, self.schema_, self.distributions_, bins).items():
             label, found = self.schema_.labels[j], states.of(table.column(j))
             if (found < 0).any():

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gecpgm._types import Floats
-from gecpgm.encoding import Schema
+from gecpgm.encoding import Schema, Table
 from gecpgm.encoding.distributions import Distributions
 from gecpgm.ensemble.additive import AdditiveModel
 
@@ -38,6 +38,13 @@ def axis(
         commonest = np.argsort(-shares, kind="stable")[: _MOST_LEVELS[n_axes]]
         points = codes[np.sort(commonest)].astype(float)
     return np.append(points, np.nan) if seen.missing[j] > 0 else points
+
+
+def table_at(schema: Schema, positions: list[int], points: Floats) -> Table:
+    """Rows with `points` in some columns. The rest are observed, and do not enter their parts."""
+    values = np.tile(np.where(schema.n_levels == 0, np.nan, 0.0), (len(points), 1))
+    values[:, positions] = points
+    return Table(values, schema.n_levels, bool(np.isnan(values).any()))
 
 
 def _is_recoded(model: AdditiveModel, j: int) -> bool:

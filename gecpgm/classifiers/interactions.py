@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import networkx as nx
 import numpy as np
@@ -15,9 +15,12 @@ from gecpgm._types import Column, Floats
 from gecpgm.discovery.learner import weighted_graph
 from gecpgm.encoding import Schema
 from gecpgm.ensemble.additive import AdditiveModel
-from gecpgm.smooth.rules import tree_of
+from gecpgm.smooth.rules import quick_junction_tree
 from gecpgm.structure import CliqueTree
 from gecpgm.structure.pgmpy_models import build_markov_network
+
+if TYPE_CHECKING:
+    from gecpgm.structure.pgmpy_models import DiscreteMarkovNetwork, JunctionTree
 
 
 class HasInteractions:
@@ -50,16 +53,16 @@ class HasInteractions:
         return weighted_graph(self._strength_by_edge(), self.schema_)
 
     @cached_property
-    def markov_network_(self) -> Any:
+    def markov_network_(self) -> DiscreteMarkovNetwork:
         """`graph_` as a pgmpy ``DiscreteMarkovNetwork``, without factors."""
         return build_markov_network(self.graph_)
 
     @cached_property
     def clique_tree_(self) -> CliqueTree:
         """A junction tree in which each interaction lies inside a clique."""
-        return tree_of(weighted_graph(self._strength_by_edge(), self.schema_))
+        return quick_junction_tree(weighted_graph(self._strength_by_edge(), self.schema_))
 
     @cached_property
-    def junction_tree_(self) -> Any:
+    def junction_tree_(self) -> JunctionTree:
         """`clique_tree_` as a pgmpy ``JunctionTree``, without factors."""
         return self.clique_tree_.to_pgmpy()

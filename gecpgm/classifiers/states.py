@@ -45,11 +45,8 @@ def states_of(
         numeric = {schema.labels[j] for j, levels in enumerate(schema.levels) if levels is None}
         if others := [label for label in bins if label not in numeric]:
             raise ValueError(f"bins names {listing(others)}. Name numeric columns only.")
-    factors = np.concatenate(model.polynomial.terms.factors)
-    used = set(model.functions.owner[factors[factors >= 0]].tolist())
-    used.update(lookup.feature for lookup in model.polynomial.lookups)
     found = {}
-    for j in sorted(used):
+    for j in model.polynomial.features(model.functions):
         own = bins.get(schema.labels[j]) if isinstance(bins, Mapping) else bins
         if schema.levels[j] != ():
             found[j] = _states(model, schema, seen, j, own)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import networkx as nx
 from sklearn.utils.validation import check_is_fitted
@@ -11,6 +11,9 @@ from sklearn.utils.validation import check_is_fitted
 from gecpgm.discovery.resolution import Resolved
 from gecpgm.structure import as_graph
 from gecpgm.structure.pgmpy_models import build_markov_network
+
+if TYPE_CHECKING:
+    from gecpgm.structure.pgmpy_models import DiscreteMarkovNetwork, JunctionTree
 
 
 class HasStructure:
@@ -29,12 +32,12 @@ class HasStructure:
         return as_graph(self.factorization_) if self.source_graph_ is None else self.source_graph_
 
     @cached_property
-    def markov_network_(self) -> Any:
+    def markov_network_(self) -> DiscreteMarkovNetwork:
         """`graph_` as a pgmpy ``DiscreteMarkovNetwork``, without factors."""
         return build_markov_network(self.graph_)
 
     @cached_property
-    def junction_tree_(self) -> Any:
+    def junction_tree_(self) -> JunctionTree | None:
         """`clique_tree_` as a pgmpy ``JunctionTree``, without factors; None if not a tree."""
         check_is_fitted(self)
         return None if self.clique_tree_ is None else self.clique_tree_.to_pgmpy()

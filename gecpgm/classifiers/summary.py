@@ -13,9 +13,7 @@ import pandas as pd
 from scipy.stats import entropy
 
 from gecpgm._messages import listing
-from gecpgm.bases.terms import ALONE
-from gecpgm.classifiers.grids import axis, in_user_units
-from gecpgm.encoding import Table
+from gecpgm.classifiers.grids import axis, in_user_units, table_at
 from gecpgm.encoding.table import blocks
 from gecpgm.ensemble.monotone import has_curves
 
@@ -157,12 +155,9 @@ def summarize(model: Any, part_names: list[Any]) -> Summary:
 
 
 def _kept_features(model: Any) -> list[int]:
-    polynomial = model.additive_model_.polynomial.without_zeros()
-    terms = polynomial.terms
-    functions = np.concatenate([terms.first, terms.second, terms.third])
-    held = set(model.additive_model_.functions.owner[functions[functions != ALONE]].tolist())
-    held.update(lookup.feature for lookup in polynomial.lookups)
-    return sorted(j for j in held if model.schema_.levels[j] != ())
+    additive = model.additive_model_
+    held = additive.polynomial.without_zeros().features(additive.functions)
+    return [j for j in held if model.schema_.levels[j] != ()]
 
 
 def _features(model: Any, kept: list[int], names: list[Any]) -> pd.DataFrame:
@@ -196,9 +191,8 @@ def _curves(model: Any, kept: list[int]) -> Iterator[pd.DataFrame]:
     pieces: list[list[np.ndarray]] = [[] for _ in kept]
     for rows in blocks(length, parts.n_parts + len(additive.functions), 2**23):
         size = len(range(length)[rows])
-        grid = np.tile(np.where(schema.n_levels == 0, np.nan, 0.0), (size, 1))
-        grid[:, kept] = np.column_stack([np.resize(points[rows], size) for points in axes])
-        table = additive.preprocess(Table(grid, schema.n_levels, bool(np.isnan(grid).any())))
+        grid = np.column_stack([np.resize(points[rows], size) for points in axes])
+        table = additive.preprocess(table_at(schema, kept, grid))
         effects = np.stack([parts.of(table, output)[kept] for output in outputs], axis=2)
         for own, points, effect in zip(pieces, axes, effects, strict=True):
             own.append(effect[: len(points[rows])].copy())

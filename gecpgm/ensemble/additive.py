@@ -46,14 +46,12 @@ class AdditiveModel:
         is_filled = np.bincount(
             self.functions.owner[filling.targets], minlength=len(self.functions.zero_or_one)
         )
-        offsets = tuple(
-            replace(
-                each,
-                scores=each.scores * (each.regions.membership(len(is_filled)) @ is_filled == 0),
-            )
-            for each in self.polynomial.offsets
-        )
-        return replace(self, polynomial=replace(self.polynomial, offsets=offsets), filling=filling)
+        offsets = []
+        for each in self.polynomial.offsets:
+            can_be_silent = each.regions.membership(len(is_filled)) @ is_filled == 0
+            offsets.append(replace(each, scores=each.scores * can_be_silent))
+        polynomial = replace(self.polynomial, offsets=tuple(offsets))
+        return replace(self, polynomial=polynomial, filling=filling)
 
     def preprocess(self, table: Table) -> Table:
         return table if self.preprocessor is None else self.preprocessor.apply(table)

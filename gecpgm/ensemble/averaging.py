@@ -11,6 +11,8 @@ from gecpgm.solvers.loss import Targets, curvature_product, log_loss, probabilit
 # Prior precisions. A few rows can move a weight by about 0.4, and the sum by about 0.3.
 _SHARE_PRECISION, _SUM_PRECISION = 6.0, 10.0
 _MAX_STEPS = 30
+_SAFE_STEP, _TOL = 1e-4, 1e-8  # of a weight: a step too short to check, and one that ends the fit
+_LEAST_SUM = 1e-9  # below this the weights would have no shares
 
 
 def average_weights(evidence: Floats, offset: Floats, targets: Targets, centre: Floats) -> Floats:
@@ -29,9 +31,9 @@ def average_weights(evidence: Floats, offset: Floats, targets: Targets, centre: 
         curved = curvature_product(p, targets.totals, evidence).reshape(flat.shape)
         root = np.linalg.cholesky(curved @ flat.T + precision)
         step = nnls(root.T, root.T @ weights - np.linalg.solve(root, gradient))[0] - weights
-        while np.abs(step).max() > 1e-4 and objective(weights + step) > objective(weights):
+        while np.abs(step).max() > _SAFE_STEP and objective(weights + step) > objective(weights):
             step /= 2
         weights = weights + step
-        if np.abs(step).max() < 1e-8:
+        if np.abs(step).max() < _TOL:
             break
-    return weights if weights.sum() > 1e-9 else centre
+    return weights if weights.sum() > _LEAST_SUM else centre

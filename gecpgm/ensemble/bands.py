@@ -20,6 +20,7 @@ from scipy import linalg, sparse
 from gecpgm._types import TINY, Floats, Ints, Matrix
 from gecpgm.bases.functions import Kind
 from gecpgm.bases.lookups import Curve, cells_of
+from gecpgm.bases.matrices import as_dense
 from gecpgm.bases.terms import ALONE, Terms
 from gecpgm.encoding import Sample, Table
 from gecpgm.encoding.table import blocks
@@ -65,12 +66,12 @@ class Layout:
         self._scales = np.append(np.where(cosine, 1 / functions.index.clip(1), 1.0), 1.0)
         self._cosine = np.append(cosine, False)
 
-    def prior(self, chosen: Ints) -> Prior:
+    def prior(self, chosen: Ints) -> BlockPrior:
         """A part's straight terms are one block, and its curved ones another."""
         factors = self.terms[chosen].factors
         keys = 2 * self.part[chosen] + self._cosine[factors].any(axis=0)
         shapes = self._scales[factors].prod(axis=0) ** 2
-        return Prior(np.unique(keys, return_inverse=True)[1], shapes, self.squares[chosen])
+        return BlockPrior(np.unique(keys, return_inverse=True)[1], shapes, self.squares[chosen])
 
     def functions_of(self, part: int) -> Ints:
         """Those of an interaction's features."""
@@ -79,7 +80,7 @@ class Layout:
         return parts.functions.positions_of(members[members != ALONE].tolist())
 
     def centred(self, values: Matrix, own: Ints) -> Floats:
-        found = values[own].toarray() if sparse.issparse(values) else values[own]
+        found = as_dense(values[own])
         return found - self.model.functions.mean[own, None]
 
     def design(self, values: Matrix, chosen: Ints) -> Floats:
@@ -101,7 +102,7 @@ class Layout:
         return np.vstack([ones, self.centred(values, self.functions_of(part))])
 
 
-class Prior(NamedTuple):
+class BlockPrior(NamedTuple):
     """A term's prior variance is its block's times its shape."""
 
     block: Ints
@@ -111,9 +112,8 @@ class Prior(NamedTuple):
     def updated(self, posterior_variances: Floats) -> Floats:
         """One step of EM."""
         moments = (self.squares + posterior_variances) / self.shapes
-        return (np.bincount(self.block, moments) / np.bincount(self.block))[
-            self.block
-        ] * self.shapes
+        block_variances = np.bincount(self.block, moments) / np.bincount(self.block)
+        return block_variances[self.block] * self.shapes
 
 
 @dataclass(frozen=True)
@@ -271,7 +271,7 @@ def _roots(
 
 
 def _shared_root(
-    design: Floats, fitted: Floats, prior: Prior, rows: _Rows, prior_variance: float | None
+    design: Floats, fitted: Floats, prior: BlockPrior, rows: _Rows, prior_variance: float | None
 ) -> Floats:
     """R, where R'R is the posterior's second moment about the fitted weights."""
     design = design - (design @ rows.curvature / rows.curvature.sum())[:, None]  # the intercept

@@ -11,12 +11,12 @@ from scipy import sparse
 
 from gecpgm._types import Floats, Ints, Matrix
 from gecpgm.bases.functions import BasisFunctions
+from gecpgm.bases.matrices import as_dense
 from gecpgm.bases.terms import ALONE, Terms
 from gecpgm.encoding import Table
 from gecpgm.encoding.table import blocks
 from gecpgm.ensemble.filling import Filling
 from gecpgm.ensemble.polynomial import Polynomial
-from gecpgm.smooth.blocks import dense_rows
 
 _DENSE_FORM = 50  # a form is held dense if at least one entry in this many is a product
 
@@ -48,9 +48,8 @@ def interactions_of(terms: Terms, functions: BasisFunctions) -> tuple[Ints, Ints
     runs = np.flatnonzero(np.diff(keys, prepend=-1))
     distinct, at = np.unique(np.append(np.arange(n_features), keys[runs]), return_inverse=True)
     sets = np.column_stack(np.unravel_index(distinct[n_features:] - base, (base, base, base)))
-    return sets - np.array([0, 0, 1], np.intp), np.repeat(
-        at[n_features:], np.diff(runs, append=len(keys))
-    )
+    parts = np.repeat(at[n_features:], np.diff(runs, append=len(keys)))
+    return sets - np.array([0, 0, 1], np.intp), parts
 
 
 @dataclass(frozen=True)
@@ -147,7 +146,7 @@ class Contributions:
         return slopes
 
     def centred(self, values: Matrix) -> Floats:
-        return dense_rows(values) - self.functions.mean[:, None]
+        return as_dense(values) - self.functions.mean[:, None]
 
     @cached_property
     def _sum_by_owner(self) -> sparse.csr_array:
@@ -183,7 +182,7 @@ class Contributions:
         upper, used, terms = self._upper(output), self._paired[0], self.model.terms
         slopes, found = self._slopes(output, upper), np.zeros((self.n_features, centred.shape[1]))
         if (triples := terms.third != ALONE).any():
-            shares = self.by_feature[:, self._places[1][triples]]
+            shares = self.by_feature[:, self.term_parts[triples]]
             weights, mean = self.model.weights[output, triples, None], self.functions.mean[:, None]
             at_mean = terms[triples].evaluate(mean)
             for rows in blocks(centred.shape[1], len(weights), 2**22):
@@ -201,7 +200,7 @@ class Contributions:
 
     def _add_terms(self, found: Floats, chosen: np.ndarray, values: Floats, output: int) -> None:
         terms, weights = self.model.terms[chosen], self.model.weights[output, chosen]
-        places = self._places[1][chosen], np.arange(len(terms))
+        places = self.term_parts[chosen], np.arange(len(terms))
         gather = sparse.csr_array((weights, places), (self.n_parts, len(terms)))
         for rows in blocks(values.shape[1], len(terms), 2**22):
             found[:, rows] += gather @ terms.evaluate(values[:, rows])
@@ -211,7 +210,7 @@ class Contributions:
         """For each feature in a dense form: its functions, and the parts of those from it on."""
         owner, (i, j) = self.functions.owner[self._paired[0]], self._paired[1]
         part = np.full((len(owner), len(owner)), -1)
-        part[i, j] = self._places[1][self.model.terms.is_pair]
+        part[i, j] = self.term_parts[self.model.terms.is_pair]
         starts = np.flatnonzero(np.diff(owner, prepend=-1, append=-1))
         parts = np.maximum.reduceat(part, starts[:-1]) if len(owner) else part
         return [
@@ -249,7 +248,7 @@ class Contributions:
     def weight_norms(self) -> Floats:
         """For each interaction: a guide to its strength, without rows to measure it on."""
         squares = (self.model.weights**2).mean(axis=0)
-        return np.bincount(self._places[1], squares, self.n_parts)[self.n_features :] ** 0.5
+        return np.bincount(self.term_parts, squares, self.n_parts)[self.n_features :] ** 0.5
 
     def feature_variances(self, values: Matrix, weights: Floats) -> Floats:
         """A guide to relevance: the variance of each feature's terms, with half its pairs'."""

@@ -7,6 +7,7 @@ have the mean -inv(P[m, m]) P[m, o] x[o], so one inverse serves every pattern of
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -14,8 +15,8 @@ import numpy as np
 
 from gecpgm._types import TINY, Bools, Floats, Ints, Matrix
 from gecpgm.bases.functions import BasisFunctions, Kind
+from gecpgm.bases.matrices import as_dense
 from gecpgm.encoding import Sample, Table
-from gecpgm.smooth.blocks import dense_rows
 
 _MAX_REGRESSORS = 256  # these two bound the stored moments to 2.6 MB
 _MAX_TARGETS = 1024
@@ -46,7 +47,7 @@ class Filling:
         incomplete = np.flatnonzero(absent[:, functions.owner[self.targets]].any(axis=1))
         if not len(incomplete):
             return values
-        values = dense_rows(values)
+        values = as_dense(values)
         alike: dict[bytes, list[int]] = {}
         for row in incomplete.tolist():
             alike.setdefault(absent[row].tobytes(), []).append(row)
@@ -89,9 +90,9 @@ def learn_filling(
         return None
 
     most_rows = min(_MAX_ROWS, max(_MAX_VALUES // len(functions), _MAX_REGRESSORS))
-    thinned = sample.take(slice(None, None, -(-len(sample) // most_rows)))
+    thinned = sample.take(slice(None, None, math.ceil(len(sample) / most_rows)))
     n_rows = thinned.weights.sum()
-    values = dense_rows(functions.transform(thinned.table)) - functions.mean[:, None]
+    values = as_dense(functions.transform(thinned.table)) - functions.mean[:, None]
     values *= np.sqrt(thinned.weights / n_rows)
     variances = np.einsum("ij,ij->i", values, values)
     roughness = np.where(functions.kind == Kind.COSINE, functions.index + 1, 1) ** 2

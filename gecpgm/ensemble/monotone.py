@@ -11,6 +11,7 @@ scores on the training rows is a non-negative least squares problem.
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,17 +20,17 @@ from scipy import linalg, optimize, special
 
 from gecpgm._types import Floats, Ints, Matrix
 from gecpgm.bases.lookups import Curve
+from gecpgm.bases.matrices import as_dense
 from gecpgm.bases.terms import Terms
 from gecpgm.encoding import Sample
 from gecpgm.ensemble.additive import AdditiveModel
 from gecpgm.ensemble.polynomial import Polynomial
 from gecpgm.ensemble.slopes import Ascent, corners_of, knots_of
-from gecpgm.smooth.blocks import dense_rows
 
 _MAX_FACTORS = 100  # the weaker interactions share the last, which bounds a dense model's cost
 _MAX_ADJUSTED = 300  # main-effect terms that may make up for the change, the strongest first
 _MAX_ENTRIES, _ROWS = 2**24, (2000, 20_000)  # rows are thinned to fit; the least and the most
-# Pulls toward the unconstrained model, in the units of curvature (four rows at even odds).
+# Penalties toward the unconstrained model, in the units of curvature (four rows at even odds).
 _STAY = 1.0  # settles what few rows speak of, such as the segments past the training range
 _FREE = 1e-6  # for the intercept and the effect of missing: it only keeps the system regular
 _ROUNDING = 1e-12  # of a score: a fall this small is no violation
@@ -55,7 +56,7 @@ class _Ramps(NamedTuple):
 
 
 def monotone(model: AdditiveModel, sample: Sample, signs: dict[int, int]) -> AdditiveModel:
-    """`model` is not yet purified, and `sample` is preprocessed. One that obeys is returned."""
+    """`model` is not yet purified, and `sample` is preprocessed. If it obeys, it is unchanged."""
     if not signs:
         return model
     ascents = [Ascent.of(model, feature, sign) for feature, sign in signs.items()]
@@ -75,7 +76,7 @@ def monotone(model: AdditiveModel, sample: Sample, signs: dict[int, int]) -> Add
     design = np.vstack(
         [
             np.ones(table.n_rows),
-            dense_rows(values[adjusted]),
+            as_dense(values[adjusted]),
             *(_sum_of(polynomial.select(groups == group), values) for group in range(n_groups)),
             *(basis.scores(table) for basis in bases),
         ]
@@ -83,11 +84,11 @@ def monotone(model: AdditiveModel, sample: Sample, signs: dict[int, int]) -> Add
     n_free = 1 + len(adjusted)
     old_rises = [np.diff(ascent.own_terms(model, ascent.values)) for ascent in ascents]
     before = np.concatenate([np.zeros(n_free), np.ones(n_groups), *old_rises])
-    pull = np.where(np.arange(len(design)) <= len(of_missing), _FREE, _STAY)
+    ridge = np.where(np.arange(len(design)) <= len(of_missing), _FREE, _STAY)
     scores = polynomial.on_rows(values, table)[0]
     weighted = design * (sample.weights * special.expit(scores) * special.expit(-scores))
-    gram = weighted @ design.T + np.diag(pull)
-    moments = weighted @ (scores - rest.on_rows(values, table)[0]) + pull * before
+    gram = weighted @ design.T + np.diag(ridge)
+    moments = weighted @ (scores - rest.on_rows(values, table)[0]) + ridge * before
     from_unknowns = np.eye(len(design))
     from_unknowns[-n_segments:, n_free : n_free + n_groups] = -least
     found = _minimise(gram, moments, from_unknowns, n_free)
@@ -118,10 +119,8 @@ def _interaction_groups(model: AdditiveModel, ascents: list[Ascent]) -> tuple[In
     groups = np.full(len(parts.term_parts), -1)
     least = [np.zeros((len(a.points) - 1, min(len(touched), _MAX_FACTORS))) for a in ascents]
     for rank, interaction in enumerate(touched):
-        held, group = (
-            parts.term_parts == parts.n_features + interaction,
-            min(rank, _MAX_FACTORS - 1),
-        )
+        held = parts.term_parts == parts.n_features + interaction
+        group = min(rank, _MAX_FACTORS - 1)
         groups[held] = group
         for ascent, own in zip(ascents, least, strict=True):
             if ascent.feature in parts.members[interaction]:
@@ -149,7 +148,8 @@ def _strongest_main_effects(polynomial: Polynomial, besides: Ints) -> Ints:
 
 
 def _thinned(sample: Sample, n_functions: int) -> Sample:
-    step = -(-len(sample) // int(np.clip(_MAX_ENTRIES // n_functions, *_ROWS)))
+    most_rows = int(np.clip(_MAX_ENTRIES // n_functions, *_ROWS))
+    step = math.ceil(len(sample) / most_rows)
     kept = sample.take(slice(None, None, step))
     return replace(kept, weights=kept.weights * step)
 

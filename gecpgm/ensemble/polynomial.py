@@ -18,6 +18,10 @@ from gecpgm.encoding.table import blocks
 from gecpgm.submodels.logistic import LogisticRegions
 from gecpgm.submodels.regions import RegionIndex
 
+# Of a listed product and of each weight on it, in entries of a dense quadratic form.
+_PRODUCT_COST, _WEIGHT_COST = 100, 4
+_MAX_FORM_ENTRIES = 2**25
+
 
 @dataclass(frozen=True)
 class MissingOffsets:
@@ -83,6 +87,12 @@ class Polynomial:
     def is_product(self) -> Bools:
         return self.terms.is_product
 
+    def features(self, functions: BasisFunctions) -> list[int]:
+        """Those that some term or lookup reads, ascending."""
+        factors = self.terms.factors
+        in_terms = functions.owner[factors[factors != ALONE]].tolist()
+        return sorted({*in_terms, *(lookup.feature for lookup in self.lookups)})
+
     def linear_weights(self, n_functions: int) -> Floats:
         weights = np.zeros((len(self.intercept), n_functions))
         weights[:, self.terms.first[~self.is_product]] = self.weights[:, ~self.is_product]
@@ -93,9 +103,9 @@ class Polynomial:
         """If products are dense among some functions: those, and a symmetric matrix an output."""
         products = self.terms[self.terms.is_pair]
         used, at = products.paired_functions()
-        if len(self.intercept) * len(used) ** 2 > min(
-            (100 + 4 * len(self.intercept)) * len(products), 2**25
-        ):
+        n_outputs = len(self.intercept)
+        listed_cost = (_PRODUCT_COST + _WEIGHT_COST * n_outputs) * len(products)
+        if n_outputs * len(used) ** 2 > min(listed_cost, _MAX_FORM_ENTRIES):
             return None
         forms = np.zeros((len(self.intercept), len(used), len(used)))
         i, j = at

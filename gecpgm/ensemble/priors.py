@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from typing import Protocol, Self
 
 import numpy as np
-from scipy import sparse
 
 from gecpgm._types import TINY, Floats, Ints, Matrix
+from gecpgm.bases.matrices import as_dense, scale_rows
 from gecpgm.bases.terms import Terms
 
 _FLOOR = 0.02  # of the mean relevance: no feature is ruled out on a few rows' word
-_SIZING_ROWS = 300
+_SIZING_ROWS = 300  # enough to measure how far a prior moves the scores
+_CONSTANT = 1e-9  # the variance of scores that only rounding moves
 
 
 class Prior(Protocol):
@@ -54,8 +55,7 @@ class _Linear:
         return self.from_primal(coefficients @ features.T)
 
     def gram(self, left: Matrix, right: Matrix) -> Floats:
-        gram = left.T @ right
-        return gram.toarray() if sparse.issparse(gram) else gram
+        return as_dense(left.T @ right)
 
     def variances(self, features: Matrix) -> Floats:
         return (features * features).sum(axis=0)
@@ -72,10 +72,7 @@ class Listed(_Linear):
     scales: Floats
 
     def features(self, values: Matrix) -> Matrix:
-        design, scales = self.terms.evaluate(values), self.scales.astype(values.dtype)
-        if sparse.issparse(design):
-            return sparse.diags_array(scales) @ design
-        return np.multiply(design, scales[:, None], out=design)
+        return scale_rows(self.terms.evaluate(values), self.scales.astype(values.dtype))
 
     @property
     def n_terms(self) -> int:
@@ -96,8 +93,7 @@ class Mixed(_Linear):
     mixing: Floats  # (mixtures, functions), or its diagonal
 
     def features(self, values: Matrix) -> Floats:
-        mixing, chosen = self.mixing.astype(values.dtype), values[self.functions]
-        chosen = chosen.toarray() if sparse.issparse(chosen) else chosen
+        mixing, chosen = self.mixing.astype(values.dtype), as_dense(values[self.functions])
         return mixing @ chosen if mixing.ndim == 2 else mixing[:, None] * chosen
 
     def _unmix(self, weights: Floats) -> Floats:
@@ -174,5 +170,5 @@ def balanced(
     scaled = []
     for prior, share in zip(priors, shares, strict=False):
         size = np.average(prior.variances(prior.features(values[:, rows])), weights=weights[rows])
-        scaled.append(prior.scaled(float(share / total / size) if size > 1e-9 else 0.0))
+        scaled.append(prior.scaled(float(share / total / size) if size > _CONSTANT else 0.0))
     return scaled

@@ -134,11 +134,11 @@ class Pruning:
             start + basis.paired[start:stop].nonzero()[0]
             for start, stop in itertools.pairwise(starts)
         ]
-        products, room = [], np.clip(_MAX_ENTRIES // n_rows, _LEAST_TERMS, _MAX_TERMS)
+        products, spare_terms = [], np.clip(_MAX_ENTRIES // n_rows, _LEAST_TERMS, _MAX_TERMS)
         for clique in cliques:
-            if room > 0 or self.rules.only is not None:
+            if spare_terms > 0 or self.rules.only is not None:
                 products.append(Terms.products([paired[j] for j in clique]))
-                room -= len(products[-1])
+                spare_terms -= len(products[-1])
         listed = Terms.of(np.flatnonzero(basis.alone)), Terms.join(products)
         return [Listed(terms, basis.scales(terms)) for terms in listed if len(terms)]
 

@@ -6,6 +6,7 @@ in the functional ANOVA of Hooker (2007) and Lengerich and others (2020).
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ _RIDGE = 1e-4  # of a function's variance: a value and its first cosine are near
 _WORK = 2**26  # products of a weight and a row, past which rows are thinned
 _PURIFYING_ROWS, _MEASURING_ROWS = (400, 50_000), (100, 5000)  # the least and the most
 _MAX_ENTRIES = 2**24
+_JITTER = 1e-12  # for a function that does not vary
 
 
 class Strengths(NamedTuple):
@@ -32,7 +34,7 @@ def _thinned(sample: Sample, parts: Contributions, limits: tuple[int, int]) -> S
     affordable = _WORK // (parts.model.weights.size + 1)
     width = parts.n_parts + len(parts.functions)
     n_rows = min(np.clip(affordable, *limits), max(_MAX_ENTRIES // width, limits[0]))
-    return sample.take(slice(None, None, -(-len(sample) // n_rows)))
+    return sample.take(slice(None, None, math.ceil(len(sample) / n_rows)))
 
 
 def purify(parts: Contributions, sample: Sample) -> Purification:
@@ -47,10 +49,8 @@ def purify(parts: Contributions, sample: Sample) -> Purification:
     firsts = np.cumsum(sizes) - sizes
     entry_interactions, entry_functions = parts.entries
     n_outputs = len(parts.model.intercept)
-    moments, means = (
-        np.empty((len(entry_functions), n_outputs)),
-        np.empty((n_outputs, parts.n_parts)),
-    )
+    moments = np.empty((len(entry_functions), n_outputs))
+    means = np.empty((n_outputs, parts.n_parts))
     order = np.argsort(feature, kind="stable")
     by_feature = np.split(order, np.flatnonzero(np.diff(feature[order])) + 1) if len(order) else []
     for output in range(n_outputs):
@@ -74,7 +74,7 @@ def _regress(
     """(outputs, entries). Interactions with equally many functions are solved together."""
     used, places = np.unique(functions, return_inverse=True)
     covariance = weighted[used] @ values[used].T
-    covariance[np.diag_indices(len(used))] += _RIDGE * covariance.diagonal() + 1e-12
+    covariance[np.diag_indices(len(used))] += _RIDGE * covariance.diagonal() + _JITTER
     sizes, weights = np.bincount(interactions), np.empty_like(moments)
     firsts = np.cumsum(sizes) - sizes
     for size in np.unique(sizes):

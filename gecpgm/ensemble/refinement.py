@@ -13,6 +13,7 @@ from scipy import sparse
 from gecpgm._clock import Deadline
 from gecpgm._parallel import Mapper
 from gecpgm._types import Floats, Ints, Matrix
+from gecpgm.bases.matrices import take_columns
 from gecpgm.encoding import Sample
 from gecpgm.ensemble.folds import Folds, log_prior_of, targets_of
 from gecpgm.ensemble.path import Choice, Path
@@ -26,6 +27,9 @@ NO_CHANGE = 1e100  # a penalty under which nothing moves
 _FOLD_TOL = 1e-3  # a fold's fit is only compared with others
 _SCALE_PENALTY = 10.0  # a refined model is nearly calibrated already
 _FOLDS_SHARE = 0.75  # of a time budget; the rest is for the fit on all the rows
+_SIZING_ROWS = 500  # enough to measure how far the terms move the scores
+_PATH_START = 16  # two steps of a path
+_LEAST_VARIANCE = 1e-6  # keeps the penalty positive when no term varies
 
 
 @dataclass(frozen=True)
@@ -61,11 +65,11 @@ class Exact:
         return ExactRefiner(task, self.prior, self.tol if is_final else _FOLD_TOL, self.max_iter)
 
     def strongest_penalty(self, values: Matrix) -> float:
-        """16 times the penalty at which the change can move a row's score by about one unit."""
-        design = self.prior.features(values[:, :: max(1, values.shape[1] // 500)])
+        """Well above the penalty at which the change can move a row's score by about one unit."""
+        design = self.prior.features(values[:, :: max(1, values.shape[1] // _SIZING_ROWS)])
         squared_means = 0 if sparse.issparse(design) else design.mean(axis=1) ** 2
         variances = (design * design).mean(axis=1) - squared_means
-        return 16 * max(float(variances.sum()), 1e-6)
+        return _PATH_START * max(float(variances.sum()), _LEAST_VARIANCE)
 
 
 def refine(
@@ -121,16 +125,12 @@ def _task(
     earlier: Any,
 ) -> Task:
     own = sample.take(train)
-    on_train = values if isinstance(train, slice) else _columns(values, train)
+    on_train = values if isinstance(train, slice) else take_columns(values, train)
     evidence = 0.0 if anchor is None else anchor.on_rows(on_train, own.table)
     held_out = values[:, test], sample.table.take(test)
     return Task(
         own, on_train, targets_of(own), log_prior_of(own), anchor, evidence, *held_out, earlier
     )
-
-
-def _columns(values: Matrix, rows: Ints) -> Matrix:
-    return values[:, rows] if sparse.issparse(values) else values.take(rows, axis=1)
 
 
 def _mean_start(starts: list[Start | None], folds: Folds, held_out: Floats) -> Start | None:

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from gecpgm._types import Floats
+from gecpgm.bases.matrices import as_dense
 from gecpgm.bases.terms import ALONE
 from gecpgm.encoding import Table
 from gecpgm.encoding.table import NUMERIC
 from gecpgm.ensemble.additive import AdditiveModel
 from gecpgm.ensemble.polynomial import Polynomial
-from gecpgm.smooth.blocks import dense_rows
 
 
 def knots_of(model: AdditiveModel, feature: int) -> Floats:
@@ -33,7 +33,7 @@ def functions_at(model: AdditiveModel, feature: int, points: Floats) -> Floats:
     """(the feature's functions, points)."""
     assert model.preprocessor is not None
     table = Table(points[:, None], model.preprocessor.n_levels[[feature]], has_missing=True)
-    return dense_rows(model.functions.select([feature]).transform(table))
+    return as_dense(model.functions.select([feature]).transform(table))
 
 
 def corners_of(model: AdditiveModel, feature: int) -> Floats:

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gecpgm._types import Floats, Ints
+from gecpgm.bases.matrices import as_dense
 from gecpgm.encoding import Table
 from gecpgm.ensemble.additive import AdditiveModel
 from gecpgm.ensemble.contributions import interactions_of
-from gecpgm.smooth.blocks import dense_rows
 from gecpgm.solvers.loss import per_class
 
 
@@ -37,12 +37,11 @@ class Tabulation:
         values, is_missing = {}, {}
         for j, probes in self.probes.items():
             table = self._table(j)
-            functions = dense_rows(self.model.functions.transform(table))
+            functions = as_dense(self.model.functions.transform(table))
             values[j] = functions[self._own(j)].copy()
             is_missing[j] = np.isnan(table.column(j)).reshape(probes.shape)[:, 0]
-            scores = polynomial.weights[:, parts == j] @ polynomial.terms[parts == j].evaluate(
-                functions
-            )
+            own = parts == j
+            scores = polynomial.weights[:, own] @ polynomial.terms[own].evaluate(functions)
             scores += sum(each.scores(table) for each in polynomial.lookups if each.feature == j)
             yield self._at_middles((j,), scores)
         for part, features in enumerate(self.model.contributions.interactions, len(self.n_levels)):

@@ -7,7 +7,6 @@ from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from gecpgm._types import Floats, Ints, Matrix
 from gecpgm.bases.functions import BasisFunctions, Kind
@@ -21,7 +20,7 @@ PAIRED_LEVELS = 16  # the commonest levels of a category, which alone enter prod
 _LEAST_PAIRED_ROWS = 3  # a rarer level says nothing about a product
 _COARSE_COSINES = 3
 _MAX_BINS = 255
-_FEW_ROWS = 300
+_FEW_ROWS = 300  # single precision saves no time on so few
 _ROWS_FOR_BINS = 2000  # with fewer, the cosines resolve all that the rows can
 _CONSTANT = 1e-9  # the variance of a function that only rounding moves
 
@@ -118,10 +117,9 @@ class SmoothBasis:
         terms = Terms.products([factor.functions for factor in factors])
         scales = reduce(np.multiply.outer, [factor.scales for factor in factors]).ravel()
         if block.detail == Detail.FINE and len(factors) > 1:
-            new = np.any(
-                [self.paired[Detail.COARSE][own] == 0 for own in terms.factors[: len(factors)]],
-                axis=0,
-            )
+            # The products of coarse functions alone are the COARSE block's.
+            is_fine = self.paired[Detail.COARSE][terms.factors[: len(factors)]] == 0
+            new = is_fine.any(axis=0)
             return terms[new], scales[new]
         return terms, scales
 
@@ -139,10 +137,6 @@ def is_pairable(functions: BasisFunctions, n_rows: float) -> np.ndarray:
 def working_precision(values: Matrix) -> Matrix:
     """Single, unless the rows are so few that it would save nothing."""
     return values.astype(float if values.shape[1] <= _FEW_ROWS else np.float32, copy=False)
-
-
-def dense_rows(values: Matrix) -> Floats:
-    return values.toarray() if sparse.issparse(values) else values
 
 
 def _lookup_edges(sample: Sample, is_curved: np.ndarray) -> dict[int, Floats]:

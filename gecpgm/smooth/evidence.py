@@ -17,16 +17,17 @@ from scipy import linalg, sparse
 from gecpgm._clock import Deadline
 from gecpgm._types import TINY, Bools, Floats, Ints, Matrix
 from gecpgm.bases.lookups import Lookup, cells_of
+from gecpgm.bases.matrices import as_dense
 from gecpgm.bases.terms import Terms
 from gecpgm.encoding import Table
-from gecpgm.smooth.blocks import Block, Detail, SmoothBasis, dense_rows
+from gecpgm.smooth.blocks import Block, Detail, SmoothBasis
 from gecpgm.solvers.laplace import Design, Point, Symmetric
 from gecpgm.solvers.loss import Targets
 
 _INTERCEPT_VARIANCE = 100.0
 _LEAST_VARIANCE, _MOST_VARIANCE = 1e-7, 100.0  # of a score: from nothing to a sure class
 _MAX_STEPS = 8
-_SETTLED = 0.5  # nats that a Newton step still gains, on a thousand rows
+_SETTLED, _SETTLED_ROWS = 0.5, 1000  # nats that a Newton step still gains, on so many rows
 _SATURATED = 1.0  # a block that moves scores by more is judged by the loss, not by its parabola
 
 
@@ -126,7 +127,7 @@ class Posterior:
         if listed:
             scales = np.concatenate([scales for _, scales in listed]).astype(dtype)
             values = Terms.join([terms for terms, _ in listed]).evaluate(problem.values)
-            np.multiply(dense_rows(values), scales[:, None], out=dense[1:])
+            np.multiply(as_dense(values), scales[:, None], out=dense[1:])
         self.design = self._with_cells(dense)
 
     def _with_cells(self, dense: Floats) -> Design:
@@ -151,7 +152,7 @@ class Posterior:
     def settle(self, price: Callable[[Block], float], deadline: Deadline) -> None:
         """Alternate the weights and the variances, and drop the blocks that miss their price."""
         prices = np.array([-np.inf, *map(price, self.blocks)])
-        enough = _SETTLED * max(1.0, float(self.problem.targets.totals.sum()) / 1000)
+        enough = _SETTLED * max(1.0, float(self.problem.targets.totals.sum()) / _SETTLED_ROWS)
         for step in range(_MAX_STEPS):
             point, precision = self.point(), self.precision
             hessian = point.hessian()

@@ -16,7 +16,7 @@ from gecpgm._clock import NEVER, Deadline
 from gecpgm._types import Ints
 from gecpgm.smooth.blocks import Block, Clique, Detail
 from gecpgm.smooth.evidence import Posterior, Problem, Selection
-from gecpgm.smooth.rules import Rules
+from gecpgm.smooth.rules import MAX_ORDER, Rules
 from gecpgm.smooth.scan import Offer, Scan
 
 # In nats. About one idle column in a hundred passes by chance. A curve can imitate a line, so
@@ -96,8 +96,9 @@ class _Search:
             yield from scan.of(self._blocks(self.rules.only, Detail.STRAIGHT, Detail.COARSE))
         else:
             ranked = self._ranked(selection, mains)
-            n_classes = len(scan.residuals)
-            paired = _PAIRED_FUNCTIONS / n_classes**0.5
+            n_outputs = len(scan.residuals)
+            paired = _PAIRED_FUNCTIONS / n_outputs**0.5
+            tripled = _TRIPLED_FUNCTIONS / n_outputs ** (1 / 3)
             for detail in (Detail.STRAIGHT, Detail.COARSE):
                 features = self._first(ranked, detail, paired)
                 if detail == Detail.COARSE and not self.basis.is_curved[features].any():
@@ -106,9 +107,7 @@ class _Search:
                 if order == 3:
                     pairs = [c for c in cliques if len(c) == 2][: _TRIPLED_FUNCTIONS // 2]
                     if detail == Detail.STRAIGHT:
-                        features = self._first(
-                            ranked, detail, _TRIPLED_FUNCTIONS / n_classes ** (1 / 3)
-                        )
+                        features = self._first(ranked, detail, tripled)
                         pairs = sorted({*pairs, *itertools.combinations(sorted(features), 2)})
                     yield from scan.extensions(pairs, features, detail)
         coarse = [b.features for b in selection.blocks if b.detail == Detail.COARSE]
@@ -137,7 +136,7 @@ class _Search:
 
     def _first(self, ranked: Ints, detail: Detail, n_functions: float) -> list[int]:
         widths = self.widths[detail][ranked]
-        fits = (np.cumsum(widths) <= n_functions) | (np.arange(len(ranked)) < 3)
+        fits = (np.cumsum(widths) <= n_functions) | (np.arange(len(ranked)) < MAX_ORDER)
         return ranked[fits & (widths > 0)].tolist()
 
     def _admit(self, offers: Iterator[Offer], selection: Selection) -> dict[Block, float]:
@@ -147,7 +146,7 @@ class _Search:
             for b, kept in selection.blocks.items()
             if b.detail != Detail.LOOKUP
         )
-        room = min(max(n_terms, _LEAST_NEW_TERMS), _MAX_TERMS - n_terms)
+        spare_terms = min(max(n_terms, _LEAST_NEW_TERMS), _MAX_TERMS - n_terms)
         cliques, new = selection.cliques, {}
         promising = [
             offer
@@ -163,7 +162,7 @@ class _Search:
         }
         self._deferred = False
         for block, evidence, variance in sorted(promising, key=lambda o: (-o.evidence, o.block)):
-            if block in new or (room <= 0 and evidence < math.inf):
+            if block in new or (spare_terms <= 0 and evidence < math.inf):
                 continue
             if block.detail != Detail.STRAIGHT and evidence < _AHEAD * lines.get(block.features, 0):
                 self._deferred = True
@@ -173,6 +172,6 @@ class _Search:
                     continue
                 cliques.append(block.features)
             new[block] = variance
-            room -= 0 if block.detail == Detail.LOOKUP else len(self.basis.terms(block)[0])
+            spare_terms -= 0 if block.detail == Detail.LOOKUP else len(self.basis.terms(block)[0])
         self.tried.update(new)
         return new

@@ -66,9 +66,9 @@ class Rules:
         if not self.forbidden.isdisjoint(itertools.combinations(clique, 2)):
             return False
         is_limited = (self.max_interactions, self.max_clique_size) != (None, None)
-        return not is_limited or self._has_room({*held, *self.required, clique})
+        return not is_limited or self._within_limits({*held, *self.required, clique})
 
-    def _has_room(self, cliques: Collection[Clique]) -> bool:
+    def _within_limits(self, cliques: Collection[Clique]) -> bool:
         if self.max_interactions is not None and len(cliques) > self.max_interactions:
             return False
         return self.max_clique_size is None or largest_clique(cliques) <= self.max_clique_size
@@ -78,10 +78,12 @@ class Rules:
         if self.only is not None and not set(self.only).issuperset(cliques):
             return False
         pairs = (pair for clique in cliques for pair in itertools.combinations(clique, 2))
-        return (not self.forbidden or self.forbidden.isdisjoint(pairs)) and self._has_room(cliques)
+        return (not self.forbidden or self.forbidden.isdisjoint(pairs)) and self._within_limits(
+            cliques
+        )
 
 
-def tree_of(graph: nx.Graph) -> CliqueTree:
+def quick_junction_tree(graph: nx.Graph) -> CliqueTree:
     """Greedy orders are slow on a dense graph, whose largest clique is plain anyway."""
     return junction_tree(graph, order="auto" if graph.number_of_edges() <= _GREEDY_EDGES else "mcs")
 
@@ -94,4 +96,4 @@ def largest_clique(cliques: Iterable[Clique]) -> int:
         return max(len(features), 1)
     graph = nx.empty_graph(features)
     graph.add_edges_from(sorted(pairs))
-    return max(map(len, tree_of(graph).cliques))
+    return max(map(len, quick_junction_tree(graph).cliques))

@@ -12,14 +12,18 @@ from typing import NamedTuple
 import numpy as np
 
 from gecpgm._types import TINY, Floats, Ints
+from gecpgm.bases.matrices import as_dense
 from gecpgm.bases.terms import Terms
 from gecpgm.encoding.table import blocks
-from gecpgm.smooth.blocks import Block, Clique, Detail, dense_rows
+from gecpgm.smooth.blocks import Block, Clique, Detail
 from gecpgm.smooth.evidence import Problem
 from gecpgm.solvers.laplace import Point
 
 _SHORTLIST = 200  # from one scan
 _BLOCK_ENTRIES = 2**21
+_LEAST_EVIDENCE = 0.05  # nats, to be listed at all
+_LEAST_CURVATURE = 1e-6  # a block with less is constant, up to rounding
+_MAX_RATIO = 1e12  # of a squared gradient to what chance gives: it keeps the evidence finite
 
 
 class Offer(NamedTuple):
@@ -39,9 +43,9 @@ class _Sums(NamedTuple):
         """The evidence and the best variance, were the terms a few of equal curvature."""
         curvature = self.curvature.astype(float).clip(TINY)
         each = (self.squared_curvature / curvature).clip(TINY)
-        ratio = (self.squared_gradient / (n_free * curvature)).clip(1, 1e12)
+        ratio = (self.squared_gradient / (n_free * curvature)).clip(1, _MAX_RATIO)
         evidence = n_free * curvature / each * (ratio - 1 - np.log(ratio)) / 2
-        return np.where(curvature > 1e-6, evidence, 0), (ratio - 1) / each
+        return np.where(curvature > _LEAST_CURVATURE, evidence, 0), (ratio - 1) / each
 
 
 class Scan:
@@ -112,7 +116,7 @@ class Scan:
     def _design(self, parts: Sequence[tuple[Terms, Floats]], rows: slice) -> Floats:
         scales = np.concatenate([scales for _, scales in parts]).astype(self.curvature.dtype)
         terms = Terms.join([terms for terms, _ in parts])
-        return dense_rows(terms.evaluate(self.problem.values[:, rows])) * scales[:, None]
+        return as_dense(terms.evaluate(self.problem.values[:, rows])) * scales[:, None]
 
     def _sums(
         self, left: Sequence[tuple[Terms, Floats]], right: Sequence[tuple[Terms, Floats]]
@@ -132,7 +136,7 @@ class Scan:
 
 
 def _best(evidence: Floats) -> Ints:
-    some = np.flatnonzero(evidence > 0.05)
+    some = np.flatnonzero(evidence > _LEAST_EVIDENCE)
     if len(some) > _SHORTLIST:
         some = some[np.argpartition(-evidence[some], _SHORTLIST)[:_SHORTLIST]]
     return np.sort(some)

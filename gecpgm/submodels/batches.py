@@ -9,10 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from gecpgm._types import Bools, Floats, Ints, Matrix
+from gecpgm.bases.matrices import as_dense, scale_rows
 from gecpgm.bases.terms import ALONE, Terms
 from gecpgm.solvers.batched import solve_batch
 from gecpgm.solvers.loss import Targets
-from gecpgm.solvers.wide import solve_wide
+from gecpgm.solvers.wide import WideSolution, solve_wide
 from gecpgm.submodels.patterns import count_patterns
 
 # A row that observes nothing of a region keeps this share of its weight there, so that a
@@ -62,11 +63,7 @@ class Batch:
             fits = []
             for i in range(n_regions):
                 own = Targets(*(part[i % len(part)] for part in targets))
-                fits.append(
-                    solve_wide(
-                        self._wide_design(functions, i), own, own.log_prior(), *self.settings
-                    )
-                )
+                fits.append(self._solve_wide(functions, i, own))
             weights, intercepts, converged, steps = map(np.array, zip(*fits, strict=True))
             n_steps = int(steps.max())
         return Fits(weights * self.scales, intercepts, priors, converged, n_steps)
@@ -76,11 +73,10 @@ class Batch:
         raise NotImplementedError
 
     def _design(self, functions: Matrix) -> Floats:
-        functions = functions.toarray() if sparse.issparse(functions) else functions
+        functions = as_dense(functions)
         design = np.empty((len(self.terms), 1 + len(self.scales), functions.shape[1]))
-        for t, (first, second) in enumerate(
-            zip(self.terms.first.T, self.terms.second.T, strict=True)
-        ):
+        factors = zip(self.terms.first.T, self.terms.second.T, strict=True)
+        for t, (first, second) in enumerate(factors):
             design[:, 1 + t] = functions[first]
             if second[0] != ALONE:
                 design[:, 1 + t] *= functions[second]
@@ -88,15 +84,15 @@ class Batch:
                 design[:, 1 + t] *= self.scales[t]
         return design
 
+    def _solve_wide(self, functions: Matrix, i: int, targets: Targets) -> WideSolution:
+        design = self._wide_design(functions, i)
+        return solve_wide(design, targets, targets.log_prior(), *self.settings)
+
     def _wide_design(self, functions: Matrix, i: int) -> Matrix:
         terms = self.terms[i]
         as_it_is = sparse.issparse(functions) and terms.are_the_functions(functions.shape[0])
         design = functions if as_it_is else terms.evaluate(functions)
-        if (self.scales == 1).all():
-            return design
-        if sparse.issparse(design):
-            return sparse.diags_array(self.scales) @ design
-        return np.multiply(design, self.scales[:, None], out=design)
+        return design if (self.scales == 1).all() else scale_rows(design, self.scales)
 
 
 @dataclass(frozen=True)
@@ -122,7 +118,7 @@ class PatternBatch(Batch):
     can_be_silent: bool  # the last pattern has every feature missing
 
     def _problem(self) -> tuple[Matrix, Targets]:
-        codes = self.codes.toarray() if sparse.issparse(self.codes) else self.codes
+        codes: Matrix = as_dense(self.codes)
         weights = None if (self.weights == 1).all() else self.weights
         counts = count_patterns(codes, self.features, self.radix, self.y, weights, self.n_classes)
         if self.can_be_silent:

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from gecpgm._parallel import run_tasks
 from gecpgm._types import Bools, Floats, Ints, Matrix
 from gecpgm.bases.expansion import Expansion
+from gecpgm.bases.matrices import take_columns
 from gecpgm.bases.terms import ALONE, Basis, Terms
 from gecpgm.encoding.table import blocks
 from gecpgm.structure.regions import Region
@@ -77,9 +77,8 @@ class RegionFitter:
         hessian = ((n_terms + 1) * n_outputs) ** 2 if is_small(n_terms, n_outputs) else design
         least = _LEAST_PATTERN_BATCH if n_patterns else _LEAST_ROW_BATCH
         even_share = n_members * (design + hessian) // _BATCHES_A_GROUP
-        for part in blocks(
-            n_members, design + hessian, min(max(even_share, least), _LARGEST_BATCH)
-        ):
+        entries = min(max(even_share, least), _LARGEST_BATCH)
+        for part in blocks(n_members, design + hessian, entries):
             yield Group(group.members[part], group.features[part], group.terms[part])
 
     def _batch(
@@ -154,9 +153,7 @@ def _take(matrix: Matrix, used: Ints, rows: Rows) -> Matrix:
     is_stretch = used[-1] - used[0] + 1 == len(used)
     if len(used) < matrix.shape[0]:
         matrix = matrix[used[0] : used[-1] + 1] if is_stretch else matrix[used]
-    if isinstance(rows, slice):
-        return matrix
-    return matrix[:, rows] if sparse.issparse(matrix) else matrix.take(rows, axis=1)
+    return matrix if isinstance(rows, slice) else take_columns(matrix, rows)
 
 
 def _for_all_classes(array: Floats, present: Ints, n_classes: int, fill: float) -> Floats:

@@ -20,7 +20,7 @@ from sklearn.utils.validation import has_fit_parameter
 from gecpgm._labels import class_positions, label_list, labels_for_sklearn
 from gecpgm._parallel import run_tasks
 from gecpgm._random import plain_seed
-from gecpgm._types import Bools, Floats, Ints
+from gecpgm._types import TINY, Bools, Floats, Ints
 from gecpgm.bases.functions import BasisFunctions
 from gecpgm.encoding import Sample, Table
 from gecpgm.encoding.columns import Columns
@@ -28,7 +28,8 @@ from gecpgm.solvers.loss import as_outputs
 from gecpgm.structure.regions import Region, as_region
 from gecpgm.submodels.weighting import final_step, fit_weighted
 
-_LEAST_SHARE = 1e-300  # keeps the logarithm of an absent class finite
+_MAX_DENSE_ENTRIES = 2**26  # of a sparse block that is made dense for a model that needs that
+_CALIBRATION_FOLDS = 5
 
 SubmodelChoice: TypeAlias = (
     BaseEstimator | Callable[[Region], BaseEstimator] | Mapping[Any, BaseEstimator] | None
@@ -78,7 +79,7 @@ class Inputs:
             picked = getattr(self.data, "iloc", self.data)[:, columns[0] if flat else columns]
             return getattr(picked, "iloc", picked)[rows]
         block = self.data[:, columns].tocsr()[rows]
-        if not get_tags(model).input_tags.sparse and len(columns) * len(rows) <= 2**26:
+        if not get_tags(model).input_tags.sparse and len(columns) * len(rows) <= _MAX_DENSE_ENTRIES:
             return block.toarray()
         block.indices, block.indptr = block.indices.astype(np.int32), block.indptr.astype(np.int32)
         return block
@@ -225,13 +226,14 @@ def _fit_one(task: tuple[Any, Any, Ints, Floats, np.ndarray]) -> tuple[Any, Floa
         # A class of one row cannot be held out, so it is given twice.
         rows = np.append(np.arange(len(y)), np.flatnonzero(np.bincount(y)[y] == 1))
         X, y, weights = getattr(X, "iloc", X)[rows], y[rows], weights[rows]
-        folds = list(PredefinedSplit(np.argsort(np.argsort(y, kind="stable")) % 5).split())
+        rank_by_class = np.argsort(np.argsort(y, kind="stable"))
+        folds = list(PredefinedSplit(rank_by_class % _CALIBRATION_FOLDS).split())
         model = CalibratedClassifierCV(model, cv=folds, ensemble=False)
     weights = fit_weighted(model, X, labels[y], weights)
     if calibrate:
-        model.set_params(cv=5)
+        model.set_params(cv=_CALIBRATION_FOLDS)
     seen = _as_weighted_by(model, np.bincount(y, weights, n_classes), labels)
-    return model, np.log(seen.clip(_LEAST_SHARE))
+    return model, np.log(seen.clip(TINY))
 
 
 def _as_weighted_by(model: Any, totals: Any, labels: np.ndarray) -> Floats:

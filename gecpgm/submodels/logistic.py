@@ -12,6 +12,7 @@ from scipy.special import log_softmax
 from gecpgm._types import Floats, Ints
 from gecpgm.bases.functions import BasisFunctions
 from gecpgm.bases.lookups import Lookup
+from gecpgm.bases.matrices import as_dense
 from gecpgm.bases.terms import Terms
 from gecpgm.encoding import Schema, Table
 from gecpgm.encoding.table import blocks
@@ -64,7 +65,7 @@ class LogisticRegions:
             design = self.terms.evaluate(self.functions.transform(table.take(rows)))
             for output, matrix in enumerate(matrices):
                 scores = matrix @ design
-                found[:, output, rows] = scores.toarray() if sparse.issparse(scores) else scores
+                found[:, output, rows] = as_dense(scores)
         found += self.intercepts[:, :, None]
         for region, lookup in self.lookups:
             found[region] += lookup.scores(table)

@@ -5,14 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from gecpgm._types import Floats, Ints, Matrix
 from gecpgm.bases.functions import BasisFunctions
+from gecpgm.bases.matrices import as_dense
 from gecpgm.encoding import Table
 from gecpgm.encoding.table import NUMERIC
 
 _MAX_LEVELS = 100  # a wider column has too many patterns to gain from counting them
+_MAX_BIT_CELLS = 16  # classes times patterns; with more, counting rows beats counting bits
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,7 @@ class Codes:
         each_code = np.arange(radix.max(), dtype=float)[:, None]
         every = Table(np.where(each_code < levels, each_code, np.nan), table.n_levels, True)
         values = functions.transform(every)
-        return cls(
-            radix, incomplete, codes, values.toarray() if sparse.issparse(values) else values
-        )
+        return cls(radix, incomplete, codes, as_dense(values))
 
 
 def count_patterns(
@@ -57,7 +56,7 @@ def count_patterns(
     """(regions, classes, patterns), with the patterns in row-major order of `radix`."""
     n_patterns = int(np.prod(radix))
     size = n_classes * n_patterns
-    if weights is None and size <= 16 and (radix == 2).all():
+    if weights is None and size <= _MAX_BIT_CELLS and (radix == 2).all():
         return _count_bits(codes, features, y, n_classes)
     counts = np.empty((len(features), size))
     step = max(1, min(2**16 // codes.shape[1], 2**16 // size))
@@ -69,9 +68,8 @@ def count_patterns(
             cells *= base
             cells += codes[column]
         tiled = None if weights is None else np.tile(weights, len(some))
-        counts[start : start + step] = np.bincount(cells.ravel(), tiled, len(some) * size).reshape(
-            -1, size
-        )
+        totals = np.bincount(cells.ravel(), tiled, len(some) * size)
+        counts[start : start + step] = totals.reshape(-1, size)
     return counts.reshape(len(features), n_classes, n_patterns)
 
 

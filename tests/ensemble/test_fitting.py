@@ -28,7 +28,7 @@ def test_tempering_undoes_counting_one_column_ten_times():
     assert model.scale_ == pytest.approx(0.1, rel=0.05)
 
 
-def test_stacking_shares_one_vote_among_copies_and_keeps_anothers_whole():
+def test_stacking_shares_one_count_among_copies_and_keeps_anothers_whole():
     rng = np.random.RandomState(0)
     y = rng.randint(2, size=4000)
     X = (rng.normal(size=(4000, 2)) + y[:, None])[:, [0, 0, 0, 0, 1]]
@@ -73,7 +73,7 @@ def test_cross_validated_refinement_mends_a_wrong_structure():
     assert losses[1] < 0.9 * losses[0] and losses[1] < 1.05 * losses[2]
 
 
-def test_splines_follow_a_wave_that_squares_cannot():
+def test_splines_follow_a_sine_that_squares_cannot():
     x = np.random.RandomState(0).uniform(0, 10, (600, 1))
     y = np.sin(x[:, 0] * 1.2) > 0
     quadratic, spline = (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from dataclasses import replace
 from typing import NamedTuple
@@ -25,8 +26,8 @@ from gecpgm.submodels.fitter import RegionFitter, Rows
 
 _TOL, _MAX_STEPS = 5e-2, 30  # refinement makes up for what they leave
 _PRODUCT_VARIANCE = 0.5  # of a sub-model's prior on a product, beside 1 on a main effect
-_LINKED_FEATURES = 200
-_MAX_ROWS = 10_000
+_LINKED_FEATURES = 200  # in a wider table, the less relevant get regions of their own
+_MAX_ROWS = 10_000  # the sub-models see no more
 
 
 class Naming(NamedTuple):
@@ -52,7 +53,7 @@ class Anchor:
         fitter = self._fitter
         sample, functions = fitter.data.sample, fitter.data.functions
         train = np.arange(len(sample))[rows]
-        thinned = train[:: -(-len(train) // _MAX_ROWS)]
+        thinned = train[:: math.ceil(len(train) / _MAX_ROWS)]
         if len(np.unique(sample.y[thinned])) < len(np.unique(sample.y[train])):
             thinned = train
         regions, counts, graph = self._regions(thinned)

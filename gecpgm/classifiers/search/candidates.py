@@ -15,7 +15,7 @@ from gecpgm.smooth.blocks import N_COSINES, is_pairable
 
 @dataclass(frozen=True)
 class Shape:
-    """How much of a number enters: its value, and its first cosines at falling strength."""
+    """A number's prior scales: `value` for itself, and ``cosine / k**decay`` for cosine k."""
 
     value: float = 1.0
     n_cosines: int = 0
@@ -37,16 +37,20 @@ class Shape:
 STRAIGHT = Shape()
 SMOOTH = Shape(value=0.5, n_cosines=N_COSINES)  # the first cosine is nearly a second value
 FINE = Shape(value=0.3, n_cosines=6, cosine=0.7, decay=0.5)  # little shrinkage of fine detail
+_LONG_SHAPE = Shape(value=0.7, n_cosines=N_COSINES)  # many rows can inform every cosine
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """
+    """A refinement to try.
+
     `structure` is the GEC's; None shrinks toward the prior alone. `products` is the shape of
     the numbers in products, which are any two features' unless the structure is `given`.
     `relevance` gives features a larger prior scale where they matter: by their own power to
     tell the classes apart, or by their part in the candidate before. "whitened" instead measures
-    the features in their within-class covariance, as discriminant analysis does.
+    the features in their within-class covariance, as discriminant analysis does. The prior
+    variance grows as relevance to the power `sharpness`, and the products together get
+    `product_weight` times that of the main effects.
     """
 
     name: str
@@ -71,7 +75,7 @@ DENSE = (
 LONG = (
     Candidate(
         "whitened clique",
-        products=Shape(0.7, 8, 1.0, 1.0),
+        products=_LONG_SHAPE,
         product_weight=3.0,
         relevance="whitened",
     ),

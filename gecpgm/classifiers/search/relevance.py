@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
-from gecpgm._types import Floats, Ints, Matrix
+from gecpgm._types import TINY, Floats, Ints, Matrix
 from gecpgm.bases.functions import BasisFunctions
+from gecpgm.bases.matrices import as_dense
 from gecpgm.bases.terms import ALONE, Basis, Terms
 from gecpgm.classifiers.search.candidates import SMOOTH, STRAIGHT, Candidate
 from gecpgm.encoding import Sample
@@ -22,6 +22,10 @@ _MAX_PAIRED_FUNCTIONS = 700
 _MAX_PRODUCT_WEIGHTS = 2**22
 _MAX_PASS_COST = 2**28  # products times rows
 _MAX_LISTED_ENTRIES = 2**27
+_CONSTANT = 1e-6  # a variance below which a feature tells nothing
+_DECIMALS = 10  # so that ties break by position, and not by rounding error
+_WHITENING_POWER = 0.35  # 0.5 would whiten fully
+_WHITENING_RIDGE = 0.05  # of the mean variance
 
 
 def marginal_relevance(values: Matrix, sample: Sample, functions: BasisFunctions) -> Floats:
@@ -30,12 +34,13 @@ def marginal_relevance(values: Matrix, sample: Sample, functions: BasisFunctions
     by_class = (sample.y[:, None] == np.arange(sample.n_classes)) * sample.weights[:, None]
     sums, total = values @ by_class, sample.weights.sum()
     centre = sums.sum(axis=1) ** 2 / total
-    between = (sums**2 / sample.class_totals.clip(1e-300)).sum(axis=1) - centre
+    between = (sums**2 / sample.class_totals.clip(TINY)).sum(axis=1) - centre
     overall = (values * values) @ sample.weights - centre
     between, overall = (
         np.add.reduceat(x * factors**2, functions.starts[:-1]) for x in (between, overall)
     )
-    return np.where(overall > 1e-6 * total, between.clip(0) / overall.clip(1e-300), 0).round(10)
+    shares = between.clip(0) / overall.clip(TINY)
+    return np.where(overall > _CONSTANT * total, shares, 0).round(_DECIMALS)
 
 
 def fitted_relevance(refiner: Refiner, functions: BasisFunctions) -> Floats:
@@ -55,9 +60,8 @@ class Ridge:
 
     def __call__(self, task: Task, is_final: bool) -> Refiner:
         shares = [1.0, self.candidate.product_weight]
-        return rough_refiner(
-            task, balanced(self._priors(task), shares, task.values, task.sample.weights)
-        )
+        priors = balanced(self._priors(task), shares, task.values, task.sample.weights)
+        return rough_refiner(task, priors)
 
     def _priors(self, task: Task) -> list[Prior]:
         candidate, functions, sample = self.candidate, self.functions, task.sample
@@ -65,9 +69,8 @@ class Ridge:
         if relevance is None:
             relevance = marginal_relevance(task.values, sample, functions)
         is_whitened = candidate.relevance == "whitened"
-        scale = relevance_scales(relevance, 0 if is_whitened else candidate.sharpness)[
-            functions.owner
-        ]
+        sharpness = 0 if is_whitened else candidate.sharpness
+        scale = relevance_scales(relevance, sharpness)[functions.owner]
         alone = SMOOTH.scales(functions) * scale
         mains = Listed(Terms.of(np.arange(len(alone))), alone)
         if candidate.products is None:
@@ -109,9 +112,9 @@ def _listed_products(terms: Terms, basis: Basis, n_rows: int) -> list[Prior]:
 
 def _whitening(values: Matrix, factors: Floats, sample: Sample) -> Floats:
     """Most of the way to the inverse root of the within-class covariance, with a ridge."""
-    rows = (values.toarray() if sparse.issparse(values) else values) * factors[:, None]
+    rows = as_dense(values) * factors[:, None]
     by_class = (sample.y[:, None] == np.arange(sample.n_classes)) * sample.weights[:, None]
-    rows -= (rows @ by_class / sample.class_totals.clip(1e-300))[:, sample.y]
+    rows -= (rows @ by_class / sample.class_totals.clip(TINY))[:, sample.y]
     scales, axes = np.linalg.eigh((rows * sample.weights) @ rows.T / sample.weights.sum())
-    scales = scales.clip(0) + 0.05 * scales.mean() + 1e-6
-    return (axes * scales**-0.35).T * factors
+    scales = scales.clip(0) + _WHITENING_RIDGE * scales.mean() + _CONSTANT
+    return (axes * scales**-_WHITENING_POWER).T * factors

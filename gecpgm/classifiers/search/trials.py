@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -121,11 +121,12 @@ class Trials:
                 f"The candidate {name!r} did not converge.", ConvergenceWarning, stacklevel=2
             )
         model = ensemble.polynomial.scaled(scale)
+        member = Member(name, scale * evidence, model, refined.penalty, refiners, 0, scale)
         if pooled is None:
-            return [Member(name, scale * evidence, model, refined.penalty, refiners, 0, scale)]
-        tempered = pooled.evidence, pooled.ensemble.polynomial, np.inf, refiners, 1, 0
-        whole = scale * evidence, model, refined.penalty, refiners, scale * refined.share, scale
-        return [Member(f"{name}, tempered", *tempered), Member(f"{name}, refined", *whole)]
+            return [member]
+        anchored = pooled.ensemble.polynomial
+        tempered = Member(f"{name}, tempered", pooled.evidence, anchored, np.inf, refiners, 1, 0)
+        return [tempered, replace(member, name=f"{name}, refined", of_anchor=scale * refined.share)]
 
 
 def _teacher(members: Sequence[Member], weights: Floats, fold: int) -> Teacher:
