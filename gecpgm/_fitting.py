@@ -8,16 +8,17 @@ from functools import cached_property
 from typing import Any
 
 
-def is_derived(estimator: Any, name: str) -> bool:
+def _is_cached(estimator: Any, name: str) -> bool:
     """Whether an attribute is only a cache, built again on first use."""
     return isinstance(getattr(type(estimator), name, None), cached_property)
 
 
 @contextmanager
 def refitting(estimator: Any) -> Iterator[None]:
+    """Drop the fitted attributes, and put them back if the block fails."""
     before = dict(vars(estimator))
     for name in before:
-        if name.endswith("_") or is_derived(estimator, name):
+        if name.endswith("_") or _is_cached(estimator, name):
             delattr(estimator, name)
     try:
         yield

@@ -23,6 +23,7 @@ def label_list(labels: Any) -> list[Any]:
 
 
 def _by_value(label: Any) -> Any:
+    """Dates and durations in one type each, so that equal ones hash alike."""
     if isinstance(label, datetime.date | np.datetime64):
         return pd.Timestamp(label)
     return pd.Timedelta(label) if isinstance(label, np.timedelta64) else label

@@ -15,6 +15,7 @@ from gecpgm._messages import listing
 from gecpgm._types import Floats, Matrix
 from gecpgm.encoding.spelling import CATEGORICAL, CONVENTIONS, Convention
 
+# What pandas's `infer_dtype` calls each kind of column.
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 _DATES = ("datetime", "datetime64", "date")
 _TIMES = (*_DATES, "timedelta", "timedelta64")
@@ -125,9 +126,10 @@ def factorize(series: pd.Series, label: Any) -> tuple[Any, list[Any]]:
 
 def in_order(values: Any) -> list[Any]:
     """Sort values of any types: numbers by size, then the rest as text."""
-    return sorted(
-        values,
-        key=lambda v: (
-            (0, v, "") if isinstance(v, numbers.Real) else (1, str(v).casefold(), repr(v))
-        ),
-    )
+
+    def key(value: Any) -> tuple[int, Any, str]:
+        if isinstance(value, numbers.Real):
+            return 0, value, ""
+        return 1, str(value).casefold(), repr(value)
+
+    return sorted(values, key=key)

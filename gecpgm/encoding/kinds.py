@@ -30,8 +30,11 @@ class ColumnWarning(UserWarning):
 
     Examples
     --------
-    >>> issubclass(ColumnWarning, UserWarning)
-    True
+    >>> import pandas as pd
+    >>> from gecpgm import GECClassifier
+    >>> X = pd.DataFrame({"age": [30, 41], "notes": None})
+    >>> with warnings.catch_warnings(action="ignore", category=ColumnWarning):
+    ...     model = GECClassifier().fit(X, [0, 1])
     """
 
 
@@ -57,7 +60,10 @@ class Kind(NamedTuple):
 
 
 def has_measurements(frame: pd.DataFrame) -> bool:
-    """If so its rows are individuals, whose weights do not make their IDs recur."""
+    """Whether a numeric column has many values.
+
+    If so the rows are individuals, whose weights do not make their IDs recur.
+    """
     return any(
         not holds_categories(series) and series.nunique() > FEW_LEVELS
         for _, series in frame.items()
@@ -71,7 +77,7 @@ def learn_kind(
 
     `repeats` says how many observations each row stands for.
     """
-    is_open = convention is None and not isinstance(series.dtype, pd.CategoricalDtype)
+    may_guess = convention is None and not isinstance(series.dtype, pd.CategoricalDtype)
     convention = convention or Convention()
     if pd.isna(series.array).all():
         return Kind((), False, Convention())
@@ -80,7 +86,7 @@ def learn_kind(
     codes, distinct = factorize(series, label)
     counts = np.bincount(codes[codes >= 0], None if repeats is None else repeats[codes >= 0])
     if rare != "keep":
-        if is_open and (kind := _spelled_kind(series, label, len(distinct))):
+        if may_guess and (kind := _spelled_kind(series, label, len(distinct))):
             return kind
         if len(distinct) > FEW_LEVELS:
             if (counts == 1).sum() >= _ID_SHARE * counts.sum():
@@ -98,9 +104,8 @@ def _spelled_kind(series: pd.Series, label: Any, n_distinct: int) -> Kind | None
     text, typed = Text.of(series, label), series[~spelled].dropna()
     mostly_typed = len(typed) > spelled.sum() and not holds_categories(typed)
     dated = holds_dates(typed) if mostly_typed else text.is_dates()
-    padded = (
-        np.strings.startswith(text.raw, "0") & np.strings.isdecimal(text.raw) & (text.raw != "0")
-    )
+    leading_zero = np.strings.startswith(text.raw, "0") & (text.raw != "0")
+    padded = leading_zero & np.strings.isdecimal(text.raw)  # 007 is a code
     if not (mostly_typed or dated or (text.is_numeric() and not padded.any())):
         return None
     noun = "dates" if dated else "numbers"

@@ -46,7 +46,7 @@ def _meaning(value: Any, day_first: bool | None = None) -> Any:
     return _TRUTH.get(text.casefold(), text)
 
 
-def _single(value: Any) -> float | None:
+def _as_float32(value: Any) -> float | None:
     """A fraction as float32 holds it."""
     number = _meaning(value)
     if isinstance(number, Decimal) and number != number.to_integral_value():
@@ -70,7 +70,7 @@ def match_levels(
         lambda v: v,
         _text,
         lambda v: _meaning(v, convention.day_first),
-        _single,
+        _as_float32,
     ]
     if not convention.keep_case:
         keys.append(_folded)

@@ -12,6 +12,11 @@ from gecpgm.encoding.kinds import FEW_LEVELS
 from gecpgm.encoding.sample import Sample
 from gecpgm.encoding.table import NUMERIC, Table, quantiles
 
+# A column's moments are taken once it is winsorized at so many spans beyond these quantiles.
+_BULK, _FENCE_SPANS = (0.05, 0.95), 3
+_ROUNDING = 1e-13  # a deviation under this share of the mean is that of a constant
+_LONE_WEIGHT = 1.5  # between one row and two: a wide column's levels below it are pooled
+
 
 @dataclass(frozen=True)
 class Preprocessor:
@@ -84,18 +89,20 @@ class Preprocessor:
 
 def _robust_moments(values: Floats, weights: Floats) -> tuple[float, float]:
     """The mean and deviation, once wild values are pulled in to where they cannot set them."""
-    low, high = quantiles(values, weights, np.array([0.05, 0.95]))
+    low, high = quantiles(values, weights, np.array(_BULK))
     if high > low:
-        values = values.clip(low - 3 * (high - low), high + 3 * (high - low))
+        margin = _FENCE_SPANS * (high - low)
+        values = values.clip(low - margin, high + margin)
     mean = float(np.average(values, weights=weights))
     spread = float(linalg.norm((values - mean) * np.sqrt(weights / weights.sum())))  # no overflow
-    return mean, spread if spread > 1e-13 * abs(mean) else 1.0
+    return mean, spread if spread > _ROUNDING * abs(mean) else 1.0
 
 
 def _by_frequency(column: Floats, weights: Floats, n_levels: int) -> Floats:
+    """The new code of each level and of missing. Rare ones share the last; unseen ones get NaN."""
     totals = np.bincount(np.nan_to_num(column, nan=n_levels).astype(np.intp), weights, n_levels + 1)
     order = np.argsort(-totals, kind="stable")
-    least = 1.5 if n_levels > FEW_LEVELS else 0
+    least = _LONE_WEIGHT if n_levels > FEW_LEVELS else 0
     common = order[totals[order] > least]
     lookup = np.where(totals > 0, len(common), np.nan)
     lookup[common] = np.arange(len(common))

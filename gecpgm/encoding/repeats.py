@@ -20,7 +20,7 @@ from gecpgm.encoding.table import Table, blocks
 # Rows recur by nature if equal ones differ in class this often, beside any two rows; or if
 # independent columns would give this share of the coincidences.
 _DISAGREEMENT, _BY_CHANCE = 0.1, 0.1
-_MAX_SPLIT_ROWS = 20_000
+_MAX_SPLIT_ROWS = 20_000  # about the most rows that counts are expanded to
 _MAX_COUNT = 2**53  # past this every float is whole, so being whole says nothing
 _HEAVIEST = 0.99  # the quantile past which a few heavy rows do not lower the effective size
 
@@ -39,10 +39,8 @@ class Repeats(NamedTuple):
             return cls(cells, False)
         by_class = np.bincount(pd.factorize(cells * sample.n_classes + sample.y)[0], counts)
         shares = np.bincount(sample.y, counts) / counts.sum()
-        if (
-            totals @ totals - by_class @ by_class
-            > _DISAGREEMENT * (1 - shares @ shares) * coincidences
-        ):
+        disagreements = totals @ totals - by_class @ by_class  # pairs of equal rows
+        if disagreements > _DISAGREEMENT * (1 - shares @ shares) * coincidences:
             return cls(cells, True)
         distinct = sample.table.take(np.unique(cells, return_index=True)[1])
         least = _BY_CHANCE * coincidences / counts.sum() ** 2
@@ -55,15 +53,16 @@ class Repeats(NamedTuple):
 
 
 def _hashes(table: Table) -> np.ndarray:
+    """One a row. A sparse row's is the sum of its entries' hashes."""
     if not table.is_sparse:
+        # Adding 0 turns -0.0 into 0.0.
         parts = (table.take(rows).dense() + 0.0 for rows in blocks(table.n_rows, table.n_features))
         return np.concatenate(
             [pd.util.hash_pandas_object(pd.DataFrame(part), index=False) for part in parts]
         )
     entries = pd.DataFrame({"at": table.values.indices, "value": table.values.data})
-    sums = np.cumsum(
-        pd.util.hash_pandas_object(entries, index=False).to_numpy() * (table.values.data != 0)
-    )
+    hashes = pd.util.hash_pandas_object(entries, index=False).to_numpy()
+    sums = np.cumsum(hashes * (table.values.data != 0))
     return np.diff(np.append(np.uint64(0), sums)[table.values.indptr])
 
 

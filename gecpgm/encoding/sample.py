@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,8 @@ from gecpgm.encoding.columns import Columns, factorize, in_order, read_columns
 from gecpgm.encoding.kinds import Rare
 from gecpgm.encoding.schema import Schema
 from gecpgm.encoding.table import Table
+
+_CONTINUOUS_SHARE = 0.5  # distinct floats a row, past which y may be a regression's target
 
 
 @dataclass(frozen=True)
@@ -101,19 +103,15 @@ def encode_sample(
     weights = _weights(sample_weight, class_weight, classes, codes)
     rows = np.flatnonzero(weights)
     if len(rows) < len(codes):
-        columns = Columns(
-            columns.labels,
-            None if columns.matrix is None else columns.matrix[rows],
-            None if columns.frame is None else columns.frame.iloc[rows],
-            columns.conventions,
-            columns.categorical,
+        columns = replace(
+            columns,
+            matrix=None if columns.matrix is None else columns.matrix[rows],
+            frame=None if columns.frame is None else columns.frame.iloc[rows],
         )
-    schema = Schema.learn(
-        columns, categorical_features, rare, _row_counts(sample_weight, codes, rows)
-    )
-    sample = Sample(
-        schema.encode(columns, report=False), codes[rows], weights[rows], len(classes), rows
-    )
+    counts = _row_counts(sample_weight, codes, rows)
+    schema = Schema.learn(columns, categorical_features, rare, counts)
+    table = schema.encode(columns, report=False)
+    sample = Sample(table, codes[rows], weights[rows], len(classes), rows)
     return schema, classes, sample
 
 
@@ -133,20 +131,14 @@ def encode_table(estimator: Any, schema: Schema, X: Any) -> Table:
 def checked_columns(estimator: Any, schema: Schema, X: Any) -> Columns:
     """X's columns, once they are known to be those that `fit` saw."""
     if isinstance(X, pd.DataFrame) and schema.from_frame and X.shape[1] < len(schema.labels):
-        kept = [
-            v
-            for v, levels in zip(schema.labels, schema.levels, strict=True)
-            if levels != () or v in X
-        ]
+        described = zip(schema.labels, schema.levels, strict=True)
+        kept = [label for label, levels in described if levels != () or label in X]
         if X.columns.tolist() == kept:  # only unused columns are absent
             X = X.reindex(columns=list(schema.labels))
     columns = read_columns(X)
     _sync_names(estimator, columns, reset=False)
-    if (
-        schema.from_frame
-        and columns.labels not in (None, schema.labels)
-        and _no_text(schema.labels)
-    ):
+    differ = schema.from_frame and columns.labels not in (None, schema.labels)
+    if differ and not _are_all_text(schema.labels):  # scikit-learn has compared those that are
         raise ValueError(
             f"X has columns {listing(columns.labels or ())}, "
             f"but the model was fitted on {listing(schema.labels)}."
@@ -154,24 +146,24 @@ def checked_columns(estimator: Any, schema: Schema, X: Any) -> Columns:
     return columns
 
 
-def _no_text(labels: tuple[Any, ...] | None) -> bool:
-    return labels is None or not all(isinstance(label, str) for label in labels)
+def _are_all_text(labels: tuple[Any, ...] | None) -> bool:
+    return labels is not None and all(isinstance(label, str) for label in labels)
 
 
 def _sync_names(estimator: Any, columns: Columns, reset: bool) -> None:
     # scikit-learn rejects labels of mixed types, so it is shown only those that it tracks.
     header: Any = np.empty((1, columns.shape[1]))
-    if not _no_text(columns.labels):
+    if _are_all_text(columns.labels):
         header = pd.DataFrame(header, columns=[str(label) for label in columns.labels or ()])
     validate_data(estimator, header, reset=reset, skip_check_array=True)
 
 
 def encode_labels(y: Any) -> tuple[np.ndarray, Ints]:
     """The sorted classes, and each row's position among them."""
-    if isinstance(y, list | tuple) and len({type(label) for label in y}) > 1:
-        y = pd.Series(y).to_numpy()  # NumPy would turn [1, "a"] into text
-    elif isinstance(y, list | tuple) and y and isinstance(y[0], tuple):
-        y = pd.Series(y).to_numpy()
+    if isinstance(y, list | tuple) and y:
+        mixed = len({type(label) for label in y}) > 1
+        if mixed or isinstance(y[0], tuple):
+            y = pd.Series(y).to_numpy()  # NumPy would turn [1, "a"] into text, and tuples into rows
     labels = np.asarray(y)
     if labels.ndim != 1 or labels.dtype.kind == "c":
         labels = column_or_1d(labels, warn=True)
@@ -190,7 +182,9 @@ def encode_labels(y: Any) -> tuple[np.ndarray, Ints]:
         codes = np.array([rank[label] for label in distinct], dtype=np.intp)[codes]
     else:
         classes, codes = np.unique(labels, return_inverse=True)
-    if classes.dtype.kind == "f" and (len(classes) > 0.5 * len(codes) or np.isinf(classes).any()):
+    if classes.dtype.kind == "f" and (
+        len(classes) > _CONTINUOUS_SHARE * len(codes) or np.isinf(classes).any()
+    ):
         check_classification_targets(labels)  # a few repeated floats are labels like any other
     if len(classes) < 2:
         found = f"only one class, {classes.tolist()[0]!r}" if len(classes) else "no rows"

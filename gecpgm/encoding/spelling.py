@@ -12,15 +12,17 @@ import numpy as np
 CONVENTIONS = "gecpgm.conventions"  # in `DataFrame.attrs`: a Convention's fields for each label
 CATEGORICAL = "gecpgm.categorical"  # in attrs too: the columns that the user named as categories
 _INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")
-_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # to printable ASCII
 MISSING = frozenset(
     "|?|na|n/a|n.a.|nan|null|(null)|<na>|nat|\\n|.|-|--|\u2013|\u2014|"  # noqa: SIM905
     "#n/a|#na|#null!|#value!|#div/0!|#ref!|#num!".split("|")
 )
 MISSING_AMONG_NUMBERS = MISSING | {"none", "nil", "missing", "unknown"}
+# Excel's leading apostrophe, currency signs, and spaces or apostrophes between thousands.
 _ORNAMENTS = re.compile(r"^'|[$\u20ac\u00a3\u00a5]|(?<=\d)[ '\u2019](?=\d{3}(?!\d))")
 _FULL_STOP = re.compile(r"(?<=\w\w)\.$")
 DECIMAL = re.compile(r"[+-]?\d+[.,]\d+(e[+-]\d+)?")
+# By decimal mark; the other mark groups digits, in threes or as in 12,34,567.
 _NUMBER = {
     mark: re.compile(
         rf"[+-]?(?=[{mark}]?\d)([1-9]\d{{0,2}}([{group}]\d{{2,3}})*[{group}]\d{{3}}|\d*)"

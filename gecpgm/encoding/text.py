@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,11 @@ from gecpgm.encoding.spelling import (
 _QUOTED = 60  # characters of a cell that a message shows
 # Numbers among words are categories if they are few, and each word has this many rows and share.
 _FEW_NUMBERS, _COMMON_ROWS, _COMMON_SHARE = 10, 3, 0.05
+
+
+class _Factorized(NamedTuple):
+    codes: Ints  # each row's position among the texts
+    texts: list[str]  # the distinct cells, tidied
 
 
 @dataclass
@@ -51,18 +56,26 @@ class Text:
         return cls(name, raw, np.arange(len(raw)), Convention(missing=missing))
 
     @cached_property
-    def _factorized(self) -> tuple[Ints, list[str]]:
+    def _factorized(self) -> _Factorized:
         codes, distinct = pd.factorize(self.raw.astype(object), use_na_sentinel=False)
-        return codes, [tidy(text) for text in distinct]
+        return _Factorized(codes, [tidy(text) for text in distinct])
 
     @cached_property
     def _counts(self) -> Ints:
-        return np.bincount(self._factorized[0], minlength=len(self._factorized[1]))
+        return np.bincount(self._factorized.codes, minlength=len(self._factorized.texts))
+
+    def _contain(self, character: str) -> Bools:
+        return np.strings.find(self.raw, character) >= 0
 
     def _among(self, spellings: Iterable[str]) -> Bools:
         known = {*spellings, *(category_key(text) for text in self.given.missing)}
         fold = category_key if self.given.missing else str.casefold
-        return np.array([fold(text) in known for text in self._factorized[1]], dtype=bool)
+        return np.array([fold(text) in known for text in self._factorized.texts], dtype=bool)
+
+    @cached_property
+    def _blank(self) -> Bools:
+        """Which distinct cells are missing, in a column of numbers or dates."""
+        return self._among(MISSING_AMONG_NUMBERS)
 
     def _where(self, flagged: Bools) -> str:
         codes, distinct = self._factorized
@@ -72,7 +85,7 @@ class Text:
     @cached_property
     def _plain(self) -> Floats | None:
         """The numbers, if every cell is one that Python reads, or is empty."""
-        if self.given.missing or (np.strings.find(self.raw, "_") >= 0).any():
+        if self.given.missing or self._contain("_").any():  # Python reads 1_000
             return None
         try:
             return np.where(self.raw == "", "nan", self.raw).astype(float)
@@ -82,25 +95,26 @@ class Text:
     @cached_property
     def _readings(self) -> dict[str, Floats]:
         """Each distinct cell's number under each decimal mark."""
-        absent = self._among(MISSING_AMONG_NUMBERS)
-        texts = ["" if gone else t for t, gone in zip(self._factorized[1], absent, strict=True)]
+        cells = zip(self._factorized.texts, self._blank, strict=True)
+        texts = ["" if is_blank else text for text, is_blank in cells]
         return {mark: np.array([to_number(text, mark) for text in texts]) for mark in ".,"}
 
     @cached_property
     def _words(self) -> Bools:
+        """Which distinct cells are neither numbers nor missing."""
         neither = np.isnan(self._readings["."]) & np.isnan(self._readings[","])
-        return neither & ~self._among(MISSING_AMONG_NUMBERS)
+        return neither & ~self._blank
 
     def has_strays(self, dated: bool) -> bool:
         """Whether some cell is neither missing nor a number, or if `dated`, a date."""
-        strays = ~self._dated & ~self._among(MISSING_AMONG_NUMBERS) if dated else self._words
+        strays = ~self._dated & ~self._blank if dated else self._words
         return bool(strays.any())
 
     def is_numeric(self) -> bool:
         """Whether it is meant to hold numbers, stray words notwithstanding."""
         if self._plain is not None:
             return True
-        spelled = ~self._words & ~self._among(MISSING_AMONG_NUMBERS)
+        spelled = ~self._words & ~self._blank
         n_numbers, words = self._counts[spelled].sum(), self._counts[self._words]
         if not n_numbers:
             return bool(self._among(MISSING).all())
@@ -112,7 +126,7 @@ class Text:
     def decimal_marks(self) -> set[str]:
         """The marks that some cell can only be read with."""
         if self._plain is not None:
-            dotted = self.raw[np.strings.find(self.raw, ".") >= 0]
+            dotted = self.raw[self._contain(".")]
             settled = any(np.isnan(to_number(str(text).strip(), ",")) for text in dotted)
             return {"."} if settled else set()
         point, comma = (np.isnan(self._readings[mark]) for mark in ".,")
@@ -130,12 +144,10 @@ class Text:
     ) -> Floats:
         """A cell such as 1,234 follows its column, or else its table, or else training."""
         marks = self.marks(table_marks, learned)
-        if self._plain is not None and (
-            marks == {"."} or (np.strings.find(self.raw, ".") < 0).all()
-        ):
+        if self._plain is not None and (marks == {"."} or not self._contain(".").any()):
             values = self._plain
         else:
-            values = self._spelled_numbers(marks, separator)[self._factorized[0]]
+            values = self._spelled_numbers(marks, separator)[self._factorized.codes]
         if np.isinf(values).any():
             line = self.lines[np.isinf(values).argmax()]
             raise ValueError(f"Column {self.name!r} holds infinity {self.place} {line}.")
@@ -153,7 +165,7 @@ class Text:
                     f"Column {self.name!r} holds {self._where(unread)}, against --decimal."
                 )
             return chosen
-        only_points = not any("," in text for text in self._factorized[1])
+        only_points = not any("," in text for text in self._factorized.texts)
         if either.any() and not (only_points and separator != ";" and not marks):
             raise ValueError(
                 f"Column {self.name!r} holds {self._where(either)}, which could have a decimal "
@@ -163,18 +175,18 @@ class Text:
 
     @cached_property
     def _dated(self) -> Bools:
-        return np.array([is_date(text) for text in self._factorized[1]], dtype=bool)
+        return np.array([is_date(text) for text in self._factorized.texts], dtype=bool)
 
     def is_dates(self) -> bool:
         """Whether it is meant to hold dates, stray words notwithstanding."""
-        present = ~self._among(MISSING_AMONG_NUMBERS)
+        present = ~self._blank
         return bool(self._counts[self._dated].sum() > self._counts[present].sum() / 2)
 
     def dates(self, day_first: bool | None = None) -> tuple[pd.Series, bool | None]:
         """The dates, and their order: the cells' own if they show it, or else `day_first`."""
         codes, distinct = self._factorized
         advice = self.date_advice
-        if (stray := ~self._dated & ~self._among(MISSING_AMONG_NUMBERS)).any():
+        if (stray := ~self._dated & ~self._blank).any():
             raise ValueError(
                 f"Column {self.name!r} should hold dates, but holds {self._where(stray)}. {advice}"
             )

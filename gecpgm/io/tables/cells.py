@@ -77,6 +77,10 @@ class Declared:
         return np.array([str(v) for v in whole], dtype=object)
 
 
+def _is_heterozygote(text: str) -> bool:
+    return len(text) == 2 and text[0] != text[1] and text[0] == text[1].upper()
+
+
 class Cells(Text):
     """A column of delimited text."""
 
@@ -97,17 +101,15 @@ class Cells(Text):
 
     def keeps_case(self) -> bool:
         """Whether letter case tells categories apart, as it does genotypes such as Aa."""
-        distinct = self._factorized[1]
-        return self.given.keep_case or any(
-            len(t) == 2 and t[0] != t[1] and t[0] == t[1].upper() for t in distinct
-        )
+        distinct = self._factorized.texts
+        return self.given.keep_case or any(map(_is_heterozygote, distinct))
 
     def absent(self) -> Bools:
         """For each row, whether its cell is missing when read as a category."""
-        return self._absent_levels()[self._factorized[0]]
+        return self._absent_levels()[self._factorized.codes]
 
     def _absent_levels(self) -> Bools:
-        distinct = self._factorized[1]
+        distinct = self._factorized.texts
         spellings = set(MISSING)
         if "+" in distinct:
             spellings -= {"-", "--"}
@@ -126,27 +128,27 @@ class Cells(Text):
         for i in np.argsort(-self._counts, kind="stable"):
             usual.setdefault(keys[i], keys[i] if DECIMAL.fullmatch(distinct[i]) else distinct[i])
         levels = [None if gone else usual[k] for k, gone in zip(keys, absent, strict=True)]
-        for text, level in zip(distinct, levels, strict=True):
-            if (
-                level
-                and text != level
-                and text.casefold().rstrip(".") == level.casefold().rstrip(".")
-            ):
+        readings = [(text, level) for text, level in zip(distinct, levels, strict=True) if level]
+        self._note_merged_words(readings)
+        self._note_merged_numbers(readings)
+        return np.array(levels, dtype=object)[codes]
+
+    def _note_merged_words(self, readings: list[tuple[str, str]]) -> None:
+        for text, level in readings:
+            if text != level and text.casefold().rstrip(".") == level.casefold().rstrip("."):
                 note(
                     f"Column {self.name!r}: read {text!r} as {level!r}; "
                     "--keep-case keeps such spellings apart."
                 )
-                break
+                return
+
+    def _note_merged_numbers(self, readings: list[tuple[str, str]]) -> None:
         first: dict[str, str] = {}
-        for text, level in zip(distinct, levels, strict=True):
-            if (
-                level
-                and first.setdefault(level, text) != text
-                and DECIMAL.fullmatch(text + ".0" * text.isdecimal())
-            ):
+        for text, level in readings:
+            is_respelled = first.setdefault(level, text) != text
+            if is_respelled and (text.isdecimal() or DECIMAL.fullmatch(text)):
                 note(f"Column {self.name!r}: read {first[level]!r} and {text!r} as one category.")
-                break
-        return np.array(levels, dtype=object)[codes]
+                return
 
     def text(self) -> np.ndarray:
         """The cells as they stand, for an ID."""
