@@ -86,6 +86,7 @@ def _with_ends(emissions: Floats, transitions: Transitions, packing: Packing) ->
 
 
 def forward_backward(emissions: Floats, transitions: Transitions, packing: Packing) -> Posterior:
+    """The log partition function, each token's marginals, and the expected transitions."""
     scores = _with_ends(emissions, transitions, packing)
     matrix = transitions.matrix
     safe = np.isfinite(matrix).all() and np.ptp(matrix) < _SAFE_SPAN
@@ -95,8 +96,9 @@ def forward_backward(emissions: Floats, transitions: Transitions, packing: Packi
 
 
 def _scaled(scores: Floats, matrix: Floats, packing: Packing) -> tuple[float, Floats, Floats]:
-    tops, ones = scores.max(axis=1), np.ones(len(matrix))
-    scores -= tops[:, None]
+    """In probabilities that are normalised at each step. Overwrites `scores`."""
+    maxima, ones = scores.max(axis=1), np.ones(len(matrix))
+    scores -= maxima[:, None]
     local, moves = np.exp(scores, out=scores), np.exp(matrix - matrix.max())
     forward, norms = local.copy(), np.empty(len(local))
     steps = list(packing.steps())
@@ -112,11 +114,12 @@ def _scaled(scores: Floats, matrix: Floats, packing: Packing) -> tuple[float, Fl
         backward[before] = message @ moves.T
         pairs += forward[before].T @ message
     forward *= backward
-    log_partition = np.log(norms).sum() + tops.sum() + len(packing.previous) * matrix.max()
+    log_partition = np.log(norms).sum() + maxima.sum() + len(packing.previous) * matrix.max()
     return float(log_partition), forward, pairs * moves
 
 
 def _in_logs(scores: Floats, matrix: Floats, packing: Packing) -> tuple[float, Floats, Floats]:
+    """The same in log space: slower, but nothing underflows."""
     forward, norms = scores.copy(), np.empty((len(scores), 1))
     steps = list(packing.steps())
     for before, here in [(None, packing.first), *steps]:

@@ -11,13 +11,12 @@ from sklearn.utils.validation import check_array
 from gecpgm._messages import check_integer, check_positive
 from gecpgm._types import Floats, Ints, Matrix
 from gecpgm.sequence.chain import Packing, Transitions
-from gecpgm.sequence.likelihood import ChainLikelihood
+from gecpgm.sequence.likelihood import LABEL_VARIANCE, ChainLikelihood
 from gecpgm.sequence.scaling import standardise_extremes
 from gecpgm.sequence.tagger import Decoder, Tagger
 from gecpgm.sequence.tokens import Vocabulary
 
-_ALL_PAIRS = 2**20
-_LABEL_VARIANCE = 0.1  # a typical p (1 - p), which turns a feature's energy into curvature
+_MAX_DENSE_WEIGHTS = 2**20  # past this, only the (feature, label) pairs seen in training get one
 
 
 class CRFTagger(Tagger):
@@ -79,10 +78,10 @@ class CRFTagger(Tagger):
         else:  # centring changes only what the intercept means, and speeds the search
             X = np.column_stack([X - centre, np.ones(len(y))])
         by_label = sparse.csr_array((np.ones(len(y)), (labels, np.arange(len(y)))), (k, len(y)))
-        energy = by_label @ (X * X)
-        energy = (energy.toarray() if sparse.issparse(X) else energy).T.ravel()
-        only_seen = sparse.issparse(X) and len(energy) > _ALL_PAIRS
-        support = np.flatnonzero(energy) if only_seen else np.arange(len(energy))
+        squares = by_label @ (X * X)
+        squares = (squares.toarray() if sparse.issparse(X) else squares).T.ravel()
+        only_seen = sparse.issparse(X) and len(squares) > _MAX_DENSE_WEIGHTS
+        support = np.flatnonzero(squares) if only_seen else np.arange(len(squares))
         # Large problems are bound by memory traffic, which single precision halves.
         X = X.astype(np.float32) if only_seen else X
         table = np.zeros((X.shape[1], k), dtype=X.dtype)
@@ -94,9 +93,8 @@ class CRFTagger(Tagger):
         def adjoint(residuals: Floats) -> Floats:
             return (X.T @ residuals.astype(X.dtype, copy=False)).ravel()[support]
 
-        chain = ChainLikelihood(
-            emit, adjoint, _LABEL_VARIANCE * energy[support], labels, k, packing, 1 / self.C
-        )
+        curvature = LABEL_VARIANCE * squares[support]
+        chain = ChainLikelihood(emit, adjoint, curvature, labels, k, packing, 1 / self.C)
         weights, transitions, self.n_iter_ = chain.maximise(self.tol, self.max_iter)
         table.ravel()[support] = weights
         self.coef_ = table[:-1].T / unit

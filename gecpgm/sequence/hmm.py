@@ -101,6 +101,7 @@ class HMMTagger(Tagger):
                 continue
             own = counts[:, list(known.values())]
             self.emissions_[:, list(known.values())] = self._log_shares(own)
+            # Good-Turing: the chance of a new value is the share of those seen once.
             once = own[:, own.sum(axis=0) == 1].sum(axis=1)
             self.unseen_[template] = self._log_shares(np.c_[once, own.sum(axis=1) - once])[:, 0]
 
@@ -130,14 +131,21 @@ class HMMTagger(Tagger):
         sequence
             In the form that `fit` was given, with one value for each template.
         labels : list
+
+        Examples
+        --------
+        >>> tagger = HMMTagger().fit([["the", "dog"]] * 50, [["DET", "NOUN"]] * 50)
+        >>> tagger.sample(2, random_state=0)
+        (['the', 'dog'], ['DET', 'NOUN'])
         """
         check_is_fitted(self, "transitions_")
         check_integer("length", length, least=0)
         rng = as_random_state(random_state)
-        ladders = np.exp([*self.transitions_, self.start_]).cumsum(axis=1)[:, :-1]
+        # A row for each state, and last the start's, which state -1 picks.
+        cumulative = np.exp([*self.transitions_, self.start_]).cumsum(axis=1)[:, :-1]
         path, state = np.empty(length, dtype=np.intp), -1
         for t, chance in enumerate(rng.uniform(size=length)):
-            path[t] = state = int(np.searchsorted(ladders[state], chance))
+            path[t] = state = int(np.searchsorted(cumulative[state], chance))
         return self._emit(path, rng), label_list(self.classes_[path])
 
     def _emit(self, path: Ints, rng: np.random.RandomState) -> Any:

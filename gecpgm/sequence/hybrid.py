@@ -15,13 +15,17 @@ from gecpgm.classifiers.gec import GECClassifier, fit_with_held_out
 from gecpgm.discovery.resolution import StructureChoice, is_learner, resolve_given
 from gecpgm.encoding import Schema
 from gecpgm.sequence.chain import Packing, Transitions
-from gecpgm.sequence.likelihood import ChainLikelihood
+from gecpgm.sequence.likelihood import LABEL_VARIANCE, ChainLikelihood
 from gecpgm.sequence.tagger import Decoder, Tagger
 from gecpgm.sequence.tokens import Vocabulary
 from gecpgm.structure import Factorization
 from gecpgm.structure.forms import plain_form, regions_of
 from gecpgm.structure.named import Approximation
 from gecpgm.structure.regions import features_of
+
+_GEC_TOL = 1e-3  # loose, since the chain scales the scores again
+# The chain has few parameters, so it is penalised lightly and fitted closely.
+_CHAIN_PENALTY, _CHAIN_TOL, _CHAIN_MAX_ITER = 0.3, 1e-5, 500
 
 
 class GECTagger(Tagger):
@@ -94,7 +98,7 @@ class GECTagger(Tagger):
             basis=self.basis,
             C=self.C,
             cv=folds,
-            tol=1e-3,
+            tol=_GEC_TOL,
             n_jobs=self.n_jobs,
             random_state=self.random_state,
         )
@@ -137,16 +141,16 @@ class GECTagger(Tagger):
         chain = ChainLikelihood(
             emit=lambda weights: weights[0] * scores + weights[1:],
             adjoint=lambda residuals: np.append(np.vdot(residuals, scores), residuals.sum(axis=0)),
-            curvature=0.1 * np.append(len(y), np.bincount(y, minlength=k)),
+            curvature=LABEL_VARIANCE * np.append(len(y), np.bincount(y, minlength=k)),
             labels=y[packing.order],
             n_labels=k,
             packing=packing,
-            penalty=0.3,
+            penalty=_CHAIN_PENALTY,
         )
-        weights, transitions, _ = chain.maximise(tol=1e-5, max_iter=500)
+        weights, transitions, _ = chain.maximise(_CHAIN_TOL, _CHAIN_MAX_ITER)
         if weights[0] < 0:  # worthless scores can run against the truth on held-out rows
             scores *= 0
-            weights, transitions, _ = chain.maximise(tol=1e-5, max_iter=500)
+            weights, transitions, _ = chain.maximise(_CHAIN_TOL, _CHAIN_MAX_ITER)
         self.scale_, self.bias_ = float(weights[0] / spread), weights[1:]
         return transitions
 

@@ -14,7 +14,14 @@ from sklearn.exceptions import ConvergenceWarning
 from gecpgm._types import Floats, Ints
 from gecpgm.sequence.chain import Packing, Transitions, forward_backward
 
-_PATIENCE = 10
+LABEL_VARIANCE = 0.1  # a typical p (1 - p): a feature's sum of squares times this is its curvature
+
+_PATIENCE = 10  # steps over which the gain is measured
+_LEAST_CURVATURE = 1e-2  # keeps the scale of an unobserved parameter finite without a penalty
+# The curvature is rough, so the diagonal preconditioner goes half way to Jacobi's -0.5.
+_PRECONDITIONER_POWER = -0.25
+_LBFGS_TOLERANCES = {"ftol": 1e-14, "gtol": 1e-8}  # so tight that `tol` is what stops it
+_OUT_OF_STEPS = 1  # L-BFGS-B's status
 
 
 @dataclass(frozen=True)
@@ -35,9 +42,8 @@ class ChainLikelihood:
 
     def split(self, parameters: Floats) -> tuple[Floats, Transitions]:
         k = self.n_labels
-        weights, matrix, start, end = np.split(
-            parameters, np.cumsum([len(self.curvature), k * k, k])
-        )
+        cuts = np.cumsum([len(self.curvature), k * k, k])
+        weights, matrix, start, end = np.split(parameters, cuts)
         return weights, Transitions(matrix.reshape(k, k), start, end)
 
     def loss_and_gradient(self, parameters: Floats) -> tuple[float, Floats]:
@@ -52,8 +58,8 @@ class ChainLikelihood:
 
     def maximise(self, tol: float, max_iter: int) -> tuple[Floats, Transitions, int]:
         """L-BFGS, until ten steps together gain less than `tol` of the loss."""
-        curvature = np.concatenate([self.curvature, 0.1 * self.observed])
-        scale = (curvature + max(self.penalty, 1e-2)) ** -0.25
+        curvature = np.concatenate([self.curvature, LABEL_VARIANCE * self.observed])
+        scale = (curvature + max(self.penalty, _LEAST_CURVATURE)) ** _PRECONDITIONER_POWER
         history: list[float] = []
 
         def scaled(point: Floats) -> tuple[float, Floats]:
@@ -62,13 +68,11 @@ class ChainLikelihood:
 
         def watch(intermediate_result: OptimizeResult) -> None:
             history.append(intermediate_result.fun)
-            if (
-                len(history) > _PATIENCE
-                and history[-1 - _PATIENCE] - history[-1] < tol * history[-1]
-            ):
+            gain = history[-1 - _PATIENCE] - history[-1] if len(history) > _PATIENCE else np.inf
+            if gain < tol * history[-1]:
                 raise StopIteration
 
-        options = {"maxiter": max_iter, "ftol": 1e-14, "gtol": 1e-8}
+        options = {"maxiter": max_iter, **_LBFGS_TOLERANCES}
         result = minimize(
             scaled,
             np.zeros(len(scale)),
@@ -77,7 +81,7 @@ class ChainLikelihood:
             callback=watch,
             options=options,
         )
-        if result.status == 1:
+        if result.status == _OUT_OF_STEPS:
             message = f"The chain did not converge in {max_iter} steps. Raise max_iter, or lower C."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
         return *self.split(result.x * scale), int(result.nit)

@@ -77,7 +77,15 @@ class Tagger(BaseEstimator, ABC):
         return [label_list(self.classes_[f if f.ndim == 1 else f.argmax(axis=1)]) for f in found]
 
     def predict_marginals(self, sequences: Iterable[Tokens]) -> list[Floats]:
-        """For each sequence, an array (tokens, labels) of probabilities, in `classes_` order."""
+        """For each sequence, an array (tokens, labels) of probabilities, in `classes_` order.
+
+        Examples
+        --------
+        >>> from gecpgm.sequence import HMMTagger
+        >>> tagger = HMMTagger().fit([["the", "dog"]], [["DET", "NOUN"]])
+        >>> tagger.predict_marginals([["the", "dog", "dog"]])[0].shape
+        (3, 2)
+        """
         return self._infer(sequences, "marginal")
 
     def score(

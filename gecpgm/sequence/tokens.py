@@ -8,7 +8,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -18,15 +18,21 @@ from gecpgm._messages import listing
 from gecpgm._types import Ints, Matrix
 from gecpgm.encoding.columns import read_columns
 
-WORD = "word"
+Form = Literal["array", "dicts", "lists", "words"]
+
+WORD = "word"  # the template of a token that is a bare string
 _MOST_CODES = 20  # whole floats with no more values than this are taken for codes
+_TEMPLATE_END = re.compile(r"=|:(?![^\[]*\])")  # a colon within brackets, as in w[-2:], is not
 
 
 @dataclass
 class Vocabulary:
-    """How tokens map to columns. A feature is a (template, value) pair."""
+    """How tokens map to columns. A feature is a (template, value) pair.
 
-    form: str  # "array", "dicts", "lists" or "words"
+    A template that holds a quantity has one column, under the value None.
+    """
+
+    form: Form
     width: int = 0
     columns: dict[str, dict[Any, int]] = field(default_factory=dict)
     numbers_are_symbols: bool = False  # except in the `numeric` templates
@@ -101,7 +107,7 @@ class Vocabulary:
         matrix.sum_duplicates()
         return matrix, unseen
 
-    def _check_match(self, forms: set[str], matched: bool, unseen: list[tuple[int, str]]) -> None:
+    def _check_match(self, forms: set[Form], matched: bool, unseen: list[tuple[int, str]]) -> None:
         for form in sorted(forms - {self.form}):
             # A word is the dict {"word": word}, so it will do where training had no other key.
             if not matched or (form == "words" and set(self.columns) != {WORD}):
@@ -195,9 +201,6 @@ def _match_by_value(known: dict[Any, int], symbol: Any, value: float) -> tuple[i
     return known.get(number), value
 
 
-_TEMPLATE_END = re.compile(r"=|:(?![^\[]*\])")
-
-
 def _strings(value: Any, i: int) -> list[str]:
     texts = list(value) if isinstance(value, Iterable) else [value]
     for text in texts:
@@ -209,7 +212,7 @@ def _strings(value: Any, i: int) -> list[str]:
     return sorted(texts) if isinstance(value, set | frozenset) else texts
 
 
-def _form_of(sequence: Any) -> str:
+def _form_of(sequence: Any) -> Form:
     if sparse.issparse(sequence) or isinstance(sequence, pd.DataFrame):
         return "array"
     token = next(iter(sequence))

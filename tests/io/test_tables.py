@@ -90,7 +90,7 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(name):
 
 @pytest.mark.parametrize("name", SAME)
 def test_it_also_predicts_alike_in_chunks(name, monkeypatch):
-    monkeypatch.setattr(locating, "CELLS_A_CHUNK", 40)
+    monkeypatch.setattr(locating, "_CELLS_A_CHUNK", 10)
     X, content = EXPECTED.drop(columns="label"), SAME[name]
     model = GECClassifier().fit(X, EXPECTED["label"])
     chunks = iter_table(

@@ -5,24 +5,26 @@ from __future__ import annotations
 import io
 import json
 import math
-import os
 import zipfile
 import zlib
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from gecpgm import __version__
 from gecpgm._atomic import atomic_write
+from gecpgm._types import FilePath
 from gecpgm.io.models import version_1
 from gecpgm.io.models.catalogue import from_records, root_of, to_records
 from gecpgm.io.models.records import Invalid
 from gecpgm.io.models.values import Decoder, Encoder, Untrusted
+from gecpgm.structure.forms import StructureLike
 
 FORMAT = "gecpgm"
 VERSION = 2
-MAX_BYTES = 2**32
+MAX_BYTES = 2**32  # unpacked; this and the document's limit stop a zip bomb
 _DOCUMENT = "model.json"
 _MAX_DOCUMENT_BYTES = 2**28
 
@@ -30,7 +32,7 @@ _MAX_DOCUMENT_BYTES = 2**28
 _DECODERS = {1: version_1.Converter, VERSION: Decoder}
 
 
-def save(model: Any, path: str | os.PathLike[str]) -> None:
+def save(model: BaseEstimator | StructureLike, path: FilePath) -> None:
     """Write an estimator or a structure to a file that holds no code.
 
     A failure or an interrupt leaves any previous file whole.
@@ -73,9 +75,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
                     np.lib.format.write_array(stream, member, version=(1, 0), allow_pickle=False)
 
 
-def load(
-    path: str | os.PathLike[str], *, trusted: Sequence[str] = (), max_bytes: int = MAX_BYTES
-) -> Any:
+def load(path: FilePath, *, trusted: Sequence[str] = (), max_bytes: int = MAX_BYTES) -> Any:
     """Open a file that `save` wrote. Nothing in it is run.
 
     Parameters
@@ -129,7 +129,7 @@ def load(
 
 
 class _Refusal(Exception):
-    pass
+    """A file that need not be damaged. The message follows its path."""
 
 
 def _document(archive: zipfile.ZipFile, max_bytes: int) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from gecpgm.io.models.structures import STRUCTURES
 from gecpgm.io.models.taggers import TAGGERS
 
 _ESTIMATORS = (
-    CLASSIFIERS | TAGGERS | {public: with_likelihood(kind) for public, kind in LEARNERS.items()}
+    CLASSIFIERS | TAGGERS | {public: with_likelihood(codec) for public, codec in LEARNERS.items()}
 )
 _CLASSES = {public.__name__: public for public in _ESTIMATORS | STRUCTURES}
 

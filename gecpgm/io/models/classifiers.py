@@ -10,7 +10,7 @@ import pandas as pd
 
 from gecpgm import AutoGECClassifier, CliqueBayesClassifier, GECClassifier
 from gecpgm.classifiers.search.levels import PATH_COLUMNS
-from gecpgm.io.models.columns import read_classes, read_columns, write_columns
+from gecpgm.io.models.columns import read_class_prior, read_classes, read_columns, write_columns
 from gecpgm.io.models.densities import (
     read_density,
     read_states,
@@ -26,7 +26,7 @@ from gecpgm.io.models.ensembles import (
     write_ensemble,
 )
 from gecpgm.io.models.learners import LEARNERS
-from gecpgm.io.models.records import Fields, Kind, require
+from gecpgm.io.models.records import Codec, Fields, require
 from gecpgm.io.models.structures import read_graph, require_columns, tree_or_factorization
 from gecpgm.structure import CliqueTree, Factorization
 from gecpgm.structure.junction import exact_tree
@@ -51,8 +51,7 @@ def _read_data(fields: Fields, model: Any) -> None:
     if all(isinstance(label, str) for label in labels):
         model.feature_names_in_ = np.array(list(map(str, labels)), dtype=object)
     model.classes_, model.target_name_ = read_classes(fields), fields.value("target_name")
-    prior = model.class_prior_ = fields.floats("class_prior", len(model.classes_))
-    require((prior >= 0).all() and np.isclose(prior.sum(), 1), "class_prior", "be shares of 1")
+    model.class_prior_ = read_class_prior(fields, len(model.classes_))
 
 
 def _write_structure(model: Any) -> dict[str, Any]:
@@ -185,7 +184,7 @@ def _read_auto(fields: Fields, model: Any) -> None:
 
 def _read_interactions(fields: Fields, model: Any) -> None:
     parts = model.additive_model_.contributions
-    if fields.is_null("path"):  # a model from before the path, whose graph was of dependences
+    if fields.is_null("path"):  # format version 1 has no path, and its graph is of dependences
         require(fields.is_null("interaction_strengths"), "interaction_strengths", "be null")
         model.interaction_strengths_ = parts.weight_norms()
         model.graph_ = read_graph(fields, "dependences", model.schema_.labels)
@@ -196,8 +195,8 @@ def _read_interactions(fields: Fields, model: Any) -> None:
     model.interaction_strengths_ = fields.floats("interaction_strengths", len(parts.members))
 
 
-CLASSIFIERS: dict[type, Kind] = {
-    AutoGECClassifier: Kind(_write_auto, _read_auto),
-    CliqueBayesClassifier: Kind(_write_clique_bayes, _read_clique_bayes),
-    GECClassifier: Kind(_write_gec, _read_gec),
+CLASSIFIERS: dict[type, Codec] = {
+    AutoGECClassifier: Codec(_write_auto, _read_auto),
+    CliqueBayesClassifier: Codec(_write_clique_bayes, _read_clique_bayes),
+    GECClassifier: Codec(_write_gec, _read_gec),
 }

@@ -24,6 +24,12 @@ def read_classes(fields: Fields) -> np.ndarray:
     return classes
 
 
+def read_class_prior(fields: Fields, n_classes: int) -> Floats:
+    prior = fields.floats("class_prior", n_classes)
+    require((prior >= 0).all() and np.isclose(prior.sum(), 1), "class_prior", "be shares of 1")
+    return prior
+
+
 def write_columns(schema: Schema) -> Record:
     return Record(
         "columns",

@@ -12,6 +12,8 @@ from gecpgm.densities.skew import Unskewing
 from gecpgm.encoding.table import NUMERIC
 from gecpgm.io.models.records import Fields, Record, require
 
+_SUM_TOLERANCE = 1e-6  # wide enough for a table in single precision
+
 
 def read_states(fields: Fields, n_levels: Ints) -> Ints:
     n_states = fields.ints("n_states", len(n_levels), start=NUMERIC)
@@ -29,8 +31,7 @@ def write_unskewing(unskewing: Unskewing) -> Record:
 
 def read_unskewing(fields: Fields, n_states: Ints) -> Unskewing:
     features = np.flatnonzero(n_states == NUMERIC)
-    scales = fields.floats("scales", len(features))
-    require((scales > 0).all(), "scales", "be positive")
+    scales = fields.floats("scales", len(features), positive=True)
     return Unskewing(features, fields.floats("centres", len(features)), scales)
 
 
@@ -88,7 +89,7 @@ def _read_table(fields: Fields, n_classes: int, n_states: Ints) -> ConditionalTa
     child = fields.integer("child", len(n_states))
     shape = n_classes, *_states(parents, n_states, "parents"), *_states([child], n_states, "child")
     logs = fields.floats("log_probabilities", *shape, finite=False)  # log 0 occurs with alpha=0
-    normalised = (logs <= 0).all() and (abs(np.exp(logs).sum(axis=-1) - 1) < 1e-6).all()
+    normalised = (logs <= 0).all() and (abs(np.exp(logs).sum(axis=-1) - 1) < _SUM_TOLERANCE).all()
     require(normalised, "log_probabilities", "be of probabilities that sum to 1")
     return ConditionalTable(parents, child, logs)
 

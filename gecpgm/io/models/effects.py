@@ -57,9 +57,9 @@ def _read_distributions(fields: Fields, n_levels: Ints) -> Distributions:
 def _read_bands(fields: Fields, model: AdditiveModel) -> Bands:
     layout, n_features = Layout(model), model.contributions.n_features
     parts = fields.ints("parts", None, stop=model.contributions.n_parts).tolist()
-    widths = np.bincount(layout.part)[parts]
-    removed = np.array([1 + (len(layout.functions_of(p)) if p >= n_features else 0) for p in parts])
-    widths = (widths + removed).astype(np.intp)
+    # A root is square, over a constant, an interaction's basis functions, and the part's terms.
+    n_removed = [1 if part < n_features else 1 + len(layout.functions_of(part)) for part in parts]
+    widths = np.bincount(layout.part)[parts] + np.array(n_removed, np.intp)
     sizes = widths**2
     pieces = np.split(fields.floats("roots", int(sizes.sum())), np.cumsum(sizes))[:-1]
     n_cells = sum(len(lookup.edges) + 2 for lookup in model.polynomial.lookups)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.cluster.hierarchy import is_valid_linkage
 
 from gecpgm import discovery
-from gecpgm.io.models.records import Fields, Kind, require
+from gecpgm.io.models.records import Codec, Fields, require
 from gecpgm.io.models.structures import features_in, require_columns
 from gecpgm.structure import Factorization, average
 
@@ -105,13 +105,13 @@ def _read_partitions(fields: Fields, learner: Any) -> None:
         require_columns(partition, features, "partitions")
 
 
-LEARNERS: dict[type, Kind] = {
-    discovery.ChordalSearch: Kind(_write_graph, _read_graph),
-    discovery.ChowLiu: Kind(_write_chow_liu, _read_chow_liu),
-    discovery.FeatureClustering: Kind(_write_clustering, _read_clustering),
-    discovery.GraphicalLasso: Kind(_write_lasso, _read_lasso),
-    discovery.InteractionSearch: Kind(_write_interactions, _read_interactions),
-    discovery.NetworkSearch: Kind(_write_graph, _read_graph),
-    discovery.RandomPartitions: Kind(_write_partitions, _read_partitions),
-    discovery.ThinJunctionTree: Kind(_write_graph, _read_graph),
+LEARNERS: dict[type, Codec] = {
+    discovery.ChordalSearch: Codec(_write_graph, _read_graph),
+    discovery.ChowLiu: Codec(_write_chow_liu, _read_chow_liu),
+    discovery.FeatureClustering: Codec(_write_clustering, _read_clustering),
+    discovery.GraphicalLasso: Codec(_write_lasso, _read_lasso),
+    discovery.InteractionSearch: Codec(_write_interactions, _read_interactions),
+    discovery.NetworkSearch: Codec(_write_graph, _read_graph),
+    discovery.RandomPartitions: Codec(_write_partitions, _read_partitions),
+    discovery.ThinJunctionTree: Codec(_write_graph, _read_graph),
 }

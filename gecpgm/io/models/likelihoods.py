@@ -4,29 +4,27 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from gecpgm.discovery.likelihood import Density
-from gecpgm.io.models.columns import read_classes, read_columns, write_columns
+from gecpgm.io.models.columns import read_class_prior, read_classes, read_columns, write_columns
 from gecpgm.io.models.densities import read_density, read_states, write_density
-from gecpgm.io.models.records import Fields, Kind, Record, require
+from gecpgm.io.models.records import Codec, Fields, Record, require
 
 
-def with_likelihood(kind: Kind) -> Kind:
+def with_likelihood(codec: Codec) -> Codec:
     """A learner's own fields, and the one that all learners share."""
 
     def write(learner: Any) -> dict[str, Any]:
         density = getattr(learner, "density_", None)
-        return {**kind.write(learner), "likelihood": density and _write(density)}
+        return {**codec.write(learner), "likelihood": density and _write(density)}
 
     def read(fields: Fields, learner: Any) -> None:
-        kind.read(fields, learner)
+        codec.read(fields, learner)
         if not fields.is_null("likelihood"):
             learner.density_ = fields.record("likelihood", {"likelihood": _read})
             width = len(learner.density_.n_states)
             require(width == learner.n_features_in_, "likelihood", "be over the learner's columns")
 
-    return Kind(write, read)
+    return Codec(write, read)
 
 
 def _write(density: Density) -> Record:
@@ -44,8 +42,7 @@ def _write(density: Density) -> Record:
 def _read(fields: Fields) -> Density:
     schema = fields.record("columns", {"columns": read_columns})
     classes = None if fields.is_null("classes") else read_classes(fields)
-    prior = fields.floats("class_prior", 1 if classes is None else len(classes))
-    require((prior >= 0).all() and np.isclose(prior.sum(), 1), "class_prior", "be shares of 1")
+    prior = read_class_prior(fields, 1 if classes is None else len(classes))
     n_states = read_states(fields, schema.n_levels)
     found = fields.records("densities", {"density": read_density}, len(prior), n_states)
     networks = tuple(network for network, _ in found)

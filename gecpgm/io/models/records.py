@@ -22,7 +22,7 @@ class Record:
         self.kind, self.fields = kind, {**(fields or {}), **named}
 
 
-class Kind(NamedTuple):
+class Codec(NamedTuple):
     """How one public class is stored. For an estimator, this covers the fitted state."""
 
     write: Callable[[Any], dict[str, Any]]
@@ -60,7 +60,7 @@ class Fields:
     """One record while it is read. Each field is taken once, and none may be left over."""
 
     def __init__(self, record: Record, build: Callable[[Any], Any]) -> None:
-        self.kind, self._left, self._build = record.kind, dict(record.fields), build
+        self._left, self._build = dict(record.fields), build
 
     def read(self, reader: Callable[..., T], *context: Any) -> T:
         result = reader(self, *context)

@@ -7,7 +7,7 @@ from typing import Any
 
 import networkx as nx
 
-from gecpgm.io.models.records import Fields, Kind, require
+from gecpgm.io.models.records import Codec, Fields, require
 from gecpgm.structure import CliqueTree, Factorization
 from gecpgm.structure.forms import regions_of
 from gecpgm.structure.regions import features_of
@@ -36,9 +36,9 @@ def _read_factorization(fields: Fields) -> Factorization:
     return factorization
 
 
-STRUCTURES: dict[type, Kind] = {
-    CliqueTree: Kind(_write_tree, _read_tree),
-    Factorization: Kind(_write_factorization, _read_factorization),
+STRUCTURES: dict[type, Codec] = {
+    CliqueTree: Codec(_write_tree, _read_tree),
+    Factorization: Codec(_write_factorization, _read_factorization),
 }
 
 

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from gecpgm import CliqueBayesClassifier, GECClassifier
 from gecpgm.io.models.columns import read_classes
-from gecpgm.io.models.records import Fields, Kind, Record, require
+from gecpgm.io.models.records import Codec, Fields, Record, require
 from gecpgm.sequence import CRFTagger, GECTagger, HMMTagger
-from gecpgm.sequence.tokens import Vocabulary
+from gecpgm.sequence.tokens import Form, Vocabulary
 
-_FORMS = ("array", "dicts", "lists", "words")
+_FORMS = get_args(Form)
 
 
 def _write_chain(tagger: Any) -> dict[str, Any]:
@@ -132,8 +132,8 @@ def _read_hybrid(fields: Fields, tagger: Any) -> None:
     tagger.scale_, tagger.bias_ = fields.number("scale"), fields.floats("bias", n_labels)
 
 
-TAGGERS: dict[type, Kind] = {
-    CRFTagger: Kind(_write_crf, _read_crf),
-    GECTagger: Kind(_write_hybrid, _read_hybrid),
-    HMMTagger: Kind(_write_hmm, _read_hmm),
+TAGGERS: dict[type, Codec] = {
+    CRFTagger: Codec(_write_crf, _read_crf),
+    GECTagger: Codec(_write_hybrid, _read_hybrid),
+    HMMTagger: Codec(_write_hmm, _read_hmm),
 }

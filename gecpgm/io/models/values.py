@@ -35,6 +35,8 @@ SPLITTERS = (
 )
 
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
+_COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
+_MAX_SCALAR_BYTES = 2**20  # a text dtype names its own size, which could fill the memory
 
 # Labels and categories that are stored as text: their type, how to write one, how to read it.
 AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
@@ -67,6 +69,9 @@ class Encoder:
         self.members[name] = content
         return name
 
+    def _foreign(self, value: Any) -> dict[str, str]:
+        return {"skops": self._member(_import_skops().dumps(value), "skops")}
+
     def _each(self, values: Any) -> list[Any]:
         return [self.encode(value) for value in values]
 
@@ -77,13 +82,8 @@ class Encoder:
         kind = type(value)
         if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
             return value
-        if (
-            kind in (list, tuple)
-            and value
-            and all(map(_is_foreign_model, value))
-            and any(v is not None for v in value)
-        ):
-            return {"skops": self._member(_import_skops().dumps(value), "skops")}
+        if kind in (list, tuple) and _are_foreign_models(value):
+            return self._foreign(value)
         if kind is list:
             return self._each(value)
         if isinstance(value, tuple):
@@ -133,19 +133,21 @@ class Encoder:
         if name in SPLITTERS:
             arguments = inspect.signature(type(value)).parameters
             return {"splitter": [name, self._named({a: getattr(value, a) for a in arguments})]}
-        if value is not None and _is_foreign_model(value):
-            return {"skops": self._member(_import_skops().dumps(value), "skops")}
+        if hasattr(value, "fit"):
+            return self._foreign(value)
         raise TypeError(
             f"A model file cannot hold {value!r}, a {name}. Use text or numbers in its place."
         )
 
 
-def _is_foreign_model(value: Any) -> bool:
-    return value is None or hasattr(value, "fit")
+def _are_foreign_models(values: Sequence[Any]) -> bool:
+    """None may stand among them, for a region without a model."""
+    present = [value for value in values if value is not None]
+    return bool(present) and all(hasattr(value, "fit") for value in present)
 
 
 class Untrusted(Exception):
-    pass
+    """Sub-models of types that nobody has vouched for. The message follows the file's path."""
 
 
 class Members(Protocol):
@@ -174,15 +176,13 @@ class Decoder:
         if tag in AS_TEXT:
             return AS_TEXT[tag][2](content)
         match tag, content:
-            case "tuple" | "set" | "frozenset", list():
-                return {"tuple": tuple, "set": set, "frozenset": frozenset}[tag](
-                    self.decode(content)
-                )
+            case _, list() if tag in _COLLECTIONS:
+                return _COLLECTIONS[tag](self.decode(content))
             case "range", [start, stop, step]:
                 return range(start, stop, step)
             case "dict", [keys, values]:
                 return dict(zip(self.decode(keys), self.decode(values), strict=True))
-            case "scalar", [dtype, value] if np.dtype(dtype).itemsize < 2**20:
+            case "scalar", [dtype, value] if np.dtype(dtype).itemsize < _MAX_SCALAR_BYTES:
                 return np.array(self.decode(value), dtype)[()]
             case "objects", [shape, items]:
                 return np.fromiter(self.decode(items), object).reshape(shape)

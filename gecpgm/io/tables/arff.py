@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gecpgm.io.tables.locating import CELLS_A_CHUNK, Chunk, RawTable, check_names
-from gecpgm.io.tables.names import tidy
+from gecpgm.encoding.spelling import tidy
+from gecpgm.io.tables.locating import Chunk, RawTable, check_names, rows_a_chunk
 from gecpgm.io.tables.options import note
 
 _TOKEN = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|%.*|[{}]|[^\s,{}%]+|(?<=,)(?=\s*,)""")
@@ -158,7 +158,7 @@ def read_arff(lines: Iterator[str]) -> RawTable:
                 raise _invalid(number, error) from None
 
     def chunks() -> Iterator[Chunk]:
-        remaining, size = rows(), max(1, CELLS_A_CHUNK // len(attributes))
+        remaining, size = rows(), rows_a_chunk(len(attributes))
         while batch := list(itertools.islice(remaining, size)):
             numbers, values = zip(*batch, strict=True)
             columns = zip(attributes, zip(*values, strict=True), strict=True)

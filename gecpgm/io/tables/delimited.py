@@ -24,6 +24,8 @@ _HEADER_ROWS = 50  # those searched for a known column name
 # A separator scores the share of lines that it splits evenly. Except:
 _ONE_COLUMN = 0.6  # the score of not splitting at all
 _SPACE_DISCOUNT = 0.7  # spaces also occur within cells
+# A line with more is refused unsplit. The margin is for separators within quotes.
+_MAX_SEPARATORS = 4 * MAX_COLUMNS
 
 
 def split_lines(
@@ -39,17 +41,22 @@ def split_lines(
             break
     if declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*', head[0].strip("\r\n"), re.IGNORECASE):
         separator, head[0] = separator or declared[1], "\n"
-    separator = separator or max(_SEPARATORS, key=lambda mark: _fit(head, mark, expected))
+    separator = separator or max(
+        _SEPARATORS, key=lambda mark: _separator_score(head, mark, expected)
+    )
     return separator, _rows(itertools.chain(head, lines), separator)
 
 
-def _fit(head: list[str], separator: str, expected: Collection[str]) -> tuple[bool, float]:
-    """Whether it lays bare a known name, and how evenly it splits the lines."""
+def _separator_score(
+    head: list[str], separator: str, expected: Collection[str]
+) -> tuple[bool, float]:
+    """Whether it splits off a known column name, and how evenly it splits the lines."""
     try:
         rows = [row for row in _reader(head, separator) if any(map(str.strip, row))]
     except csv.Error:
         return False, 0.0
-    width, count = max(Counter(map(len, rows)).items(), key=lambda item: item[::-1], default=(1, 0))
+    widths = Counter(map(len, rows))
+    count, width = max(((n, width) for width, n in widths.items()), default=(0, 1))
     if width == 1:
         return False, _ONE_COLUMN * (separator == ",")
     count += len(rows[0]) == width - 1 > 1  # R's header has no field for the row names
@@ -74,7 +81,7 @@ def _rows(lines: Iterator[str], separator: str) -> Iterator[Row]:
     def watched() -> Iterator[str]:
         nonlocal ended
         for line in lines:
-            if len(line) > MAX_COLUMNS and line.count(separator) > 4 * MAX_COLUMNS:
+            if len(line) > MAX_COLUMNS and line.count(separator) > _MAX_SEPARATORS:
                 raise ValueError(f"The file has more than the limit of {MAX_COLUMNS:,} columns.")
             yield line
         ended = True

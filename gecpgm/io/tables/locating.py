@@ -13,13 +13,14 @@ import pandas as pd
 
 from gecpgm._messages import listing
 from gecpgm._types import Ints
+from gecpgm.encoding.spelling import tidy
 from gecpgm.io.tables.delimited import Row
-from gecpgm.io.tables.names import key, tidy
+from gecpgm.io.tables.names import key
 from gecpgm.io.tables.options import MAX_COLUMNS, note
 
-CELLS_A_CHUNK = 2**18
-TEXT = np.dtypes.StringDType()
-_HEAD_ROWS = 60  # those searched for the header
+_CELLS_A_CHUNK = 2**18  # bounds the memory that prediction takes
+_TEXT = np.dtypes.StringDType()
+_HEAD_ROWS, _HEAD_CELLS = 60, 2**18  # the most that are searched for the header
 _MOST_LINES = 20  # that a note lists
 _NAMED_SHARE = 0.75  # a header names this share of the columns; a title fills fewer
 _NUMBER = re.compile(r"\W*\d[\d\W]*(e[+-]?\d+)?", re.IGNORECASE)
@@ -34,7 +35,7 @@ IsValue = Callable[[str, str], bool]
 @dataclass(frozen=True)
 class Chunk:
     lines: Ints
-    # TEXT is to be guessed. A Series has the type that its file declares, and is believed.
+    # An array is text to be guessed. A Series has the type that its file declares, and is believed.
     columns: list[np.ndarray | pd.Series]
 
 
@@ -50,10 +51,14 @@ def _filled(row: list[str]) -> int:
     return sum(1 for cell in row if cell.strip())
 
 
-def chunked(rows: Iterator[Row], width: int) -> Iterator[Chunk]:
-    while batch := list(itertools.islice(rows, max(1, CELLS_A_CHUNK // width))):
+def rows_a_chunk(width: int) -> int:
+    return max(1, _CELLS_A_CHUNK // max(width, 1))
+
+
+def _chunked(rows: Iterator[Row], width: int) -> Iterator[Chunk]:
+    while batch := list(itertools.islice(rows, rows_a_chunk(width))):
         lines, cells = zip(*batch, strict=True)
-        yield Chunk(np.array(lines), [np.array(each, TEXT) for each in zip(*cells, strict=True)])
+        yield Chunk(np.array(lines), [np.array(each, _TEXT) for each in zip(*cells, strict=True)])
 
 
 def find_table(
@@ -62,7 +67,7 @@ def find_table(
     separator: str = ",",
     *,
     every_row: IsValue | None = None,
-    gather: Callable[[Iterator[Row], int], Iterator[Chunk]] = chunked,
+    gather: Callable[[Iterator[Row], int], Iterator[Chunk]] = _chunked,
 ) -> RawTable:
     empty: list[int] = []
     rows = _with_content(rows, empty)
@@ -70,7 +75,7 @@ def find_table(
     for row in rows:
         head.append(row)
         size += len(row[1])
-        if len(head) >= _HEAD_ROWS or size > CELLS_A_CHUNK:
+        if len(head) >= _HEAD_ROWS or size > _HEAD_CELLS:
             break
     if not head:
         raise ValueError("The file is empty.")
@@ -86,7 +91,8 @@ def find_table(
     names = check_names([tidy(cell) for cell in header])
 
     def body() -> Iterator[Row]:
-        yield from _totalled(_regular(itertools.chain(below, rows), header, every_row), every_row)
+        regular = _regular(itertools.chain(below, rows), header, every_row)
+        yield from _without_totals(regular, every_row)
         if every_row and (skipped := [line for line in empty if line > head[at][0]]):
             note(f"Skipped wholly empty lines: {listing(skipped, _MOST_LINES)}.")
 
@@ -184,7 +190,7 @@ def _is_remark(cells: list[str], first: str, every_row: IsValue | None) -> bool:
     return bool(len(cells) == 1 and _REMARK.match(cells[0])) or not every_row(first, cells[0])
 
 
-def _totalled(rows: Iterator[Row], every_row: IsValue | None) -> Iterator[Row]:
+def _without_totals(rows: Iterator[Row], every_row: IsValue | None) -> Iterator[Row]:
     """A last row of totals starts with a word that no other row does, and then has numbers."""
     held, n_headed = None, 0
     for row in rows:

@@ -38,11 +38,10 @@ def locate(wanted: Sequence[Any], names: Sequence[str]) -> list[int]:
     found = match(wanted, names)
     absent = [name for name, j in zip(wanted, found, strict=True) if j is None]
     if absent:
-        others = (
-            [name for j, name in enumerate(names) if j not in set(found)]
-            if len(names) < _MAX_SUGGESTED
-            else []
-        )
+        taken = set(found)
+        others = [name for j, name in enumerate(names) if j not in taken]
+        if len(names) >= _MAX_SUGGESTED:
+            others = []
         hint = did_you_mean(absent[0], others) or f" Its columns are {listing(names, 12)}."
         raise ValueError(f"The file has no column {listing(absent, 20)}.{hint}")
     return [j for j in found if j is not None]

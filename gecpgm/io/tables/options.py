@@ -9,11 +9,21 @@ from dataclasses import dataclass
 from gecpgm._messages import check_choice
 
 MAX_COLUMNS = 100_000
-MAX_LINE = 2**24
+MAX_LINE = 2**24  # characters
 
 
 class TableWarning(UserWarning):
-    """The reader skipped, merged or assumed something, and says what."""
+    """The reader skipped, merged or assumed something, and says what.
+
+    Examples
+    --------
+    >>> import io
+    >>> from gecpgm.io import read_table
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     table = read_table(io.StringIO("size,kind\\n1,cat\\n2,\\n"), "kind")
+    >>> print(caught[0].message)
+    Left out 1 row without a label: line 3.
+    """
 
 
 def note(message: str) -> None:

@@ -8,8 +8,8 @@ from typing import IO, Any
 import numpy as np
 import pandas as pd
 
-from gecpgm.io.tables.locating import CELLS_A_CHUNK, Chunk, RawTable, check_names
-from gecpgm.io.tables.names import tidy
+from gecpgm.encoding.spelling import tidy
+from gecpgm.io.tables.locating import Chunk, RawTable, check_names, rows_a_chunk
 from gecpgm.io.tables.streams import damaged
 
 _EXACT_INTEGERS = 2**53  # floats round whole numbers from here on
@@ -26,7 +26,7 @@ def read_parquet(stream: IO[bytes]) -> RawTable:
     names = check_names([tidy(each.name) for each in fields])
 
     def chunks() -> Iterator[Chunk]:
-        start, size = 1, max(1, CELLS_A_CHUNK // max(len(names), 1))
+        start, size = 1, rows_a_chunk(len(names))
         with damaged("Parquet"):
             for batch in file.iter_batches(size, columns=[each.name for each in fields]):
                 yield Chunk(start + np.arange(len(batch)), [_column(a) for a in batch.columns])

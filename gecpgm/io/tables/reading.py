@@ -18,21 +18,22 @@ from gecpgm._messages import listing
 from gecpgm.classifiers.base import Classifier
 from gecpgm.encoding import Schema
 from gecpgm.encoding.matching import is_text, match_levels
-from gecpgm.encoding.spelling import CATEGORICAL, CONVENTIONS, Convention
+from gecpgm.encoding.spelling import CATEGORICAL, CONVENTIONS, Convention, tidy
 from gecpgm.encoding.text import Text
 from gecpgm.io.tables.cells import Cells, Declared, cells_of
 from gecpgm.io.tables.formats import open_table
 from gecpgm.io.tables.locating import IsValue, RawTable
-from gecpgm.io.tables.names import key, locate, match, tidy
+from gecpgm.io.tables.names import key, locate, match
 from gecpgm.io.tables.options import ReadOptions, note
 from gecpgm.io.tables.streams import Source
 
 _ROWS_A_CLASS = 10  # with this many on average, a class of one row looks like a slip
+_INT64 = re.compile(r"0|-?[1-9]\d{0,17}")  # no leading zero, and too short to overflow
 
 
 @contextmanager
 def _opened(
-    source: Any, options: ReadOptions, expected: Sequence[Any], every_row: IsValue | None = None
+    source: Source, options: ReadOptions, expected: Sequence[Any], every_row: IsValue | None = None
 ) -> Iterator[RawTable]:
     try:
         with open_table(source, options, {key(name) for name in expected}, every_row) as table:
@@ -182,11 +183,10 @@ def _is_filler(cells: Cells | Declared) -> bool:
 def _labels(cells: Cells | Declared) -> np.ndarray:
     labels = cells.categories()
     counts = Counter(labels)
-    if len(labels) >= _ROWS_A_CLASS * len(counts) and (
-        lone := [k for k, n in counts.items() if n == 1]
-    ):
+    lone = [label for label, count in counts.items() if count == 1]
+    if lone and len(labels) >= _ROWS_A_CLASS * len(counts):
         note(f"Column {cells.name!r}: only one row is labelled {listing(lone)}. Is it misspelt?")
-    whole = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", label) for label in counts)
+    whole = all(map(_INT64.fullmatch, counts))
     return labels.astype(np.int64) if whole else labels
 
 
@@ -236,9 +236,7 @@ def iter_table(
         used = [j for j, levels in enumerate(schema.levels) if levels != ()]
         features = dict(zip(used, locate([schema.names[j] for j in used], names), strict=True))
         passed = locate([*keep, *targets], names)
-        marks: set[str] = set()
-        noted: set[int] = set()
-        orders = {j: schema.convention(j).day_first for j in schema.dates}
+        parser = _ChunkParser(schema, table.separator)
         for chunk in table.chunks:
             cells = {
                 at: cells_of(names[at], chunk.columns[at], chunk.lines, options)
@@ -248,17 +246,15 @@ def iter_table(
             for target in targets:
                 classes, rule = model.classes_.tolist(), Convention(keep_case=options.keep_case)
                 codes, _ = match_levels(cells[passed[-1]].values(), classes, target, rule)
-                others[target] = _chosen(classes, codes)
-            columns = {j: cells[at] for j, at in features.items()}
-            read = _like(schema, columns, marks, orders, noted, table.separator)
-            X = pd.DataFrame(read, index=range(len(chunk.lines))).reindex(
-                columns=list(schema.labels)
-            )
+                others[target] = _decoded(classes, codes)
+            read = parser.parse({j: cells[at] for j, at in features.items()})
+            X = pd.DataFrame(read, index=range(len(chunk.lines)))
+            X = X.reindex(columns=list(schema.labels))
             yield X, pd.DataFrame(others, index=X.index, dtype=object)
 
 
 def _is_value(schema: Schema, options: ReadOptions, name: str, cell: str) -> bool:
-    """Only words in a column of numbers or dates are not."""
+    """Whether a column could hold the cell: all but words among numbers or dates."""
     (j,) = match([tidy(name)], schema.names)
     if j is None or schema.levels[j] is not None:
         return True
@@ -266,55 +262,57 @@ def _is_value(schema: Schema, options: ReadOptions, name: str, cell: str) -> boo
     return not Text.of(pd.Series([cell]), name, missing).has_strays(j in schema.dates)
 
 
-def _chosen(levels: Sequence[Any], codes: np.ndarray) -> pd.Series:
-    return pd.Series(pd.Series([*levels, None], dtype=object).to_numpy()[codes], dtype=object)
+def _decoded(levels: Sequence[Any], codes: np.ndarray) -> pd.Series:
+    """Each code's level, or None for -1."""
+    choices = pd.Series([*levels, None], dtype=object).to_numpy()
+    return pd.Series(choices[codes], dtype=object)
 
 
-def _like(
-    schema: Schema,
-    columns: dict[int, Cells | Declared],
-    marks: set[str],
-    orders: dict[int, bool | None],
-    noted: set[int],
-    separator: str,
-) -> dict[Any, Any]:
-    """Numbers and dates are parsed here, where an error can name the line.
+class _ChunkParser:
+    """Reads a file's columns as training's were read, here where an error can name the line.
 
-    `marks` and `orders` gather the file's conventions from one chunk to the next, and
-    `noted` the columns whose new values have been reported.
+    A decimal mark or a date order that one chunk shows holds for the next.
     """
-    spelled = {
-        j: c for j, c in columns.items() if isinstance(c, Cells) and schema.levels[j] is None
-    }
-    marks.update(*(cells.decimal_marks() for j, cells in spelled.items() if j not in orders))
-    for j, cells in columns.items():
-        if isinstance(cells, Declared) and schema.levels[j] is None and j not in orders:
-            marks.update(cells.as_cells(is_text(cells.raw)).decimal_marks())
-    read: dict[Any, Any] = {}
-    for j, cells in columns.items():
-        label, learned = schema.labels[j], schema.convention(j)
-        if levels := schema.levels[j]:
-            rule = replace(learned, keep_case=learned.keep_case or cells.given.keep_case)
-            values = cells.values()
-            codes, unseen = match_levels(values, levels, label, rule)
-            read[label] = _chosen(levels, codes)
-            if unseen.any() and j not in noted:
-                noted.add(j)
-                first = f"{values[unseen].tolist()[0]!r} on line {cells.lines[unseen][0]}"
-                note(f"Column {cells.name!r}: new values, such as {first}, count as missing.")
-            continue
-        if j not in spelled:
-            assert isinstance(cells, Declared)
-            read[label] = cells.measured(j in orders, learned, marks)
-            continue
-        missing = (*cells.given.missing, *learned.missing)
-        text = (
-            replace(spelled[j], given=replace(cells.given, missing=missing))
-            if learned.missing
-            else spelled[j]
-        )
-        if j in orders:
-            read[label], orders[j] = text.dates(orders[j])
-        else:
-            read[label] = text.numbers(marks, separator, learned.decimal)
-    return read
+
+    def __init__(self, schema: Schema, separator: str) -> None:
+        self._schema, self._separator = schema, separator
+        self._marks: set[str] = set()
+        self._day_first = {j: schema.convention(j).day_first for j in schema.dates}
+        self._reported: set[int] = set()  # the columns whose new values have had a note
+
+    def parse(self, columns: dict[int, Cells | Declared]) -> dict[Any, Any]:
+        """From cells by the feature's position to values by its label."""
+        schema = self._schema
+        for j, cells in columns.items():
+            if schema.levels[j] is None and j not in self._day_first:
+                text = cells if isinstance(cells, Cells) else cells.as_cells(is_text(cells.raw))
+                self._marks |= text.decimal_marks()
+        read = {}
+        for j, cells in columns.items():
+            if levels := schema.levels[j]:
+                read[schema.labels[j]] = self._categories(j, cells, levels)
+            else:
+                read[schema.labels[j]] = self._numbers_or_dates(j, cells)
+        return read
+
+    def _categories(self, j: int, cells: Cells | Declared, levels: Sequence[Any]) -> pd.Series:
+        learned, values = self._schema.convention(j), cells.values()
+        rule = replace(learned, keep_case=learned.keep_case or cells.given.keep_case)
+        codes, unseen = match_levels(values, levels, self._schema.labels[j], rule)
+        if unseen.any() and j not in self._reported:
+            self._reported.add(j)
+            first = f"{values[unseen].tolist()[0]!r} on line {cells.lines[unseen][0]}"
+            note(f"Column {cells.name!r}: new values, such as {first}, count as missing.")
+        return _decoded(levels, codes)
+
+    def _numbers_or_dates(self, j: int, cells: Cells | Declared) -> np.ndarray | pd.Series:
+        learned, dated = self._schema.convention(j), j in self._day_first
+        if isinstance(cells, Declared):
+            return cells.measured(dated, learned, self._marks)
+        if learned.missing:
+            missing = (*cells.given.missing, *learned.missing)
+            cells = replace(cells, given=replace(cells.given, missing=missing))
+        if not dated:
+            return cells.numbers(self._marks, self._separator, learned.decimal)
+        dates, self._day_first[j] = cells.dates(self._day_first[j])
+        return dates
