@@ -20,9 +20,8 @@ from gecpgm.structure.forms import StructureLike
 
 __all__ = ["GaussianClasses", "make_markov_classification", "make_overlapping_partitions"]
 
-_BITS = 6
-_RANK = 10
-_MAX_NODES = 5000
+_BITS, _RANK = 6, 10  # of a number, and of a class's covariance, as in the thesis
+_MAX_NODES = 5000  # the precision matrices are dense
 _STEPS_A_UNIT = 4  # a number is written as a sign bit and its magnitude in quarters
 _WEAKEST_EDGE = 0.7  # relative to the strongest, so that every edge can be found
 
@@ -86,9 +85,8 @@ def make_overlapping_partitions(
         real = np.where(y[:, None], latent @ second, latent @ first)
         real += (2 * y[:, None] - 1) * np.sqrt(0.5 / d)
         quarters = np.minimum(np.abs(real) * _STEPS_A_UNIT, 2 ** (_BITS - 1) - 1).astype(int)
-        bits = np.dstack(
-            [real > 0, *(quarters >> shift & 1 for shift in reversed(range(_BITS - 1)))]
-        )
+        magnitude = [quarters >> shift & 1 for shift in reversed(range(_BITS - 1))]
+        bits = np.dstack([real > 0, *magnitude])
         X[:, start : start + n_features] |= bits.reshape(n_samples, n_features)
     return X, y, [tuple(range(start, start + n_features)) for start in starts.tolist()]
 
@@ -186,10 +184,10 @@ def make_markov_classification(
     positional = set(network) == set(range(len(network)))
     nodes = sorted(network) if positional else list(network)
     edges = nx.to_numpy_array(network, nodes, weight=None)
-    drawn = [
-        _precision(edges, coupling, rng) for _ in range(n_classes if covariance == "class" else 1)
-    ]
-    precisions = np.array(drawn * (n_classes // len(drawn)))
+    if covariance == "class":
+        precisions = np.array([_precision(edges, coupling, rng) for _ in range(n_classes)])
+    else:
+        precisions = np.array([_precision(edges, coupling, rng)] * n_classes)
     means = rng.normal(size=(n_classes, len(nodes)))
     means -= means.mean(axis=0)
     spread = 2 * np.sum(means @ precisions.mean(axis=0) * means) / (n_classes - 1)
@@ -204,9 +202,8 @@ def make_markov_classification(
 
 
 def _precision(edges: Floats, coupling: float, rng: np.random.RandomState) -> Floats:
-    partial = np.triu(
-        edges * rng.uniform(_WEAKEST_EDGE, 1, edges.shape) * rng.choice([-1, 1], edges.shape)
-    )
+    strengths = rng.uniform(_WEAKEST_EDGE, 1, edges.shape)
+    partial = np.triu(edges * strengths * rng.choice([-1, 1], edges.shape))
     partial += partial.T
     radius = np.abs(np.linalg.eigvalsh(partial)).max()
     return np.eye(len(edges)) - coupling * partial / (radius or 1)

@@ -14,7 +14,8 @@ import click
 from gecpgm._atomic import atomic_write
 from gecpgm.cli import options
 
-_REPORT_ROWS = 100_000
+_REPORT_ROWS = 100_000  # a report holds its rows in memory
+_BAR_DELAY = 2  # seconds, so that a short run shows no progress bar
 _CELLS_A_BATCH = 2**18  # bounds memory, however many classes and contributions there are
 
 
@@ -63,7 +64,8 @@ def predict(
 
     classifier, ids = load_classifier(model), tuple(dict.fromkeys(ids))
     results = ["prediction", *(f"p_{label}" for label in classifier.classes_.tolist())]
-    results += reason_names(classifier, n_reasons := settings["reasons"])
+    n_reasons = settings["reasons"]
+    results += reason_names(classifier, n_reasons)
     positive = positive_label(classifier.classes_, settings)
     position = positive_position(classifier.classes_, classifier.class_prior_, positive)
     width = len(results) + (len(classifier.schema_.labels) if n_reasons else 0)
@@ -71,7 +73,7 @@ def predict(
     pending = b"" if as_json else csv_bytes([header])  # held back until the file proves readable
     with (
         atomic_write(output) if output else nullcontext(sys.stdout.buffer) as file,
-        tqdm(desc="Predicting", unit=" rows", delay=2) as bar,
+        tqdm(desc="Predicting", unit=" rows", delay=_BAR_DELAY) as bar,
     ):
         chunks = iter_table(data, classifier, keep=ids, options=options.read_options(settings))
         for X, kept in _batches(chunks, max(1, _CELLS_A_BATCH // width)):

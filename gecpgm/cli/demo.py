@@ -6,6 +6,9 @@ import click
 
 from gecpgm.cli import options
 
+_TRAINING_SHARE = 0.3  # the demo is of learning from few rows
+_MOST_PARTS = 5
+
 
 @click.command()
 @click.option(
@@ -14,7 +17,7 @@ from gecpgm.cli import options
     default="wine",
     help="A data set that scikit-learn ships.",
 )
-@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="For the split.")
+@click.option("--seed", type=options.SEED, default=0, help="For the split.")
 @options.json_option
 def demo(data: str, seed: int, as_json: bool) -> None:
     """Learn which features interact in real data, and classify held-out rows.
@@ -33,7 +36,9 @@ def demo(data: str, seed: int, as_json: bool) -> None:
     from gecpgm.evaluation import baselines, metrics
 
     X, y = getattr(datasets, f"load_{data}")(return_X_y=True, as_frame=True)
-    X, X_test, y, y_test = train_test_split(X, y, train_size=0.3, stratify=y, random_state=seed)
+    X, X_test, y, y_test = train_test_split(
+        X, y, train_size=_TRAINING_SHARE, stratify=y, random_state=seed
+    )
     auto = AutoGECClassifier(verbose=1)
     models = {"AutoGECClassifier": auto, **baselines()}
     scores = pd.DataFrame(
@@ -55,6 +60,8 @@ def demo(data: str, seed: int, as_json: bool) -> None:
     )
     printing.print_interactions(auto)
     printing.print_path(auto.path_)
-    strongest = auto.importances(X)["importance"].head(5).rename_axis("part").reset_index()
+    strongest = (
+        auto.importances(X)["importance"].head(_MOST_PARTS).rename_axis("part").reset_index()
+    )
     printing.print_table("What moves AutoGECClassifier's score most", strongest)
     printing.print_table(f"On {len(X_test):,} held-out rows", scores)

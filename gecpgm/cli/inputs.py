@@ -13,13 +13,15 @@ from gecpgm._types import Floats
 from gecpgm.classifiers.base import Classifier
 from gecpgm.cli.options import read_options
 from gecpgm.cli.weights import row_weights
+from gecpgm.encoding.spelling import tidy
 from gecpgm.io import read_table
-from gecpgm.io.tables.names import locate, match, tidy
+from gecpgm.io.tables.names import locate, match
 from gecpgm.structure import read_structure
 from gecpgm.structure.forms import plain_form, regions_of, rewrite
 from gecpgm.structure.regions import features_of
 
-_MAX_CLASSES = 1000
+# Between these, a target is refused if it has more values than half its rows.
+_FEW_CLASSES, _MAX_CLASSES = 20, 1000
 _LEARNERS = {
     "chow-liu": discovery.ChowLiu,
     "thin": discovery.ThinJunctionTree,
@@ -61,26 +63,21 @@ def read_training(
     if target is None and settings.get("class_weight"):
         raise ValueError("--class-weight needs --target.")
     y = pd.Series(0, index=frame.index) if target is None else frame.pop(target)
-    if (n_classes := y.nunique()) > max(20, len(y) / 2) or n_classes > _MAX_CLASSES:
+    if (n_classes := y.nunique()) > max(_FEW_CLASSES, len(y) / 2) or n_classes > _MAX_CLASSES:
         raise ValueError(
             f"Column {target!r} has {n_classes:,} values in {len(y):,} rows, so it looks like a "
             "measurement or an ID, not a class."
         )
-    groups = frame.pop(frame.columns[locate(group, list(frame))[0]]) if group else None
-    weight = [settings["weight"]] if settings.get("weight") else []
-    column = frame.pop(frame.columns[locate(weight, list(frame))[0]]) if weight else None
+    groups = frame.pop(_column(settings["group"], frame)) if group else None
+    column = frame.pop(_column(settings["weight"], frame)) if settings.get("weight") else None
     weights = row_weights(y, column, settings.get("class_weight", ()))
     if frame.columns.empty:
         raise ValueError(f"{data} has no column to learn from, besides {target!r}.")
     return frame, None if target is None else y, groups, weights
 
 
-def structure_for(path: str, X: pd.DataFrame, target: str | None) -> Any:
-    """A file's structure, with its nodes spelled as the table spells them."""
-    return spelled_as(read_structure(path), X, target)
-
-
 def spelled_as(structure: Any, X: pd.DataFrame, target: str | None) -> Any:
+    """The structure, with its nodes spelled as the table spells them."""
     form = plain_form(structure)
     nodes, names = features_of(regions_of(form)), [*X.columns, *([target] if target else [])]
     spelling = {
@@ -111,7 +108,7 @@ def make_model(settings: dict[str, Any], X: pd.DataFrame, target: str) -> Any:
     if settings["structure"]:
         if structure is not None:
             raise ValueError("Give --structure or --learner, not both.")
-        structure = structure_for(settings["structure"], X, target)
+        structure = spelled_as(read_structure(settings["structure"]), X, target)
     given = _given(settings, "basis", "approximation", "time_budget")
     if settings["model"] == "bayes":
         for name in _given(settings, "jobs", "scheduler"):
@@ -131,6 +128,11 @@ def load_classifier(path: str) -> Any:
     if not getattr(model, "encode", True):
         raise ValueError(f"{path} hands raw columns to its own sub-models, so use it from Python.")
     return model
+
+
+def _column(name: str, X: pd.DataFrame) -> Any:
+    """The label of the column that a user means."""
+    return X.columns[locate([name], list(X))[0]]
 
 
 def _given(settings: dict[str, Any], *names: str) -> dict[str, Any]:
@@ -176,7 +178,7 @@ def _signs(texts: tuple[str, ...], X: pd.DataFrame) -> dict[str, int] | None:
         if not name or sign not in ("+1", "1", "-1"):
             raise ValueError(f"{expected}; got {text!r}.")
         try:
-            column = X.columns[locate([name], list(X))[0]]
+            column = _column(name, X)
         except ValueError as error:
             raise ValueError(f"{expected}. {error}") from None
         if column in signs:

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from gecpgm._atomic import check_writable
 
+if TYPE_CHECKING:
+    from gecpgm.io import ReadOptions
+
 Command = Callable[..., Any]
 
 FILE = click.Path(exists=True, dir_okay=False)
+SEED = click.IntRange(0, 2**32 - 1)  # what NumPy's RandomState takes
 data_argument = click.argument(
     "data", type=click.Path(exists=True, dir_okay=False, allow_dash=True)
 )
@@ -105,7 +109,7 @@ learner_options = _together(
     ),
     click.option(
         "--seed",
-        type=click.IntRange(0, 2**32 - 1),
+        type=SEED,
         default=0,
         help="For folds and random learners.",
     ),
@@ -189,25 +193,22 @@ model_options = _together(
 )
 
 
-def read_options(settings: dict[str, Any]) -> Any:
+def read_options(settings: dict[str, Any]) -> ReadOptions:
     from gecpgm.io import ReadOptions
 
     given = {
         name: settings[name] for name in ("decimal", "encoding", "sheet", "missing", "keep_case")
     }
-    return ReadOptions(
-        separator="\t" if settings["separator"] == r"\t" else settings["separator"], **given
-    )
+    separator = "\t" if settings["separator"] == r"\t" else settings["separator"]
+    return ReadOptions(separator, **given)
 
 
 def check_output(output: str, *inputs: str | None) -> None:
     check_writable(output)
+    if not os.path.isfile(output):
+        return
     for source in inputs:
-        if (
-            source not in (None, "-")
-            and os.path.isfile(output)
-            and os.path.samefile(output, str(source))
-        ):
+        if source not in (None, "-") and os.path.samefile(output, str(source)):
             raise ValueError(
                 f"{output} is also an input, which writing would destroy. Choose another name."
             )

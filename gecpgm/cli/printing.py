@@ -17,12 +17,13 @@ from gecpgm.structure.regions import show
 _MOST_ROWS = 40
 _MOST_INTERACTIONS = 20  # a screenful; --json has them all
 _MOST_MEMBERS = 8  # of a clique, on one line
+_MOST_LEVELS, _LEVEL_LENGTH = 3, 24  # of a category, on one line
 
 
 def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
-    return (
-        frame.astype(object).where(frame.notna() & (frame != float("inf")), None).to_dict("records")
-    )
+    """The rows, with None for NaN and infinity, which JSON lacks."""
+    in_json = frame.notna() & (frame != float("inf"))
+    return frame.astype(object).where(in_json, None).to_dict("records")
 
 
 def print_json(content: Any) -> None:
@@ -38,9 +39,8 @@ def print_table(heading: str, frame: pd.DataFrame, most: int = _MOST_ROWS) -> No
         texts = [str(name).replace("_", " "), *cells]
         width = max(map(len, texts))
         columns.append([text.rjust(width) if numeric else text.ljust(width) for text in texts])
-    _print_lines(
-        heading, ["  ".join(row).rstrip() for row in zip(*columns, strict=True)], len(frame) - most
-    )
+    lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+    _print_lines(heading, lines, len(frame) - most)
 
 
 def print_regions(heading: str, regions: Sequence[Any], most: int = _MOST_ROWS) -> None:
@@ -103,10 +103,8 @@ def describe_columns(X: pd.DataFrame) -> pd.DataFrame:
         elif values.dtype.kind == "M":
             kind, detail = "date", f"{values.min():%Y-%m-%d} to {values.max():%Y-%m-%d}"
         else:
-            kind, detail = (
-                "category",
-                listing((str(v)[:24] for v in values.value_counts().index), 3),
-            )
+            commonest = (str(level)[:_LEVEL_LENGTH] for level in values.value_counts().index)
+            kind, detail = "category", listing(commonest, _MOST_LEVELS)
         rows.append((name, kind, len(X) - len(values), detail))
     return pd.DataFrame(rows, columns=["column", "read_as", "missing", "values"])
 

@@ -34,8 +34,6 @@ def reason_columns(classifier: Any, X: pd.DataFrame, toward: Ints, count: int) -
         parts = classifier.explain(X[toward == k], classifier.classes_.tolist()[k], by="feature")
         found[toward == k] = parts.to_numpy()[:, 1:]
     names, rows = np.array(classifier.schema_.names, object), np.arange(len(X))
-    if X.shape[1] < len(names):  # the file lacks columns that the model does not use
-        X = X.reindex(columns=list(classifier.schema_.labels))
     values = X.astype(object).where(X.notna(), None).to_numpy()
     columns = []
     for features in np.argsort(-found, axis=1, kind="stable").T[:count]:

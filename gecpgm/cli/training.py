@@ -13,6 +13,9 @@ import click
 from gecpgm._atomic import atomic_write
 from gecpgm.cli import options
 
+_CONNECT_SECONDS = 10
+_MOST_COLUMNS = 200  # more than other tables show, since a misread column must be seen
+
 
 @contextmanager
 def _cluster(address: str | None, jobs: int | None) -> Iterator[None]:
@@ -27,7 +30,10 @@ def _cluster(address: str | None, jobs: int | None) -> Iterator[None]:
         from distributed import Client
     except ImportError:
         raise ImportError("--scheduler needs Dask: install the 'dask' extra.") from None
-    with Client(address, timeout=10) as client, parallel_config(backend="dask", n_jobs=-1):
+    with (
+        Client(address, timeout=_CONNECT_SECONDS) as client,
+        parallel_config(backend="dask", n_jobs=-1),
+    ):
         if sum(client.nthreads().values()) < 2:
             warnings.warn(
                 "--scheduler is not used while its cluster has fewer than two worker threads.",
@@ -75,7 +81,7 @@ def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> 
             scores = {"accuracy": model.cv_accuracy_, "log_loss": model.cv_loss_}
         else:
             model.fit(X, y, sample_weight=weights)
-            table, said = compare_with_predictions(
+            table, predictions = compare_with_predictions(
                 {"": model},
                 X,
                 y,
@@ -84,20 +90,19 @@ def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> 
                 random_state=settings["seed"],
                 verbose=verbose,
             )
-            scores, held_out = table[["accuracy", "log_loss"]].iloc[0].to_dict(), said[""]
+            scores, held_out = table[["accuracy", "log_loss"]].iloc[0].to_dict(), predictions[""]
     save(model, output)
     figures = decisions.figures(held_out, *decision)
     columns, cliques = printing.describe_columns(X), printing.cliques_of(model)
     if as_json:
+        interactions = printing.records(printing.interactions_of(model)) if is_auto else None
         printing.print_json(
             {
                 "rows": len(X),
                 "classes": model.classes_.tolist(),
                 "columns": printing.records(columns),
                 "cliques": cliques,
-                "interactions": printing.records(printing.interactions_of(model))
-                if is_auto
-                else None,
+                "interactions": interactions,
                 "path": printing.records(model.path_) if is_auto else None,
                 "candidates": printing.records(model.candidates_) if is_auto else None,
                 "cross_validated": scores,
@@ -105,7 +110,9 @@ def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> 
             }
         )
         return
-    printing.print_table(f"Read {len(X):,} rows and {X.shape[1]:,} features.", columns, most=200)
+    printing.print_table(
+        f"Read {len(X):,} rows and {X.shape[1]:,} features.", columns, _MOST_COLUMNS
+    )
     printing.print_table("Classes", y.value_counts().rename("rows").reset_index())
     if settings["model"] != "bayes":
         click.echo(model.summary().to_text(with_scores=False) + "\n")
@@ -164,7 +171,7 @@ def evaluate(data: str, target: str, picture: str | None, as_json: bool, **setti
         "verbose": not settings["quiet"],
     }
     with _cluster(settings["scheduler"], settings["jobs"]):
-        scores, said = compare_with_predictions(models, X, y, **how)
+        scores, predictions = compare_with_predictions(models, X, y, **how)
         results = {"scores": scores}
         if settings["learning_curve"] or picture:
             results["learning_curve"] = evaluation.learning_curve(models, X, y, **how)
@@ -175,7 +182,7 @@ def evaluate(data: str, target: str, picture: str | None, as_json: bool, **setti
         with off_screen(), atomic_write(picture) as file:
             file.write(image_bytes(plot.learning_curve(results["learning_curve"]), kind))
     tables = {name: table.drop(columns="seconds").reset_index() for name, table in results.items()}
-    cards = {name: decisions.figures(held_out, *decision) for name, held_out in said.items()}
+    cards = {name: decisions.figures(held_out, *decision) for name, held_out in predictions.items()}
     if as_json:
         content = {name: printing.records(table) for name, table in tables.items()}
         figures = [card.assign(model=name) for name, card in cards.items()]
@@ -183,6 +190,6 @@ def evaluate(data: str, target: str, picture: str | None, as_json: bool, **setti
         printing.print_json(content)
         return
     click.echo(f"{settings['folds']} folds of {len(X):,} rows.\n")
-    decisions.print_figures(cards, said[type(model).__name__], *decision)
+    decisions.print_figures(cards, predictions[type(model).__name__], *decision)
     if "learning_curve" in tables:
         printing.print_table("Learning curve", tables["learning_curve"])

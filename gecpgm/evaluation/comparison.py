@@ -50,6 +50,14 @@ class Predictions(NamedTuple):
         return totals / totals.sum()
 
 
+class _Job(NamedTuple):
+    """What each model is fitted and scored on."""
+
+    size: int  # the point on a learning curve; 0 if there is no curve
+    train: Ints
+    test: Ints
+
+
 def baselines() -> dict[str, BaseEstimator]:
     """Naive Bayes and tuned logistic regression, in forms that take a raw frame.
 
@@ -109,9 +117,10 @@ def compare(
     >>> bool(compare(baselines(), *load_iris(return_X_y=True))["accuracy"].min() > 0.9)
     True
     """
-    return compare_with_predictions(models, X, y, cv, groups, sample_weight, random_state, verbose)[
-        0
-    ]
+    table, _ = compare_with_predictions(
+        models, X, y, cv, groups, sample_weight, random_state, verbose
+    )
+    return table
 
 
 def compare_with_predictions(
@@ -124,16 +133,17 @@ def compare_with_predictions(
     random_state: Seed = 0,
     verbose: int = 0,
 ) -> tuple[pd.DataFrame, dict[str, Predictions]]:
-    """`compare`'s table, and what each model said of the held-out rows."""
+    """`compare`'s table, and each model's predictions for the held-out rows."""
     splits, (classes, codes) = _splits(cv, X, y, groups, random_state), encode_labels(y)
-    jobs = [(0, *split) for split in splits]
-    results, said = _run(models, X, y, groups, sample_weight, jobs, verbose)
+    jobs = [_Job(0, *split) for split in splits]
+    results, predicted = _run(models, X, y, groups, sample_weight, jobs, verbose)
     rows = np.concatenate([test for _, test in splits])
     weights = np.ones(len(codes)) if sample_weight is None else np.asarray(sample_weight, float)
-    return _summary(results).droplevel("rows"), {
+    predictions = {
         name: Predictions(classes[codes[rows]], np.vstack(folds), classes, weights[rows])
-        for name, folds in said.items()
+        for name, folds in predicted.items()
     }
+    return _summary(results).droplevel("rows"), predictions
 
 
 def fit_with_predictions(
@@ -189,16 +199,20 @@ def learning_curve(
         raise ValueError(f"sizes must lie from 2 to {most:,}, the rows that every fold trains on.")
     jobs = []
     for train, test in splits:
-        shuffled = pd.Series(codes[order := rng.permutation(train)])
-        by_class = shuffled.groupby(shuffled)
-        ranked = order[
-            np.argsort((by_class.cumcount() / by_class.transform("size")).to_numpy(), kind="stable")
-        ]
-        jobs += [(size, np.sort(ranked[:size]), test) for size in sizes or ()]
+        order = _interleaved(rng.permutation(train), codes)
+        jobs += [_Job(size, np.sort(order[:size]), test) for size in sizes or ()]
     return _summary(_run(models, X, y, groups, sample_weight, jobs, verbose)[0])
 
 
-def _splits(cv: Any, X: Any, y: Any, groups: Any, random_state: Any) -> list[Split]:
+def _interleaved(rows: Ints, codes: Ints) -> Ints:
+    """The rows in an order whose every prefix is stratified."""
+    labels = pd.Series(codes[rows])
+    by_class = labels.groupby(labels)
+    progress = by_class.cumcount() / by_class.transform("size")  # through the row's own class
+    return rows[np.argsort(progress.to_numpy(), kind="stable")]
+
+
+def _splits(cv: Any, X: Any, y: Any, groups: Any, random_state: Seed) -> list[Split]:
     codes = encode_labels(y)[1]
     if isinstance(cv, numbers.Integral):
         return stratified_splits(codes, int(cv), groups, random_state, _copies(X, y))
@@ -209,11 +223,8 @@ def _copies(X: Any, y: Any) -> Ints | None:
     try:
         with warnings.catch_warnings(action="ignore", category=ColumnWarning):
             _, _, sample = encode_sample(BaseEstimator(), X, y)
-    except (
-        ValueError,
-        TypeError,
-    ):  # not a table, such as texts for a pipeline: the models judge it
-        return None
+    except (ValueError, TypeError):
+        return None  # not a table, such as texts for a pipeline: the models judge it
     return Repeats.find(sample).copies
 
 
@@ -223,20 +234,20 @@ def _run(
     y: Any,
     groups: Any,
     sample_weight: ArrayLike | None,
-    jobs: list[tuple[int, Ints, Ints]],
+    jobs: list[_Job],
     verbose: int,
 ) -> tuple[pd.DataFrame, dict[str, list[Floats]]]:
     """A row of scores a fit; and each model's probabilities for all of y's classes, by job."""
     rows, (classes, codes) = [], encode_labels(y)
-    said: dict[str, list[Floats]] = {name: [] for name in models}
+    predicted: dict[str, list[Floats]] = {name: [] for name in models}
     weights = None if sample_weight is None else np.asarray(sample_weight, float)
     check_consistent_length(y, weights)
     work = [(name, *job) for name in models for job in jobs]
     warned: set[str] = set()
-    fullest = max((train for _, train, _ in jobs), key=len, default=None)
+    fullest = max((job.train for job in jobs), key=len, default=None)
     for name, size, train, test in tqdm(work, desc="Evaluating", unit="fit", disable=not verbose):
         model, start = clone(models[name]), time.perf_counter()
-        if len(classes) > 1 and np.ptp(codes[train]) == 0:
+        if np.ptp(codes[train]) == 0:
             warnings.warn(
                 f"One fold trains on class {classes.tolist()[codes[train[0]]]!r} alone, so it is "
                 "scored as always predicting that. Add rows, or groups, of the other classes.",
@@ -255,7 +266,7 @@ def _run(
         with warnings.catch_warnings(action="ignore", category=ColumnWarning):
             probabilities = model.predict_proba(_safe_indexing(X, test))
         places = class_positions(model.classes_, classes)  # a fold may lack a rare class
-        said[name].append(probabilities @ (places[:, None] == np.arange(len(classes))))
+        predicted[name].append(probabilities @ (places[:, None] == np.arange(len(classes))))
         found = metrics(
             _safe_indexing(y, test),
             probabilities,
@@ -263,7 +274,7 @@ def _run(
             None if weights is None else weights[test],
         )
         rows.append({"model": name, "rows": size, **found, "seconds": seconds})
-    return pd.DataFrame(rows), said
+    return pd.DataFrame(rows), predicted
 
 
 def _summary(results: pd.DataFrame) -> pd.DataFrame:

@@ -14,8 +14,8 @@ from gecpgm._messages import listing
 from gecpgm._types import Floats, Ints
 
 _LEAST_PROBABILITY = 1e-15  # keeps the log loss of a certain mistake finite
-RARE = 0.2  # under this share, ignoring a class still gives an accuracy that sounds good
-_Z = 1.96  # the normal quantile of a 95% interval
+_RARE = 0.2  # under this share, ignoring a class still gives an accuracy that sounds good
+_ENDS, _Z = (0.025, 0.975), 1.96  # a 95% interval's quantiles, and the normal's upper one
 _RESAMPLES = 200  # enough to place an interval's ends to about a tenth of its half-width
 SHARES = ("accuracy", "recall", "precision")  # the figures that read best as percentages
 
@@ -92,13 +92,14 @@ def decide(probabilities: Floats, position: int | None, threshold: float | None)
 def wilson(share: ArrayLike, n: ArrayLike) -> tuple[Floats, Floats]:
     """Wilson's 95% score interval for a share of n rows."""
     p, size = np.asarray(share, float), np.asarray(n, float)
-    prior = _Z**2 / size
-    middle = (p + prior / 2) / (1 + prior)
-    half = _Z * np.sqrt((p * (1 - p) + prior / 4) / size) / (1 + prior)
+    shrinkage = _Z**2 / size
+    middle = (p + shrinkage / 2) / (1 + shrinkage)
+    half = _Z * np.sqrt((p * (1 - p) + shrinkage / 4) / size) / (1 + shrinkage)
     return np.clip(middle - half, 0, p), np.clip(middle + half, p, 1)
 
 
 def _share(hits: np.ndarray, weights: Floats) -> tuple[float, float, float]:
+    """The weighted share of hits, and the ends of its interval."""
     if not weights.any():
         return np.nan, np.nan, np.nan
     share = float(np.average(hits, weights=weights))
@@ -143,7 +144,7 @@ def _figures(
     random = np.random.default_rng(0)
     draws = [measure(weights * random.exponential(size=len(truth))) for _ in range(n_resamples)]
     values = measure(weights)
-    ends = np.quantile(draws or [values], [0.025, 0.975], axis=0)
+    ends = np.quantile(draws or [values], _ENDS, axis=0)
     names = ("log_loss", "auc", "average_precision")
     found = dict(zip(names, zip(values, *ends, strict=True), strict=True))
     called = decide(probabilities, position, threshold)
@@ -191,8 +192,8 @@ def scorecard(
 
     Examples
     --------
-    >>> said = np.tile([0.97, 0.03], (100, 1))
-    >>> card = scorecard([0] * 97 + [1] * 3, said, [0, 1], [0.97, 0.03])
+    >>> probabilities = np.tile([0.97, 0.03], (100, 1))
+    >>> card = scorecard([0] * 97 + [1] * 3, probabilities, [0, 1], [0.97, 0.03])
     >>> card.loc[["recall", "accuracy"], ["value", "prior"]].to_numpy().tolist()
     [[0.0, 0.0], [0.97, 0.97]]
     """
@@ -202,12 +203,12 @@ def scorecard(
         raise ValueError("There is no row to score. Give rows with a label and a positive weight.")
     position = positive_position(classes, shares, positive)
     own = _figures(truth, probabilities, position, threshold, weights, _RESAMPLES)
-    blind = _figures(truth, np.tile(shares, (len(truth), 1)), position, threshold, weights, 0)
+    of_prior = _figures(truth, np.tile(shares, (len(truth), 1)), position, threshold, weights, 0)
     seen = np.bincount(truth + 1, weights, len(classes) + 1)[1:] / weights.sum()
-    rare = seen.max() > 1 - RARE or (position is not None and seen[position] < RARE)
+    rare = seen.max() > 1 - _RARE or (position is not None and seen[position] < _RARE)
     order = ["log_loss", "auc"]
     if position is not None:
         order = ["log_loss", "average_precision", "recall", "precision", "auc"]
     order.insert(len(order) if rare else 0, "accuracy")
-    rows = [(*own[name], blind[name][0]) for name in order]
+    rows = [(*own[name], of_prior[name][0]) for name in order]
     return pd.DataFrame(rows, order, ["value", "lower", "upper", "prior"], float)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from typing import Any
 
@@ -17,13 +18,15 @@ from gecpgm.encoding.columns import read_columns
 from gecpgm.encoding.table import blocks
 from gecpgm.plot.grids import MISSING, Grid, as_numbers
 from gecpgm.plot.models import column_values, score_units
-from gecpgm.plot.style import BLUE, GREY, INK, LITERAL, ORANGE, axes, legend, short
+from gecpgm.plot.style import BLUE, GREY, INK, LITERAL, MAX_INCHES, ORANGE, axes, legend, short
 
 _SIZE = (6.2, 3.9)  # inches
-_DOTS = 400
+_DOTS = 400  # rows; more would hide the curve
 _EXPLAINED_AT_ONCE = 100  # rows; an explanation has a column for every pair
 _LEVELS, _CURVES, _PANELS, _CELLS = 25, 5, 3, 16  # the most that stay legible, besides missing
+_VALUES_BY_ORDER = {1: _LEVELS, 2: 4, 3: 2}  # of each feature, where combinations share an axis
 _DENSITY_BINS, _DENSITY_HEIGHT = 30, 0.14  # the height is a share of the picture's
+_STAGGER = 1 / 80  # of the axis, between the curves' marks for missing
 _DIVERGING = "RdBu"  # blue raises the score, as in an explanation
 
 
@@ -73,7 +76,7 @@ def effect(
         return _unused(axes(ax, *_SIZE), model.schema_.names[j], score_units(model, label))
     frame = model.effect(feature, label=label)
     grids, units = _grids(model, feature, frame), score_units(model, label)
-    values = frame.iloc[:, -3:].to_numpy(float)
+    values = frame.iloc[:, -3:].to_numpy(float)  # effect, lower, upper; a feature may share a name
     if len(grids) == 3:
         return _triple(axes(ax, 1.7 * _SIZE[0], _SIZE[1]), grids, values, units)
     if len(grids) == 2:
@@ -84,9 +87,8 @@ def effect(
     if grid.continuous:
         return _curve(axes(ax, *_SIZE), grid, values, units, seen, dots, _density(model, j, grid))
     height = max(2.4, 1.2 + 0.22 * min(len(grid.values), _LEVELS))
-    return _levels(
-        axes(ax, _SIZE[0], height), grid, values, units, seen, dots, _shares(model, j, grid)
-    )
+    ax = axes(ax, _SIZE[0], height)
+    return _levels(ax, grid, values, units, seen, dots, _shares(model, j, grid))
 
 
 def effect_by_class(model: HasEffects, feature: Any) -> Axes:
@@ -94,10 +96,10 @@ def effect_by_class(model: HasEffects, feature: Any) -> Axes:
     labels = model.classes_.tolist()
     grids = _grids(model, feature, model.effect(feature, label=labels[0]))
     scores = effects_of_classes(model, feature)
-    most = {1: _LEVELS, 2: 4, 3: 2}[len(grids)]
+    most = _VALUES_BY_ORDER[len(grids)]
     chosen = [grid.choose(most, np.abs(scores).max(axis=0)) for grid in grids]
     kept = np.all([np.isin(g.codes, c) for g, c in zip(grids, chosen, strict=True)], axis=0)
-    ax = axes(None, _SIZE[0], min(1.4 + 0.8 * len(grids) + 0.17 * len(labels), 30))
+    ax = axes(None, _SIZE[0], min(1.4 + 0.8 * len(grids) + 0.17 * len(labels), MAX_INCHES))
     if len(grids) == 1:
         _heat(ax, scores[:, chosen[0]], np.abs(scores).max(), "score")
         grids[0].mark_levels(ax.xaxis, chosen[0])
@@ -139,7 +141,7 @@ def _with_interactions(model: Any, X: Any, j: int, label: Any) -> pd.Series | No
     if np.count_nonzero(shares) == 1:
         return None
     n_rows = read_columns(X).shape[0]
-    rows = np.arange(0, n_rows, -(-n_rows // _DOTS))
+    rows = np.arange(0, n_rows, math.ceil(n_rows / _DOTS))
     totals = [
         model.explain(_safe_indexing(X, rows[part]), label).to_numpy()[:, 1:] @ shares
         for part in blocks(len(rows), 1, _EXPLAINED_AT_ONCE)
@@ -281,9 +283,8 @@ def _pair(
         colours = [BLUE, ORANGE, *colormaps["Dark2"]([0, 2, 3, 7])]
         for level, text in enumerate(across.texts(levels)):
             own = rows & (across.codes == level)
-            lines[text] = _band(
-                ax, along, along.codes[own], values[own], colours[level], level / 80
-            )
+            shift = level * _STAGGER
+            lines[text] = _band(ax, along, along.codes[own], values[own], colours[level], shift)
         _frame_curves(ax, along, units)
         if key:
             _key(ax, lines)

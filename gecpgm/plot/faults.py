@@ -55,7 +55,7 @@ def locate(tree: CliqueTree, boxes: nx.Graph) -> Faults:
 
 
 def _gaps(tree: CliqueTree, boxes: nx.Graph, feature: Column) -> list[Gap]:
-    """Join the islands of cliques that hold the feature, nearest first."""
+    """Join the components of the cliques that hold the feature, nearest first."""
     homes = {i for i, clique in enumerate(tree.cliques) if feature in clique}
     links = nx.empty_graph(sorted(homes))
     links.add_edges_from(edge for edge in tree.edges if homes.issuperset(edge))

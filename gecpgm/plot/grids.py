@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib import dates
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, XAxis
 from matplotlib.ticker import MaxNLocator
 
 from gecpgm._types import Floats, Ints
@@ -16,7 +16,7 @@ from gecpgm.plot.style import LITERAL, short
 
 MISSING = "(missing)"
 _FEW = 6  # a column with no more values than this is drawn as levels
-_LEVEL_ROOM = 48  # characters that fit side by side under a picture
+_AXIS_CHARACTERS = 48  # characters that fit side by side under a picture
 
 
 def value_text(value: Any) -> str:
@@ -85,7 +85,7 @@ class Grid:
         if self.continuous:
             at = np.unique(np.linspace(0, len(chosen) - 1, _FEW).round().astype(int))
         texts = self.texts(chosen[at])
-        crowded = axis.axis_name == "x" and max(map(len, texts)) * len(texts) > _LEVEL_ROOM  # type: ignore[attr-defined]
+        crowded = isinstance(axis, XAxis) and max(map(len, texts)) * len(texts) > _AXIS_CHARACTERS
         slant: dict[str, Any] = (
             {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
         )

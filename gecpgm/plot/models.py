@@ -20,7 +20,10 @@ from gecpgm._types import TableLike
 from gecpgm.classifiers.explanation import ExplainedClassifier
 from gecpgm.encoding.columns import read_columns
 from gecpgm.evaluation.metrics import decide, positive_position, wilson
-from gecpgm.plot.style import BLUE, GREY, INK, LITERAL, ORANGE, axes, legend, short
+from gecpgm.plot.style import BLUE, GREY, INK, LITERAL, MAX_INCHES, ORANGE, axes, legend, short
+
+_SQUARE = (4.8, 4.6)  # inches, for two axes of probabilities
+_DARK = 0.55  # a cell shaded for more than this share needs white text
 
 
 def _bars(ax: Axes | None, names: list[str], values: Any, colours: Any) -> Axes:
@@ -140,7 +143,7 @@ def importances(
     return ax
 
 
-def _position(model: Any, truth: Any, positive: Hashable | None) -> int | None:
+def _positive_in(model: Any, truth: Any, positive: Hashable | None) -> int | None:
     counts = np.bincount(truth + 1, minlength=len(model.classes_) + 1)[1:]
     return positive_position(model.classes_, counts.astype(float), positive)
 
@@ -178,11 +181,11 @@ def precision_recall(
     >>> ax = precision_recall(GECClassifier().fit(X[::2], y[::2]), X[1::2], y[1::2], positive=1)
     """
     probabilities, truth = model.predict_proba(X), class_positions(y, model.classes_)
-    position = _position(model, truth, positive)
+    position = _positive_in(model, truth, positive)
     if position is None or not (true := truth == position).any():
         raise ValueError("Precision and recall are of one class: give as positive one that y has.")
     precision, recall, _ = precision_recall_curve(true, probabilities[:, position])
-    ax = axes(ax, 4.8, 4.6)
+    ax = axes(ax, *_SQUARE)
     entries: dict[str, Any] = {
         "model": ax.step(recall, precision, where="post", color=BLUE)[0],
         "prior": ax.axhline(true.mean(), color=GREY, linestyle=":"),
@@ -232,19 +235,19 @@ def calibration(
     """
     probabilities, truth = model.predict_proba(X), class_positions(y, model.classes_)
     position = 1 if len(model.classes_) == 2 else None
-    position = position if positive is None else _position(model, truth, positive)
+    position = position if positive is None else _positive_in(model, truth, positive)
     called = probabilities.argmax(axis=1) if position is None else np.full(len(truth), position)
     rows = pd.DataFrame(
-        {"said": probabilities[np.arange(len(truth)), called], "true": truth == called}
+        {"predicted": probabilities[np.arange(len(truth)), called], "true": truth == called}
     )
-    bins = rows.groupby((rows["said"].rank(method="min") - 1) * n_bins // len(rows))
-    said, true, n = bins["said"].mean(), bins["true"].mean(), bins.size()
+    bins = rows.groupby((rows["predicted"].rank(method="min") - 1) * n_bins // len(rows))
+    predicted, true, n = bins["predicted"].mean(), bins["true"].mean(), bins.size()
     lower, upper = wilson(true, n)
-    top = max(upper.max(), said.max())
-    ax = axes(ax, 4.8, 4.6)
+    top = max(upper.max(), predicted.max())
+    ax = axes(ax, *_SQUARE)
     ax.plot([0, 1], [0, 1], color=GREY, linestyle=":")
-    ax.vlines(said, lower, upper, color=BLUE, alpha=0.4)
-    ax.scatter(said, true, s=15 + 150 * n / n.sum(), color=BLUE, zorder=3)
+    ax.vlines(predicted, lower, upper, color=BLUE, alpha=0.4)
+    ax.scatter(predicted, true, s=15 + 150 * n / n.sum(), color=BLUE, zorder=3)
     subject = "the predicted class" if position is None else short(model.classes_[position])
     ax.set_xlabel(f"probability given to {subject}", **LITERAL)
     ax.set(
@@ -291,22 +294,16 @@ def confusion(
     if threshold is None:
         called = class_positions(model.predict(X), model.classes_)
     else:
-        called = decide(model.predict_proba(X), _position(model, truth, positive), threshold)
+        called = decide(model.predict_proba(X), _positive_in(model, truth, positive), threshold)
     cells = (truth * k + called)[truth >= 0]
     counts = np.bincount(cells, minlength=k * k).reshape(k, k)
     shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
-    ax = axes(ax, *[min(max(4.0, 2.4 + 0.32 * k), 30)] * 2)
+    side = min(max(4.0, 2.4 + 0.32 * k), MAX_INCHES)
+    ax = axes(ax, side, side)
     ax.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     for i, j in np.argwhere(counts):
-        ax.text(
-            j,
-            i,
-            counts[i, j],
-            ha="center",
-            va="center",
-            size=9,
-            color="white" if shares[i, j] > 0.55 else INK,
-        )
+        colour = "white" if shares[i, j] > _DARK else INK
+        ax.text(j, i, counts[i, j], ha="center", va="center", size=9, color=colour)
     names = [short(label, 22) for label in model.classes_]
     ax.set_xticks(range(k), names, rotation=40, ha="right", size=9, **LITERAL)
     ax.set_yticks(range(k), names, size=9, **LITERAL)

@@ -35,7 +35,7 @@ from gecpgm.structure.fitted import structure_of
 from gecpgm.structure.forms import StructureLike, plain_form
 from gecpgm.structure.regions import Region
 
-MAX_WEIGHTED_EDGES = 60  # more than these hide each other, so only the strongest are drawn
+_MAX_WEIGHTED_EDGES = 60  # more than these hide each other, so only the strongest are drawn
 _THINNEST, _THICKEST = 0.4, 4.5  # the widths of edges, in points
 
 
@@ -43,7 +43,7 @@ def _strongest(graph: nx.Graph, full: float = TINY) -> tuple[nx.Graph, list[floa
     """The graph with only its heaviest edges, and a line's width for each."""
     edges = sorted(graph.edges(data="weight", default=1.0), key=lambda edge: -edge[2])
     kept = nx.empty_graph(graph.nodes)
-    kept.add_weighted_edges_from(edges[:MAX_WEIGHTED_EDGES])
+    kept.add_weighted_edges_from(edges[:_MAX_WEIGHTED_EDGES])
     weights = np.array([weight for *_, weight in kept.edges(data="weight")])
     return kept, (_THICKEST * weights / weights.max(initial=full)).clip(_THINNEST).tolist()
 
@@ -176,10 +176,10 @@ def junction_tree(
     )
     found = faults.locate(tree, graph)
     labels = faults.annotate(labels, found)
-    sizes, cool = box_sizes(labels), [i < len(tree.cliques) for i in graph]
+    sizes, is_clique = box_sizes(labels), [i < len(tree.cliques) for i in graph]
     centres = layout.arrange(graph, sizes)
     key_rows = 2 if found.gaps or found.cycle_edges else 1
-    ax = draw_boxes(ax, centres, sizes, labels, cool, graph.edges, key_rows=key_rows)
+    ax = draw_boxes(ax, centres, sizes, labels, is_clique, graph.edges, key_rows=key_rows)
     clique = "clique (each interaction lies in one)" if interacts else "clique"
     entries = {
         clique: Patch(fc=PALE_BLUE, ec=BLUE),
@@ -212,8 +212,8 @@ def dendrogram(clustering: FeatureClustering, ax: Axes | None = None) -> Axes:
     if not 2 <= n <= MAX_BOXES:
         raise ValueError(f"A dendrogram can show 2 to {MAX_BOXES} features; this has {n:,}.")
     ax = axes(ax, 7, max(2.5, 0.8 + 0.16 * n))
-    heights, made = np.r_[0, merges[:, 2], 1.0], n - len(clustering.groups_)
-    cut = (heights[made] + heights[made + 1]) / 2
+    heights, n_merges = np.r_[0, merges[:, 2], 1.0], n - len(clustering.groups_)
+    cut = (heights[n_merges] + heights[n_merges + 1]) / 2
     drawn = hierarchy.dendrogram(
         merges,
         ax=ax,
@@ -223,7 +223,8 @@ def dendrogram(clustering: FeatureClustering, ax: Axes | None = None) -> Axes:
         no_labels=True,
     )
     names = [short(clustering.leaves_[leaf]) for leaf in drawn["leaves"]]
-    ax.set_yticks(5 + 10 * np.arange(n), names, size=8, **LITERAL)
+    places = 5 + 10 * np.arange(n)  # where SciPy puts the leaves
+    ax.set_yticks(places, names, size=8, **LITERAL)
     ax.axvline(cut, color=INK, linestyle=":", linewidth=1)
     ax.set_xlabel(
         f"1 - dependence given the class (dotted: the cut into {len(clustering.groups_)} groups)"

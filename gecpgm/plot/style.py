@@ -16,12 +16,16 @@ from matplotlib.figure import Figure
 BLUE, ORANGE, GREY, INK = "#2a6fb0", "#d1620a", "#8a8f98", "#22262b"
 PALE_BLUE, PALE_ORANGE = "#dfecf8", "#fde8d4"
 RED = "#b3182b"
+# Text properties for users' names, in which a dollar sign is only that.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+MAX_INCHES = 30  # a side of a figure that grows with the classes
+_DPI = 110
 _PAD = 0.1  # inches: room for a reader's font, which may be wider
 _OFF_SCREEN = ContextVar("off_screen", default=False)
 
 
 def axes(ax: Axes | None, width: float, height: float) -> Axes:
+    """The axes given, or those of a new figure of this size in inches."""
     if ax is None and _OFF_SCREEN.get():
         ax = Figure((width, height), layout="constrained").subplots()
     elif ax is None:
@@ -70,5 +74,5 @@ def image_bytes(ax: Axes, kind: str, *, cropped: bool = False) -> bytes:
         box = figure.get_tightbbox().padded(_PAD)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "gecpgm"}):
         metadata = {"Date": None, "Creator": None} if kind == "svg" else None
-        figure.savefig(buffer, format=kind, dpi=110, metadata=metadata, bbox_inches=box)
+        figure.savefig(buffer, format=kind, dpi=_DPI, metadata=metadata, bbox_inches=box)
     return buffer.getvalue()

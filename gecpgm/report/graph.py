@@ -18,6 +18,7 @@ from gecpgm.plot.style import short
 _FEATURES, _INTERACTIONS = 36, 12
 _NEGLIGIBLE = 1e-9  # log odds: rounding error
 _PIXELS, _MARGIN = 104, 0.12  # an inch's pixels, which makes 9 points 13; and inches
+_PADDING = np.array([0.08, 0.04])  # inches, since a browser's font may be wider
 
 
 class Part(NamedTuple):
@@ -32,8 +33,12 @@ def drawn_parts(model: Any, ranking: pd.DataFrame) -> list[Part]:
     position = {name: j for j, name in enumerate(model.schema_.names)}
 
     def part(name: Any, feature: Any, partner: Any, importance: float) -> Part:
-        triple = isinstance(partner, tuple) and str(partner) not in position
-        ends = [feature, *(partner if triple else [] if partner is None else [partner])]
+        if partner is None:
+            ends = [feature]
+        elif isinstance(partner, tuple) and str(partner) not in position:  # a triple's other two
+            ends = [feature, *partner]
+        else:
+            ends = [feature, partner]
         columns = tuple(position[str(end)] for end in ends)
         return Part("part-" + "-".join(map(str, columns)), str(name), columns, importance)
 
@@ -55,7 +60,7 @@ def linked_graph(parts: list[Part]) -> dict[str, Any]:
     for part in joint:
         graph.add_edges_from(itertools.combinations([node[j] for j in part.columns], 2))
     labels = [short(part.name) for part in features]
-    sizes = box_sizes(labels) + np.array([0.08, 0.04])
+    sizes = box_sizes(labels) + _PADDING
     centres = layout.arrange(graph, sizes) * [1, -1]
     centres = (centres - (centres - sizes / 2).min(axis=0) + _MARGIN) * _PIXELS
     sizes = sizes * _PIXELS

@@ -26,8 +26,8 @@ from gecpgm.plot.effects import effect_by_class
 from gecpgm.plot.style import image_bytes, off_screen
 from gecpgm.report.graph import drawn_parts, linked_graph
 
-_DRAWN_FEATURES = 60
-_LISTED = 12
+_DRAWN_FEATURES = 60  # in the picture of the structure
+_LISTED = 12  # features, in the table of the strongest
 _PICTURES = 60  # if one for each class and part makes more, a part's classes share a heat map
 _FIGURES = {"log_loss": "log loss", "auc": "AUC", "average_precision": "average precision"}
 
@@ -72,7 +72,7 @@ def render_report(
     """
     probabilities = model.predict_proba(X)
     position = positive_position(model.classes_, model.class_prior_, positive)
-    n_rows = len(decide(probabilities, position, threshold))
+    n_rows = len(decide(probabilities, position, threshold))  # checks the threshold, even without y
     explains = hasattr(model, "importances") and getattr(model, "estimator", None) is None
     ranking = model.importances(X) if explains else None
     with off_screen():

@@ -4,20 +4,18 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
 from numpy.testing import assert_allclose
 from sklearn import metrics
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
 from gecpgm import GECClassifier, load
-from gecpgm.cli import main
 from gecpgm.evaluation.comparison import compare_with_predictions
+from tests.cli import test_commands
 from tests.examples import mixed
 
 
 def run(command, code=0):
-    result = CliRunner().invoke(main, command, catch_exceptions=False)
-    assert result.exit_code == code, result.output
+    result = test_commands.run(command, code)
     return result.stderr if code else result.stdout
 
 
@@ -108,8 +106,8 @@ def test_a_wrong_flag_gets_a_message(command, message):
 @pytest.mark.filterwarnings("default:One fold trains")
 def test_a_class_of_one_row_is_scored_as_missed(command):
     pd.DataFrame({"x": range(10), "y": ["no"] * 9 + ["yes"]}).to_csv("tiny.csv", index=False)
-    result = CliRunner().invoke(main, f"{command} tiny.csv -t y --model gec --json")
-    assert result.exit_code == 0 and "One fold trains on class 'no' alone" in result.stderr
+    result = test_commands.run(f"{command} tiny.csv -t y --model gec --json")
+    assert "One fold trains on class 'no' alone" in result.stderr
     figures = json.loads(result.stdout)["figures"]
     assert {row["value"] for row in figures if row["figure"] == "recall"} == {0}
 
