@@ -13,7 +13,7 @@ from pgmpy.models import DiscreteMarkovNetwork
 
 from benchmarks import protocol
 from benchmarks.measuring import data_file, main, seconds, show
-from gecpgm import GECClassifier
+from gecpgm import CollapseWarning, GECClassifier
 from gecpgm import structure as s
 from gecpgm.discovery import GraphicalLasso
 from gecpgm.evaluation import best_counts, posterior_kl
@@ -108,7 +108,7 @@ def _on_a_table(X, y, seed):
             model = GECClassifier(graph, standardize=True, **own).fit(X.iloc[train], y.iloc[train])
         p = model.predict_proba(X.iloc[test])
         error, loss = protocol.score(p, model.classes_, y.iloc[test])
-        yield name, 1 - error, loss, any("pooled model" in str(each.message) for each in caught)
+        yield name, 1 - error, loss, any(each.category is CollapseWarning for each in caught)
 
 
 def tables(arguments):

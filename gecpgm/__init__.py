@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gecpgm._messages import CollapseWarning
     from gecpgm.classifiers.auto import AutoGECClassifier
     from gecpgm.classifiers.clique_bayes import CliqueBayesClassifier
     from gecpgm.classifiers.gec import GECClassifier
@@ -13,12 +14,21 @@ if TYPE_CHECKING:
     from gecpgm.io import load, save
 
 __version__ = "0.2.0"
-__all__ = ["AutoGECClassifier", "CliqueBayesClassifier", "GECClassifier", "Summary", "load", "save"]
+__all__ = [
+    "AutoGECClassifier",
+    "CliqueBayesClassifier",
+    "CollapseWarning",
+    "GECClassifier",
+    "Summary",
+    "load",
+    "save",
+]
 
 # Names load on first use, so that `gecpgm --help` does not wait for scikit-learn.
 _HOMES = {
     "AutoGECClassifier": "classifiers.auto",
     "CliqueBayesClassifier": "classifiers.clique_bayes",
+    "CollapseWarning": "_messages",
     "GECClassifier": "classifiers.gec",
     "Summary": "classifiers.summary",
     "load": "io",

@@ -10,6 +10,17 @@ from typing import Any
 _ALIKE = 0.7  # of difflib's ratio: "lable" is like "label" (0.8), but "age" not "target" (0.67)
 
 
+class CollapseWarning(UserWarning):
+    """A pooled model does worse than the class prior, or tempering has silenced it.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings():  # in a study of counts that are meant to fail
+    ...     warnings.simplefilter("ignore", CollapseWarning)
+    """
+
+
 def listing(items: Iterable[Any], most: int = 6) -> str:
     """The first few items, quoted, and a count of the rest."""
     every = list(items)

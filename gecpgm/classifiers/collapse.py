@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gecpgm._messages import CollapseWarning
 from gecpgm._types import Floats, Ints
 from gecpgm.encoding import Sample
 from gecpgm.solvers.loss import Targets, log_loss, prior_scores, probabilities
@@ -51,14 +52,14 @@ def warn_of_collapse(
         too_sure = f"It is too sure, as when regions repeat each other's evidence. {tempering}"
         remedy = _NOT_CONVEX if shortfall(factorization) else too_sure
         message = f"The pooled model does worse than the class prior: {figures} {remedy}"
-        warnings.warn(message, stacklevel=stacklevel)
+        warnings.warn(message, CollapseWarning, stacklevel=stacklevel)
     elif scale < _SMALL_SCALE and loss > (1 - _LEAST_GAIN) * prior_loss:
         is_convex = shortfall(factorization) is None
         if not is_convex or loss > (1 - _LEAST_CONVEX_GAIN) * prior_loss:
             no_signal = "Its regions say little about held-out rows. Try AutoGECClassifier."
             message = f"Tempering, by {scale:.2g}, has all but silenced the pooled model: {figures}"
             remedy = no_signal if is_convex else _NOT_CONVEX
-            warnings.warn(f"{message} {remedy}", stacklevel=stacklevel)
+            warnings.warn(f"{message} {remedy}", CollapseWarning, stacklevel=stacklevel)
 
 
 def _losses(scores: Floats, targets: Targets) -> tuple[float, float]:

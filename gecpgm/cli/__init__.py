@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from gecpgm import __version__
+from gecpgm._messages import CollapseWarning
 from gecpgm.cli.applying import predict, report
 from gecpgm.cli.demo import demo
 from gecpgm.cli.structures import learn, validate
@@ -28,11 +29,13 @@ class _Group(click.Group):
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
-        said = set()
+        said: set[object] = set()
 
-        def say(message: Any, *_: Any) -> None:
-            if str(message) not in said:
-                said.add(str(message))
+        def say(message: Any, category: type[Warning], *_: Any) -> None:
+            # Each fold of a cross-validation would tell of a collapse again, in other figures.
+            topic = category if category is CollapseWarning else str(message)
+            if topic not in said:
+                said.add(topic)
                 text = str(message).replace("in categorical_features", "with --categorical")
                 click.echo(f"Note: {text}", err=True)
 

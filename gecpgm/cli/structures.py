@@ -21,7 +21,7 @@ from gecpgm.cli import options
 )
 @click.option(
     "--learner",
-    type=click.Choice(options.LEARNERS[:-2]),
+    type=click.Choice([name for name in options.LEARNERS if name not in ("independent", "full")]),
     default="chow-liu",
     help="How to learn it.",
 )
@@ -83,7 +83,7 @@ def learn(
     help="Build a junction tree in this elimination order, and check that.",
 )
 @click.option("--effort", type=click.IntRange(1), help="The steps of --order search.")
-@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="For --order search.")
+@click.option("--seed", type=options.SEED, default=0, help="For --order search.")
 @click.option("-o", "--output", metavar="FILE", help="Write the tree, as .json or .td.")
 @options.column_options
 @options.json_option

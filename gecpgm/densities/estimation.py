@@ -114,6 +114,8 @@ def _gaussians(
     )
     deviations = (values - means[cells]) * seen * np.sqrt(weights)[:, None] * ~constant
     pooled = (deviations**2).sum(axis=0) / counts.sum(axis=0).clip(TINY)
+    if len(values) < len(sample):  # missing categories may leave no cell with two rows to compare
+        pooled = np.where(seen.sum(axis=0) > (counts > 0).sum(axis=0), pooled, total)
     pooled = np.where(constant, 1, np.maximum(pooled, _VARIANCE_FLOOR * total))
     if smoothing.tied:
         scatter, counts = (deviations.T @ deviations)[None], counts.sum(axis=0, keepdims=True)

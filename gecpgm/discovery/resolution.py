@@ -185,17 +185,18 @@ def _approximate(
     if states and isinstance(source, nx.Graph):
         source = with_states(source.copy(), states)
     result = (approximation if callable(approximation) else APPROXIMATIONS[approximation])(source)
+    groups = form if approximation in ("junction_tree", junction_tree) else None
     if callable(approximation):
         result = _cover(over_columns(result, schema), schema)
+        groups = result if isinstance(result, list) else groups
         result = result if isinstance(result, Factorization) else junction_tree(result)
-    if isinstance(form, list) and isinstance(result, CliqueTree):
-        given = {frozenset(group) for group in form}
-        merged = [clique for clique in result.cliques if frozenset(clique) not in given]
-        if merged and approximation in ("junction_tree", junction_tree):
+    if isinstance(groups, list):
+        given = {frozenset(group) for group in groups}
+        if merged := [clique for clique in result.cliques if frozenset(clique) not in given]:
             warnings.warn(
                 "The groups form no clique tree, so they were merged into cliques of up to "
-                f"{max(map(len, merged))} features. "
-                'approximation="kikuchi" keeps them apart, and "convex_kikuchi" does so safely.',
+                f"{max(map(len, merged))} features. As a structure, with "
+                'approximation="kikuchi" or the safer "convex_kikuchi", they stay apart.',
                 stacklevel=4,
             )
     return result

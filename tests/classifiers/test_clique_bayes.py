@@ -145,3 +145,13 @@ def test_constant_repeated_and_empty_columns_change_nothing_much():
     expected = CliqueBayesClassifier("independent").fit(X, y).predict_proba(X)
     assert_allclose(model.predict_proba(X.assign(same=5.0, empty=1.0)), expected, atol=1e-9)
     assert CliqueBayesClassifier("full").fit(odd, y).score(odd, y) > 0.7
+
+
+@pytest.mark.parametrize("n_observed", [0, 1])
+def test_a_number_given_a_nearly_empty_flag_keeps_its_spread(n_observed):
+    X, y = numbers(300, "ab")
+    X["a"] = np.where(np.arange(300) < n_observed, 1.0, np.nan)
+    found = CliqueBayesClassifier([["a", "b"]]).fit(X, y).predict_proba(X)
+    assert found == pytest.approx(
+        CliqueBayesClassifier().fit(X[["b"]], y).predict_proba(X[["b"]]), abs=0.3
+    )

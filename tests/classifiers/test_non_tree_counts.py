@@ -38,7 +38,9 @@ def fit_quietly(model, *data, **options):
 def test_a_collapse_is_announced_and_the_named_remedies_work(model, n_classes):
     X, y = echoes(n_classes=n_classes)
     model = clone(model).set_params(structure=COMPLETE, approximation="bethe")
-    with pytest.warns(UserWarning, match="worse than the class prior.*convex_bethe") as caught:
+    with pytest.warns(
+        gecpgm.CollapseWarning, match="worse than the class prior.*convex_bethe"
+    ) as caught:
         assert model.fit(X, y).score(X, y) < 0.4
     assert caught[0].filename == __file__
     for remedy in ("convex_kikuchi", "tree_reweighted"):
@@ -46,7 +48,7 @@ def test_a_collapse_is_announced_and_the_named_remedies_work(model, n_classes):
 
 
 def test_tempering_that_silences_the_model_is_announced():
-    with pytest.warns(UserWarning, match="silenced.*not convex"):
+    with pytest.warns(gecpgm.CollapseWarning, match="silenced.*not convex"):
         GECClassifier(s.bethe(COMPLETE), pooling="tempered").fit(*echoes())
 
 
@@ -125,7 +127,7 @@ def test_a_few_heavy_rows_raise_no_alarm_and_hide_no_collapse(seed):
     y, weights = rng.randint(2, size=20_000), rng.lognormal(sigma=3.5, size=20_000)
     X = rng.normal(size=(20_000, 3)) + 0.2 * y[:, None]
     fit_quietly(GECClassifier("full"), X, y, sample_weight=weights)
-    with pytest.warns(UserWarning, match="worse than the class prior"):
+    with pytest.warns(gecpgm.CollapseWarning, match="worse than the class prior"):
         GECClassifier(s.bethe(COMPLETE)).fit(*echoes(3000), sample_weight=weights[:3000])
 
 
@@ -159,9 +161,15 @@ def test_a_saved_tagger_keeps_its_factors_over_templates(tmp_path):
 
 def test_a_tagger_announces_a_collapse_but_not_an_overconfidence_that_its_chain_mends():
     data = [np.split(each, 30) for each in echoes()]
-    with pytest.warns(UserWarning, match="silenced.*not convex") as caught:
+    with pytest.warns(gecpgm.CollapseWarning, match="silenced.*not convex") as caught:
         assert GECTagger(s.bethe(COMPLETE)).fit(*data).score(*data) < 0.4
     assert caught[0].filename == __file__
     assert fit_quietly(GECTagger(COMPLETE, approximation="convex_bethe"), *data).score(*data) > 0.7
     repeated = [np.split(each, 50) for each in echoes(2000, 2, columns=60, apart=0.6)]
     fit_quietly(GECTagger("independent"), *repeated)
+
+
+def test_groups_that_a_function_returns_are_not_merged_in_silence():
+    grid = nx.convert_node_labels_to_integers(nx.grid_2d_graph(3, 3))
+    with pytest.warns(UserWarning, match="form no clique tree"):
+        GECClassifier(grid, approximation=s.loop_regions).fit(*echoes(columns=9))

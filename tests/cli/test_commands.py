@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import networkx as nx
+import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
@@ -219,3 +220,14 @@ def test_a_mistake_prints_one_line_and_changes_no_file(command, message, folder)
     result = run(command, code=2)
     assert message in result.stderr and len(result.stderr.splitlines()) == 1 and not result.stdout
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_a_collapse_is_told_once_and_convex_counts_mend_it():
+    rng = np.random.RandomState(0)
+    y = rng.randint(2, size=300)
+    copies = (2 * y + rng.normal(size=300))[:, None] + 0.3 * rng.normal(size=(300, 6))
+    pd.DataFrame(copies, columns=list("abcdef")).assign(y=y).to_csv("copies.csv", index=False)
+    nx.write_graphml(nx.complete_graph("abcdef"), "pairs.graphml")
+    fit = "fit copies.csv -t y -o m.gec -q --model gec --structure pairs.graphml --approximation"
+    assert run(f"{fit} bethe").stderr.count("worse than the class prior") == 1
+    assert "Note" not in run(f"{fit} convex_kikuchi").stderr
