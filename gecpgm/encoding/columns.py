@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from scipy import sparse
 from sklearn.utils.validation import check_array
 
 from gecpgm._messages import listing
-from gecpgm._types import Floats, Matrix
+from gecpgm._types import Floats, Ints, Matrix
 from gecpgm.encoding.spelling import CATEGORICAL, CONVENTIONS, Convention
 
 # What pandas's `infer_dtype` calls each kind of column.
@@ -38,8 +39,14 @@ class Columns:
 
     def series(self, position: int) -> pd.Series:
         if self.frame is not None:
-            return self.frame.iloc[:, position]
+            return self._series[position]
         return pd.Series(np.asarray(self.matrix)[:, position])
+
+    @cached_property
+    def _series(self) -> list[pd.Series]:
+        """Taken once, since pandas needs longer to hand out a short column than we to read it."""
+        assert self.frame is not None
+        return [series for _, series in self.frame.items()]
 
 
 def read_columns(X: Any) -> Columns:
@@ -113,15 +120,22 @@ def as_numbers(series: pd.Series, label: Any) -> Floats:
 
 def factorize(series: pd.Series, label: Any) -> tuple[Any, list[Any]]:
     """A code a row (-1 if missing), and the distinct values as plain Python objects."""
-    # A categorical's own array spares pandas an index, which costs more than the codes do.
-    categorical = isinstance(series.dtype, pd.CategoricalDtype)
     try:
-        codes, distinct = pd.factorize(series.array if categorical else series)
+        is_coded = isinstance(series.dtype, pd.CategoricalDtype)
+        codes, distinct = _renumbered(series.array) if is_coded else pd.factorize(series)
     except TypeError as error:
         raise TypeError(
             f"In column {label!r}, each argument must be a string or a number ({error})."
         ) from None
     return codes, [v.item() if isinstance(v, np.generic) else v for v in distinct.tolist()]
+
+
+def _renumbered(column: pd.Categorical) -> tuple[Ints, pd.Index]:
+    """`pandas.factorize`, several times faster on codes that are there already."""
+    used = pd.unique(column.codes[column.codes >= 0])
+    new_codes = np.full(len(column.categories) + 1, -1)
+    new_codes[used] = np.arange(len(used))
+    return new_codes[column.codes], column.categories[used]
 
 
 def in_order(values: Any) -> list[Any]:

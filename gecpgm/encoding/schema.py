@@ -182,7 +182,7 @@ class Schema:
                 values[:, j] = match_numbers(series, label, convention, j in self.dates, marks)
                 continue
             codes, unseen = match_levels(series, levels, label, convention)
-            values[codes >= 0, j] = codes[codes >= 0]
+            values[:, j] = np.where(codes >= 0, codes, np.nan)
             if unseen.any():
                 unmatched.append(
                     f"Column {label!r}: {unseen.sum():,} of {len(unseen):,} rows hold new values, "
