@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -231,11 +232,25 @@ class Contributions:
 
     def of(self, table: Table, output: int, *, by_feature: bool = False) -> Floats:
         """(parts, rows); or (features, rows), with the interactions shared as in `by_feature`."""
+        return self._of_blocks(table, self._centred_blocks(table), output, by_feature)
+
+    def of_each_output(self, table: Table) -> Iterator[Floats]:
+        """`of`, for every output in turn. The table is expanded once, and held whole."""
+        centred = list(self._centred_blocks(table))
+        for output in range(len(self.model.intercept)):
+            yield self._of_blocks(table, centred, output, by_feature=False)
+
+    def _centred_blocks(self, table: Table) -> Iterator[tuple[slice, Floats]]:
+        for rows in blocks(table.n_rows, len(self.functions), 2**20):
+            yield rows, self.centred(self.values(table.take(rows)))
+
+    def _of_blocks(
+        self, table: Table, centred: Iterable[tuple[slice, Floats]], output: int, by_feature: bool
+    ) -> Floats:
         found = np.zeros((self.n_features if by_feature else self.n_parts, table.n_rows))
         split = self._of_values_by_feature if by_feature else self.of_values
-        for rows in blocks(table.n_rows, len(self.functions), 2**20):
-            values = self.values(table.take(rows))
-            found[:, rows] = split(self.centred(values), output)
+        for rows, values in centred:
+            found[:, rows] = split(values, output)
         for lookup in self.model.lookups:
             found[lookup.feature] += lookup.scores(table)[output]
         for offsets in self.model.offsets if table.has_missing else ():

@@ -90,8 +90,7 @@ def strengths(parts: Contributions, sample: Sample) -> Strengths:
     sample = _thinned(sample, parts, _MEASURING_ROWS)
     shares, n_outputs = sample.weights / sample.weights.sum(), len(parts.model.intercept)
     variances = np.zeros(parts.n_parts)
-    for output in range(n_outputs):
-        found = parts.of(sample.table, output)
+    for found in parts.of_each_output(sample.table):
         found[: parts.n_features] = parts.by_feature @ found
         found -= (found @ shares)[:, None]
         variances += np.square(found, out=found) @ shares / n_outputs
