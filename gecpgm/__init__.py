@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from gecpgm.classifiers.clique_bayes import CliqueBayesClassifier
     from gecpgm.classifiers.gec import GECClassifier
     from gecpgm.classifiers.summary import Summary
+    from gecpgm.encoding import ColumnWarning
     from gecpgm.io import load, save
 
 __version__ = "0.2.0"
@@ -18,6 +19,7 @@ __all__ = [
     "AutoGECClassifier",
     "CliqueBayesClassifier",
     "CollapseWarning",
+    "ColumnWarning",
     "GECClassifier",
     "Summary",
     "load",
@@ -29,6 +31,7 @@ _HOMES = {
     "AutoGECClassifier": "classifiers.auto",
     "CliqueBayesClassifier": "classifiers.clique_bayes",
     "CollapseWarning": "_messages",
+    "ColumnWarning": "encoding",
     "GECClassifier": "classifiers.gec",
     "Summary": "classifiers.summary",
     "load": "io",
