@@ -11,7 +11,7 @@ from scipy import sparse
 
 from gecpgm.structure.convexity import shortfall
 from gecpgm.structure.factorization import BALANCE, Factorization
-from gecpgm.structure.regions import Region, holders, incidence, show
+from gecpgm.structure.regions import Region, holders_of_whole, incidence, show
 from gecpgm.structure.violations import Finding
 
 Counted = list[tuple[Region, float]]
@@ -44,8 +44,7 @@ def _not_convex(factorization: Factorization) -> Iterator[Finding]:
 
 def _totals(factorization: Factorization, scopes: Sequence[Region]) -> Counted:
     """For each scope that some region holds whole, the sum of those regions' counts."""
-    homes = {feature: set(found) for feature, found in holders(factorization.regions).items()}
-    holding = (set.intersection(*(homes.get(v, set()) for v in scope)) for scope in scopes)
+    holding = holders_of_whole(factorization.regions, scopes)
     return [
         (scope, math.fsum(factorization.counting_numbers[i] for i in found))
         for scope, found in zip(scopes, holding, strict=True)

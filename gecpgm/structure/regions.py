@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -71,13 +71,16 @@ def incidence(regions: Sequence[Region]) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(columns)), columns, starts), (len(homes), len(regions)))
 
 
+def holders_of_whole(regions: Sequence[Region], scopes: Iterable[Region]) -> Iterator[set[int]]:
+    """For each scope, the positions of the regions that hold all of it."""
+    homes = {feature: set(found) for feature, found in holders(regions).items()}
+    for scope in scopes:
+        yield set.intersection(*sorted((homes.get(v, set()) for v in scope), key=len))
+
+
 def supersets(regions: Sequence[Region]) -> list[set[int]]:
     """For each of some distinct regions, the positions of the others that contain it."""
-    homes = {feature: set(found) for feature, found in holders(regions).items()}
-    return [
-        set.intersection(*sorted((homes[feature] for feature in region), key=len)) - {position}
-        for position, region in enumerate(regions)
-    ]
+    return [found - {i} for i, found in enumerate(holders_of_whole(regions, regions))]
 
 
 def containments(regions: Sequence[Region]) -> list[tuple[int, int]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ import networkx as nx
 
 from gecpgm.structure.clique_tree import CliqueTree
 from gecpgm.structure.factorization import Factorization
-from gecpgm.structure.regions import Region, holders, show
+from gecpgm.structure.regions import Region, features_of, holders, holders_of_whole, show
 
 
 @dataclass(frozen=True)
@@ -90,13 +90,13 @@ def imbalances(factorization: Factorization) -> Iterator[Finding]:
 
 
 def uncovered(
-    regions: Sequence[Region], features: Iterable[Any], edges: Iterable[tuple[Any, Any]]
+    regions: Sequence[Region], features: Iterable[Any], edges: Collection[tuple[Any, Any]]
 ) -> Iterator[Finding]:
-    homes = {feature: set(found) for feature, found in holders(regions).items()}
+    covered = set(features_of(regions))
     for feature in dict.fromkeys(features):
-        if feature not in homes:
+        if feature not in covered:
             yield Finding("uncovered_feature", f"Feature {feature!r} is left out.", (feature,))
-    for u, v in edges:
-        if homes.get(u, set()).isdisjoint(homes.get(v, set())):
+    for (u, v), homes in zip(edges, holders_of_whole(regions, edges), strict=True):
+        if not homes:
             message = f"The edge {u!r} - {v!r} is in no clique or region."
             yield Finding("uncovered_edge", message, (u, v))
