@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gecpgm._messages import CollapseWarning
+from gecpgm._random import draw_rows
 from gecpgm._types import Floats, Ints
 from gecpgm.encoding import Sample
 from gecpgm.solvers.loss import Targets, log_loss, prior_scores, probabilities
@@ -74,16 +75,9 @@ def _spread_over_classes(sample: Sample) -> tuple[Ints, Floats]:
     most = max(_ROWS // sample.n_classes, _ROWS_A_CLASS)
     order = np.argsort(sample.y, kind="stable")
     by_class = np.split(order, np.cumsum(np.bincount(sample.y))[:-1])
-    weights = sample.weights.astype(float)
+    weights = np.zeros(len(sample))
     for rows in by_class:
-        if len(rows) > most:
-            weights[rows] = _systematic_counts(weights[rows], most)
+        drawn, raised = draw_rows(sample.weights[rows], most)
+        weights[rows[drawn]] = raised
     chosen = np.flatnonzero(weights)
     return chosen, weights[chosen]
-
-
-def _systematic_counts(weights: Floats, n_draws: int) -> Ints:
-    """How often each row is met by draws evenly spaced in weight, which skip no heavy row."""
-    ends = np.cumsum(weights)
-    drawn = np.searchsorted(ends, (np.arange(n_draws) + 0.5) / n_draws * ends[-1])
-    return np.bincount(drawn, minlength=len(weights))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable
 from typing import Any, Literal
 
@@ -11,6 +10,7 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from gecpgm._messages import check_choice, listing
+from gecpgm._random import draw_rows
 from gecpgm._types import TableLike
 from gecpgm.classifiers.base import Classifier
 from gecpgm.classifiers.summary import Summary, summarize
@@ -129,7 +129,7 @@ class ExplainedClassifier(Classifier):
         Parameters
         ----------
         X : array, frame or sparse matrix
-            At most 1,000 rows are used, evenly spaced.
+            At most 1,000 rows are used, drawn at random.
 
         Returns
         -------
@@ -149,7 +149,7 @@ class ExplainedClassifier(Classifier):
         ['x1', 'x0']
         """
         parts, table = self._contributions(X)
-        table = table.take(slice(None, None, math.ceil(table.n_rows / _IMPORTANCE_ROWS)))
+        table = table.take(draw_rows(np.ones(table.n_rows), _IMPORTANCE_ROWS)[0])
         variances = [parts.of(table, output).var(axis=1) for output in range(len(parts.baseline))]
         scales = np.sqrt(np.mean(variances, axis=0))
         labels = self._feature_names()

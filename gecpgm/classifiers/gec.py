@@ -113,7 +113,8 @@ class GECClassifier(HasStructure, HasEffects, ExplainedClassifier, ExportsToPgmp
     n_jobs : int, optional
         Batches of regions go through joblib: threads, unless a backend is configured.
     random_state : int, RandomState or Generator, optional
-        Shuffles the folds, and seeds learners and sub-models that have no seed.
+        Shuffles the folds, and seeds learners and sub-models that have no seed. None is a
+        fixed shuffle.
     verbose : int
         Show a progress bar.
 
@@ -261,16 +262,14 @@ class GECClassifier(HasStructure, HasEffects, ExplainedClassifier, ExportsToPgmp
         return fit, folds, source
 
     def _folds(self, sample: Sample, n_given: int, sample_weight: Any, groups: Any) -> Folds:
-        copies, seed = None, self.random_state
+        copies = None
         if isinstance(self.cv, numbers.Integral):
             counts = counts_of(sample, sample_weight)
             repeats = Repeats.find(sample, counts)
             if repeats.by_nature and counts is not None:
                 sample = split_counts(sample, counts)
-            if repeats.by_nature and seed is None:
-                seed = 0  # such tables are often sorted, and each fold needs some of every cell
             copies = repeats.copies
-        return Folds.make(self.cv, sample, n_given, groups, seed, copies)
+        return Folds.make(self.cv, sample, n_given, groups, self.random_state, copies)
 
     def _find_regions(self, sample: Sample) -> list[Region]:
         resolved = resolve(

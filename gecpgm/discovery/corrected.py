@@ -12,6 +12,7 @@ from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
+from gecpgm._random import draw_rows
 from gecpgm._types import Bools, Floats, Ints
 from gecpgm.discovery.correlation import Correlation
 from gecpgm.discovery.information import Information
@@ -199,9 +200,7 @@ def _nats(squared_correlations: Floats) -> Floats:
 
 def _thinned(rows: Ints, n_classes: int) -> Ints:
     most = max(_MAX_ROWS // n_classes, int(_FEW_ROWS**2))
-    if len(rows) <= most:
-        return rows
-    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+    return rows[draw_rows(np.ones(len(rows)), most)[0]]
 
 
 def _bases(sample: Sample, feature: int, splits: Ints, given: bool = False) -> list[Floats]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gecpgm._random import draw_rows
 from gecpgm._types import Bools, Floats, Ints
 from gecpgm.encoding.matching import match_levels
 from gecpgm.encoding.sample import Sample
@@ -59,8 +60,9 @@ def _quantiles(sample: Sample) -> Floats:
     if sample.table.is_sparse:
         ends = values.nanmin(axis=0), values.nanmax(axis=0)
         return np.column_stack([end.toarray().ravel() for end in ends]).astype(float)
-    reached = np.cumsum(sample.weights)
-    rows = np.searchsorted(reached, (np.arange(_DRAWS) + 0.5) / _DRAWS * reached[-1])
+    rows, weights = draw_rows(sample.weights, _DRAWS)
+    reached = np.cumsum(weights)  # each of those rows is repeated in proportion to its weight
+    rows = rows[np.searchsorted(reached, (np.arange(_DRAWS) + 0.5) / _DRAWS * reached[-1])]
     drawn = np.array(values[rows].T, float, order="C")
     drawn.sort(axis=1)
     last = (~np.isnan(drawn)).sum(axis=1, keepdims=True).clip(1) - 1

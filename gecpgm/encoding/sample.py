@@ -13,6 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d, validate_data
 
 from gecpgm._messages import listing
+from gecpgm._random import draw_rows
 from gecpgm._types import Floats, Ints
 from gecpgm.encoding.columns import Columns, factorize, in_order, read_columns
 from gecpgm.encoding.kinds import Rare
@@ -63,6 +64,13 @@ class Sample:
         return Sample(
             self.table.take(rows), self.y[rows], self.weights[rows], self.n_classes, self.rows[rows]
         )
+
+    def thinned(self, most: float) -> Sample:
+        """At most `most` rows drawn at random, with weights that stand for all the rows."""
+        if len(self) <= most:
+            return self
+        rows, weights = draw_rows(self.weights, most)
+        return replace(self.take(rows), weights=weights)
 
     @cached_property
     def class_totals(self) -> Floats:

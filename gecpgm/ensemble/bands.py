@@ -167,8 +167,7 @@ def fit_bands(model: AdditiveModel, sample: Sample, prior_variance: float | None
     width = min(len(layout.terms), _MAIN_TERMS + _INTERACTION_TERMS)
     n_rows = min(_ENTRIES // width, _MOST_ROWS)
     if thinned := len(sample) > n_rows:
-        # A fixed draw, since a stride could fall in step with the order of the rows.
-        sample = sample.take(np.sort(np.random.default_rng(0).choice(len(sample), n_rows, False)))
+        sample = sample.thinned(n_rows)
     weights = sample.weights * (total / sample.weights.sum())
     values = model.functions.transform(sample.table)
     p = probabilities(model.polynomial.on_rows(values, sample.table))

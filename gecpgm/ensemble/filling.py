@@ -7,7 +7,6 @@ have the mean -inv(P[m, m]) P[m, o] x[o], so one inverse serves every pattern of
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -90,7 +89,7 @@ def learn_filling(
         return None
 
     most_rows = min(_MAX_ROWS, max(_MAX_VALUES // len(functions), _MAX_REGRESSORS))
-    thinned = sample.take(slice(None, None, math.ceil(len(sample) / most_rows)))
+    thinned = sample.thinned(most_rows)
     n_rows = thinned.weights.sum()
     values = as_dense(functions.transform(thinned.table)) - functions.mean[:, None]
     values *= np.sqrt(thinned.weights / n_rows)
@@ -105,7 +104,12 @@ def learn_filling(
     regressors = np.sort(usable[np.argsort(-worth[usable], kind="stable")[:_MAX_REGRESSORS]])
 
     design = values[regressors]
-    penalties = _RIDGE / n_rows * roughness[regressors] * variances[regressors]
+    penalties = (
+        _RIDGE
+        / (n_rows * len(thinned) / len(sample))
+        * roughness[regressors]
+        * variances[regressors]
+    )
     precision = np.linalg.inv(design @ design.T + np.diag(penalties))
     slopes = values[targets] @ design.T @ precision
     return Filling(np.flatnonzero(complete), regressors, targets, precision, slopes)

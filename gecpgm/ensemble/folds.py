@@ -26,11 +26,13 @@ _SMOOTHING_ROWS = 0.25
 def stratified_splits(
     y: Ints, n_splits: int, groups: Any = None, random_state: Any = None, copies: Ints | None = None
 ) -> list[Split]:
-    """Stratified folds that put up with classes of fewer rows than folds.
+    """Shuffled, stratified folds that put up with classes of fewer rows than folds.
 
+    Without a seed the shuffle is a fixed one, since a sorted table would give unlike folds.
     Rows of one group share a fold, and so do those with one number in `copies`.
     """
     check_integer("cv", n_splits, least=2)
+    random_state = 0 if random_state is None else random_state
     if copies is not None and groups is not None:
         groups = _joined(np.unique(np.asarray(groups).astype(str), return_inverse=True)[1], copies)
     elif copies is not None and copies.max() > 0:
@@ -38,7 +40,7 @@ def stratified_splits(
         splits = stratified_splits(y[originals], n_splits, None, random_state)
         held_out = (np.isin(copies, test) for _, test in splits)
         return [(np.flatnonzero(~held), np.flatnonzero(held)) for held in held_out]
-    shuffle = {"shuffle": random_state is not None, "random_state": plain_seed(random_state)}
+    shuffle = {"shuffle": True, "random_state": plain_seed(random_state)}
     if groups is not None:
         names, codes = np.unique(np.asarray(groups).astype(str), return_inverse=True)
         if len(names) < 2:
@@ -51,11 +53,7 @@ def stratified_splits(
             return list(StratifiedGroupKFold(n_splits, **shuffle).split(y, y, codes))
     if np.bincount(y)[y].min() >= n_splits:
         return list(StratifiedKFold(n_splits, **shuffle).split(y, y))
-    within = (
-        np.arange(len(y))
-        if random_state is None
-        else as_random_state(random_state).permutation(len(y))
-    )
+    within = as_random_state(random_state).permutation(len(y))
     return list(PredefinedSplit(np.argsort(np.lexsort((within, y))) % n_splits).split())
 
 

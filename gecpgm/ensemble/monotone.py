@@ -11,7 +11,6 @@ scores on the training rows is a non-negative least squares problem.
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -64,7 +63,8 @@ def monotone(model: AdditiveModel, sample: Sample, signs: dict[int, int]) -> Add
     own_least = np.concatenate([ascent.least_own_rise(model) for ascent in ascents])
     if (own_least + least.sum(axis=1) >= -_ROUNDING).all():
         return model
-    polynomial, sample = model.polynomial, _thinned(sample, len(model.functions))
+    polynomial = model.polynomial
+    sample = sample.thinned(np.clip(_MAX_ENTRIES // len(model.functions), *_ROWS))
     table, values = sample.table, model.functions.transform(sample.table)
     rest, of_missing = _without_constrained(model, ascents, groups)
     adjusted = np.append(of_missing, _strongest_main_effects(rest, of_missing))
@@ -145,13 +145,6 @@ def _strongest_main_effects(polynomial: Polynomial, besides: Ints) -> Ints:
     alone = polynomial.select(~polynomial.is_product & ~np.isin(polynomial.terms.first, besides))
     alone = alone.without_zeros()
     return alone.terms.first[np.argsort(-np.abs(alone.weights[0]), kind="stable")[:_MAX_ADJUSTED]]
-
-
-def _thinned(sample: Sample, n_functions: int) -> Sample:
-    most_rows = int(np.clip(_MAX_ENTRIES // n_functions, *_ROWS))
-    step = math.ceil(len(sample) / most_rows)
-    kept = sample.take(slice(None, None, step))
-    return replace(kept, weights=kept.weights * step)
 
 
 def _sum_of(polynomial: Polynomial, values: Matrix) -> Floats:

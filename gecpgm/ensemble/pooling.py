@@ -91,7 +91,7 @@ def stack(
         return blend(evidence[:, :, rows], offset[:, rows], part, centre, precision)
 
     if len(np.unique(fold)) < 2:
-        fold = np.arange(len(fold)) % 3
+        fold = np.random.default_rng(0).permutation(len(fold)) % 3
     best, least = None, log_loss(offset + np.tensordot(centre, evidence, 1), targets)
     for penalty in _STACKING_PENALTIES:
         scores = offset.copy()

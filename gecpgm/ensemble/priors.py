@@ -9,6 +9,7 @@ from typing import Protocol, Self
 
 import numpy as np
 
+from gecpgm._random import draw_rows
 from gecpgm._types import TINY, Floats, Ints, Matrix
 from gecpgm.bases.matrices import as_dense, scale_rows
 from gecpgm.bases.terms import Terms
@@ -166,7 +167,7 @@ def balanced(
     priors: Sequence[Prior], shares: Sequence[float], values: Matrix, weights: Floats
 ) -> list[Prior]:
     """Scaled so that together they move a score by about 1, in these shares of its variance."""
-    rows, total = slice(None, None, 1 + len(weights) // _SIZING_ROWS), sum(shares[: len(priors)])
+    rows, total = draw_rows(np.ones(len(weights)), _SIZING_ROWS)[0], sum(shares[: len(priors)])
     scaled = []
     for prior, share in zip(priors, shares, strict=False):
         size = np.average(prior.variances(prior.features(values[:, rows])), weights=weights[rows])

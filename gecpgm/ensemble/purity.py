@@ -6,7 +6,6 @@ in the functional ANOVA of Hooker (2007) and Lengerich and others (2020).
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +33,7 @@ def _thinned(sample: Sample, parts: Contributions, limits: tuple[int, int]) -> S
     affordable = _WORK // (parts.model.weights.size + 1)
     width = parts.n_parts + len(parts.functions)
     n_rows = min(np.clip(affordable, *limits), max(_MAX_ENTRIES // width, limits[0]))
-    return sample.take(slice(None, None, math.ceil(len(sample) / n_rows)))
+    return sample.thinned(n_rows)
 
 
 def purify(parts: Contributions, sample: Sample) -> Purification:

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from gecpgm._clock import Deadline
 from gecpgm._parallel import Mapper
+from gecpgm._random import draw_rows
 from gecpgm._types import Floats, Ints, Matrix
 from gecpgm.bases.matrices import take_columns
 from gecpgm.encoding import Sample
@@ -66,7 +67,9 @@ class Exact:
 
     def strongest_penalty(self, values: Matrix) -> float:
         """Well above the penalty at which the change can move a row's score by about one unit."""
-        design = self.prior.features(values[:, :: max(1, values.shape[1] // _SIZING_ROWS)])
+        design = self.prior.features(
+            values[:, draw_rows(np.ones(values.shape[1]), _SIZING_ROWS)[0]]
+        )
         squared_means = 0 if sparse.issparse(design) else design.mean(axis=1) ** 2
         variances = (design * design).mean(axis=1) - squared_means
         return _PATH_START * max(float(variances.sum()), _LEAST_VARIANCE)

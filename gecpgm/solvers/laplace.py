@@ -14,9 +14,10 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from gecpgm._types import TINY, Floats, Ints
+from gecpgm._random import draw_rows
+from gecpgm._types import Floats, Ints
 from gecpgm.solvers.loss import Targets, curvature_product, log_loss, probabilities
-from gecpgm.solvers.newton import STEP_LENGTHS, TRUNCATION, systematic_sample
+from gecpgm.solvers.newton import STEP_LENGTHS, TRUNCATION
 
 _MAX_CG_STEPS = 40
 _FLAT = 0.01  # of the mean curvature: a row with less hardly bends the loss
@@ -103,9 +104,8 @@ class Point:
         n_draws = max(_HESSIAN_ROWS, _HESSIAN_ROWS_A_TERM * len(dense))
         cells = np.empty(0) if self.design.cells is None else self.design.cells @ curvature
         if len(curvature) > n_draws:  # rows of much curvature are all kept, and the rest thinned
-            chance = np.minimum(curvature * (n_draws / (curvature.sum(dtype=float) + TINY)), 1)
-            rows = systematic_sample(chance)
-            dense, curvature = dense.take(rows, axis=1), curvature[rows] / chance[rows]
+            rows, curvature = draw_rows(curvature, n_draws)
+            dense = dense.take(rows, axis=1)
         weighted = np.multiply(
             dense, np.sqrt(curvature), out=None if dense is self.design.dense else dense
         )

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, sparse
 
+from gecpgm._random import draw_rows
 from gecpgm._types import TINY, Floats, Matrix
-from gecpgm.solvers.newton import systematic_sample
 
 MAX_FACTORED_TERMS = 2000
 _CALL_OVERHEAD = 2e6  # the multiplications that a round of NumPy calls could have done
@@ -71,13 +71,11 @@ class Preconditioner:
 
     def _factor(self, k: int) -> Floats:
         share, mass, design = self._shares[k], self._mass[k, 0], self._design
-        # Rows with much curvature are all kept; the rest are thinned, evenly.
         thinned = len(share) > self._n_draws
-        chance = np.minimum(share * self._n_draws, 1) if thinned else np.ones_like(share)
-        rows = systematic_sample(chance)
+        rows, drawn_shares = draw_rows(share, self._n_draws)
         block = design.take(rows, axis=1)
         block -= self._means[k, :, None]
-        block *= np.sqrt(share[rows] / chance[rows])
+        block *= np.sqrt(drawn_shares)
         hessian = (block @ block.T).astype(float) * mass
         diagonal = np.einsum("ii->i", hessian)
         rounding = 10 * len(design) ** 0.5 * np.finfo(design.dtype).eps

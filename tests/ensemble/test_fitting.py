@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
-from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.model_selection import GridSearchCV, GroupKFold, StratifiedKFold
 
 from gecpgm import GECClassifier
 from gecpgm.ensemble.folds import stratified_splits
@@ -17,7 +17,12 @@ def test_a_list_of_c_is_a_grid_search_of_the_pooled_model(scoring):
     X, y = numbers(100)
     Cs = [1e-3, 0.1, 10]
     model = GECClassifier(GROUPS, C=Cs, scoring=scoring).fit(X, y)
-    search = GridSearchCV(GECClassifier(GROUPS), {"C": Cs}, scoring=scoring).fit(X, y)
+    search = GridSearchCV(
+        GECClassifier(GROUPS),
+        {"C": Cs},
+        scoring=scoring,
+        cv=StratifiedKFold(5, shuffle=True, random_state=0),
+    ).fit(X, y)
     assert_allclose(model.cv_scores_, search.cv_results_["mean_test_score"], atol=1e-6)
     assert search.best_params_["C"] == model.C_
 

@@ -76,6 +76,14 @@ def observe(model, X, y, asked):
     return seen
 
 
+def untied(seen):
+    """Without the predicted class of a row where two tie, since rounding then decides it."""
+    if "predict_proba" not in seen:
+        return seen
+    second, first = np.sort(seen["predict_proba"])[:, -2:].T
+    return seen | {"predict": np.array(seen["predict"], object)[first - second > 1e-12].tolist()}
+
+
 def records():
     return json.loads((FIXTURES / "observed.json").read_text(encoding="utf-8"))
 
@@ -91,4 +99,4 @@ def test_a_file_gives_all_that_it_gave_also_once_saved_again(name, tmp_path):
     save(model := load(FIXTURES / f"{name}.gec"), tmp_path / "again.gec")
     for each in (model, load(tmp_path / "again.gec")):
         found = observe(each, *DATA[record["data"]]())
-        assert list(version_1.differences(found, record["observed"])) == []
+        assert list(version_1.differences(*map(untied, (found, record["observed"])))) == []

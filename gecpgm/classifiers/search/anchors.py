@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,6 +9,7 @@ from typing import NamedTuple
 import networkx as nx
 import numpy as np
 
+from gecpgm._random import draw_rows
 from gecpgm._types import Floats, Seed
 from gecpgm.bases.expansion import Expansion
 from gecpgm.bases.terms import Basis, TooLarge
@@ -53,7 +53,7 @@ class Anchor:
         fitter = self._fitter
         sample, functions = fitter.data.sample, fitter.data.functions
         train = np.arange(len(sample))[rows]
-        thinned = train[:: math.ceil(len(train) / _MAX_ROWS)]
+        thinned = train[draw_rows(np.ones(len(train)), _MAX_ROWS)[0]]
         if len(np.unique(sample.y[thinned])) < len(np.unique(sample.y[train])):
             thinned = train
         regions, counts, graph = self._regions(thinned)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gecpgm._random import draw_rows
 from gecpgm._types import TINY, Floats, Ints, Matrix
 from gecpgm.bases.functions import BasisFunctions
 from gecpgm.bases.matrices import as_dense
@@ -46,7 +47,7 @@ def marginal_relevance(values: Matrix, sample: Sample, functions: BasisFunctions
 def fitted_relevance(refiner: Refiner, functions: BasisFunctions) -> Floats:
     """For each feature, the variance of its part in what a refiner changed."""
     task = refiner.task
-    rows = slice(None, None, 1 + len(task.sample) // _RELEVANCE_ROWS)
+    rows = draw_rows(np.ones(len(task.sample)), _RELEVANCE_ROWS)[0]
     parts = Contributions(refiner.settled_change, functions)
     return parts.feature_variances(task.values[:, rows], task.sample.weights[rows])
 
