@@ -26,7 +26,6 @@ from gecpgm._types import (
     Seed,
     TableLike,
 )
-from gecpgm.bases.expansion import Expansion
 from gecpgm.classifiers.base import name_of
 from gecpgm.classifiers.effects import HasEffects
 from gecpgm.classifiers.explanation import ExplainedClassifier
@@ -45,14 +44,15 @@ from gecpgm.encoding import Sample, encode_sample
 from gecpgm.encoding.distributions import Distributions
 from gecpgm.encoding.preprocessing import Preprocessor
 from gecpgm.encoding.repeats import Repeats, counts_of, effective_weights, split_counts
-from gecpgm.ensemble.additive import AdditiveModel
-from gecpgm.ensemble.bands import fit_bands
-from gecpgm.ensemble.filling import learn_filling
-from gecpgm.ensemble.folds import Folds, log_prior_of
-from gecpgm.ensemble.monotone import has_curves, monotone
-from gecpgm.ensemble.purity import strengths
-from gecpgm.ensemble.scoring import HeldOut
-from gecpgm.smooth.blocks import learn_functions
+from gecpgm.fitting.bands import fit_bands
+from gecpgm.fitting.ensemble.scoring import HeldOut
+from gecpgm.fitting.expansion import Expansion
+from gecpgm.fitting.filling import learn_filling
+from gecpgm.fitting.folds import Folds, log_prior_of
+from gecpgm.fitting.monotone import has_curves, monotone
+from gecpgm.fitting.purity import purified, strengths
+from gecpgm.fitting.smooth.blocks import learn_functions
+from gecpgm.model.additive import AdditiveModel
 
 _N_FOLDS = 5
 _SEARCH_SHARE = 0.9  # of a time budget; the rest is for averaging and purifying
@@ -269,7 +269,7 @@ class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, Export
         chosen = search.chosen
         polynomial = chosen.model.shifted(log_prior_of(data.sample))
         model = AdditiveModel(data.functions, polynomial, preprocessor)
-        model = monotone(model, data.sample, signs).purified(data.sample)
+        model = purified(monotone(model, data.sample, signs), data.sample)
         measured = strengths(model.contributions, data.sample)
         cliques = model.contributions.interactions
         filling = learn_filling(data.functions, data.sample, measured.features, cliques, signs)

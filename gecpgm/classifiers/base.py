@@ -18,7 +18,7 @@ from gecpgm._labels import class_positions, label_list
 from gecpgm._messages import listing
 from gecpgm._types import Floats, TableLike
 from gecpgm.encoding import Schema, Table, encode_table
-from gecpgm.solvers.loss import per_class
+from gecpgm.model.outputs import per_class
 
 
 class Classifier(ClassifierMixin, BaseEstimator, ABC):

@@ -28,7 +28,7 @@ from gecpgm.discovery.learner import weighted_graph
 from gecpgm.discovery.resolution import StructureChoice, resolve
 from gecpgm.encoding import Sample, encode_sample
 from gecpgm.encoding.table import NUMERIC, Table
-from gecpgm.solvers.loss import as_outputs
+from gecpgm.model.outputs import as_outputs
 from gecpgm.structure import CliqueTree
 from gecpgm.structure.forms import rewrite
 from gecpgm.structure.named import Approximation

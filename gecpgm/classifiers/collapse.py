@@ -11,7 +11,8 @@ from gecpgm._messages import CollapseWarning
 from gecpgm._random import draw_rows
 from gecpgm._types import Floats, Ints
 from gecpgm.encoding import Sample
-from gecpgm.solvers.loss import Targets, log_loss, prior_scores, probabilities
+from gecpgm.fitting.solvers.loss import Targets, log_loss, probabilities
+from gecpgm.model.outputs import prior_scores
 from gecpgm.structure import Factorization
 from gecpgm.structure.convexity import shortfall
 

@@ -19,8 +19,8 @@ from gecpgm.classifiers.grids import axis, in_user_units, table_at
 from gecpgm.encoding import Table
 from gecpgm.encoding.distributions import Distributions
 from gecpgm.encoding.table import blocks
-from gecpgm.ensemble.additive import AdditiveModel
-from gecpgm.ensemble.bands import Bands
+from gecpgm.model.additive import AdditiveModel
+from gecpgm.model.bands import Bands
 
 _RESULTS = ("effect", "lower", "upper")
 

@@ -15,8 +15,8 @@ from gecpgm._types import TableLike
 from gecpgm.classifiers.base import Classifier
 from gecpgm.classifiers.summary import Summary, summarize
 from gecpgm.encoding import Table
-from gecpgm.ensemble.additive import AdditiveModel
-from gecpgm.ensemble.contributions import Contributions
+from gecpgm.model.additive import AdditiveModel
+from gecpgm.model.contributions import Contributions
 
 _MAX_CELLS = 2**28  # 2 GiB of contributions
 _IMPORTANCE_ROWS = 1000

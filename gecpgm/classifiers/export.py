@@ -12,8 +12,8 @@ from gecpgm._types import Column, TableLike
 from gecpgm.classifiers.base import Classifier
 from gecpgm.classifiers.states import Bins, states_of
 from gecpgm.encoding.distributions import Distributions
-from gecpgm.ensemble.additive import AdditiveModel
-from gecpgm.ensemble.tabulation import Tabulation
+from gecpgm.model.additive import AdditiveModel
+from gecpgm.model.tabulation import Tabulation
 from gecpgm.structure.pgmpy_models import build_factored_network
 
 if TYPE_CHECKING:

@@ -16,7 +16,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from gecpgm._fitting import refitting
 from gecpgm._types import Categorical, ClassWeight, Column, CrossValidation, Floats, Seed, TableLike
-from gecpgm.bases.terms import BasisName
 from gecpgm.classifiers.base import name_of
 from gecpgm.classifiers.collapse import warn_of_collapse
 from gecpgm.classifiers.effects import HasEffects
@@ -29,24 +28,26 @@ from gecpgm.encoding import Sample, encode_sample
 from gecpgm.encoding.distributions import Distributions
 from gecpgm.encoding.repeats import Repeats, counts_of, split_counts
 from gecpgm.encoding.sample import checked_columns
-from gecpgm.ensemble.additive import AdditiveModel
-from gecpgm.ensemble.bands import fit_bands
-from gecpgm.ensemble.fitting import Fit, Pooling, check_pooling, fit_ensemble
-from gecpgm.ensemble.folds import Folds
-from gecpgm.ensemble.pooling import temper
-from gecpgm.ensemble.sources import ForeignSource
-from gecpgm.solvers.loss import per_class
-from gecpgm.structure import Factorization
-from gecpgm.structure.convexity import shortfall
-from gecpgm.structure.junction import exact_tree
-from gecpgm.structure.named import Approximation
-from gecpgm.structure.regions import Region, show
-from gecpgm.submodels.foreign import (
+from gecpgm.fitting.bands import fit_bands
+from gecpgm.fitting.ensemble.fitting import Fit, Pooling, check_pooling, fit_ensemble
+from gecpgm.fitting.ensemble.pooling import temper
+from gecpgm.fitting.ensemble.sources import ForeignSource
+from gecpgm.fitting.folds import Folds
+from gecpgm.fitting.purity import purified
+from gecpgm.fitting.submodels.foreign import (
     ForeignRegions,
     Inputs,
     SubmodelChoice,
     weighted_prior,
 )
+from gecpgm.model.additive import AdditiveModel
+from gecpgm.model.outputs import per_class
+from gecpgm.model.terms import BasisName
+from gecpgm.structure import Factorization
+from gecpgm.structure.convexity import shortfall
+from gecpgm.structure.junction import exact_tree
+from gecpgm.structure.named import Approximation
+from gecpgm.structure.regions import Region, show
 
 _FLAT_C = 1e12  # as good as no penalty, and finite
 
@@ -293,8 +294,8 @@ class GECClassifier(HasStructure, HasEffects, ExplainedClassifier, ExportsToPgmp
             self.factorization_ = Factorization(learned)
             self.clique_tree_ = exact_tree(self.factorization_)
         if self.basis == "smooth":
-            purified = self._additive_model("smooth").purified(sample)
-            self.ensemble_ = replace(fit.ensemble, purification=purified.purification)
+            purification = purified(self._additive_model("smooth"), sample).purification
+            self.ensemble_ = replace(fit.ensemble, purification=purification)
         self.cv_scores_ = np.array(pooled.cv_scores) if pooled.cv_scores else None
         self.refine_ = None if refined is None else refined.penalty
         self.n_iter_ = pooled.submodels.n_steps

@@ -10,7 +10,7 @@ import pandas as pd
 from gecpgm._types import Floats
 from gecpgm.encoding import Schema, Table
 from gecpgm.encoding.distributions import Distributions
-from gecpgm.ensemble.additive import AdditiveModel
+from gecpgm.model.additive import AdditiveModel
 
 # By the number of features in the effect, so that a grid has a few thousand points at most.
 _EVEN_POINTS = {1: 41, 2: 15, 3: 5}

@@ -14,8 +14,8 @@ from sklearn.utils.validation import check_is_fitted
 from gecpgm._types import Column, Floats
 from gecpgm.discovery.learner import weighted_graph
 from gecpgm.encoding import Schema
-from gecpgm.ensemble.additive import AdditiveModel
-from gecpgm.smooth.rules import quick_junction_tree
+from gecpgm.fitting.smooth.rules import quick_junction_tree
+from gecpgm.model.additive import AdditiveModel
 from gecpgm.structure import CliqueTree
 from gecpgm.structure.pgmpy_models import build_markov_network
 

@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING, Any, get_args
 import numpy as np
 
 from gecpgm._messages import check_choice, check_integer, check_positive
-from gecpgm.bases.expansion import Expansion
-from gecpgm.bases.functions import BasisFunctions
-from gecpgm.bases.terms import Basis, BasisName
 from gecpgm.encoding import Sample
 from gecpgm.encoding.columns import read_columns
-from gecpgm.ensemble.fitting import Pooling, Specification
-from gecpgm.ensemble.path import Path
-from gecpgm.ensemble.priors import Listed
-from gecpgm.ensemble.refinement import Exact, Refinement
-from gecpgm.ensemble.smooth import Smooth
-from gecpgm.ensemble.sources import ForeignSource, LogisticSource, SmoothSource, Source
-from gecpgm.smooth.blocks import SmoothBasis, learn_functions, working_precision
-from gecpgm.smooth.rules import Rules
+from gecpgm.fitting.ensemble.fitting import Pooling, Specification
+from gecpgm.fitting.ensemble.path import Path
+from gecpgm.fitting.ensemble.priors import Listed
+from gecpgm.fitting.ensemble.refinement import Exact, Refinement
+from gecpgm.fitting.ensemble.smooth import Smooth
+from gecpgm.fitting.ensemble.sources import ForeignSource, LogisticSource, SmoothSource, Source
+from gecpgm.fitting.expansion import Expansion
+from gecpgm.fitting.smooth.blocks import SmoothBasis, learn_functions, working_precision
+from gecpgm.fitting.smooth.rules import Rules
+from gecpgm.fitting.submodels.fitter import RegionFitter
+from gecpgm.fitting.submodels.foreign import Inputs, choose_models
+from gecpgm.model.functions import BasisFunctions
+from gecpgm.model.terms import Basis, BasisName
 from gecpgm.structure.regions import Region, show
-from gecpgm.submodels.fitter import RegionFitter
-from gecpgm.submodels.foreign import Inputs, choose_models
 
 if TYPE_CHECKING:
     from gecpgm.classifiers.gec import GECClassifier

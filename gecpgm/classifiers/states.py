@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 
 from gecpgm._messages import listing
 from gecpgm._types import Floats, Ints
-from gecpgm.bases.functions import Kind
 from gecpgm.encoding import Schema
 from gecpgm.encoding.distributions import Distributions
-from gecpgm.ensemble.additive import AdditiveModel
+from gecpgm.model.additive import AdditiveModel
+from gecpgm.model.functions import Kind
 
 Bins = int | Mapping[Any, int | ArrayLike] | None
 

@@ -15,7 +15,7 @@ from scipy.stats import entropy
 from gecpgm._messages import listing
 from gecpgm.classifiers.grids import axis, in_user_units, table_at
 from gecpgm.encoding.table import blocks
-from gecpgm.ensemble.monotone import has_curves
+from gecpgm.fitting.monotone import has_curves
 
 _MOST_TERMS = 15  # of each kind: a screenful
 _LINE, _CELL = 100, 60  # characters

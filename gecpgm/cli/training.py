@@ -66,8 +66,8 @@ def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> 
     options.check_output(output, data, settings["structure"])
     from gecpgm import save
     from gecpgm.cli import decisions, inputs, printing
-    from gecpgm.ensemble.monotone import has_curves
     from gecpgm.evaluation.comparison import compare_with_predictions, fit_with_predictions
+    from gecpgm.fitting.monotone import has_curves
 
     X, y, groups, weights = inputs.read_training(data, target, settings)
     model, verbose = inputs.make_model(settings, X, target), int(not settings["quiet"])

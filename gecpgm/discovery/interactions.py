@@ -14,11 +14,11 @@ from gecpgm.discovery.learner import StructureLearner, weighted_graph
 from gecpgm.encoding import Sample, Schema
 from gecpgm.encoding.preprocessing import Preprocessor
 from gecpgm.encoding.repeats import Repeats, are_counts, effective_weights
-from gecpgm.smooth.blocks import Clique, SmoothBasis, learn_functions, working_precision
-from gecpgm.smooth.evidence import Problem, Selection
-from gecpgm.smooth.growth import grow
-from gecpgm.smooth.rules import Rules, largest_clique
-from gecpgm.solvers.loss import Targets
+from gecpgm.fitting.smooth.blocks import Clique, SmoothBasis, learn_functions, working_precision
+from gecpgm.fitting.smooth.evidence import Problem, Selection
+from gecpgm.fitting.smooth.growth import grow
+from gecpgm.fitting.smooth.rules import Rules, largest_clique
+from gecpgm.fitting.solvers.loss import Targets
 
 
 class InteractionSearch(StructureLearner):

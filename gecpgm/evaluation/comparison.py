@@ -28,9 +28,9 @@ from gecpgm.classifiers.gec import GECClassifier
 from gecpgm.encoding import encode_labels, encode_sample
 from gecpgm.encoding.kinds import ColumnWarning, new_column_warnings
 from gecpgm.encoding.repeats import Repeats
-from gecpgm.ensemble.folds import Split, stratified_splits
 from gecpgm.evaluation.metrics import metrics
-from gecpgm.solvers.loss import per_class
+from gecpgm.fitting.folds import Split, stratified_splits
+from gecpgm.model.outputs import per_class
 
 # The default learning curve: its points, and the rows of the first, in all and for each class.
 _N_SIZES, _LEAST_ROWS, _LEAST_ROWS_A_CLASS = 5, 20, 3

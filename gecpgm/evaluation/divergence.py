@@ -14,9 +14,10 @@ from scipy.special import log_softmax
 from gecpgm._types import Seed
 from gecpgm.discovery.resolution import Resolved, counts_on_factors, resolve_given
 from gecpgm.encoding import Schema
-from gecpgm.ensemble.balancing import Balance
 from gecpgm.evaluation.truth import MAX_ENTRIES, ModelLike, known_model, truth_of
-from gecpgm.solvers.loss import Targets, as_outputs
+from gecpgm.fitting.ensemble.balancing import Balance
+from gecpgm.fitting.solvers.loss import Targets
+from gecpgm.model.outputs import as_outputs
 from gecpgm.structure import Factorization
 from gecpgm.structure.factorization import with_singletons
 from gecpgm.structure.forms import StructureLike, without

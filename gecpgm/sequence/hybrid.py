@@ -10,10 +10,10 @@ import numpy as np
 from gecpgm._messages import check_integer, did_you_mean
 from gecpgm._random import as_random_state
 from gecpgm._types import Floats, Ints, Seed
-from gecpgm.bases.terms import BasisName
 from gecpgm.classifiers.gec import GECClassifier, fit_with_held_out
 from gecpgm.discovery.resolution import StructureChoice, is_learner, resolve_given
 from gecpgm.encoding import Schema
+from gecpgm.model.terms import BasisName
 from gecpgm.sequence.chain import Packing, Transitions
 from gecpgm.sequence.likelihood import LABEL_VARIANCE, ChainLikelihood
 from gecpgm.sequence.tagger import Decoder, Tagger

@@ -8,8 +8,8 @@ from sklearn.metrics import log_loss
 from sklearn.neighbors import KNeighborsClassifier
 
 from gecpgm import AutoGECClassifier, GECClassifier
-from gecpgm.ensemble import fitting, sources
 from gecpgm.evaluation import compare
+from gecpgm.fitting.ensemble import fitting, sources
 from tests.examples import numbers, planted
 
 COPIES = {

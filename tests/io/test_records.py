@@ -291,7 +291,7 @@ def test_renaming_attributes_and_moving_classes_breaks_no_file(tmp_path):
         source.write_text(text, encoding="utf-8")
     assert renamed == set(internal.split("|"))
     code = (
-        "import gecpgm.bases.moved, numpy, pandas\n"
+        "import gecpgm.model.moved, numpy, pandas\n"
         f"for name in {names}:\n"
         "    model = gecpgm.load(name + '.gec')\n"
         "    numpy.save(name, model.predict_proba(pandas.read_pickle('rows.pkl')))"

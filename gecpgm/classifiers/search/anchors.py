@@ -11,18 +11,18 @@ import numpy as np
 
 from gecpgm._random import draw_rows
 from gecpgm._types import Floats, Seed
-from gecpgm.bases.expansion import Expansion
-from gecpgm.bases.terms import Basis, TooLarge
 from gecpgm.classifiers.search.candidates import STRAIGHT, Candidate
 from gecpgm.classifiers.search.relevance import marginal_relevance
 from gecpgm.discovery import ChowLiu
 from gecpgm.discovery.resolution import resolve
 from gecpgm.encoding import Sample, Schema, Table
 from gecpgm.encoding.table import NUMERIC
-from gecpgm.ensemble.sources import LogisticSource, Submodels
+from gecpgm.fitting.ensemble.sources import LogisticSource, Submodels
+from gecpgm.fitting.expansion import Expansion
+from gecpgm.fitting.submodels.fitter import RegionFitter, Rows
+from gecpgm.model.terms import Basis, TooLarge
 from gecpgm.structure import as_graph
 from gecpgm.structure.regions import Region
-from gecpgm.submodels.fitter import RegionFitter, Rows
 
 _TOL, _MAX_STEPS = 5e-2, 30  # refinement makes up for what they leave
 _PRODUCT_VARIANCE = 0.5  # of a sub-model's prior on a product, beside 1 on a main effect

@@ -8,9 +8,9 @@ from typing import Any, Literal
 import numpy as np
 
 from gecpgm._types import Floats
-from gecpgm.bases.functions import BasisFunctions
 from gecpgm.discovery import ChowLiu
-from gecpgm.smooth.blocks import N_COSINES, is_pairable
+from gecpgm.fitting.smooth.blocks import N_COSINES, is_pairable
+from gecpgm.model.functions import BasisFunctions
 
 
 @dataclass(frozen=True)

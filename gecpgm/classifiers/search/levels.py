@@ -11,15 +11,15 @@ import numpy as np
 import pandas as pd
 
 from gecpgm._types import Floats
-from gecpgm.bases.functions import BasisFunctions
 from gecpgm.classifiers.search.trials import Member
-from gecpgm.ensemble.averaging import average_weights
-from gecpgm.ensemble.contributions import Contributions
-from gecpgm.ensemble.folds import Folds
-from gecpgm.ensemble.polynomial import Polynomial
-from gecpgm.ensemble.scoring import HeldOut
-from gecpgm.smooth.blocks import Clique
-from gecpgm.smooth.rules import largest_clique
+from gecpgm.fitting.ensemble.averaging import average_weights
+from gecpgm.fitting.ensemble.scoring import HeldOut
+from gecpgm.fitting.folds import Folds
+from gecpgm.fitting.smooth.blocks import Clique
+from gecpgm.fitting.smooth.rules import largest_clique
+from gecpgm.model.contributions import Contributions
+from gecpgm.model.functions import BasisFunctions
+from gecpgm.model.polynomial import Polynomial
 
 PATH_COLUMNS = ["n_interactions", "largest_clique", "loss", "name", "chosen"]
 _LEAST_SHARE = 0.05  # of its even weight, for a member that the user's arguments ask for

@@ -15,7 +15,7 @@ from gecpgm.classifiers.search.levels import Level, Step, choose
 from gecpgm.classifiers.search.relevance import is_long
 from gecpgm.classifiers.search.request import Request
 from gecpgm.classifiers.search.trials import Member, Trials
-from gecpgm.smooth.rules import Rules
+from gecpgm.fitting.smooth.rules import Rules
 
 # If penalties that suit a few strong effects lose this much to an average with one shared
 # penalty, the effects are many and weak, and no clique will have evidence of its own either.

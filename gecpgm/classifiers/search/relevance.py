@@ -8,14 +8,21 @@ import numpy as np
 
 from gecpgm._random import draw_rows
 from gecpgm._types import TINY, Floats, Ints, Matrix
-from gecpgm.bases.functions import BasisFunctions
-from gecpgm.bases.matrices import as_dense
-from gecpgm.bases.terms import ALONE, Basis, Terms
 from gecpgm.classifiers.search.candidates import SMOOTH, STRAIGHT, Candidate
 from gecpgm.encoding import Sample
-from gecpgm.ensemble.contributions import Contributions
-from gecpgm.ensemble.priors import AllProducts, Listed, Mixed, Prior, balanced, relevance_scales
-from gecpgm.ensemble.refiners import MAX_GRAM_ROWS, Refiner, Task, rough_refiner
+from gecpgm.fitting.ensemble.priors import (
+    AllProducts,
+    Listed,
+    Mixed,
+    Prior,
+    balanced,
+    relevance_scales,
+)
+from gecpgm.fitting.ensemble.refiners import MAX_GRAM_ROWS, Refiner, Task, rough_refiner
+from gecpgm.model.contributions import Contributions
+from gecpgm.model.functions import BasisFunctions
+from gecpgm.model.matrices import as_dense
+from gecpgm.model.terms import ALONE, Basis, Terms
 
 _RELEVANCE_ROWS = 400
 _LONG_PAIRED_FUNCTIONS = 48  # few enough products for the primal solver

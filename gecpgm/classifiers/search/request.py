@@ -13,8 +13,8 @@ from gecpgm._messages import check_choice, check_integer
 from gecpgm._types import Column
 from gecpgm.discovery.constraints import Constraints, Edges
 from gecpgm.encoding import Schema
-from gecpgm.smooth.blocks import Clique
-from gecpgm.smooth.rules import MAX_ORDER, Rules, largest_clique
+from gecpgm.fitting.smooth.blocks import Clique
+from gecpgm.fitting.smooth.rules import MAX_ORDER, Rules, largest_clique
 
 Interactions: TypeAlias = Literal["auto", "all"] | int | Iterable[Collection[Column]]
 

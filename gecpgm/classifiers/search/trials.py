@@ -14,21 +14,21 @@ from sklearn.exceptions import ConvergenceWarning
 from gecpgm._clock import Deadline
 from gecpgm._parallel import Mapper
 from gecpgm._types import Floats
-from gecpgm.bases.expansion import Expansion
-from gecpgm.bases.terms import Basis
 from gecpgm.classifiers.search.anchors import Anchor, Naming
 from gecpgm.classifiers.search.candidates import FINE, SMOOTH, Candidate
 from gecpgm.classifiers.search.relevance import Ridge, fitted_relevance, is_long
-from gecpgm.ensemble.fitting import Specification, fit_ensemble
-from gecpgm.ensemble.folds import Folds
-from gecpgm.ensemble.path import Path
-from gecpgm.ensemble.polynomial import Polynomial
-from gecpgm.ensemble.pruning import Pruning, Teacher
-from gecpgm.ensemble.refinement import Refinement
-from gecpgm.ensemble.refiners import Refiner, Task
-from gecpgm.ensemble.smooth import Smooth, SmoothRefiner
-from gecpgm.smooth.blocks import SmoothBasis, working_precision
-from gecpgm.smooth.rules import Rules
+from gecpgm.fitting.ensemble.fitting import Specification, fit_ensemble
+from gecpgm.fitting.ensemble.path import Path
+from gecpgm.fitting.ensemble.pruning import Pruning, Teacher
+from gecpgm.fitting.ensemble.refinement import Refinement
+from gecpgm.fitting.ensemble.refiners import Refiner, Task
+from gecpgm.fitting.ensemble.smooth import Smooth, SmoothRefiner
+from gecpgm.fitting.expansion import Expansion
+from gecpgm.fitting.folds import Folds
+from gecpgm.fitting.smooth.blocks import SmoothBasis, working_precision
+from gecpgm.fitting.smooth.rules import Rules
+from gecpgm.model.polynomial import Polynomial
+from gecpgm.model.terms import Basis
 
 SHARE_OF_POOLED = 0.3  # a GEC fits its own rows too well, so refinement starts from part of it
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from gecpgm._types import Floats, Ints
-from gecpgm.bases.functions import BasisFunctions, Kind
-from gecpgm.bases.splines import Spline
 from gecpgm.encoding.preprocessing import Preprocessor
 from gecpgm.encoding.schema import Schema
 from gecpgm.encoding.spelling import Convention
 from gecpgm.encoding.table import NUMERIC
 from gecpgm.io.models.records import Fields, Record, require
+from gecpgm.model.functions import BasisFunctions, Kind
+from gecpgm.model.splines import Spline
 
 # A function's kind is stored as its position here, so new kinds go at the end.
 _FUNCTION_KINDS = (Kind.VALUE, Kind.LEVEL, Kind.COSINE, Kind.MISSING)

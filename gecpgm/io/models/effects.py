@@ -8,9 +8,9 @@ import numpy as np
 
 from gecpgm._types import Floats, Ints
 from gecpgm.encoding.distributions import Distributions
-from gecpgm.ensemble.additive import AdditiveModel
-from gecpgm.ensemble.bands import Bands, Layout
 from gecpgm.io.models.records import Fields, Record, require
+from gecpgm.model.additive import AdditiveModel
+from gecpgm.model.bands import Bands, Layout
 
 
 def write_effects(model: Any) -> Record | None:

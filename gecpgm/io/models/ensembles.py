@@ -9,12 +9,9 @@ from typing import Any
 import numpy as np
 
 from gecpgm._types import Floats, Ints
-from gecpgm.bases.lookups import Curve, Lookup
-from gecpgm.bases.terms import ALONE, Terms
-from gecpgm.ensemble.additive import AdditiveModel
-from gecpgm.ensemble.contributions import Purification
-from gecpgm.ensemble.model import Ensemble
-from gecpgm.ensemble.polynomial import MissingOffsets, Polynomial
+from gecpgm.fitting.ensemble.model import Ensemble
+from gecpgm.fitting.submodels.foreign import ForeignRegions
+from gecpgm.fitting.submodels.logistic import LogisticRegions
 from gecpgm.io.models.columns import (
     read_functions,
     read_preprocessing,
@@ -23,10 +20,13 @@ from gecpgm.io.models.columns import (
 )
 from gecpgm.io.models.filling import read_filling, write_filling
 from gecpgm.io.models.records import Fields, Record, require
+from gecpgm.model.additive import AdditiveModel
+from gecpgm.model.contributions import Purification
+from gecpgm.model.lookups import Curve, Lookup
+from gecpgm.model.polynomial import MissingOffsets, Polynomial
+from gecpgm.model.regions import RegionIndex
+from gecpgm.model.terms import ALONE, Terms
 from gecpgm.structure.regions import Region
-from gecpgm.submodels.foreign import ForeignRegions
-from gecpgm.submodels.logistic import LogisticRegions
-from gecpgm.submodels.regions import RegionIndex
 
 
 def _n_outputs(n_classes: int) -> int:

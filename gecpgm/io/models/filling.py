@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from gecpgm.bases.functions import BasisFunctions
-from gecpgm.ensemble.filling import Filling
 from gecpgm.io.models.records import Fields, Record, require
+from gecpgm.model.filling import Filling
+from gecpgm.model.functions import BasisFunctions
 
 
 def write_filling(filling: Filling | None) -> Record | None:

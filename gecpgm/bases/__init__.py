@@ -1,1 +1,0 @@
-"""Basis functions of one feature, and the terms that are their products."""

@@ -1,0 +1,1 @@
+"""Fitting: sub-models and their pooling, the smooth model, and the solvers that they share."""

@@ -1,0 +1,91 @@
+"""Where sub-models come from, behind one face: fit on some rows, and read some rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from gecpgm._types import Floats
+from gecpgm.encoding import Sample, Table
+from gecpgm.fitting.expansion import Expansion
+from gecpgm.fitting.submodels.batches import SolverSettings
+from gecpgm.fitting.submodels.fitter import RegionFitter, Rows
+from gecpgm.fitting.submodels.foreign import ForeignRegions, Inputs, fit_foreign
+from gecpgm.fitting.submodels.grouping import RegionTerms
+from gecpgm.fitting.submodels.logistic import LogisticRegions
+from gecpgm.fitting.submodels.smooth import fit_smooth
+from gecpgm.structure.regions import Region
+
+
+class Submodels(NamedTuple):
+    fitted: LogisticRegions | ForeignRegions
+    counts: Floats  # the regions' counting numbers
+    unconverged: Sequence[int] = ()  # the regions whose solver stopped short
+    n_steps: int = 1
+
+
+class Source(Protocol):
+    def fit(self, rows: Rows, C: float, verbose: int = 0) -> Submodels: ...
+
+    def inputs(self, rows: Rows) -> Any:
+        """Some training rows, as the fitted sub-models read them."""
+
+
+@dataclass(frozen=True)
+class LogisticSource:
+    fitter: RegionFitter
+    terms: RegionTerms
+    counts: Floats
+    tol: float
+    max_iter: int
+    n_jobs: int | None = None
+
+    def fit(self, rows: Rows, C: float, verbose: int = 0) -> Submodels:
+        settings = SolverSettings(1 / C, self.tol, self.max_iter)
+        fitted, converged, n_steps = self.fitter.fit(
+            self.terms, settings, rows, self.n_jobs, verbose
+        )
+        return Submodels(fitted, self.counts, np.flatnonzero(~converged).tolist(), n_steps)
+
+    def inputs(self, rows: Rows) -> Table:
+        return self.fitter.data.sample.table.take(rows)
+
+
+@dataclass(frozen=True)
+class SmoothSource:
+    data: Expansion
+    regions: Sequence[Region]
+    counts: Floats
+    n_jobs: int | None
+
+    def fit(self, rows: Rows, C: float, verbose: int = 0) -> Submodels:
+        sample, functions = self.data.sample, self.data.functions
+        fitted = fit_smooth(self.regions, sample, functions, rows, self.n_jobs, verbose)
+        return Submodels(fitted, self.counts)
+
+    def inputs(self, rows: Rows) -> Table:
+        return self.data.sample.table.take(rows)
+
+
+@dataclass(frozen=True)
+class ForeignSource:
+    sample: Sample
+    classes: np.ndarray
+    models: list[Any]
+    regions: Sequence[Region]
+    counts: Floats
+    all_inputs: Inputs
+    n_jobs: int | None
+
+    def fit(self, rows: Rows, C: float, verbose: int = 0) -> Submodels:
+        inputs, sample = self.inputs(rows), self.sample.take(rows)
+        fitted = fit_foreign(
+            self.models, self.regions, inputs, sample, self.classes, self.n_jobs, verbose
+        )
+        return Submodels(fitted, self.counts)
+
+    def inputs(self, rows: Rows) -> Inputs:
+        return self.all_inputs.take(rows)

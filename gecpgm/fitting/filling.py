@@ -1,0 +1,73 @@
+"""Learning the regressions by which a model fills in a missing column."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import numpy as np
+
+from gecpgm._types import TINY, Floats
+from gecpgm.encoding import Sample
+from gecpgm.model.filling import Filling
+from gecpgm.model.functions import BasisFunctions, Kind
+from gecpgm.model.matrices import as_dense
+
+_MAX_REGRESSORS = 256  # these two bound the stored moments to 2.6 MB
+_MAX_TARGETS = 1024
+_GUIDES = 64  # the strongest targets, by which regressors are ranked
+_MAX_ROWS = 4000  # many times the regressors, so more would add little
+_MAX_VALUES = 2**23  # held at once, which thins the rows of a very wide table further
+_RIDGE = 10.0  # in rows; cosine k gets k squared times this, as in the model's own prior
+_CONSTANT = 1e-9  # the variance of a function that only rounding moves
+
+
+def learn_filling(
+    functions: BasisFunctions,
+    sample: Sample,
+    importances: Floats,
+    interactions: Collection[tuple[int, ...]],
+    constrained: Collection[int] = (),
+) -> Filling | None:
+    """From preprocessed rows. None if they are sparse, or no column in use can be filled.
+
+    A monotone constraint must survive filling. So a `constrained` feature fills no other, and
+    its partners are not filled, since a regression can leave the range that it was checked on.
+    """
+    if sample.table.is_sparse:
+        return None
+    complete = sample.table.missing().sum(axis=0) == 0
+    fillable = complete & (importances > 0)
+    for clique in interactions:
+        for j in set(clique).intersection(constrained):
+            fillable[[partner for partner in clique if partner != j]] = False
+    owner = functions.owner
+    strongest_first = np.argsort(-importances[owner], kind="stable")
+    targets = strongest_first[fillable[owner[strongest_first]]][:_MAX_TARGETS]
+    if not len(targets):
+        return None
+
+    most_rows = min(_MAX_ROWS, max(_MAX_VALUES // len(functions), _MAX_REGRESSORS))
+    thinned = sample.thinned(most_rows)
+    n_rows = thinned.weights.sum()
+    values = as_dense(functions.transform(thinned.table)) - functions.mean[:, None]
+    values *= np.sqrt(thinned.weights / n_rows)
+    variances = np.einsum("ij,ij->i", values, values)
+    roughness = np.where(functions.kind == Kind.COSINE, functions.index + 1, 1) ** 2
+
+    guides = targets[np.argsort(roughness[targets], kind="stable")[:_GUIDES]]
+    shared = (values[guides] @ values.T) ** 2 / variances.clip(_CONSTANT)
+    shared[owner[guides, None] == owner] = 0
+    worth = (importances[owner[guides]] / variances[guides].clip(TINY)) @ shared / roughness
+    usable = np.flatnonzero((variances > _CONSTANT) & ~np.isin(owner, list(constrained)))
+    regressors = np.sort(usable[np.argsort(-worth[usable], kind="stable")[:_MAX_REGRESSORS]])
+
+    design = values[regressors]
+    penalties = (
+        _RIDGE
+        / (n_rows * len(thinned) / len(sample))
+        * roughness[regressors]
+        * variances[regressors]
+    )
+    precision = np.linalg.inv(design @ design.T + np.diag(penalties))
+    slopes = values[targets] @ design.T @ precision
+    return Filling(np.flatnonzero(complete), regressors, targets, precision, slopes)

@@ -1,0 +1,155 @@
+"""Cross-validation folds, and the rows that they hold out."""
+
+from __future__ import annotations
+
+import numbers
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from sklearn.model_selection import PredefinedSplit, StratifiedGroupKFold, StratifiedKFold, check_cv
+
+from gecpgm._messages import check_integer
+from gecpgm._random import as_random_state, plain_seed
+from gecpgm._types import Floats, Ints
+from gecpgm.encoding import Sample
+from gecpgm.fitting.solvers.loss import Targets, probabilities
+from gecpgm.model.outputs import prior_scores
+
+Split = tuple[Ints, Ints]
+_SMOOTHING_ROWS = 0.25
+
+
+def stratified_splits(
+    y: Ints, n_splits: int, groups: Any = None, random_state: Any = None, copies: Ints | None = None
+) -> list[Split]:
+    """Shuffled, stratified folds that put up with classes of fewer rows than folds.
+
+    Without a seed the shuffle is a fixed one, since a sorted table would give unlike folds.
+    Rows of one group share a fold, and so do those with one number in `copies`.
+    """
+    check_integer("cv", n_splits, least=2)
+    random_state = 0 if random_state is None else random_state
+    if copies is not None and groups is not None:
+        groups = _joined(np.unique(np.asarray(groups).astype(str), return_inverse=True)[1], copies)
+    elif copies is not None and copies.max() > 0:
+        originals = np.unique(copies, return_index=True)[1]
+        splits = stratified_splits(y[originals], n_splits, None, random_state)
+        held_out = (np.isin(copies, test) for _, test in splits)
+        return [(np.flatnonzero(~held), np.flatnonzero(held)) for held in held_out]
+    shuffle = {"shuffle": True, "random_state": plain_seed(random_state)}
+    if groups is not None:
+        names, codes = np.unique(np.asarray(groups).astype(str), return_inverse=True)
+        if len(names) < 2:
+            raise ValueError("groups must hold at least two groups, so that one can be held out.")
+        n_splits = min(n_splits, len(names))
+        if np.bincount(y).max() < n_splits:
+            return list(PredefinedSplit(codes % n_splits).split())
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The least populated class")
+            return list(StratifiedGroupKFold(n_splits, **shuffle).split(y, y, codes))
+    if np.bincount(y)[y].min() >= n_splits:
+        return list(StratifiedKFold(n_splits, **shuffle).split(y, y))
+    within = as_random_state(random_state).permutation(len(y))
+    return list(PredefinedSplit(np.argsort(np.lexsort((within, y))) % n_splits).split())
+
+
+def _joined(groups: Ints, copies: Ints) -> Ints:
+    """Groups that share a row become one, unless most rows would then be in a single group."""
+    links = sparse.csr_array((np.ones(len(groups)), (groups, copies)))
+    joined = connected_components(links @ links.T)[1][groups]
+    return joined if np.bincount(joined).max() <= len(groups) / 2 else groups
+
+
+@dataclass(frozen=True)
+class Folds:
+    """Splits whose training rows hold two classes or more; there may be none.
+
+    A held-out row is dropped if its class is not among the training rows: no setting
+    could predict it, so it says nothing about which is best.
+    """
+
+    sample: Sample
+    splits: list[Split]
+    copies: Ints | None = None  # rows with one number are one observation
+
+    @classmethod
+    def make(
+        cls,
+        cv: Any,
+        sample: Sample,
+        n_given: int,
+        groups: Any = None,
+        random_state: Any = None,
+        copies: Ints | None = None,
+    ) -> Folds:
+        """`n_given`, `groups` and a splitter count the user's rows, those of weight 0 too."""
+        if groups is not None and len(groups) != n_given:
+            raise ValueError(f"groups has {len(groups)} entries, but X has {n_given} rows.")
+        if isinstance(cv, numbers.Integral):
+            kept = None if groups is None else np.asarray(groups)[sample.rows]
+            splits = stratified_splits(sample.y, int(cv), kept, random_state, copies)
+        else:
+            position, codes = np.full(n_given, -1), np.zeros(n_given, dtype=int)
+            position[sample.rows], codes[sample.rows] = np.arange(len(sample)), sample.y
+            given = check_cv(cv, codes, classifier=True).split(codes[:, None], codes, groups)
+            mapped = [(position[train], position[test]) for train, test in given]
+            splits = [(train[train >= 0], test[test >= 0]) for train, test in mapped]
+        usable = []
+        for train, test in splits:
+            present = np.bincount(sample.y[train], minlength=sample.n_classes) > 0
+            if present.sum() > 1 and present[sample.y[test]].any():
+                usable.append((train, test[present[sample.y[test]]]))
+        return cls(sample, usable, copies)
+
+    @cached_property
+    def rows(self) -> Ints:
+        """The held-out rows, fold after fold."""
+        return np.concatenate([test for _, test in self.splits])
+
+    @cached_property
+    def fold_of_rows(self) -> Ints:
+        return np.repeat(np.arange(len(self.splits)), [len(test) for _, test in self.splits])
+
+    @cached_property
+    def targets(self) -> Targets:
+        return targets_of(self.sample, self.rows)
+
+    @cached_property
+    def smoothed_targets(self) -> Targets:
+        """Label smoothing: a quarter of a row's labels come from the prior (Platt, 1999).
+
+        A few rows without an error then do not justify certainty. A whole row
+        costs too much where the classes really are apart.
+        """
+        counts, totals = self.targets
+        share = _SMOOTHING_ROWS / (totals.sum() + _SMOOTHING_ROWS)
+        return Targets(counts + share * (totals * probabilities(self.log_prior) - counts), totals)
+
+    @cached_property
+    def log_prior(self) -> Floats:
+        """(outputs, held-out rows): the prior of the rows that each was predicted from."""
+        return np.hstack(
+            [
+                log_prior_of(self.sample, train).repeat(len(test), axis=1)
+                for train, test in self.splits
+            ]
+        )
+
+
+def targets_of(sample: Sample, rows: Any = slice(None)) -> Targets:
+    return Targets.of(sample.y[rows], sample.weights[rows], sample.n_classes)
+
+
+def log_prior_of(sample: Sample, rows: Any = slice(None)) -> Floats:
+    """(outputs, 1)."""
+    return prior_scores(class_prior_of(sample, rows))
+
+
+def class_prior_of(sample: Sample, rows: Any = slice(None)) -> Floats:
+    totals = np.bincount(sample.y[rows], sample.weights[rows], sample.n_classes)
+    return totals / totals.sum()

@@ -1,0 +1,69 @@
+"""The loss that all solvers share. Scores have shape (..., outputs, rows)."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gecpgm._types import TINY, Floats, Ints
+
+_LEAST_EXPONENT = -40  # far below this lie denormal numbers, which make every later product slow
+
+
+class Targets(NamedTuple):
+    counts: Floats  # (..., outputs, rows): the weight of each output's class
+    totals: Floats  # (..., 1, rows): the weight of all classes
+
+    @classmethod
+    def of(cls, y: Ints, weights: Floats, n_classes: int) -> Targets:
+        classes = np.arange(n_classes)[1 if n_classes == 2 else 0 :]
+        return cls((y == classes[:, None]) * weights, weights[None])
+
+    def astype(self, dtype: Any) -> Targets:
+        return Targets(self.counts.astype(dtype, copy=False), self.totals.astype(dtype, copy=False))
+
+    def log_prior(self) -> Floats:
+        """The scores, of shape (..., outputs, 1), that predict the classes' shares."""
+        counts = self.counts.sum(axis=-1, keepdims=True)
+        if counts.shape[-2] > 1:
+            return np.log(counts.clip(TINY))
+        rest = (self.totals - self.counts).sum(axis=-1, keepdims=True)
+        return np.log(counts.clip(TINY)) - np.log(rest.clip(TINY))
+
+
+def probabilities(scores: Floats, overwrite: bool = False) -> Floats:
+    out = scores if overwrite else None
+    if scores.shape[-2] == 1:
+        out = np.negative(scores, out=out)
+        with np.errstate(over="ignore"):
+            np.exp(out, out=out)
+        out += 1
+        return np.reciprocal(out, out=out)
+    out = np.subtract(scores, scores.max(axis=-2, keepdims=True), out=out)
+    np.exp(np.maximum(out, _LEAST_EXPONENT, out=out), out=out)
+    out /= out.sum(axis=-2, keepdims=True)
+    return out
+
+
+def log_normaliser(scores: Floats) -> Floats:
+    if scores.shape[-2] == 1:
+        return np.maximum(scores, 0) + np.log1p(np.exp(-np.abs(scores)))
+    top = scores.max(axis=-2, keepdims=True)
+    return top + np.log(
+        np.exp(np.maximum(scores - top, _LEAST_EXPONENT)).sum(axis=-2, keepdims=True)
+    )
+
+
+def log_loss(scores: Floats, targets: Targets) -> Any:
+    """Summed over rows, for each item of a batch."""
+    fit = (targets.counts * scores).sum(axis=-2, keepdims=True)
+    return (targets.totals * log_normaliser(scores) - fit).sum(axis=(-2, -1), dtype=float)
+
+
+def curvature_product(p: Floats, totals: Floats, change: Floats) -> Floats:
+    """The loss's Hessian in the scores, times a change of scores."""
+    weighted = p * change
+    weighted -= p * (weighted if p.shape[-2] == 1 else weighted.sum(axis=-2, keepdims=True))
+    weighted *= totals
+    return weighted

@@ -1,0 +1,132 @@
+"""A batch of like regions with only its own columns: the unit of work that a worker gets."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from gecpgm._types import Bools, Floats, Ints, Matrix
+from gecpgm.fitting.solvers.batched import solve_batch
+from gecpgm.fitting.solvers.loss import Targets
+from gecpgm.fitting.solvers.wide import WideSolution, solve_wide
+from gecpgm.fitting.submodels.patterns import count_patterns
+from gecpgm.model.matrices import as_dense, scale_rows
+from gecpgm.model.terms import ALONE, Terms
+
+# A row that observes nothing of a region keeps this share of its weight there, so that a
+# class, or a whole region, that is never observed still has a finite answer: no evidence.
+UNOBSERVED = 1e-10
+# Up to these sizes a full Hessian is cheaper than conjugate gradients.
+_SMALL_TERMS, _SMALL_WEIGHTS = 48, 160
+
+
+class SolverSettings(NamedTuple):
+    penalty: float
+    tol: float
+    max_iter: int
+
+
+class Fits(NamedTuple):
+    weights: Floats  # (regions, outputs, terms)
+    intercepts: Floats  # (regions, outputs), less the log prior
+    log_priors: Floats  # (regions, outputs), of the rows that each region saw
+    converged: Bools
+    n_steps: int
+
+
+def is_small(n_terms: int, n_outputs: int) -> bool:
+    return n_terms <= _SMALL_TERMS and (n_terms + 1) * n_outputs <= _SMALL_WEIGHTS
+
+
+@dataclass(frozen=True)
+class Batch:
+    terms: Terms  # (regions, terms), over the rows of `functions`
+    scales: Floats  # (terms,)
+    functions: Matrix  # (functions, rows); for patterns, (functions, codes)
+    y: Ints
+    weights: Floats
+    n_classes: int
+    settings: SolverSettings
+
+    def fit(self) -> Fits:
+        functions, targets = self._problem()
+        n_regions, n_terms = self.terms.first.shape
+        priors = np.broadcast_to(targets.log_prior()[..., 0], (n_regions, targets.counts.shape[1]))
+        if is_small(n_terms, priors.shape[1]):
+            weights, intercepts, converged, n_steps = solve_batch(
+                self._design(functions), targets, *self.settings
+            )
+        else:
+            fits = []
+            for i in range(n_regions):
+                own = Targets(*(part[i % len(part)] for part in targets))
+                fits.append(self._solve_wide(functions, i, own))
+            weights, intercepts, converged, steps = map(np.array, zip(*fits, strict=True))
+            n_steps = int(steps.max())
+        return Fits(weights * self.scales, intercepts, priors, converged, n_steps)
+
+    def _problem(self) -> tuple[Matrix, Targets]:
+        """The functions, by row or by pattern, and the targets with an axis for the regions."""
+        raise NotImplementedError
+
+    def _design(self, functions: Matrix) -> Floats:
+        functions = as_dense(functions)
+        design = np.empty((len(self.terms), 1 + len(self.scales), functions.shape[1]))
+        factors = zip(self.terms.first.T, self.terms.second.T, strict=True)
+        for t, (first, second) in enumerate(factors):
+            design[:, 1 + t] = functions[first]
+            if second[0] != ALONE:
+                design[:, 1 + t] *= functions[second]
+            if self.scales[t] != 1:
+                design[:, 1 + t] *= self.scales[t]
+        return design
+
+    def _solve_wide(self, functions: Matrix, i: int, targets: Targets) -> WideSolution:
+        design = self._wide_design(functions, i)
+        return solve_wide(design, targets, targets.log_prior(), *self.settings)
+
+    def _wide_design(self, functions: Matrix, i: int) -> Matrix:
+        terms = self.terms[i]
+        as_it_is = sparse.issparse(functions) and terms.are_the_functions(functions.shape[0])
+        design = functions if as_it_is else terms.evaluate(functions)
+        return design if (self.scales == 1).all() else scale_rows(design, self.scales)
+
+
+@dataclass(frozen=True)
+class RowBatch(Batch):
+    silent: Bools | None  # (regions, rows)
+
+    def _problem(self) -> tuple[Matrix, Targets]:
+        counts, totals = Targets.of(self.y, self.weights, self.n_classes)
+        shares = (
+            np.ones((1, 1, 1))
+            if self.silent is None
+            else np.where(self.silent, UNOBSERVED, 1)[:, None]
+        )
+        return self.functions, Targets(counts * shares, totals * shares)
+
+
+@dataclass(frozen=True)
+class PatternBatch(Batch):
+    codes: Matrix  # (features, rows)
+    features: Ints  # (regions, size), over the rows of `codes`
+    radix: Ints  # (size,)
+    slots: Ints  # for each row of `functions`, which feature of its region it is of
+    can_be_silent: bool  # the last pattern has every feature missing
+
+    def _problem(self) -> tuple[Matrix, Targets]:
+        codes: Matrix = as_dense(self.codes)
+        weights = None if (self.weights == 1).all() else self.weights
+        counts = count_patterns(codes, self.features, self.radix, self.y, weights, self.n_classes)
+        if self.can_be_silent:
+            counts[:, :, -1] *= UNOBSERVED
+        digits = np.indices(self.radix.tolist()).reshape(len(self.radix), -1)
+        if not (occurs := counts.any(axis=(0, 1))).all():
+            counts, digits = counts[:, :, occurs], digits[:, occurs]
+        targets = Targets(
+            counts[:, 1 if self.n_classes == 2 else 0 :], counts.sum(axis=1, keepdims=True)
+        )
+        return np.take_along_axis(self.functions, digits[self.slots], axis=1), targets

@@ -1,0 +1,172 @@
+"""Fitting the built-in sub-models: groups of like regions are cut into batches, and solved."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gecpgm._parallel import run_tasks
+from gecpgm._types import Bools, Floats, Ints, Matrix
+from gecpgm.encoding.table import blocks
+from gecpgm.fitting.expansion import Expansion
+from gecpgm.fitting.submodels.batches import (
+    Batch,
+    Fits,
+    PatternBatch,
+    RowBatch,
+    SolverSettings,
+    is_small,
+)
+from gecpgm.fitting.submodels.grouping import Group, RegionTerms, list_terms
+from gecpgm.fitting.submodels.logistic import LogisticRegions
+from gecpgm.fitting.submodels.patterns import Codes
+from gecpgm.model.matrices import take_columns
+from gecpgm.model.regions import RegionIndex
+from gecpgm.model.terms import ALONE, Basis, Terms
+from gecpgm.structure.regions import Region
+
+_MAX_PATTERN_FEATURES = 16  # more have at least 2^17 patterns
+_BATCHES_A_GROUP = 8  # enough to keep workers busy
+# In array entries. Smaller batches are not worth sending, and larger ones leave the cache.
+_LEAST_ROW_BATCH, _LEAST_PATTERN_BATCH, _LARGEST_BATCH = 2**17, 2**19, 2**21
+_ABSENT_LOG_PRIOR = -700.0  # about the logarithm of the least double
+
+Rows = Ints | slice
+
+
+class FittedRegions(NamedTuple):
+    submodels: LogisticRegions
+    converged: Bools  # for each region
+    n_steps: int
+
+
+class RegionFitter:
+    """Everything about fitting some regions that does not change with the rows or with C."""
+
+    def __init__(self, data: Expansion) -> None:
+        self.data, self._codes = data, Codes.of(data.sample.table, data.functions)
+
+    def list_terms(
+        self, regions: Sequence[Region], basis: Basis, describe: Callable[[int], str]
+    ) -> RegionTerms:
+        kinds = 2 * self._codes.radix + self._codes.incomplete
+        return list_terms(regions, self.data, basis, kinds, describe)
+
+    def fit(
+        self,
+        listed: RegionTerms,
+        settings: SolverSettings,
+        rows: Rows = slice(None),
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> FittedRegions:
+        """Fit on some rows. A class with no row among them gets no evidence."""
+        present, y = np.unique(self.data.sample.y[rows], return_inverse=True)
+        n_outputs = 1 if len(present) == 2 else len(present)
+        parts = [part for group in listed.groups for part in self._split(group, len(y), n_outputs)]
+        batches = (self._batch(listed, part, rows, y, settings) for part in parts)
+        fits = run_tasks(Batch.fit, batches, [len(part.members) for part in parts], n_jobs, verbose)
+        return self._assemble(listed, parts, fits, present)
+
+    def _n_patterns(self, group: Group, n_rows: int) -> int:
+        """How many patterns the group's regions have, or 0 if rows are the better unit."""
+        radix = self._codes.radix[group.features[0]]
+        count = math.prod(radix.tolist()) if len(radix) <= _MAX_PATTERN_FEATURES else 0
+        return count if count <= n_rows // 2 else 0
+
+    def _split(self, group: Group, n_rows: int, n_outputs: int) -> Iterator[Group]:
+        n_members, n_terms = group.terms.shape
+        n_patterns = self._n_patterns(group, n_rows)
+        design = (n_terms + n_outputs) * (n_patterns or n_rows) + n_rows // 8
+        hessian = ((n_terms + 1) * n_outputs) ** 2 if is_small(n_terms, n_outputs) else design
+        least = _LEAST_PATTERN_BATCH if n_patterns else _LEAST_ROW_BATCH
+        even_share = n_members * (design + hessian) // _BATCHES_A_GROUP
+        entries = min(max(even_share, least), _LARGEST_BATCH)
+        for part in blocks(n_members, design + hessian, entries):
+            yield Group(group.members[part], group.features[part], group.terms[part])
+
+    def _batch(
+        self, listed: RegionTerms, group: Group, rows: Rows, y: Ints, settings: SolverSettings
+    ) -> Batch:
+        features, terms = group.features, listed.terms[group.terms]
+        codes, functions, sample = self._codes, self.data.functions, self.data.sample
+        scales = listed.basis.scales(terms[0])
+        problem = y, sample.weights[rows], int(y.max()) + 1, settings
+        can_be_silent = bool(codes.incomplete[features[0]].all())
+        if not self._n_patterns(group, len(y)):
+            used, local = _renumber(terms, 0)
+            silent = None
+            if can_be_silent:
+                regions = RegionIndex(np.full(len(features), features.shape[1]), features.ravel())
+                silent = regions.silent(sample.table).toarray()[:, rows] > 0
+            return RowBatch(local, scales, _take(self.data.values, used, rows), *problem, silent)
+        # A function's value by pattern depends on its region, so each region gets a copy.
+        used, local = _renumber(terms, np.arange(len(features))[:, None] * len(functions))
+        region, function = np.divmod(used, len(functions))
+        own, places = np.unique(features, return_inverse=True)
+        return PatternBatch(
+            local,
+            scales,
+            codes.functions[function],
+            *problem,
+            codes=_take(codes.codes, own, rows),
+            features=places.reshape(features.shape),
+            radix=codes.radix[features[0]],
+            slots=(features[region] == functions.owner[function, None]).argmax(axis=1),
+            can_be_silent=can_be_silent,
+        )
+
+    def _assemble(
+        self, listed: RegionTerms, parts: list[Group], fits: list[Fits], present: Ints
+    ) -> FittedRegions:
+        """Put the batches' results back in the order of the regions."""
+        n_classes = self.data.sample.n_classes
+        by_region = np.argsort(np.concatenate([part.members for part in parts]))
+        region = np.concatenate([np.repeat(part.members, part.terms.shape[1]) for part in parts])
+        positions = np.concatenate([part.terms.ravel() for part in parts])
+        by_entry = np.lexsort((positions, region))
+        weights = np.concatenate([fit.weights.mT.reshape(-1, fit.weights.shape[1]) for fit in fits])
+        intercepts = np.concatenate([fit.intercepts for fit in fits])
+        log_priors = np.concatenate([fit.log_priors for fit in fits])
+        submodels = LogisticRegions(
+            self.data.functions,
+            listed.regions,
+            listed.terms,
+            starts=np.searchsorted(region[by_entry], np.arange(len(by_region) + 1)),
+            positions=positions[by_entry],
+            weights=_for_all_classes(weights[by_entry], present, n_classes, 0).T.copy(),
+            intercepts=_for_all_classes(intercepts[by_region], present, n_classes, 0),
+            log_priors=_for_all_classes(
+                log_priors[by_region], present, n_classes, _ABSENT_LOG_PRIOR
+            ),
+        )
+        converged = np.concatenate([fit.converged for fit in fits])[by_region]
+        return FittedRegions(submodels, converged, max(fit.n_steps for fit in fits))
+
+
+def _renumber(terms: Terms, shift: Ints | int) -> tuple[Ints, Terms]:
+    """The functions that some terms use, each plus `shift`, and the terms over those alone."""
+    factors = np.array([terms.first, np.where(terms.is_product, terms.second, terms.first)])
+    used, places = np.unique(factors + shift, return_inverse=True)
+    first, second = places.reshape(factors.shape)
+    return used, Terms.of(first, np.where(terms.is_product, second, ALONE))
+
+
+def _take(matrix: Matrix, used: Ints, rows: Rows) -> Matrix:
+    """Some functions at some rows, without a copy if they are a stretch of a dense matrix."""
+    is_stretch = used[-1] - used[0] + 1 == len(used)
+    if len(used) < matrix.shape[0]:
+        matrix = matrix[used[0] : used[-1] + 1] if is_stretch else matrix[used]
+    return matrix if isinstance(rows, slice) else take_columns(matrix, rows)
+
+
+def _for_all_classes(array: Floats, present: Ints, n_classes: int, fill: float) -> Floats:
+    """Spread the last axis, the outputs, from the classes that were present to all of them."""
+    if len(present) == n_classes:
+        return array
+    out = np.full((len(array), n_classes), float(fill))
+    out[:, present] = np.hstack([-array / 2, array / 2]) if len(present) == 2 else array
+    return out

@@ -1,0 +1,263 @@
+"""Sub-models that are a user's own scikit-learn classifiers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.special import softmax
+from sklearn.base import BaseEstimator, clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.model_selection import PredefinedSplit
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+from sklearn.utils.validation import has_fit_parameter
+
+from gecpgm._labels import class_positions, label_list, labels_for_sklearn
+from gecpgm._parallel import run_tasks
+from gecpgm._random import plain_seed
+from gecpgm._types import TINY, Bools, Floats, Ints
+from gecpgm.encoding import Sample, Table
+from gecpgm.encoding.columns import Columns
+from gecpgm.fitting.submodels.weighting import final_step, fit_weighted
+from gecpgm.model.functions import BasisFunctions
+from gecpgm.model.outputs import as_outputs
+from gecpgm.structure.regions import Region, as_region
+
+_MAX_DENSE_ENTRIES = 2**26  # of a sparse block that is made dense for a model that needs that
+_CALIBRATION_FOLDS = 5
+
+SubmodelChoice: TypeAlias = (
+    BaseEstimator | Callable[[Region], BaseEstimator] | Mapping[Any, BaseEstimator] | None
+)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Rows as the sub-models get them: encoded functions, or the user's own columns."""
+
+    data: Any  # (rows, columns)
+    starts: Ints  # where each feature's columns begin
+    missing: sparse.csc_array  # (rows, features)
+    functions: BasisFunctions | None = None
+
+    @classmethod
+    def encoded(cls, table: Table, functions: BasisFunctions) -> Inputs:
+        return cls(
+            functions.transform(table).T, functions.starts, table.missing().tocsc(), functions
+        )
+
+    @classmethod
+    def raw(cls, columns: Columns) -> Inputs:
+        data: Any = columns.matrix if columns.frame is None else columns.frame
+        if columns.labels is not None:
+            data = pd.DataFrame(data, columns=pd.Index(columns.labels, tupleize_cols=False))
+        elif columns.frame is not None:
+            data = data.to_numpy()
+        if sparse.issparse(data):
+            missing = Table(data, np.empty(0, int), True).missing().tocsc()
+        else:
+            missing = sparse.csc_array(np.asarray(pd.isna(data)), dtype=float)
+        return cls(data, np.arange(data.shape[1] + 1), missing)
+
+    def take(self, rows: Any) -> Inputs:
+        data = getattr(self.data, "iloc", self.data)[rows]
+        return Inputs(data, self.starts, self.missing[rows], self.functions)
+
+    def observed(self, region: Region) -> Bools:
+        return self.missing[:, list(region)].sum(axis=1) < len(region)  # type: ignore[no-any-return]
+
+    def block(self, region: Region, rows: Ints, model: Any) -> Any:
+        columns: Any = np.concatenate([np.arange(*self.starts[j : j + 2]) for j in region])
+        if not sparse.issparse(self.data):
+            # A text vectorizer wants its one column flat.
+            flat = len(columns) == 1 and not get_tags(_first_step(model)).input_tags.two_d_array
+            picked = getattr(self.data, "iloc", self.data)[:, columns[0] if flat else columns]
+            return getattr(picked, "iloc", picked)[rows]
+        block = self.data[:, columns].tocsr()[rows]
+        if not get_tags(model).input_tags.sparse and len(columns) * len(rows) <= _MAX_DENSE_ENTRIES:
+            return block.toarray()
+        block.indices, block.indptr = block.indices.astype(np.int32), block.indptr.astype(np.int32)
+        return block
+
+
+def _first_step(model: Any) -> Any:
+    while isinstance(model, Pipeline | CalibratedClassifierCV):
+        model = model.steps[0][1] if isinstance(model, Pipeline) else model.estimator
+    return model
+
+
+@dataclass(frozen=True)
+class ForeignRegions:
+    functions: BasisFunctions | None  # None if the models get the user's own columns
+    regions: tuple[Region, ...]
+    models: tuple[Any, ...]  # None where the rows that observe a region hold one class
+    log_priors: Floats  # (regions, classes), as each model saw them
+    floor: float
+    labels: np.ndarray  # what the models call each class
+
+    def _evidence_of(self, r: int, inputs: Inputs) -> Floats:
+        model, region = self.models[r], self.regions[r]
+        found = np.zeros((self.log_priors.shape[1], inputs.data.shape[0]))
+        rows = np.flatnonzero(inputs.observed(region))
+        if model is not None and len(rows):
+            p = np.nan_to_num(model.predict_proba(inputs.block(region, rows, model)))
+            # A hard 0 would be a veto. No model can know a chance to be below one in its rows.
+            p = np.where((p <= 0).any(axis=1, keepdims=True), np.maximum(p, self.floor), p)
+            seen = class_positions(model.classes_, self.labels)
+            logs = np.log(p / p.sum(axis=1, keepdims=True)) - self.log_priors[r, seen]
+            found[np.ix_(seen, rows)] = logs.T
+        return found
+
+    def log_ratios(self, inputs: Inputs) -> Floats:
+        """(regions, classes, rows)."""
+        return np.array([self._evidence_of(r, inputs) for r in range(len(self.regions))])
+
+    def evidence(self, inputs: Inputs) -> Floats:
+        """(regions, outputs, rows)."""
+        return as_outputs(self.log_ratios(inputs))
+
+    def pooled_evidence(self, inputs: Inputs, counts: Floats) -> Floats:
+        total = sum(count * self._evidence_of(r, inputs) for r, count in enumerate(counts))
+        return as_outputs(np.asarray(total))
+
+
+def choose_models(estimator: Any, regions: Sequence[Region], seed: Any) -> list[Any]:
+    """An unfitted classifier for each region, which is given by its labels."""
+    models, listed = [], estimator if isinstance(estimator, Mapping) else {}
+    seed = plain_seed(seed)
+    by_set = {frozenset(as_region(key)): value for key, value in listed.items()}
+    for region in regions:
+        model = estimator
+        if isinstance(estimator, Mapping):
+            if (model := by_set.get(frozenset(region))) is None:
+                raise ValueError(f"estimator has no classifier for the region {region!r}.")
+        elif callable(estimator) and not hasattr(estimator, "fit"):
+            model = estimator(region)
+        if (
+            not hasattr(model, "fit")
+            or isinstance(model, type)
+            or get_tags(model).estimator_type != "classifier"
+        ):
+            raise TypeError(
+                "estimator must be a scikit-learn classifier, or a function from a region to one; "
+                f"got {model!r}."
+            )
+        model = clone(model)
+        unseeded = [
+            k for k, v in model.get_params().items() if k.endswith("random_state") and v is None
+        ]
+        models.append(model.set_params(**dict.fromkeys(unseeded, seed)))
+    return models
+
+
+def fit_foreign(
+    models: Sequence[Any],
+    regions: Sequence[Region],
+    inputs: Inputs,
+    sample: Sample,
+    classes: np.ndarray,
+    n_jobs: int | None,
+    verbose: int = 0,
+) -> ForeignRegions:
+    labels = (
+        np.arange(len(classes)) if any(map(_needs_codes, models)) else labels_for_sklearn(classes)
+    )
+
+    def tasks() -> Any:
+        for model, region in zip(models, regions, strict=True):
+            rows = np.flatnonzero(inputs.observed(region))
+            block = inputs.block(region, rows, model)
+            own = clone(model) if labels is classes else _with_coded_weights(model, classes)
+            yield own, block, sample.y[rows], sample.weights[rows], labels
+
+    fits = run_tasks(_fit_one, tasks(), [1] * len(regions), n_jobs, verbose, prefer="processes")
+    fitted, priors = zip(*fits, strict=True)
+    return ForeignRegions(
+        inputs.functions,
+        tuple(regions),
+        fitted,
+        np.array(priors),
+        1 / (len(sample) + sample.n_classes),
+        labels,
+    )
+
+
+def _needs_codes(model: Any) -> bool:
+    """XGBoost takes no labels but 0, 1 and so on."""
+    parts = (model, *model.get_params().values())
+    return any(type(part).__module__.startswith("xgboost.") for part in parts)
+
+
+def _with_coded_weights(model: Any, classes: np.ndarray) -> Any:
+    """A clone whose class weights name the classes by position."""
+    coded = {}
+    for name, weights in model.get_params().items():
+        if name.split("__")[-1] == "class_weight" and isinstance(weights, dict):
+            codes = class_positions(list(weights), classes).tolist()
+            if -1 in codes and not set(codes) >= set(range(len(classes))):
+                raise ValueError(
+                    f"The estimator's {name} names {list(weights)}, but the classes are "
+                    f"{label_list(classes)}."
+                )
+            coded[name] = dict(zip(codes, weights.values(), strict=True))
+    return clone(model).set_params(**coded)
+
+
+def _fit_one(task: tuple[Any, Any, Ints, Floats, np.ndarray]) -> tuple[Any, Floats]:
+    model, X, y, weights, labels = task
+    n_classes = len(labels)
+    if len(np.unique(y)) < 2:
+        return None, np.zeros(n_classes)
+    last = final_step(model)[0]
+    calibrate = not hasattr(model, "predict_proba")
+    own_weights = None if calibrate else getattr(last, "class_weight", None)
+    by_class = not any(np.ptp(weights[y == k]) for k in np.unique(y))
+    takes_weights = has_fit_parameter(last, "sample_weight")
+    if not (takes_weights or by_class):
+        raise ValueError(f"sample_weight cannot be passed to {type(last).__name__} here.")
+    if not takes_weights or (own_weights and by_class):
+        weights = np.ones(len(y))  # class weights still act, once, through the pooled prior
+    if calibrate:
+        # A class of one row cannot be held out, so it is given twice.
+        rows = np.append(np.arange(len(y)), np.flatnonzero(np.bincount(y)[y] == 1))
+        X, y, weights = getattr(X, "iloc", X)[rows], y[rows], weights[rows]
+        rank_by_class = np.argsort(np.lexsort((np.random.default_rng(0).random(len(y)), y)))
+        folds = list(PredefinedSplit(rank_by_class % _CALIBRATION_FOLDS).split())
+        model = CalibratedClassifierCV(model, cv=folds, ensemble=False)
+    weights = fit_weighted(model, X, labels[y], weights)
+    if calibrate:
+        model.set_params(cv=_CALIBRATION_FOLDS)
+    seen = _as_weighted_by(model, np.bincount(y, weights, n_classes), labels)
+    return model, np.log(seen.clip(TINY))
+
+
+def _as_weighted_by(model: Any, totals: Any, labels: np.ndarray) -> Floats:
+    """The classes' shares, once a fitted model's `class_weight` has acted on their totals."""
+    last = final_step(getattr(model, "best_estimator_", model))[0]
+    own = getattr(last, "class_weight", None)
+    if isinstance(own, dict):
+        totals = totals * [own.get(label, 1) for label in labels.tolist()]
+    elif own:
+        totals = np.sign(totals)
+    return np.asarray(totals / totals.sum())
+
+
+def weighted_prior(prior: Floats, fitted: ForeignRegions, given: Sequence[Any]) -> Floats:
+    """The pooled prior under the sub-models' class weights, which their evidence leaves out.
+
+    Sub-models that disagree are averaged in the logarithm. `given` holds them unfitted.
+    """
+    shares = [
+        _as_weighted_by(
+            model if hasattr(own, "predict_proba") else model.estimator, prior, fitted.labels
+        )
+        for own, model in zip(given, fitted.models, strict=True)
+        if model is not None
+    ]
+    with np.errstate(divide="ignore"):
+        return np.asarray(softmax(np.log(shares or [prior]).mean(axis=0)))

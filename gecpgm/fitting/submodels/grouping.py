@@ -1,0 +1,145 @@
+"""Which terms each region has, with like regions grouped so that they are fitted together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from gecpgm._types import Ints
+from gecpgm.fitting.expansion import Expansion
+from gecpgm.model.functions import BasisFunctions, Kind
+from gecpgm.model.regions import RegionIndex
+from gecpgm.model.terms import ALONE, MAX_PRODUCT_BYTES, Basis, Terms, TooLarge
+from gecpgm.structure.regions import Region
+
+_FEW_SPARSE_FUNCTIONS = 32  # with more, most products of sparse functions are never non-zero
+_BYTES_A_SPARSE_ENTRY = 40  # its value and indices, and the copies made while multiplying
+_BYTES_A_LISTED_TERM = 64  # its two functions, and the sorting that merges it with others
+
+
+@dataclass(frozen=True)
+class Group:
+    """Regions whose terms have one pattern."""
+
+    members: Ints  # positions in the list of regions
+    features: Ints  # (members, region size)
+    terms: Ints  # (members, terms a region): positions among all the terms
+
+
+@dataclass(frozen=True)
+class RegionTerms:
+    regions: RegionIndex
+    basis: Basis
+    terms: Terms  # each once, however many regions hold it
+    groups: tuple[Group, ...]
+
+
+def list_terms(
+    regions: Sequence[Region],
+    data: Expansion,
+    basis: Basis,
+    kinds: Ints,
+    describe: Callable[[int], str],
+) -> RegionTerms:
+    """Group the regions and list their terms.
+
+    Features of equal `kinds` are interchangeable to the solver. `describe` names a region,
+    for the error if its terms would not fit in memory.
+    """
+    functions = data.functions
+    n_alone = np.add.reduceat(basis.alone != 0, functions.starts[:-1])
+    n_paired = np.add.reduceat(basis.paired != 0, functions.starts[:-1])
+    traits = [np.diff(functions.starts), n_alone, n_paired, functions.zero_or_one, kinds]
+    is_sparse = functions.stays_sparse(data.sample.table)
+    found: list[tuple[Ints, Ints, Terms]] = []
+    for members, features in _like_regions(regions, _number_rows(np.column_stack(traits))):
+        paired = n_paired[features[0]]
+        if is_sparse and paired.sum() > _FEW_SPARSE_FUNCTIONS:
+            for member, own in zip(members, features, strict=True):
+                terms = _occurring_terms(own, data, basis, describe(member))
+                found.append((member[None], own[None], terms))
+        else:
+            n_products = (int(paired.sum()) ** 2 - int((paired.astype(float) ** 2).sum())) // 2
+            bytes_each = max(8 * len(data.sample), _BYTES_A_LISTED_TERM * len(members))
+            _refuse_if_large(n_products, n_products * bytes_each, describe(members[0]))
+            found.append((members, features, _all_terms(features, functions, basis)))
+    terms, positions = Terms.merge([own for _, _, own in found])
+    groups = tuple(Group(m, f, p) for (m, f, _), p in zip(found, positions, strict=True))
+    return RegionTerms(RegionIndex.of(regions), basis, terms, groups)
+
+
+def _like_regions(regions: Sequence[Region], trait: Ints) -> Iterator[tuple[Ints, Ints]]:
+    """Each group's positions, and its features (members, size) sorted by their trait."""
+    by_size: dict[int, list[int]] = {}
+    for position, region in enumerate(regions):
+        by_size.setdefault(len(region), []).append(position)
+    for positions in by_size.values():
+        features = np.array([regions[position] for position in positions])
+        order = np.argsort(trait[features], kind="stable")
+        features = np.take_along_axis(features, order, axis=1)
+        pattern = _number_rows(trait[features])
+        for each in range(pattern.max() + 1):
+            yield np.array(positions)[pattern == each], features[pattern == each]
+
+
+def _number_rows(rows: Ints) -> Ints:
+    """Equal rows get equal numbers."""
+    if (rows == rows[0]).all():
+        return np.zeros(len(rows), dtype=np.intp)
+    return np.unique(rows, axis=0, return_inverse=True)[1].ravel()
+
+
+def _refuse_if_large(n_products: int, n_bytes: int, region: str) -> None:
+    if n_bytes > MAX_PRODUCT_BYTES:
+        raise TooLarge(
+            f"The basis of region {region} is too large for memory: its {n_products:,} products "
+            f"need {n_bytes / 2**30:,.1f} GiB, and the limit is {MAX_PRODUCT_BYTES >> 30} GiB. "
+            'Use smaller regions, or basis="linear".'
+        )
+
+
+def _functions_of(features: Ints, functions: BasisFunctions) -> tuple[Ints, Ints]:
+    """For like regions (regions, size): their functions, and the slot that each is of."""
+    sizes = np.diff(functions.starts)[features[0]]
+    slot = np.repeat(np.arange(len(sizes)), sizes)
+    offset = np.arange(len(slot)) - (np.cumsum(sizes) - sizes)[slot]
+    return functions.starts[features[:, slot]] + offset, slot
+
+
+def _with_products(
+    own: Ints, slot: Ints, i: Ints, j: Ints, functions: BasisFunctions, basis: Basis
+) -> Terms:
+    """The functions alone, and of the pairs (i, j) those across features and the true squares."""
+    typical = own[0]
+    is_value = functions.kind[typical] == Kind.VALUE
+    squarable = is_value & ~functions.zero_or_one[functions.owner[typical]]
+    kept = (slot[i] != slot[j]) | ((i == j) & squarable[i])
+    left, right, alone = own[:, i[kept]], own[:, j[kept]], own[:, basis.alone[typical] != 0]
+    return Terms.of(
+        np.hstack([alone, np.minimum(left, right)]),
+        np.hstack([np.full_like(alone, ALONE), np.maximum(left, right)]),
+    )
+
+
+def _all_terms(features: Ints, functions: BasisFunctions, basis: Basis) -> Terms:
+    own, slot = _functions_of(features, functions)
+    paired = np.flatnonzero(basis.paired[own[0]])
+    if features.shape[1] == 1:  # one wide categorical feature has no products to sift
+        return _with_products(own, slot, paired, paired, functions, basis)
+    i, j = np.triu_indices(len(paired))
+    return _with_products(own, slot, paired[i], paired[j], functions, basis)
+
+
+def _occurring_terms(features: Ints, data: Expansion, basis: Basis, region: str) -> Terms:
+    """Only the products that are ever non-zero: the penalty holds the others at 0."""
+    own, slot = _functions_of(features[None], data.functions)
+    paired = np.flatnonzero(basis.paired[own[0]])
+    marks = abs(data.values[own[0, paired]])
+    n_entries = int((np.bincount(marks.indices).astype(float) ** 2).sum()) // 2
+    n_products = min(n_entries, len(paired) ** 2 // 2)
+    _refuse_if_large(n_products, _BYTES_A_SPARSE_ENTRY * n_entries, region)
+    pairs = sparse.triu(marks @ marks.T).tocoo()
+    return _with_products(own, slot, paired[pairs.row], paired[pairs.col], data.functions, basis)

@@ -1,0 +1,60 @@
+"""A model whose score is a sum of terms, with all that it needs to read a table."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from gecpgm._types import Floats
+from gecpgm.encoding import Table
+from gecpgm.encoding.preprocessing import Preprocessor
+from gecpgm.encoding.table import blocks
+from gecpgm.model.contributions import Contributions, Purification
+from gecpgm.model.filling import Filling
+from gecpgm.model.functions import BasisFunctions
+from gecpgm.model.polynomial import Polynomial
+
+_SPARSE_ROW_ENTRIES = 100  # a guess, to size the blocks of sparse rows
+
+
+@dataclass(frozen=True)
+class AdditiveModel:
+    """Table -> preprocessor -> basis functions -> polynomial -> scores."""
+
+    functions: BasisFunctions
+    polynomial: Polynomial
+    preprocessor: Preprocessor | None = None
+    purification: Purification | None = None
+    filling: Filling | None = None
+
+    @cached_property
+    def contributions(self) -> Contributions:
+        """It reads tables that have been through `preprocess`."""
+        return Contributions(self.polynomial, self.functions, self.purification, self.filling)
+
+    def filled_by(self, filling: Filling | None) -> AdditiveModel:
+        """A region with a filled feature is never silent, so it takes nothing back."""
+        if filling is None:
+            return self
+        is_filled = np.bincount(
+            self.functions.owner[filling.targets], minlength=len(self.functions.zero_or_one)
+        )
+        offsets = []
+        for each in self.polynomial.offsets:
+            can_be_silent = each.regions.membership(len(is_filled)) @ is_filled == 0
+            offsets.append(replace(each, scores=each.scores * can_be_silent))
+        polynomial = replace(self.polynomial, offsets=tuple(offsets))
+        return replace(self, polynomial=polynomial, filling=filling)
+
+    def preprocess(self, table: Table) -> Table:
+        return table if self.preprocessor is None else self.preprocessor.apply(table)
+
+    def scores(self, table: Table) -> Floats:
+        """(outputs, rows)."""
+        if self.preprocessor is None:
+            return self.polynomial.scores(self.functions, table)
+        width = _SPARSE_ROW_ENTRIES if self.preprocessor.for_sparse else table.n_features
+        parts = (self.preprocess(table.take(rows)) for rows in blocks(table.n_rows, width, 2**22))
+        return np.hstack([self.contributions.scores(part) for part in parts])

@@ -1,0 +1,151 @@
+"""One weight matrix over terms: what pooling, refinement and averaging all produce."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from gecpgm._types import Bools, Floats, Ints, Matrix
+from gecpgm.encoding import Table
+from gecpgm.encoding.table import blocks
+from gecpgm.model.functions import BasisFunctions
+from gecpgm.model.lookups import Lookup, summed
+from gecpgm.model.regions import RegionIndex
+from gecpgm.model.terms import ALONE, Terms
+
+# Of a listed product and of each weight on it, in entries of a dense quadratic form.
+_PRODUCT_COST, _WEIGHT_COST = 100, 4
+_MAX_FORM_ENTRIES = 2**25
+
+
+@dataclass(frozen=True)
+class MissingOffsets:
+    """What each region adds when all its features are imputed; such a row gets it taken back."""
+
+    regions: RegionIndex
+    scores: Floats  # (outputs, regions)
+
+
+@dataclass(frozen=True)
+class Polynomial:
+    terms: Terms
+    weights: Floats  # (outputs, terms)
+    intercept: Floats  # (outputs,)
+    offsets: tuple[MissingOffsets, ...] = ()
+    lookups: tuple[Lookup, ...] = ()
+
+    @classmethod
+    def combine(cls, parts: Sequence[Polynomial], factors: Sequence[float] | Floats) -> Polynomial:
+        terms, places = Terms.merge([part.terms for part in parts])
+        weights = np.zeros((len(parts[0].intercept), len(terms)))
+        intercept, offsets = np.zeros(len(weights)), []
+        for part, place, factor in zip(parts, places, factors, strict=True):
+            for row, own in zip(weights, part.weights, strict=True):
+                row[place] += factor * own
+            intercept += factor * part.intercept
+            offsets += [MissingOffsets(o.regions, factor * o.scores) for o in part.offsets]
+        pairs = zip(parts, factors, strict=True)
+        lookups = summed(each.scaled(factor) for part, factor in pairs for each in part.lookups)
+        return cls(terms, weights, intercept, tuple(offsets), lookups)
+
+    def scaled(self, factor: float) -> Polynomial:
+        offsets = tuple(MissingOffsets(o.regions, factor * o.scores) for o in self.offsets)
+        lookups = tuple(lookup.scaled(factor) for lookup in self.lookups)
+        return Polynomial(
+            self.terms, factor * self.weights, factor * self.intercept, offsets, lookups
+        )
+
+    def without_zeros(self) -> Polynomial:
+        return self.select(np.count_nonzero(self.weights, axis=0) > 0)
+
+    def select(self, used: Bools) -> Polynomial:
+        return replace(self, terms=self.terms[used], weights=self.weights.compress(used, axis=1))
+
+    def shifted(self, offset: Floats) -> Polynomial:
+        """With `offset`, of shape (outputs, 1), added to every score."""
+        return replace(self, intercept=self.intercept + offset[:, 0])
+
+    @cached_property
+    def is_product(self) -> Bools:
+        return self.terms.is_product
+
+    def features(self, functions: BasisFunctions) -> list[int]:
+        """Those that some term or lookup reads, ascending."""
+        factors = self.terms.factors
+        in_terms = functions.owner[factors[factors != ALONE]].tolist()
+        return sorted({*in_terms, *(lookup.feature for lookup in self.lookups)})
+
+    def linear_weights(self, n_functions: int) -> Floats:
+        weights = np.zeros((len(self.intercept), n_functions))
+        weights[:, self.terms.first[~self.is_product]] = self.weights[:, ~self.is_product]
+        return weights
+
+    @cached_property
+    def _forms(self) -> tuple[Ints, Floats] | None:
+        """If products are dense among some functions: those, and a symmetric matrix an output."""
+        products = self.terms[self.terms.is_pair]
+        used, at = products.paired_functions()
+        n_outputs = len(self.intercept)
+        listed_cost = (_PRODUCT_COST + _WEIGHT_COST * n_outputs) * len(products)
+        if n_outputs * len(used) ** 2 > min(listed_cost, _MAX_FORM_ENTRIES):
+            return None
+        forms = np.zeros((len(self.intercept), len(used), len(used)))
+        i, j = at
+        forms[:, i, j] = self.weights[:, self.terms.is_pair] / 2
+        return used, forms + forms.transpose(0, 2, 1)
+
+    def evaluate(self, values: Matrix) -> Floats:
+        """(outputs, rows) from functions, without what `from_table` adds."""
+        scores = self.linear_weights(values.shape[0]) @ values + self.intercept[:, None]
+        if not self.is_product.any():
+            return scores
+        listed = self.is_product
+        if not sparse.issparse(values) and self._forms is not None:
+            used, forms = self._forms
+            for rows in blocks(values.shape[1], len(used), 2**18):
+                block = values[used, rows]
+                scores[:, rows] += [np.einsum("ij,ij->j", form @ block, block) for form in forms]
+            listed = self.terms.third != ALONE
+        products, weights = self.terms[listed], self.weights[:, listed]
+        if sparse.issparse(values):
+            return scores + weights @ products.evaluate(values)
+        for rows in blocks(values.shape[1], 1, 1024):
+            block = values[:, rows]
+            for part in blocks(len(products), block.shape[1], 2**16):
+                scores[:, rows] += weights[:, part] @ products[part].evaluate(block)
+        return scores
+
+    def from_table(self, table: Table) -> Floats | float:
+        """The lookups, less what a region with no observed feature must take back."""
+        scores = sum(lookup.scores(table) for lookup in self.lookups)
+        for each in self.offsets if table.has_missing else ():
+            scores = scores - each.scores @ each.regions.silent(table)
+        return scores
+
+    def on_rows(self, values: Matrix, table: Table) -> Floats:
+        """(outputs, rows), for a table whose functions are at hand."""
+        return self.evaluate(values) + self.from_table(table)
+
+    def coefficients(self, functions: BasisFunctions) -> tuple[Floats, Floats]:
+        """Weights and intercept; without products, on the functions before centring and scaling."""
+        if self.is_product.any():
+            return self.weights, self.intercept
+        weights = self.weights / functions.scale[self.terms.first]
+        return weights, self.intercept - weights @ functions.centre[self.terms.first]
+
+    def scores(self, functions: BasisFunctions, table: Table) -> Floats:
+        """(outputs, rows), built a block of rows at a time."""
+        is_linear = functions.is_identity and self.terms.are_the_functions(len(functions))
+        if is_linear and not (table.has_missing or self.lookups):
+            weights, intercept = self.coefficients(functions)
+            if table.values.dtype == float:
+                return (table.values @ weights.T + intercept).T
+            parts = blocks(table.n_rows, table.n_features, 2**16)
+            return (np.vstack([table.values[part] @ weights.T for part in parts]) + intercept).T
+        width = table.values.nnz // table.n_rows + 1 if table.is_sparse else len(functions)
+        pieces = (table.take(part) for part in blocks(table.n_rows, width, 2**21))
+        return np.hstack([self.on_rows(functions.transform(piece), piece) for piece in pieces])

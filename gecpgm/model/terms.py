@@ -1,0 +1,136 @@
+"""Terms: basis functions and their products, and how strongly each is penalised."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from scipy import sparse
+
+from gecpgm._types import Bools, Floats, Ints, Matrix
+from gecpgm.encoding.table import blocks
+from gecpgm.model.functions import BasisFunctions, Kind
+
+BasisName = Literal["linear", "quadratic", "spline", "smooth"]
+ALONE = -1  # in place of a factor that a term lacks
+MAX_PRODUCT_BYTES = 2**31  # of one design matrix
+
+
+class TooLarge(ValueError):
+    """A basis that would not fit in memory."""
+
+
+@dataclass(frozen=True)
+class Terms:
+    """Each term is the product of up to three functions, in ascending order; ALONE pads."""
+
+    first: Ints
+    second: Ints
+    third: Ints
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    def __getitem__(self, which: Any) -> Terms:
+        return Terms(self.first[which], self.second[which], self.third[which])
+
+    @classmethod
+    def of(cls, *factors: Ints) -> Terms:
+        """From one, two or three arrays of functions."""
+        padding = [np.full_like(factors[0], ALONE)] * (3 - len(factors))
+        return cls(*factors, *padding)
+
+    @classmethod
+    def products(cls, factors: Sequence[Ints]) -> Terms:
+        """Every product of one function from each array."""
+        shape = tuple(map(len, factors))
+        places = np.indices(shape).reshape(len(shape), -1)
+        return cls.of(*(own[at] for own, at in zip(factors, places, strict=True)))
+
+    @classmethod
+    def join(cls, parts: Sequence[Terms]) -> Terms:
+        """End to end."""
+        factors = (
+            [getattr(part, name).ravel() for part in parts] for name in ("first", "second", "third")
+        )
+        return cls(*(np.concatenate([np.empty(0, np.int64), *own]) for own in factors))
+
+    @classmethod
+    def merge(cls, parts: Sequence[Terms]) -> tuple[Terms, list[Ints]]:
+        """The distinct terms, fewest factors first, and where each part's stand among them."""
+        terms = cls.join(parts)
+        # One integer a term, 31 bits a factor. A triple holds the rank of its first two.
+        keys = np.where(terms.is_product, (terms.first + 1) << 31 | terms.second, terms.first)
+        if (triples := terms.third != ALONE).any():
+            pair = np.unique(keys[triples], return_inverse=True)[1]
+            keys[triples] = 1 << 62 | pair << 31 | terms.third[triples]
+        _, at, inverse = np.unique(keys, return_index=True, return_inverse=True)
+        places = np.split(inverse, np.cumsum([part.first.size for part in parts])[:-1])
+        pairs = zip(places, parts, strict=True)
+        return terms[at], [p.reshape(part.first.shape) for p, part in pairs]
+
+    @property
+    def factors(self) -> Ints:
+        return np.array([self.first, self.second, self.third])
+
+    @property
+    def is_product(self) -> Bools:
+        return self.second != ALONE
+
+    @property
+    def is_pair(self) -> Bools:
+        return (self.second != ALONE) & (self.third == ALONE)
+
+    def are_the_functions(self, n_functions: int) -> bool:
+        return np.array_equal(self.first, np.arange(n_functions)) and not self.is_product.any()
+
+    def evaluate(self, functions: Matrix) -> Matrix:
+        """Shape (terms, rows), as a new matrix, from `BasisFunctions.transform`'s."""
+        values = functions[self.first]
+        for factor in (self.second, self.third):
+            products = np.flatnonzero(factor != ALONE)
+            if not sparse.issparse(values):
+                for part in blocks(len(products), functions.shape[1], 2**17):
+                    values[products[part]] *= functions[factor[products[part]]]
+            elif len(products):
+                others = np.flatnonzero(factor == ALONE)
+                rows = [values[others]]
+                for part in blocks(len(products), functions.shape[1] // 8, 2**24):
+                    rows.append(values[products[part]].multiply(functions[factor[products[part]]]))
+                values = sparse.vstack(rows, format="csr")[np.argsort(np.append(others, products))]
+        return values
+
+    def paired_functions(self) -> tuple[Ints, Ints]:
+        """For products of two: their functions, and each one's positions (2, terms) among those."""
+        both = np.array([self.first, self.second])
+        used = np.bincount(both.ravel()) > 0
+        return np.flatnonzero(used), (np.cumsum(used) - 1)[both]
+
+    def names(self, function_names: Sequence[str]) -> list[str]:
+        return [
+            function_names[i]
+            + ("" if j == ALONE else "^2" if i == j else f" * {function_names[j]}")
+            + ("" if k == ALONE else f" * {function_names[k]}")
+            for i, j, k in self.factors.T.tolist()
+        ]
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Each function's prior scale, alone and in products; 0 leaves it out."""
+
+    alone: Floats
+    paired: Floats
+
+    @classmethod
+    def named(cls, name: BasisName, functions: BasisFunctions) -> Basis:
+        cosines = functions.kind == Kind.COSINE
+        alone = np.where(cosines, (name == "spline") / functions.index.clip(1), 1.0)
+        paired = np.isin(functions.kind, (Kind.VALUE, Kind.LEVEL)) * float(name != "linear")
+        return cls(alone, paired)
+
+    def scales(self, terms: Terms) -> Floats:
+        products = np.append(self.paired, 1.0)[terms.factors].prod(axis=0)
+        return np.where(terms.second == ALONE, self.alone[terms.first], products)
