@@ -1,9 +1,6 @@
-"""AutoGECClassifier beside its peers and its first release, on small, long and planted tables."""
+"""AutoGECClassifier beside its peers and its last release, on small, long and planted tables."""
 
-from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -16,31 +13,12 @@ from sklearn.naive_bayes import MultinomialNB
 from benchmarks import corpora, protocol, release
 from benchmarks.measuring import NoData, data_file, main, show
 from gecpgm import AutoGECClassifier, GECClassifier
-from gecpgm.classifiers.search import plan
 from gecpgm.discovery import InteractionSearch
 from gecpgm.evaluation import compare
 
-
-class OneAFeature(AutoGECClassifier):
-    def fit(self, X, y):
-        self.interactions = X.shape[1]
-        return super().fit(X, y)
-
-
-class WithoutGEC(AutoGECClassifier):
-    """Every refinement shrinks toward 0."""
-
-    def fit(self, X, y):
-        dense = [replace(candidate, structure=None) for candidate in plan.DENSE]
-        with patch.multiple(plan, DENSE=dense, SINGLETONS=replace(plan.SINGLETONS, structure=None)):
-            return super().fit(X, y)
-
-
 OURS = {
     "Auto": AutoGECClassifier,
-    "Auto, one interaction a feature": OneAFeature,
     "Auto, all pairs": partial(AutoGECClassifier, interactions="all"),
-    "Auto, without the GEC": WithoutGEC,
     "smooth GEC": partial(GECClassifier, InteractionSearch(), basis="smooth", pooling="tempered"),
 }
 SLOW_PEERS = {
@@ -51,60 +29,64 @@ SLOW_PEERS = {
 
 def small(arguments):
     """The peers CatBoost and EBM need `pip install catboost interpret-core`."""
-    tables = protocol.read_tables(arguments.tables or data_file(arguments.data, "tabular"))
-    binary = {
-        name: (X, y) for name, (X, y) in tables.items() if y.nunique() == 2 and X.shape[1] <= 100
+    for suite, tables in protocol.suites(arguments).items():
+        binary = {
+            n: (X, y) for n, (X, y) in tables.items() if y.nunique() == 2 and X.shape[1] <= 100
+        }
+        runs = {"release": partial(release.call, arguments.release, release.run, tables)}
+        for models, own in ((OURS | protocol.PEERS, tables), (SLOW_PEERS, binary)):
+            for name, make in models.items():
+                runs[name] = partial(protocol.run, {name: make}, own, jobs=arguments.jobs)
+        files = {name: arguments.output / f"{suite} {name}.csv" for name in runs}
+        for name in runs if arguments.models is None else arguments.models:
+            runs[name]().to_csv(files[name], index=False)
+        if not all(files[name].exists() for name in ("release", "Auto", "logistic")):
+            raise NoData("the summary needs runs of release, Auto and logistic in --output.")
+        results = pd.concat([pd.read_csv(file) for file in files.values() if file.exists()])
+        _summarise(f"{suite}, {len(tables)} tables", results)
+        if set(SLOW_PEERS) & set(results["model"]):
+            two = protocol.summary(results[results["table"].isin(binary)], "logistic")
+            show(f"{suite}, {len(binary)} two-class tables: to logistic regression", two.round(3))
+
+
+def _summarise(title, results):
+    results = results[~results["model"].isin(SLOW_PEERS)]
+    for base in ("release", "logistic"):
+        show(f"{title}: the ratio to {base}", protocol.summary(results, base).round(3))
+    by_table = {
+        b: protocol.ratios(results, b).loc["Auto", "log loss"] for b in ("release", "logistic")
     }
-    runs = {"release": partial(release.call, arguments.release, release.run, tables)}
-    for models, own in ((OURS | protocol.PEERS, tables), (SLOW_PEERS, binary)):
-        for name, make in models.items():
-            runs[name] = partial(protocol.run, {name: make}, own, jobs=arguments.jobs)
-    files = {name: arguments.output / f"small {name}.csv" for name in runs}
-    for name in arguments.models or runs:
-        runs[name]().to_csv(files[name], index=False)
-    results = pd.concat([pd.read_csv(file) for file in files.values() if file.exists()])
-    if not {"release", "Auto"} <= set(results["model"]):
-        raise NoData("the summary needs a run of release and of Auto in the --output folder.")
-    show(
-        "Geometric means of the ratio to the release", protocol.summary(results, "release").round(3)
+    show("Auto's log loss, as a ratio to theirs", pd.concat(by_table, axis=1).round(2))
+    seconds = (
+        results.groupby(["model", "rows", "table"])["seconds"].mean().groupby(["model", "rows"])
     )
-    two = results[results["table"].isin(binary)]
-    show(
-        f"The same on the {len(binary)} two-class tables", protocol.summary(two, "release").round(3)
-    )
-    if "logistic" in set(results["model"]):
-        for title, own in (("all tables", results), ("the two-class tables", two)):
-            show(f"To logistic regression, {title}", protocol.summary(own, "logistic").round(3))
-        show("Auto's, by table", protocol.ratios(results, "logistic").loc["Auto"].round(2))
-    seconds = results.pivot_table("seconds", "model", "rows", "sum") / len(protocol.SEEDS)
+    seconds = seconds.sum().unstack()
     relative = (seconds / seconds.loc["release"]).add_prefix("to the release, ")
     show("CPU seconds to fit every table once", seconds.join(relative).round(2))
-    ours = results[(results["model"] == "Auto") & (results["rows"] == 1000)]
-    by_table = protocol.ratios(results, "release").loc["Auto", "log loss"].round(2)
-    by_table["sparse splits"] = (ours["density"] <= 1).groupby(ours["table"]).sum()
-    show(
-        "Auto's log loss, and its splits at 1,000 rows with at most an interaction a feature",
-        by_table,
-    )
 
 
 def long(arguments):
-    tables = protocol.read_tables(arguments.tables or data_file(arguments.data, "long"))
-    if not arguments.tables:
-        tables["adult"] = protocol.read_tables(data_file(arguments.data, "tabular"))["adult"]
-    models, how = (
-        {"Auto": AutoGECClassifier, "boosting": protocol.PEERS["boosting"]},
-        ([30_000], [0]),
+    tables, sizes = protocol.long_tables(arguments.data), [protocol.LONG]
+    ours = protocol.run(
+        {"Auto": AutoGECClassifier, "boosting": protocol.PEERS["boosting"]}, tables, sizes
     )
-    results = pd.concat(
-        [
-            protocol.run(models, tables, *how),
-            release.call(arguments.release, release.run, tables, *how),
-        ]
-    )
+    results = pd.concat([ours, release.call(arguments.release, release.run, tables, sizes)])
     show("Long tables", results.pivot_table(["log loss", "seconds"], "table", "model"))
-    seconds = results.groupby("model")["seconds"].sum()
-    print(f"Total fit time: {seconds['Auto'] / seconds['boosting']:.1f} times boosting's")
+
+
+def additive(arguments):
+    """Real columns, with labels from a linear logistic model: every interaction is false."""
+    rows = []
+    for name, (X, _) in protocol.read_tables(data_file(arguments.data, "everyday")).items():
+        X, rng = X.sample(min(len(X), 1000), random_state=0), np.random.RandomState(0)
+        columns = protocol.prepared("passthrough").fit_transform(X)
+        score = columns @ rng.normal(size=columns.shape[1])
+        y = 1.5 * (score - score.mean()) / score.std() + rng.logistic(size=len(X)) > 0
+        ours = protocol.attempt(AutoGECClassifier, X, y, X)[-1]
+        theirs = release.call(arguments.release, protocol.attempt, release.auto, X, y, X)[-1]
+        rows.append((name, len(ours), len(theirs)))
+    table = pd.DataFrame(rows, columns=["table", "Auto", "release"]).set_index("table")
+    show("False interactions", pd.concat([table[table.any(axis=1)], table.sum().to_frame("all").T]))
 
 
 def _plant(kind, n_rows, seed):
@@ -175,8 +157,7 @@ def extremes(arguments):
 
 
 def _arguments(parser):
-    parser.add_argument("--tables", type=Path, help="other CSV files, with the class in `target`")
-    parser.add_argument("--jobs", type=int, default=1, help="processes, for the small tables")
+    protocol.add_arguments(parser)
     parser.add_argument(
         "--models",
         nargs="*",
@@ -186,4 +167,4 @@ def _arguments(parser):
 
 
 if __name__ == "__main__":
-    main(__doc__, [small, long, planted, extremes], _arguments)
+    main(__doc__, [small, long, additive, planted, extremes], _arguments)

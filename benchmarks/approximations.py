@@ -122,7 +122,7 @@ def tables(arguments):
         (table, *row)
         for table, (X, y) in found.items()
         if X.select_dtypes(exclude="number").empty
-        for seed in protocol.SEEDS
+        for seed in protocol.SEEDS[100]
         for row in _on_a_table(X, y, seed)
     ]
     results = pd.DataFrame(rows, columns=["table", "model", "accuracy", "log loss", "warned"])

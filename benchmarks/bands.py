@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from benchmarks.measuring import main, show
 from gecpgm import AutoGECClassifier
@@ -29,6 +30,11 @@ def covered(n_rows, n_classes, seed):
             band = model.effect(features, label=n_classes - 1)
             true = truth(band) - truth(X).mean()
             found[" ".join(features)] = true.between(band.lower, band.upper).mean()
+    if n_classes == 2:  # beside the least possible: that of a fit which knows all but the slope
+        band, centred = model.effect("line"), X.line - X.line.mean()
+        error = (centred**2 @ (expit(score) * expit(-score))) ** -0.5
+        least = 2 * 1.96 * error * (band.line - X.line.mean()).abs().mean()
+        found["line's width"] = (band.upper - band.lower).mean() / least
     return found
 
 
@@ -40,7 +46,7 @@ def coverage(arguments):
         for seed in range(arguments.seeds)
     ]
     table = pd.DataFrame(rows).groupby(["rows", "classes"]).mean()
-    show("Share of points covered", table.assign(mean=table.mean(axis=1)))
+    show("Share of points covered", table)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 
-SIZES, SEEDS = (100, 1000), (0, 1, 2)
+from benchmarks.measuring import data_file
+
+SIZES, LONG = (100, 1000), 30_000
+SEEDS = {100: (0, 1, 2)}  # one split of 100 rows is too noisy; any other size has one
+LEAST_CLASS_ROWS = 8
 LEFT_OUT = ("colon", "mushroom")  # too few rows; zero error
 
 
@@ -32,8 +36,27 @@ def read_tables(folder):
         name = path.name.split(".")[0]
         if name not in LEFT_OUT:
             frame = pd.read_csv(path, keep_default_na=False, na_values=[""])
+            frame = frame[frame.groupby("target")["target"].transform("size") >= LEAST_CLASS_ROWS]
             tables[name] = frame.drop(columns="target"), frame["target"]
     return tables
+
+
+def add_arguments(parser):
+    parser.add_argument("--tables", nargs="*", type=Path, default=[], help="more folders of tables")
+    parser.add_argument("--jobs", type=int, default=1, help="processes")
+
+
+def suites(arguments):
+    """The tables of each suite, by its name."""
+    folders = {"open": "tabular", "everyday": "everyday"}
+    found = {name: data_file(arguments.data, folder) for name, folder in folders.items()}
+    found |= {folder.name: folder for folder in arguments.tables}
+    return {name: read_tables(folder) for name, folder in found.items()}
+
+
+def long_tables(data):
+    adult = read_tables(data_file(data, "tabular"))["adult"]
+    return read_tables(data_file(data, "long")) | {"adult": adult}
 
 
 def split(y, n, seed, n_test=2000):
@@ -156,14 +179,14 @@ def _row(name, make, table, X, y, n, seed):
     return table, n, seed, name, *score(p, classes, y.iloc[test]), seconds, len(found) / X.shape[1]
 
 
-def run(models, tables, sizes=SIZES, seeds=SEEDS, jobs=1):
+def run(models, tables, sizes=SIZES, jobs=1):
     """A row for each table, size, seed and model."""
     rows = Parallel(jobs, batch_size=1)(
         delayed(_row)(name, make, table, X, y, n, seed)
         for name, make in models.items()
         for n in sizes
         for table, (X, y) in tables.items()
-        for seed in seeds
+        for seed in SEEDS.get(n, [0])
     )
     columns = ["table", "rows", "seed", "model", "error", "log loss", "seconds", "density"]
     return pd.DataFrame(rows, columns=columns)

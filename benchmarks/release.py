@@ -11,7 +11,7 @@ from joblib.externals.loky import ProcessPoolExecutor
 
 from benchmarks import protocol
 
-COMMIT = "274dfd8"
+COMMIT = "f8d42e3"
 
 
 @cache

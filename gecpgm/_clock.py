@@ -27,7 +27,3 @@ class Deadline(NamedTuple):
 
 
 NEVER = Deadline()
-
-
-class OutOfTime(Exception):
-    """A step that cannot give a partial result found its deadline passed."""

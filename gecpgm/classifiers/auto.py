@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from tqdm import tqdm
 
 from gecpgm._clock import Deadline
 from gecpgm._fitting import refitting
@@ -32,30 +33,39 @@ from gecpgm.classifiers.explanation import ExplainedClassifier
 from gecpgm.classifiers.export import ExportsToPgmpy
 from gecpgm.classifiers.interactions import HasInteractions
 from gecpgm.classifiers.monotone import MonotonicConstraints, checked_signs
-from gecpgm.classifiers.search.anchors import Naming
-from gecpgm.classifiers.search.levels import Step, candidates_table, path_table
-from gecpgm.classifiers.search.plan import Search
-from gecpgm.classifiers.search.request import Interactions, Request
-from gecpgm.classifiers.search.trials import Trials
+from gecpgm.classifiers.path import Tests, candidates_table, path_table
+from gecpgm.classifiers.request import Interactions, Request
 from gecpgm.discovery.constraints import Edges
-from gecpgm.discovery.learner import weighted_graph
-from gecpgm.discovery.resolution import StructureChoice, is_learner, resolve_given
-from gecpgm.encoding import Sample, encode_sample
+from gecpgm.discovery.resolution import (
+    Resolved,
+    StructureChoice,
+    is_learner,
+    resolve,
+    resolve_given,
+)
+from gecpgm.encoding import Sample, Table, encode_sample
 from gecpgm.encoding.distributions import Distributions
+from gecpgm.encoding.kinds import warn
 from gecpgm.encoding.preprocessing import Preprocessor
-from gecpgm.encoding.repeats import Repeats, counts_of, effective_weights, split_counts
+from gecpgm.encoding.repeats import Repeats, counts_of, effective_weights, row_numbers, split_counts
 from gecpgm.fitting.bands import fit_bands
-from gecpgm.fitting.ensemble.scoring import HeldOut
 from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.filling import learn_filling
-from gecpgm.fitting.folds import Folds, log_prior_of
+from gecpgm.fitting.folds import Folds, HeldOut, log_prior_of, merge_copies
 from gecpgm.fitting.monotone import has_curves, monotone
 from gecpgm.fitting.purity import purified, strengths
-from gecpgm.fitting.smooth.blocks import learn_functions
+from gecpgm.fitting.smooth.basis import SmoothBasis, learn_functions
+from gecpgm.fitting.smooth.laplace import MAX_FACTORED
+from gecpgm.fitting.smooth.nested import ALL_PAIRS, NestedFit, choose, nested_fits
+from gecpgm.fitting.smooth.prior_mean import PriorMean
 from gecpgm.model.additive import AdditiveModel
+from gecpgm.model.contributions import Contributions
+from gecpgm.structure import as_graph
+from gecpgm.structure.regions import Region
 
 _N_FOLDS = 5
-_SEARCH_SHARE = 0.9  # of a time budget; the rest is for averaging and purifying
+_FITTING_SHARE = 0.8  # of a time budget; the rest is for the last round, purifying and the bands
+_LEARNER_ROWS = 10_000
 _HELD_OUT_ROWS = 2000  # enough to choose by, so larger tables use fewer of their folds
 
 
@@ -64,8 +74,9 @@ class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, Export
 
     It takes a raw frame and needs no argument. The result is one additive model, whose
     graph has an edge exactly where two columns interact, and which `explain` reads out
-    exactly. It fits a path of models from no interaction to every pair, and keeps the
-    sparsest unless held-out rows show that a denser one clearly pays.
+    exactly. A few cheap GECs are its prior mean, and the marginal likelihood learns how far
+    each feature may correct them. A pair or a triple enters only if it passes a test. All
+    pairs enter together only if held-out rows show that they clearly pay.
 
     Numbers are clipped softly past 2 sigma, levels seen once in a wide column are pooled, and
     a missing value is evidence in a column that had some in training. In any other column it
@@ -74,11 +85,12 @@ class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, Export
     Parameters
     ----------
     structure : optional
-        A further candidate, in any form that `GECClassifier` takes.
+        One more GEC for the prior mean, in any form that `GECClassifier` takes. Its
+        interactions are kept, untested, if they lower the held-out loss.
     interactions : "auto", "all", int or list of tuples
-        "all" keeps every pair (in a very wide or long table, of its most relevant columns).
-        An integer allows at most that many pairs and triples, so 0 is additive. A list of
-        pairs and triples of columns gives exactly those.
+        "all" keeps every pair (in a very wide table, of its most relevant columns).
+        An integer takes up to that many pairs and triples by their log Bayes factors, passed
+        or not, so 0 is additive. A list of pairs and triples of columns gives exactly those.
     max_clique_size : int, optional
         The largest clique of `clique_tree_`, fill edges included.
     forbidden_edges : list of pairs, optional
@@ -90,13 +102,13 @@ class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, Export
     class_node, categorical_features, class_weight
         As in `GECClassifier`.
     cv : "auto", int, splitter or list of splits
-        "auto" is five stratified folds, or as few of them as hold out 2,000 rows. They keep
-        together `groups` and the copies of a row.
+        The rows that score each fit. "auto" leaves out one row at a time, with its copies.
+        With `groups`, or over 2,000 rows, it is as few of five folds as hold out 2,000 rows.
     time_budget : float, optional
         Seconds. When they run out, the best model so far is kept; there is always one. It
         may lack some that `interactions` asks for.
     n_jobs : int, optional
-        The folds go through joblib: threads, unless a backend is configured.
+        The folds of the prior mean go through joblib: threads, unless a backend is configured.
     random_state : int, RandomState or Generator, optional
         Shuffles the folds. None is a fixed shuffle.
     verbose : int
@@ -106,15 +118,15 @@ class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, Export
     ----------
     classes_, class_prior_ : ndarray of shape (n_classes,)
     path_ : pandas.DataFrame
-        A row for each model that the arguments allow, sparsest first: ``n_interactions``,
-        ``largest_clique``, the held-out log ``loss``, its ``name``, and whether it was ``chosen``.
+        A row for each nested fit, simplest first: ``n_interactions``, ``largest_clique``,
+        the held-out log ``loss``, its ``name``, and whether it was ``chosen``.
     candidates_ : pandas.DataFrame
-        A row a candidate: its ``name``, out-of-fold log ``loss`` and ``accuracy``, its
-        refinement's ``penalty``, and its ``weight`` in the chosen model. Weights sum to 1.
+        A row for each GEC of the prior mean: its ``name``, its own out-of-fold log ``loss``
+        and ``accuracy``, and the ``weight`` of its evidence in the chosen fit.
     scale_ : float
-        What the average of the candidates' evidence is multiplied by.
+        What the chosen fit's evidence is multiplied by, to calibrate it.
     cv_loss_, cv_accuracy_ : float
-        The chosen model's, out of fold. The same rows chose the penalties and the weights, so
+        The chosen fit's, held out. All the rows chose the variances and the interactions, so
         these flatter it a little.
     feature_importances_ : ndarray of shape (n_features,)
         The deviation of each feature's contribution on the training rows, with an even share
@@ -170,7 +182,7 @@ class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, Export
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """Fit the path of models, and keep one.
+        """Make the nested fits, and keep one.
 
         Parameters
         ----------
@@ -190,30 +202,38 @@ class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, Export
         return self
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> HeldOut:
-        """Fit, and return the chosen model's evidence out of fold."""
+        """Fit, and return the chosen model's held-out evidence."""
         if self.time_budget is not None:
             check_positive("time_budget", self.time_budget)
-        deadline = Deadline.after(self.time_budget).share(_SEARCH_SHARE)
+        deadline = Deadline.after(self.time_budget).share(_FITTING_SHARE)
         with refitting(self), one_blas_thread():
-            sample, copies = self._sample(X, y, sample_weight)
+            sample, repeats = self._sample(X, y, sample_weight)
             request = self._request()
             signs = checked_signs(self.monotonic_cst, self.schema_, len(self.classes_))
             self.distributions_ = Distributions.learn(sample, self.schema_, X)
-            preprocessor = Preprocessor.learn(sample)
-            sample = replace(sample, table=preprocessor.apply(sample.table))
-            folds = self._folds(sample, len(np.asarray(y, object)), groups, copies)
+            both = self._folds(sample, len(np.asarray(y, object)), groups, repeats.copies)
+            partition, folds = both if repeats.by_nature else merge_copies(*both)
+            preprocessor = Preprocessor.learn(folds.sample)
+            sample = replace(folds.sample, table=preprocessor.apply(folds.sample.table))
+            folds = replace(folds, sample=sample)
+
             data = Expansion(sample, learn_functions(sample, indicate_missing=True))
-            naming = Naming(self.schema_, self.class_node, self.target_name_, self._seed)
-            trials = Trials(folds, data, naming, partial(each_task, n_jobs=self.n_jobs), deadline)
-            search = Search(trials, request, self.verbose)
-            self._keep(search, data, preprocessor, signs)
-            self._warn_if_short_of(request, search)
-            self.bands_ = fit_bands(self.additive_model_, data.sample)
+            basis, each = SmoothBasis(data), partial(each_task, n_jobs=self.n_jobs)
+            prior_mean = PriorMean(basis, partition.splits, each, deadline)
+            structure = None if self.structure is None else partial(self._regions, sample)
+            pending = nested_fits(basis, prior_mean, request.rules, structure, folds, deadline)
+            fits = list(tqdm(pending, "Fitting", unit=" fits") if self.verbose else pending)
+            chosen = fits[-1] if request.every_pair else choose(fits)
+
+            self._keep(chosen, data, preprocessor, signs)
+            self.path_ = path_table(fits, chosen, data.functions)
+            self.candidates_ = candidates_table(fits, chosen)
+            self._warn_if_short_of(request, chosen)
             self.source_graph_ = None  # what a model file holds in place of a foreign learner
             if is_learner(self.structure):
-                edges = {(min(edge), max(edge)): 1.0 for edge in trials.given_edges}
-                self.source_graph_ = weighted_graph(edges, self.schema_)
-        return search.chosen.held_out
+                resolved = self._resolved(sample.thinned(_LEARNER_ROWS))
+                self.source_graph_ = resolved.graph or as_graph(resolved.factorization)
+        return chosen.held_out
 
     @property
     def _seed(self) -> Seed:
@@ -223,12 +243,14 @@ class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, Export
     def _is_automatic(self) -> bool:
         return self.cv is None or (isinstance(self.cv, str) and self.cv == "auto")
 
-    def _sample(self, X: Any, y: Any, sample_weight: Any) -> tuple[Sample, Ints | None]:
+    def _sample(self, X: Any, y: Any, sample_weight: Any) -> tuple[Sample, Repeats]:
         self.schema_, self.classes_, sample = encode_sample(
             self, X, y, sample_weight, self.categorical_features, self.class_weight, rare="drop"
         )
         self.target_name_, self.class_prior_ = name_of(y), sample.class_shares
         counts = counts_of(sample, sample_weight)
+        if numbering := row_numbers(sample, counts):
+            sample = self._without(numbering, sample)
         repeats = Repeats.find(sample, counts)
         sample = replace(sample, weights=effective_weights(sample, repeats, counts))
         if (
@@ -237,7 +259,19 @@ class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, Export
             and (self._is_automatic or isinstance(self.cv, numbers.Integral))
         ):
             sample = split_counts(sample, counts)
-        return sample, repeats.copies
+        return sample, repeats
+
+    def _without(self, columns: list[int], sample: Sample) -> Sample:
+        """Mark some columns as unused, in the schema and in the rows."""
+        schema, values = self.schema_, sample.table.dense()
+        warn(
+            f"The model does not use column {listing(schema.labels[j] for j in columns)}: "
+            "it only numbers the rows of a table of counts."
+        )
+        levels = tuple(() if j in columns else own for j, own in enumerate(schema.levels))
+        dates = tuple(j for j in schema.dates if j not in columns)
+        self.schema_, values[:, columns] = replace(schema, levels=levels, dates=dates), np.nan
+        return replace(sample, table=Table(values, self.schema_.n_levels, has_missing=True))
 
     def _request(self) -> Request:
         if self.structure is not None and not is_learner(self.structure):
@@ -246,28 +280,49 @@ class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, Export
                 self.structure, self.schema_, "junction_tree", self.class_node, self.target_name_
             )
         limits = self.interactions, self.max_clique_size, self.forbidden_edges
-        return Request.read(*limits, self.structure, self.schema_)
+        return Request.read(*limits, self.schema_)
 
-    def _folds(self, sample: Sample, n_given: int, groups: Any, copies: Ints | None) -> Folds:
-        cv = _N_FOLDS if self._is_automatic else self.cv
-        splits = Folds.make(cv, sample, n_given, groups, self._seed, copies).splits
-        if not splits and copies is not None:  # no class has a second distinct row
+    def _resolved(self, sample: Sample) -> Resolved:
+        return resolve(
+            self.structure,
+            sample,
+            self.schema_,
+            class_node=self.class_node,
+            target_name=self.target_name_,
+            random_state=self._seed,
+        )
+
+    def _regions(self, sample: Sample, rows: Ints) -> tuple[list[Region], Floats]:
+        """Return the regions and counts of `structure`, learned on some rows if it is a learner."""
+        resolved = self._resolved(sample.take(rows))
+        return resolved.regions(self.schema_), np.array(resolved.factorization.counting_numbers)
+
+    def _folds(
+        self, sample: Sample, n_given: int, groups: Any, copies: Ints | None
+    ) -> tuple[Folds, Folds]:
+        """Return folds that hold out every row, for the GECs, and those that score the model."""
+        make = partial(Folds.make, sample=sample, n_given=n_given, groups=groups, copies=copies)
+        folds = make(_N_FOLDS if self._is_automatic else self.cv, random_state=self._seed)
+        if not folds.splits and copies is not None:  # no class has a second distinct row
             return self._folds(sample, n_given, groups, None)
-        if not splits:
+        if not folds.splits:
             raise ValueError(
                 "No row can be held out: every fold's training rows lack its classes. "
                 "Add rows, or use GECClassifier, which needs no folds."
             )
-        if self._is_automatic:
-            held_out = np.cumsum([len(test) for _, test in splits])
-            splits = splits[: 1 + np.searchsorted(held_out, _HELD_OUT_ROWS)]
-        return Folds(sample, splits, copies)
+        if not self._is_automatic:
+            is_partition = np.array_equal(np.sort(folds.rows), np.arange(len(sample)))
+            return folds if is_partition else make(_N_FOLDS, random_state=self._seed), folds
+        if groups is None and len(sample) <= MAX_FACTORED:
+            return folds, Folds.leave_one_out(sample, copies)
+        held_out = np.cumsum([len(test) for _, test in folds.splits])
+        enough = folds.splits[: 1 + np.searchsorted(held_out, _HELD_OUT_ROWS)]
+        return folds, replace(folds, splits=enough)
 
     def _keep(
-        self, search: Search, data: Expansion, preprocessor: Preprocessor, signs: dict[int, int]
+        self, chosen: NestedFit, data: Expansion, preprocessor: Preprocessor, signs: dict[int, int]
     ) -> None:
-        chosen = search.chosen
-        polynomial = chosen.model.shifted(log_prior_of(data.sample))
+        polynomial = chosen.polynomial.shifted(log_prior_of(data.sample))
         model = AdditiveModel(data.functions, polynomial, preprocessor)
         model = purified(monotone(model, data.sample, signs), data.sample)
         measured = strengths(model.contributions, data.sample)
@@ -275,16 +330,17 @@ class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, Export
         filling = learn_filling(data.functions, data.sample, measured.features, cliques, signs)
         model = model.filled_by(filling)
         self.additive_model_, self.interaction_strengths_ = model, measured.interactions
+        self.tests_ = Tests.of(chosen, cliques)
         self.feature_importances_ = measured.features / max(measured.features.sum(), TINY)
-        self.scale_ = float(chosen.weights.sum())
-        self.cv_loss_, self.cv_accuracy_ = chosen.loss, chosen.held_out.accuracy
-        self.candidates_ = candidates_table(search.members, chosen)
-        self.path_ = path_table(search.path, chosen)
+        self.bands_ = fit_bands(model, data.sample, chosen.prior_variances())
+        self.scale_ = chosen.scale
+        self.cv_loss_, self.cv_accuracy_ = chosen.held_out.loss, chosen.held_out.accuracy
 
-    def _warn_if_short_of(self, request: Request, search: Search) -> None:
-        held, labels = set(search.chosen.interactions), self.schema_.labels
+    def _warn_if_short_of(self, request: Request, chosen: NestedFit) -> None:
+        held = set(Contributions(chosen.polynomial, self.additive_model_.functions).interactions)
+        labels = self.schema_.labels
         lacking = [tuple(labels[j] for j in c) for c in request.rules.only or () if c not in held]
-        cut_short = request.every_pair and len(labels) > 1 and search.chosen.step != Step.DENSE
+        cut_short = request.every_pair and len(labels) > 1 and chosen.name != ALL_PAIRS
         if lacking or (cut_short and self.time_budget is not None):
             warnings.warn(
                 f"The model lacks {listing(lacking) if lacking else 'some pairs'}, which "

@@ -49,8 +49,6 @@ from gecpgm.structure.junction import exact_tree
 from gecpgm.structure.named import Approximation
 from gecpgm.structure.regions import Region, show
 
-_FLAT_C = 1e12  # as good as no penalty, and finite
-
 
 class GECClassifier(HasStructure, HasEffects, ExplainedClassifier, ExportsToPgmpy):
     """A small discriminative model for each region of a structure, pooled by counting numbers.
@@ -83,8 +81,8 @@ class GECClassifier(HasStructure, HasEffects, ExplainedClassifier, ExportsToPgmp
     basis : {"linear", "quadratic", "spline", "smooth"}
         "quadratic" adds squares and products inside a region; "spline" adds those and
         smooth main effects. A region whose products need over 2 GiB is refused. "smooth"
-        gives each feature of a region, and each pair and triple in it, a smooth function
-        under its own learned penalty, and drops those without evidence. It needs no `C`,
+        gives each feature of a region a smooth function under a learned penalty, and each
+        pair and triple in it one too if it passes a test.  It needs no `C`,
         `standardize`, `tol` or `max_iter`, and a number for `refine` multiplies its penalties.
     C : float or list of float
         As in ``LogisticRegression``. A list is tuned by cross-validating the pooled model.
@@ -94,8 +92,8 @@ class GECClassifier(HasStructure, HasEffects, ExplainedClassifier, ExportsToPgmp
         holds. All but the first are learned out of fold.
     refine : float or "cv", optional
         Refit all weights jointly, with this penalty on their distance from the pooled
-        weights: a large one changes nothing. "cv" chooses the penalty, and a share of the
-        pooled weights to shrink toward, out of fold.
+        weights: a large one changes nothing. "cv" learns the penalty, and the share of the
+        pooled weights to keep, from the marginal likelihood of their out-of-fold evidence.
     standardize : bool
         Scale numeric columns to unit variance, so that the penalty treats them alike.
     categorical_features : "from_dtype", list of columns or boolean mask
@@ -258,8 +256,7 @@ class GECClassifier(HasStructure, HasEffects, ExplainedClassifier, ExportsToPgmp
         self.distributions_ = self.bands_ = None
         if self.additive_model_ is not None:
             self.distributions_ = Distributions.learn(sample, self.schema_, X)
-            ridge = None if self.basis == "smooth" else min(self.C_, _FLAT_C)
-            self.bands_ = fit_bands(self.additive_model_, sample, ridge)
+            self.bands_ = fit_bands(self.additive_model_, sample, fit.prior_variances())
         return fit, folds, source
 
     def _folds(self, sample: Sample, n_given: int, sample_weight: Any, groups: Any) -> Folds:
@@ -287,7 +284,6 @@ class GECClassifier(HasStructure, HasEffects, ExplainedClassifier, ExportsToPgmp
 
     def _keep(self, fit: Fit, sample: Sample) -> None:
         pooled, refined = fit.pooled, fit.refined
-        assert pooled is not None
         self.ensemble_, self.C_, self.scale_ = fit.ensemble, pooled.C, pooled.scale
         if self.pooling == "balanced":
             learned = zip(self.factorization_.regions, self.region_weights_, strict=True)
@@ -302,7 +298,7 @@ class GECClassifier(HasStructure, HasEffects, ExplainedClassifier, ExportsToPgmp
         if failed := pooled.submodels.unconverged:
             example = show(self.factorization_.regions[failed[0]])
             self._warn_unconverged(f"{len(failed)} of the regions, such as {example},")
-        if refined is not None and not refined.refiners[-1].converged:
+        if refined is not None and not refined.converged:
             self._warn_unconverged("The refinement")
 
     def _warn_unconverged(self, what: str) -> None:
@@ -397,10 +393,11 @@ def fit_with_held_out(classifier: GECClassifier, X: Any, y: Any) -> Floats:
         fit, folds, source = classifier._fit(X, y, None, None, hold_out=True)
     held_out = np.zeros((len(folds.sample), folds.sample.n_classes))
     if folds.splits:
-        held_out[folds.rows] = per_class(fit.evidence).T
+        evidence = fit.held_out(folds)
+        held_out[folds.rows] = per_class(evidence).T
         if shortfall(classifier.factorization_):
             # A tagger scales the evidence itself, so only what survives tempering is a collapse.
-            scale, _ = temper(fit.evidence, folds.log_prior, folds.targets)
+            scale, _ = temper(evidence, folds.log_prior, folds.targets)
             tempered = replace(fit.ensemble, region_weights=scale * fit.ensemble.region_weights)
             warn_of_collapse(
                 lambda rows: tempered.scores(source.inputs(rows)),

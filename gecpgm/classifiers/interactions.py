@@ -12,6 +12,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from gecpgm._types import Column, Floats
+from gecpgm.classifiers.path import Tests
 from gecpgm.discovery.learner import weighted_graph
 from gecpgm.encoding import Schema
 from gecpgm.fitting.smooth.rules import quick_junction_tree
@@ -29,6 +30,7 @@ class HasInteractions:
     schema_: Schema
     additive_model_: AdditiveModel
     interaction_strengths_: Floats  # in the order of the model's contributions
+    tests_: Tests | None  # in the same order; files of formats 1 and 2 hold none
 
     def _strength_by_edge(self) -> dict[tuple[int, int], float]:
         check_is_fitted(self)

@@ -11,13 +11,10 @@ from gecpgm._messages import check_choice, check_integer, check_positive
 from gecpgm.encoding import Sample
 from gecpgm.encoding.columns import read_columns
 from gecpgm.fitting.ensemble.fitting import Pooling, Specification
-from gecpgm.fitting.ensemble.path import Path
-from gecpgm.fitting.ensemble.priors import Listed
-from gecpgm.fitting.ensemble.refinement import Exact, Refinement
-from gecpgm.fitting.ensemble.smooth import Smooth
+from gecpgm.fitting.ensemble.refinement import OfTerms, Refinement, Smooth
 from gecpgm.fitting.ensemble.sources import ForeignSource, LogisticSource, SmoothSource, Source
 from gecpgm.fitting.expansion import Expansion
-from gecpgm.fitting.smooth.blocks import SmoothBasis, learn_functions, working_precision
+from gecpgm.fitting.smooth.basis import learn_functions
 from gecpgm.fitting.smooth.rules import Rules
 from gecpgm.fitting.submodels.fitter import RegionFitter
 from gecpgm.fitting.submodels.foreign import Inputs, choose_models
@@ -29,9 +26,6 @@ if TYPE_CHECKING:
     from gecpgm.classifiers.gec import GECClassifier
 
 _SPLINE_COSINES = 6  # three humps
-_SHARES_OF_POOLED = (1.0, 0.5, 0.25, 0.0)  # from the GEC to plain logistic regression
-_N_PENALTIES = 16  # nine orders of magnitude, since columns may be on any scale
-_SMOOTH_PATH = Path(16.0, n_penalties=3)  # down to the penalties that the evidence chose
 
 
 def check_parameters(model: GECClassifier) -> list[float]:
@@ -75,9 +69,10 @@ def _source(
     named, counts = model.factorization_.regions, np.array(model.factorization_.counting_numbers)
     if model.basis == "smooth":
         data = Expansion(sample, learn_functions(sample, indicate_missing=False))
-        return SmoothSource(data, regions, counts, model.n_jobs), _smooth_refinement(
-            model, data, regions
-        )
+        smooth = SmoothSource(data, regions, counts, model.n_jobs)
+        if model.refine is None:
+            return smooth, None
+        return smooth, Smooth(data, Rules.within(regions), _penalty(model.refine))
     if model.encode:
         n_cosines = _SPLINE_COSINES * (model.basis == "spline")
         functions = BasisFunctions.learn(sample, standardize=model.standardize, n_cosines=n_cosines)
@@ -86,7 +81,7 @@ def _source(
             basis = Basis.named(model.basis, functions)
             terms = fitter.list_terms(regions, basis, lambda r: show(named[r]))
             source = LogisticSource(fitter, terms, counts, model.tol, model.max_iter, model.n_jobs)
-            return source, _exact_refinement(model, source)
+            return source, _refinement_of_terms(model, source)
         inputs = Inputs.encoded(sample.table, functions)
     else:
         inputs = Inputs.raw(read_columns(X)).take(sample.rows)
@@ -96,23 +91,13 @@ def _source(
     ), None
 
 
-def _exact_refinement(model: GECClassifier, source: LogisticSource) -> Refinement | None:
+def _refinement_of_terms(model: GECClassifier, source: LogisticSource) -> Refinement | None:
     if model.refine is None:
         return None
-    terms, values = source.terms.terms, source.fitter.data.values
-    pose = Exact(Listed(terms, source.terms.basis.scales(terms)), model.tol, model.max_iter)
-    if model.refine != "cv":
-        return Refinement(values, pose, float(model.refine))
-    path = Path(pose.strongest_penalty(values), _N_PENALTIES)
-    return Refinement(values, pose, path, _SHARES_OF_POOLED)
+    terms, data = source.terms.terms, source.fitter.data
+    scales = source.terms.basis.scales(terms)
+    return OfTerms(data, terms, scales, _penalty(model.refine), model.tol, model.max_iter)
 
 
-def _smooth_refinement(
-    model: GECClassifier, data: Expansion, regions: list[Region]
-) -> Refinement | None:
-    if model.refine is None:
-        return None
-    values = working_precision(data.values)
-    pose = Smooth(SmoothBasis(data.sample, data.functions, values), Rules.within(regions))
-    penalty = _SMOOTH_PATH if model.refine == "cv" else float(model.refine)
-    return Refinement(values, pose, penalty, _SHARES_OF_POOLED)
+def _penalty(refine: float | str) -> float | None:
+    return None if refine == "cv" else float(refine)

@@ -14,6 +14,7 @@ from scipy.stats import entropy
 
 from gecpgm._messages import listing
 from gecpgm.classifiers.grids import axis, in_user_units, table_at
+from gecpgm.classifiers.path import uses_all_pairs
 from gecpgm.encoding.table import blocks
 from gecpgm.fitting.monotone import has_curves
 
@@ -38,12 +39,17 @@ class Summary:
     interactions : pandas.DataFrame
         A row a pair or a triple, strongest first. ``strength`` is a deviation in log odds.
         A model that did not measure it gives the norm of the weights, as ``weight``.
+        `AutoGECClassifier` adds each one's ``log_bayes_factor``, which is NaN if it was not
+        tested by itself, and whether it ``passed`` its test.
     dropped : list
         The columns that are in no term.
     scores : pandas.DataFrame
         The ``model``'s figures out of fold, and the ``prior``'s. Empty if `fit` kept none.
     constrained : bool
         Whether ``monotonic_cst`` changed the model after ``scores`` were measured.
+    all_pairs : bool
+        Whether the model took all pairs together. Only those that passed are then findings,
+        and only they are printed.
 
     Examples
     --------
@@ -59,6 +65,7 @@ class Summary:
     dropped: list[Any]
     scores: pd.DataFrame
     constrained: bool = False
+    all_pairs: bool = False
 
     def _sections(self, with_scores: bool = True) -> Iterator[tuple[str, pd.DataFrame]]:
         none = pd.DataFrame()
@@ -67,15 +74,39 @@ class Summary:
             yield "No held-out score was kept. gecpgm.evaluation.compare measures one.", none
         elif with_scores:
             when = ", before the monotone constraints" if self.constrained else ""
-            yield f"Out of fold{when} (the same folds tuned the model)", self.scores
+            yield f"Held out{when} (the same rows tuned the model)", self.scores
         yield f"Features in the score: {len(self.features):,} (range is in log odds)", self.features
-        heading = f"Interactions in the score: {len(self.interactions):,}"
-        if self.interactions.empty:
-            heading = "Interactions in the score: none. Each feature acts alone."
-        elif "strength" in self.interactions:
-            heading += " (strength is a deviation in log odds)"
-        yield heading, self.interactions
+        yield self.interactions_section()
         yield f"Columns dropped: {listing(self.dropped, _MOST_TERMS) or 'none'}.", none
+
+    def interactions_section(self) -> tuple[str, pd.DataFrame]:
+        """Say in words what the interactions are, and pick those that are worth listing.
+
+        Returns
+        -------
+        heading : str
+        table : pandas.DataFrame
+            The rows of ``interactions`` to show under it.
+
+        Examples
+        --------
+        >>> from gecpgm import GECClassifier
+        >>> summary = GECClassifier().fit([[0], [1], [4], [5]], [0, 0, 1, 1]).summary()
+        >>> summary.interactions_section()[0]
+        'Interactions in the score: none. Each feature acts alone.'
+        """
+        table = self.interactions
+        if table.empty:
+            return "Interactions in the score: none. Each feature acts alone.", table
+        unit = " (strength is a deviation in log odds)" if "strength" in table else ""
+        if not self.all_pairs:
+            return f"Interactions in the score: {len(table):,}{unit}", table
+        found = table[table["passed"]] if "passed" in table else table[:0]
+        verdict = f"These also passed a test of their own{unit}:"
+        return (
+            f"Interactions in the score: all pairs, taken together ({len(table):,} in all). "
+            + ("None is a finding by itself." if found.empty else verdict)
+        ), found
 
     def to_text(self, *, with_scores: bool = True) -> str:
         """The strongest terms, in plain text.
@@ -151,7 +182,8 @@ def summarize(model: Any, part_names: list[Any]) -> Summary:
     dropped = [names[j] for j in np.setdiff1d(np.arange(len(names)), kept)]
     features, interactions = _features(model, kept, names), _interactions(model, joined)
     constrained = has_curves(model.additive_model_)
-    return Summary(title, features, interactions, dropped, _scores(model), constrained)
+    scores, all_pairs = _scores(model), uses_all_pairs(model)
+    return Summary(title, features, interactions, dropped, scores, constrained, all_pairs)
 
 
 def _kept_features(model: Any) -> list[int]:
@@ -214,6 +246,8 @@ def _interactions(model: Any, names: list[Any]) -> pd.DataFrame:
     index = pd.Index(names, object, name="columns")
     if hasattr(model, "path_"):
         table = pd.DataFrame({"strength": model.interaction_strengths_}, index)
+        if model.tests_ is not None:
+            table["log_bayes_factor"], table["passed"] = model.tests_
     else:
         table = pd.DataFrame({"weight": parts.weight_norms()}, index)
     return table.sort_values(table.columns[0], ascending=False, kind="stable")

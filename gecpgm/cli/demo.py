@@ -32,6 +32,7 @@ def demo(data: str, seed: int, as_json: bool) -> None:
     from sklearn.model_selection import train_test_split
 
     from gecpgm import AutoGECClassifier
+    from gecpgm.classifiers.path import uses_all_pairs
     from gecpgm.cli import printing
     from gecpgm.evaluation import baselines, metrics
 
@@ -50,6 +51,7 @@ def demo(data: str, seed: int, as_json: bool) -> None:
             {
                 "cliques": printing.cliques_of(auto),
                 "interactions": printing.records(printing.interactions_of(auto)),
+                "all_pairs": uses_all_pairs(auto),
                 "path": printing.records(auto.path_),
                 "scores": printing.records(scores),
             }

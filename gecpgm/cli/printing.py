@@ -54,22 +54,18 @@ def print_regions(heading: str, regions: Sequence[Any], most: int = _MOST_ROWS) 
 
 def interactions_of(model: Any) -> pd.DataFrame:
     """An `AutoGECClassifier`'s pairs and triples, strongest first."""
-    strengths = sorted(model.interaction_strengths_.tolist(), reverse=True)
-    return pd.DataFrame({"columns": model.interactions_, "strength": strengths})
+    table = model.summary().interactions.reset_index(drop=True)
+    table.insert(0, "columns", pd.Series(model.interactions_, dtype=object))
+    return table
 
 
 def print_interactions(model: Any) -> None:
     """An `AutoGECClassifier`'s interactions, and the cliques that hold them."""
-    table = interactions_of(model)
+    heading, table = model.summary().interactions_section()
     if table.empty:
-        click.echo("Interactions in the score: none. Each feature acts alone.\n")
-        return
-    names = [" \u00d7 ".join(map(str, columns)) for columns in table["columns"]]
-    print_table(
-        f"Interactions in the score: {len(table):,} (strength is a deviation in log odds)",
-        table.assign(columns=names),
-        _MOST_INTERACTIONS,
-    )
+        click.echo(heading + "\n")
+    else:
+        print_table(heading, table.reset_index(), _MOST_INTERACTIONS)
     print_cliques(model)
 
 
@@ -82,7 +78,7 @@ def print_cliques(model: Any) -> None:
 
 def print_path(path: pd.DataFrame) -> None:
     marked = path.assign(chosen=path["chosen"].map({True: "yes", False: ""}))
-    print_table("The path from sparse to dense, with log loss out of fold", marked)
+    print_table("The nested fits, with their held-out log loss", marked)
 
 
 def _print_lines(heading: str, lines: list[str], n_more: int) -> None:

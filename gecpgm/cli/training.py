@@ -65,6 +65,7 @@ def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> 
     """
     options.check_output(output, data, settings["structure"])
     from gecpgm import save
+    from gecpgm.classifiers.path import uses_all_pairs
     from gecpgm.cli import decisions, inputs, printing
     from gecpgm.evaluation.comparison import compare_with_predictions, fit_with_predictions
     from gecpgm.fitting.monotone import has_curves
@@ -103,6 +104,7 @@ def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> 
                 "columns": printing.records(columns),
                 "cliques": cliques,
                 "interactions": interactions,
+                "all_pairs": uses_all_pairs(model) if is_auto else None,
                 "path": printing.records(model.path_) if is_auto else None,
                 "candidates": printing.records(model.candidates_) if is_auto else None,
                 "cross_validated": scores,
@@ -125,7 +127,7 @@ def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> 
     if is_auto and has_curves(model.additive_model_):
         click.echo("These figures are from before the monotone constraints.")
     if is_auto:
-        click.echo("The same folds tuned the model; `gecpgm evaluate` gives an untouched estimate.")
+        click.echo("The same rows tuned the model; `gecpgm evaluate` gives an untouched estimate.")
     click.echo(f"Saved {output}.", err=True)
 
 

@@ -14,11 +14,11 @@ from gecpgm.discovery.learner import StructureLearner, weighted_graph
 from gecpgm.encoding import Sample, Schema
 from gecpgm.encoding.preprocessing import Preprocessor
 from gecpgm.encoding.repeats import Repeats, are_counts, effective_weights
-from gecpgm.fitting.smooth.blocks import Clique, SmoothBasis, learn_functions, working_precision
-from gecpgm.fitting.smooth.evidence import Problem, Selection
-from gecpgm.fitting.smooth.growth import grow
-from gecpgm.fitting.smooth.rules import Rules, largest_clique
-from gecpgm.fitting.solvers.loss import Targets
+from gecpgm.fitting.expansion import Expansion
+from gecpgm.fitting.smooth.basis import SmoothBasis, learn_functions
+from gecpgm.fitting.smooth.cliques import CliqueSearch, Test
+from gecpgm.fitting.smooth.posterior import Posterior
+from gecpgm.fitting.smooth.rules import Clique, Rules, largest_clique
 
 
 class InteractionSearch(StructureLearner):
@@ -77,11 +77,10 @@ class InteractionSearch(StructureLearner):
             )
         rules = self._rules(schema)
         with one_blas_thread():
-            selection = _search(sample, rules)
+            tests = _search(sample, rules)
         evidence = dict.fromkeys(rules.required, 0.0)
-        for block, kept in selection.blocks.items():
-            evidence[block.features] = evidence.get(block.features, 0) + max(kept.evidence, 0)
-        cliques = sorted((c for c in evidence if len(c) > 1), key=lambda c: (-evidence[c], c))
+        evidence |= {clique: max(test.log_bayes_factor, 0.0) for clique, test in tests.items()}
+        cliques = sorted(evidence, key=lambda clique: (-evidence[clique], clique))
         # Taking an edge away can, rarely, lead the triangulation to a wider tree.
         while not rules.allow(cliques):
             cliques.remove([c for c in cliques if c not in rules.required][-1])
@@ -112,14 +111,12 @@ def _pairs(graph: nx.Graph) -> tuple[Clique, ...]:
     return tuple(sorted((min(edge), max(edge)) for edge in graph.edges))
 
 
-def _search(sample: Sample, rules: Rules) -> Selection:
+def _search(sample: Sample, rules: Rules) -> dict[Clique, Test]:
     counts = sample.weights if are_counts(sample.weights) else None
     sample = replace(
         sample, weights=effective_weights(sample, Repeats.find(sample, counts), counts)
     )
     sample = replace(sample, table=Preprocessor.learn(sample).apply(sample.table))
-    functions = learn_functions(sample, indicate_missing=True)
-    values = working_precision(functions.transform(sample.table))
-    targets = Targets.of(sample.y, sample.weights, sample.n_classes)
-    basis = SmoothBasis(sample, functions, values)
-    return grow(Problem.of(basis, values, sample.table, targets, targets.log_prior()), rules)
+    basis = SmoothBasis(Expansion(sample, learn_functions(sample, indicate_missing=True)))
+    search = CliqueSearch(basis, rules)
+    return search.tests(search.grown(Posterior.empty(sample).adding(basis.additive()).fitted()))

@@ -90,6 +90,41 @@ def counts_of(sample: Sample, sample_weight: ArrayLike | None) -> Floats | None:
     return weights[sample.rows]
 
 
+def row_numbers(sample: Sample, counts: Floats | None) -> list[int]:
+    """Return the columns that only number the rows of a table of counts.
+
+    Such a table has a row for each cell and class. A column that numbers its rows would tell the
+    class of every counted observation, so it must not be a feature.
+    """
+    table = sample.table
+    if counts is None or table.is_sparse:
+        return []
+    is_whole = (table.values % 1 == 0).all(axis=0)
+    numbering = [
+        j for j in np.flatnonzero(is_whole).tolist() if pd.Index(table.column(j)).is_unique
+    ]
+    if len(numbering) in (0, table.n_features):
+        return []
+    others = table.select(np.setdiff1d(np.arange(table.n_features), numbering))
+    cells = pd.factorize(_hashes(others))[0]
+    is_one_a_class = pd.Index(cells * sample.n_classes + sample.y).is_unique
+    return numbering if is_one_a_class and np.median(np.bincount(cells)) > 1 else []
+
+
+def merge_equal_rows(sample: Sample, *tags: np.ndarray) -> tuple[Sample, Ints]:
+    """Merge the rows that agree in their values, their class and some tags, summing the weights.
+
+    Also return where each row went. The new order depends only on what the rows hold, so a row
+    of weight 2 and the same row twice give the same sample.
+    """
+    keys = np.array([_hashes(sample.table), sample.y, *tags], np.uint64)
+    order = np.lexsort(keys[::-1])
+    is_first = np.append(True, (keys[:, order[1:]] != keys[:, order[:-1]]).any(axis=0))
+    places = (np.cumsum(is_first) - 1)[np.argsort(order)]
+    weights = np.bincount(places, sample.weights).astype(float)
+    return replace(sample.take(order[is_first]), weights=weights), places
+
+
 def split_counts(sample: Sample, counts: Floats) -> Sample:
     """A row for each observation, as far as is affordable, so that folds can share them out."""
     pieces = np.ceil(counts * min(_MAX_SPLIT_ROWS / counts.sum(), 1)).astype(np.intp)

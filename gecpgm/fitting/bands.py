@@ -1,4 +1,9 @@
-"""Bands."""
+"""The covariances behind `effect`'s bands, by Laplace's approximation at the fitted model.
+
+The prior variances are the fit's own, and the strongest parts share one Hessian: the Bayesian
+intervals of Wahba (1983) and Marra and Wood (2012). The smooth model's error has two more sources:
+its shrinkage toward 0, and the sampling error of its purification.
+"""
 
 from __future__ import annotations
 
@@ -10,15 +15,18 @@ from scipy import linalg, sparse
 from gecpgm._types import TINY, Floats, Matrix
 from gecpgm.encoding import Sample
 from gecpgm.encoding.table import blocks
-from gecpgm.fitting.solvers.loss import Targets, probabilities
+from gecpgm.fitting.smooth.posterior import flattening
+from gecpgm.fitting.solvers.loss import probabilities
 from gecpgm.model.additive import AdditiveModel
-from gecpgm.model.bands import Bands, BlockPrior, Layout
+from gecpgm.model.bands import Bands, Layout
 from gecpgm.model.lookups import Curve, cells_of
+from gecpgm.model.polynomial import Polynomial
+from gecpgm.model.terms import Terms
 
 _MAIN_TERMS, _INTERACTION_TERMS = 300, 200  # in the shared Hessian, whose cost is their square
 _ENTRIES, _MOST_ROWS = 2**20, 20_000  # of the design, past which rows are thinned
-# EM starts at a moderate prior variance and stops early, so a dropped block keeps some width.
-_START, _EM_STEPS = 0.5, 3
+_LOG_VARIANCE_ERROR = 1.4  # of a log variance that rests on one degree of freedom
+_LEAST_VARIANCE = 1e-12  # of a term that the fit left out
 _IN_CACHE = 2**15  # entries
 _RIDGE = 1e-4  # of a function's variance, as in purification
 _JITTER = 1e-10  # of the diagonal: a category's indicators are collinear
@@ -28,33 +36,30 @@ class _Rows(NamedTuple):
     values: Matrix
     weights: Floats
     curvature: Floats
-    residuals: Floats | None  # (outputs, rows)
 
 
-def fit_bands(model: AdditiveModel, sample: Sample, prior_variance: float | None = None) -> Bands:
-    """From preprocessed training rows. `prior_variance` is a ridge's C, if the fit had one."""
+def fit_bands(model: AdditiveModel, sample: Sample, prior: Polynomial) -> Bands:
+    """`sample` is preprocessed. The weights of `prior` are the prior variances of the model's."""
     layout, total = Layout(model), sample.weights.sum()
     width = min(len(layout.terms), _MAIN_TERMS + _INTERACTION_TERMS)
     n_rows = min(_ENTRIES // width, _MOST_ROWS)
-    if thinned := len(sample) > n_rows:
-        sample = sample.thinned(n_rows)
+    sample = sample.thinned(n_rows)
     weights = sample.weights * (total / sample.weights.sum())
     values = model.functions.transform(sample.table)
     p = probabilities(model.polynomial.on_rows(values, sample.table))
     curvature, factors = _curvature(p, weights)
-    residuals = None  # thinned rows would give a gradient of noise
-    if model.purification is not None and not thinned:
-        residuals = Targets.of(sample.y, weights, sample.n_classes).counts - p * weights
-        residuals *= len(p) / max(len(p) - 1, 1)  # on the scale of `curvature`
-    rows = _Rows(values, weights, curvature, residuals)
     shares, mean = curvature / curvature.sum(), model.functions.mean
     if sparse.issparse(values):
         spreads = (values.power(2) @ shares - 2 * mean * (values @ shares) + mean**2).clip(0)
     else:
         pieces = blocks(len(mean), len(shares), _IN_CACHE)
         spreads = np.hstack([(values[own] - mean[own, None]) ** 2 @ shares for own in pieces])
+    spreads = np.append(spreads, 1.0)[layout.terms.factors].prod(axis=0)
+    terms, (own_places, places) = Terms.merge([layout.terms, prior.terms])
+    variances = np.bincount(places, prior.weights[0], len(terms))[own_places].clip(_LEAST_VARIANCE)
     joint = _strongest(layout, spreads)
-    roots = _roots(layout, joint, rows, prior_variance) if joint else {}
+    roots = _roots(layout, joint, _Rows(values, weights, curvature), variances) if joint else {}
+    by_feature = {lookup.feature: lookup.weights[0] for lookup in prior.lookups}
     cells = [np.empty(0)]
     for lookup in model.polynomial.lookups:
         if isinstance(lookup, Curve):  # its variance is in its feature's terms
@@ -62,15 +67,11 @@ def fit_bands(model: AdditiveModel, sample: Sample, prior_variance: float | None
             continue
         at = cells_of(sample.table.column(lookup.feature), lookup.edges)
         hessian = np.bincount(at, curvature, len(lookup.edges) + 2)[:-1]
-        squares, variance = (lookup.weights**2).mean(), _START
-        for _ in range(_EM_STEPS):
-            variance = squares + (1 / (hessian + 1 / variance)).mean()
         # Centring takes away the more of a cell's variance, the more rows it holds.
-        cells.append(
-            np.append((1 - hessian / curvature.sum()).clip(0) / (hessian + 1 / variance), 0)
-        )
-    summed = float(curvature.sum())
-    return Bands(roots, spreads, summed, prior_variance, np.concatenate(cells), factors)
+        kept = (1 - hessian / curvature.sum()).clip(0)
+        cells.append(np.append(kept / (hessian + 1 / by_feature[lookup.feature]), 0))
+    independent = 1 / (curvature.sum() * spreads + 1 / variances)
+    return Bands(roots, independent, np.concatenate(cells), factors)
 
 
 def _curvature(p: Floats, weights: Floats) -> tuple[Floats, Floats]:
@@ -78,17 +79,16 @@ def _curvature(p: Floats, weights: Floats) -> tuple[Floats, Floats]:
     each = (p * (1 - p)).clip(_JITTER) * weights
     if (k := len(p)) == 1:
         return each[0], np.ones(1)
-    # A class's score is measured from the mean of all. One with less than a row's worth of
-    # curvature is held by its prior.
-    inverse = 1 / each.sum(axis=1).clip(1)
-    contrasts = (np.eye(k) - 1 / k) ** 2 @ inverse * k / (k - 1)
-    return each.mean(axis=0) * (k / (k - 1)) ** 2, contrasts * max(each.sum() / k, 1)
+    # A class's score is measured from the mean of all, and is the less sure the more rarely it
+    # rivals the others. A row's worth of curvature stands for the prior.
+    hessian = np.diag(p @ weights) - (p * weights) @ p.T + np.eye(k)
+    average = each.mean(axis=0) * (k / (k - 1)) ** 2
+    return average, (np.linalg.inv(hessian).diagonal() - 1 / k) * max(average.sum(), 1)
 
 
 def _strongest(layout: Layout, spreads: Floats) -> list[int]:
     """The parts that share the Hessian, ascending."""
-    parts, spreads = layout.model.contributions, np.append(spreads, 1.0)
-    variances = layout.squares * spreads[layout.terms.factors].prod(axis=0)
+    parts, variances = layout.model.contributions, (layout.weights**2).mean(axis=0) * spreads
     order = np.argsort(-np.bincount(layout.part, variances, parts.n_parts), kind="stable")
     sizes, found = np.bincount(layout.part, minlength=parts.n_parts), []
     is_main = order < parts.n_features
@@ -99,7 +99,7 @@ def _strongest(layout: Layout, spreads: Floats) -> list[int]:
 
 
 def _roots(
-    layout: Layout, joint: list[int], rows: _Rows, prior_variance: float | None
+    layout: Layout, joint: list[int], rows: _Rows, prior_variances: Floats
 ) -> dict[int, Floats]:
     chosen = np.flatnonzero(np.isin(layout.part, joint))
     chosen = chosen[np.argsort(layout.part[chosen], kind="stable")]
@@ -113,9 +113,11 @@ def _roots(
         projection = np.linalg.inv(gram + np.diag(_RIDGE * gram.diagonal() + _JITTER)) @ removed
         moved[part] = (projection * rows.weights) @ design[own].T
         design[own] -= moved[part].T @ removed
-        squares = ((fitted[:, own] @ design[own]) ** 2).mean(axis=0)
+        squares = ((fitted[:, own] @ design[own]) ** 2).sum(axis=0) / max(len(fitted) - 1, 1)
         errors[part] = (projection * (rows.weights * squares)) @ projection.T  # the sandwich
-    shared = _shared_root(design, fitted, layout.prior(chosen), rows, prior_variance)
+    shared = _shared_root(design, rows.curvature, prior_variances[chosen])
+    if layout.model.purification is not None:  # the smooth model
+        shared = np.vstack([shared, _shrinkage(shared, fitted, prior_variances[chosen], rows)])
     covariances, n_features = {}, layout.model.contributions.n_features
     for part, own in spans.items():
         mapped = shared[:, own]
@@ -139,25 +141,26 @@ def _roots(
     return {part: roots[part] for part in joint}
 
 
-def _shared_root(
-    design: Floats, fitted: Floats, prior: BlockPrior, rows: _Rows, prior_variance: float | None
-) -> Floats:
-    """R, where R'R is the posterior's second moment about the fitted weights."""
-    design = design - (design @ rows.curvature / rows.curvature.sum())[:, None]  # the intercept
-    gradient = None if rows.residuals is None else rows.residuals @ design.T
-    design *= np.sqrt(rows.curvature)
-    hessian, variances = design @ design.T, prior.shapes * (prior_variance or _START)
-    for _ in range(1 if prior_variance else 1 + _EM_STEPS):
-        root, step = _inverse_root(hessian, variances), np.zeros_like(fitted)
-        if gradient is not None:
-            step = (gradient - fitted / variances) @ root.T @ root
-        at_mean = prior._replace(squares=((fitted + step) ** 2).mean(axis=0))
-        variances = at_mean.updated((root**2).sum(axis=0))
-    return np.vstack([root, step / np.sqrt(len(step))])
+def _shrinkage(root: Floats, fitted: Floats, prior_variances: Floats, rows: _Rows) -> Floats:
+    """Return how much further from 0 the true weights may well be, as more rows for `root`.
+
+    The prior variances are estimates, which counts through the slope of the weights in their
+    logarithm (Kass and Steffey, 1989). And weights that predict well are flatter than the true
+    ones, since they allow for their own errors.
+    """
+    slopes, n_outputs = fitted / prior_variances @ root.T @ root, len(fitted)
+    freedom = (1 - (root**2).sum(axis=0) / prior_variances).sum()
+    of_a_contrast = 1 if n_outputs == 1 else 2 * n_outputs / (n_outputs - 1)
+    flattened = flattening(of_a_contrast * freedom / rows.curvature.sum())
+    further = _LOG_VARIANCE_ERROR * slopes + (1 / flattened - 1) * fitted
+    return further / np.sqrt(max(n_outputs - 1, 1))
 
 
-def _inverse_root(hessian: Floats, prior_variances: Floats) -> Floats:
-    """R, where R'R is the posterior covariance."""
+def _shared_root(design: Floats, curvature: Floats, prior_variances: Floats) -> Floats:
+    """Return R, where R'R is the posterior covariance of the terms' weights."""
+    design = design - (design @ curvature / curvature.sum())[:, None]  # the intercept
+    design *= np.sqrt(curvature)
+    hessian = design @ design.T
     added = 1 / prior_variances + _JITTER * hessian.diagonal() + TINY
     lower = linalg.cholesky(hessian + np.diag(added), lower=True)
     return linalg.lapack.dtrtri(lower, lower=True)[0]

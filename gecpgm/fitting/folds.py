@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,8 +17,9 @@ from gecpgm._messages import check_integer
 from gecpgm._random import as_random_state, plain_seed
 from gecpgm._types import Floats, Ints
 from gecpgm.encoding import Sample
-from gecpgm.fitting.solvers.loss import Targets, probabilities
-from gecpgm.model.outputs import prior_scores
+from gecpgm.encoding.repeats import merge_equal_rows
+from gecpgm.fitting.solvers.loss import Targets, log_normaliser, probabilities
+from gecpgm.model.outputs import per_class, prior_scores
 
 Split = tuple[Ints, Ints]
 _SMOOTHING_ROWS = 0.25
@@ -76,6 +77,7 @@ class Folds:
     sample: Sample
     splits: list[Split]
     copies: Ints | None = None  # rows with one number are one observation
+    one_at_a_time: bool = False
 
     @classmethod
     def make(
@@ -105,6 +107,12 @@ class Folds:
             if present.sum() > 1 and present[sample.y[test]].any():
                 usable.append((train, test[present[sample.y[test]]]))
         return cls(sample, usable, copies)
+
+    @classmethod
+    def leave_one_out(cls, sample: Sample, copies: Ints | None) -> Folds:
+        """Stand for holding out each row in turn, with its copies, as one split of all rows."""
+        rows = np.arange(len(sample))
+        return cls(sample, [(rows, rows)], copies, one_at_a_time=True)
 
     @cached_property
     def rows(self) -> Ints:
@@ -139,6 +147,56 @@ class Folds:
                 for train, test in self.splits
             ]
         )
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """A model's evidence on the rows that some folds hold out."""
+
+    folds: Folds
+    evidence: Floats
+
+    @property
+    def _weights(self) -> Floats:
+        return self.folds.targets.totals[0]
+
+    @cached_property
+    def _losses(self) -> Floats:
+        """Of each row, times its weight."""
+        scores = self.folds.log_prior + self.evidence
+        fit = (self.folds.targets.counts * scores).sum(axis=0)
+        return self._weights * log_normaliser(scores)[0] - fit
+
+    @property
+    def loss(self) -> float:
+        return float(self._losses.sum() / self._weights.sum())
+
+    @property
+    def accuracy(self) -> float:
+        predicted = per_class(self.folds.log_prior + self.evidence).argmax(axis=0)
+        right = predicted == self.folds.sample.y[self.folds.rows]
+        return float(np.average(right, weights=self._weights))
+
+    def error_of_gap(self, other: HeldOut) -> float:
+        """The standard error of the difference between two losses, paired row by row."""
+        deviations = self._losses - other._losses - (self.loss - other.loss) * self._weights
+        if self.folds.copies is not None:
+            deviations = np.bincount(self.folds.copies[self.folds.rows], deviations).astype(float)
+        return float(np.linalg.norm(deviations) / self._weights.sum())
+
+
+def merge_copies(*several: Folds) -> list[Folds]:
+    """Return some folds of one sample, with the copies that they all keep together as one row."""
+    sample, copies = several[0].sample, several[0].copies
+    sides = np.zeros(len(sample), np.intp)
+    for rows in (rows for folds in several for split in folds.splits for rows in split):
+        sides = np.unique(2 * sides + np.isin(np.arange(len(sample)), rows), return_inverse=True)[1]
+    merged, places = merge_equal_rows(sample, sides)
+    if copies is not None:
+        copies = copies[np.unique(places, return_index=True)[1]]
+    splits = ([(np.unique(places[a]), np.unique(places[b])) for a, b in f.splits] for f in several)
+    pairs = zip(several, splits, strict=True)
+    return [replace(folds, sample=merged, splits=own, copies=copies) for folds, own in pairs]
 
 
 def targets_of(sample: Sample, rows: Any = slice(None)) -> Targets:

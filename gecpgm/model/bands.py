@@ -1,18 +1,13 @@
-"""The uncertainty of each part of an additive model, by one Laplace approximation.
+"""The posterior uncertainty of each part of an additive model, which `effect` draws as a band.
 
-The strongest parts share one Hessian at the fitted scores, and each keeps a root of its block of
-the inverse: the Bayesian intervals of Wahba (1983) and Marra and Wood (2012). The terms of the
-other parts, and the cells of lookups, are taken as independent. A constrained feature's curve
-has the band of the nearest sum of that feature's functions, taken as unconstrained.
-
-A purified model's error has two more sources: its distance from the posterior mean, since
-averaging and pruning shrink it, and the sampling error of the purification itself.
+Each of the strongest parts keeps a root of its terms' covariance. The terms of the other parts,
+and the cells of lookups, are taken as independent. A constrained feature's curve has the band of
+the nearest sum of that feature's functions, taken as unconstrained.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,17 +15,11 @@ from gecpgm._types import Floats, Ints, Matrix
 from gecpgm.encoding import Table
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.contributions import interactions_of
-from gecpgm.model.functions import Kind
 from gecpgm.model.lookups import Curve, cells_of
 from gecpgm.model.matrices import as_dense
 from gecpgm.model.slopes import functions_at
 from gecpgm.model.terms import ALONE, Terms
 
-_MAIN_TERMS, _INTERACTION_TERMS = 300, 200  # in the shared Hessian, whose cost is their square
-_ENTRIES, _MOST_ROWS = 2**20, 20_000  # of the design, past which rows are thinned
-# EM starts at a moderate prior variance and stops early, so a dropped block keeps some width.
-_START, _EM_STEPS = 0.5, 3
-_IN_CACHE = 2**15  # entries
 _RIDGE = 1e-4  # of a function's variance, as in purification
 _JITTER = 1e-10  # of the diagonal: a category's indicators are collinear
 
@@ -44,7 +33,7 @@ def _nearest_weights(model: AdditiveModel, curve: Curve) -> Floats:
 
 
 class Layout:
-    """Which terms belong to each part, with their weights and the scales of their priors."""
+    """Which terms belong to each part, with their weights."""
 
     def __init__(self, model: AdditiveModel) -> None:
         self.model, functions, polynomial = model, model.functions, model.polynomial
@@ -58,17 +47,6 @@ class Layout:
         self.terms = Terms.join([Terms.of(np.arange(len(functions))), products])
         self.part = np.append(functions.owner, interactions_of(products, functions)[1])
         self.weights = np.hstack([linear, polynomial.weights[:, polynomial.is_product]])
-        self.squares = (self.weights**2).mean(axis=0)
-        cosine = functions.kind == Kind.COSINE
-        self._scales = np.append(np.where(cosine, 1 / functions.index.clip(1), 1.0), 1.0)
-        self._cosine = np.append(cosine, False)
-
-    def prior(self, chosen: Ints) -> BlockPrior:
-        """A part's straight terms are one block, and its curved ones another."""
-        factors = self.terms[chosen].factors
-        keys = 2 * self.part[chosen] + self._cosine[factors].any(axis=0)
-        shapes = self._scales[factors].prod(axis=0) ** 2
-        return BlockPrior(np.unique(keys, return_inverse=True)[1], shapes, self.squares[chosen])
 
     def functions_of(self, part: int) -> Ints:
         """Those of an interaction's features."""
@@ -99,28 +77,12 @@ class Layout:
         return np.vstack([ones, self.centred(values, self.functions_of(part))])
 
 
-class BlockPrior(NamedTuple):
-    """A term's prior variance is its block's times its shape."""
-
-    block: Ints
-    shapes: Floats
-    squares: Floats  # of the fitted weights
-
-    def updated(self, posterior_variances: Floats) -> Floats:
-        """One step of EM."""
-        moments = (self.squares + posterior_variances) / self.shapes
-        block_variances = np.bincount(self.block, moments) / np.bincount(self.block)
-        return block_variances[self.block] * self.shapes
-
-
 @dataclass(frozen=True)
 class Bands:
     """Variances are those of the average output, until `class_factors` multiplies them."""
 
     roots: dict[int, Floats]  # part -> a square, over `Layout.removed` and then its terms
-    spreads: Floats  # (functions,): mean squares, weighted by curvature
-    curvature: float  # summed over the rows
-    prior_variance: float | None  # None: learned for each block
+    term_variances: Floats  # of each of `Layout.terms`, for the parts without a root
     cell_variances: Floats  # of each lookup's cells and its missing one, end to end
     class_factors: Floats  # (outputs,)
 
@@ -133,7 +95,7 @@ class Bands:
             rows = np.vstack([layout.removed(values, part), design])
             variances = ((self.roots[part].T @ rows) ** 2).sum(axis=0)
         else:
-            variances = self._independent(layout, chosen) @ design**2
+            variances = self.term_variances[chosen] @ design**2
         first = 0
         for lookup in model.polynomial.lookups:
             if lookup.feature == part:
@@ -141,11 +103,3 @@ class Bands:
                 variances += self.cell_variances[first + cells]
             first += len(lookup.edges) + 2
         return np.sqrt(variances * self.class_factors[output])
-
-    def _independent(self, layout: Layout, chosen: Ints) -> Floats:
-        spreads = np.append(self.spreads, 1.0)[layout.terms[chosen].factors].prod(axis=0)
-        prior, hessian = layout.prior(chosen), self.curvature * spreads
-        variances = prior.shapes * (self.prior_variance or _START)
-        for _ in range(0 if self.prior_variance else _EM_STEPS):
-            variances = prior.updated(1 / (hessian + 1 / variances))
-        return 1 / (hessian + 1 / variances)

@@ -264,15 +264,3 @@ class Contributions:
         """For each interaction: a guide to its strength, without rows to measure it on."""
         squares = (self.model.weights**2).mean(axis=0)
         return np.bincount(self.term_parts, squares, self.n_parts)[self.n_features :] ** 0.5
-
-    def feature_variances(self, values: Matrix, weights: Floats) -> Floats:
-        """A guide to relevance: the variance of each feature's terms, with half its pairs'."""
-        values, used, shares = self.centred(values), self._paired[0], weights / weights.sum()
-        variances = np.zeros(self.n_features)
-        for output in range(len(self.model.intercept)):
-            upper = self._upper(output)
-            parts = values * self._slopes(output, upper)[:, None]
-            parts[used] += values[used] * ((upper + upper.T) @ values[used]) / 2
-            parts = self._sum_by_owner @ parts
-            variances += (parts - (parts @ shares)[:, None]) ** 2 @ shares
-        return variances

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from gecpgm._types import Bools, Floats, Ints, Matrix
-from gecpgm.encoding import Table
+from gecpgm.encoding import Sample, Table
 from gecpgm.encoding.table import blocks
 from gecpgm.model.functions import BasisFunctions
 from gecpgm.model.lookups import Lookup, summed
@@ -58,6 +58,16 @@ class Polynomial:
         return Polynomial(
             self.terms, factor * self.weights, factor * self.intercept, offsets, lookups
         )
+
+    def centred(self, sample: Sample) -> Polynomial:
+        """Return it with each lookup's mean over some rows moved to the intercept."""
+        intercept, lookups = self.intercept.copy(), []
+        for lookup in self.lookups:
+            seen = sample.weights @ ~np.isnan(sample.table.column(lookup.feature))
+            mean = lookup.scores(sample.table) @ sample.weights / (seen or 1)
+            lookups.append(replace(lookup, weights=lookup.weights - mean[:, None]))
+            intercept += mean
+        return replace(self, intercept=intercept, lookups=tuple(lookups))
 
     def without_zeros(self) -> Polynomial:
         return self.select(np.count_nonzero(self.weights, axis=0) > 0)

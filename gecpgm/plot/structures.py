@@ -17,6 +17,7 @@ from gecpgm import structure as structures
 from gecpgm._types import TINY
 from gecpgm.classifiers.base import Classifier
 from gecpgm.classifiers.interactions import HasInteractions
+from gecpgm.classifiers.path import uses_all_pairs
 from gecpgm.discovery import FeatureClustering, StructureLearner
 from gecpgm.plot import faults, layout, shading
 from gecpgm.plot.boxes import LINE, MAX_BOXES, add_key, box_sizes, draw_boxes, label_of
@@ -128,6 +129,8 @@ def network(
     ax = draw_boxes(ax, centres, sizes, labels, [True] * len(labels), indexed.edges, widths)
     if len(indexed.edges) < n_edges:
         name, cliques = f"the {len(indexed.edges)} strongest of {n_edges:,} edges", False
+    if interacts and uses_all_pairs(structure):
+        name = f"all pairs are used; {name}, not findings"
     if interacts and not n_edges:
         return add_key(ax, {"no interaction: each feature acts alone": Patch(visible=False)})
     entries: dict[str, Any] = {name: Line2D([], [], color=GREY)}

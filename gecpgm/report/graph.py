@@ -10,6 +10,9 @@ import numpy as np
 import pandas as pd
 
 from gecpgm._types import TINY
+from gecpgm.classifiers.path import uses_all_pairs
+from gecpgm.fitting.smooth.cliques import Test
+from gecpgm.fitting.smooth.rules import Clique
 from gecpgm.plot import layout
 from gecpgm.plot.boxes import box_sizes
 from gecpgm.plot.style import short
@@ -26,10 +29,15 @@ class Part(NamedTuple):
     name: str
     columns: tuple[int, ...]
     importance: float
+    test: Test | None = None  # of an interaction that was tested by itself
 
 
 def drawn_parts(model: Any, ranking: pd.DataFrame) -> list[Part]:
-    """The strongest interactions, their features, and the strongest others; strongest first."""
+    """The strongest interactions, their features, and the strongest others; strongest first.
+
+    Of a model that took all pairs together, only those that passed their own tests are drawn.
+    """
+    tests = _tests(model)
     position = {name: j for j, name in enumerate(model.schema_.names)}
 
     def part(name: Any, feature: Any, partner: Any, importance: float) -> Part:
@@ -40,15 +48,26 @@ def drawn_parts(model: Any, ranking: pd.DataFrame) -> list[Part]:
         else:
             ends = [feature, partner]
         columns = tuple(position[str(end)] for end in ends)
-        return Part("part-" + "-".join(map(str, columns)), str(name), columns, importance)
+        anchor = "part-" + "-".join(map(str, columns))
+        return Part(anchor, str(name), columns, importance, tests.get(tuple(sorted(columns))))
 
     alone, acts = ranking["partner"].isna(), ranking["importance"] > _NEGLIGIBLE
-    joint = [part(*row) for row in ranking[~alone & acts].head(_INTERACTIONS).itertuples()]
-    ends = {j for found in joint for j in found.columns}
+    found = (part(*row) for row in ranking[~alone & acts].itertuples())
+    if uses_all_pairs(model):
+        found = (each for each in found if each.test and each.test.passed)
+    joint = list(itertools.islice(found, _INTERACTIONS))
+    ends = {j for each in joint for j in each.columns}
     features = [part(*row) for row in ranking[alone].itertuples()]
     others = [p for p in features if p.columns[0] not in ends and p.importance > _NEGLIGIBLE]
     kept = [p for p in features if p.columns[0] in ends] + others[: _FEATURES - len(ends)]
-    return sorted(kept + joint, key=lambda found: -found.importance)
+    return sorted(kept + joint, key=lambda each: -each.importance)
+
+
+def _tests(model: Any) -> dict[Clique, Test]:
+    if getattr(model, "tests_", None) is None:
+        return {}
+    rows = zip(model.additive_model_.contributions.interactions, *model.tests_, strict=True)
+    return {clique: Test(factor, passed) for clique, factor, passed in rows if np.isfinite(factor)}
 
 
 def linked_graph(parts: list[Part]) -> dict[str, Any]:

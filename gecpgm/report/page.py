@@ -21,6 +21,7 @@ from gecpgm._labels import class_positions
 from gecpgm._types import TINY, FilePath, TableLike
 from gecpgm.classifiers.base import Classifier
 from gecpgm.classifiers.interactions import HasInteractions
+from gecpgm.classifiers.path import uses_all_pairs
 from gecpgm.evaluation.metrics import SHARES, decide, positive_position, scorecard
 from gecpgm.plot.effects import effect_by_class
 from gecpgm.plot.style import image_bytes, off_screen
@@ -163,6 +164,7 @@ def _effects(model: Any, X: Any, ranking: pd.DataFrame, position: int | None) ->
     return {
         "features": [part for part in parts if len(part.columns) == 1][:_LISTED],
         "pairs": [part for part in parts if len(part.columns) > 1],
+        "all_pairs": uses_all_pairs(model),
         "n_interactions": int((~alone).sum()),
         "largest": max(float(ranking["importance"].max()), TINY),
         "parts": parts,

@@ -62,11 +62,8 @@ def test_missingness_itself_can_be_evidence():
 def test_a_users_structure_is_one_more_candidate(structure):
     X, y = numbers()
     model = AutoGECClassifier(structure, class_node="y").fit(X, y)
-    assert "given structure, refined" in model.candidates_["name"].tolist()
-    assert (
-        model.candidates_["weight"].sum() == pytest.approx(1)
-        and model.candidates_["loss"].max() < 0.6
-    )
+    assert "given structure" in set(model.candidates_["name"]) & set(model.path_["name"])
+    assert model.candidates_["weight"].min() >= 0 and model.candidates_["loss"].max() < 0.6
     assert set(model.markov_network_) == set(X)
 
 
@@ -80,11 +77,11 @@ def test_grouped_folds_see_through_nearly_repeated_rows():
         assert AutoGECClassifier(cv=cv).fit(X, y, groups=groups).cv_accuracy_ < 0.8
 
 
-def test_a_spent_time_budget_stops_after_the_first_candidate(capsys):
+def test_a_spent_time_budget_stops_after_the_first_fit(capsys):
     X, y = numbers()
     model = AutoGECClassifier(time_budget=1e-6, verbose=1).fit(X, y)
-    assert model.candidates_["name"].tolist() == ["smooth main effects"] and model.score(X, y) > 0.7
-    assert "candidate" in capsys.readouterr().err
+    assert model.path_["name"].tolist() == ["main effects"] and model.score(X, y) > 0.7
+    assert "fits" in capsys.readouterr().err
 
 
 def test_class_weight_moves_the_decision():

@@ -15,7 +15,7 @@ from sklearn.metrics import log_loss
 from sklearn.preprocessing import SplineTransformer
 
 from gecpgm import AutoGECClassifier
-from gecpgm.classifiers.search import trials
+from gecpgm.fitting.smooth.prior_mean import PriorMean
 from gecpgm.structure import validate
 from tests.examples import as_sets, mixed, planted, towns_and_a_triple
 
@@ -113,7 +113,7 @@ def test_the_arguments_bound_the_model():
     assert len(three.interactions_) <= 3 and three.path_["n_interactions"].max() == 3
     assert every.graph_.number_of_edges() == 21
     assert set(listed.interactions_) == {(0, 1), (2, 4, 6)}
-    assert nx.is_forest(forest.graph_) and forest.path_["largest_clique"].max() == 2
+    assert nx.is_forest(forest.graph_) and forest.path_["largest_clique"].max() <= 2
     assert list(nx.non_edges(forbidden.graph_)) == [(0, 6)]
     assert AutoGECClassifier(interactions=0).fit(*planted(300)[:2]).interactions_ == []
 
@@ -163,7 +163,7 @@ def test_it_goes_dense_on_pixels_and_the_path_shows_why():
     model = AutoGECClassifier().fit(X[:500], y[:500])
     losses = model.path_.set_index("name")["loss"]
     assert len(model.interactions_) > 500 and losses["all pairs"] == model.cv_loss_
-    assert losses["all pairs"] < losses["strongest interactions"] < losses["main effects"]
+    assert losses["all pairs"] < 0.9 * losses["main effects"]
 
 
 def test_a_long_table_finds_a_spike_that_no_curve_can():
@@ -174,7 +174,7 @@ def test_a_long_table_finds_a_spike_that_no_curve_can():
     assert at - max(before, after) > 1.5
 
 
-def test_starting_from_the_pooled_gec_helps_with_few_rows(monkeypatch):
+def test_the_gecs_of_the_prior_mean_help_with_few_rows(monkeypatch):
     def loss(seed):
         rng = np.random.RandomState(seed)
         y, X = np.arange(1040) % 2, rng.normal(size=(1040, 12))
@@ -183,7 +183,7 @@ def test_starting_from_the_pooled_gec_helps_with_few_rows(monkeypatch):
         return log_loss(y[40:], AutoGECClassifier().fit(X[:40], y[:40]).predict_proba(X[40:]))
 
     with_gec = sum(map(loss, range(3)))
-    monkeypatch.setattr(trials, "Anchor", lambda *_: None)
+    monkeypatch.setattr(PriorMean, "pairwise", lambda *_: [])
     assert with_gec < 0.95 * sum(map(loss, range(3)))
 
 

@@ -85,7 +85,7 @@ def test_a_column_outside_the_shared_hessian_has_nearly_the_same_band(monkeypatc
     X = rng.normal(size=(900, 4))
     y = X[:, 0] + rng.logistic(size=900) > 0
     shared = GECClassifier("full").fit(X, y).effect(3)
-    monkeypatch.setattr("gecpgm.model.bands._MAIN_TERMS", 1)
+    monkeypatch.setattr("gecpgm.fitting.bands._MAIN_TERMS", 1)
     alone = GECClassifier("full").fit(X, y)
     assert list(alone.bands_.roots) == [0]
     np.testing.assert_allclose(

@@ -1,5 +1,7 @@
 """The order of the rows matters no more than the seed does."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -49,3 +51,16 @@ def test_drawn_rows_stand_for_all_and_include_a_heavy_one(seed, most):
     rows, raised = draw_rows(weights, most + 1)
     assert len(rows) == min(most + 1, 201) and rows[-1] == 200 and (raised > 0).all()
     assert raised.sum() == pytest.approx(weights.sum())
+
+
+@settings(max_examples=8)
+@given(st.integers(0, 999), st.sampled_from([60, 300, 2500]), st.booleans())
+def test_reordering_the_rows_changes_no_more_than_another_seed_does(seed, n_rows, by_class):
+    rng = np.random.RandomState(seed)
+    X = rng.normal(size=(n_rows, 4))
+    y = X[:, 0] + np.sin(2 * X[:, 1]) + rng.logistic(size=n_rows) > 0
+    order = np.argsort(y, kind="stable") if by_class else rng.permutation(n_rows)
+    by_seed = [AutoGECClassifier(random_state=s).fit(X, y).predict_proba(X) for s in range(4)]
+    reordered = AutoGECClassifier(random_state=0).fit(X[order], y[order]).predict_proba(X)
+    among_seeds = max(np.abs(a - b).mean() for a, b in itertools.combinations(by_seed, 2))
+    assert np.abs(reordered - by_seed[0]).mean() <= 2 * among_seeds + 0.005

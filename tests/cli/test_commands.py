@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 from numpy.testing import assert_allclose
-from sklearn.datasets import load_wine
+from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 from gecpgm import AutoGECClassifier, load
@@ -43,9 +43,9 @@ def test_help_has_examples_and_imports_nothing_heavy():
     assert shown.count("Examples:") == 1 + len(main.commands) and shown.endswith("set()\n")
 
 
-def test_the_demo_shows_cliques_and_scores_beside_the_baselines():
+def test_the_demo_shows_its_fits_and_scores_beside_the_baselines():
     shown = run("demo --data wine").stdout
-    assert "{alcohol" in shown and "naive Bayes" in shown and "logistic regression" in shown
+    assert "main effects" in shown and "naive Bayes" in shown and "logistic regression" in shown
     assert (
         min(row["accuracy"] for row in json.loads(run("demo --data wine --json").stdout)["scores"])
         > 0.85
@@ -72,10 +72,11 @@ def test_fit_then_predict_equals_the_python_api():
 
 
 def test_the_demo_shows_the_graph_of_the_model_that_it_scores():
-    X, y = load_wine(return_X_y=True, as_frame=True)
+    X, y = load_digits(return_X_y=True, as_frame=True)
     X, _, y, _ = train_test_split(X, y, train_size=0.3, stratify=y, random_state=0)
-    shown = [tuple(row["columns"]) for row in json.loads(run("demo --json").stdout)["interactions"]]
-    assert shown and shown == AutoGECClassifier().fit(X, y).interactions_
+    printed = json.loads(run("demo --data digits --json").stdout)
+    shown = [tuple(row["columns"]) for row in printed["interactions"]]
+    assert printed["all_pairs"] and shown == AutoGECClassifier().fit(X, y).interactions_
 
 
 def kept(flags, data="train.csv -t outcome"):

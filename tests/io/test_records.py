@@ -152,7 +152,8 @@ def corruptions(key, array):
         for axis in range(array.ndim):
             yield np.concatenate([array, array.take([0], axis)], axis)
         for bad in {"f": [np.nan, np.inf], "i": [-2, 10**6], "b": []}[array.dtype.kind]:
-            if not (key == "codes" and np.isnan(bad)):  # NaN is the code of a level never seen
+            # NaN is the code of a level never seen, and the factor of an untested interaction.
+            if not (key in ("codes", "log_bayes_factors") and np.isnan(bad)):
                 yield np.where(np.arange(array.size).reshape(array.shape) == 0, bad, array)
 
 
@@ -280,11 +281,13 @@ def test_renaming_attributes_and_moving_classes_breaks_no_file(tmp_path):
     X.to_pickle(tmp_path / "rows.pkl")
     package = tmp_path / "gecpgm"
     shutil.copytree(Path(gecpgm.__file__).parent, package, ignore=lambda *_: ["__pycache__"])
-    (package / "bases/functions.py").rename(package / "bases/moved.py")
+    (package / "model/functions.py").rename(package / "model/moved.py")
     internal = "BasisFunctions|LogisticRegions|Polynomial|Network|ensemble_|networks_|owner|whiten"
     renamed = set()
     for source in package.rglob("*.py"):
-        text = source.read_text(encoding="utf-8").replace("bases.functions", "bases.moved")
+        text = source.read_text(encoding="utf-8").replace(
+            "model.functions import", "model.moved import"
+        )
         if source.name != "version_1.py":
             renamed.update(re.findall(rf"\b({internal})\b", text))
             text = re.sub(rf"\b({internal})\b", r"other_\1", text)

@@ -1,25 +1,23 @@
-"""The one way to fit: sub-models, then pooling, then refinement, each tuned out of fold."""
+"""Fitting a GEC: its sub-models, then their pooling, then any refinement."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from gecpgm._clock import NEVER, Deadline, OutOfTime
-from gecpgm._parallel import Mapper, each_task
 from gecpgm._types import Floats, Ints
 from gecpgm.encoding import Sample
 from gecpgm.fitting.ensemble.balancing import Balance, never_zero
 from gecpgm.fitting.ensemble.model import Ensemble
 from gecpgm.fitting.ensemble.pooling import rebalance, stack, temper
-from gecpgm.fitting.ensemble.refinement import Refined, Refinement, refine
+from gecpgm.fitting.ensemble.refinement import Refined, Refinement
 from gecpgm.fitting.ensemble.scoring import score_held_out
 from gecpgm.fitting.ensemble.sources import Source, Submodels
 from gecpgm.fitting.folds import Folds, class_prior_of
+from gecpgm.model.polynomial import Polynomial
 from gecpgm.structure.regions import Region
 
 _MAX_STACKED_ENTRIES = 2**28  # 2 GiB of held-out evidence
@@ -29,9 +27,9 @@ Pooling = Literal["exact", "tempered", "stacked", "balanced"]
 
 @dataclass(frozen=True)
 class Specification:
-    """What to fit. Without a `source` there are no sub-models, and refinement starts at 0."""
+    """What to fit."""
 
-    source: Source | None
+    source: Source
     Cs: Sequence[float] = (1.0,)
     pooling: Pooling = "exact"
     refinement: Refinement | None = None
@@ -47,63 +45,49 @@ class Pooled(NamedTuple):
     scale: float
     cv_scores: list[float]  # for each C
     evidence: Floats  # held out: (outputs, rows)
-    by_fold: list[Ensemble]
     ensemble: Ensemble  # on all rows
     submodels: Submodels
 
 
 class Fit(NamedTuple):
     ensemble: Ensemble
-    evidence: Floats  # held out, of shape (outputs, rows), in the order of `Folds.rows`
-    pooled: Pooled | None
+    pooled: Pooled
     refined: Refined | None
 
+    def held_out(self, folds: Folds) -> Floats:
+        """Return the evidence, of shape (outputs, rows), in the order of `Folds.rows`."""
+        posterior = None if self.refined is None else self.refined.posterior
+        if posterior is not None and posterior.candidates:
+            return posterior.held_out(folds)
+        return self.pooled.evidence
 
-def fit_ensemble(
-    sample: Sample,
-    specification: Specification,
-    folds: Folds,
-    each: Mapper = each_task,
-    verbose: int = 0,
-    deadline: Deadline = NEVER,
-) -> Fit:
-    """Fit a specification on `sample`, and score it on the rows that `folds` holds out.
+    def prior_variances(self) -> Polynomial:
+        """Return the built-in sub-models' prior variances, plus any that refinement learned."""
+        own = self.pooled.submodels.prior_variances
+        assert own is not None
+        if self.refined is None or self.refined.posterior is None:
+            return own
+        return Polynomial.combine([own, self.refined.posterior.prior_variances()], np.ones(2))
 
-    `each` maps a function over the folds. At the `deadline` a refinement stops where it is,
-    and sub-models raise `OutOfTime`.
-    """
-    pooled = None
-    if specification.source is None:
-        ensemble = Ensemble(None, np.empty(0), class_prior_of(sample))
-    else:
-        pooled = _pool(sample, specification.source, specification, folds, each, verbose, deadline)
-        ensemble = pooled.ensemble
+
+def fit_ensemble(sample: Sample, specification: Specification, folds: Folds, verbose: int) -> Fit:
+    """Fit a specification on `sample`, and score it on the rows that `folds` holds out."""
+    pooled = _pool(sample, specification, folds, verbose)
     if specification.refinement is None:
-        assert pooled is not None
-        return Fit(ensemble, pooled.evidence, pooled, None)
-    anchors = [] if pooled is None else [e.polynomial for e in (*pooled.by_fold, ensemble)]
-    anchor_evidence = None if pooled is None else pooled.evidence
-    refined = refine(specification.refinement, folds, anchors, anchor_evidence, each, deadline)
-    ensemble = replace(ensemble, refinement=refined.change, share=refined.share)
-    return Fit(ensemble, refined.evidence, pooled, refined)
+        return Fit(pooled.ensemble, pooled, None)
+    refined = specification.refinement(pooled.ensemble.polynomial, pooled.evidence, folds)
+    ensemble = replace(pooled.ensemble, refinement=refined.change, share=float(refined.share))
+    return Fit(ensemble, pooled, refined)
 
 
-def _pool(
-    sample: Sample,
-    source: Source,
-    specification: Specification,
-    folds: Folds,
-    each: Mapper,
-    verbose: int,
-    deadline: Deadline,
-) -> Pooled:
-    Cs, pooling = specification.Cs, specification.pooling
+def _pool(sample: Sample, specification: Specification, folds: Folds, verbose: int) -> Pooled:
+    source, Cs, pooling = specification.source, specification.Cs, specification.pooling
     C, scale, cv_scores = Cs[len(Cs) // 2], 1.0, []
     evidence: Floats = np.empty(0)
     by_fold: list[Ensemble] = []
     held_out = [source.inputs(test) for _, test in folds.splits]
     for candidate in Cs if folds.splits else ():
-        fits = _fit_folds(source, candidate, folds, each, deadline)
+        fits = [_fit_fold(source, candidate, sample, train) for train, _ in folds.splits]
         if pooling == "balanced":
             fits = _rebalanced(fits, held_out, folds, specification.regions)
         summed = np.hstack([fit.evidence(x) for fit, x in zip(fits, held_out, strict=True)])
@@ -124,27 +108,13 @@ def _pool(
         by_region = _by_region(by_fold, held_out)
         weights = stack(by_region, folds.log_prior, folds.targets, weights, folds.fold_of_rows)
         evidence = np.tensordot(weights, by_region, 1)
-        by_fold = [replace(fit, region_weights=weights) for fit in by_fold]
     ensemble = Ensemble(submodels.fitted, weights, class_prior_of(sample))
-    return Pooled(C, scale, cv_scores, evidence, by_fold, ensemble, submodels)
+    return Pooled(C, scale, cv_scores, evidence, ensemble, submodels)
 
 
-def _fit_fold(source: Source, C: float, deadline: Deadline, train: Ints) -> Submodels:
+def _fit_fold(source: Source, C: float, sample: Sample, train: Ints) -> Ensemble:
     submodels = source.fit(train, C)
-    if deadline.passed:
-        raise OutOfTime
-    return submodels
-
-
-def _fit_folds(
-    source: Source, C: float, folds: Folds, each: Mapper, deadline: Deadline
-) -> list[Ensemble]:
-    trains = [train for train, _ in folds.splits]
-    fits = each(partial(_fit_fold, source, C, deadline), trains)
-    return [
-        Ensemble(fit.fitted, fit.counts, class_prior_of(folds.sample, train))
-        for fit, train in zip(fits, trains, strict=True)
-    ]
+    return Ensemble(submodels.fitted, submodels.counts, class_prior_of(sample, train))
 
 
 def check_pooling(pooling: Pooling, regions: Sequence[Region], folds: Folds) -> None:

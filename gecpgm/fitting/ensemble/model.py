@@ -22,7 +22,7 @@ class Ensemble:
     Methods take a `Table` for the built-in sub-models, and `Inputs` for a user's own.
     """
 
-    submodels: LogisticRegions | ForeignRegions | None  # None: refinement starts from the prior
+    submodels: LogisticRegions | ForeignRegions
     region_weights: Floats
     class_prior: Floats
     refinement: Polynomial | None = None
@@ -33,9 +33,6 @@ class Ensemble:
     def polynomial(self) -> Polynomial:
         """The score less the log prior. A user's own sub-models have none."""
         assert not isinstance(self.submodels, ForeignRegions)
-        if self.submodels is None:
-            assert self.refinement is not None
-            return self.refinement
         pooled = self.submodels.pooled(self.region_weights)
         if self.refinement is None:
             return pooled
@@ -50,7 +47,6 @@ class Ensemble:
 
     def evidence(self, inputs: Any) -> Floats:
         """(outputs, rows): the score less the log prior."""
-        assert self.submodels is not None
         if isinstance(self.submodels, ForeignRegions):
             return self.submodels.pooled_evidence(inputs, self.region_weights)
         return self.polynomial.scores(self.submodels.functions, inputs)

@@ -2,207 +2,107 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
 
-from gecpgm._clock import Deadline
-from gecpgm._parallel import Mapper
-from gecpgm._random import draw_rows
-from gecpgm._types import Floats, Ints, Matrix
-from gecpgm.encoding import Sample
-from gecpgm.fitting.ensemble.path import Choice, Path
-from gecpgm.fitting.ensemble.pooling import temper
-from gecpgm.fitting.ensemble.priors import Listed
-from gecpgm.fitting.ensemble.refiners import ExactRefiner, Refiner, Start, Task
+from gecpgm._types import Floats
+from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.folds import Folds, log_prior_of, targets_of
-from gecpgm.fitting.solvers.loss import log_loss
-from gecpgm.model.matrices import take_columns
+from gecpgm.fitting.smooth.basis import SmoothBasis
+from gecpgm.fitting.smooth.cliques import CliqueSearch
+from gecpgm.fitting.smooth.posterior import Candidate, Posterior
+from gecpgm.fitting.smooth.rules import Rules
+from gecpgm.fitting.solvers.wide import solve_wide
+from gecpgm.model.matrices import scale_rows
 from gecpgm.model.polynomial import Polynomial
+from gecpgm.model.terms import MAX_PRODUCT_BYTES, Terms
 
 NO_CHANGE = 1e100  # a penalty under which nothing moves
-_FOLD_TOL = 1e-3  # a fold's fit is only compared with others
-_SCALE_PENALTY = 10.0  # a refined model is nearly calibrated already
-_FOLDS_SHARE = 0.75  # of a time budget; the rest is for the fit on all the rows
-_SIZING_ROWS = 500  # enough to measure how far the terms move the scores
-_PATH_START = 16  # two steps of a path
-_LEAST_VARIANCE = 1e-6  # keeps the penalty positive when no term varies
-
-
-@dataclass(frozen=True)
-class Refinement:
-    """`pose` says which terms may move and how far; it is told whether the fit is the last."""
-
-    values: Matrix  # the basis functions, on all the rows
-    pose: Callable[[Task, bool], Refiner]
-    penalty: float | Path
-    shares: Sequence[float] = (1.0,)  # of the tempered pooled model, for a path to choose among
-    calibrate: bool = False  # judge the path after tempering
-    earlier: Sequence[Any] = ()  # for each fold's task, and then for that of all the rows
 
 
 class Refined(NamedTuple):
     change: Polynomial
-    share: float
+    share: float  # of the pooled model, which the change is added to
     penalty: float
-    evidence: Floats  # held out; empty if the penalty was given
-    scale: float  # the factor that calibrates `evidence`
-    refiners: list[Refiner]  # of each fold, and then of all the rows
+    posterior: Posterior | None = None  # if the smooth model made the change
+    converged: bool = True
+
+
+class Refinement(Protocol):
+    def __call__(self, pooled: Polynomial, held_out: Floats, folds: Folds) -> Refined:
+        """`held_out` is the pooled model's evidence on the rows that `folds` holds out."""
+
+
+def _learning_the_share(
+    data: Expansion, pooled: Polynomial, held_out: Floats, folds: Folds
+) -> Posterior:
+    """Start a posterior whose prior mean is the pooled model, with a trust to be learned."""
+    evidence = pooled.on_rows(data.values, data.sample.table)  # for rows that no fold holds out
+    if folds.splits:
+        evidence[:, folds.rows] = held_out
+    return Posterior.empty(data.sample).adding({}, [Candidate("pooled", pooled, evidence)])
 
 
 @dataclass(frozen=True)
-class Exact:
-    """Poses the refinement of some listed terms, solved to a tolerance."""
+class OfTerms:
+    """Refines the sub-models' own terms, under one penalty. None learns it, and the share."""
 
-    prior: Listed
+    data: Expansion
+    terms: Terms
+    scales: Floats
+    penalty: float | None
     tol: float
     max_iter: int
 
-    def __call__(self, task: Task, is_final: bool) -> Refiner:
-        return ExactRefiner(task, self.prior, self.tol if is_final else _FOLD_TOL, self.max_iter)
-
-    def strongest_penalty(self, values: Matrix) -> float:
-        """Well above the penalty at which the change can move a row's score by about one unit."""
-        design = self.prior.features(
-            values[:, draw_rows(np.ones(values.shape[1]), _SIZING_ROWS)[0]]
+    def __call__(self, pooled: Polynomial, held_out: Floats, folds: Folds) -> Refined:
+        n_bytes = 8 * int(self.terms.is_product.sum()) * len(self.data.sample)
+        if n_bytes > MAX_PRODUCT_BYTES and not sparse.issparse(self.data.values):
+            raise ValueError(
+                f"Refinement is too large for memory: {len(self.terms):,} terms on "
+                f"{len(self.data.sample):,} rows need {n_bytes / 2**30:,.1f} GiB. "
+                "Use refine=None, or smaller regions."
+            )
+        if self.penalty is None:
+            return self._learned(pooled, held_out, folds)
+        sample, values, penalty = self.data.sample, self.data.values, min(self.penalty, NO_CHANGE)
+        design = scale_rows(self.terms.evaluate(values), self.scales)
+        offset = log_prior_of(sample) + pooled.on_rows(values, sample.table)
+        weights, intercepts, converged, _ = solve_wide(
+            design, targets_of(sample), offset, penalty, self.tol, self.max_iter, penalty
         )
-        squared_means = 0 if sparse.issparse(design) else design.mean(axis=1) ** 2
-        variances = (design * design).mean(axis=1) - squared_means
-        return _PATH_START * max(float(variances.sum()), _LEAST_VARIANCE)
+        change = Polynomial(self.terms, weights * self.scales, intercepts)
+        return Refined(change, 1.0, penalty, converged=converged)
+
+    def _learned(self, pooled: Polynomial, held_out: Floats, folds: Folds) -> Refined:
+        blocks = SmoothBasis(self.data).ridge(self.terms, self.scales)
+        posterior = _learning_the_share(self.data, pooled, held_out, folds).adding(blocks).fitted()
+        variance = np.mean((posterior.laplace.blocks[-1].scales / self.scales) ** 2)
+        return Refined(posterior.correction(), posterior.trusts[0], float(1 / variance), posterior)
 
 
-def refine(
-    refinement: Refinement,
-    folds: Folds,
-    anchors: Sequence[Polynomial],
-    anchor_evidence: Floats | None,
-    each: Mapper,
-    deadline: Deadline,
-) -> Refined:
-    """`anchors` is empty, or holds each fold's pooled model and then that of all the rows."""
-    sample, path = folds.sample, refinement.penalty
+@dataclass(frozen=True)
+class Smooth:
+    """Refines by the smooth model. The penalty multiplies those that it learns.
 
-    def task(number: int, train: Ints | slice, test: Ints | slice) -> Task:
-        anchor = anchors[number] if anchors else None
-        earlier = refinement.earlier[number] if refinement.earlier else None
-        return _task(sample, refinement.values, train, test, anchor, earlier)
+    None leaves them as they are, and learns the share.
+    """
 
-    share, scale, start = 1.0, 1.0, None
-    evidence: Floats = np.empty(0)
-    refiners: list[Refiner] = []
-    if not isinstance(path, Path):
-        penalty = min(path, NO_CHANGE)
-    elif not folds.splits:
-        penalty = NO_CHANGE
-    else:
-        tasks = [task(number, *split) for number, split in enumerate(folds.splits)]
-        search = _Search(
-            refinement, tasks, folds, anchor_evidence, each, deadline.share(_FOLDS_SHARE)
-        )
-        share, (_, penalty, evidence) = search.choose(path)
-        refiners = search.refiners
-        start = _mean_start(
-            [refiner.settle(penalty) for refiner in refiners],
-            folds,
-            evidence if anchor_evidence is None else evidence - share * anchor_evidence,
-        )
-        scale = search.calibration(evidence)[0]
-    final = refinement.pose(task(-1, slice(None), slice(1)), True)
-    if start is not None:
-        final.start_from(start)
-    final.fit(share, penalty, deadline)
-    final.settle(penalty)
-    return Refined(final.settled_change, share, penalty, evidence, scale, [*refiners, final])
+    data: Expansion
+    rules: Rules
+    penalty: float | None
 
-
-def _task(
-    sample: Sample,
-    values: Matrix,
-    train: Ints | slice,
-    test: Ints | slice,
-    anchor: Polynomial | None,
-    earlier: Any,
-) -> Task:
-    own = sample.take(train)
-    on_train = values if isinstance(train, slice) else take_columns(values, train)
-    evidence = 0.0 if anchor is None else anchor.on_rows(on_train, own.table)
-    held_out = values[:, test], sample.table.take(test)
-    return Task(
-        own, on_train, targets_of(own), log_prior_of(own), anchor, evidence, *held_out, earlier
-    )
-
-
-def _mean_start(starts: list[Start | None], folds: Folds, held_out: Floats) -> Start | None:
-    """Each row's mean over the folds. One that no fold trained on has its held-out score."""
-    scores, coefficients = np.zeros((2, len(held_out), len(folds.sample)))
-    n_folds = np.zeros(len(folds.sample))
-    for start, (train, _) in zip(starts, folds.splits, strict=True):
-        if start is None:
-            return None
-        scores[:, train] += start.scores
-        coefficients[:, train] += start.coefficients / len(starts)
-        n_folds[train] += 1
-    untrained = n_folds[folds.rows] == 0
-    scores[:, folds.rows[untrained]] = held_out[:, untrained]
-    return Start(scores / n_folds.clip(1), coefficients)
-
-
-def _step(
-    pose: Callable[[Task, bool], Refiner],
-    share: float,
-    penalty: float,
-    job: tuple[Task | Refiner, Deadline],
-) -> tuple[Refiner, Floats]:
-    """A worker may be another process, so it hands the refiner back."""
-    problem, deadline = job
-    refiner = pose(problem, False) if isinstance(problem, Task) else problem
-    return refiner, refiner.fit(share, penalty, deadline)
-
-
-class _Search:
-    """The folds follow the path in step, so that their joint loss can end it."""
-
-    def __init__(
-        self,
-        refinement: Refinement,
-        tasks: list[Task],
-        folds: Folds,
-        anchor_evidence: Floats | None,
-        each: Mapper,
-        deadline: Deadline,
-    ) -> None:
-        self._refinement, self._folds, self._anchor = refinement, folds, anchor_evidence
-        self._each, self._deadline = each, deadline
-        self.refiners: list[Any] = tasks  # until their first step
-
-    def calibration(self, evidence: Floats) -> tuple[float, float]:
-        """A scale for held-out evidence, and the loss under it."""
-        folds = self._folds
-        if self._refinement.calibrate:
-            return temper(evidence, folds.log_prior, folds.smoothed_targets, _SCALE_PENALTY)
-        return 1.0, float(log_loss(folds.log_prior + evidence, folds.targets))
-
-    def _refit(self, share: float, penalty: float) -> Floats:
-        n = len(self.refiners)
-        jobs = [(own, self._deadline.share((i + 1) / n)) for i, own in enumerate(self.refiners)]
-        done = self._each(partial(_step, self._refinement.pose, share, penalty), jobs)
-        self.refiners = [refiner for refiner, _ in done]
-        changes = np.hstack([change for _, change in done])
-        return changes if self._anchor is None else share * self._anchor + changes
-
-    def choose(self, path: Path) -> tuple[float, Choice]:
-        """The share of the pooled model to shrink toward, and the penalty."""
-        folds, shares, scale = self._folds, self._refinement.shares, 1.0
-        if self._anchor is not None and len(shares) > 1:
-            scale = temper(self._anchor, folds.log_prior, folds.targets)[0]
-        choices = []
-        for share in (scale * relative for relative in shares):
-            fit = partial(self._refit, share)
-            choice = path.follow(fit, lambda found: self.calibration(found)[1], self._deadline)
-            choices.append((share, choice))
-            path = path.near(choice.penalty)
-        return min(choices, key=lambda pair: pair[1].loss)
+    def __call__(self, pooled: Polynomial, held_out: Floats, folds: Folds) -> Refined:
+        basis, sample = SmoothBasis(self.data), self.data.sample
+        if self.penalty is None:
+            start = _learning_the_share(self.data, pooled, held_out, folds)
+        else:
+            start = Posterior.empty(sample, pooled.on_rows(self.data.values, sample.table))
+        posterior = CliqueSearch(basis, self.rules).grown(start.adding(basis.additive()).fitted())
+        if self.penalty is None:
+            return Refined(posterior.correction(), posterior.trusts[0], 1.0, posterior)
+        penalty = min(self.penalty, NO_CHANGE)
+        posterior = posterior.widened(posterior.blocks, 1 / penalty)
+        return Refined(posterior.correction(), 1.0, penalty, posterior)

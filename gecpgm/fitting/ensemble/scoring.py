@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,7 @@ from sklearn.metrics import check_scoring
 from gecpgm._labels import labels_for_sklearn
 from gecpgm._types import Floats, Ints
 from gecpgm.fitting.folds import Folds
-from gecpgm.fitting.solvers.loss import log_loss, log_normaliser
+from gecpgm.fitting.solvers.loss import log_loss
 from gecpgm.model.outputs import per_class
 
 
@@ -53,39 +51,3 @@ class _Scored(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Ints) -> np.ndarray:
         return self.classes_[self.predict_proba(X).argmax(axis=1)]
-
-
-@dataclass(frozen=True, eq=False)
-class HeldOut:
-    """A model's evidence on the rows that some folds hold out."""
-
-    folds: Folds
-    evidence: Floats
-
-    @property
-    def _weights(self) -> Floats:
-        return self.folds.targets.totals[0]
-
-    @cached_property
-    def _losses(self) -> Floats:
-        """Of each row, times its weight."""
-        scores = self.folds.log_prior + self.evidence
-        fit = (self.folds.targets.counts * scores).sum(axis=0)
-        return self._weights * log_normaliser(scores)[0] - fit
-
-    @property
-    def loss(self) -> float:
-        return float(self._losses.sum() / self._weights.sum())
-
-    @property
-    def accuracy(self) -> float:
-        predicted = per_class(self.folds.log_prior + self.evidence).argmax(axis=0)
-        right = predicted == self.folds.sample.y[self.folds.rows]
-        return float(np.average(right, weights=self._weights))
-
-    def error_of_gap(self, other: HeldOut) -> float:
-        """The standard error of the difference between two losses, paired row by row."""
-        deviations = self._losses - other._losses - (self.loss - other.loss) * self._weights
-        if self.folds.copies is not None:
-            deviations = np.bincount(self.folds.copies[self.folds.rows], deviations).astype(float)
-        return float(np.linalg.norm(deviations) / self._weights.sum())

@@ -17,12 +17,16 @@ from gecpgm.fitting.submodels.foreign import ForeignRegions, Inputs, fit_foreign
 from gecpgm.fitting.submodels.grouping import RegionTerms
 from gecpgm.fitting.submodels.logistic import LogisticRegions
 from gecpgm.fitting.submodels.smooth import fit_smooth
+from gecpgm.model.polynomial import Polynomial
 from gecpgm.structure.regions import Region
+
+_FLAT_C = 1e12  # as good as no penalty, and finite
 
 
 class Submodels(NamedTuple):
     fitted: LogisticRegions | ForeignRegions
     counts: Floats  # the regions' counting numbers
+    prior_variances: Polynomial | None = None  # of the built-in sub-models' weights
     unconverged: Sequence[int] = ()  # the regions whose solver stopped short
     n_steps: int = 1
 
@@ -48,7 +52,9 @@ class LogisticSource:
         fitted, converged, n_steps = self.fitter.fit(
             self.terms, settings, rows, self.n_jobs, verbose
         )
-        return Submodels(fitted, self.counts, np.flatnonzero(~converged).tolist(), n_steps)
+        variances = min(C, _FLAT_C) * self.terms.basis.scales(fitted.terms) ** 2
+        prior = Polynomial(fitted.terms, variances[None], np.zeros(1))
+        return Submodels(fitted, self.counts, prior, np.flatnonzero(~converged).tolist(), n_steps)
 
     def inputs(self, rows: Rows) -> Table:
         return self.fitter.data.sample.table.take(rows)
@@ -63,8 +69,8 @@ class SmoothSource:
 
     def fit(self, rows: Rows, C: float, verbose: int = 0) -> Submodels:
         sample, functions = self.data.sample, self.data.functions
-        fitted = fit_smooth(self.regions, sample, functions, rows, self.n_jobs, verbose)
-        return Submodels(fitted, self.counts)
+        fitted, priors = fit_smooth(self.regions, sample, functions, rows, self.n_jobs, verbose)
+        return Submodels(fitted, self.counts, Polynomial.combine(priors, np.abs(self.counts)))
 
     def inputs(self, rows: Rows) -> Table:
         return self.data.sample.table.take(rows)

@@ -1,161 +1,244 @@
-"""Blocks: the groups of terms that share one prior variance, and enter or leave together."""
+"""Blocks: groups of terms whose weights have one kind of normal prior.
+
+A block holds the values of some functions on the training rows, and a prior deviation for each.
+The solvers see standardised weights, which are the weights divided by their prior deviations.
+"""
 
 from __future__ import annotations
 
-from enum import IntEnum
-from functools import reduce
-from typing import NamedTuple
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
-from gecpgm._types import Floats, Ints, Matrix
-from gecpgm.encoding import Sample
-from gecpgm.encoding.table import NUMERIC, quantiles
-from gecpgm.model.functions import BasisFunctions, Kind
+from gecpgm._types import Bools, Floats, Ints, Matrix
+from gecpgm.encoding.table import blocks
+from gecpgm.model.lookups import Lookup
+from gecpgm.model.matrices import as_dense, take_columns
+from gecpgm.model.polynomial import Polynomial
 from gecpgm.model.terms import Terms
 
-N_COSINES = 8
-MAX_INDICATORS = 48  # a category with more levels gets a lookup
-PAIRED_LEVELS = 16  # the commonest levels of a category, which alone enter products
-_LEAST_PAIRED_ROWS = 3  # a rarer level says nothing about a product
-_COARSE_COSINES = 3
-_MAX_BINS = 255
-_FEW_ROWS = 300  # single precision saves no time on so few
-_ROWS_FOR_BINS = 2000  # with fewer, the cosines resolve all that the rows can
-_CONSTANT = 1e-9  # the variance of a function that only rounding moves
-
-Clique = tuple[int, ...]
+SINGLE = np.float32  # of the functions' values: it halves the time and the memory
+NO_TERMS = Terms.of(np.empty(0, np.intp))
+_ROUNDING = 1e-7  # of single precision
+_IN_CACHE = 2**17  # entries
 
 
-class Detail(IntEnum):
-    STRAIGHT = 0  # a number's value, or a category's levels
-    COARSE = 1  # the first cosines
-    FINE = 2  # the other cosines
-    LOOKUP = 3
-    MISSING = 4
+class Hyperprior(NamedTuple):
+    """What is believed of a block's variances before any label is seen."""
+
+    variance: float  # the median of what the whole block adds to the variance of a score
+    tie: float = 0.0  # the share of a feature's relevance that its log variance takes
+    own: float = 0.0  # the deviation of a feature's log variance from there
 
 
-class Block(NamedTuple):
-    features: Clique
-    detail: Detail
+@dataclass(frozen=True, eq=False)
+class Block:
+    """A weight for each row of `values`."""
+
+    degree: ClassVar[int] = 1  # functions in a term
+
+    values: Matrix  # (functions, rows)
+    deviations: Floats  # (functions,)
+    hyperprior: Hyperprior
+    terms: Terms = NO_TERMS  # what the functions are in the finished model
+    features: Ints | None = None  # each function's, if its variance depends on its feature
+    mixing: Floats | None = None  # (functions, terms), if each function is a sum of terms
+    centres: Floats | None = None  # (functions,), if each has had this taken off
+
+    def __len__(self) -> int:
+        return len(self.deviations)
+
+    @property
+    def scales(self) -> Floats:
+        """The prior deviation of each weight."""
+        return self.deviations
+
+    def take(self, rows: Ints) -> Self:
+        return replace(self, values=take_columns(self.values, rows))
+
+    def normalised(self, shares: Floats) -> Self:
+        """Return the block with a prior variance of 1 on the average row."""
+        mean_square = (self.values**2 @ shares.astype(SINGLE)) @ self.deviations**2
+        return replace(self, deviations=self.deviations / np.sqrt(mean_square or 1.0))
+
+    @cached_property
+    def _scaled(self) -> Matrix:
+        return self.values * self.deviations.astype(SINGLE)[:, None]
+
+    def design(self) -> Floats:
+        """Return each term times its prior deviation, of shape (terms, rows)."""
+        return as_dense(self._scaled)
+
+    def forward(self, standardised: Floats, wanted: Bools | None = None) -> Floats:
+        """Return the scores, of shape (outputs, rows). Those that are not `wanted` may be 0."""
+        return (standardised * self.scales).astype(SINGLE) @ self.values
+
+    def adjoint(self, residuals: Floats) -> Floats:
+        return self.values.dot(residuals.T.astype(SINGLE)).T * self.scales
+
+    def kernel(self) -> Floats:
+        """Return the prior covariance of the rows' scores."""
+        return as_dense(self._scaled.T @ self._scaled)
+
+    def by_function(self, by_term: Floats) -> Floats:
+        """Share a number for each term among its functions."""
+        return by_term
+
+    def quadratic(self, matrix: Floats) -> Floats:
+        """Return ``by_function`` of the diagonal of ``design @ matrix @ design.T``."""
+        parts = (self._scaled[own] for own in blocks(len(self), len(matrix), 2**22))
+        return np.concatenate([(part * (part @ matrix)).sum(axis=1) for part in parts])
+
+    def polynomial(self, weights: Floats) -> Polynomial:
+        mixed = weights if self.mixing is None else weights @ self.mixing
+        intercept = np.zeros(len(weights)) if self.centres is None else -weights @ self.centres
+        return Polynomial(self.terms, mixed, intercept)
+
+    def variances(self) -> Polynomial:
+        """Return a polynomial whose weights are the prior variances of the model's terms."""
+        squared = self if self.mixing is None else replace(self, mixing=self.mixing**2)
+        return squared.polynomial(self.scales[None] ** 2)
 
 
-class Factor(NamedTuple):
-    """Some functions of one feature, scaled so that their variances sum to 1."""
+class Constant(Block):
+    """The intercept."""
 
-    functions: Ints
-    scales: Floats
-
-
-def learn_functions(sample: Sample, indicate_missing: bool) -> BasisFunctions:
-    """Centred and standardised. Sparse columns are only scaled, and get no curves."""
-    dense = not sample.table.is_sparse
-    return BasisFunctions.learn(
-        sample,
-        standardize=dense,
-        n_cosines=N_COSINES * dense,
-        centre_levels=True,
-        indicate_missing=indicate_missing and dense,
-        max_levels=MAX_INDICATORS,
-    )
+    def polynomial(self, weights: Floats) -> Polynomial:
+        return Polynomial(NO_TERMS, weights[:, :0], weights[:, 0])
 
 
-class SmoothBasis:
-    """Every block that a table offers. Nothing here looks at the classes.
+@dataclass(frozen=True, eq=False)
+class Cells(Block):
+    """A weight for each level of a wide category, or for each bin of a number."""
 
-    Cosine k is scaled by 1 / k, which penalises a function's squared slope.
+    feature: int = field(kw_only=True)
+    edges: Floats = field(kw_only=True)
+
+    def polynomial(self, weights: Floats) -> Polynomial:
+        lookup = Lookup(self.feature, self.edges, weights)
+        return Polynomial(NO_TERMS, weights[:, :0], np.zeros(len(weights)), lookups=(lookup,))
+
+    @staticmethod
+    def indicators(cells: Ints, n_cells: int) -> Matrix:
+        """Return a sparse (cells, rows) array. A row past the last cell is in none."""
+        rows = np.flatnonzero(cells < n_cells)
+        entries = np.ones(len(rows), SINGLE), (cells[rows], rows)
+        return sparse.csr_array(entries, (n_cells, len(cells)))
+
+
+@dataclass(frozen=True, eq=False)
+class Products(Block):
+    """A weight for each product of two functions. The products are never stored.
+
+    The kernel is the square of the functions' own, less the products that are not `allowed`.
     """
 
-    def __init__(self, sample: Sample, functions: BasisFunctions, values: Matrix) -> None:
-        self.functions, self.n_features = functions, sample.table.n_features
-        shares = (sample.weights / sample.weights.sum()).astype(values.dtype)
-        self._variances = ((values * values) @ shares - (values @ shares) ** 2).astype(float)
-        kind, index, owner = functions.kind, functions.index, functions.owner
-        self._scales = np.where(kind == Kind.COSINE, 1 / index.clip(1), 1.0)
-        varies = self._variances > _CONSTANT
-        is_wide = sample.table.n_levels[owner] > MAX_INDICATORS
-        straight = varies & np.isin(kind, (Kind.VALUE, Kind.LEVEL))
-        cosine = varies & (kind == Kind.COSINE)
-        coarse = cosine & (index <= _COARSE_COSINES)
-        self.mains = {
-            Detail.STRAIGHT: self._normalised(straight & ~is_wide),
-            Detail.COARSE: self._normalised(coarse),
-            Detail.FINE: self._normalised(cosine & ~coarse),
-            Detail.MISSING: self._normalised(varies & (kind == Kind.MISSING)),
-        }
-        straight &= is_pairable(functions, sample.weights.sum())
-        self.is_curved = np.bincount(owner[cosine], minlength=self.n_features) > 0
-        uncurved = straight & ~self.is_curved[owner]
-        self.paired = {
-            Detail.STRAIGHT: self._normalised(straight),
-            Detail.COARSE: self._normalised(uncurved | coarse),
-            Detail.FINE: self._normalised(uncurved | cosine),
-        }
-        self.edges = _lookup_edges(sample, self.is_curved)
-        self._terms: dict[Block, tuple[Terms, Floats]] = {}
+    degree: ClassVar[int] = 2
 
-    def _normalised(self, chosen: np.ndarray) -> Floats:
-        """A scale for each function, 0 if it is not chosen."""
-        scales, owner = self._scales * chosen, self.functions.owner
-        totals = np.bincount(owner, scales**2 * self._variances)
-        return scales / np.sqrt(totals.clip(_CONSTANT))[owner]
+    allowed: Bools = field(kw_only=True)  # (functions, functions), symmetric
 
-    def factor(self, feature: int, scales: Floats) -> Factor:
-        start, stop = self.functions.starts[feature : feature + 2]
-        own = start + scales[start:stop].nonzero()[0]
-        return Factor(own, scales[own])
+    def __len__(self) -> int:
+        return len(self._pairs[0])
 
-    def terms(self, block: Block) -> tuple[Terms, Floats]:
-        """A dense block's terms, and their prior scales."""
-        if block not in self._terms:
-            self._terms[block] = self._product(block)
-        return self._terms[block]
+    @cached_property
+    def _pairs(self) -> tuple[Ints, ...]:
+        return np.triu(self.allowed).nonzero()
 
-    def _product(self, block: Block) -> tuple[Terms, Floats]:
-        table = self.mains if len(block.features) == 1 else self.paired
-        factors = [self.factor(j, table[block.detail]) for j in block.features]
-        terms = Terms.products([factor.functions for factor in factors])
-        scales = reduce(np.multiply.outer, [factor.scales for factor in factors]).ravel()
-        if block.detail == Detail.FINE and len(factors) > 1:
-            # The products of coarse functions alone are the COARSE block's.
-            is_fine = self.paired[Detail.COARSE][terms.factors[: len(factors)]] == 0
-            new = is_fine.any(axis=0)
-            return terms[new], scales[new]
-        return terms, scales
+    @cached_property
+    def scales(self) -> Floats:
+        i, j = self._pairs
+        return self.deviations[i] * self.deviations[j] * np.where(i == j, 1, np.sqrt(2))
+
+    def design(self) -> Floats:
+        i, j = self._pairs
+        return self.values[i] * self.values[j] * self.scales.astype(SINGLE)[:, None]
+
+    def _forms(self, weights: Floats) -> Floats:
+        """Return an upper triangular matrix for each output."""
+        forms = np.zeros((len(weights), *self.allowed.shape), weights.dtype)
+        forms[:, *self._pairs] = weights
+        return forms
+
+    @cached_property
+    def _by_row(self) -> Floats:
+        return self.values.T.copy()
+
+    def _pieces(self, wanted: Bools) -> Iterator[tuple[Ints, Floats]]:
+        """Yield some rows and their values, a few at a time. With many classes, most are sure."""
+        rows = np.flatnonzero(wanted)
+        for part in blocks(len(rows), len(self.values), _IN_CACHE):
+            yield rows[part], self._by_row.take(rows[part], axis=0)
+
+    def forward(self, standardised: Floats, wanted: Bools | None = None) -> Floats:
+        forms = self._forms((standardised * self.scales).astype(SINGLE))
+        scores = np.zeros((len(forms), self.values.shape[1]), SINGLE)
+        wanted = np.ones(scores.shape, bool) if wanted is None else wanted
+        for own, form, own_wanted in zip(scores, forms, wanted, strict=True):
+            for rows, values in self._pieces(own_wanted):
+                own[rows] = np.einsum("ij,ij->i", values @ form, values)
+        return scores
+
+    def adjoint(self, residuals: Floats) -> Floats:
+        sums = np.zeros((len(residuals), *self.allowed.shape), SINGLE)
+        for total, own in zip(sums, residuals.astype(SINGLE), strict=True):
+            for rows, values in self._pieces(np.abs(own) > _ROUNDING * np.abs(own).max()):
+                total += values.T @ (values * own[rows, None])
+        return sums[:, *self._pairs] * self.scales
+
+    @cached_property
+    def _gram(self) -> Floats:
+        return self._scaled.T @ self._scaled
+
+    def _denied(self) -> list[tuple[Bools, Floats]]:
+        """Group the functions by the partners that they are denied, with those partners' values."""
+        patterns = {row.tobytes(): row for row in self.allowed[~self.allowed.all(axis=1)]}
+        return [
+            ((self.allowed == row).all(axis=1), self._scaled[~row]) for row in patterns.values()
+        ]
+
+    def kernel(self) -> Floats:
+        kernel = self._gram**2
+        for own, denied in self._denied():
+            kernel -= (self._scaled[own].T @ self._scaled[own]) * (denied.T @ denied)
+        return kernel
+
+    def by_function(self, by_term: Floats) -> Floats:
+        return sum(np.bincount(own, by_term, len(self.values)) for own in self._pairs) / 2
+
+    def quadratic(self, matrix: Floats) -> Floats:
+        found = np.vecdot(self._scaled @ (matrix * self._gram), self._scaled)
+        for own, denied in self._denied():
+            values = self._scaled[own]
+            found[own] -= np.vecdot(values @ (matrix * (denied.T @ denied)), values)
+        return found
+
+    def polynomial(self, weights: Floats) -> Polynomial:
+        i, j = self._pairs
+        if self.mixing is not None:
+            forms = self.mixing.T @ self._forms(weights) @ self.mixing
+            i, j = np.triu_indices(len(self.terms))
+            weights = (forms[:, i, j] + forms[:, j, i]) / np.where(i == j, 2, 1)
+        terms = Terms.of(self.terms.first[i], self.terms.first[j])
+        return Polynomial(terms, weights, np.zeros(len(weights)))
 
 
-def is_pairable(functions: BasisFunctions, n_rows: float) -> np.ndarray:
-    """Products leave out missing indicators and rare levels, which too few rows inform."""
-    is_level = functions.kind == Kind.LEVEL
-    share = functions.centre + functions.mean
-    by_share = np.lexsort((-share * is_level, functions.owner))
-    rank = np.argsort(by_share) - functions.starts[functions.owner]
-    rare = (share * n_rows < _LEAST_PAIRED_ROWS) | (rank >= PAIRED_LEVELS)
-    return (functions.kind != Kind.MISSING) & ~(is_level & rare)
+def merged(separate: Sequence[Block]) -> list[Block]:
+    """Join neighbouring dense blocks into one, so that one matrix product serves them all."""
 
+    def is_plain(block: Block) -> bool:
+        return block.degree == 1 and not sparse.issparse(block.values)
 
-def working_precision(values: Matrix) -> Matrix:
-    """Single, unless the rows are so few that it would save nothing."""
-    return values.astype(float if values.shape[1] <= _FEW_ROWS else np.float32, copy=False)
-
-
-def _lookup_edges(sample: Sample, is_curved: np.ndarray) -> dict[int, Floats]:
-    """Between the levels of each wide category; and on a long table, bins of each number."""
-    table, edges = sample.table, dict[int, Floats]()
-    for j in np.flatnonzero(table.n_levels > MAX_INDICATORS).tolist():
-        edges[j] = np.arange(table.n_levels[j] - 1) + 0.5
-    binned = is_curved & (table.n_levels == NUMERIC) & (len(sample) >= _ROWS_FOR_BINS)
-    for j in np.flatnonzero(binned).tolist():
-        column = table.column(j)
-        seen = ~np.isnan(column)
-        distinct, inverse = np.unique(column[seen], return_inverse=True)
-        last = np.arange(len(distinct) - 1)  # the last value of each bin but the last
-        if len(distinct) > _MAX_BINS:
-            mass = np.bincount(inverse, sample.weights[seen])
-            heavy = np.flatnonzero(mass > mass.sum() / _MAX_BINS)  # each gets a bin to itself
-            mass[heavy] = 0
-            levels = np.arange(1, _MAX_BINS - 2 * len(heavy)) / max(_MAX_BINS - 2 * len(heavy), 1)
-            cuts = quantiles(np.arange(float(len(distinct))), mass + _CONSTANT, levels).astype(int)
-            last = np.intersect1d(last, np.concatenate([cuts, heavy, heavy - 1]))
-        edges[j] = distinct[last] / 2 + distinct[last + 1] / 2
-    return edges
+    found: list[Block] = []
+    for plain, run in itertools.groupby(separate, is_plain):
+        alike = list(run)
+        if plain:
+            values = np.vstack([block.values for block in alike])
+            deviations = np.concatenate([block.deviations for block in alike])
+            alike = [Block(values, deviations, alike[0].hyperprior)]
+        found += alike
+    return found

@@ -11,8 +11,9 @@ from functools import cached_property
 
 import networkx as nx
 
-from gecpgm.fitting.smooth.blocks import Clique
 from gecpgm.structure import CliqueTree, junction_tree
+
+Clique = tuple[int, ...]  # column positions, ascending
 
 MAX_ORDER = 3  # features in one product
 _GREEDY_EDGES = 3000
@@ -29,6 +30,7 @@ class Rules:
     forbidden: frozenset[Clique] = frozenset()  # pairs
     only: tuple[Clique, ...] | None = None
     regions: tuple[frozenset[int], ...] | None = None  # each clique must lie in one
+    fill: bool = False  # take `max_interactions` cliques, whether or not they pass their tests
 
     @classmethod
     def within(cls, regions: Sequence[Sequence[int]]) -> Rules:
@@ -54,6 +56,11 @@ class Rules:
         if self.max_interactions == 0 or self.only == ():
             return 1
         return min(self.max_clique_size or MAX_ORDER, MAX_ORDER)
+
+    @property
+    def is_unlimited(self) -> bool:
+        """Whether every pair may interact, unless it is forbidden."""
+        return self == Rules(forbidden=self.forbidden)
 
     def admit(self, clique: Clique, held: Collection[Clique]) -> bool:
         """Whether a model that holds some cliques may take one more."""

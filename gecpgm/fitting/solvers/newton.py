@@ -1,7 +1,139 @@
-"""What the Newton solvers share."""
+"""Newton's method with conjugate gradients, for one ridge-logistic problem of any size."""
 
 from __future__ import annotations
 
-# For backtracking in single precision: a shorter step changes the objective by less than it shows.
-STEP_LENGTHS = tuple(0.5**halvings for halvings in range(12))
-TRUNCATION = 0.3  # stop when a CG step gains under this share of the mean (Nash and Sofer, 1990)
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from gecpgm._types import TINY, Floats
+from gecpgm.fitting.solvers.loss import Targets, curvature_product, log_loss, probabilities
+
+_MAX_CG_STEPS = 300  # past this a new Newton step gains more than a better direction
+_MAX_HALVINGS = 30
+_ARMIJO = 1e-4  # the share of its predicted gain that a step must achieve
+_ROUNDING = 1e-13  # of the loss, for each row
+_DAMPING, _DAMPING_DECAY = 0.3, 3
+
+
+class Problem(ABC):
+    """A linear map from parameters to scores, a quadratic penalty, and a preconditioner.
+
+    With `rough`, a product only sets a direction, so it may use single precision.
+    """
+
+    # Conjugate gradients stop at this relative residual or less (Nocedal and Wright, 2006, 7.1).
+    forcing = 0.3
+
+    @abstractmethod
+    def forward(self, parameters: Floats, rough: bool = False) -> Floats:
+        """Return the scores, of shape (outputs, rows)."""
+
+    @abstractmethod
+    def adjoint(self, residuals: Floats, rough: bool = False) -> Floats:
+        """Apply the transpose of `forward`."""
+
+    @abstractmethod
+    def precondition(self, gradient: Floats) -> Floats:
+        """Apply an approximate inverse of the Hessian."""
+
+    def shrinkage(self, parameters: Floats) -> Floats:
+        """Return the gradient of the penalty."""
+        return parameters
+
+    def inner(self, left: Floats, right: Floats) -> float:
+        """Return the inner product of two parameter arrays."""
+        return float(np.vdot(left, right))
+
+    def prepare(self, p: Floats, totals: Floats) -> None:  # noqa: B027
+        """Let the preconditioner follow the probabilities of a new Newton step."""
+
+    def refactor(self) -> bool:
+        """Let the preconditioner improve itself within a step, and return whether it did."""
+        return False
+
+
+class Solution(NamedTuple):
+    parameters: Floats
+    scores: Floats  # with the offset
+    converged: bool
+    n_steps: int
+
+
+def minimise(
+    problem: Problem,
+    targets: Targets,
+    offset: Floats,
+    start: Floats,
+    least_gain: float,
+    max_iter: int,
+    guess: Floats | None = None,
+) -> Solution:
+    """Minimise the log loss of ``offset + problem.forward(parameters)``, plus the penalty.
+
+    It has converged once a step's Newton decrement is at most `least_gain`. `guess` is a guess
+    at the final scores, about which the first step expands the loss.
+    """
+    (counts, totals), total = targets, targets.totals.sum()
+
+    def objective(parameters: Floats, scores: Floats) -> float:
+        penalty = problem.inner(parameters, problem.shrinkage(parameters)) / 2
+        return float(log_loss(scores, targets)) + penalty
+
+    parameters, scores = start, offset + problem.forward(start)
+    value, gain, damping = objective(parameters, scores), np.inf, 0.0
+    for n_steps in range(1, max_iter + 1):
+        p = probabilities(scores if guess is None else guess)
+        slopes = p * totals - counts
+        if guess is not None:
+            slopes += curvature_product(p, totals, scores - guess)
+        gradient = problem.adjoint(slopes) + problem.shrinkage(parameters)
+        if damping:
+            p += damping * (counts / totals.clip(TINY) - p)
+        forcing = min(problem.forcing, (gain / total) ** 0.25)
+        step = _direction(problem, p, totals, gradient, forcing, least_gain)
+        gain, change = max(problem.inner(gradient, step), 0.0), problem.forward(step)
+        wanted = _ARMIJO * gain if guess is None else 0.0
+        for length in 0.5 ** np.arange(_MAX_HALVINGS):
+            moved = parameters - length * step, scores - length * change
+            if (new := objective(*moved)) <= value - length * wanted + _ROUNDING * total:
+                break
+        (parameters, scores), value = moved, new
+        # A row that is confidently wrong has slope but no curvature, so steps overshoot.
+        # After one does, curvature is taken part of the way toward the labels.
+        damping = _DAMPING if length < 1 and guess is None else damping / _DAMPING_DECAY
+        if gain <= least_gain and length == 1:
+            return Solution(parameters, scores, True, n_steps)
+        guess = None
+    return Solution(parameters, scores, False, max_iter)
+
+
+def _direction(
+    problem: Problem, p: Floats, totals: Floats, gradient: Floats, forcing: float, least_gain: float
+) -> Floats:
+    """Solve for the Newton step by conjugate gradients.
+
+    SciPy's ``cg`` cannot take another inner product, nor a preconditioner that improves.
+    """
+    step, residual, goal = np.zeros_like(gradient), gradient.copy(), None
+    direction, size = np.zeros_like(step), 1.0
+    problem.prepare(p, totals)
+    for _ in range(_MAX_CG_STEPS):
+        if problem.refactor() and goal is not None:
+            direction = 0 * direction
+            goal = forcing**2 * problem.inner(gradient, problem.precondition(gradient))
+        preconditioned = problem.precondition(residual)
+        size, last = problem.inner(residual, preconditioned), size
+        if goal is None:
+            goal = max(forcing**2 * size, min(least_gain, size) / 10, 0)
+        if size <= goal:
+            break
+        direction = preconditioned + size / last * direction
+        bent = curvature_product(p, totals, problem.forward(direction, rough=True))
+        hessian_product = problem.adjoint(bent, rough=True) + problem.shrinkage(direction)
+        if (curvature := problem.inner(direction, hessian_product)) <= 0:
+            break
+        step += size / curvature * direction
+        residual -= size / curvature * hessian_product
+    return step

@@ -11,37 +11,45 @@ import numpy as np
 from gecpgm._parallel import run_tasks
 from gecpgm._types import Floats
 from gecpgm.encoding import Sample
-from gecpgm.fitting.smooth.blocks import SmoothBasis, working_precision
-from gecpgm.fitting.smooth.evidence import Problem, SmoothModel
-from gecpgm.fitting.smooth.growth import grow
+from gecpgm.encoding.repeats import merge_equal_rows
+from gecpgm.fitting.expansion import Expansion
+from gecpgm.fitting.folds import log_prior_of
+from gecpgm.fitting.smooth.basis import SmoothBasis
+from gecpgm.fitting.smooth.cliques import CliqueSearch
+from gecpgm.fitting.smooth.posterior import Posterior
 from gecpgm.fitting.smooth.rules import Rules
-from gecpgm.fitting.solvers.loss import Targets
 from gecpgm.fitting.submodels.batches import UNOBSERVED
 from gecpgm.fitting.submodels.fitter import Rows
 from gecpgm.fitting.submodels.logistic import LogisticRegions
 from gecpgm.model.functions import BasisFunctions
+from gecpgm.model.polynomial import Polynomial
 from gecpgm.model.regions import RegionIndex
 from gecpgm.model.terms import ALONE, Terms
 from gecpgm.structure.regions import Region
 
 
 class _Task(NamedTuple):
-    """One region's columns. Lookups are cut on all rows, so that every fold's are alike."""
+    """One region's columns, on the rows to be fitted."""
 
     sample: Sample
     functions: BasisFunctions
-    rows: Rows
 
 
-def _fit_region(task: _Task) -> tuple[SmoothModel, Floats]:
-    values = working_precision(task.functions.transform(task.sample.table))
-    basis, sample = SmoothBasis(task.sample, task.functions, values), task.sample.take(task.rows)
-    silent = sample.table.missing().sum(axis=1) == sample.table.n_features
-    weights = sample.weights * np.where(silent, UNOBSERVED, 1)
-    targets = Targets.of(sample.y, weights, sample.n_classes)
-    log_prior = targets.log_prior()
-    problem = Problem.of(basis, values[:, task.rows], sample.table, targets, log_prior)
-    return grow(problem, Rules()).model(problem), log_prior[:, 0]
+class _Fit(NamedTuple):
+    model: Polynomial
+    log_prior: Floats  # (outputs,)
+    variances: Polynomial
+
+
+def _fit_region(task: _Task) -> _Fit:
+    table = task.sample.table
+    silent = table.missing().sum(axis=1) == table.n_features
+    sample = replace(task.sample, weights=task.sample.weights * np.where(silent, UNOBSERVED, 1))
+    sample, _ = merge_equal_rows(sample)
+    basis = SmoothBasis(Expansion(sample, task.functions))
+    posterior = Posterior.empty(sample).adding(basis.additive()).fitted()
+    posterior = CliqueSearch(basis, Rules()).grown(posterior)
+    return _Fit(posterior.polynomial(), log_prior_of(sample)[:, 0], posterior.prior_variances())
 
 
 def fit_smooth(
@@ -51,30 +59,36 @@ def fit_smooth(
     rows: Rows,
     n_jobs: int | None,
     verbose: int,
-) -> LogisticRegions:
-    columns = [sorted(region) for region in regions]
+) -> tuple[LogisticRegions, list[Polynomial]]:
+    """Return the sub-models, and the prior variances of each one's weights."""
+    columns, sample = [sorted(region) for region in regions], sample.take(rows)
     tasks = (
-        _Task(replace(sample, table=sample.table.select(own)), functions.select(own), rows)
+        _Task(replace(sample, table=sample.table.select(own)), functions.select(own))
         for own in columns
     )
     fits = run_tasks(_fit_region, tasks, [1] * len(regions), n_jobs, verbose)
-    parts, lookups = [], []
-    for region, (own, (model, _)) in enumerate(zip(columns, fits, strict=True)):
-        renumbered = np.append(functions.positions_of(own), ALONE)
-        parts.append(Terms(*renumbered[model.terms.factors]))
-        lookups += [(region, replace(each, feature=own[each.feature])) for each in model.lookups]
-    terms, places = Terms.merge(parts)
-    orders = [np.argsort(place) for place in places]
-    return LogisticRegions(
+    models, priors = (
+        [_renumbered(each, own, functions) for each, own in zip(found, columns, strict=True)]
+        for found in ([fit.model for fit in fits], [fit.variances for fit in fits])
+    )
+    terms, places = Terms.merge([model.terms for model in models])
+    pairs = zip(models, places, strict=True)
+    submodels = LogisticRegions(
         functions,
         RegionIndex.of(regions),
         terms,
-        starts=np.cumsum([0, *map(len, parts)]),
+        starts=np.cumsum([0, *map(len, places)]),
         positions=np.concatenate([np.sort(place) for place in places]),
-        weights=np.hstack(
-            [m.weights[:, order] for (m, _), order in zip(fits, orders, strict=True)]
-        ),
-        intercepts=np.array([model.intercept for model, _ in fits]),
-        log_priors=np.array([log_prior for _, log_prior in fits]),
-        lookups=tuple(lookups),
+        weights=np.hstack([model.weights[:, np.argsort(place)] for model, place in pairs]),
+        intercepts=np.array([model.intercept for model in models]),
+        log_priors=np.array([fit.log_prior for fit in fits]),
+        lookups=tuple((r, each) for r, model in enumerate(models) for each in model.lookups),
     )
+    return submodels, priors
+
+
+def _renumbered(local: Polynomial, features: list[int], functions: BasisFunctions) -> Polynomial:
+    """Return a polynomial over one region's functions as one over the whole table's."""
+    positions = np.append(functions.positions_of(features), ALONE)
+    lookups = tuple(replace(each, feature=features[each.feature]) for each in local.lookups)
+    return replace(local, terms=Terms(*positions[local.terms.factors]), lookups=lookups)

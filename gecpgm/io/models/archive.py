@@ -16,20 +16,20 @@ from sklearn.base import BaseEstimator
 from gecpgm import __version__
 from gecpgm._atomic import atomic_write
 from gecpgm._types import FilePath
-from gecpgm.io.models import version_1
+from gecpgm.io.models import version_1, version_2
 from gecpgm.io.models.catalogue import from_records, root_of, to_records
 from gecpgm.io.models.records import Invalid
 from gecpgm.io.models.values import Decoder, Encoder, Untrusted
 from gecpgm.structure.forms import StructureLike
 
 FORMAT = "gecpgm"
-VERSION = 2
+VERSION = 3
 MAX_BYTES = 2**32  # unpacked; this and the document's limit stop a zip bomb
 _DOCUMENT = "model.json"
 _MAX_DOCUMENT_BYTES = 2**28
 
 # For each format version, what gives the records of the current one.
-_DECODERS = {1: version_1.Converter, VERSION: Decoder}
+_DECODERS = {1: version_1.Converter, 2: version_2.Converter, VERSION: Decoder}
 
 
 def save(model: BaseEstimator | StructureLike, path: FilePath) -> None:

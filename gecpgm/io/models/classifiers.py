@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gecpgm import AutoGECClassifier, CliqueBayesClassifier, GECClassifier
-from gecpgm.classifiers.search.levels import PATH_COLUMNS
+from gecpgm.classifiers.path import PATH_COLUMNS, Tests
 from gecpgm.io.models.columns import read_class_prior, read_classes, read_columns, write_columns
 from gecpgm.io.models.densities import (
     read_density,
@@ -26,13 +26,13 @@ from gecpgm.io.models.ensembles import (
     write_ensemble,
 )
 from gecpgm.io.models.learners import LEARNERS
-from gecpgm.io.models.records import Codec, Fields, require
+from gecpgm.io.models.records import Codec, Fields, Record, require
 from gecpgm.io.models.structures import read_graph, require_columns, tree_or_factorization
 from gecpgm.structure import CliqueTree, Factorization
 from gecpgm.structure.junction import exact_tree
 from gecpgm.structure.regions import Region
 
-_CANDIDATE_NUMBERS = ["loss", "accuracy", "penalty", "weight"]
+_CANDIDATE_NUMBERS = ["loss", "accuracy", "weight"]
 
 
 def _write_data(model: Any) -> dict[str, Any]:
@@ -153,6 +153,7 @@ def _write_auto(model: Any) -> dict[str, Any]:
         "cv_accuracy": model.cv_accuracy_,
         "path": getattr(model, "path_", None),
         "interaction_strengths": model.interaction_strengths_ if hasattr(model, "path_") else None,
+        "tests": model.tests_ and Record("tests", model.tests_._asdict()),
         "dependences": None if hasattr(model, "path_") else model.graph_,
         "learned_graph": model.source_graph_,
         "feature_importances": model.feature_importances_,
@@ -169,9 +170,9 @@ def _read_auto(fields: Fields, model: Any) -> None:
         len(model.classes_),
     )
     table = model.candidates_ = fields.value("candidates", pd.DataFrame)
-    complete = list(table) == ["name", *_CANDIDATE_NUMBERS]
-    numeric = list(table.select_dtypes(float)) == _CANDIDATE_NUMBERS
-    require(complete and numeric, "candidates", f"hold a name and the numbers {_CANDIDATE_NUMBERS}")
+    numbers = table.select_dtypes(float)
+    complete = "name" in table and all(name in numbers for name in _CANDIDATE_NUMBERS)
+    require(complete, "candidates", f"hold a name and the numbers {_CANDIDATE_NUMBERS}")
     model.scale_ = fields.number("scale")
     model.cv_loss_, model.cv_accuracy_ = fields.number("cv_loss"), fields.number("cv_accuracy")
     _read_interactions(fields, model)
@@ -183,7 +184,9 @@ def _read_auto(fields: Fields, model: Any) -> None:
 
 
 def _read_interactions(fields: Fields, model: Any) -> None:
-    parts = model.additive_model_.contributions
+    parts, model.tests_ = model.additive_model_.contributions, None
+    if not fields.is_null("tests"):
+        model.tests_ = fields.record("tests", {"tests": _read_tests}, len(parts.members))
     if fields.is_null("path"):  # format version 1 has no path, and its graph is of dependences
         require(fields.is_null("interaction_strengths"), "interaction_strengths", "be null")
         model.interaction_strengths_ = parts.weight_norms()
@@ -193,6 +196,12 @@ def _read_interactions(fields: Fields, model: Any) -> None:
     model.path_ = fields.value("path", pd.DataFrame)
     require(list(model.path_) == PATH_COLUMNS, "path", f"hold the columns {PATH_COLUMNS}")
     model.interaction_strengths_ = fields.floats("interaction_strengths", len(parts.members))
+
+
+def _read_tests(fields: Fields, n_interactions: int) -> Tests:
+    factors = fields.floats("log_bayes_factors", n_interactions, finite=False)
+    require(not np.isinf(factors).any(), "log_bayes_factors", "be finite or NaN")
+    return Tests(factors, fields.bools("passed", n_interactions))
 
 
 CLASSIFIERS: dict[type, Codec] = {

@@ -63,12 +63,9 @@ def _read_bands(fields: Fields, model: AdditiveModel) -> Bands:
     sizes = widths**2
     pieces = np.split(fields.floats("roots", int(sizes.sum())), np.cumsum(sizes))[:-1]
     n_cells = sum(len(lookup.edges) + 2 for lookup in model.polynomial.lookups)
-    learned = fields.is_null("prior_variance")
     return Bands(
         {p: piece.reshape(-1, w) for p, piece, w in zip(parts, pieces, widths, strict=True)},
-        _not_negative(fields, "spreads", len(model.functions)),
-        fields.number("curvature", positive=True),
-        None if learned else fields.number("prior_variance", positive=True),
+        _not_negative(fields, "term_variances", len(layout.terms)),
         _not_negative(fields, "cell_variances", n_cells),
         _not_negative(fields, "class_factors", len(model.polynomial.intercept)),
     )

@@ -1,4 +1,4 @@
-"""Converts a document of format version 1 to the records of version 2.
+"""Converts a document of format version 1 to today's records.
 
 Version 1 held each object's attributes under the names that release 0.1.0 gave them, and
 only this module knows those. The result passes through the same readers as any other file.
@@ -254,6 +254,7 @@ def _auto(old: Old) -> Record:
         _data(old) | _same(old, *kept),
         model=model,
         path=None,
+        tests=None,
         interaction_strengths=None,
         effects=None,
         dependences=old["graph_"],

@@ -8,7 +8,7 @@ import gecpgm
 from gecpgm import AutoGECClassifier
 from gecpgm.encoding import Sample, Table
 from gecpgm.fitting.filling import learn_filling
-from gecpgm.fitting.smooth.blocks import learn_functions
+from gecpgm.fitting.smooth.basis import learn_functions
 
 
 @pytest.fixture(scope="module")

@@ -10,12 +10,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from gecpgm import GECClassifier
-from gecpgm._clock import NEVER
-from gecpgm.fitting.ensemble import refiners
-from gecpgm.fitting.ensemble.priors import AllProducts, Listed, Mixed
-from gecpgm.fitting.ensemble.refiners import DualRefiner, ExactRefiner, PrimalRefiner, Task
-from gecpgm.fitting.solvers.loss import Targets
-from gecpgm.model.terms import Terms
 
 
 def exact(X, y, C=1.0, weights=None):
@@ -70,56 +64,3 @@ def test_running_out_of_steps_warns(width):
     X = np.random.RandomState(0).normal(size=(200, width))
     with pytest.warns(ConvergenceWarning, match="did not converge in 1 steps"):
         GECClassifier("full", max_iter=1).fit(X, X[:, 0] > 0)
-
-
-@pytest.fixture
-def pose(monkeypatch):
-    """Tasks that the rough solvers take to the very minimum."""
-    for name in ("_TOL", "_PRIMAL_TOL"):
-        monkeypatch.setattr(refiners, name, 1e-12)
-
-    def task(values, new, targets, offset):
-        rows, no_prior = range(values.shape[1]), np.zeros((len(targets.counts), 1))
-        return Task(rows, values, targets, no_prior, None, offset, new, None, None)
-
-    return task
-
-
-@pytest.mark.parametrize("n_classes", [2, 3])
-@pytest.mark.parametrize(
-    ("kind", "gram_rows"), [(DualRefiner, 1000), (DualRefiner, 0), (PrimalRefiner, 0)]
-)
-def test_each_refiner_finds_the_weights_of_the_explicit_products(
-    n_classes, kind, gram_rows, pose, monkeypatch
-):
-    monkeypatch.setattr(refiners, "MAX_GRAM_ROWS", gram_rows)
-    rng = np.random.RandomState(0)
-    values, new, y = rng.normal(size=(3, 60)), rng.normal(size=(3, 9)), np.arange(60) % n_classes
-    mixing, targets = rng.normal(size=(3, 3)), Targets.of(y, np.ones(60), n_classes)
-    priors = [Mixed(np.arange(3), mixing), AllProducts(np.arange(3), mixing)]
-    refiner = kind(pose(values, new, targets, 0.0), priors)
-    found = refiner.fit(share=1.0, penalty=2.0, deadline=NEVER)
-
-    def explicit(functions):
-        mixed = mixing @ functions
-        return np.vstack(
-            [mixed, (mixed[:, None] * mixed).reshape(9, -1), np.ones(functions.shape[1])]
-        ).T
-
-    oracle = LogisticRegression(C=0.5, fit_intercept=False, solver="newton-cg", tol=1e-11).fit(
-        explicit(values), y
-    )
-    assert_allclose(found, oracle.coef_ @ explicit(new).T, atol=1e-4)
-    assert_allclose(refiner.change().evaluate(new), found, atol=1e-9)
-
-
-def test_all_refiners_solve_the_same_problem(pose):
-    rng = np.random.RandomState(0)
-    values, offset = rng.normal(size=(4, 80)), rng.normal(size=(1, 80))
-    values -= values.mean(axis=1, keepdims=True)
-    prior = Listed(Terms.of(np.arange(4)), np.array([1, 2, 0.5, 1]))
-    targets = Targets.of((values[0] + rng.normal(size=80) > 0.5) * 1, np.ones(80), 2)
-    task = pose(values, values, targets, offset)
-    exact = ExactRefiner(task, prior, 1e-8, 50).fit(0.5, 3.0, NEVER)
-    for kind in (DualRefiner, PrimalRefiner):
-        assert_allclose(kind(task, [prior]).fit(0.5, 3.0, NEVER), exact, atol=1e-4)

@@ -1,4 +1,4 @@
-"""What a user's arguments allow the search to do."""
+"""What the arguments of an `AutoGECClassifier` allow its interactions to be."""
 
 from __future__ import annotations
 
@@ -13,8 +13,7 @@ from gecpgm._messages import check_choice, check_integer
 from gecpgm._types import Column
 from gecpgm.discovery.constraints import Constraints, Edges
 from gecpgm.encoding import Schema
-from gecpgm.fitting.smooth.blocks import Clique
-from gecpgm.fitting.smooth.rules import MAX_ORDER, Rules, largest_clique
+from gecpgm.fitting.smooth.rules import MAX_ORDER, Clique, Rules, largest_clique
 
 Interactions: TypeAlias = Literal["auto", "all"] | int | Iterable[Collection[Column]]
 
@@ -22,7 +21,6 @@ Interactions: TypeAlias = Literal["auto", "all"] | int | Iterable[Collection[Col
 class Request(NamedTuple):
     rules: Rules
     every_pair: bool
-    structure: Any
 
     @classmethod
     def read(
@@ -30,7 +28,6 @@ class Request(NamedTuple):
         interactions: Interactions,
         max_clique_size: int | None,
         forbidden_edges: Edges | None,
-        structure: Any,
         schema: Schema,
     ) -> Request:
         if max_clique_size is not None:
@@ -54,9 +51,10 @@ class Request(NamedTuple):
                     f"is {max_clique_size}. Raise it, or ask for fewer interactions."
                 )
             max_clique_size = None
-        return cls(
-            Rules(budget, max_clique_size, forbidden=pairs, only=only), every_pair, structure
-        )
+        if max_clique_size is not None and max_clique_size >= len(schema.labels):
+            max_clique_size = None
+        rules = Rules(budget, max_clique_size, only or (), pairs, only, fill=budget is not None)
+        return cls(rules, every_pair)
 
 
 def _listed(given: Any, forbidden: frozenset[Clique], schema: Schema) -> tuple[Clique, ...]:

@@ -1,0 +1,229 @@
+"""The blocks that a table offers. Nothing here looks at the classes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Hashable
+from functools import cached_property, reduce
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.extmath import randomized_svd
+
+from gecpgm._random import draw_rows
+from gecpgm._types import Bools, Floats, Ints
+from gecpgm.encoding import Sample
+from gecpgm.encoding.table import quantiles
+from gecpgm.fitting.expansion import Expansion
+from gecpgm.fitting.smooth.blocks import SINGLE, Block, Cells, Constant, Hyperprior, Products
+from gecpgm.fitting.smooth.rules import Clique
+from gecpgm.model.functions import BasisFunctions, Kind
+from gecpgm.model.lookups import cells_of
+from gecpgm.model.matrices import as_dense, take_columns
+from gecpgm.model.polynomial import Polynomial
+from gecpgm.model.terms import Terms
+
+N_COSINES = 8
+MAX_INDICATORS = 48  # a category with more levels gets a lookup
+MAX_MULTIPLIED = 256  # functions that are whitened, or multiplied with each other
+
+# Most of a score is expected to be straight. The rows can overrule each of these many times over.
+_CONSTANT = Hyperprior(2.0)
+_LINES = Hyperprior(5.0, tie=1.0, own=0.5)
+_CURVES = Hyperprior(1.0, tie=1.0, own=1.25)
+_WHITENED_LINES = Hyperprior(0.33)
+_CELLS = Hyperprior(0.5)
+_CLIQUE = Hyperprior(0.5)
+_PRODUCTS = Hyperprior(1.0, tie=0.67, own=0.5)
+_WHITENED_PRODUCTS = Hyperprior(0.5)
+
+_PAIRED_COSINES = 4  # of a number, in the products of all pairs
+_PAIRED_LEVELS = 16  # the commonest levels of a category, which alone enter products
+_LEAST_PAIRED_ROWS = 3  # a rarer level says nothing about a product
+_VALUE_BESIDE_COSINES = 0.5  # the first cosine is nearly a second value
+_MAX_BINS, _ROWS_A_BIN = 255, 16
+_FLAT = 1e-9  # the variance of a function that only rounding moves
+# A component is divided by its variance to this power, where 0.5 would whiten it fully, after
+# this share of the mean variance is added, so that no direction of pure noise is blown up.
+_WHITENING_POWER, _WHITENING_FLOOR = 0.4, 0.02
+_WHITENING_ROWS = 2000
+
+Blocks = dict[Hashable, Block]
+
+
+def learn_functions(sample: Sample, indicate_missing: bool) -> BasisFunctions:
+    """Learn centred, standardised functions. Sparse columns are left as they are."""
+    dense = not sample.table.is_sparse
+    return BasisFunctions.learn(
+        sample,
+        standardize=dense,
+        n_cosines=N_COSINES * dense,
+        centre_levels=True,
+        indicate_missing=indicate_missing and dense,
+        max_levels=MAX_INDICATORS,
+    )
+
+
+class SmoothBasis:
+    """A `shape` below is a relative prior deviation for each function; 0 leaves it out."""
+
+    def __init__(self, data: Expansion) -> None:
+        self.data, functions, sample = data, data.functions, data.sample
+        self.values = data.values.astype(SINGLE)
+        self.owner, self.n_features = functions.owner, sample.table.n_features
+        self._shares = sample.weights / sample.weights.sum()
+        varies = data.values**2 @ self._shares - (data.values @ self._shares) ** 2 > _FLAT
+        # One indicator stands for two levels, so it counts for both.
+        is_alone = np.diff(functions.starts)[self.owner] == 1
+        levels = np.where(is_alone, np.sqrt(2), 1.0)
+        self.straight = varies * np.choose(functions.kind, [1.0, levels, 0.0, np.sqrt(2)])
+        # Dividing cosine k by k penalises a curve's squared slope.
+        self._curved = varies * (functions.kind == Kind.COSINE) / functions.index.clip(1)
+        self.is_curved = np.bincount(self.owner, self._curved, self.n_features) > 0
+        self._pairable = _is_pairable(functions, sample.weights.sum())
+        self._shapes: dict[int, Floats] = {}
+
+    def paired(self, n_cosines: int) -> Floats:
+        """Return the shape of the functions in a product that may bend so much."""
+        if n_cosines not in self._shapes:
+            has_cosines = self.is_curved[self.owner] & (n_cosines > 0)
+            straight = (
+                self._pairable * self.straight * np.where(has_cosines, _VALUE_BESIDE_COSINES, 1)
+            )
+            cosines = self._curved * (self.data.functions.index <= n_cosines)
+            self._shapes[n_cosines] = straight + cosines
+        return self._shapes[n_cosines]
+
+    def additive(self) -> Blocks:
+        """Return the intercept, the lines and curves of all features, and the wide categories."""
+        n_levels = self.data.sample.table.n_levels
+        lines = self.straight * (n_levels[self.owner] <= MAX_INDICATORS)
+        found: Blocks = {"constant": self._constant()}
+        for name, shape, prior in (("lines", lines, _LINES), ("curves", self._curved, _CURVES)):
+            if len(used := np.flatnonzero(shape)):
+                block = Block(
+                    self.values[used], shape[used], prior, Terms.of(used), self.owner[used]
+                )
+                found[name] = block.normalised(self._shares)
+        if np.count_nonzero(lines) > 1:
+            values, ones, terms, mixing = self._whitened(lines)
+            block = Block(values, ones, _WHITENED_LINES, terms, mixing=mixing)
+            found["whitened lines"] = block.normalised(self._shares)
+        for j in np.flatnonzero(n_levels > MAX_INDICATORS).tolist():
+            found["cells", j] = self._cells(j, np.arange(n_levels[j] - 1) + 0.5)
+        return found
+
+    def _constant(self) -> Block:
+        return Constant(np.ones((1, len(self._shares)), SINGLE), np.ones(1), _CONSTANT)
+
+    def _whitened(self, shape: Floats) -> tuple[Floats, Floats, Terms, Floats]:
+        """Return the principal components of some functions, scaled toward equal variance."""
+        used = np.flatnonzero(shape)
+        values, (rows, shares) = self.values[used], draw_rows(self._shares, _WHITENING_ROWS)
+        drawn = take_columns(values, rows) * shape[used, None] * np.sqrt(shares)
+        rank = min(*drawn.shape, MAX_MULTIPLIED)
+        vectors, sizes, _ = randomized_svd(drawn, rank, n_iter=0, random_state=0)
+        floor = _WHITENING_FLOOR * (sizes @ sizes) / len(used)
+        mixing = (vectors * (sizes**2 + floor) ** -_WHITENING_POWER).T * shape[used]
+        return mixing.astype(SINGLE) @ values, np.ones(rank), Terms.of(used), mixing
+
+    def _cells(self, feature: int, edges: Floats) -> Cells:
+        cells = cells_of(self.data.sample.table.column(feature), edges)
+        values = Cells.indicators(cells, len(edges) + 1)
+        return Cells(values, np.ones(len(edges) + 1), _CELLS, feature=feature, edges=edges)
+
+    @cached_property
+    def bins(self) -> Blocks:
+        """For each number, bins of about equal weight, if they are finer than its cosines."""
+        sample, found = self.data.sample, Blocks()
+        for j in np.flatnonzero(self.is_curved).tolist():
+            if len(edges := _bin_edges(sample.table.column(j), sample.weights)) > N_COSINES:
+                found["cells", j] = self._cells(j, edges)
+        return found
+
+    def clique(self, clique: Clique, n_cosines: int, most_terms: float) -> Block | None:
+        """Return the products of one function from each feature, unless none or too many."""
+        starts, shape = self.data.functions.starts, self.paired(n_cosines)
+        factors = [starts[j] + np.flatnonzero(shape[starts[j] : starts[j + 1]]) for j in clique]
+        if not 0 < math.prod(map(len, factors)) <= most_terms:
+            return None
+        deviations = reduce(np.multiply.outer, [shape[own] for own in factors]).ravel()
+        return self._listed(Terms.products(factors), deviations, _CLIQUE)
+
+    def products_in(self, polynomial: Polynomial) -> Blocks:
+        """Return a block of the products of two features that a polynomial holds."""
+        terms = polynomial.terms[polynomial.is_product]
+        terms = terms[self.owner[terms.first] != self.owner[terms.second]]
+        return {"given": self._listed(terms, np.ones(len(terms)), _CLIQUE)} if len(terms) else {}
+
+    def ridge(self, terms: Terms, deviations: Floats) -> Blocks:
+        """Return an intercept and some terms under one variance, as ridge regression has."""
+        values = terms.evaluate(self.data.values)
+        centres = None if sparse.issparse(values) else values @ self._shares
+        if centres is not None:
+            values -= centres[:, None]
+        block = Block(values.astype(SINGLE), deviations, _LINES, terms, centres=centres)
+        return {"constant": self._constant(), "terms": block.normalised(self._shares)}
+
+    def _listed(self, terms: Terms, deviations: Floats, prior: Hyperprior) -> Block:
+        return Block(terms.evaluate(self.values), deviations, prior, terms).normalised(self._shares)
+
+    def strongest(self, shape: Floats, relevance: Floats, most: float) -> Floats:
+        """Return a shape for only the most relevant features, with at most so many functions."""
+        order = np.argsort(-relevance, kind="stable")
+        sizes = np.bincount(self.owner, shape > 0, self.n_features)[order]
+        return shape * np.isin(self.owner, order[np.cumsum(sizes) <= most])
+
+    def all_pairs(self, relevance: Floats, forbidden: Collection[Clique]) -> Blocks:
+        """Return the products of all pairs of functions, and of the whitened lines.
+
+        A wide table gives up its finest cosines first, and then its least relevant features.
+        """
+        shapes = (self.paired(n_cosines) for n_cosines in range(_PAIRED_COSINES, 0, -1))
+        shape = next((s for s in shapes if np.count_nonzero(s) <= MAX_MULTIPLIED), self.paired(0))
+        used = np.flatnonzero(self.strongest(shape, relevance, MAX_MULTIPLIED))
+        features, found = self.owner[used], Blocks()
+        if len(np.unique(features)) < 2:
+            return found
+        allowed = np.ones((len(used), len(used)), bool)
+        for u, v in forbidden:
+            allowed[np.ix_(features == u, features == v)] = False
+        values, allowed = as_dense(self.values[used]), allowed & allowed.T
+        block = Products(values, shape[used], _PRODUCTS, Terms.of(used), features, allowed=allowed)
+        found["all pairs"] = block.normalised(self._shares)
+        free = self.paired(0) * np.isin(self.owner, features[allowed.all(axis=1)])
+        if np.count_nonzero(free) > 1:
+            values, ones, terms, mixing = self._whitened(free)
+            every = np.ones((len(ones), len(ones)), bool)
+            block = Products(values, ones, _WHITENED_PRODUCTS, terms, mixing=mixing, allowed=every)
+            found["whitened pairs"] = block.normalised(self._shares)
+        return found
+
+
+def _is_pairable(functions: BasisFunctions, n_rows: float) -> Bools:
+    """Products leave out missing indicators and rare levels, which too few rows inform."""
+    is_level = functions.kind == Kind.LEVEL
+    share = functions.centre + functions.mean
+    by_share = np.lexsort((-share * is_level, functions.owner))
+    rank = np.argsort(by_share) - functions.starts[functions.owner]
+    rare = (share * n_rows < _LEAST_PAIRED_ROWS) | (rank >= _PAIRED_LEVELS)
+    return (functions.kind != Kind.MISSING) & ~(is_level & rare)
+
+
+def _bin_edges(column: Floats, weights: Floats) -> Floats:
+    """Cut at quantiles, but give a bin of its own to any value that could fill one."""
+    seen = ~np.isnan(column)
+    n_bins = min(round(weights[seen].sum()) // _ROWS_A_BIN, _MAX_BINS)
+    if n_bins <= N_COSINES:
+        return np.empty(0)
+    distinct, inverse = np.unique(column[seen], return_inverse=True)
+    last: Ints = np.arange(len(distinct) - 1)  # the last value of each bin but the last
+    if len(distinct) > n_bins:
+        mass = np.bincount(inverse, weights[seen])
+        heavy = np.flatnonzero(mass > mass.sum() / n_bins)
+        mass[heavy] = 0
+        n_others = max(n_bins - 2 * len(heavy), 1)
+        levels = np.arange(1, n_others) / n_others
+        cuts = quantiles(np.arange(float(len(distinct))), mass + _FLAT, levels).astype(int)
+        last = np.intersect1d(last, np.concatenate([cuts, heavy, heavy - 1]))
+    return distinct[last] / 2 + distinct[last + 1] / 2

@@ -1,0 +1,332 @@
+"""The Laplace approximation to the posterior of the weights, at given prior variances.
+
+`ByRows` and `ByTerms` compute the same things, and the shape of the problem picks the cheaper.
+Both factor a Hessian for each output by itself. Those factors precondition Newton's method on
+the exact softmax loss, and they give the degrees of freedom and the variances.
+
+Below, K is the prior covariance of the rows' scores and W the curvature of each row's loss.
+The residual precision (K + 1 / W)^-1 says how much of a new function the model cannot absorb.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+from scipy import linalg
+from scipy.linalg import lapack
+
+from gecpgm._random import draw_rows
+from gecpgm._types import TINY, Bools, Floats, Ints
+from gecpgm.fitting.smooth.blocks import SINGLE, Block, Cells, merged
+from gecpgm.fitting.solvers.newton import Problem
+
+MAX_FACTORED = 2000  # the side of the largest matrix that is factored
+_HESSIAN_WORK = 2**29  # multiplications; past this, a Hessian is estimated from drawn rows
+_ROWS_A_TERM = 6  # but from no fewer than this
+# The surest rows are skipped, up to these shares of the curvature: in a factor, and in finding
+# the direction of a step.
+_UNFACTORED, _UNSTEERED = 1e-2, 1e-3
+_JITTER = 1e-5  # of the diagonal, for what single precision loses
+
+
+def _affordable_side(n_outputs: int) -> int:
+    """Return the side of the largest matrix that can be factored for each output."""
+    return int(MAX_FACTORED / n_outputs ** (1 / 3))
+
+
+def laplace(blocks: Sequence[Block], p: Floats, totals: Floats) -> Laplace:
+    """Approximate the posterior where the rows, of weights `totals`, have the probabilities `p`."""
+    (n_outputs, n_rows), n_terms = p.shape, sum(map(len, blocks))
+    few_rows = n_rows <= min(n_terms * n_outputs**0.5, MAX_FACTORED)
+    return (ByRows if few_rows else ByTerms)(blocks, p, totals)
+
+
+def _cholesky(matrix: Floats) -> Floats:
+    """Return the lower root of the identity plus a Gram matrix, which is overwritten."""
+    diagonal = np.einsum("ii->i", matrix)
+    diagonal += 1 + _JITTER * diagonal
+    return linalg.cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
+
+
+def _inverse(root: Floats) -> Floats:
+    """Return the inverse of a matrix, from its lower root."""
+    lower = lapack.spotri(root, lower=True)[0]
+    inverse = lower + lower.T
+    np.einsum("ii->i", inverse)[:] /= 2
+    return inverse
+
+
+def _whiten(root: Floats, columns: Floats) -> Floats:
+    return lapack.strtrs(root, columns, lower=True)[0].astype(float)
+
+
+def _is_doubtful(curvature: Floats, share: float) -> Bools:
+    """Return False for the surest rows, which together hold a negligible share of the curvature."""
+    rising = np.sort(curvature)
+    return curvature >= rising[np.searchsorted(np.cumsum(rising), share * rising.sum())]
+
+
+def _drawn(curvature: Floats, most: float) -> tuple[Ints, Floats]:
+    """Return the rows that stand for an output's curvature, and the curvature of each."""
+    return draw_rows(curvature * _is_doubtful(curvature, _UNFACTORED), most)
+
+
+class _RowFactor:
+    """One output's residual precision on some rows, from their kernel."""
+
+    def __init__(self, rows: Ints, curvature: Floats, kernel: Floats) -> None:
+        self.rows, self.curvature = rows, curvature
+        self._scales = np.sqrt(curvature).astype(SINGLE)
+        kernel *= self._scales
+        kernel *= self._scales[:, None]
+        self._root = _cholesky(kernel)
+
+    def times(self, scores: Floats) -> Floats:
+        """Multiply by the precision. Solving keeps digits that an explicit inverse would lose."""
+        return self._scales * lapack.spotrs(self._root, self._scales * scores, lower=True)[0]
+
+    def matrix(self) -> Floats:
+        return _inverse(self._root) * self._scales * self._scales[:, None]
+
+    def whitened(self, values: Floats) -> Floats:
+        """Return an array whose Gram matrix is ``values @ precision @ values.T``."""
+        return _whiten(self._root, (values * self._scales).T)
+
+    def residual_gram(self, values: Floats) -> Floats:
+        whitened = self.whitened(values)
+        return whitened.T @ whitened
+
+
+class _DrawnRowFactor(_RowFactor):
+    """One output's inverse Hessian over very many terms, by Woodbury's identity."""
+
+    def __init__(self, rows: Ints, curvature: Floats, blocks: Sequence[Block]) -> None:
+        self._blocks = [block.take(rows) for block in blocks]
+        super().__init__(rows, curvature, _kernel(self._blocks))
+
+    def solve(self, gradient: Floats) -> Floats:
+        absorbed = self.times(_forward(self._blocks, gradient[None])[0])
+        return gradient - _adjoint(self._blocks, absorbed[None])[0]
+
+    def freedom(self) -> Floats:
+        matrix = self.matrix()
+        return np.concatenate([block.quadratic(matrix) for block in self._blocks])
+
+
+class _TermFactor:
+    """One output's inverse Hessian over the terms."""
+
+    def __init__(self, rows: Ints, curvature: Floats, blocks: Sequence[Block]) -> None:
+        self.rows, self.curvature, self._blocks = rows, curvature, blocks
+        self._scales = np.sqrt(curvature).astype(SINGLE)
+        self._design = np.vstack([block.take(rows).design() for block in blocks])
+        self._design *= self._scales
+        self.root = _cholesky(self._design @ self._design.T)
+
+    def solve(self, gradient: Floats) -> Floats:
+        return lapack.spotrs(self.root, gradient, lower=True)[0]
+
+    def freedom(self) -> Floats:
+        variances = (lapack.strtri(self.root, lower=True)[0] ** 2).sum(axis=0)
+        pairs = zip(self._blocks, _split(self._blocks, 1 - variances), strict=True)
+        return np.concatenate([block.by_function(own) for block, own in pairs])
+
+    def residual_gram(self, values: Floats) -> Floats:
+        weighted = (values * self._scales).astype(SINGLE)
+        absorbed = _whiten(self.root, self._design @ weighted.T)
+        weighted = weighted.astype(float)
+        return weighted @ weighted.T - absorbed.T @ absorbed
+
+
+def _kernel(blocks: Sequence[Block]) -> Floats:
+    return reduce(np.add, (block.kernel() for block in blocks))
+
+
+def _split(blocks: Sequence[Block], by_term: Floats) -> list[Floats]:
+    ends = np.cumsum([len(block) for block in blocks]).tolist()
+    return [by_term[..., start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def _forward(blocks: Sequence[Block], standardised: Floats, wanted: Bools | None = None) -> Floats:
+    pairs = zip(blocks, _split(blocks, standardised), strict=True)
+    return sum((block.forward(own, wanted) for block, own in pairs), np.zeros(1))
+
+
+def _adjoint(blocks: Sequence[Block], residuals: Floats) -> Floats:
+    return np.hstack([block.adjoint(residuals) for block in blocks])
+
+
+def _without_common_part(by_output: Floats) -> Floats:
+    """Adding the same to every class's score changes nothing, so no step should."""
+    return by_output - by_output.mean(axis=0) if len(by_output) > 1 else by_output
+
+
+class Laplace(Problem):
+    """What both forms share.
+
+    With more than two classes, a row's doubt lies between rival classes, and each class's factor
+    sees only its own side of it. `coupling` makes up for that: the curvature is multiplied by
+    it, and what is summed over the classes is divided by it. It is exact for two rivals.
+    """
+
+    _factors: Sequence[_RowFactor | _TermFactor]
+
+    def __init__(self, blocks: Sequence[Block], p: Floats, totals: Floats) -> None:
+        self.blocks, own = blocks, (totals * p * (1 - p)).clip(TINY)
+        # The squared entries of the rows' Hessians, over those on their diagonals.
+        between = totals[0] ** 2 * ((p**2).sum(axis=0) ** 2 - (p**4).sum(axis=0))
+        self.coupling = float(np.clip(1 + between.sum() / (own**2).sum().clip(TINY), 1, 2))
+        self.curvature = self.coupling * own
+
+    @abstractmethod
+    def start(self, weights: Sequence[Floats], residuals: Floats) -> Floats:
+        """Return parameters near an earlier solution, from its weights or its residuals."""
+
+    @abstractmethod
+    def standardised(self, parameters: Floats) -> list[Floats]:
+        """Return each block's standardised weights, of shape (outputs, terms)."""
+
+    @abstractmethod
+    def freedom(self) -> list[Floats]:
+        """Return the degrees of freedom that each function of each block uses."""
+
+    @abstractmethod
+    def score_variances(self) -> Floats:
+        """Return the posterior variance of each score, of shape (outputs, rows)."""
+
+    def residual_gram(self, values: Floats) -> Floats:
+        """Return ``values @ residual precision @ values.T`` for each output.
+
+        `values` has the shape (functions, rows), or (outputs, functions, rows).
+        """
+        each = np.broadcast_to(values, (len(self._factors), *values.shape[-2:]))
+        pairs = zip(self._factors, each, strict=True)
+        return np.array([factor.residual_gram(own[:, factor.rows]) for factor, own in pairs])
+
+    def _by_block(self, freedom: Floats) -> list[Floats]:
+        ends = np.cumsum([len(block.deviations) for block in self.blocks])
+        return np.split(freedom / self.coupling, ends[:-1])
+
+    def factored_curvature(self) -> Floats:
+        """Return the curvature as the factors have it, which is 0 on the rows that they skip."""
+        found = np.zeros_like(self.curvature)
+        for own, factor in zip(found, self._factors, strict=True):
+            own[factor.rows] = factor.curvature
+        return found
+
+
+class ByRows(Laplace):
+    """For more terms than rows. The weights are a combination of the rows' terms.
+
+    The parameters hold that combination's coefficients, and beside them its scores.
+    """
+
+    forcing = 0.001  # its steps are cheap beside the factoring
+    _factors: list[_RowFactor]
+
+    def __init__(self, blocks: Sequence[Block], p: Floats, totals: Floats) -> None:
+        super().__init__(blocks, p, totals)
+        self._merged = merged(blocks)
+        kernel = _kernel(self._merged)
+        drawn = (_drawn(own, np.inf) for own in self.curvature)
+        self._factors = [_RowFactor(r, own, kernel[r].take(r, axis=1)) for r, own in drawn]
+        self._kernel = kernel.astype(float)
+
+    def forward(self, parameters: Floats, rough: bool = False) -> Floats:
+        return parameters[1]
+
+    def adjoint(self, residuals: Floats, rough: bool = False) -> Floats:
+        return np.array([residuals, residuals @ self._kernel])
+
+    def inner(self, left: Floats, right: Floats) -> float:
+        return float(np.vdot(left[0], right[1]))
+
+    def precondition(self, gradient: Floats) -> Floats:
+        step = gradient[0].copy()
+        for own, scores, factor in zip(step, gradient[1], self._factors, strict=True):
+            own[factor.rows] -= factor.times(scores[factor.rows])
+        return self.adjoint(_without_common_part(step))
+
+    def start(self, weights: Sequence[Floats], residuals: Floats) -> Floats:
+        return self.adjoint(residuals)
+
+    def standardised(self, parameters: Floats) -> list[Floats]:
+        return _split(self.blocks, _adjoint(self._merged, parameters[0]))
+
+    def freedom(self) -> list[Floats]:
+        total = np.zeros(self._kernel.shape, SINGLE)
+        for factor in self._factors:
+            # Spreading the columns and then the rows is much quicker than indexing both at once.
+            spread = np.zeros((len(total), len(factor.rows)), SINGLE)
+            spread[factor.rows] = factor.matrix()
+            total[factor.rows] += spread.T
+        return self._by_block(np.concatenate([block.quadratic(total) for block in self._merged]))
+
+    def score_variances(self) -> Floats:
+        kernel = self._kernel.astype(SINGLE)
+        whitened = (factor.whitened(kernel[factor.rows].T) for factor in self._factors)
+        return self._kernel.diagonal() - np.array([(own**2).sum(axis=0) for own in whitened])
+
+
+class ByTerms(Laplace):
+    """For more rows than terms, or too many of both. The parameters are standardised weights.
+
+    A row lies in one cell of a lookup, so cells are taken as independent of all else, and their
+    Hessian is a histogram. Their blocks must come last.
+    """
+
+    forcing = 0.2
+    _factors: list[_DrawnRowFactor | _TermFactor]
+
+    def __init__(self, blocks: Sequence[Block], p: Floats, totals: Floats) -> None:
+        super().__init__(blocks, p, totals)
+        self._merged = merged(blocks)
+        self._joint = [block for block in self._merged if not isinstance(block, Cells)]
+        self._cells = self._merged[len(self._joint) :]
+        self._cell_variances = [1 / (1 + b.adjoint(self.curvature) * b.scales) for b in self._cells]
+        self._n_joint, side = sum(map(len, self._joint)), _affordable_side(len(p))
+        factor: type[_DrawnRowFactor | _TermFactor] = _DrawnRowFactor
+        if self._n_joint <= side:
+            factor = _TermFactor
+            side = max(
+                _HESSIAN_WORK // (len(p) * self._n_joint**2),
+                _ROWS_A_TERM * self._n_joint,
+                MAX_FACTORED,
+            )
+        self._factors = [factor(*_drawn(own, side), self._joint) for own in self.curvature]
+        self._doubtful = np.array([_is_doubtful(own, _UNSTEERED) for own in self.curvature])
+
+    def forward(self, parameters: Floats, rough: bool = False) -> Floats:
+        if not rough:
+            return _forward(self._merged, parameters)
+        return _forward(self._merged, parameters, self._doubtful) * self._doubtful
+
+    def adjoint(self, residuals: Floats, rough: bool = False) -> Floats:
+        return _adjoint(self._merged, residuals * self._doubtful if rough else residuals)
+
+    def precondition(self, gradient: Floats) -> Floats:
+        joint, cells = np.split(gradient, [self._n_joint], axis=1)
+        solved = [factor.solve(own) for factor, own in zip(self._factors, joint, strict=True)]
+        pairs = zip(_split(self._cells, cells), self._cell_variances, strict=True)
+        return _without_common_part(np.hstack([solved, *(a * b for a, b in pairs)]))
+
+    def start(self, weights: Sequence[Floats], residuals: Floats) -> Floats:
+        return np.hstack([own / b.scales for b, own in zip(self.blocks, weights, strict=True)])
+
+    def standardised(self, parameters: Floats) -> list[Floats]:
+        return _split(self.blocks, parameters)
+
+    def freedom(self) -> list[Floats]:
+        joint = sum(factor.freedom() for factor in self._factors)
+        cells = ((1 - own).sum(axis=0) for own in self._cell_variances)
+        return self._by_block(np.concatenate([joint, *cells]))
+
+    def score_variances(self) -> Floats:
+        design = np.vstack([block.design() for block in self._joint])
+        found = np.array([(_whiten(own.root, design) ** 2).sum(axis=0) for own in self._factors])
+        for block, variances in zip(self._cells, self._cell_variances, strict=True):
+            found += block.forward(variances * block.scales)
+        return found

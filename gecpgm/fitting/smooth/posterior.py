@@ -1,0 +1,255 @@
+"""The smooth model's posterior: weights, prior variances and trusts, learned together."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, optimize
+
+from gecpgm._clock import NEVER, Deadline
+from gecpgm._types import Floats, Ints
+from gecpgm.encoding import Sample
+from gecpgm.fitting.folds import Folds, log_prior_of, targets_of
+from gecpgm.fitting.smooth.blocks import Block, Cells
+from gecpgm.fitting.smooth.laplace import Laplace, laplace
+from gecpgm.fitting.smooth.variances import Variances
+from gecpgm.fitting.solvers.loss import Targets, log_loss, probabilities
+from gecpgm.fitting.solvers.newton import Solution, minimise
+from gecpgm.model.polynomial import Polynomial
+
+_MAX_ROUNDS, _MAX_NEWTON_STEPS = 12, 50
+# Gains that are not worth another step, as shares of the log loss: of a Newton step within a
+# round, of one after the last round, and of a round, which must also gain so many nats.
+_ROUGH, _FINE, _SETTLED, _SETTLED_NATS = 2e-2, 3e-3, 3e-4, 0.15
+_MAX_FACTORINGS, _STALE = 4, 0.15  # the change in curvature that calls for a new factor
+_TRUST_DEVIATION = 3.0  # of the prior on the deviation that a GEC adds to the scores
+# Held-out evidence is noisier than that of the GEC fitted on all rows, which stands in for it.
+_TRUST_SHARE = 0.6
+_TRUST_DAMPING = 0.6  # of a step, since the curvature changes with the trusts
+_PROBIT = np.pi / 8  # makes the normal distribution function match the logistic at 0
+_LEAST_UNEXPLAINED = 1e-3  # one less the greatest leverage that a row is given
+
+
+def flattening(variance: float) -> float:
+    """Return the factor on log odds that allows for so much doubt about them (MacKay, 1992)."""
+    return float((1 + _PROBIT * variance) ** -0.5)
+
+
+class Candidate(NamedTuple):
+    """A GEC of the prior mean."""
+
+    name: str
+    model: Polynomial  # fitted on all the rows
+    evidence: Floats  # (outputs, rows): each row's, from a fit that did not see it
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """Scores include the log prior. `fitted` brings the rest up to date with the blocks."""
+
+    sample: Sample
+    variances: Variances
+    base: Floats  # (outputs, rows): the part of the scores that nothing here learns
+    scores: Floats
+    blocks: Mapping[Hashable, Block] = field(default_factory=dict)  # normalised, by name
+    weights: Mapping[Hashable, Floats] = field(default_factory=dict)  # each (outputs, terms)
+    candidates: Sequence[Candidate] = ()
+    trusts: Floats = field(default_factory=lambda: np.zeros(0))
+    laplace: Laplace = None  # type: ignore[assignment]
+    solution: Solution = None  # type: ignore[assignment]
+
+    @classmethod
+    def empty(cls, sample: Sample, evidence: Floats | float = 0.0) -> Posterior:
+        """Return the class prior, plus any evidence that is to be taken as it is."""
+        base = log_prior_of(sample).repeat(len(sample), axis=1) + evidence
+        return cls(sample, Variances(np.zeros(sample.table.n_features)), base, base)
+
+    def adding(
+        self, blocks: Mapping[Hashable, Block], candidates: Sequence[Candidate] = ()
+    ) -> Posterior:
+        every = {**self.blocks, **blocks}.items()
+        return replace(
+            self,
+            blocks=dict(sorted(every, key=lambda each: isinstance(each[1], Cells))),
+            candidates=[*self.candidates, *candidates],
+            trusts=np.append(self.trusts, np.zeros(len(candidates))),
+        )
+
+    def fitted(self, deadline: Deadline = NEVER, max_rounds: int = _MAX_ROUNDS) -> Posterior:
+        """Alternate Newton's method on the weights with updates of the variances and trusts."""
+        state = self if self.weights else self._solved(_ROUGH)
+        for _ in range(max_rounds):
+            if deadline.passed:
+                break
+            state, gain = state._solved(_ROUGH)._updated()
+            if gain < max(_SETTLED * state._loss, _SETTLED_NATS):
+                break
+        return state._converged()
+
+    def widened(self, names: Collection[Hashable], factor: float) -> Posterior:
+        """Return the posterior with the prior variances of some blocks times a factor."""
+        return replace(self, variances=self.variances.times(names, factor))._converged()
+
+    def without(self, name: Hashable) -> Posterior:
+        """Return the posterior with a block taken out, at the same variances of the others."""
+        blocks = {other: block for other, block in self.blocks.items() if other != name}
+        return replace(self, blocks=blocks)._converged()
+
+    @cached_property
+    def objective(self) -> float:
+        """The log loss plus the weights' penalty, which the weights minimise."""
+        parameters = self.solution.parameters
+        penalty = self.laplace.inner(parameters, parameters) / 2
+        return float(log_loss(self.scores, self._targets)) + penalty
+
+    def _converged(self) -> Posterior:
+        """Solve until the curvature that was factored is that of the solution."""
+        state = self
+        for _ in range(_MAX_FACTORINGS):
+            state, before = state._solved(_FINE), state._curvature
+            if np.abs(state._curvature - before).sum() <= _STALE * before.sum():
+                break
+        return state
+
+    @cached_property
+    def _curvature(self) -> Floats:
+        p = probabilities(self.scores)
+        return self._targets.totals * p * (1 - p)
+
+    def _solved(self, tolerance: float) -> Posterior:
+        """Move toward the most probable weights, at the variances and trusts as they are."""
+        blocks = [self.variances.scaled(name, block) for name, block in self.blocks.items()]
+        approximation = laplace(blocks, probabilities(self.scores), self._targets.totals)
+        earlier = [
+            self.weights.get(name, np.zeros((len(self.scores), len(block))))
+            for name, block in self.blocks.items()
+        ]
+        start = approximation.start(earlier, self.residuals)
+        solution = minimise(
+            approximation,
+            self._targets,
+            self._offset,
+            start,
+            tolerance * self._loss,
+            _MAX_NEWTON_STEPS,
+            guess=self.scores,
+        )
+        found = zip(
+            self.blocks, blocks, approximation.standardised(solution.parameters), strict=True
+        )
+        weights = {name: own * block.scales for name, block, own in found}
+        return replace(
+            self, scores=solution.scores, weights=weights, laplace=approximation, solution=solution
+        )
+
+    @cached_property
+    def _targets(self) -> Targets:
+        return targets_of(self.sample)
+
+    @cached_property
+    def _loss(self) -> float:
+        """About the objective, even before any solving: the scale of every tolerance."""
+        penalty = abs(np.vdot(self.residuals, self.scores - self._offset)) / 2
+        return float(log_loss(self.scores, self._targets) + penalty)
+
+    @cached_property
+    def _offset(self) -> Floats:
+        trusted = (t * each.evidence for t, each in zip(self.trusts, self.candidates, strict=True))
+        return sum(trusted, self.base)
+
+    @cached_property
+    def residuals(self) -> Floats:
+        """The slope of the log likelihood in the scores."""
+        return self._targets.counts - probabilities(self.scores) * self._targets.totals
+
+    def _updated(self) -> tuple[Posterior, float]:
+        freedom = [own.clip(0) for own in self.laplace.freedom()]
+        # The mode lies nearer 0 than the mean does, the more so the less sure the scores are, so
+        # Laplace's approximation alone would make the variances too small.
+        used = sum(own.sum() for own in freedom) * self.laplace.coupling**2
+        flattened = flattening(used / self.laplace.curvature.sum())
+        squares = [
+            block.by_function(((own / block.scales) ** 2).sum(axis=0)) / flattened
+            for block, own in zip(self.laplace.blocks, self.weights.values(), strict=True)
+        ]
+        variances, gain = self.variances.updated(self.blocks, squares, freedom)
+        trusts, more = self._updated_trusts()
+        return replace(self, variances=variances, trusts=trusts), gain + more
+
+    def _updated_trusts(self) -> tuple[Floats, float]:
+        """Take a Newton step on the marginal likelihood, keeping each trust at 0 or more."""
+        if not self.candidates:
+            return self.trusts, 0.0
+        evidence = np.stack([each.evidence for each in self.candidates], axis=1)
+        precisions = evidence.var(axis=(0, 2)).clip(1e-12) / _TRUST_DEVIATION**2
+        if len(evidence) > 1:  # only the differences between a row's rival classes count
+            shares = self.laplace.curvature / self.laplace.curvature.sum(axis=0)
+            evidence = evidence - (shares[:, None] * evidence).sum(axis=0)
+        hessian = self.laplace.residual_gram(evidence).sum(axis=0)
+        moments = np.einsum("kgn,kn->g", evidence, self.residuals) + hessian @ self.trusts
+        root = linalg.cholesky(hessian + np.diag(precisions + 1e-9 * hessian.diagonal()))
+        best = optimize.nnls(root, linalg.solve_triangular(root, moments, trans="T"))[0]
+        trusts = _TRUST_SHARE * best
+        if self.trusts.any():
+            trusts = self.trusts + _TRUST_DAMPING * (trusts - self.trusts)
+        return trusts, float(np.sum((root @ (trusts - self.trusts)) ** 2) / 2)
+
+    def held_out(self, folds: Folds) -> Floats:
+        """Return the evidence on the rows that `folds` holds out, at the learned variances."""
+        return self._left_out(folds.copies) if folds.one_at_a_time else self._out_of_fold(folds)
+
+    def _left_out(self, copies: Ints | None) -> Floats:
+        """Return each row's evidence had it, and its copies, been left out of the fit.
+
+        It is one Newton step from the fitted weights (Rad and Maleki, 2020).
+        """
+        residuals, curvature = self.residuals, self.laplace.factored_curvature()
+        if copies is not None:
+            residuals, curvature = (
+                np.array([np.bincount(copies, own)[copies] for own in each])
+                for each in (residuals, curvature)
+            )
+        variances = self.laplace.score_variances()
+        unexplained = (1 - variances * curvature).clip(_LEAST_UNEXPLAINED)
+        return self.scores - variances * residuals / unexplained - log_prior_of(self.sample)
+
+    def _out_of_fold(self, folds: Folds) -> Floats:
+        """Return the evidence on the held-out rows, refitting the weights but not the variances."""
+        found = []
+        for train, test in folds.splits:
+            kept = np.bincount(train, minlength=len(self.sample))
+            targets = Targets(self._targets.counts * kept, self._targets.totals * kept)
+            start = self.solution.parameters
+            solution = minimise(
+                self.laplace, targets, self._offset, start, _FINE * self._loss, _MAX_NEWTON_STEPS
+            )
+            found.append(solution.scores[:, test])
+        return np.hstack(found) - folds.log_prior
+
+    def correction(self) -> Polynomial:
+        """Return what the blocks add to the prior mean."""
+        pairs = zip(self.laplace.blocks, self.weights.values(), strict=True)
+        parts = [block.polynomial(weights) for block, weights in pairs]
+        return Polynomial.combine(parts, np.ones(len(parts))).centred(self.sample)
+
+    def polynomial(self) -> Polynomial:
+        """Return the score less the log prior."""
+        trusted = np.flatnonzero(self.trusts).tolist()
+        parts = [self.correction(), *(self.candidates[i].model for i in trusted)]
+        return Polynomial.combine(parts, [1.0, *self.trusts[trusted]])
+
+    def prior_variances(self) -> Polynomial:
+        """Return a polynomial of one output, whose weights are how far each term may be from 0.
+
+        That is its block's variance, plus the square of its weight in the prior mean.
+        """
+        parts = [block.variances() for block in self.laplace.blocks]
+        for trust, (_, model, _) in zip(self.trusts, self.candidates, strict=True):
+            if trust:
+                squares = ((trust * model.weights) ** 2).mean(axis=0, keepdims=True)
+                parts.append(Polynomial(model.terms, squares, np.zeros(1)))
+        return Polynomial.combine(parts, np.ones(len(parts)))

@@ -1,0 +1,212 @@
+"""The GECs and generative twins whose evidence is the smooth model's prior mean.
+
+They learn from few rows, and the blocks correct them as rows come. Each is fitted once for each
+fold, so that its trust is learned from evidence on rows that it did not see.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import minimum_spanning_tree
+
+from gecpgm._clock import Deadline
+from gecpgm._parallel import Mapper
+from gecpgm._random import draw_rows
+from gecpgm._types import TINY, Floats, Ints
+from gecpgm.fitting.folds import Split
+from gecpgm.fitting.smooth.basis import MAX_MULTIPLIED, SmoothBasis
+from gecpgm.fitting.smooth.posterior import Candidate
+from gecpgm.fitting.smooth.rules import Clique, Rules
+from gecpgm.fitting.submodels.batches import SolverSettings
+from gecpgm.fitting.submodels.fitter import RegionFitter
+from gecpgm.fitting.submodels.grouping import RegionTerms
+from gecpgm.model.contributions import Contributions
+from gecpgm.model.functions import Kind
+from gecpgm.model.matrices import as_dense, take_columns
+from gecpgm.model.outputs import as_outputs
+from gecpgm.model.polynomial import Polynomial
+from gecpgm.model.terms import Basis, Terms, TooLarge
+from gecpgm.structure.regions import Region
+
+Learner = Callable[[Ints], Polynomial]  # from some rows to evidence
+Structure = Callable[[Ints], tuple[list[Region], Floats]]  # from some rows to regions and counts
+
+_SETTINGS = SolverSettings(0.3, 0.05, 30)  # the blocks make up for what the solver leaves
+_PRODUCT_VARIANCE = 0.5  # of a sub-model's prior on a product, beside 1 on a main effect
+_COSINES = 3  # of a sub-model of one number
+_MAX_ROWS = 4000  # for one GEC; with so many, the blocks need no help
+_SHARED_SHRINKAGE, _OWN_SHRINKAGE = 0.02, 0.1  # of a covariance, toward its diagonal
+_VARIANCE_FLOOR = 0.1  # of a function's variance, added to that diagonal: a class may not vary
+
+
+class PriorMean:
+    """Makes the candidates that there is time for.
+
+    `splits` hold out each row once, and `each` maps a function over them.
+    """
+
+    def __init__(
+        self, basis: SmoothBasis, splits: Sequence[Split], each: Mapper, deadline: Deadline
+    ) -> None:
+        self._basis, self._splits, self._each, self._deadline = basis, splits, each, deadline
+        self._sample, self._gec = basis.data.sample, _Gec(basis, RegionFitter(basis.data))
+
+    def additive(self) -> list[Candidate]:
+        """Return the candidates that hold no interaction."""
+        basis, singletons = self._basis, [(j,) for j in range(self._basis.n_features)]
+        return self._candidates(
+            {
+                "naive Bayes": self._gec.learner(singletons, np.ones(len(singletons)), _COSINES),
+                "Gaussian, shared covariance": _Gaussian(basis, basis.straight, by_class=False),
+            }
+        )
+
+    def pairwise(self, forbidden: Collection[Clique]) -> list[Candidate]:
+        """Return the candidates in which any pair may interact, unless it is forbidden."""
+        basis, edges = self._basis, _chow_liu(self._basis, forbidden)
+        degrees = np.bincount(np.ravel(edges).astype(np.intp), minlength=basis.n_features)
+        alone = np.flatnonzero(degrees != 1)
+        regions = [*edges, *((j,) for j in alone.tolist())]
+        counts = np.append(np.ones(len(edges)), 1 - degrees[alone])
+        free = basis.paired(0) * ~np.isin(basis.owner, list(forbidden))
+        return self._candidates(
+            {
+                "Chow-Liu tree": self._gec.learner(regions, counts),
+                "Gaussian, class covariances": _Gaussian(basis, free, by_class=True),
+            }
+        )
+
+    def given(
+        self, structure: Structure, rules: Rules, held: Collection[Clique]
+    ) -> list[Candidate]:
+        """Return the GEC of a user's structure, less the interactions that the rules refuse."""
+
+        def learner(rows: Ints) -> Polynomial:
+            model = self._gec.learner(*structure(rows))(rows)
+            parts, cliques = Contributions(model, self._basis.data.functions), set(held)
+            is_kept, interactions = np.ones(parts.n_parts, bool), parts.interactions
+            for i in np.argsort(-parts.weight_norms(), kind="stable").tolist():
+                is_kept[parts.n_features + i] = rules.admit(interactions[i], cliques)
+                if is_kept[parts.n_features + i]:
+                    cliques.add(interactions[i])
+            return model.select(is_kept[parts.term_parts])
+
+        return self._candidates({"given structure": learner})
+
+    def _candidates(self, learners: dict[str, Learner]) -> list[Candidate]:
+        return [self._candidate(*each) for each in learners.items() if not self._deadline.passed]
+
+    def _candidate(self, name: str, learner: Learner) -> Candidate:
+        trains = [*(train for train, _ in self._splits), np.arange(len(self._sample))]
+        *by_fold, model = self._each(learner, [self._thinned(train) for train in trains])
+        evidence = np.zeros((len(model.intercept), len(self._sample)))
+        for own, (_, test) in zip(by_fold, self._splits, strict=True):
+            evidence[:, test] = own.evaluate(take_columns(self._basis.data.values, test))
+        return Candidate(name, model, evidence)
+
+    def _thinned(self, rows: Ints) -> Ints:
+        """Draw from the common classes, so that the rare ones stay whole."""
+        y = self._sample.y[rows]
+        return rows[draw_rows(1 / np.bincount(y)[y], _MAX_ROWS)[0]]
+
+
+@dataclass(frozen=True)
+class _Gec:
+    """Fits GECs with quadratic sub-models."""
+
+    basis: SmoothBasis
+    fitter: RegionFitter
+
+    def learner(self, regions: Sequence[Region], counts: Floats, n_cosines: int = 0) -> Learner:
+        basis, functions = self.basis, self.basis.data.functions
+        is_cosine = functions.kind == Kind.COSINE
+        cosines = (functions.index <= n_cosines) / functions.index.clip(1)
+        alone = np.where(is_cosine, cosines, basis.straight.clip(1))
+        paired = basis.paired(0) * _PRODUCT_VARIANCE**0.5
+        try:
+            terms = self.fitter.list_terms(regions, Basis(alone, paired), str)
+        except TooLarge:  # a wide region of the user's can still be linear
+            terms = self.fitter.list_terms(regions, Basis(alone, 0 * paired), str)
+        return partial(self._fit, terms, counts)
+
+    def _fit(self, terms: RegionTerms, counts: Floats, rows: Ints) -> Polynomial:
+        pooled = self.fitter.fit(terms, _SETTINGS, rows).submodels.pooled(counts)
+        return replace(pooled, offsets=())  # a missing value is a function's mean, as in the blocks
+
+
+@dataclass(frozen=True)
+class _Moments:
+    """Of the functions that tell the classes apart best, on some rows."""
+
+    used: Ints
+    means: Floats  # (classes, functions)
+    errors: Floats  # (functions, rows): from the row's class mean, times the root of its weight
+    variances: Floats  # (functions,), over all classes
+
+    @classmethod
+    def of(cls, basis: SmoothBasis, shape: Floats, rows: Ints) -> _Moments:
+        sample, used = basis.data.sample, np.flatnonzero(shape)
+        y, weights = sample.y[rows], sample.weights[rows]
+        values = take_columns(basis.data.values[used], rows)
+        members = (y[:, None] == np.arange(sample.n_classes)) * weights[:, None]
+        totals, mean = members.sum(axis=0), values @ weights / weights.sum()
+        means = np.where(totals > 0, values @ members / totals.clip(TINY), mean[:, None]).T
+        variances = (values**2 @ weights / weights.sum() - mean**2).clip(1e-6)
+        between = totals @ (means - mean) ** 2 / variances
+        best = np.sort(np.argsort(-between, kind="stable")[:MAX_MULTIPLIED])
+        errors = (as_dense(values[best]) - means[y][:, best].T) * np.sqrt(weights)
+        return cls(used[best], means[:, best], errors, variances[best])
+
+
+@dataclass(frozen=True)
+class _Gaussian:
+    """The generative twin of one clique over all features."""
+
+    basis: SmoothBasis
+    shape: Floats
+    by_class: bool  # whether each class has a covariance of its own
+
+    def __call__(self, rows: Ints) -> Polynomial:
+        sample, moments = self.basis.data.sample, _Moments.of(self.basis, self.shape, rows)
+        used, means, errors = moments.used, moments.means, moments.errors
+        shared = errors @ errors.T / sample.weights[rows].sum()
+        shrinkage = _OWN_SHRINKAGE if self.by_class else _SHARED_SHRINKAGE
+        diagonal = shared.diagonal() + _VARIANCE_FLOOR * moments.variances + 0.01
+        shared += shrinkage * (np.diag(diagonal) - shared)
+        terms = Terms.of(used)
+        if not self.by_class:
+            weights = np.linalg.solve(shared, means.T).T
+            intercepts = -np.vecdot(weights, means) / 2
+        else:  # a class's covariance counts as much as the shared one once it has a row a function
+            y = sample.y[rows]
+            totals = np.bincount(y, sample.weights[rows], sample.n_classes) + len(used)
+            scatter = [errors[:, y == k] @ errors[:, y == k].T for k in range(len(totals))]
+            covariances = (scatter + len(used) * shared) / totals[:, None, None].clip(1)
+            precisions = np.linalg.inv(covariances)
+            slopes = np.vecdot(precisions, means[:, None])
+            intercepts = -(np.vecdot(slopes, means) + np.linalg.slogdet(covariances)[1]) / 2
+            i, j = np.triu_indices(len(used))
+            terms = Terms.join([terms, Terms.of(used[i], used[j])])
+            weights = np.hstack([slopes, -precisions[:, i, j] / np.where(i == j, 2, 1)])
+        both = np.column_stack([intercepts, weights])
+        both = as_outputs(both - both.mean(axis=0))
+        return Polynomial(terms, both[:, 1:], both[:, 0])
+
+
+def _chow_liu(basis: SmoothBasis, forbidden: Collection[Clique]) -> list[Clique]:
+    """Return a spanning tree of the squared correlations within the classes."""
+    sample = basis.data.sample
+    moments = _Moments.of(basis, basis.paired(0), draw_rows(np.ones(len(sample)), _MAX_ROWS)[0])
+    errors = moments.errors / np.linalg.norm(moments.errors, axis=1, keepdims=True).clip(1e-6)
+    features, places = np.unique(basis.owner[moments.used], return_inverse=True)
+    gather = np.eye(len(features))[places]
+    excess = gather.T @ ((errors @ errors.T) ** 2 - 1 / errors.shape[1]) @ gather
+    for u, v in forbidden:
+        excess[np.ix_(features == u, features == v)] = 0
+    tree = minimum_spanning_tree(sparse.csr_array(-np.triu(excess, 1).clip(0)))
+    return sorted(map(tuple, np.sort(features[np.transpose(tree.nonzero())]).tolist()))

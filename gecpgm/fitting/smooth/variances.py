@@ -1,0 +1,110 @@
+"""The prior variances of the weights, learned from the marginal likelihood.
+
+    log variance = that of its block + the relevance of its features + a deviation of its own
+
+Each of the three has a normal hyperprior. A variance is right when the squared standardised
+weights under it equal the degrees of freedom that they use (MacKay, 1992; Wood and Fasiolo,
+2017), and an update moves toward there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from gecpgm._types import Floats
+from gecpgm.fitting.smooth.blocks import Block
+
+_LEVEL_DEVIATION = 2.25  # of a block's log variance: a factor of 100 either way is two of them
+_SPREAD_FEATURES = 3  # the weight, in features, of the belief that relevance has a deviation of 1
+_SPREAD_RANGE = 0.3, 3.0
+_OVERSHOOT = 1.5  # MacKay's step falls short where the rows say little, so it is lengthened
+_LONGEST_STEP = 1.5
+_NEWTON_STEPS = 5
+
+
+@dataclass(frozen=True)
+class Variances:
+    """All are logarithms, measured from the hyperprior's median. Blocks go by their names."""
+
+    relevance: Floats  # (features,)
+    spread: float = 1.0  # the deviation of relevance among the features
+    levels: dict[Hashable, float] = field(default_factory=dict)
+    own: dict[Hashable, Floats] = field(default_factory=dict)  # each of shape (features,)
+
+    def of_block(self, name: Hashable, block: Block) -> float:
+        """Return what a normalised block adds to the variance of a score, relevance aside."""
+        return block.hyperprior.variance * float(np.exp(self.levels.get(name, 0.0)))
+
+    def times(self, names: Collection[Hashable], factor: float) -> Variances:
+        """Return these variances, with those of some blocks times a factor."""
+        raised = {name: self.levels.get(name, 0.0) + np.log(factor) for name in names}
+        return replace(self, levels=self.levels | raised)
+
+    def scaled(self, name: Hashable, block: Block) -> Block:
+        """Return a normalised block with the deviations that these variances give it."""
+        prior = block.hyperprior
+        logs: Floats = np.log(self.of_block(name, block)) / block.degree
+        if block.features is not None:
+            logs = logs + (prior.tie * self.relevance + self.own.get(name, 0.0))[block.features]
+        return replace(block, deviations=block.deviations * np.exp(logs / 2))
+
+    def updated(
+        self, blocks: Mapping[Hashable, Block], squares: list[Floats], freedom: list[Floats]
+    ) -> tuple[Variances, float]:
+        """Take one step, from each function's squared weights and degrees of freedom.
+
+        Also return about how much the log marginal likelihood gains by it.
+        """
+        levels = np.array([self.levels.get(name, 0.0) for name in blocks])
+        totals = np.array([[own.sum() for own in each] for each in (squares, freedom)])
+        steps, gain = _step(*totals, levels, _LEVEL_DEVIATION)
+        levels += _lengthened(steps)
+
+        by_feature, n_features = {}, len(self.relevance)
+        for (name, block), step, *each in zip(blocks.items(), steps, squares, freedom, strict=True):
+            if block.features is not None:
+                fit, used = (np.bincount(block.features, own, n_features) for own in each)
+                by_feature[name] = block.degree * np.array([fit * np.exp(-step), used])
+        tied = [blocks[name].hyperprior.tie * own for name, own in by_feature.items()]
+        fit, used = sum(tied, np.zeros((2, n_features)))
+        shift, more = _step(fit, used, self.relevance, self.spread)
+        relevance = self.relevance + _lengthened(shift)
+
+        own = {}
+        for name, (fit, own_used) in by_feature.items():
+            if (prior := blocks[name].hyperprior).own:
+                before = self.own.get(name, np.zeros(n_features))
+                fit = fit * np.exp(-prior.tie * shift)
+                step, own_gain = _step(fit, own_used, before, prior.own)
+                own[name], more = before + _lengthened(step), more + own_gain
+        spread = self._spread(relevance, used)
+        return Variances(
+            relevance, spread, dict(zip(blocks, levels, strict=True)), own
+        ), gain + more
+
+    def _spread(self, relevance: Floats, freedom: Floats) -> float:
+        """Apply MacKay's rule one level up, to the variance of the relevances."""
+        information = freedom**2 / (freedom + 1) / 2
+        determined = (information / (information + self.spread**-2)).sum()
+        variance = (relevance @ relevance + _SPREAD_FEATURES) / (determined + _SPREAD_FEATURES)
+        return float(np.clip(np.sqrt(variance), *_SPREAD_RANGE))
+
+
+def _lengthened(steps: Floats) -> Floats:
+    return (_OVERSHOOT * steps).clip(-_LONGEST_STEP, _LONGEST_STEP)
+
+
+def _step(squares: Floats, freedom: Floats, logs: Floats, deviation: float) -> tuple[Floats, float]:
+    """Return the steps in some log variances, and their gain.
+
+    Each maximises -(squares / exp(step) + freedom * step) / 2 under a normal hyperprior.
+    """
+    step, precision = np.zeros(len(logs)), deviation**-2
+    for _ in range(_NEWTON_STEPS):
+        left = squares * np.exp(-step)
+        slope = (left - freedom) / 2 - (logs + step) * precision
+        step += (slope / (left / 2 + precision)).clip(-1, 1)
+    return step, float(step @ ((squares - freedom) / 2 - logs * precision)) / 2
