@@ -22,7 +22,7 @@ GIVEN = "given structure"
 ALL_PAIRS = "all pairs"
 
 _SCALE_PENALTY = 3.0  # on the squared log of the scale: a posterior is nearly calibrated already
-_ALL_PAIRS_GAIN = 0.03  # of the held-out loss; nobody can read every pair, so they must pay
+_ALL_PAIRS_GAIN = 0.04  # of the held-out loss; nobody can read every pair, so they must pay
 _WIDENING, _MAX_WIDENINGS = 8.0, 4  # a factor on the variance of all pairs, and how often
 _ALL_PAIRS_ROUNDS = 3  # after the first; each is dear, and widening does the rest
 _LOSS_FLOOR = 0.005  # added to a loss, since a share of next to nothing is worth nothing
