@@ -142,7 +142,7 @@ model_options = _together(
         "sorts last never falls (+1) or never rises (-1); repeatable.",
     ),
     click.option(
-        "--structure", type=FILE, help="A structure file. For auto it is one more candidate."
+        "--structure", type=FILE, help="A structure file. For auto it is one more GEC."
     ),
     click.option(
         "--learner", type=click.Choice(LEARNERS), help="Learn the structure so, in place of a file."

@@ -57,6 +57,8 @@ def fit_bands(model: AdditiveModel, sample: Sample, prior: Polynomial) -> Bands:
     spreads = np.append(spreads, 1.0)[layout.terms.factors].prod(axis=0)
     terms, (own_places, places) = Terms.merge([layout.terms, prior.terms])
     variances = np.bincount(places, prior.weights[0], len(terms))[own_places].clip(_LEAST_VARIANCE)
+    if model.purification is not None:  # it moves weight to terms whose own prior may be narrow
+        variances = np.maximum(variances, (layout.weights**2).mean(axis=0))
     joint = _strongest(layout, spreads)
     roots = _roots(layout, joint, _Rows(values, weights, curvature), variances) if joint else {}
     by_feature = {lookup.feature: lookup.weights[0] for lookup in prior.lookups}

@@ -130,7 +130,7 @@ def network(
     if len(indexed.edges) < n_edges:
         name, cliques = f"the {len(indexed.edges)} strongest of {n_edges:,} edges", False
     if interacts and uses_all_pairs(structure):
-        name = f"all pairs are used; {name}, not findings"
+        name = "all pairs are used: these are no findings"
     if interacts and not n_edges:
         return add_key(ax, {"no interaction: each feature acts alone": Patch(visible=False)})
     entries: dict[str, Any] = {name: Line2D([], [], color=GREY)}

@@ -161,7 +161,8 @@ class Products(Block):
     def _forms(self, weights: Floats) -> Floats:
         """Return an upper triangular matrix for each output."""
         forms = np.zeros((len(weights), *self.allowed.shape), weights.dtype)
-        forms[:, *self._pairs] = weights
+        i, j = self._pairs
+        forms[:, i, j] = weights
         return forms
 
     @cached_property
@@ -188,7 +189,8 @@ class Products(Block):
         for total, own in zip(sums, residuals.astype(SINGLE), strict=True):
             for rows, values in self._pieces(np.abs(own) > _ROUNDING * np.abs(own).max()):
                 total += values.T @ (values * own[rows, None])
-        return sums[:, *self._pairs] * self.scales
+        i, j = self._pairs
+        return sums[:, i, j] * self.scales
 
     @cached_property
     def _gram(self) -> Floats:
@@ -208,7 +210,8 @@ class Products(Block):
         return kernel
 
     def by_function(self, by_term: Floats) -> Floats:
-        return sum(np.bincount(own, by_term, len(self.values)) for own in self._pairs) / 2
+        first, second = (np.bincount(own, by_term, len(self.values)) for own in self._pairs)
+        return (first + second) / 2
 
     def quadratic(self, matrix: Floats) -> Floats:
         found = np.vecdot(self._scaled @ (matrix * self._gram), self._scaled)

@@ -166,35 +166,35 @@ class CliqueSearch:
     def _newcomers(self, posterior: Posterior) -> Blocks:
         """Return the blocks that pass, the strongest first, each tested given those before it."""
         held, added = list(_cliques(posterior)), self._passing_bins(posterior)
-        room = int(_ROOM / len(posterior.scores) ** (1 / 3)) - sum(
-            len(posterior.blocks[n]) for n in held
-        )
+        used = sum(len(posterior.blocks[name]) for name in held)
+        room = int(_ROOM / len(posterior.scores) ** (1 / 3)) - used
         rankings = self._rankings(posterior, held)
         found = [each for names in rankings for each in self._passing(posterior, names, room)]
         blocks = {}
         for _, name, block in sorted(found, key=lambda each: -each[0]):
             if len(block) <= room or self._is_wanted(name, ()):
                 blocks[name], room = block, room - len(block)
-        steps = _Newcomers(posterior, blocks) if blocks else None
-        for name in blocks:
-            factor, variance = steps.test(name)
+        if not blocks:
+            return added
+        newcomers = _Newcomers(posterior, blocks)
+        for name, block in blocks.items():
+            factor, variance = newcomers.test(name)
             is_due = factor > self._threshold(name) or self._is_wanted(name, held)
             if is_due and self._rules.admit(name.clique, {each.clique for each in held}):
-                steps.add(name, variance)
+                newcomers.add(name, variance)
                 held.append(name)
-                added[name] = _with_variance(blocks[name], variance)
+                added[name] = _with_variance(block, variance)
         return added
 
     def _passing(
         self, posterior: Posterior, names: Iterable[Name], room: int
     ) -> Iterator[tuple[float, Name, Block]]:
         """Follow a ranking, and yield each block that passes by itself, after its margin."""
-        failures, n_wanted = 0, 0
+        rules, failures = self._rules, 0
+        n_wanted = (rules.max_interactions or 0) if rules.fill else 0
         for name in names:
-            is_required = name.clique in self._rules.required
-            is_wanted = is_required or n_wanted < self._rules.fill * (
-                self._rules.max_interactions or 0
-            )
+            is_required = name.clique in rules.required
+            is_wanted = is_required or n_wanted > 0
             if not is_wanted and (failures >= _PATIENCE or room <= 0):
                 return
             block = self._block(name, np.inf if is_required else _MAX_TERMS)
@@ -203,7 +203,7 @@ class CliqueSearch:
             margin = _Newcomers(posterior, {name: block}).test(name)[0] - self._threshold(name)
             failures = 0 if margin > 0 else failures + 1
             if margin > 0 or is_wanted:
-                room, n_wanted = room - len(block), n_wanted + 1
+                room, n_wanted = room - len(block), n_wanted - 1
                 yield margin, name, block
 
     def _passing_bins(self, posterior: Posterior) -> Blocks:
@@ -227,7 +227,7 @@ class CliqueSearch:
         rules, basis, cliques = self._rules, self._basis, {name.clique for name in held}
 
         def is_open(name: Name) -> bool:
-            can_bend = not name.curved or basis.is_curved[list(name.clique)].any()
+            can_bend = not name.curved or bool(basis.is_curved[list(name.clique)].any())
             is_new = name not in held and name not in self._rejected
             return can_bend and is_new and rules.admit(name.clique, cliques)
 

@@ -115,6 +115,10 @@ class _DrawnRowFactor(_RowFactor):
         matrix = self.matrix()
         return np.concatenate([block.quadratic(matrix) for block in self._blocks])
 
+    def score_variances(self, design: Floats) -> Floats:
+        drawn = design[:, self.rows]
+        return (design**2).sum(axis=0) - (self.whitened(design.T @ drawn) ** 2).sum(axis=0)
+
 
 class _TermFactor:
     """One output's inverse Hessian over the terms."""
@@ -124,19 +128,22 @@ class _TermFactor:
         self._scales = np.sqrt(curvature).astype(SINGLE)
         self._design = np.vstack([block.take(rows).design() for block in blocks])
         self._design *= self._scales
-        self.root = _cholesky(self._design @ self._design.T)
+        self._root = _cholesky(self._design @ self._design.T)
 
     def solve(self, gradient: Floats) -> Floats:
-        return lapack.spotrs(self.root, gradient, lower=True)[0]
+        return lapack.spotrs(self._root, gradient, lower=True)[0]
 
     def freedom(self) -> Floats:
-        variances = (lapack.strtri(self.root, lower=True)[0] ** 2).sum(axis=0)
+        variances = (lapack.strtri(self._root, lower=True)[0] ** 2).sum(axis=0)
         pairs = zip(self._blocks, _split(self._blocks, 1 - variances), strict=True)
         return np.concatenate([block.by_function(own) for block, own in pairs])
 
+    def score_variances(self, design: Floats) -> Floats:
+        return (_whiten(self._root, design) ** 2).sum(axis=0)
+
     def residual_gram(self, values: Floats) -> Floats:
         weighted = (values * self._scales).astype(SINGLE)
-        absorbed = _whiten(self.root, self._design @ weighted.T)
+        absorbed = _whiten(self._root, self._design @ weighted.T)
         weighted = weighted.astype(float)
         return weighted @ weighted.T - absorbed.T @ absorbed
 
@@ -326,7 +333,7 @@ class ByTerms(Laplace):
 
     def score_variances(self) -> Floats:
         design = np.vstack([block.design() for block in self._joint])
-        found = np.array([(_whiten(own.root, design) ** 2).sum(axis=0) for own in self._factors])
+        found = np.array([factor.score_variances(design) for factor in self._factors])
         for block, variances in zip(self._cells, self._cell_variances, strict=True):
             found += block.forward(variances * block.scales)
         return found

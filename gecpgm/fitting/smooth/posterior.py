@@ -210,7 +210,7 @@ class Posterior:
         residuals, curvature = self.residuals, self.laplace.factored_curvature()
         if copies is not None:
             residuals, curvature = (
-                np.array([np.bincount(copies, own)[copies] for own in each])
+                np.array([np.bincount(copies, own)[copies] for own in each], float)
                 for each in (residuals, curvature)
             )
         variances = self.laplace.score_variances()

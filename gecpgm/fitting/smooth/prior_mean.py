@@ -72,7 +72,7 @@ class PriorMean:
         degrees = np.bincount(np.ravel(edges).astype(np.intp), minlength=basis.n_features)
         alone = np.flatnonzero(degrees != 1)
         regions = [*edges, *((j,) for j in alone.tolist())]
-        counts = np.append(np.ones(len(edges)), 1 - degrees[alone])
+        counts = np.append(np.ones(len(edges)), 1 - degrees[alone]).astype(float)
         free = basis.paired(0) * ~np.isin(basis.owner, list(forbidden))
         return self._candidates(
             {

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gecpgm._types import Floats
+from gecpgm._types import Floats, Ints
 from gecpgm.fitting.smooth.basis import SmoothBasis
 from gecpgm.fitting.smooth.blocks import SINGLE
 from gecpgm.fitting.smooth.rules import Clique
@@ -49,7 +49,7 @@ def ranked_cliques(
         yield tuple(features[list(np.unravel_index(place, statistics.shape))].tolist())
 
 
-def _moments(values: Floats, residuals: Floats, starts: Floats) -> tuple[Floats, Floats]:
+def _moments(values: Floats, residuals: Floats, starts: Ints) -> tuple[Floats, Floats]:
     """Return, for each pair of features, its squared scores' excess over chance and its variance.
 
     `residuals` has the shape (outputs, factors, rows), and is already times any third factor.

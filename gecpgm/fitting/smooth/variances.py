@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,17 @@ _SPREAD_RANGE = 0.3, 3.0
 _OVERSHOOT = 1.5  # MacKay's step falls short where the rows say little, so it is lengthened
 _LONGEST_STEP = 1.5
 _NEWTON_STEPS = 5
+
+
+class _Usage(NamedTuple):
+    """For each of some variances, the sums over the weights under it."""
+
+    squares: Floats
+    freedom: Floats
+
+    def after(self, step: Floats) -> _Usage:
+        """Return them as they would be after a step in the log variance."""
+        return _Usage(self.squares * np.exp(-step), self.freedom)
 
 
 @dataclass(frozen=True)
@@ -59,31 +71,29 @@ class Variances:
         Also return about how much the log marginal likelihood gains by it.
         """
         levels = np.array([self.levels.get(name, 0.0) for name in blocks])
-        totals = np.array([[own.sum() for own in each] for each in (squares, freedom)])
-        steps, gain = _step(*totals, levels, _LEVEL_DEVIATION)
-        levels += _lengthened(steps)
+        totals = (np.array([own.sum() for own in each]) for each in (squares, freedom))
+        steps, gain = _step(_Usage(*totals), levels, _LEVEL_DEVIATION)
+        new_levels = dict(zip(blocks, levels + _lengthened(steps), strict=True))
 
+        # What each block's own step leaves unexplained goes to its features' relevance.
         by_feature, n_features = {}, len(self.relevance)
+        tied = np.zeros((2, n_features))
         for (name, block), step, *each in zip(blocks.items(), steps, squares, freedom, strict=True):
             if block.features is not None:
-                fit, used = (np.bincount(block.features, own, n_features) for own in each)
-                by_feature[name] = block.degree * np.array([fit * np.exp(-step), used])
-        tied = [blocks[name].hyperprior.tie * own for name, own in by_feature.items()]
-        fit, used = sum(tied, np.zeros((2, n_features)))
-        shift, more = _step(fit, used, self.relevance, self.spread)
-        relevance = self.relevance + _lengthened(shift)
+                sums = np.array([np.bincount(block.features, e, n_features) for e in each], float)
+                by_feature[name] = _Usage(*(block.degree * sums)).after(step)
+                tied += block.hyperprior.tie * np.array(by_feature[name])
+        shift, relevance_gain = _step(_Usage(*tied), self.relevance, self.spread)
+        relevance, gain = self.relevance + _lengthened(shift), gain + relevance_gain
 
-        own = {}
-        for name, (fit, own_used) in by_feature.items():
+        # And what that leaves goes to each feature's own deviation in each block.
+        own: dict[Hashable, Floats] = {}
+        for name, usage in by_feature.items():
             if (prior := blocks[name].hyperprior).own:
                 before = self.own.get(name, np.zeros(n_features))
-                fit = fit * np.exp(-prior.tie * shift)
-                step, own_gain = _step(fit, own_used, before, prior.own)
-                own[name], more = before + _lengthened(step), more + own_gain
-        spread = self._spread(relevance, used)
-        return Variances(
-            relevance, spread, dict(zip(blocks, levels, strict=True)), own
-        ), gain + more
+                step, own_gain = _step(usage.after(prior.tie * shift), before, prior.own)
+                own[name], gain = before + _lengthened(step), gain + own_gain
+        return Variances(relevance, self._spread(relevance, tied[1]), new_levels, own), gain
 
     def _spread(self, relevance: Floats, freedom: Floats) -> float:
         """Apply MacKay's rule one level up, to the variance of the relevances."""
@@ -97,12 +107,12 @@ def _lengthened(steps: Floats) -> Floats:
     return (_OVERSHOOT * steps).clip(-_LONGEST_STEP, _LONGEST_STEP)
 
 
-def _step(squares: Floats, freedom: Floats, logs: Floats, deviation: float) -> tuple[Floats, float]:
+def _step(usage: _Usage, logs: Floats, deviation: float) -> tuple[Floats, float]:
     """Return the steps in some log variances, and their gain.
 
     Each maximises -(squares / exp(step) + freedom * step) / 2 under a normal hyperprior.
     """
-    step, precision = np.zeros(len(logs)), deviation**-2
+    (squares, freedom), step, precision = usage, np.zeros(len(logs)), deviation**-2
     for _ in range(_NEWTON_STEPS):
         left = squares * np.exp(-step)
         slope = (left - freedom) / 2 - (logs + step) * precision
