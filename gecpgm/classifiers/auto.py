@@ -9,7 +9,9 @@ from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
 from gecpgm._clock import Deadline
@@ -47,7 +49,14 @@ from gecpgm.encoding import Sample, Table, encode_sample
 from gecpgm.encoding.distributions import Distributions
 from gecpgm.encoding.kinds import warn
 from gecpgm.encoding.preprocessing import Preprocessor
-from gecpgm.encoding.repeats import Repeats, counts_of, effective_weights, row_numbers, split_counts
+from gecpgm.encoding.repeats import (
+    Repeats,
+    counts_of,
+    design_effect,
+    effective_weights,
+    row_numbers,
+    split_counts,
+)
 from gecpgm.fitting.bands import fit_bands
 from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.filling import learn_filling
@@ -192,7 +201,8 @@ class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, Export
             Whole numbers count as repeated rows. Weights are scaled to the number of
             independent rows, so that copies of a row add no confidence.
         groups : array of shape (n_samples,), optional
-            Rows that `cv` must keep in one fold.
+            Related rows. `cv` keeps them in one fold, and the more their classes agree, the
+            fewer independent rows they count as.
 
         Returns
         -------
@@ -215,6 +225,11 @@ class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, Export
             partition, folds = both if repeats.by_nature else merge_copies(*both)
             preprocessor = Preprocessor.learn(folds.sample)
             sample = replace(folds.sample, table=preprocessor.apply(folds.sample.table))
+            if groups is not None:
+                codes = pd.factorize(np.asarray(groups).astype(str))[0][sample.rows]
+                sample = replace(
+                    sample, weights=sample.weights / design_effect(sample, codes, folds.copies)
+                )
             folds = replace(folds, sample=sample)
 
             data = Expansion(sample, learn_functions(sample, indicate_missing=True))
@@ -337,6 +352,8 @@ class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, Export
         self.cv_loss_, self.cv_accuracy_ = chosen.held_out.loss, chosen.held_out.accuracy
 
     def _warn_if_short_of(self, request: Request, chosen: NestedFit) -> None:
+        if not chosen.posterior.solution.converged:
+            warnings.warn("The weights did not converge.", ConvergenceWarning, stacklevel=4)
         held = set(Contributions(chosen.polynomial, self.additive_model_.functions).interactions)
         labels = self.schema_.labels
         lacking = [tuple(labels[j] for j in c) for c in request.rules.only or () if c not in held]
@@ -344,7 +361,7 @@ class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, Export
         if lacking or (cut_short and self.time_budget is not None):
             warnings.warn(
                 f"The model lacks {listing(lacking) if lacking else 'some pairs'}, which "
-                "interactions asks for: a column does not vary, or time_budget ran out.",
+                "interactions asks for: a column varies in too few rows, or time_budget ran out.",
                 stacklevel=4,
             )
         kept = set(self.additive_model_.contributions.interactions)

@@ -10,6 +10,7 @@ import numpy as np
 from gecpgm._messages import check_choice, check_integer, check_positive
 from gecpgm.encoding import Sample
 from gecpgm.encoding.columns import read_columns
+from gecpgm.encoding.repeats import independent
 from gecpgm.fitting.ensemble.fitting import Pooling, Specification
 from gecpgm.fitting.ensemble.refinement import OfTerms, Refinement, Smooth
 from gecpgm.fitting.ensemble.sources import ForeignSource, LogisticSource, SmoothSource, Source
@@ -68,7 +69,7 @@ def _source(
 ) -> tuple[Source, Refinement | None]:
     named, counts = model.factorization_.regions, np.array(model.factorization_.counting_numbers)
     if model.basis == "smooth":
-        data = Expansion(sample, learn_functions(sample, indicate_missing=False))
+        data = Expansion(independent(sample), learn_functions(sample, indicate_missing=False))
         smooth = SmoothSource(data, regions, counts, model.n_jobs)
         if model.refine is None:
             return smooth, None

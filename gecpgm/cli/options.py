@@ -141,9 +141,7 @@ model_options = _together(
         help="For --model auto and two classes: as COL rises, the probability of the class that "
         "sorts last never falls (+1) or never rises (-1); repeatable.",
     ),
-    click.option(
-        "--structure", type=FILE, help="A structure file. For auto it is one more GEC."
-    ),
+    click.option("--structure", type=FILE, help="A structure file. For auto it is one more GEC."),
     click.option(
         "--learner", type=click.Choice(LEARNERS), help="Learn the structure so, in place of a file."
     ),

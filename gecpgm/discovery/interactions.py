@@ -13,7 +13,7 @@ from gecpgm.discovery.constraints import Constraints, Edges
 from gecpgm.discovery.learner import StructureLearner, weighted_graph
 from gecpgm.encoding import Sample, Schema
 from gecpgm.encoding.preprocessing import Preprocessor
-from gecpgm.encoding.repeats import Repeats, are_counts, effective_weights
+from gecpgm.encoding.repeats import independent
 from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.smooth.basis import SmoothBasis, learn_functions
 from gecpgm.fitting.smooth.cliques import CliqueSearch, Test
@@ -27,10 +27,10 @@ class InteractionSearch(StructureLearner):
     Other learners link features that depend on each other. This one links those whose effect
     on the class depends on each other, which is all that a classifier needs products for.
 
-    It fits smooth main effects, scans their residuals for pairs and then for triples, and
-    keeps a clique while its Laplace evidence exceeds the logarithm of the number of its
-    rivals. In a wide table only the stronger features are scanned: about 250 for pairs and
-    40 for triples, and fewer with many classes or levels.
+    It fits smooth main effects, ranks all pairs and triples on their residuals, and keeps a
+    clique whose log Bayes factor exceeds the logarithm of the number of its rivals by 1. In a
+    wide table only the more relevant features are ranked: about 1,400 for pairs and 40 for
+    triples, and fewer with many classes, levels or curves.
 
     Parameters
     ----------
@@ -43,9 +43,9 @@ class InteractionSearch(StructureLearner):
     Attributes
     ----------
     interactions_ : list of tuple
-        The pairs and triples of columns, by falling evidence.
+        The pairs and triples of columns, by falling log Bayes factor.
     graph_ : networkx.Graph
-        Their edges. A ``weight`` is the evidence of the best clique that holds it, in nats.
+        Their edges. A ``weight`` is the log Bayes factor of the best clique that holds it.
 
     Examples
     --------
@@ -112,10 +112,7 @@ def _pairs(graph: nx.Graph) -> tuple[Clique, ...]:
 
 
 def _search(sample: Sample, rules: Rules) -> dict[Clique, Test]:
-    counts = sample.weights if are_counts(sample.weights) else None
-    sample = replace(
-        sample, weights=effective_weights(sample, Repeats.find(sample, counts), counts)
-    )
+    sample = independent(sample)
     sample = replace(sample, table=Preprocessor.learn(sample).apply(sample.table))
     basis = SmoothBasis(Expansion(sample, learn_functions(sample, indicate_missing=True)))
     search = CliqueSearch(basis, rules)

@@ -139,5 +139,24 @@ def effective_weights(sample: Sample, repeats: Repeats, counts: Floats | None) -
         each = weights if counts is None else weights / counts
         return weights * (weights.sum() / (weights @ each))
     totals = np.bincount(repeats.cells, weights)
-    totals = totals.clip(max=np.quantile(totals, _HEAVIEST, method="lower"))
-    return weights * (totals.sum() / (totals @ totals))
+    usual = totals.clip(max=np.quantile(totals, _HEAVIEST, method="lower"))
+    # A row that outweighs all the others together is fitted as closely as any weight could ask.
+    weights = weights * np.minimum(usual.sum() / totals, 1)[repeats.cells]
+    return weights * (usual.sum() / (usual @ usual))
+
+
+def independent(sample: Sample) -> Sample:
+    """Return the sample with its `effective_weights`, taking whole weights for counts."""
+    counts = sample.weights if are_counts(sample.weights) else None
+    return replace(sample, weights=effective_weights(sample, Repeats.find(sample, counts), counts))
+
+
+def design_effect(sample: Sample, groups: Ints, copies: Ints | None) -> float:
+    """Return how many rows are worth one, given that classes agree within groups (Kish, 1965)."""
+    errors = (sample.y == np.arange(sample.n_classes)[:, None]) - sample.class_shares[:, None]
+    apart = np.arange(len(sample)) if copies is None else copies
+    together, alone = (
+        sum((np.bincount(units, own * sample.weights) ** 2).sum() for own in errors)
+        for units in (groups, apart)
+    )
+    return max(float(together / alone), 1.0)

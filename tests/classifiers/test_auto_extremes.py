@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from scipy.special import expit
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_wine
 from sklearn.linear_model import LogisticRegression
@@ -107,3 +108,41 @@ def test_all_pairs_are_called_so_and_only_a_tested_one_is_shown(one_pair):
     assert "all pairs, taken together" in text and text.count("\u00d7") == 1
     assert "uses all pairs" in page and page.count("log Bayes factor") == 1
     assert model.summary().interactions["log_bayes_factor"].isna().sum() == 5
+
+
+@pytest.mark.parametrize("cv", ["auto", 5])
+@pytest.mark.parametrize("form", ["dense", "sparse"])
+def test_a_wide_table_of_noise_does_not_seem_predictable(form, cv):
+    rng = np.random.RandomState(0)
+    X, y = rng.normal(size=(1300, 1000)), rng.randint(2, size=1300)
+    if form == "sparse":
+        X = sparse.random_array((1300, 10_000), density=0.006, format="csr", rng=0)
+    model = AutoGECClassifier(cv=cv).fit(X[:300], y[:300])
+    assert model.interactions_ == [] and model.cv_loss_ > 0.66
+    assert log_loss(y[300:], model.predict_proba(X[300:])) < 0.72
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_rows_of_a_group_count_as_about_one(seed):
+    rng = np.random.RandomState(seed)
+    Z, groups = rng.normal(size=(2100, 8)), np.repeat(np.arange(100), 10)
+    y = Z[:, 0] + rng.logistic(size=2100) > 0
+    X = Z[groups] + 0.1 * rng.normal(size=(1000, 8))
+    model = AutoGECClassifier().fit(X, y[groups], groups=groups)
+    assert model.interactions_ == [] and log_loss(y[100:], model.predict_proba(Z[100:])) < 0.67
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("n_classes", [25, 40])
+def test_many_separable_classes_converge(n_classes):
+    X = np.random.RandomState(0).normal(size=(400, 5))
+    y = pd.qcut(X[:, 0], n_classes, labels=False)
+    assert AutoGECClassifier().fit(X, y).score(X, y) > 0.6
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("heavy", [1e4, 1e8 + 0.5, 1e12])
+def test_one_very_heavy_row_is_fitted_and_the_others_are_still_ranked(one_pair, heavy):
+    X, y = one_pair
+    model = AutoGECClassifier().fit(X, y, sample_weight=np.r_[heavy, np.ones(len(y) - 1)])
+    assert model.predict(X)[0] == y[0] and roc_auc_score(y, model.decision_function(X)) > 0.75

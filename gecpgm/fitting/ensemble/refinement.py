@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from gecpgm._types import Floats
+from gecpgm.encoding.repeats import independent
 from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.folds import Folds, log_prior_of, targets_of
 from gecpgm.fitting.smooth.basis import SmoothBasis
@@ -43,7 +44,9 @@ def _learning_the_share(
     evidence = pooled.on_rows(data.values, data.sample.table)  # for rows that no fold holds out
     if folds.splits:
         evidence[:, folds.rows] = held_out
-    return Posterior.empty(data.sample).adding({}, [Candidate("pooled", pooled, evidence)])
+    return Posterior.empty(independent(data.sample)).adding(
+        {}, [Candidate("pooled", pooled, evidence)]
+    )
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ class OfTerms:
     def _learned(self, pooled: Polynomial, held_out: Floats, folds: Folds) -> Refined:
         blocks = SmoothBasis(self.data).ridge(self.terms, self.scales)
         posterior = _learning_the_share(self.data, pooled, held_out, folds).adding(blocks).fitted()
-        variance = np.mean((posterior.laplace.blocks[-1].scales / self.scales) ** 2)
+        variance = np.max(posterior.laplace.blocks[-1].scales / self.scales) ** 2
         return Refined(posterior.correction(), posterior.trusts[0], float(1 / variance), posterior)
 
 

@@ -72,15 +72,20 @@ class SmoothBasis:
         self.values = data.values.astype(SINGLE)
         self.owner, self.n_features = functions.owner, sample.table.n_features
         self._shares = sample.weights / sample.weights.sum()
-        varies = data.values**2 @ self._shares - (data.values @ self._shares) ** 2 > _FLAT
+        squares = data.values**2 @ self._shares
+        varies = squares - (data.values @ self._shares) ** 2 > _FLAT
         # One indicator stands for two levels, so it counts for both.
         is_alone = np.diff(functions.starts)[self.owner] == 1
         levels = np.where(is_alone, np.sqrt(2), 1.0)
         self.straight = varies * np.choose(functions.kind, [1.0, levels, 0.0, np.sqrt(2)])
+        self.straight /= np.sqrt(squares.clip(1))  # only a sparse column can be large
         # Dividing cosine k by k penalises a curve's squared slope.
         self._curved = varies * (functions.kind == Kind.COSINE) / functions.index.clip(1)
         self.is_curved = np.bincount(self.owner, self._curved, self.n_features) > 0
         self._pairable = _is_pairable(functions, sample.weights.sum())
+        if sparse.issparse(data.values):  # two rare columns are hardly ever non-zero together
+            filled = (data.values != 0) @ self._shares
+            self._pairable &= filled**2 * sample.weights.sum() >= _LEAST_PAIRED_ROWS
         self._shapes: dict[int, Floats] = {}
 
     def paired(self, n_cosines: int) -> Floats:
@@ -162,7 +167,8 @@ class SmoothBasis:
         centres = None if sparse.issparse(values) else values @ self._shares
         if centres is not None:
             values -= centres[:, None]
-        block = Block(values.astype(SINGLE), deviations, _LINES, terms, centres=centres)
+        tamed = deviations / np.sqrt((values**2 @ self._shares).clip(1))  # columns may be unscaled
+        block = Block(values.astype(SINGLE), tamed, _LINES, terms, centres=centres)
         return {"constant": self._constant(), "terms": block.normalised(self._shares)}
 
     def _listed(self, terms: Terms, deviations: Floats, prior: Hyperprior) -> Block:

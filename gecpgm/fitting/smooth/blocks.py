@@ -61,10 +61,14 @@ class Block:
     def take(self, rows: Ints) -> Self:
         return replace(self, values=take_columns(self.values, rows))
 
+    def mean_variance(self, shares: Floats) -> float:
+        """Return the prior variance that the block adds to the score of the average row."""
+        return float((self._scaled**2 @ shares.astype(SINGLE)).sum()) ** self.degree
+
     def normalised(self, shares: Floats) -> Self:
-        """Return the block with a prior variance of 1 on the average row."""
-        mean_square = (self.values**2 @ shares.astype(SINGLE)) @ self.deviations**2
-        return replace(self, deviations=self.deviations / np.sqrt(mean_square or 1.0))
+        """Return the block with a `mean_variance` of 1."""
+        size = self.mean_variance(shares) ** (0.5 / self.degree)
+        return replace(self, deviations=self.deviations / (size or 1.0))
 
     @cached_property
     def _scaled(self) -> Matrix:
@@ -93,6 +97,11 @@ class Block:
         """Return ``by_function`` of the diagonal of ``design @ matrix @ design.T``."""
         parts = (self._scaled[own] for own in blocks(len(self), len(matrix), 2**22))
         return np.concatenate([(part * (part @ matrix)).sum(axis=1) for part in parts])
+
+    def by_feature(self, weights: Floats, n_features: int) -> Matrix:
+        """Return the sum of one output's terms that hold each feature: (features, rows)."""
+        entries = weights, (self.features, np.arange(len(weights)))
+        return sparse.csr_array(entries, (n_features, len(weights))) @ self.values
 
     def polynomial(self, weights: Floats) -> Polynomial:
         mixed = weights if self.mixing is None else weights @ self.mixing
@@ -219,6 +228,16 @@ class Products(Block):
             values = self._scaled[own]
             found[own] -= np.vecdot(values @ (matrix * (denied.T @ denied)), values)
         return found
+
+    def by_feature(self, weights: Floats, n_features: int) -> Matrix:
+        form = self._forms(weights[None].astype(SINGLE))[0]
+        held = Block(
+            (form + form.T) @ self.values * self.values,
+            self.deviations,
+            self.hyperprior,
+            features=self.features,
+        )
+        return held.by_feature(np.ones(len(form)), n_features)
 
     def polynomial(self, weights: Floats) -> Polynomial:
         i, j = self._pairs

@@ -220,7 +220,7 @@ class CliqueSearch:
         size, n_rows = len(name.clique), self._basis.data.sample.weights.sum()
         n_terms = min(n_rows / _ROWS_A_TERM, (N_COSINES + 1) ** 2)
         n_cosines = max(round(n_terms ** (1 / size)) - 1, _SCREENED_COSINES[size])
-        return self._basis.clique(name.clique, n_cosines * name.curved, most_terms)
+        return self._basis.clique(name.clique, n_cosines if name.curved else 0, most_terms)
 
     def _rankings(self, posterior: Posterior, held: list[Name]) -> Iterator[Iterable[Name]]:
         """Yield the open cliques of each size and shape, the most promising first."""
@@ -239,7 +239,7 @@ class CliqueSearch:
         shapes = (False, True) if basis.is_curved.any() else (False,)
         sizes = range(2, rules.max_order + 1) if rules.only is None else ()
         for size, curved in itertools.product(sizes, shapes):
-            shape = basis.paired(_SCREENED_COSINES[size] * curved)
+            shape = basis.paired(_SCREENED_COSINES[size] if curved else 0)
             ranked = ranked_cliques(basis, shape, size, posterior.residuals, relevance)
             names = (Name(clique, curved) for clique in ranked if clique not in listed)
             yield filter(is_open, itertools.islice(names, _MAX_RANKED))

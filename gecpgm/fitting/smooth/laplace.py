@@ -179,6 +179,7 @@ class Laplace(Problem):
     it, and what is summed over the classes is divided by it. It is exact for two rivals.
     """
 
+    max_cg_steps = 30  # if more are needed, so is a new factor
     _factors: Sequence[_RowFactor | _TermFactor]
 
     def __init__(self, blocks: Sequence[Block], p: Floats, totals: Floats) -> None:
@@ -189,8 +190,8 @@ class Laplace(Problem):
         self.curvature = self.coupling * own
 
     @abstractmethod
-    def start(self, weights: Sequence[Floats], residuals: Floats) -> Floats:
-        """Return parameters near an earlier solution, from its weights or its residuals."""
+    def start(self, weights: Sequence[Floats], coefficients: Floats) -> Floats:
+        """Return parameters near an earlier solution, from its weights or its rows' coefficients."""
 
     @abstractmethod
     def standardised(self, parameters: Floats) -> list[Floats]:
@@ -238,6 +239,7 @@ class ByRows(Laplace):
         super().__init__(blocks, p, totals)
         self._merged = merged(blocks)
         kernel = _kernel(self._merged)
+        np.einsum("ii->i", kernel)[:] *= 1 + _JITTER  # or rounding could make a penalty negative
         drawn = (_drawn(own, np.inf) for own in self.curvature)
         self._factors = [_RowFactor(r, own, kernel[r].take(r, axis=1)) for r, own in drawn]
         self._kernel = kernel.astype(float)
@@ -257,8 +259,8 @@ class ByRows(Laplace):
             own[factor.rows] -= factor.times(scores[factor.rows])
         return self.adjoint(_without_common_part(step))
 
-    def start(self, weights: Sequence[Floats], residuals: Floats) -> Floats:
-        return self.adjoint(residuals)
+    def start(self, weights: Sequence[Floats], coefficients: Floats) -> Floats:
+        return self.adjoint(coefficients)
 
     def standardised(self, parameters: Floats) -> list[Floats]:
         return _split(self.blocks, _adjoint(self._merged, parameters[0]))
@@ -320,7 +322,7 @@ class ByTerms(Laplace):
         pairs = zip(_split(self._cells, cells), self._cell_variances, strict=True)
         return _without_common_part(np.hstack([solved, *(a * b for a, b in pairs)]))
 
-    def start(self, weights: Sequence[Floats], residuals: Floats) -> Floats:
+    def start(self, weights: Sequence[Floats], coefficients: Floats) -> Floats:
         return np.hstack([own / b.scales for b, own in zip(self.blocks, weights, strict=True)])
 
     def standardised(self, parameters: Floats) -> list[Floats]:

@@ -87,8 +87,9 @@ def nested_fits(
 
     if rules.is_unlimited and not deadline.passed:
         blocks = basis.all_pairs(fit.posterior.variances.relevance, rules.forbidden)
-        if blocks:
-            yield _all_pairs(fit, blocks, prior_mean.pairwise(rules.forbidden), deadline)
+        candidates = prior_mean.pairwise(rules.forbidden) if blocks else []
+        if blocks and not deadline.passed:
+            yield _all_pairs(fit, blocks, candidates, deadline)
 
 
 def _all_pairs(
@@ -104,7 +105,7 @@ def _all_pairs(
         return NestedFit.of(ALL_PAIRS, posterior, simpler.held_out.folds, simpler.tests)
 
     fit = scored(simpler.posterior.adding(blocks, candidates).fitted(deadline, max_rounds=1))
-    if fit.held_out.loss > simpler.held_out.loss:
+    if deadline.passed or fit.held_out.loss > simpler.held_out.loss:
         return fit
     fit = scored(fit.posterior.fitted(deadline, _ALL_PAIRS_ROUNDS))
     for _ in range(_MAX_WIDENINGS):

@@ -8,20 +8,21 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, optimize
+from scipy import linalg, optimize, sparse
 
 from gecpgm._clock import NEVER, Deadline
 from gecpgm._types import Floats, Ints
 from gecpgm.encoding import Sample
+from gecpgm.encoding.table import blocks as slices
 from gecpgm.fitting.folds import Folds, log_prior_of, targets_of
 from gecpgm.fitting.smooth.blocks import Block, Cells
-from gecpgm.fitting.smooth.laplace import Laplace, laplace
+from gecpgm.fitting.smooth.laplace import ByRows, Laplace, laplace
 from gecpgm.fitting.smooth.variances import Variances
 from gecpgm.fitting.solvers.loss import Targets, log_loss, probabilities
 from gecpgm.fitting.solvers.newton import Solution, minimise
 from gecpgm.model.polynomial import Polynomial
 
-_MAX_ROUNDS, _MAX_NEWTON_STEPS = 12, 50
+_MAX_ROUNDS, _MAX_NEWTON_STEPS, _STEPS_A_FACTOR = 12, 60, 6
 # Gains that are not worth another step, as shares of the log loss: of a Newton step within a
 # round, of one after the last round, and of a round, which must also gain so many nats.
 _ROUGH, _FINE, _SETTLED, _SETTLED_NATS = 2e-2, 3e-3, 3e-4, 0.15
@@ -88,7 +89,7 @@ class Posterior:
             state, gain = state._solved(_ROUGH)._updated()
             if gain < max(_SETTLED * state._loss, _SETTLED_NATS):
                 break
-        return state._converged()
+        return state._converged(deadline)
 
     def widened(self, names: Collection[Hashable], factor: float) -> Posterior:
         """Return the posterior with the prior variances of some blocks times a factor."""
@@ -106,12 +107,12 @@ class Posterior:
         penalty = self.laplace.inner(parameters, parameters) / 2
         return float(log_loss(self.scores, self._targets)) + penalty
 
-    def _converged(self) -> Posterior:
+    def _converged(self, deadline: Deadline = NEVER) -> Posterior:
         """Solve until the curvature that was factored is that of the solution."""
         state = self
         for _ in range(_MAX_FACTORINGS):
             state, before = state._solved(_FINE), state._curvature
-            if np.abs(state._curvature - before).sum() <= _STALE * before.sum():
+            if deadline.passed or np.abs(state._curvature - before).sum() <= _STALE * before.sum():
                 break
         return state
 
@@ -121,21 +122,33 @@ class Posterior:
         return self._targets.totals * p * (1 - p)
 
     def _solved(self, tolerance: float) -> Posterior:
-        """Move toward the most probable weights, at the variances and trusts as they are."""
+        """Find the most probable weights, at the variances and trusts as they are."""
+        state = self
+        for _ in range(_MAX_NEWTON_STEPS // _STEPS_A_FACTOR):
+            if (state := state._stepped(tolerance)).solution.converged:
+                break
+        return state
+
+    def _stepped(self, tolerance: float) -> Posterior:
+        """Factor the Hessian at the current scores, and take a few Newton steps."""
         blocks = [self.variances.scaled(name, block) for name, block in self.blocks.items()]
         approximation = laplace(blocks, probabilities(self.scores), self._targets.totals)
         earlier = [
             self.weights.get(name, np.zeros((len(self.scores), len(block))))
             for name, block in self.blocks.items()
         ]
-        start = approximation.start(earlier, self.residuals)
+        # At the solution, the rows' coefficients are their residuals.
+        is_by_rows = isinstance(self.laplace, ByRows)
+        start = approximation.start(
+            earlier, self.solution.parameters[0] if is_by_rows else self.residuals
+        )
         solution = minimise(
             approximation,
             self._targets,
             self._offset,
             start,
             tolerance * self._loss,
-            _MAX_NEWTON_STEPS,
+            _STEPS_A_FACTOR,
             guess=self.scores,
         )
         found = zip(
@@ -166,7 +179,9 @@ class Posterior:
         """The slope of the log likelihood in the scores."""
         return self._targets.counts - probabilities(self.scores) * self._targets.totals
 
-    def _updated(self) -> tuple[Posterior, float]:
+    @cached_property
+    def _usage(self) -> tuple[list[Floats], list[Floats]]:
+        """For each function of each block: its squared standardised weights, and its freedom."""
         freedom = [own.clip(0) for own in self.laplace.freedom()]
         # The mode lies nearer 0 than the mean does, the more so the less sure the scores are, so
         # Laplace's approximation alone would make the variances too small.
@@ -176,7 +191,10 @@ class Posterior:
             block.by_function(((own / block.scales) ** 2).sum(axis=0)) / flattened
             for block, own in zip(self.laplace.blocks, self.weights.values(), strict=True)
         ]
-        variances, gain = self.variances.updated(self.blocks, squares, freedom)
+        return squares, freedom
+
+    def _updated(self) -> tuple[Posterior, float]:
+        variances, gain = self.variances.updated(self.blocks, *self._usage)
         trusts, more = self._updated_trusts()
         return replace(self, variances=variances, trusts=trusts), gain + more
 
@@ -199,8 +217,39 @@ class Posterior:
         return trusts, float(np.sum((root @ (trusts - self.trusts)) ** 2) / 2)
 
     def held_out(self, folds: Folds) -> Floats:
-        """Return the evidence on the rows that `folds` holds out, at the learned variances."""
-        return self._left_out(folds.copies) if folds.one_at_a_time else self._out_of_fold(folds)
+        """Return the evidence on the rows that `folds` holds out, had the fit not seen them."""
+        found = self._left_out(folds.copies) if folds.one_at_a_time else self._out_of_fold(folds)
+        return found - self._influence_through_variances(folds.rows)
+
+    def _influence_through_variances(self, rows: Ints) -> Floats:
+        """Return how far some rows moved their own scores, by moving the features' variances.
+
+        It is one Newton step in those variances. Among many columns, a few always suit a row by
+        chance, so without it a wide table of noise would seem predictable.
+        """
+        found, n_features = np.zeros((len(self.scores), len(rows))), len(self.variances.relevance)
+        # The other weights make up for most of a change in one feature's. About as much of it is
+        # retained as the posterior retains of a score's prior variance.
+        shares = self.laplace.curvature.sum(axis=0) / self.laplace.curvature.sum()
+        prior = sum(block.mean_variance(shares) for block in self.laplace.blocks)
+        used = sum(own.sum() for own in self._usage[1]) * self.laplace.coupling
+        retained = min(used / self.laplace.curvature.sum() / prior, 1)
+        every = zip(self.laplace.blocks, self.weights.values(), *self._usage, strict=True)
+        for block, weights, squares, freedom in every:
+            if block.features is None:
+                continue
+            doubts = self.variances.doubts(block, squares, freedom)
+            if block.degree == 1:  # a weight that the rows determine does not follow its variance
+                weights = weights * (1 - freedom * self.laplace.coupling / len(weights)).clip(0, 1)
+            for part in slices(len(rows), n_features * len(weights), 2**24):
+                own, residuals = block.take(rows[part]), self.residuals[:, rows[part]]
+                slopes = [own.by_feature(each, n_features) for each in weights]
+                pull = sum(slope * each for slope, each in zip(slopes, residuals, strict=True))
+                steps = pull * (retained * doubts[:, None])
+                # However far a variance falls, it takes away no more than the feature's part.
+                steps = steps.tanh() if sparse.issparse(steps) else np.tanh(steps)
+                found[:, part] += [(slope * steps).sum(axis=0) for slope in slopes]
+        return found
 
     def _left_out(self, copies: Ints | None) -> Floats:
         """Return each row's evidence had it, and its copies, been left out of the fit.

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,9 +20,11 @@ from gecpgm.fitting.smooth.blocks import Block
 
 _LEVEL_DEVIATION = 2.25  # of a block's log variance: a factor of 100 either way is two of them
 _SPREAD_FEATURES = 3  # the weight, in features, of the belief that relevance has a deviation of 1
-_SPREAD_RANGE = 0.3, 3.0
+_SPREAD_RANGE = 0.3, 1.75  # with more, a few of many columns can fit any labels
+_VARIANCE_RANGE = 1e-24, 1e5  # from no effect to certainty; beyond lies only rounding error
 _OVERSHOOT = 1.5  # MacKay's step falls short where the rows say little, so it is lengthened
 _LONGEST_STEP = 1.5
+_LEAST_PRECISION = 0.25  # of a log variance's posterior, as a share of its hyperprior's
 _NEWTON_STEPS = 5
 
 
@@ -31,6 +33,12 @@ class _Usage(NamedTuple):
 
     squares: Floats
     freedom: Floats
+
+    @classmethod
+    def by_feature(cls, block: Block, squares: Floats, freedom: Floats, n_features: int) -> _Usage:
+        assert block.features is not None
+        sums = [np.bincount(block.features, own, n_features) for own in (squares, freedom)]
+        return cls(*block.degree * np.array(sums, float))
 
     def after(self, step: Floats) -> _Usage:
         """Return them as they would be after a step in the log variance."""
@@ -61,6 +69,7 @@ class Variances:
         logs: Floats = np.log(self.of_block(name, block)) / block.degree
         if block.features is not None:
             logs = logs + (prior.tie * self.relevance + self.own.get(name, 0.0))[block.features]
+        logs = np.clip(logs, *np.log(_VARIANCE_RANGE) / block.degree)
         return replace(block, deviations=block.deviations * np.exp(logs / 2))
 
     def updated(
@@ -80,8 +89,7 @@ class Variances:
         tied = np.zeros((2, n_features))
         for (name, block), step, *each in zip(blocks.items(), steps, squares, freedom, strict=True):
             if block.features is not None:
-                sums = np.array([np.bincount(block.features, e, n_features) for e in each], float)
-                by_feature[name] = _Usage(*(block.degree * sums)).after(step)
+                by_feature[name] = _Usage.by_feature(block, *each, n_features).after(step)
                 tied += block.hyperprior.tie * np.array(by_feature[name])
         shift, relevance_gain = _step(_Usage(*tied), self.relevance, self.spread)
         relevance, gain = self.relevance + _lengthened(shift), gain + relevance_gain
@@ -95,12 +103,26 @@ class Variances:
                 own[name], gain = before + _lengthened(step), gain + own_gain
         return Variances(relevance, self._spread(relevance, tied[1]), new_levels, own), gain
 
+    def doubts(self, block: Block, squares: Floats, freedom: Floats) -> Floats:
+        """Return the posterior variance of each feature's log variance in a block."""
+        prior = (block.hyperprior.tie * self.spread) ** 2 + block.hyperprior.own**2
+        usage = _Usage.by_feature(block, squares, freedom, len(self.relevance))
+        # Where the squares exceed the freedom, the marginal likelihood is flatter than expected.
+        excess = (usage.squares - usage.freedom) / (1 + usage.freedom)
+        information = _information(usage.freedom) - excess / 2
+        return prior / (1 + prior * information).clip(_LEAST_PRECISION)
+
     def _spread(self, relevance: Floats, freedom: Floats) -> float:
         """Apply MacKay's rule one level up, to the variance of the relevances."""
-        information = freedom**2 / (freedom + 1) / 2
+        information = _information(freedom)
         determined = (information / (information + self.spread**-2)).sum()
         variance = (relevance @ relevance + _SPREAD_FEATURES) / (determined + _SPREAD_FEATURES)
         return float(np.clip(np.sqrt(variance), *_SPREAD_RANGE))
+
+
+def _information(freedom: Any) -> Floats:
+    """Return about the Fisher information on a log variance, from the freedom used under it."""
+    return freedom**2 / (freedom + 1) / 2
 
 
 def _lengthened(steps: Floats) -> Floats:

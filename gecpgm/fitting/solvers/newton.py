@@ -10,7 +10,6 @@ import numpy as np
 from gecpgm._types import TINY, Floats
 from gecpgm.fitting.solvers.loss import Targets, curvature_product, log_loss, probabilities
 
-_MAX_CG_STEPS = 300  # past this a new Newton step gains more than a better direction
 _MAX_HALVINGS = 30
 _ARMIJO = 1e-4  # the share of its predicted gain that a step must achieve
 _ROUNDING = 1e-13  # of the loss, for each row
@@ -25,6 +24,7 @@ class Problem(ABC):
 
     # Conjugate gradients stop at this relative residual or less (Nocedal and Wright, 2006, 7.1).
     forcing = 0.3
+    max_cg_steps = 300  # past this a new Newton step gains more than a better direction
 
     @abstractmethod
     def forward(self, parameters: Floats, rough: bool = False) -> Floats:
@@ -83,6 +83,9 @@ def minimise(
 
     parameters, scores = start, offset + problem.forward(start)
     value, gain, damping = objective(parameters, scores), np.inf, 0.0
+    # A start that suited another penalty may lie far out, where Newton's method is slow.
+    while (new := objective(parameters / 2, (scores + offset) / 2)) < value and parameters.any():
+        parameters, scores, value = parameters / 2, (scores + offset) / 2, new
     for n_steps in range(1, max_iter + 1):
         p = probabilities(scores if guess is None else guess)
         slopes = p * totals - counts
@@ -98,8 +101,11 @@ def minimise(
         for length in 0.5 ** np.arange(_MAX_HALVINGS):
             moved = parameters - length * step, scores - length * change
             if (new := objective(*moved)) <= value - length * wanted + _ROUNDING * total:
+                (parameters, scores), value = moved, new
                 break
-        (parameters, scores), value = moved, new
+        else:
+            if guess is None:  # only rounding error is left to follow
+                return Solution(parameters, scores, gain <= least_gain, n_steps)
         # A row that is confidently wrong has slope but no curvature, so steps overshoot.
         # After one does, curvature is taken part of the way toward the labels.
         damping = _DAMPING if length < 1 and guess is None else damping / _DAMPING_DECAY
@@ -119,7 +125,7 @@ def _direction(
     step, residual, goal = np.zeros_like(gradient), gradient.copy(), None
     direction, size = np.zeros_like(step), 1.0
     problem.prepare(p, totals)
-    for _ in range(_MAX_CG_STEPS):
+    for _ in range(problem.max_cg_steps):
         if problem.refactor() and goal is not None:
             direction = 0 * direction
             goal = forcing**2 * problem.inner(gradient, problem.precondition(gradient))

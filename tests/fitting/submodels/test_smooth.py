@@ -84,3 +84,29 @@ def test_the_search_gives_it_a_structure():
 def test_a_penalty_of_the_users_is_refused():
     with pytest.raises(ValueError, match="clashes with C"):
         smooth("full", C=3).fit(*numbers())
+
+
+@pytest.mark.parametrize("weight", [10, 1e4, 0.01])
+def test_the_same_weight_on_every_row_changes_nothing(weight):
+    X, y = numbers(300)
+    expected = smooth("full").fit(X, y).predict_proba(X)
+    found = smooth("full").fit(X, y, sample_weight=np.full(300, weight)).predict_proba(X)
+    assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_infinite_refinement_penalty_changes_nothing():
+    X, y = numbers(300)
+    expected = smooth("independent").fit(X, y).predict_proba(X)
+    assert_allclose(
+        smooth("independent", refine=np.inf).fit(X, y).predict_proba(X), expected, atol=1e-6
+    )
+
+
+def test_a_learned_refinement_is_not_spoilt_by_one_huge_column():
+    X, y, _ = planted(600)
+    model = GECClassifier([(0, 4), (2, 8)], basis="quadratic", refine="cv")
+    plain, huge = (
+        log_loss(y, model.fit(x, y).predict_proba(x)) for x in (X, X * np.r_[np.ones(9), 1e6])
+    )
+    assert huge == pytest.approx(plain, rel=0.02)
