@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
@@ -37,6 +36,7 @@ from gecpgm.classifiers.interactions import HasInteractions
 from gecpgm.classifiers.monotone import MonotonicConstraints, checked_signs
 from gecpgm.classifiers.path import Tests, candidates_table, path_table
 from gecpgm.classifiers.request import Interactions, Request
+from gecpgm.classifiers.splitting import allowing_for, folds_for, is_automatic
 from gecpgm.discovery.constraints import Edges
 from gecpgm.discovery.resolution import (
     Resolved,
@@ -52,7 +52,6 @@ from gecpgm.encoding.preprocessing import Preprocessor
 from gecpgm.encoding.repeats import (
     Repeats,
     counts_of,
-    design_effect,
     effective_weights,
     row_numbers,
     split_counts,
@@ -60,11 +59,10 @@ from gecpgm.encoding.repeats import (
 from gecpgm.fitting.bands import fit_bands
 from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.filling import learn_filling
-from gecpgm.fitting.folds import Folds, HeldOut, log_prior_of, merge_copies
+from gecpgm.fitting.folds import HeldOut, log_prior_of
 from gecpgm.fitting.monotone import has_curves, monotone
 from gecpgm.fitting.purity import purified, strengths
 from gecpgm.fitting.smooth.basis import SmoothBasis, learn_functions
-from gecpgm.fitting.smooth.laplace import MAX_FACTORED
 from gecpgm.fitting.smooth.nested import ALL_PAIRS, NestedFit, choose, nested_fits
 from gecpgm.fitting.smooth.prior_mean import PriorMean
 from gecpgm.model.additive import AdditiveModel
@@ -72,10 +70,8 @@ from gecpgm.model.contributions import Contributions
 from gecpgm.structure import as_graph
 from gecpgm.structure.regions import Region
 
-_N_FOLDS = 5
 _FITTING_SHARE = 0.8  # of a time budget; the rest is for the last round, purifying and the bands
-_LEARNER_ROWS = 10_000
-_HELD_OUT_ROWS = 2000  # enough to choose by, so larger tables use fewer of their folds
+_LEARNER_ROWS = 4000  # as many as a GEC of the prior mean sees
 
 
 class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, ExportsToPgmpy):
@@ -221,15 +217,11 @@ class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, Export
             request = self._request()
             signs = checked_signs(self.monotonic_cst, self.schema_, len(self.classes_))
             self.distributions_ = Distributions.learn(sample, self.schema_, X)
-            both = self._folds(sample, len(np.asarray(y, object)), groups, repeats.copies)
-            partition, folds = both if repeats.by_nature else merge_copies(*both)
+            n_given = len(np.asarray(y, object))
+            partition, folds = folds_for(self.cv, sample, repeats, n_given, groups, self._seed)
             preprocessor = Preprocessor.learn(folds.sample)
-            sample = replace(folds.sample, table=preprocessor.apply(folds.sample.table))
-            if groups is not None:
-                codes = pd.factorize(np.asarray(groups).astype(str))[0][sample.rows]
-                sample = replace(
-                    sample, weights=sample.weights / design_effect(sample, codes, folds.copies)
-                )
+            sample = allowing_for(groups, folds)
+            sample = replace(sample, table=preprocessor.apply(sample.table))
             folds = replace(folds, sample=sample)
 
             data = Expansion(sample, learn_functions(sample, indicate_missing=True))
@@ -254,10 +246,6 @@ class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, Export
     def _seed(self) -> Seed:
         return 0 if self.random_state is None else self.random_state
 
-    @property
-    def _is_automatic(self) -> bool:
-        return self.cv is None or (isinstance(self.cv, str) and self.cv == "auto")
-
     def _sample(self, X: Any, y: Any, sample_weight: Any) -> tuple[Sample, Repeats]:
         self.schema_, self.classes_, sample = encode_sample(
             self, X, y, sample_weight, self.categorical_features, self.class_weight, rare="drop"
@@ -271,7 +259,7 @@ class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, Export
         if (
             repeats.by_nature
             and counts is not None
-            and (self._is_automatic or isinstance(self.cv, numbers.Integral))
+            and (is_automatic(self.cv) or isinstance(self.cv, numbers.Integral))
         ):
             sample = split_counts(sample, counts)
         return sample, repeats
@@ -311,28 +299,6 @@ class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, Export
         """Return the regions and counts of `structure`, learned on some rows if it is a learner."""
         resolved = self._resolved(sample.take(rows))
         return resolved.regions(self.schema_), np.array(resolved.factorization.counting_numbers)
-
-    def _folds(
-        self, sample: Sample, n_given: int, groups: Any, copies: Ints | None
-    ) -> tuple[Folds, Folds]:
-        """Return folds that hold out every row, for the GECs, and those that score the model."""
-        make = partial(Folds.make, sample=sample, n_given=n_given, groups=groups, copies=copies)
-        folds = make(_N_FOLDS if self._is_automatic else self.cv, random_state=self._seed)
-        if not folds.splits and copies is not None:  # no class has a second distinct row
-            return self._folds(sample, n_given, groups, None)
-        if not folds.splits:
-            raise ValueError(
-                "No row can be held out: every fold's training rows lack its classes. "
-                "Add rows, or use GECClassifier, which needs no folds."
-            )
-        if not self._is_automatic:
-            is_partition = np.array_equal(np.sort(folds.rows), np.arange(len(sample)))
-            return folds if is_partition else make(_N_FOLDS, random_state=self._seed), folds
-        if groups is None and len(sample) <= MAX_FACTORED:
-            return folds, Folds.leave_one_out(sample, copies)
-        held_out = np.cumsum([len(test) for _, test in folds.splits])
-        enough = folds.splits[: 1 + np.searchsorted(held_out, _HELD_OUT_ROWS)]
-        return folds, replace(folds, splits=enough)
 
     def _keep(
         self, chosen: NestedFit, data: Expansion, preprocessor: Preprocessor, signs: dict[int, int]

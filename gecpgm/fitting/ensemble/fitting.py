@@ -17,6 +17,7 @@ from gecpgm.fitting.ensemble.refinement import Refined, Refinement
 from gecpgm.fitting.ensemble.scoring import score_held_out
 from gecpgm.fitting.ensemble.sources import Source, Submodels
 from gecpgm.fitting.folds import Folds, class_prior_of
+from gecpgm.fitting.smooth.held_out import held_out_evidence
 from gecpgm.model.polynomial import Polynomial
 from gecpgm.structure.regions import Region
 
@@ -58,7 +59,7 @@ class Fit(NamedTuple):
         """Return the evidence, of shape (outputs, rows), in the order of `Folds.rows`."""
         posterior = None if self.refined is None else self.refined.posterior
         if posterior is not None and posterior.candidates:
-            return posterior.held_out(folds)
+            return held_out_evidence(posterior, folds)
         return self.pooled.evidence
 
     def prior_variances(self) -> Polynomial:

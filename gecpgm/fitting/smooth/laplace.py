@@ -191,7 +191,7 @@ class Laplace(Problem):
 
     @abstractmethod
     def start(self, weights: Sequence[Floats], coefficients: Floats) -> Floats:
-        """Return parameters near an earlier solution, from its weights or its rows' coefficients."""
+        """Return parameters near an earlier solution, from its weights or row coefficients."""
 
     @abstractmethod
     def standardised(self, parameters: Floats) -> list[Floats]:

@@ -11,6 +11,7 @@ from gecpgm.fitting.ensemble.pooling import temper
 from gecpgm.fitting.folds import Folds, HeldOut
 from gecpgm.fitting.smooth.basis import Blocks, SmoothBasis
 from gecpgm.fitting.smooth.cliques import CliqueSearch, Test
+from gecpgm.fitting.smooth.held_out import held_out_evidence
 from gecpgm.fitting.smooth.posterior import Candidate, Posterior
 from gecpgm.fitting.smooth.prior_mean import PriorMean, Structure
 from gecpgm.fitting.smooth.rules import Clique, Rules
@@ -40,7 +41,7 @@ class NestedFit:
     def of(
         cls, name: str, posterior: Posterior, folds: Folds, tests: dict[Clique, Test]
     ) -> NestedFit:
-        evidence = posterior.held_out(folds)
+        evidence = held_out_evidence(posterior, folds)
         scale, _ = temper(evidence, folds.log_prior, folds.smoothed_targets, _SCALE_PENALTY)
         return cls(name, posterior, scale, HeldOut(folds, scale * evidence), tests)
 

@@ -8,13 +8,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, optimize, sparse
+from scipy import linalg, optimize
 
 from gecpgm._clock import NEVER, Deadline
 from gecpgm._types import Floats, Ints
 from gecpgm.encoding import Sample
-from gecpgm.encoding.table import blocks as slices
-from gecpgm.fitting.folds import Folds, log_prior_of, targets_of
+from gecpgm.fitting.folds import log_prior_of, targets_of
 from gecpgm.fitting.smooth.blocks import Block, Cells
 from gecpgm.fitting.smooth.laplace import ByRows, Laplace, laplace
 from gecpgm.fitting.smooth.variances import Variances
@@ -32,7 +31,6 @@ _TRUST_DEVIATION = 3.0  # of the prior on the deviation that a GEC adds to the s
 _TRUST_SHARE = 0.6
 _TRUST_DAMPING = 0.6  # of a step, since the curvature changes with the trusts
 _PROBIT = np.pi / 8  # makes the normal distribution function match the logistic at 0
-_LEAST_UNEXPLAINED = 1e-3  # one less the greatest leverage that a row is given
 
 
 def flattening(variance: float) -> float:
@@ -50,7 +48,10 @@ class Candidate(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """Scores include the log prior. `fitted` brings the rest up to date with the blocks."""
+    """A fit of the smooth model. Start from `empty`, then call `adding` and `fitted`.
+
+    Scores include the log prior. `laplace` and `solution` are those of the last solve.
+    """
 
     sample: Sample
     variances: Variances
@@ -72,6 +73,7 @@ class Posterior:
     def adding(
         self, blocks: Mapping[Hashable, Block], candidates: Sequence[Candidate] = ()
     ) -> Posterior:
+        """Return it with more blocks and GECs, not yet fitted. `ByTerms` needs cells last."""
         every = {**self.blocks, **blocks}.items()
         return replace(
             self,
@@ -105,7 +107,7 @@ class Posterior:
         """The log loss plus the weights' penalty, which the weights minimise."""
         parameters = self.solution.parameters
         penalty = self.laplace.inner(parameters, parameters) / 2
-        return float(log_loss(self.scores, self._targets)) + penalty
+        return float(log_loss(self.scores, self.targets)) + penalty
 
     def _converged(self, deadline: Deadline = NEVER) -> Posterior:
         """Solve until the curvature that was factored is that of the solution."""
@@ -119,7 +121,7 @@ class Posterior:
     @cached_property
     def _curvature(self) -> Floats:
         p = probabilities(self.scores)
-        return self._targets.totals * p * (1 - p)
+        return self.targets.totals * p * (1 - p)
 
     def _solved(self, tolerance: float) -> Posterior:
         """Find the most probable weights, at the variances and trusts as they are."""
@@ -132,7 +134,7 @@ class Posterior:
     def _stepped(self, tolerance: float) -> Posterior:
         """Factor the Hessian at the current scores, and take a few Newton steps."""
         blocks = [self.variances.scaled(name, block) for name, block in self.blocks.items()]
-        approximation = laplace(blocks, probabilities(self.scores), self._targets.totals)
+        approximation = laplace(blocks, probabilities(self.scores), self.targets.totals)
         earlier = [
             self.weights.get(name, np.zeros((len(self.scores), len(block))))
             for name, block in self.blocks.items()
@@ -144,8 +146,8 @@ class Posterior:
         )
         solution = minimise(
             approximation,
-            self._targets,
-            self._offset,
+            self.targets,
+            self.offset,
             start,
             tolerance * self._loss,
             _STEPS_A_FACTOR,
@@ -160,27 +162,28 @@ class Posterior:
         )
 
     @cached_property
-    def _targets(self) -> Targets:
+    def targets(self) -> Targets:
         return targets_of(self.sample)
 
     @cached_property
     def _loss(self) -> float:
         """About the objective, even before any solving: the scale of every tolerance."""
-        penalty = abs(np.vdot(self.residuals, self.scores - self._offset)) / 2
-        return float(log_loss(self.scores, self._targets) + penalty)
+        penalty = abs(np.vdot(self.residuals, self.scores - self.offset)) / 2
+        return float(log_loss(self.scores, self.targets) + penalty)
 
     @cached_property
-    def _offset(self) -> Floats:
+    def offset(self) -> Floats:
+        """The scores without the blocks: the log prior and the prior mean."""
         trusted = (t * each.evidence for t, each in zip(self.trusts, self.candidates, strict=True))
         return sum(trusted, self.base)
 
     @cached_property
     def residuals(self) -> Floats:
         """The slope of the log likelihood in the scores."""
-        return self._targets.counts - probabilities(self.scores) * self._targets.totals
+        return self.targets.counts - probabilities(self.scores) * self.targets.totals
 
     @cached_property
-    def _usage(self) -> tuple[list[Floats], list[Floats]]:
+    def usage(self) -> tuple[list[Floats], list[Floats]]:
         """For each function of each block: its squared standardised weights, and its freedom."""
         freedom = [own.clip(0) for own in self.laplace.freedom()]
         # The mode lies nearer 0 than the mean does, the more so the less sure the scores are, so
@@ -194,7 +197,7 @@ class Posterior:
         return squares, freedom
 
     def _updated(self) -> tuple[Posterior, float]:
-        variances, gain = self.variances.updated(self.blocks, *self._usage)
+        variances, gain = self.variances.updated(self.blocks, *self.usage)
         trusts, more = self._updated_trusts()
         return replace(self, variances=variances, trusts=trusts), gain + more
 
@@ -216,68 +219,14 @@ class Posterior:
             trusts = self.trusts + _TRUST_DAMPING * (trusts - self.trusts)
         return trusts, float(np.sum((root @ (trusts - self.trusts)) ** 2) / 2)
 
-    def held_out(self, folds: Folds) -> Floats:
-        """Return the evidence on the rows that `folds` holds out, had the fit not seen them."""
-        found = self._left_out(folds.copies) if folds.one_at_a_time else self._out_of_fold(folds)
-        return found - self._influence_through_variances(folds.rows)
-
-    def _influence_through_variances(self, rows: Ints) -> Floats:
-        """Return how far some rows moved their own scores, by moving the features' variances.
-
-        It is one Newton step in those variances. Among many columns, a few always suit a row by
-        chance, so without it a wide table of noise would seem predictable.
-        """
-        found, n_features = np.zeros((len(self.scores), len(rows))), len(self.variances.relevance)
-        # The other weights make up for most of a change in one feature's. About as much of it is
-        # retained as the posterior retains of a score's prior variance.
-        shares = self.laplace.curvature.sum(axis=0) / self.laplace.curvature.sum()
-        prior = sum(block.mean_variance(shares) for block in self.laplace.blocks)
-        used = sum(own.sum() for own in self._usage[1]) * self.laplace.coupling
-        retained = min(used / self.laplace.curvature.sum() / prior, 1)
-        every = zip(self.laplace.blocks, self.weights.values(), *self._usage, strict=True)
-        for block, weights, squares, freedom in every:
-            if block.features is None:
-                continue
-            doubts = self.variances.doubts(block, squares, freedom)
-            if block.degree == 1:  # a weight that the rows determine does not follow its variance
-                weights = weights * (1 - freedom * self.laplace.coupling / len(weights)).clip(0, 1)
-            for part in slices(len(rows), n_features * len(weights), 2**24):
-                own, residuals = block.take(rows[part]), self.residuals[:, rows[part]]
-                slopes = [own.by_feature(each, n_features) for each in weights]
-                pull = sum(slope * each for slope, each in zip(slopes, residuals, strict=True))
-                steps = pull * (retained * doubts[:, None])
-                # However far a variance falls, it takes away no more than the feature's part.
-                steps = steps.tanh() if sparse.issparse(steps) else np.tanh(steps)
-                found[:, part] += [(slope * steps).sum(axis=0) for slope in slopes]
-        return found
-
-    def _left_out(self, copies: Ints | None) -> Floats:
-        """Return each row's evidence had it, and its copies, been left out of the fit.
-
-        It is one Newton step from the fitted weights (Rad and Maleki, 2020).
-        """
-        residuals, curvature = self.residuals, self.laplace.factored_curvature()
-        if copies is not None:
-            residuals, curvature = (
-                np.array([np.bincount(copies, own)[copies] for own in each], float)
-                for each in (residuals, curvature)
-            )
-        variances = self.laplace.score_variances()
-        unexplained = (1 - variances * curvature).clip(_LEAST_UNEXPLAINED)
-        return self.scores - variances * residuals / unexplained - log_prior_of(self.sample)
-
-    def _out_of_fold(self, folds: Folds) -> Floats:
-        """Return the evidence on the held-out rows, refitting the weights but not the variances."""
-        found = []
-        for train, test in folds.splits:
-            kept = np.bincount(train, minlength=len(self.sample))
-            targets = Targets(self._targets.counts * kept, self._targets.totals * kept)
-            start = self.solution.parameters
-            solution = minimise(
-                self.laplace, targets, self._offset, start, _FINE * self._loss, _MAX_NEWTON_STEPS
-            )
-            found.append(solution.scores[:, test])
-        return np.hstack(found) - folds.log_prior
+    def scores_from(self, rows: Ints) -> Floats:
+        """Return all the rows' scores under weights refitted on some, at the same variances."""
+        kept = np.bincount(rows, minlength=len(self.sample))
+        targets = Targets(self.targets.counts * kept, self.targets.totals * kept)
+        start, least_gain = self.solution.parameters, _FINE * self._loss
+        return minimise(
+            self.laplace, targets, self.offset, start, least_gain, _MAX_NEWTON_STEPS
+        ).scores
 
     def correction(self) -> Polynomial:
         """Return what the blocks add to the prior mean."""

@@ -87,9 +87,10 @@ class Variances:
         # What each block's own step leaves unexplained goes to its features' relevance.
         by_feature, n_features = {}, len(self.relevance)
         tied = np.zeros((2, n_features))
-        for (name, block), step, *each in zip(blocks.items(), steps, squares, freedom, strict=True):
+        every = zip(blocks.items(), steps, squares, freedom, strict=True)
+        for (name, block), step, fit, used in every:
             if block.features is not None:
-                by_feature[name] = _Usage.by_feature(block, *each, n_features).after(step)
+                by_feature[name] = _Usage.by_feature(block, fit, used, n_features).after(step)
                 tied += block.hyperprior.tie * np.array(by_feature[name])
         shift, relevance_gain = _step(_Usage(*tied), self.relevance, self.spread)
         relevance, gain = self.relevance + _lengthened(shift), gain + relevance_gain

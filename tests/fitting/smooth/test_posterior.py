@@ -15,6 +15,7 @@ from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.folds import Folds, log_prior_of, targets_of
 from gecpgm.fitting.smooth.basis import SmoothBasis, learn_functions
 from gecpgm.fitting.smooth.cliques import CliqueSearch
+from gecpgm.fitting.smooth.held_out import held_out_evidence
 from gecpgm.fitting.smooth.laplace import ByRows, ByTerms
 from gecpgm.fitting.smooth.posterior import Candidate, Posterior
 from gecpgm.fitting.smooth.rules import Rules
@@ -86,7 +87,8 @@ def test_each_form_gives_the_freedom_and_the_variances_of_the_explicit_hessian(f
 def test_leaving_a_row_out_is_nearly_refitting_without_it(n_rows, n_classes):
     basis = basis_of(*curved(n_rows, n_classes))
     sample, rows = basis.data.sample, np.arange(n_rows)
-    posterior = Posterior.empty(sample).adding(basis.additive()).fitted()
+    blocks = {name: replace(block, features=None) for name, block in basis.additive().items()}
+    posterior = Posterior.empty(sample).adding(blocks).fitted()
     design = np.vstack([block.design() for block in posterior.laplace.blocks]).astype(float)
     offset, expected = log_prior_of(sample), []
     for row in rows:
@@ -100,7 +102,10 @@ def test_leaving_a_row_out_is_nearly_refitting_without_it(n_rows, n_classes):
             if np.abs(step).max() < 1e-4:
                 break
         expected.append(weights @ design[:, row])
-    found, expected = posterior.held_out(Folds.leave_one_out(sample, None)), np.transpose(expected)
+    found, expected = (
+        held_out_evidence(posterior, Folds.leave_one_out(sample, None)),
+        np.transpose(expected),
+    )
     in_sample = posterior.scores - offset
     assert np.abs(found - expected).mean() < 0.3 * np.abs(in_sample - expected).mean()
 
