@@ -62,17 +62,6 @@ def _bayes_factor(squares: Floats, sizes: Floats, coupling: float) -> tuple[floa
     return float(np.logaddexp.reduce(logs) - np.log(len(logs))), float(_VARIANCES[logs.argmax()])
 
 
-def _spectrum(gram: Floats, slopes: Floats) -> tuple[Floats, Floats]:
-    """Return the squared slopes along each output's eigenvectors of `gram`, and the eigenvalues."""
-    sizes, vectors = np.linalg.eigh(gram)
-    return (slopes[:, None] @ vectors)[:, 0] ** 2, sizes
-
-
-def _slopes_and_gram(posterior: Posterior, design: Floats) -> tuple[Floats, Floats]:
-    slopes = posterior.residuals.astype(design.dtype) @ design.T
-    return slopes.astype(float), posterior.laplace.residual_gram(design)
-
-
 class _Newcomers:
     """Tests blocks that a posterior lacks, and adds them in its normal approximation.
 
@@ -84,12 +73,14 @@ class _Newcomers:
         ends = np.cumsum([len(block) for block in blocks.values()]).tolist()
         self._spans = dict(zip(blocks, map(slice, [0, *ends], ends), strict=False))
         design = np.vstack([block.design() for block in blocks.values()])
-        self._slopes, self._gram = _slopes_and_gram(posterior, design)
+        self._slopes = (posterior.residuals.astype(design.dtype) @ design.T).astype(float)
+        self._gram = posterior.laplace.residual_gram(design)
 
     def test(self, name: Name) -> tuple[float, float]:
         """Return a block's log Bayes factor, and its likeliest variance."""
         own = self._spans[name]
-        squares, sizes = _spectrum(self._gram[:, own, own], self._slopes[:, own])
+        sizes, vectors = np.linalg.eigh(self._gram[:, own, own])
+        squares = (self._slopes[:, None, own] @ vectors)[:, 0] ** 2
         return _bayes_factor(squares, sizes, self._coupling)
 
     def add(self, name: Name, variance: float) -> None:
@@ -106,13 +97,18 @@ def _test_held(posterior: Posterior, name: Name, needed: float) -> tuple[float, 
     The normal approximation understates a block that nearly separates the classes (Hauck and
     Donner, 1977). So before one fails, its gain in fit is measured by refitting without it.
     """
-    block = posterior.blocks[name]
-    slopes, gram = _slopes_and_gram(posterior, block.design())
-    squares, sizes = _spectrum(gram, slopes)
-    variance = posterior.variances.of_block(name, block)
-    unexplained = (1 - variance * sizes).clip(1e-6)
+    block, laplace = posterior.blocks[name], posterior.laplace
+    design, variance = block.design(), posterior.variances.of_block(name, block)
+    sizes, vectors = np.linalg.eigh(laplace.residual_gram(design))
+    slopes = posterior.weights[name] / (variance * block.scales)
+    squares = (slopes[:, None] @ vectors)[:, 0] ** 2
+    # The share of its prior variance that each direction keeps. On a long table the difference is
+    # lost to rounding, but it cannot be less than if no other block explained anything.
+    alone = np.array([(design * own) @ design.T for own in laplace.curvature.astype(design.dtype)])
+    least = 1 / (1 + variance * np.vecdot(vectors, alone @ vectors, axis=1).clip(0))
+    unexplained = np.maximum(1 - variance * sizes, least)
     factor, _ = _bayes_factor(
-        squares / unexplained**2, sizes / unexplained, posterior.laplace.coupling
+        squares / unexplained**2, (1 / unexplained - 1) / variance, laplace.coupling
     )
     if factor > needed:
         return factor, posterior

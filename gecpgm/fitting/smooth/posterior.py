@@ -25,6 +25,7 @@ _MAX_ROUNDS, _MAX_NEWTON_STEPS, _STEPS_A_FACTOR = 12, 60, 6
 # Gains that are not worth another step, as shares of the log loss: of a Newton step within a
 # round, of one after the last round, and of a round, which must also gain so many nats.
 _ROUGH, _FINE, _SETTLED, _SETTLED_NATS = 2e-2, 3e-3, 3e-4, 0.15
+_FINE_NATS = 2.0  # and the last solve leaves no more than this, so that it can test cliques
 _MAX_FACTORINGS, _STALE = 4, 0.15  # the change in curvature that calls for a new factor
 _TRUST_DEVIATION = 3.0  # of the prior on the deviation that a GEC adds to the scores
 # Held-out evidence is noisier than that of the GEC fitted on all rows, which stands in for it.
@@ -113,7 +114,7 @@ class Posterior:
         """Solve until the curvature that was factored is that of the solution."""
         state = self
         for _ in range(_MAX_FACTORINGS):
-            state, before = state._solved(_FINE), state._curvature
+            state, before = state._solved(min(_FINE, _FINE_NATS / state._loss)), state._curvature
             if deadline.passed or np.abs(state._curvature - before).sum() <= _STALE * before.sum():
                 break
         return state
