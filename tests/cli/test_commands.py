@@ -106,7 +106,7 @@ def test_fit_stays_short_for_a_thousand_pairs():
     X, y = numbers(60, [f"x{j}" for j in range(50)])
     X.assign(y=y).to_csv("wide.csv", index=False)
     shown = run("fit wide.csv -t y -o m.gec --interactions all").stdout
-    lines = shown[shown.index("Interactions in the score: 1,225") :].splitlines()
+    lines = shown[shown.index("all pairs, taken together (1,225 in all)") :].splitlines()
     assert len(lines) < 45 and max(map(len, lines)) <= 100 and "all pairs" in shown
 
 

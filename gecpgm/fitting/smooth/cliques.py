@@ -105,7 +105,7 @@ def _test_held(posterior: Posterior, name: Name, needed: float) -> tuple[float, 
     # The share of its prior variance that each direction keeps. On a long table the difference is
     # lost to rounding, but it cannot be less than if no other block explained anything.
     alone = np.array([(design * own) @ design.T for own in laplace.curvature.astype(design.dtype)])
-    least = 1 / (1 + variance * np.vecdot(vectors, alone @ vectors, axis=1).clip(0))
+    least = 1 / (1 + variance * (vectors * (alone @ vectors)).sum(axis=1).clip(0))
     unexplained = np.maximum(1 - variance * sizes, least)
     factor, _ = _bayes_factor(
         squares / unexplained**2, (1 / unexplained - 1) / variance, laplace.coupling
@@ -152,12 +152,14 @@ class CliqueSearch:
 
     def _pruned(self, posterior: Posterior) -> Posterior:
         """Test each fitted block given all else, the newest first, and drop those that fail."""
+        before = posterior
         for name in reversed(_cliques(posterior)):
             self._factors[name], verdict = _test_held(posterior, name, self._threshold(name))
             if verdict is not posterior and not self._is_wanted(name, _cliques(posterior)):
                 posterior = verdict
                 self._rejected.add(name)
-        return posterior
+        # A block that was tested beside one since dropped must be tested again.
+        return posterior if posterior is before else self._pruned(posterior)
 
     def _newcomers(self, posterior: Posterior) -> Blocks:
         """Return the blocks that pass, the strongest first, each tested given those before it."""
