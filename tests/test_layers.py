@@ -19,12 +19,12 @@ LAYERS = [
     [
         "_atomic",
         "_clock",
+        "_files",
         "_fitting",
         "_labels",
         "_messages",
         "_parallel",
         "_random",
-        "_text",
         "_types",
     ],
 ]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import gzip
-import zlib
+import io
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from gecpgm._atomic import atomic_write
-from gecpgm._text import guess_charset
+from gecpgm._files import as_text, open_bytes
 from gecpgm._types import Column, FilePath
 from gecpgm.structure import edge_lists, graph_formats, network_formats, pace_formats
 from gecpgm.structure.factorization import Factorization
@@ -94,17 +94,14 @@ def read_structure(path: FilePath, *, nodes: Iterable[Column] | None = None) -> 
 
 
 def _read_text(path: Path) -> str:
-    with open(path, "rb") as file:
-        zipped = file.peek(2)[:2] == b"\x1f\x8b"
-        try:
-            data = (gzip.GzipFile(fileobj=file) if zipped else file).read(MAX_BYTES + 1)
-        except (EOFError, gzip.BadGzipFile, zlib.error):
-            raise ValueError(f"{path}: the gzip stream is damaged or cut short.") from None
-    if len(data) > MAX_BYTES:
-        raise ValueError(f"{path}: a structure file may hold at most {MAX_BYTES >> 20} MiB.")
-    if (charset := guess_charset(data)) is None:
-        raise ValueError(f"{path}: this is not a text file. Save it as UTF-8.")
-    return data.decode(charset, errors="replace")
+    try:
+        with open_bytes(path) as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise ValueError(f"a structure file may hold at most {MAX_BYTES >> 20} MiB.")
+        return as_text(io.BytesIO(data)).read()
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
 
 
 def write_structure(structure: StructureLike, path: FilePath) -> None:

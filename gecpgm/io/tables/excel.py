@@ -15,8 +15,7 @@ from gecpgm._messages import listing
 from gecpgm.io.tables.delimited import Row
 from gecpgm.io.tables.locating import Chunk, IsValue, RawTable, find_table
 from gecpgm.io.tables.names import key
-from gecpgm.io.tables.options import note
-from gecpgm.io.tables.streams import damaged
+from gecpgm.io.tables.options import damaged, note
 
 _MAX_WORKBOOK_BYTES = 2**32
 _SHEET_HEAD = 200  # rows of each sheet that are searched for the table

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from gecpgm._messages import check_choice
@@ -30,6 +31,15 @@ def note(message: str) -> None:
     warnings.warn(message, TableWarning, stacklevel=3)
 
 
+@contextmanager
+def damaged(kind: str) -> Iterator[None]:
+    """Readers of binary formats raise many types on a broken file; users need one message."""
+    try:
+        yield
+    except Exception as error:
+        raise ValueError(f"This is not a readable {kind} file: {error}") from None
+
+
 @dataclass(frozen=True)
 class ReadOptions:
     """Answers for a file that is ambiguous. Most files need none.
@@ -40,8 +50,7 @@ class ReadOptions:
         One character.
     decimal : {".", ","}, optional
     encoding : str, optional
-        The text's charset. By default UTF-8, UTF-16 or UTF-32, with Windows-1252 for
-        bytes that are none of these.
+        The text's charset. By default UTF-8, UTF-16, UTF-32 or Windows-1252, whichever fits.
     sheet : str, optional
         A workbook's sheet.
     missing : sequence of str

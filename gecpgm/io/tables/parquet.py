@@ -10,7 +10,7 @@ import pandas as pd
 
 from gecpgm.encoding.spelling import tidy
 from gecpgm.io.tables.locating import Chunk, RawTable, check_names, rows_a_chunk
-from gecpgm.io.tables.streams import damaged
+from gecpgm.io.tables.options import damaged
 
 _EXACT_INTEGERS = 2**53  # floats round whole numbers from here on
 

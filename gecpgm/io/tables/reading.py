@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gecpgm._files import Source
 from gecpgm._messages import listing
 from gecpgm.classifiers.base import Classifier
 from gecpgm.encoding import Schema
@@ -25,7 +26,6 @@ from gecpgm.io.tables.formats import open_table
 from gecpgm.io.tables.locating import IsValue, RawTable
 from gecpgm.io.tables.names import key, locate, match
 from gecpgm.io.tables.options import ReadOptions, note
-from gecpgm.io.tables.streams import Source
 
 _ROWS_A_CLASS = 10  # with this many on average, a class of one row looks like a slip
 _INT64 = re.compile(r"0|-?[1-9]\d{0,17}")  # no leading zero, and too short to overflow
@@ -59,7 +59,8 @@ def read_table(
     Parameters
     ----------
     source : path, "-" or file
-        Gzipped or not; "-" is standard input. The content tells the format.
+        Plain, or compressed as .gz, .zip, .bz2 or .xz; "-" is standard input. The content
+        tells the format.
     target : str, optional
         The class's column. It comes back under this name, as labels, and rows without
         a label are dropped. Here and below, names match whatever their letter case.

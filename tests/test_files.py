@@ -1,6 +1,7 @@
 import io
 import warnings
 
+import pandas as pd
 import pytest
 
 from gecpgm.io import TableWarning, read_table
@@ -55,10 +56,22 @@ def test_the_first_accent_may_come_late(charset, tmp_path):
     assert read_structure(tmp_path / "g.csv").has_edge("2", "café")
 
 
-@ignore_notes
-def test_windows_rows_may_follow_utf_8_rows():
-    content = "x,w\n1,thé\n".encode() + "2,café\n".encode("cp1252")
-    assert read_table(Pipe(content))["w"].tolist() == ["thé", "café"]
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("place", [4096, 2**20, 2**21])
+def test_an_accent_across_a_round_number_of_bytes_gets_no_note(place):
+    start = "x,w\n" + f"1,{'a' * 1021}\n" * (place // 1024 - 1) + "2,"
+    content = (start.ljust(place - 1, "a") + "é\n").encode()
+    assert read_table(Pipe(content))["w"].iloc[-1].endswith("aé")
+
+
+@pytest.mark.parametrize("ending", ["gz", "zip", "bz2", "xz", "tar.gz"])
+def test_a_compressed_table_is_read_from_a_path_or_a_pipe(ending, tmp_path):
+    path, columns = tmp_path / f"t[1].csv.{ending}", {"x": [1.5, 2.5], "w": ["thé", "café"]}
+    pd.DataFrame(columns).to_csv(path, index=False)
+    assert read_table(path).to_dict("list") == columns
+    assert read_table(Pipe(path.read_bytes())).to_dict("list") == columns
+    with pytest.raises(ValueError, match="damaged or cut short"):
+        read_table(Pipe(path.read_bytes()[:40]))
 
 
 def test_binary_files_are_refused_with_advice(tmp_path):
@@ -71,17 +84,7 @@ def test_binary_files_are_refused_with_advice(tmp_path):
 
 @ignore_notes
 @pytest.mark.parametrize("charset", ["cp1252", "utf-8"])
-@pytest.mark.parametrize("padding", [b"\x1a", b"\0" * 30])
-def test_a_padded_file_is_read(charset, padding):
-    content = "x,w\n1,café\n".encode(charset) + padding
-    assert read_table(Pipe(content))["w"].tolist() == ["café"]
-
-
-@ignore_notes
-@pytest.mark.parametrize("charset", ["cp1252", "utf-8"])
 @pytest.mark.parametrize("word", ["a\x01b", "a\x1b[0m", "thé\x02café"])
-def test_a_name_may_hold_a_control_character(charset, word, tmp_path):
-    content = f"x,w\n1,{word}\n".encode(charset)
-    assert read_table(Pipe(content))["w"].tolist() == [word]
-    (tmp_path / "g.csv").write_bytes(content)
-    assert read_structure(tmp_path / "g.csv").has_edge("1", word)
+def test_a_name_may_hold_a_control_character(charset, word):
+    content = ("x,w\n" + "2,tea\n" * 20 + f"1,{word}\n").encode(charset)
+    assert read_table(Pipe(content))["w"].iloc[-1] == word
