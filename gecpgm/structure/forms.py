@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import networkx as nx
 
 from gecpgm._types import Column
+from gecpgm.structure.bag_graphs import is_pyagrum_tree, node_kind, tree_of_bags, tree_of_pyagrum
 from gecpgm.structure.clique_tree import CliqueTree
 from gecpgm.structure.factorization import Factorization
 from gecpgm.structure.foreign_graphs import refuse_foreign_graph
@@ -42,13 +43,15 @@ StructureLike: TypeAlias = (
 def plain_form(structure: Any, columns: Collection[Any] | None = None) -> Structure:
     """An undirected networkx graph, a CliqueTree, a Factorization or a list of groups.
 
-    `columns` tells variables from factor nodes in a factor graph that has no factors.
+    `columns` are the features, where they are known. They tell variables from factor nodes in
+    a factor graph that has no factors, and tuples that are bags from tuples that are names.
     """
     if isinstance(structure, CliqueTree | Factorization) or _is_plain_graph(structure):
         return structure
-    if is_pgmpy(structure, "ClusterGraph"):
-        position = {clique: i for i, clique in enumerate(structure)}
-        return CliqueTree(position, [(position[u], position[v]) for u, v in structure.edges()])
+    if isinstance(structure, nx.Graph) and node_kind(structure, columns or ()) == "bags":
+        return tree_of_bags(structure)
+    if is_pyagrum_tree(structure):
+        return tree_of_pyagrum(structure, columns or ())
     if is_pgmpy(structure, "FactorGraph"):
         graph = graph_of(factor_graph_scopes(structure, columns))
         return with_states(graph, known_states(structure))

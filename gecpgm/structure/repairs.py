@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import networkx as nx
 
+from gecpgm.structure.bag_graphs import node_kind, tree_of_bags
 from gecpgm.structure.clique_tree import CliqueTree
 from gecpgm.structure.factorization import Factorization
 from gecpgm.structure.forms import StructureLike, as_graph, graph_of, plain_form
@@ -24,7 +25,7 @@ def repair(broken: StructureLike, *, graph: StructureLike | None = None) -> Cliq
 
     Parameters
     ----------
-    broken : CliqueTree, pgmpy JunctionTree or groups
+    broken : CliqueTree, graph of bags, pgmpy or pyAgrum junction tree, or groups
         Factors are not carried over: `CliqueTree.to_pgmpy` places them again.
     graph : any structure, optional
         A graph whose nodes and edges the result must cover too.
@@ -60,7 +61,7 @@ def list_changes(broken: StructureLike, repaired: CliqueTree) -> list[Finding]:
 
     Parameters
     ----------
-    broken : CliqueTree, pgmpy JunctionTree or groups
+    broken : CliqueTree, graph of bags, pgmpy or pyAgrum junction tree, or groups
     repaired : CliqueTree
         What `repair` made of it.
 
@@ -99,6 +100,8 @@ def list_changes(broken: StructureLike, repaired: CliqueTree) -> list[Finding]:
 
 
 def _as_tree(structure: StructureLike) -> CliqueTree:
+    if isinstance(structure, nx.Graph) and node_kind(structure, ()) == "either":
+        return tree_of_bags(structure)  # only a tree can be meant here
     form = plain_form(structure)
     if isinstance(form, nx.Graph | Factorization):
         raise ValueError(

@@ -12,15 +12,23 @@ from typing import TYPE_CHECKING, Any
 import networkx as nx
 
 from gecpgm._types import Column
+from gecpgm.structure.bag_graphs import node_kind
 from gecpgm.structure.bounds import lower_bound
 from gecpgm.structure.clique_tree import CliqueTree
 from gecpgm.structure.count_notes import count_notes
 from gecpgm.structure.elimination import first_needing_fill, maximum_cardinality
 from gecpgm.structure.factorization import Factorization
 from gecpgm.structure.fitted import structure_of
-from gecpgm.structure.forms import StructureLike, adjacency, as_graph, plain_form, regions_of
+from gecpgm.structure.forms import (
+    Structure,
+    StructureLike,
+    adjacency,
+    as_graph,
+    plain_form,
+    regions_of,
+)
 from gecpgm.structure.junction import junction_tree, perfect_order
-from gecpgm.structure.pgmpy_models import factor_scopes
+from gecpgm.structure.pgmpy_models import factor_scopes, is_pgmpy
 from gecpgm.structure.potentials import calibration, state_clashes
 from gecpgm.structure.regions import Region, holders, plain, show
 from gecpgm.structure.states import discrete_factors, known_states, total_entries
@@ -122,6 +130,7 @@ def validate(
     ----------
     structure : graph, pgmpy model, groups, CliqueTree, Factorization or fitted estimator
         Groups are checked as the cliques of a tree: they fail only if no tree fits them.
+        A graph whose nodes are bags, from networkx or pyAgrum, is a clique tree.
         A pgmpy ``JunctionTree`` has its factors checked too. A learner gives what it
         learned, and a classifier the tree or factorization that it uses.
     features : iterable, optional
@@ -134,11 +143,17 @@ def validate(
     -------
     ValidationReport
 
+    Raises
+    ------
+    ValueError
+        If the nodes are tuples that could be bags or names, and neither `features` nor
+        `graph` settles it.
+
     Notes
     -----
-    ======================== ========= ==================================================
+    ======================== ========= ====================================================
     Kind                     Level     Witness
-    ======================== ========= ==================================================
+    ======================== ========= ====================================================
     ``cycle``                violation the cliques around it
     ``running_intersection`` violation feature, two cliques, one between them (or None)
     ``uncovered_feature``    violation (feature,)
@@ -148,7 +163,7 @@ def validate(
     ``state_names``          violation the same; the order of the names counts
     ``not_maximal``          note      a clique, and one that holds it
     ``not_chordal``          note      the nodes around a chordless cycle
-    ``fill_edges``           note      the edges that `junction_tree` adds
+    ``fill_edges``           note      the pairs that the tree joins and the graph does not
     ``not_convex``           note      regions whose negative counts cannot be paid for
     ``edge_count``           note      (edge, total) for those not counted once, worst first
     ``factor_count``         note      the same, for factors of three features or more
@@ -159,7 +174,7 @@ def validate(
     ``table_size``           note      the number of entries
     ``calibrated``           note      two cliques, their separator, their distance on it
     ``not_calibrated``       note      the same, for the neighbours that differ most
-    ======================== ========= ==================================================
+    ======================== ========= ====================================================
 
     Examples
     --------
@@ -168,17 +183,19 @@ def validate(
     ('a', ('a', 'b'), ('c', 'a'), ('b', 'c'))
     """
     source = structure_of(structure, "structure_", "clique_tree_", "factorization_", "graph_")
-    form = plain_form(source)
+    required = nx.Graph() if graph is None else as_graph(graph)
+    wanted = [*(() if features is None else map(plain, features)), *required]
+    form = _given_form(source, set(wanted)) if source is structure else plain_form(source)
     if isinstance(form, list):
         form = CliqueTree.from_cliques(form)
-    required = nx.Graph() if graph is None else as_graph(graph)
     violations: list[Finding] = []
     notes: list[Finding] = []
     tree: CliqueTree | None = None  # stays None unless there is a sound one
     if isinstance(form, nx.Graph):
         regions = regions_of(form) + list(form.edges)
         tree = junction_tree(form)
-        notes += [*_chordality(form, tree), *_width(tree.cliques, "clique")]
+        notes += [*_chordality(form), *_fill(form, tree, "Triangulating it adds")]
+        notes += _width(tree.cliques, "clique")
         cliques = list(tree.cliques)
     else:
         cliques = regions = regions_of(form)
@@ -190,8 +207,9 @@ def validate(
             violations += tree_violations(form)
             tree = None if violations else form
             notes += [*_non_maximal(regions), *_width(regions, "clique")]
-        notes += _chordality(required, junction_tree(required))
-    wanted = [*(() if features is None else map(plain, features)), *required]
+        notes += _chordality(required)
+        if graph is not None and isinstance(form, CliqueTree):
+            notes += _fill(required, form, "The tree adds to the graph")
     violations += uncovered(regions, wanted, required.edges)
     factors = discrete_factors(source) if isinstance(form, CliqueTree) else []
     violations += (clashes := list(state_clashes(factors)))
@@ -208,6 +226,18 @@ def validate(
         notes += calibration(form, factors)
     order = None if tree is None else perfect_order(tree)
     return ValidationReport(violations, notes, width, bound, size, order)
+
+
+def _given_form(structure: Any, features: set[Any]) -> Structure:
+    """Return the plain form, and refuse to guess between a graph and a tree that may be broken."""
+    if isinstance(structure, nx.Graph) and node_kind(structure, features) == "either":
+        raise ValueError(
+            f"Cannot tell whether a node such as {next(iter(structure))!r} is a bag of features or "
+            "the name of one. For a clique tree, give networkx.relabel_nodes(tree, frozenset). "
+            "For a graph of features, pass its nodes as features."
+        )
+    # `features` may be only some of them, so they cannot single out a factor graph's variables.
+    return plain_form(structure, None if is_pgmpy(structure) else features)
 
 
 def _bound(graph: nx.Graph) -> int:
@@ -249,14 +279,17 @@ def _non_maximal(cliques: Sequence[Region]) -> Iterator[Finding]:
                 break
 
 
-def _chordality(graph: nx.Graph, tree: CliqueTree) -> Iterator[Finding]:
+def _chordality(graph: nx.Graph) -> Iterator[Finding]:
     cycle = _chordless_cycle(graph)
     if cycle:
         route = " - ".join(map(str, (*cycle, cycle[0])))
         yield Finding("not_chordal", f"The graph is not chordal: {route} has no chord.", cycle)
-        fill = fill_edges(graph, tree)
+
+
+def _fill(graph: nx.Graph, tree: CliqueTree, opening: str) -> Iterator[Finding]:
+    if fill := fill_edges(graph, tree):
         added = show((f"{u} - {v}" for u, v in fill), most=6)[1:-1]
-        yield Finding("fill_edges", f"Triangulating it adds: {added}.", tuple(fill))
+        yield Finding("fill_edges", f"{opening}: {added}.", tuple(fill))
 
 
 def _chordless_cycle(graph: nx.Graph) -> Region:
