@@ -15,11 +15,12 @@ from gecpgm.encoding.distributions import Distributions
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.tabulation import Tabulation
 from gecpgm.structure.pgmpy_models import build_factored_network
+from gecpgm.structure.scaling import state_weights
 
 if TYPE_CHECKING:
     from gecpgm.structure.pgmpy_models import DiscreteMarkovNetwork
 
-_MAX_INTERACTIONS = 500  # a query multiplies a factor for each, and long products underflow
+_MAX_INTERACTIONS = 500  # pgmpy multiplies in a factor for each, on every query
 _MAX_ENTRIES = 2**21  # in all factors; measuring a triple's error takes 27 times its own
 
 
@@ -85,11 +86,13 @@ class ExportsToPgmpy(Classifier):
         target = next(name for name in choices if name is not None and name not in labels)
         names = {target: self.classes_.tolist()} | {labels[j]: s.names for j, s in states.items()}
         tables = list(tabulation.tables())
-        # A shift that all classes share leaves the posterior as it is, and prevents overflow.
-        factors = [
-            ((target, *(labels[j] for j in features)), np.exp(scores - scores.max(axis=0)))
-            for features, scores, _ in tables
-        ]
+        unspent = state_weights({(j,): len(own.names) for j, own in states.items()})
+        factors = []
+        for features, scores, _ in tables:
+            # A factor that all classes share leaves the posterior as it is.
+            values = np.exp(scores - scores.max(axis=0))
+            values *= unspent.pop(features, 1.0) / values.mean()
+            factors.append(((target, *(labels[j] for j in features)), values))
         network = build_factored_network(factors, names)
         network.graph["score_error"] = sum(table.error for table in tables)
         return network

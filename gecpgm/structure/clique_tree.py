@@ -131,6 +131,9 @@ class CliqueTree:
         Returns
         -------
         pgmpy.models.JunctionTree
+            Each table is scaled by a constant, so that inference neither overflows nor
+            underflows. The factors' product is the tables' times ``exp(graph["log_scale"])``,
+            and that log is 0 if the partition function lies between 1 and 1e250.
 
         Examples
         --------

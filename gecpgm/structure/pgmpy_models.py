@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from gecpgm._types import TINY
 from gecpgm.structure.regions import Region, distinct, holders, show
+from gecpgm.structure.scaling import scaled_cliques
 
 if TYPE_CHECKING:  # for the signatures of other modules, which do not import pgmpy
     from pgmpy.factors.base import BaseFactor as BaseFactor
@@ -214,13 +215,15 @@ def build_junction_tree(
     pairs = ((nodes[i], nodes[j]) for i, j in links.edges if nodes[i] != nodes[j])
     nx.Graph.add_edges_from(tree, pairs, weight=None)
     if factors is not None:
-        tree.factors.extend(_clique_factors(list(tree), _factors_of(factors), max_entries))
+        _place_factors(tree, _factors_of(factors), max_entries)
     return tree
 
 
-def _clique_factors(cliques: list[Region], factors: list[Any], max_entries: int) -> list[Any]:
+def _place_factors(tree: Any, factors: list[Any], max_entries: int) -> None:
+    """Give each clique one table: the product of its factors, scaled for inference."""
     from pgmpy.factors.discrete import DiscreteFactor
 
+    cliques = list(tree)
     states, holding = states_of(factors), holders(cliques)
     for variable in holding:
         if variable not in states:
@@ -232,13 +235,17 @@ def _clique_factors(cliques: list[Region], factors: list[Any], max_entries: int)
             f"The tables are too large: clique {show(cliques[sizes.index(max(sizes))])} alone "
             f"needs {max(sizes):,} entries, and max_entries allows {max_entries:,} in all."
         )
-    products = [np.ones(shape) for shape in shapes]
+    logs = {clique: np.zeros(shape) for clique, shape in zip(cliques, shapes, strict=True)}
     for scope, values in tables_of(factors):
         homes = [i for i in holding.get(scope[0], ()) if set(scope) <= set(cliques[i])]
         if not homes:
             raise ValueError(f"No clique holds the whole of the factor over {show(scope)}.")
-        products[homes[0]] *= spread((scope, values), cliques[homes[0]])
-    return [
+        if (values < 0).any():
+            raise ValueError(f"The factor over {show(scope)} has a negative entry.")
+        with np.errstate(divide="ignore"):
+            logs[cliques[homes[0]]] += np.log(spread((scope, values), cliques[homes[0]]))
+    tables, tree.graph["log_scale"] = scaled_cliques(tree, logs)
+    tree.factors.extend(
         DiscreteFactor(list(clique), table.shape, table, {v: states[v] for v in clique})
-        for clique, table in zip(cliques, products, strict=True)
-    ]
+        for clique, table in zip(cliques, tables, strict=True)
+    )

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from pgmpy.inference import VariableElimination
+from pgmpy.inference import BeliefPropagation, VariableElimination
 
 from gecpgm import AutoGECClassifier, GECClassifier
 
@@ -75,3 +75,15 @@ def test_a_dense_model_is_refused():
     model = AutoGECClassifier(interactions=[(0, 1, 2)]).fit(X, X.prod(axis=1) > 0)
     with pytest.raises(ValueError, match="interactions="):
         model.to_pgmpy(200)
+
+
+def test_belief_propagation_stays_finite_where_the_rows_outnumber_the_largest_float():
+    rng = np.random.RandomState(0)
+    X = pd.DataFrame(rng.normal(size=(200, 90))).add_prefix("x")
+    model = GECClassifier("independent").fit(X, pd.Series(X.x0 + X.x1 > 0, name="y"))
+    network = model.to_pgmpy(bins=4000)  # 4000 ** 90 rows
+    inference, (row,) = BeliefPropagation(network), model.pgmpy_evidence(X[:1], bins=4000)
+    assert inference.query(["y"], show_progress=False).values.sum() == pytest.approx(1)
+    found = inference.query(["y"], row, show_progress=False).values
+    np.testing.assert_allclose([found, *posteriors(network, [row])], [found, found])
+    np.testing.assert_allclose(found, model.predict_proba(X[:1])[0], atol=0.01)
