@@ -95,22 +95,15 @@ def is_pyagrum_tree(value: Any) -> bool:
 
 
 def tree_of_pyagrum(tree: Any, features: Collection[Any]) -> CliqueTree:
-    """Return a pyAgrum junction tree, over its variables' names unless `features` are their ids.
-
-    Its cliques hold ids. Only a tree that an inference engine gave can look their names up.
-    """
+    """Return a pyAgrum junction tree over its variables' ids, since it holds no names."""
     bags = {node: as_region(tree.clique(node)) for node in sorted(tree.nodes())}
-    ids = features_of(bags.values())
-    if not any(i in features for i in ids):
-        engine = getattr(tree, "_engine", None)
-        if models := [getattr(engine, name)() for name in ("BN", "MRF") if hasattr(engine, name)]:
-            names = {i: models[0].variable(i).name() for i in ids}
-            bags = {node: tuple(names[i] for i in bag) for node, bag in bags.items()}
-        elif any(isinstance(feature, str) for feature in features):
-            raise ValueError(
-                "This pyAgrum tree numbers its variables, and does not know their names. "
-                "Give pyagrum.LazyPropagation(network).junctionTree(), which does."
-            )
+    is_named = any(isinstance(feature, str) for feature in features)
+    if is_named and not any(i in features for i in features_of(bags.values())):
+        # The ids would be taken for the columns' positions, which they need not be.
+        raise ValueError(
+            "A pyAgrum tree numbers its variables, and does not know their names. Give its cliques "
+            "as [[network.variable(i).name() for i in tree.clique(c)] for c in tree.nodes()]."
+        )
     position = {node: i for i, node in enumerate(node for node in bags if bags[node])}
     edges = [(position[u], position[v]) for u, v in sorted(tree.edges()) if bags[u] and bags[v]]
     return CliqueTree([bags[node] for node in position], edges)

@@ -1,18 +1,17 @@
-"""The graph in a table of edges, whose columns are found by their headers."""
+"""A graph to and from a table of edges, whose columns are found by their headers."""
 
 from __future__ import annotations
 
 import csv
-import itertools
 import re
-import warnings
 from typing import NamedTuple
 
 import networkx as nx
 
 from gecpgm.structure.network_formats import Malformed
+from gecpgm.structure.node_names import distinct_texts, node_of_text
 
-HEADERS = (("source", "target"), ("from", "to"), ("node1", "node2"))
+_HEADERS = (("source", "target"), ("from", "to"), ("node1", "node2"))
 _NUMBER = r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?"
 # networkx writes each edge's attributes as a dict after its two ends.
 _ATTRIBUTES = re.compile(r"\{(?:.*?'weight': (?:np\.\w+\()?([-+.\deE]+))?.*\}$")
@@ -22,14 +21,18 @@ class _Row(NamedTuple):
     line: int
     fields: list[str]
     starts_quoted: bool
+    starts_hash: bool  # a comment, or a node such as #visits
 
 
 def parse_edge_list(text: str) -> nx.Graph:
     """An edge a line, with an optional weight; a lone node stands on a line of its own."""
-    rows = _rows(text)
+    return nx.relabel_nodes(_graph_of_texts(text), node_of_text)
+
+
+def _graph_of_texts(text: str) -> nx.Graph:
+    rows = _without_comments(_rows(text))
     header = [field.lower() for field in rows[0].fields] if rows else []
-    ends = next((pair for pair in HEADERS if set(pair) <= set(header)), None)
-    if ends:
+    if ends := _end_columns(header):
         graph = _read_table(header, (header.index(ends[0]), header.index(ends[1])), rows[1:])
     elif len(header) > 2 and not header[0] and all(header[1:]):  # an index has no name
         if rows[0].fields[1:] == [row.fields[0] for row in rows[1:]] and header[1:] != ["0", "1"]:
@@ -44,26 +47,47 @@ def parse_edge_list(text: str) -> nx.Graph:
     return graph
 
 
+def _end_columns(fields: list[str]) -> tuple[str, str] | None:
+    """Return the headers of an edge's two ends, if these fields hold them."""
+    return next((pair for pair in _HEADERS if set(pair) <= set(map(str.lower, fields))), None)
+
+
+def _without_comments(rows: list[_Row]) -> list[_Row]:
+    """Drop the lines that start with #, unless that begins the name of a node.
+
+    It does if another line has that node, or if the line fills the columns of a header above it.
+    """
+    plain = [row for row in rows if not row.starts_hash]
+    names = {field for row in plain for field in row.fields}
+    header = plain[0] if plain and _end_columns(plain[0].fields) else None
+
+    def is_edge(row: _Row) -> bool:
+        fits = header and row.line > header.line and len(row.fields) == len(header.fields)
+        return row.fields[0] != "#" and (row.fields[0] in names or bool(fits and row.fields[1]))
+
+    return [row for row in rows if not row.starts_hash or is_edge(row)]
+
+
 def _rows(text: str) -> list[_Row]:
     lines = [
         (number, _ATTRIBUTES.sub(r"\1", line.strip(" ")))
         for number, line in enumerate(text.splitlines(), start=1)
-        if line.strip() and not line.lstrip().startswith("#")
+        if line.strip()
     ]
-    unquoted = [re.sub(r'"[^"]*"', "", line) for _, line in lines]
+    unquoted = [re.sub(r'"[^"]*"', "", line) for _, line in lines if line[0] != "#"]
     uses = {mark: sum(mark in line for line in unquoted) for mark in "\t;,"}
     delimiter = max(uses, key=uses.__getitem__) if any(uses.values()) else " "
     rows = []
     for number, line in lines:
         fields = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
         if any(fields := [field.strip() for field in fields]):
-            rows.append(_Row(number, fields, line.startswith('"')))
+            rows.append(_Row(number, fields, line[0] == '"', line.lstrip()[0] == "#"))
     return rows
 
 
 def _read_lines(rows: list[_Row]) -> nx.Graph:
     graph = nx.Graph()
-    for line, cells, _ in rows:
+    for line, cells, *_ in rows:
         fields = [cell for cell in cells if cell]
         if len(fields) > 3:
             raise Malformed(line, f"expected two nodes and a weight; found {len(fields)} fields.")
@@ -77,23 +101,21 @@ def _read_table(header: list[str], ends: tuple[int, int], rows: list[_Row]) -> n
     if _has_row_names(len(header), rows):
         rows = [row._replace(fields=row.fields[1:]) for row in rows]
     width = max(len(header), 3)  # a weight may follow two ends without a header of its own
-    for line, fields, _ in rows:
+    for line, fields, *_ in rows:
         if any(fields[width:]):
             raise Malformed(line, f"found {len(fields)} fields under {len(header)} headers.")
         fields.extend([""] * (width - len(fields)))
     weight_at = _weight_column(header, ends, rows)
-    kinds = [row.fields[header.index("type")].lower() if "type" in header else "" for row in rows]
+    types = [row.fields[header.index("type")].lower() if "type" in header else "" for row in rows]
+    default = "directed" if header[ends[0]] == "from" else "undirected"
+    kinds = [kind if kind in ("directed", "undirected") else default for kind in types]
     graph = nx.DiGraph() if "directed" in kinds else nx.Graph()
-    edges = []
-    for (line, fields, _), kind in zip(rows, kinds, strict=True):
+    for (line, fields, *_), kind in zip(rows, kinds, strict=True):
         u, v = fields[ends[0]], fields[ends[1]]
         graph.add_nodes_from(filter(None, (u, v)))
         if u and v:
-            edges.append((u, v))
             data = {} if weight_at is None else _weight(line, fields[weight_at])
             graph.add_edges_from([(u, v)] if kind == "directed" else [(u, v), (v, u)], **data)
-    if header[ends[0]] == "from" and not {"directed", "undirected"} & set(kinds):
-        _warn_if_direction_matters(nx.DiGraph(edges))
     return graph
 
 
@@ -129,16 +151,23 @@ def _weight(line: int, field: str) -> dict[str, float]:
         raise Malformed(line, f"expected a weight after two nodes; found {field!r}.") from None
 
 
-def _warn_if_direction_matters(arcs: nx.DiGraph) -> None:
-    """R writes from and to over both bnlearn's arcs and igraph's undirected edges."""
-    for child in arcs:
-        parents = [p for p in arcs.pred[child] if not arcs.has_edge(child, p)]
-        for u, v in itertools.combinations(parents, 2):
-            if not arcs.has_edge(u, v) and not arcs.has_edge(v, u):
-                warnings.warn(
-                    f"The from and to columns are read as undirected edges, so {u!r} and {v!r}, "
-                    f"which both lead to {child!r}, are not joined. Add a column named type "
-                    "that says directed or undirected.",
-                    stacklevel=5,
-                )
-                return
+def format_edge_list(graph: nx.Graph, delimiter: str) -> str:
+    """Write a header and a weight column, or with spaces the lines that networkx reads."""
+    texts = distinct_texts(graph)
+    for text in texts.values():
+        if text.splitlines() != [text.strip()]:
+            raise ValueError(f"An edge list cannot hold the node {text!r}. Write JSON instead.")
+    cells = {node: _quoted(text) for node, text in texts.items()}
+    weight_cell = "{{'weight': {!r}}}" if delimiter == " " else "{!r}"
+    rows = [
+        [cells[u], cells[v], *([] if weight is None else [weight_cell.format(float(weight))])]
+        for u, v, weight in graph.edges(data="weight")
+    ]
+    if delimiter != " " or (rows and _end_columns(rows[0])):
+        rows.insert(0, ["source", "target", "weight"][: max(map(len, rows), default=2)])
+    rows += [[cells[node]] for node in nx.isolates(graph)]
+    return "".join(delimiter.join(row) + "\n" for row in rows)
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"' if re.search(r'[\s,;"#{}]', text) else text

@@ -2,40 +2,43 @@
 
 from __future__ import annotations
 
-import gzip
 import io
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from pandas.io.common import get_handle, infer_compression
+
 from gecpgm._atomic import atomic_write
-from gecpgm._files import as_text, open_bytes
+from gecpgm._files import COMPRESSED, as_text, open_bytes
 from gecpgm._types import Column, FilePath
-from gecpgm.structure import edge_lists, graph_formats, network_formats, pace_formats
+from gecpgm.structure import edge_lists, graph_formats, network_formats, pace_formats, xml_graphs
 from gecpgm.structure.factorization import Factorization
 from gecpgm.structure.forms import Structure, StructureLike, as_graph, plain_form
 from gecpgm.structure.junction import exact_tree, junction_tree
 
 MAX_BYTES = 2**28  # a file is read whole, and a small gzip can unpack to any size
-_XML_HEAD = 4096  # characters within which the root element opens
 
 _EDGE_LISTS = {".edgelist": " ", ".edges": " ", ".txt": " ", ".csv": ",", ".tsv": "\t"}
 
 
-def _parse_xml(text: str) -> Structure:
-    is_graphml = "<graphml" in text[:_XML_HEAD]
-    return (graph_formats.parse_graphml if is_graphml else network_formats.parse_xmlbif)(text)
+def _parse_xml(data: bytes) -> Structure:
+    root = xml_graphs.root_of(data).tag.rpartition("}")[2]
+    return _XML_PARSERS[f".{root}" if root in ("graphml", "gexf") else ".xmlbif"](data)
 
 
-_PARSERS: dict[str, Callable[[str], Structure]] = {
-    ".json": graph_formats.parse_json,
-    ".graphml": graph_formats.parse_graphml,
-    ".gexf": graph_formats.parse_gexf,
-    ".gml": graph_formats.parse_gml,
-    **dict.fromkeys([*_EDGE_LISTS, ".ncol"], edge_lists.parse_edge_list),
-    ".bif": network_formats.parse_bif,
+# XML declares its own encoding, so its parsers get bytes.
+_XML_PARSERS: dict[str, Callable[[bytes], Structure]] = {
+    ".graphml": xml_graphs.parse_graphml,
+    ".gexf": xml_graphs.parse_gexf,
     ".xmlbif": network_formats.parse_xmlbif,
     ".bifxml": network_formats.parse_xmlbif,
     ".xml": _parse_xml,
+}
+_TEXT_PARSERS: dict[str, Callable[[str], Structure]] = {
+    ".json": graph_formats.parse_json,
+    ".gml": graph_formats.parse_gml,
+    **dict.fromkeys([*_EDGE_LISTS, ".ncol"], edge_lists.parse_edge_list),
+    ".bif": network_formats.parse_bif,
     ".net": network_formats.parse_net,
     ".uai": network_formats.parse_uai,
     ".gr": pace_formats.parse_gr,
@@ -45,7 +48,9 @@ WRITABLE = (".json", ".graphml", *_EDGE_LISTS, ".gr", ".td")
 
 
 def extension(path: FilePath) -> str:
-    return Path(Path(path).name.lower().removesuffix(".gz")).suffix
+    """Return the ending that names a file's format, before any that names its compression."""
+    name = Path(Path(path).name.lower())
+    return (name.with_suffix("") if name.suffix in COMPRESSED else name).suffix
 
 
 def read_structure(path: FilePath, *, nodes: Iterable[Column] | None = None) -> Structure:
@@ -55,8 +60,8 @@ def read_structure(path: FilePath, *, nodes: Iterable[Column] | None = None) -> 
     ----------
     path : path
         GraphML, GEXF, GML, an edge list (.edgelist, .edges, .ncol, .txt, .csv, .tsv), JSON,
-        BIF, XMLBIF (.xmlbif, .xml), NET, UAI, or PACE's .gr and .td; gzipped or not; at most
-        256 MiB unpacked.
+        BIF, XMLBIF (.xmlbif, .xml), NET, UAI, or PACE's .gr and .td; plain or packed as .gz,
+        .zip, .bz2 or .xz; at most 256 MiB unpacked.
     nodes : graph or iterable, optional
         For a solver's .td file, the nodes of the graph that was written as .gr. They replace
         the vertices' numbers. Files that name their own nodes ignore it.
@@ -82,26 +87,23 @@ def read_structure(path: FilePath, *, nodes: Iterable[Column] | None = None) -> 
     [('a', 'b'), ('c',)]
     """
     kind = extension(path)
-    if kind not in _PARSERS:
-        raise ValueError(f"{path}: a structure file's name ends in one of {' '.join(_PARSERS)}.")
-    try:
-        text = _read_text(Path(path))
-        return pace_formats.parse_td(text, nodes) if kind == ".td" else _PARSERS[kind](text)
-    except network_formats.Malformed as error:
-        raise ValueError(f"{path}, {error}") from None
-    except RecursionError:
-        raise ValueError(f"{path}: the file is nested too deeply to be a structure.") from None
-
-
-def _read_text(path: Path) -> str:
+    if kind not in (kinds := [*_TEXT_PARSERS, *_XML_PARSERS]):
+        raise ValueError(f"{path}: a structure file's name ends in one of {' '.join(kinds)}.")
     try:
         with open_bytes(path) as file:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise ValueError(f"a structure file may hold at most {MAX_BYTES >> 20} MiB.")
-        return as_text(io.BytesIO(data)).read()
-    except ValueError as error:
+        if kind in _XML_PARSERS:
+            return _XML_PARSERS[kind](data)
+        text = as_text(io.BytesIO(data)).read()
+        return pace_formats.parse_td(text, nodes) if kind == ".td" else _TEXT_PARSERS[kind](text)
+    except network_formats.Malformed as error:
+        raise ValueError(f"{path}, {error}") from None
+    except (ValueError, LookupError) as error:  # the second, for an encoding that nobody knows
         raise ValueError(f"{path}: {error}") from None
+    except RecursionError:
+        raise ValueError(f"{path}: the file is nested too deeply to be a structure.") from None
 
 
 def write_structure(structure: StructureLike, path: FilePath) -> None:
@@ -113,10 +115,11 @@ def write_structure(structure: StructureLike, path: FilePath) -> None:
         A directed graph is written as its moral graph.
     path : path
         JSON keeps any structure as it is. GraphML and edge lists hold its graph, so they
-        refuse a factorization that is not a tree's. An edge list turns nodes into text.
+        refuse a factorization that is not a tree's. An edge list turns numbers into text.
         JSON and GraphML keep a graph's numbers of states. PACE's .gr holds the graph and .td
         its junction tree; both number the nodes from 1 in sorted order (integers first, the
-        rest by ``repr``), and keep their names in comments.
+        rest by ``repr``), and keep their names in comments. A further .gz, .zip, .bz2 or
+        .xz packs the file.
 
     Examples
     --------
@@ -135,13 +138,18 @@ def write_structure(structure: StructureLike, path: FilePath) -> None:
     elif isinstance(form, Factorization) and exact_tree(form) is None:
         raise ValueError(f"A {kind} file would lose these counting numbers. Write .json instead.")
     elif kind == ".graphml":
-        text = graph_formats.format_graphml(as_graph(form))
+        text = xml_graphs.format_graphml(as_graph(form))
     elif kind == ".gr":
         text = pace_formats.format_gr(as_graph(form))
     elif kind == ".td":
         text = pace_formats.format_td(junction_tree(form))
     else:
-        text = graph_formats.format_edge_list(as_graph(form), _EDGE_LISTS[kind])
-    data = text.encode()
+        text = edge_lists.format_edge_list(as_graph(form), _EDGE_LISTS[kind])
+    method = infer_compression(path, "infer")
+    # gzip would record the time, and zip needs a name for its one member.
+    options = {"gzip": {"mtime": 0}, "zip": {"archive_name": Path(path).stem}}.get(method, {})
+    packed = io.BytesIO()
+    with get_handle(packed, "wb", compression={"method": method, **options}, is_text=False) as out:
+        out.handle.write(text.encode())
     with atomic_write(path) as file:
-        file.write(gzip.compress(data, mtime=0) if str(path).lower().endswith(".gz") else data)
+        file.write(packed.getvalue())

@@ -1,26 +1,24 @@
-"""Structures to and from JSON and graph files. Each parser raises `Malformed`."""
+"""Structures to and from JSON, and graphs from GML. Each parser raises `Malformed`."""
 
 from __future__ import annotations
 
-import io
 import json
 import re
-import warnings
 from typing import Any
-from xml.etree.ElementTree import ParseError
 
 import networkx as nx
 
 from gecpgm.structure.clique_tree import CliqueTree
-from gecpgm.structure.edge_lists import HEADERS
 from gecpgm.structure.factorization import Factorization
 from gecpgm.structure.foreign_graphs import refuse_foreign_graph
 from gecpgm.structure.forms import Structure
 from gecpgm.structure.network_formats import Malformed
-from gecpgm.structure.regions import Region, as_regions, plain
+from gecpgm.structure.node_names import labels_of, literal_tuple, node_of_text, plain_node, to_json
+from gecpgm.structure.regions import Region, as_regions
 from gecpgm.structure.states import CARDINALITY, known_states, with_states
 
-_SERIAL_ID = r"n\d+(::n\d+)*"  # as igraph and yEd number their nodes
+# A GML string or comment, or else the digits before an exponent that have no decimal point.
+_GML_MANTISSA = re.compile(r'"[^"]*"|#[^\n]*|(?<![\w.])(\d+)(?=[eE][-+]?\d)')
 
 
 def parse_json(text: str) -> Structure:
@@ -46,6 +44,11 @@ def _from_json(content: Any) -> Structure:
         nodes = [node["id"] for node in content["nodes"]]
         links = content["links" if "links" in content else "edges"]
         graph = _from_records(nodes, links, directed=bool(content.get("directed")))
+        # networkx's junction trees mark their nodes as cliques and sepsets.
+        marks = {
+            plain_node(node["id"]): node["type"] for node in content["nodes"] if "type" in node
+        }
+        nx.set_node_attributes(graph, marks, "type")
         return _with_counts(graph, [node.get(CARDINALITY) for node in content["nodes"]])
     if isinstance(content.get("source"), dict):  # pandas: to_json()
         edges = [{name: content[name][row] for name in content} for row in content["source"]]
@@ -58,7 +61,7 @@ def _from_json(content: Any) -> Structure:
         return Factorization(zip(regions, content["counting_numbers"], strict=True))
     if "edges" in content:
         graph = nx.DiGraph() if content.get("directed") else nx.Graph()
-        graph.add_nodes_from(_node(node) for node in content.get("nodes", []))
+        graph.add_nodes_from(plain_node(node) for node in content.get("nodes", []))
         for u, v, *weight in _groups_as_given(content["edges"]):
             graph.add_edge(u, v, **({"weight": float(weight[0])} if weight else {}))
         return (
@@ -84,23 +87,19 @@ def _are_records(value: Any) -> bool:
 
 def _from_records(nodes: list[Any], edges: list[dict[str, Any]], *, directed: bool) -> nx.Graph:
     graph = nx.DiGraph() if directed else nx.Graph()
-    graph.add_nodes_from(map(_node, nodes))
+    graph.add_nodes_from(map(plain_node, nodes))
     for edge in edges:
-        u, v, weight = _node(edge["source"]), _node(edge["target"]), edge.get("weight")
+        u, v, weight = plain_node(edge["source"]), plain_node(edge["target"]), edge.get("weight")
         if nodes and not (u in graph and v in graph):
             raise ValueError(f"The edge {u!r} - {v!r} must join the ids of two nodes.")
         graph.add_edge(u, v, **({} if weight is None else {"weight": float(weight)}))
     return graph
 
 
-def _node(value: Any) -> Any:
-    return tuple(map(_node, value)) if isinstance(value, list) else value
-
-
 def _groups_as_given(groups: Any) -> list[Region]:
     if not isinstance(groups, list) or not all(isinstance(group, list) for group in groups):
         raise TypeError("Each group must be a list.")
-    return [_node(group) for group in groups]
+    return [plain_node(group) for group in groups]
 
 
 def _groups(groups: Any) -> list[Region]:
@@ -118,90 +117,16 @@ def format_json(form: Structure) -> str:
         content = {"nodes": list(form), "edges": edges}
         if states := known_states(form):
             content["cardinalities"] = [states.get(node) for node in form]
-    return json.dumps(content, ensure_ascii=False) + "\n"
-
-
-def parse_graphml(text: str) -> nx.Graph:
-    try:
-        graph = nx.parse_graphml(text)
-    except ParseError as error:
-        raise Malformed(error.position[0], f"{str(error).split(':')[0]}.") from None
-    except (nx.NetworkXError, ValueError, KeyError) as error:
-        raise Malformed(1, f"this is not a GraphML graph ({error}).") from None
-    typed = {node: _node(json.loads(value)) for node, value in graph.nodes(data="json") if value}
-    if typed:
-        return nx.relabel_nodes(graph, typed)
-    # Gephi's ids are bare numbers, and its key for labels tells them from networkx's nodes.
-    serial = r"\d+" if re.search(r'<key[^>]* id="label"', text) else _SERIAL_ID
-    return _named(graph, serial)
-
-
-def parse_gexf(text: str) -> nx.Graph:
-    try:
-        graph = nx.read_gexf(io.StringIO(text))
-    except ParseError as error:
-        raise Malformed(error.position[0], f"{str(error).split(':')[0]}.") from None
-    except (nx.NetworkXError, ValueError, KeyError) as error:
-        raise Malformed(1, f"this is not a GEXF graph ({error}).") from None
-    return _named(graph, r"n?\d+")
+    return to_json(content) + "\n"
 
 
 def parse_gml(text: str) -> nx.Graph:
+    # networkx reads 1e-05 as the integer 1 and a key e, unless it has a decimal point.
+    text = _GML_MANTISSA.sub(lambda found: found[0] + ".0" * bool(found[1]), text)
     try:
         graph = nx.parse_gml(text, label=None)
     except nx.NetworkXError as error:
         raise Malformed(1, f"this is not a GML graph ({error}).") from None
-    return _named(graph, r".*")
-
-
-def _named(graph: nx.Graph, serial_id: str) -> nx.Graph:
-    """Call the nodes by their names or labels, where their ids are mere serial numbers."""
-    if not all(re.fullmatch(serial_id, str(node)) for node in graph):
-        return graph
-    labellings = [
-        {node: name.strip() for node, name in graph.nodes(data=key) if isinstance(name, str)}
-        for key in ("name", "label")
-    ]
-    for names in labellings:
-        if len(set(names.values()) - {""}) == len(graph):
-            return nx.relabel_nodes(graph, names)
-    if any(labellings):
-        warnings.warn(
-            "The nodes go by their ids, because their labels are missing or repeated. "
-            "Give each node a label of its own.",
-            stacklevel=4,
-        )
-    return graph
-
-
-def format_graphml(graph: nx.Graph) -> str:
-    """GraphML ids are text, so a node of another type also carries itself as JSON."""
-    _check_distinct_as_text(graph)
-    out = nx.Graph()
-    for node in graph:
-        out.add_node(str(node), **({} if isinstance(node, str) else {"json": json.dumps(node)}))
-    for u, v, weight in graph.edges(data="weight"):
-        out.add_edge(str(u), str(v), **({} if weight is None else {"weight": float(weight)}))
-    with_states(out, {str(node): count for node, count in known_states(graph).items()})
-    buffer = io.BytesIO()
-    nx.write_graphml_xml(out, buffer)
-    return buffer.getvalue().decode()
-
-
-def format_edge_list(graph: nx.Graph, delimiter: str) -> str:
-    _check_distinct_as_text(graph)
-
-    def quoted(node: Any) -> str:
-        text = str(plain(node))
-        special = re.search(r'[\s,;"#{}]', text)
-        return '"' + text.replace('"', '""') + '"' if special else text
-
-    rows = [delimiter.join(map(quoted, edge)) for edge in graph.edges]
-    if delimiter != " ":
-        rows.insert(0, delimiter.join(HEADERS[0]))
-    return "".join(f"{row}\n" for row in [*rows, *map(quoted, nx.isolates(graph))])
-
-
-def _check_distinct_as_text(graph: nx.Graph) -> None:
-    if len(set(map(str, graph))) < len(graph):
-        raise ValueError("Two nodes read the same as text, such as 1 and '1'. Write JSON instead.")
+    # In GML, networkx writes a tuple without the spaces that Python prints.
+    names = {v: literal_tuple(name) or node_of_text(name) for v, name in labels_of(graph).items()}
+    return nx.relabel_nodes(graph, names)

@@ -13,6 +13,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 from xml.parsers import expat
 
 import networkx as nx
@@ -23,6 +24,9 @@ from gecpgm.structure.pgmpy_models import couplings
 from gecpgm.structure.states import with_states
 
 _QUOTED = 40  # characters of a bad token that a message shows
+# A property is free text, so the // of a web address in it starts no comment.
+_BIF_PROPERTY = r'(?<![^\s{;])property\s(?:"[^"\n]*"|[^;{}"\n])*;'
+_NOT_CHANCE = ("decision", "utility", "function")  # the other nodes of an influence diagram
 
 
 class Malformed(ValueError):
@@ -47,9 +51,9 @@ class _Family:
 
 
 def _tokens(text: str, comment: str, stops: str = "") -> Iterator[tuple[int, str]]:
-    """Each token with its line. A word also ends at any character of `stops`."""
+    """Each token with its line. A word also ends at a comment, or any character of `stops`."""
     line = 1
-    word = rf'[^\s{{}}()\[\]|,;"{stops}]+'
+    word = rf'(?:(?!{comment})[^\s{{}}()\[\]|,;"{stops}])+'
     pattern = rf'(?P<skip>{comment}|\s+)|"(?:[^"\\\n]|\\.)*"|{word}|\S'
     for match in re.finditer(pattern, text, re.DOTALL):
         if match.lastgroup == "skip":
@@ -123,15 +127,29 @@ def _directed(
     for line, name in variables:
         if name not in lines:
             raise Malformed(line, f"variable {name!r} has no table. Is the file cut short?")
-    if not nx.is_directed_acyclic_graph(graph):
-        node = nx.find_cycle(graph)[0][1]
-        raise Malformed(lines[node], f"the arcs form a cycle through {node!r}.")
+    _refuse_cycle(graph, lines)
     return with_states(graph, {name: count for name, count in states.items() if count})
+
+
+def _refuse_cycle(graph: nx.DiGraph, lines: Mapping[Any, int]) -> None:
+    """`lines` says where each variable's parents are listed."""
+    if not nx.is_directed_acyclic_graph(graph):
+        cycle = [child for _, child in nx.find_cycle(graph)]
+        route = " -> ".join(map(repr, [*cycle, cycle[0]]))
+        raise Malformed(lines[cycle[0]], f"the arcs form a cycle through {route}.")
+
+
+def _refuse_unless_chance(line: int, name: str, kind: str) -> None:
+    if kind.lower() in _NOT_CHANCE:
+        raise Malformed(
+            line,
+            f"{name!r} is a {kind.lower()} node, and a Bayesian network has only chance nodes.",
+        )
 
 
 def parse_bif(text: str) -> nx.DiGraph:
     variables, families, states = [], [], {}
-    tokens = _tokens(text, r"//[^\n]*|/\*.*?\*/")
+    tokens = _tokens(text, rf"//[^\n]*|/\*.*?\*/|{_BIF_PROPERTY}")
     for block in _blocks(tokens, {"network", "variable", "probability"}):
         if block.header[0] == "variable":
             variables.append((block.line, _name(block, 1)))
@@ -178,42 +196,44 @@ def _outside_class(tokens: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:
 
 def parse_net(text: str) -> nx.DiGraph:
     variables, families, states = [], [], {}
-    keywords = {"net", "node", "discrete", "continuous", "potential"}
-    tokens = list(_tokens(text, r"%[^\n]*", stops="%="))
+    keywords = {"net", "node", "discrete", "continuous", "potential", *_NOT_CHANCE}
+    tokens = list(_tokens(text, r"%[^\n]*", stops="="))
     for block in _blocks(_outside_class(tokens), keywords):
         if block.header[0] == "potential":
             families.append(_family(block))
         elif block.header[0] != "net":
-            variables.append((block.line, _name(block, 1 + (block.header[0] != "node"))))
+            position = 1 + (block.header[0] in ("discrete", "continuous"))
+            variables.append((block.line, _name(block, position)))
+            _refuse_unless_chance(*variables[-1], kind=block.header[position - 1])
             names = _listed_states(block, ["states", "=", "("], ")")
             states[variables[-1][1]] = len(names) - names.count(",")
     return _directed(variables, families, states)
 
 
-def parse_xmlbif(text: str) -> nx.DiGraph:
+def parse_xmlbif(data: bytes) -> nx.DiGraph:
     variables: list[tuple[int, str]] = []
     families: list[_Family] = []
     outcomes: Counter[int] = Counter()  # by the variable's position
-    n_closed = 0
+    kinds: list[str] = []  # of each variable that has opened
     path: list[str] = []
     pieces: list[str] = []
     parser = expat.ParserCreate()
 
-    def start(tag: str, _attributes: object) -> None:
+    def start(tag: str, attributes: dict[str, str]) -> None:
         path.append(tag.upper().replace("PROBABILITY", "DEFINITION"))
         pieces.clear()
-        if path[-1] == "DEFINITION":
+        if path[-1] == "VARIABLE":
+            kinds.append(attributes.get("TYPE", attributes.get("type", "nature")))
+        elif path[-1] == "DEFINITION":
             families.append(_Family(parser.CurrentLineNumber, "", []))
 
     def end(_tag: str) -> None:
-        nonlocal n_closed
         name = "".join(pieces).strip()
         if path[-2:] == ["VARIABLE", "NAME"]:
             variables.append((parser.CurrentLineNumber, name))
+            _refuse_unless_chance(*variables[-1], kind=kinds[-1])
         elif path[-2:] in (["VARIABLE", "OUTCOME"], ["VARIABLE", "VALUE"]):
-            outcomes[n_closed] += 1
-        elif path[-1] == "VARIABLE":
-            n_closed += 1
+            outcomes[len(kinds) - 1] += 1
         elif path[-2:] == ["DEFINITION", "FOR"]:
             families[-1].child = name
         elif path[-2:] == ["DEFINITION", "GIVEN"]:
@@ -223,7 +243,7 @@ def parse_xmlbif(text: str) -> nx.DiGraph:
     parser.StartElementHandler, parser.EndElementHandler = start, end
     parser.CharacterDataHandler = pieces.append
     try:
-        parser.Parse(text, True)
+        parser.Parse(data, True)
     except expat.ExpatError as error:
         raise Malformed(error.lineno, f"{expat.errors.messages[error.code]}.") from None
     states = {name: outcomes[i] for i, (_, name) in enumerate(variables)}
@@ -252,10 +272,13 @@ def parse_uai(text: str) -> nx.Graph:
     if kind not in ("MARKOV", "BAYES"):
         raise Malformed(line, f"expected MARKOV or BAYES; found {kind[:_QUOTED]!r}.")
     sizes = [count("a number of states") for _ in range(count("the number of variables"))]
-    scopes = [
-        tuple(count(f"a variable below {len(sizes)}", len(sizes)) for _ in range(count("a size")))
-        for _ in range(count("the number of factors"))
-    ]
+    scopes, lines = [], {}
+    for _ in range(count("the number of factors")):
+        size = count("a size")
+        scopes.append(
+            tuple(count(f"a variable below {len(sizes)}", len(sizes)) for _ in range(size))
+        )
+        lines.update(dict.fromkeys(scopes[-1][-1:], line))
     tables = []
     for scope in scopes:
         shape = [sizes[v] for v in scope]
@@ -269,6 +292,7 @@ def parse_uai(text: str) -> nx.Graph:
     if kind == "BAYES":
         network = nx.empty_graph(len(sizes), nx.DiGraph)
         network.add_edges_from((parent, scope[-1]) for scope in scopes for parent in scope[:-1])
+        _refuse_cycle(network, lines)
         return with_states(network, dict(enumerate(sizes)))
     graph = graph_of([*((v,) for v in range(len(sizes))), *scopes])
     strengths = {tuple(pair): value for pair, value in couplings(tables).items()}

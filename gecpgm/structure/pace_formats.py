@@ -16,6 +16,7 @@ import networkx as nx
 from gecpgm.structure.clique_tree import CliqueTree
 from gecpgm.structure.forms import rewrite
 from gecpgm.structure.network_formats import Malformed
+from gecpgm.structure.node_names import plain_node, to_json
 from gecpgm.structure.regions import in_fixed_order
 
 MAX_VERTICES = 2**24  # a header of a few bytes can declare any number of isolated vertices
@@ -56,6 +57,9 @@ def parse_td(text: str, nodes: Iterable[Any] | None = None) -> CliqueTree:
         labels = {number: node for node, number in _numbering(nodes).items()}
         if len(labels) != n_vertices:
             raise Malformed(1, f"the tree has {n_vertices} vertices, and its graph {len(labels)}.")
+    held = {vertex for bag in bags.values() for vertex in bag}
+    if absent := next((v for v in range(1, n_vertices + 1) if v not in held), None):
+        raise Malformed(1, f"vertex {labels.get(absent, absent)!r} is declared, and is in no bag.")
     position = {bag: i for i, bag in enumerate(bag for bag in sorted(bags) if bags[bag])}
     return CliqueTree(
         ([labels.get(v, v) for v in bags[bag]] for bag in position),
@@ -99,17 +103,11 @@ def _labels(text: str, n_vertices: int) -> dict[int, Any]:
     labels = {}
     for number, name in re.findall(r"^c label (\d{1,9}) (.+)$", text, re.MULTILINE):
         try:
-            labels[int(number)] = _node(json.loads(name))
+            labels[int(number)] = plain_node(json.loads(name))
         except (ValueError, TypeError):
             return {}
     complete = len(set(labels.values())) == len(labels) == n_vertices
     return labels if complete and all(1 <= v <= n_vertices for v in labels) else {}
-
-
-def _node(value: Any) -> Any:
-    if isinstance(value, dict):
-        raise TypeError("A node is a number, a text or a list of them.")
-    return tuple(map(_node, value)) if isinstance(value, list) else value
 
 
 def _numbering(nodes: Iterable[Any]) -> dict[Any, int]:
@@ -118,7 +116,7 @@ def _numbering(nodes: Iterable[Any]) -> dict[Any, int]:
 
 def _text(header: str, numbers: dict[Any, int], rows: Iterable[Iterable[Any]]) -> str:
     renamed = any(node != number for node, number in numbers.items())
-    labels = [f"c label {i} {json.dumps(node)}" for node, i in numbers.items() if renamed]
+    labels = [f"c label {i} {to_json(node)}" for node, i in numbers.items() if renamed]
     return "\n".join([*labels, header, *(" ".join(map(str, row)) for row in rows)]) + "\n"
 
 

@@ -140,13 +140,10 @@ def test_a_tree_of_bags_is_approximated_and_written_over_its_features(tmp_path):
 def test_pyagrum_trees_are_clique_trees():
     gum = pytest.importorskip("pyagrum")
     network = gum.fastBN("a->b->c;a->d->c;c->e")
-    named = gum.LazyPropagation(network).junctionTree()
-    assert validate(named, graph=nx.DiGraph(["ab", "bc", "ad", "dc", "ce"])).ok
-    assert validate(named, graph=nx.DiGraph(list(network.arcs()))).ok
-    field = gum.fastMRF("a--b;b--c")
-    assert set(as_graph(gum.ShaferShenoyMRFInference(field).junctionTree())) == set("abc")
     numbered = gum.JunctionTreeGenerator().junctionTree(network)
-    assert validate(numbered).width == 2
+    for tree in (numbered, gum.LazyPropagation(network).junctionTree()):
+        report = validate(tree, graph=nx.DiGraph(list(network.arcs())))
+        assert report.ok and report.width == 2
     with pytest.raises(ValueError, match="does not know their names"):
         GECClassifier(numbered).fit(*table(list("edcba")))
     numbered.addEdge(max(numbered.nodes()), numbered.addNode({0, 4}))

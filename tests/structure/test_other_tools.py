@@ -65,14 +65,26 @@ def test_another_tools_file_gives_the_graph_that_it_holds(read, name):
 
 
 def test_repeated_labels_never_merge_nodes(read):
-    with pytest.warns(UserWarning, match="missing or repeated"):
-        assert len(read("g.graphml", graphml("v_name", NAME, "n", names="aab"))) == 3
+    found = read("g.graphml", graphml("v_name", NAME, "n", names="aab"))
+    assert list(found) == ["a [n0]", "a [n1]", "b"]
 
 
-def test_arcs_are_moralised_if_declared_and_reported_if_not(read):
-    assert as_graph(read("g.csv", "from,to,type\na,c,directed\nb,c,directed")).has_edge("a", "b")
-    with pytest.warns(UserWarning, match="'a' and 'b'"):
-        assert not read("g.csv", "from,to\na,c\nb,c").has_edge("a", "b")
+def test_a_node_without_a_label_leaves_the_others_theirs(read):
+    text = 'graph [ node [ id 0 label "b" ] node [ id 1 ] edge [ source 0 target 1 ] ]'
+    assert list(read("g.gml", text).edges) == [("b", "1")]
+
+
+@pytest.mark.parametrize(
+    ("text", "joined"),
+    [
+        ("from,to\na,c\nb,c", True),
+        ("source,target,type\na,c,directed\nb,c,directed", True),
+        ("from,to,type\na,c,undirected\nb,c,undirected", False),
+        ("source,target\na,c\nb,c", False),
+    ],
+)
+def test_the_parents_of_arcs_are_joined(read, text, joined):
+    assert as_graph(read("g.csv", text)).has_edge("a", "b") == joined
 
 
 def test_a_numpy_weight_in_a_networkx_edge_list_is_kept(read):
