@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import csv
+import itertools
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import networkx as nx
@@ -12,6 +14,7 @@ from gecpgm.structure.network_formats import Malformed
 from gecpgm.structure.node_names import distinct_texts, node_of_text
 
 _HEADERS = (("source", "target"), ("from", "to"), ("node1", "node2"))
+_NO_WEIGHT = ("", "na", "n/a", "#n/a", "nan", "null", "none")
 _NUMBER = r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?"
 # networkx writes each edge's attributes as a dict after its two ends.
 _ATTRIBUTES = re.compile(r"\{(?:.*?'weight': (?:np\.\w+\()?([-+.\deE]+))?.*\}$")
@@ -31,6 +34,7 @@ def parse_edge_list(text: str) -> nx.Graph:
 
 def _graph_of_texts(text: str) -> nx.Graph:
     rows = _without_comments(_rows(text))
+    rows = rows[_header_position(rows) or 0 :]
     header = [field.lower() for field in rows[0].fields] if rows else []
     if ends := _end_columns(header):
         graph = _read_table(header, (header.index(ends[0]), header.index(ends[1])), rows[1:])
@@ -52,6 +56,16 @@ def _end_columns(fields: list[str]) -> tuple[str, str] | None:
     return next((pair for pair in _HEADERS if set(pair) <= set(map(str.lower, fields))), None)
 
 
+def _header_position(rows: list[_Row]) -> int | None:
+    """Find the header below any titles, which are rows that lack an edge's first two cells."""
+    for position, row in enumerate(rows):
+        if _end_columns(row.fields):
+            return position
+        if len(row.fields) > 1 and all(row.fields[:2]):
+            break
+    return None
+
+
 def _without_comments(rows: list[_Row]) -> list[_Row]:
     """Drop the lines that start with #, unless that begins the name of a node.
 
@@ -59,7 +73,7 @@ def _without_comments(rows: list[_Row]) -> list[_Row]:
     """
     plain = [row for row in rows if not row.starts_hash]
     names = {field for row in plain for field in row.fields}
-    header = plain[0] if plain and _end_columns(plain[0].fields) else None
+    header = None if (position := _header_position(plain)) is None else plain[position]
 
     def is_edge(row: _Row) -> bool:
         fits = header and row.line > header.line and len(row.fields) == len(header.fields)
@@ -72,17 +86,28 @@ def _rows(text: str) -> list[_Row]:
     lines = [
         (number, _ATTRIBUTES.sub(r"\1", line.strip(" ")))
         for number, line in enumerate(text.splitlines(), start=1)
-        if line.strip()
+        if line.strip() and not line.startswith("```")  # Markdown's fence around pasted text
     ]
     unquoted = [re.sub(r'"[^"]*"', "", line) for _, line in lines if line[0] != "#"]
     uses = {mark: sum(mark in line for line in unquoted) for mark in "\t;,"}
     delimiter = max(uses, key=uses.__getitem__) if any(uses.values()) else " "
-    rows = []
-    for number, line in lines:
-        fields = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    rows, unread = [], iter(lines)
+    for number, line in unread:
+        starts_hash = line.lstrip().startswith("#")
+        # A quoted name may run over further lines. A quote in a comment opens nothing.
+        further = () if starts_hash else _continuation(unread, number)
+        source = itertools.chain([line], further)
+        fields = next(csv.reader(source, delimiter=delimiter, skipinitialspace=True))
         if any(fields := [field.strip() for field in fields]):
-            rows.append(_Row(number, fields, line[0] == '"', line.lstrip()[0] == "#"))
+            rows.append(_Row(number, fields, line.startswith('"'), starts_hash))
     return rows
+
+
+def _continuation(lines: Iterator[tuple[int, str]], start: int) -> Iterator[str]:
+    """Yield lines for as long as the CSV reader is inside a quote that opened on line `start`."""
+    for _, line in lines:
+        yield "\n" + line
+    raise Malformed(start, "a quote opens here, and is never closed.")
 
 
 def _read_lines(rows: list[_Row]) -> nx.Graph:
@@ -106,6 +131,8 @@ def _read_table(header: list[str], ends: tuple[int, int], rows: list[_Row]) -> n
             raise Malformed(line, f"found {len(fields)} fields under {len(header)} headers.")
         fields.extend([""] * (width - len(fields)))
     weight_at = _weight_column(header, ends, rows)
+    if rows and weight_at is not None and _is_total(rows[-1].fields, ends, weight_at):
+        rows = rows[:-1]
     types = [row.fields[header.index("type")].lower() if "type" in header else "" for row in rows]
     default = "directed" if header[ends[0]] == "from" else "undirected"
     kinds = [kind if kind in ("directed", "undirected") else default for kind in types]
@@ -117,6 +144,12 @@ def _read_table(header: list[str], ends: tuple[int, int], rows: list[_Row]) -> n
             data = {} if weight_at is None else _weight(line, fields[weight_at])
             graph.add_edges_from([(u, v)] if kind == "directed" else [(u, v), (v, u)], **data)
     return graph
+
+
+def _is_total(fields: list[str], ends: tuple[int, int], weight_at: int) -> bool:
+    """Say whether a last row sums the weights, as a spreadsheet's does: it has one, and no edge."""
+    label, *others = (fields[end].lower().rstrip(":") for end in sorted(ends))
+    return bool(fields[weight_at]) and not any(others) and label in ("total", "grand total", "sum")
 
 
 def _has_row_names(n_headers: int, rows: list[_Row]) -> bool:
@@ -145,8 +178,10 @@ def _weight_column(header: list[str], ends: tuple[int, int], rows: list[_Row]) -
 
 
 def _weight(line: int, field: str) -> dict[str, float]:
+    if field.lower() in _NO_WEIGHT:
+        return {}
     try:
-        return {} if field in ("", "NA") else {"weight": float(field.replace(",", "."))}
+        return {"weight": float(field.replace(",", "."))}
     except ValueError:
         raise Malformed(line, f"expected a weight after two nodes; found {field!r}.") from None
 

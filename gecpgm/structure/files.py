@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 from pandas.io.common import get_handle, infer_compression
 
@@ -147,9 +148,10 @@ def write_structure(structure: StructureLike, path: FilePath) -> None:
         text = edge_lists.format_edge_list(as_graph(form), _EDGE_LISTS[kind])
     method = infer_compression(path, "infer")
     # gzip would record the time, and zip needs a name for its one member.
-    options = {"gzip": {"mtime": 0}, "zip": {"archive_name": Path(path).stem}}.get(method, {})
+    options: dict[Any, Any] = {"gzip": {"mtime": 0}, "zip": {"archive_name": Path(path).stem}}
+    compression = {"method": method, **options.get(method, {})}
     packed = io.BytesIO()
-    with get_handle(packed, "wb", compression={"method": method, **options}, is_text=False) as out:
+    with get_handle(packed, "wb", compression=compression, is_text=False) as out:
         out.handle.write(text.encode())
     with atomic_write(path) as file:
         file.write(packed.getvalue())

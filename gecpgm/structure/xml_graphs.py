@@ -118,7 +118,7 @@ def _named(graph: nx.Graph, serial_id: str) -> nx.Graph:
     """Call the nodes by their names or labels, where their ids are mere serial numbers."""
     is_serial = all(re.fullmatch(serial_id, node) for node in graph)
     names = labels_of(graph) if is_serial else {}
-    return nx.relabel_nodes(graph, lambda node: node_of_text(names.get(node, node)))
+    return nx.relabel_nodes(graph, {v: node_of_text(names.get(v) or v) for v in graph})
 
 
 def format_graphml(graph: nx.Graph) -> str:

@@ -200,3 +200,19 @@ def test_packed_files_are_written_and_read(tmp_path, name, ending, unpack):
         write_structure([["a", "b"]], path)
     assert unpack(packed) == (tmp_path / name).read_bytes()
     assert list(read_structure(packed).edges) == [("a", "b")]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [("sep=,\n", ""), ("My graph,,\n\n", ""), ("", "Total,,2\n"), ("```csv\n", "```\n")],
+)
+def test_what_people_put_around_an_edge_list_is_no_part_of_it(read, before, after):
+    found = read("g.csv", f"{before}source,target,weight\na,b,2\nb,total,n/a\n{after}")
+    assert list(found) == ["a", "b", "total"]
+    assert list(found.edges(data="weight")) == [("a", "b", 2), ("b", "total", None)]
+
+
+def test_a_quoted_name_may_hold_a_line_break_but_must_end(read):
+    assert list(read("g.csv", '# 5" wide\nsource,target\n"a\nb",c').edges) == [("a\nb", "c")]
+    with pytest.raises(ValueError, match=r"line 2: a quote .* never closed"):
+        read("g.csv", 'source,target\n"a,b\nb,c')
