@@ -46,7 +46,7 @@ def run_tasks(
     sizes: list[int],
     n_jobs: int | None,
     verbose: int = 0,
-    prefer: str = "threads",
+    threads: bool = True,
 ) -> list[Result]:
     """`tasks` is consumed lazily. `sizes` says how many regions each holds, for the bar."""
     results: Iterator[Result] = map(function, tasks)
@@ -56,6 +56,7 @@ def run_tasks(
         tqdm(total=sum(sizes), desc="Fitting", unit="region") if verbose else nullcontext() as bar,
     ):
         if effective_n_jobs(n_jobs) > 1 and (len(sizes) > 1 or n_jobs is None):
+            prefer = "threads" if threads else None  # joblib's own default is processes
             streams = get_active_backend(prefer)[0].supports_return_generator
             return_as = "generator" if streams else "list"
             pool = Parallel(n_jobs, prefer=prefer, return_as=return_as, batch_size=1)

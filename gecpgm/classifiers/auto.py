@@ -59,7 +59,7 @@ from gecpgm.encoding.repeats import (
 from gecpgm.fitting.bands import fit_bands
 from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.filling import learn_filling
-from gecpgm.fitting.folds import HeldOut, log_prior_of
+from gecpgm.fitting.folds import Given, HeldOut, log_prior_of
 from gecpgm.fitting.monotone import has_curves, monotone
 from gecpgm.fitting.purity import purified, strengths
 from gecpgm.fitting.smooth.basis import SmoothBasis, learn_functions
@@ -83,9 +83,8 @@ class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, Export
     each feature may correct them. A pair or a triple enters only if it passes a test. All
     pairs enter together only if held-out rows show that they clearly pay.
 
-    Numbers are clipped softly past 2 sigma, levels seen once in a wide column are pooled, and
-    a missing value is evidence in a column that had some in training. In any other column it
-    is filled from the rest of the row.
+    Numbers are clipped softly past 2 sigma, and a missing value is evidence in a column that had
+    some in training. In any other column it is filled from the rest of the row.
 
     Parameters
     ----------
@@ -217,8 +216,7 @@ class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, Export
             request = self._request()
             signs = checked_signs(self.monotonic_cst, self.schema_, len(self.classes_))
             self.distributions_ = Distributions.learn(sample, self.schema_, X)
-            n_given = len(np.asarray(y, object))
-            partition, folds = folds_for(self.cv, sample, repeats, n_given, groups, self._seed)
+            partition, folds = folds_for(self.cv, sample, repeats, Given(X, y, groups), self._seed)
             preprocessor = Preprocessor.learn(folds.sample)
             sample = allowing_for(groups, folds)
             sample = replace(sample, table=preprocessor.apply(sample.table))
@@ -248,7 +246,7 @@ class AutoGECClassifier(HasInteractions, HasEffects, ExplainedClassifier, Export
 
     def _sample(self, X: Any, y: Any, sample_weight: Any) -> tuple[Sample, Repeats]:
         self.schema_, self.classes_, sample = encode_sample(
-            self, X, y, sample_weight, self.categorical_features, self.class_weight, rare="drop"
+            self, X, y, sample_weight, self.categorical_features, self.class_weight
         )
         self.target_name_, self.class_prior_ = name_of(y), sample.class_shares
         counts = counts_of(sample, sample_weight)

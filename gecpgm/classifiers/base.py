@@ -32,7 +32,8 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
 
     def _table(self, X: Any) -> Table:
         check_is_fitted(self)
-        return encode_table(self, self.schema_, X)
+        seen = getattr(self, "distributions_", None)
+        return encode_table(self, self.schema_, X, 0.0 if seen is None else seen.missing)
 
     def decision_function(self, X: TableLike) -> Floats:
         """The log odds of ``classes_[1]``; with more classes, a score for each."""

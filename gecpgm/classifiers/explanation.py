@@ -17,6 +17,7 @@ from gecpgm.classifiers.summary import Summary, summarize
 from gecpgm.encoding import Table
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.contributions import Contributions
+from gecpgm.model.credit import credited
 
 _MAX_CELLS = 2**28  # 2 GiB of contributions
 _IMPORTANCE_ROWS = 1000
@@ -62,7 +63,8 @@ class ExplainedClassifier(Classifier):
             A row an input row, which sums to that class's `decision_function` (negated,
             for ``classes_[0]`` of two). The columns are ``baseline``, the score of an
             average row; each feature; and each interaction, as ``a \u00d7 b``. With
-            smooth terms an interaction holds nothing that its features explain alone.
+            smooth terms an interaction holds nothing that its features explain alone. What a
+            filled column adds is credited to the columns that it was filled from.
 
         Examples
         --------
@@ -91,7 +93,9 @@ class ExplainedClassifier(Classifier):
         for output in np.unique(outputs):
             rows = np.flatnonzero(outputs == output)
             values[rows, 0] = parts.baseline[output]
-            values[rows, 1:] = parts.of(table.take(rows), output, by_feature=by == "feature").T
+            values[rows, 1:] = credited(
+                parts, table.take(rows), output, by_feature=by == "feature"
+            ).T
         if len(known) == 2 and label is not None and known.index(label) == 0:
             values *= -1
         columns = ["(baseline)" if "baseline" in names else "baseline", *names]
@@ -150,7 +154,8 @@ class ExplainedClassifier(Classifier):
         """
         parts, table = self._contributions(X)
         table = table.take(draw_rows(np.ones(table.n_rows), _IMPORTANCE_ROWS)[0])
-        variances = [parts.of(table, output).var(axis=1) for output in range(len(parts.baseline))]
+        outputs = range(len(parts.baseline))
+        variances = [credited(parts, table, k, by_feature=False).var(axis=1) for k in outputs]
         scales = np.sqrt(np.mean(variances, axis=0))
         labels = self._feature_names()
         ends: list[tuple[Any, Any]] = [(label, None) for label in labels]

@@ -31,14 +31,12 @@ from gecpgm.encoding.sample import checked_columns
 from gecpgm.fitting.bands import fit_bands
 from gecpgm.fitting.ensemble.fitting import Fit, Pooling, check_pooling, fit_ensemble
 from gecpgm.fitting.ensemble.pooling import temper
-from gecpgm.fitting.ensemble.sources import ForeignSource
-from gecpgm.fitting.folds import Folds
+from gecpgm.fitting.folds import Folds, Given
 from gecpgm.fitting.purity import purified
 from gecpgm.fitting.submodels.foreign import (
     ForeignRegions,
     Inputs,
     SubmodelChoice,
-    weighted_prior,
 )
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.outputs import per_class
@@ -100,7 +98,7 @@ class GECClassifier(HasStructure, HasEffects, ExplainedClassifier, ExportsToPgmp
         Strings, categories and booleans are always categorical; this names more.
     class_weight : dict or "balanced", optional
         Acts once on the pooled model, however many regions there are. If it is None, an
-        `estimator`'s own class weights act, once, through the pooled prior.
+        `estimator`'s own class weights or priors act, once, through the pooled prior.
     tol : float
         Roughly the error that the solver leaves in a standardised weight.
     max_iter : int
@@ -235,22 +233,21 @@ class GECClassifier(HasStructure, HasEffects, ExplainedClassifier, ExportsToPgmp
             sample_weight,
             self.categorical_features,
             self.class_weight,
-            rare="drop ids" if self.encode else "keep",
+            keep_text=not self.encode,
         )
         self.target_name_, self.class_prior_ = name_of(y), sample.class_shares
         regions = self._find_regions(sample)
         folds = Folds(sample, [])
         if hold_out or len(Cs) > 1 or self.pooling != "exact" or self.refine == "cv":
-            folds = self._folds(sample, len(np.asarray(y, object)), sample_weight, groups)
+            folds = self._folds(sample, Given(X, y, groups), sample_weight)
         check_pooling(self.pooling, regions, folds)
         specification = specify(self, Cs, X, folds.sample, regions)
         source = specification.source
         if not self.encode:  # the user's own sub-models read the levels themselves
             self.schema_ = replace(self.schema_, levels=(None,) * len(self.schema_.labels))
         fit = fit_ensemble(folds.sample, specification, folds, verbose=self.verbose)
-        if isinstance(source, ForeignSource) and self.class_weight is None:
-            own: Any = fit.ensemble.submodels
-            self.class_prior_ = weighted_prior(self.class_prior_, own, source.models)
+        if (shift := fit.pooled.submodels.prior_shift) is not None and self.class_weight is None:
+            self.class_prior_ = self.class_prior_ * shift / (self.class_prior_ @ shift)
             fit = fit._replace(ensemble=replace(fit.ensemble, class_prior=self.class_prior_))
         self._keep(fit, sample)
         self.distributions_ = self.bands_ = None
@@ -259,7 +256,7 @@ class GECClassifier(HasStructure, HasEffects, ExplainedClassifier, ExportsToPgmp
             self.bands_ = fit_bands(self.additive_model_, sample, fit.prior_variances())
         return fit, folds, source
 
-    def _folds(self, sample: Sample, n_given: int, sample_weight: Any, groups: Any) -> Folds:
+    def _folds(self, sample: Sample, given: Given, sample_weight: Any) -> Folds:
         copies = None
         if isinstance(self.cv, numbers.Integral):
             counts = counts_of(sample, sample_weight)
@@ -267,7 +264,7 @@ class GECClassifier(HasStructure, HasEffects, ExplainedClassifier, ExportsToPgmp
             if repeats.by_nature and counts is not None:
                 sample = split_counts(sample, counts)
             copies = repeats.copies
-        return Folds.make(self.cv, sample, n_given, groups, self.random_state, copies)
+        return Folds.make(self.cv, sample, given, self.random_state, copies)
 
     def _find_regions(self, sample: Sample) -> list[Region]:
         resolved = resolve(

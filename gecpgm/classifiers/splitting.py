@@ -12,7 +12,7 @@ import pandas as pd
 from gecpgm._types import Seed
 from gecpgm.encoding import Sample
 from gecpgm.encoding.repeats import Repeats, design_effect
-from gecpgm.fitting.folds import Folds, merge_copies
+from gecpgm.fitting.folds import Folds, Given, merge_copies
 from gecpgm.fitting.smooth.laplace import MAX_FACTORED
 
 _N_FOLDS = 5
@@ -23,14 +23,12 @@ def is_automatic(cv: Any) -> bool:
     return cv is None or (isinstance(cv, str) and cv == "auto")
 
 
-def folds_for(
-    cv: Any, sample: Sample, repeats: Repeats, n_given: int, groups: Any, seed: Seed
-) -> list[Folds]:
+def folds_for(cv: Any, sample: Sample, repeats: Repeats, given: Given, seed: Seed) -> list[Folds]:
     """Return folds that hold out every row, for the prior mean, and those that score each fit.
 
     In their sample, copies of a row are merged.
     """
-    make = partial(Folds.make, sample=sample, n_given=n_given, groups=groups, random_state=seed)
+    make = partial(Folds.make, sample=sample, given=given, random_state=seed)
     asked = _N_FOLDS if is_automatic(cv) else cv
     partition = scoring = make(asked, copies=repeats.copies)
     if not scoring.splits:  # perhaps no class has a second distinct row
@@ -43,7 +41,7 @@ def folds_for(
     if not is_automatic(cv):
         if not np.array_equal(np.sort(scoring.rows), np.arange(len(sample))):
             partition = make(_N_FOLDS, copies=scoring.copies)
-    elif groups is None and len(sample) <= MAX_FACTORED:
+    elif given.groups is None and len(sample) <= MAX_FACTORED:
         scoring = Folds.leave_one_out(sample, scoring.copies)
     else:
         held_out = np.cumsum([len(test) for _, test in scoring.splits])

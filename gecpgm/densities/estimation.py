@@ -10,12 +10,14 @@ import numpy as np
 from gecpgm._types import TINY, Floats, Ints
 from gecpgm.densities.network import ConditionalGaussian, ConditionalTable, Network, Step, cells_of
 from gecpgm.encoding import Sample, Table
+from gecpgm.encoding.privacy import are_few, round_to_gaps
 from gecpgm.structure.regions import show
 
 MAX_ENTRIES = 2**26
 LARGEST = 1e150  # the squares of larger numbers overflow
 _CONSTANT = 1e-13  # a deviation, relative to the mean, that is only rounding error
 _VARIANCE_FLOOR = 1e-9  # of the wider variance, as in scikit-learn's GaussianNB
+_HIDING_ROWS = 3  # the values of fewer rows can be read back from their mean and variance
 _LEAST_SHRINKAGE = 1e-10  # keeps the correlations of repeated columns positive definite
 
 
@@ -108,6 +110,7 @@ def _gaussians(
     total = sample.weights @ ((values - overall) ** 2 * seen) / (sample.weights @ seen).clip(TINY)
     constant = total <= (_CONSTANT * overall[0]) ** 2
     by_class, _ = _means(values, seen, sample.weights, sample.y, overall.repeat(shape[0], axis=0))
+    class_rows = _totals(seen, sample.y, shape[0]).repeat(math.prod(shape[1:]), axis=0)
     values, seen, weights = values[rows], seen[rows], sample.weights[rows]
     means, counts = _means(
         values, seen, weights, cells, by_class.repeat(math.prod(shape[1:]), axis=0)
@@ -126,6 +129,10 @@ def _gaussians(
             scatter[cells[members[:1]]] = deviations[members].T @ deviations[members]
     whiten = _whitening(scatter, counts, pooled, constant, smoothing.shrinkage)[:, -len(step.new) :]
     whiten = np.broadcast_to(whiten, (len(means), *whiten.shape[1:])).copy()
+    cell_rows = _totals(seen, cells, len(means))
+    is_small = are_few(np.where(cell_rows > 0, cell_rows, class_rows), len(sample), _HIDING_ROWS)
+    spread = np.sqrt(np.where(pooled > _VARIANCE_FLOOR * total, pooled, total))
+    means = round_to_gaps(means, spread * is_small)
     means[:, constant] = overall[0, constant]
     return ConditionalGaussian(
         categories, numbers, means.reshape(*shape, -1), whiten.reshape(*shape, *whiten.shape[1:])
@@ -135,11 +142,14 @@ def _gaussians(
 def _means(
     values: Floats, seen: np.ndarray, weights: Floats, cells: Ints, fallback: Floats
 ) -> tuple[Floats, Floats]:
-    def totals(columns: np.ndarray) -> Floats:
-        return np.column_stack([np.bincount(cells, weights * c, len(fallback)) for c in columns.T])
+    counts = _totals(seen * weights[:, None], cells, len(fallback))
+    sums = _totals(values * weights[:, None], cells, len(fallback))
+    return np.where(counts > 0, sums / counts.clip(TINY), fallback), counts
 
-    counts = totals(seen)
-    return np.where(counts > 0, totals(values) / counts.clip(TINY), fallback), counts
+
+def _totals(columns: np.ndarray, cells: Ints, n_cells: int) -> Floats:
+    """Sum each column within each cell: (cells, columns)."""
+    return np.column_stack([np.bincount(cells, column, n_cells) for column in columns.T])
 
 
 def _whitening(

@@ -8,6 +8,7 @@ import numpy as np
 
 from gecpgm._types import TINY, Floats, Ints
 from gecpgm.encoding import Sample, Table
+from gecpgm.encoding.privacy import round_rising, round_to_gaps
 
 # Scales are tried at these quantiles of the distances from the centre. A smaller scale
 # would win without bound on a column with many ties at the centre.
@@ -74,8 +75,9 @@ def _likeliest(column: Floats, sample: Sample) -> tuple[float, float]:
         return 0.5 * np.log(max(variance, TINY)) + weights @ np.log(scale * np.hypot(1, standard))
 
     candidates = []
-    for centre in (0.0, np.median(x), x.min(), x.max()):
+    least, median, greatest = round_rising(np.quantile(x, np.linspace(0, 1, 21)))[::10]
+    for centre in (0.0, median, least, greatest):
         distances = abs(x - centre)[x != centre]
-        scales = (_STRAIGHT * distances.max(), *np.quantile(distances, _SCALE_QUANTILES))
-        candidates += [(float(centre), float(scale)) for scale in scales]
+        scales = np.append(_STRAIGHT * distances.max(), np.quantile(distances, _SCALE_QUANTILES))
+        candidates += [(float(centre), float(scale)) for scale in round_to_gaps(scales, scales)]
     return min(candidates, key=loss)

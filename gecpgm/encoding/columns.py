@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -51,10 +52,7 @@ class Columns:
 
 def read_columns(X: Any) -> Columns:
     labels, conventions = None, {}
-    if type(X).__module__.startswith("pyarrow"):
-        X = X.to_pandas()
-    if type(X).__module__.startswith("polars"):
-        X = _from_polars(X)
+    X = _frame_as_pandas(unmasked(X))
     if isinstance(X, pd.DataFrame):
         labels = tuple(X.columns.tolist())
         conventions = {k: Convention(**v) for k, v in X.attrs.get(CONVENTIONS, {}).items()}
@@ -79,10 +77,36 @@ def read_columns(X: Any) -> Columns:
     return Columns(labels, X, None, conventions)
 
 
-def _from_polars(frame: Any) -> pd.DataFrame:
-    if not hasattr(frame, "get_columns"):
-        raise TypeError(f"X must be a polars DataFrame; got a {type(frame).__name__}.")
-    return pd.DataFrame({column.name: column.to_numpy() for column in frame.get_columns()})
+def unmasked(values: Any) -> Any:
+    """Return a NumPy masked array with NaN under its mask, and anything else as it is."""
+    if not np.ma.is_masked(values):
+        return values
+    return values.astype(float if values.dtype.kind in "fiub" else object).filled(np.nan)
+
+
+def _frame_as_pandas(X: Any) -> Any:
+    """Return any library's frame as a pandas one whose categories have pandas' own type."""
+    if isinstance(X, pd.DataFrame):
+        for j in [j for j, dtype in enumerate(X.dtypes) if isinstance(dtype, pd.ArrowDtype)]:
+            if nw.from_native(X.iloc[:, j], series_only=True).dtype == nw.Categorical:
+                X = X.copy(deep=False)
+                X.isetitem(j, pd.Categorical(X.iloc[:, j].tolist()))
+        return X
+    if type(X).__module__.startswith("pyarrow"):
+        return X.to_pandas()  # it knows which columns were a pandas index
+    frame = nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError("X is a lazy frame. Collect it into a DataFrame first.")
+    if not isinstance(frame, nw.DataFrame):
+        return X
+    return pd.DataFrame({column.name: _values_of(column) for column in frame.iter_columns()})
+
+
+def _values_of(column: nw.Series[Any]) -> Any:
+    if isinstance(column.dtype, nw.Enum):
+        return pd.Categorical(column.to_numpy(), column.dtype.categories, ordered=True)
+    values = column.to_numpy()
+    return pd.Categorical(values) if column.dtype == nw.Categorical else values
 
 
 def holds_categories(series: pd.Series) -> bool:

@@ -11,9 +11,10 @@ import pandas as pd
 from gecpgm._random import draw_rows
 from gecpgm._types import Bools, Floats, Ints
 from gecpgm.encoding.matching import match_levels
+from gecpgm.encoding.privacy import are_few, round_rising
 from gecpgm.encoding.sample import Sample
 from gecpgm.encoding.schema import Schema
-from gecpgm.encoding.table import NUMERIC
+from gecpgm.encoding.table import NUMERIC, Table
 
 _N_QUANTILES = 21  # every twentieth: enough to draw a density by
 _DRAWS = 1000  # rows that the inner quantiles are read from, to within about 0.015 in rank
@@ -26,7 +27,7 @@ class Distributions:
     # (features, points), at even steps from the least value to the greatest; NaN for a
     # category. A sparse table has only those two.
     quantiles: Floats
-    whole: Bools  # (features,): the quantiles are whole numbers
+    whole: Bools  # (features,): the values are whole numbers
     missing: Floats  # (features,): shares of the weight
     level_shares: Floats  # (levels,), by code
     level_ranks: Ints  # (levels,), by code: the place in an ordered categorical, or the code
@@ -43,7 +44,7 @@ class Distributions:
             codes = np.nan_to_num(table.column(j), nan=-1).astype(np.intp)
             level_shares.append(np.bincount(codes + 1, shares, table.n_levels[j] + 1)[1:])
             ranks.append(_ranks(schema, j, X))
-        whole = (quantiles == quantiles.round()).all(axis=1)
+        whole = _are_whole(table)
         missing = shares @ table.missing()
         return cls(quantiles, whole, missing, np.concatenate(level_shares), np.concatenate(ranks))
 
@@ -56,20 +57,32 @@ class Distributions:
 
 
 def _quantiles(sample: Sample) -> Floats:
+    """Return each column's quantiles, rounded unless many rows hold the very value."""
     values = sample.table.values
     if sample.table.is_sparse:
         ends = values.nanmin(axis=0), values.nanmax(axis=0)
-        return np.column_stack([end.toarray().ravel() for end in ends]).astype(float)
+        return round_rising(np.column_stack([end.toarray().ravel() for end in ends]) * 1.0)
     rows, weights = draw_rows(sample.weights, _DRAWS)
     reached = np.cumsum(weights)  # each of those rows is repeated in proportion to its weight
-    rows = rows[np.searchsorted(reached, (np.arange(_DRAWS) + 0.5) / _DRAWS * reached[-1])]
+    distinct_rows, rows = (
+        values[rows],
+        rows[np.searchsorted(reached, (np.arange(_DRAWS) + 0.5) / _DRAWS * reached[-1])],
+    )
     drawn = np.array(values[rows].T, float, order="C")
     drawn.sort(axis=1)
     last = (~np.isnan(drawn)).sum(axis=1, keepdims=True).clip(1) - 1
     places = (last * np.linspace(0, 1, _N_QUANTILES)).round().astype(np.intp)
     found = np.take_along_axis(drawn, places, axis=1)
     found[:, 0], found[:, -1] = np.fmin.reduce(values), np.fmax.reduce(values)
-    return np.fmax.accumulate(found, axis=1)  # a column may be missing in every row drawn
+    found = np.fmax.accumulate(found, axis=1)  # a column may be missing in every row drawn
+    held_by = np.column_stack([(distinct_rows == point).sum(axis=0) for point in found.T])
+    return np.sort(np.where(are_few(held_by, len(distinct_rows)), round_rising(found), found))
+
+
+def _are_whole(table: Table) -> Bools:
+    first_rows = table.take(slice(_DRAWS)).values
+    fractions = first_rows * 1.0 - np.rint(first_rows * 1.0)
+    return np.asarray((abs(fractions) > 0).sum(axis=0) == 0) & (table.n_levels == NUMERIC)
 
 
 def _ranks(schema: Schema, j: int, X: Any) -> Ints:

@@ -6,7 +6,8 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,15 +15,13 @@ import pandas as pd
 from gecpgm._types import Floats
 from gecpgm.encoding.columns import factorize, holds_categories, holds_dates, in_order
 from gecpgm.encoding.matching import is_text, match_numbers
+from gecpgm.encoding.privacy import are_few, storable_levels
 from gecpgm.encoding.spelling import Convention
 from gecpgm.encoding.text import Text
 
-FEW_LEVELS = 20  # with no more than this, a column is categories, however rare each is
-_ID_SHARE = 0.8  # of rows with a value of their own; an ID may have some duplicated rows
+FEW_LEVELS = 20  # a column with no more values than this is not taken for measurements
+_ID_SHARE = 0.8  # of rows whose value is too rare to store; an ID may have a common filler
 _MEASURED_SHARE = 0.25  # distinct values a row, past which digits are not recurring codes
-
-# Of a wide column: keep every level, drop IDs, or also drop each level that occurs once.
-Rare = Literal["keep", "drop ids", "drop"]
 
 
 class ColumnWarning(UserWarning):
@@ -59,11 +58,11 @@ class Kind(NamedTuple):
     convention: Convention
 
 
-def has_measurements(frame: pd.DataFrame) -> bool:
-    """Whether a numeric column has many values.
+UNUSED = Kind((), False, Convention())
 
-    If so the rows are individuals, whose weights do not make their IDs recur.
-    """
+
+def has_measurements(frame: pd.DataFrame) -> bool:
+    """Whether a numeric column has many values, so that rows are individuals and not cells."""
     return any(
         not holds_categories(series) and series.nunique() > FEW_LEVELS
         for _, series in frame.items()
@@ -71,29 +70,30 @@ def has_measurements(frame: pd.DataFrame) -> bool:
 
 
 def learn_kind(
-    series: pd.Series, label: Any, convention: Convention | None, rare: Rare, repeats: Floats | None
+    series: pd.Series, label: Any, convention: Convention | None, counts: Floats | None
 ) -> Kind:
-    """A column that comes with a convention has been read already, and is not guessed again.
+    """Decide what a training column is, and which of its levels may be stored.
 
-    `repeats` says how many observations each row stands for.
+    A column that comes with a convention has been read already, and is not guessed again.
+    In a table of counts, `counts` says how many observations each row stands for.
     """
     may_guess = convention is None and not isinstance(series.dtype, pd.CategoricalDtype)
     convention = convention or Convention()
-    if pd.isna(series.array).all():
-        return Kind((), False, Convention())
-    if not holds_categories(series):
-        return Kind(None, holds_dates(series), convention)
+    n_filled = len(series) - pd.isna(series.array).sum()
+    if not holds_categories(series) or not n_filled:
+        is_blank = are_few(n_filled, len(series))
+        return UNUSED if is_blank else Kind(None, holds_dates(series), convention)
     codes, distinct = factorize(series, label)
-    counts = np.bincount(codes[codes >= 0], None if repeats is None else repeats[codes >= 0])
-    if rare != "keep":
-        if may_guess and (kind := _spelled_kind(series, label, len(distinct))):
-            return kind
-        if len(distinct) > FEW_LEVELS:
-            if (counts == 1).sum() >= _ID_SHARE * counts.sum():
-                return Kind((), False, Convention())
-            if rare == "drop":
-                distinct = [v for v, count in zip(distinct, counts, strict=True) if count > 1]
-    return Kind(tuple(in_order(distinct)), False, convention)
+    if may_guess and (kind := _spelled_kind(series, label, len(distinct))):
+        return kind
+    filled, n_rows = codes >= 0, len(series) if counts is None else counts.sum()
+    if counts is None or len(distinct) >= _ID_SHARE * n_filled:  # an ID names a row, not a cell
+        counts = np.ones(len(series))
+    totals = np.bincount(codes[filled], counts[filled]).astype(float)
+    storable = storable_levels(totals, n_rows)
+    if totals[~storable].sum() >= _ID_SHARE * totals.sum():
+        return UNUSED
+    return Kind(tuple(in_order(compress(distinct, storable))), False, convention)
 
 
 def _spelled_kind(series: pd.Series, label: Any, n_distinct: int) -> Kind | None:

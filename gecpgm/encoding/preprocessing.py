@@ -9,6 +9,7 @@ from scipy import linalg, sparse
 
 from gecpgm._types import Floats, Ints
 from gecpgm.encoding.kinds import FEW_LEVELS
+from gecpgm.encoding.privacy import are_few, round_between, round_to_gaps
 from gecpgm.encoding.sample import Sample
 from gecpgm.encoding.table import NUMERIC, Table, quantiles
 
@@ -47,6 +48,8 @@ class Preprocessor:
             sizes.data = np.nan_to_num(sizes.data)
             filled = weights @ (sizes > 0)
             np.divide(weights @ sizes, filled, out=width, where=filled > 0)
+            is_rare = are_few((sizes > 0).sum(axis=0), len(sample))
+            width = round_to_gaps(width, width * is_rare)
             return cls(centre, width, n_levels, codes, table.is_sparse)
         for j in range(table.n_features):
             column = table.column(j)
@@ -54,7 +57,7 @@ class Preprocessor:
             if table.n_levels[j] != NUMERIC:
                 codes[j] = _by_frequency(column, weights, int(table.n_levels[j]))
             elif len(distinct := np.unique(column[seen])) == 2:
-                centre[j] = distinct[0] / 2 + distinct[1] / 2
+                centre[j] = round_between(*distinct)
                 codes[j] = _by_frequency(np.where(seen, column > centre[j], np.nan), weights, 2)
             elif len(distinct):
                 centre[j], width[j] = _robust_moments(column[seen], weights[seen])

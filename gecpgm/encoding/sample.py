@@ -15,11 +15,12 @@ from sklearn.utils.validation import column_or_1d, validate_data
 from gecpgm._messages import listing
 from gecpgm._random import draw_rows
 from gecpgm._types import Floats, Ints
-from gecpgm.encoding.columns import Columns, factorize, in_order, read_columns
-from gecpgm.encoding.kinds import Rare
+from gecpgm.encoding.columns import Columns, factorize, in_order, read_columns, unmasked
+from gecpgm.encoding.kinds import warn
 from gecpgm.encoding.schema import Schema
 from gecpgm.encoding.table import Table
 
+_UNLIKELY = 1e-3  # the chance below which an empty column is not put down to luck
 _CONTINUOUS_SHARE = 0.5  # distinct floats a row, past which y may be a regression's target
 
 
@@ -90,7 +91,7 @@ def encode_sample(
     sample_weight: Any = None,
     categorical_features: Any = "from_dtype",
     class_weight: Any = None,
-    rare: Rare = "drop ids",
+    keep_text: bool = False,
     optional_y: bool = False,
 ) -> tuple[Schema, np.ndarray, Sample]:
     """Check and encode what `fit` was given, and record X's columns on `estimator`."""
@@ -117,7 +118,7 @@ def encode_sample(
             frame=None if columns.frame is None else columns.frame.iloc[rows],
         )
     counts = _row_counts(sample_weight, codes, rows)
-    schema = Schema.learn(columns, categorical_features, rare, counts)
+    schema = Schema.learn(columns, categorical_features, counts, keep_text)
     table = schema.encode(columns, report=False)
     sample = Sample(table, codes[rows], weights[rows], len(classes), rows)
     return schema, classes, sample
@@ -132,8 +133,26 @@ def _row_counts(sample_weight: Any, y: Ints, rows: Ints) -> Floats | None:
     return None if by_class or (counts % 1).any() else counts
 
 
-def encode_table(estimator: Any, schema: Schema, X: Any) -> Table:
-    return schema.encode(checked_columns(estimator, schema, X))
+def encode_table(
+    estimator: Any, schema: Schema, X: Any, missing_shares: Floats | float = 0.0
+) -> Table:
+    """Encode the rows given to `predict`, and warn of a column that has been lost.
+
+    A column is lost if it has no value in any of several rows, and that is too unlikely under
+    the `missing_shares` that training saw.
+    """
+    columns = checked_columns(estimator, schema, X)
+    table = schema.encode(columns)
+    if table.has_missing and table.n_rows > 1 and not table.is_sparse:
+        surprising = (schema.n_levels != 0) & (missing_shares**table.n_rows < _UNLIKELY)
+        empty = np.flatnonzero(surprising & np.isnan(table.values).all(axis=0)).tolist()
+        # A column of new values has had its own warning.
+        if lost := [schema.labels[j] for j in empty if columns.series(j).isna().all()]:
+            warn(
+                f"Column {listing(lost)} has no value in any row, so the predictions rest on "
+                "the other columns. If it is gone for good, fit again without it."
+            )
+    return table
 
 
 def checked_columns(estimator: Any, schema: Schema, X: Any) -> Columns:
@@ -172,7 +191,7 @@ def encode_labels(y: Any) -> tuple[np.ndarray, Ints]:
         mixed = len({type(label) for label in y}) > 1
         if mixed or isinstance(y[0], tuple):
             y = pd.Series(y).to_numpy()  # NumPy would turn [1, "a"] into text, and tuples into rows
-    labels = np.asarray(y)
+    labels = np.asarray(unmasked(y))
     if labels.ndim != 1 or labels.dtype.kind == "c":
         labels = column_or_1d(labels, warn=True)
     if (absent := pd.isna(labels)).any():
@@ -201,7 +220,7 @@ def encode_labels(y: Any) -> tuple[np.ndarray, Ints]:
 
 
 def _weights(sample_weight: Any, class_weight: Any, classes: np.ndarray, y: Ints) -> Floats:
-    weights = np.asarray(1.0 if sample_weight is None else sample_weight, dtype=float)
+    weights = np.asarray(1.0 if sample_weight is None else unmasked(sample_weight), dtype=float)
     if weights.ndim == 0:
         weights = np.full(len(y), weights)
     if weights.shape != y.shape:

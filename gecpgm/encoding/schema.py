@@ -14,8 +14,9 @@ from scipy import sparse
 from gecpgm._messages import did_you_mean, listing
 from gecpgm._types import Floats, Ints, Matrix
 from gecpgm.encoding.columns import Columns, factorize, holds_categories, in_order
-from gecpgm.encoding.kinds import Rare, has_measurements, learn_kind, warn
+from gecpgm.encoding.kinds import has_measurements, learn_kind, warn
 from gecpgm.encoding.matching import is_text, match_levels, match_numbers
+from gecpgm.encoding.privacy import COMMON_ROWS
 from gecpgm.encoding.spelling import Convention
 from gecpgm.encoding.table import NUMERIC, Table
 from gecpgm.encoding.text import Text
@@ -71,16 +72,21 @@ class Schema:
         cls,
         columns: Columns,
         categorical_features: Any = "from_dtype",
-        rare: Rare = "drop ids",
         counts: Floats | None = None,
+        keep_text: bool = False,
     ) -> Schema:
+        """Learn each column's kind and levels. `keep_text` takes every text for a level.
+
+        :meta private:
+        """
         width = columns.shape[1]
         labels = columns.labels or tuple(range(width))
         named = _chosen(categorical_features, cls.of(labels))
         named |= {
             j
             for j, label in enumerate(labels)
-            if label in columns.categorical and holds_categories(columns.series(j))
+            if (label in columns.categorical or (keep_text and columns.frame is not None))
+            and holds_categories(columns.series(j))
         }
         if counts is not None and (columns.frame is None or has_measurements(columns.frame)):
             counts = None
@@ -92,23 +98,24 @@ class Schema:
             j: columns.conventions[v] for j, v in enumerate(labels) if v in columns.conventions
         }
         looked_at = set(range(width)) if columns.frame is not None else set(named)
-        if isinstance(columns.matrix, np.ndarray):  # only these can be empty
-            looked_at.update(np.flatnonzero(np.isnan(columns.matrix[0])).tolist())
+        if isinstance(columns.matrix, np.ndarray):  # only these can be nearly empty
+            looked_at.update(np.isnan(columns.matrix[:COMMON_ROWS]).nonzero()[1].tolist())
         for j in sorted(looked_at):
             series = columns.series(j)
             if j in named:
                 levels[j] = tuple(in_order(factorize(series, labels[j])[1]))
-            elif columns.frame is not None or series.isna().all():
+            else:
                 levels[j], dated, conventions[j] = learn_kind(
-                    series, labels[j], conventions.get(j), rare, counts
+                    series, labels[j], conventions.get(j), counts
                 )
                 if dated:
                     dates.append(j)
         unused = [label for label, each in zip(labels, levels, strict=True) if each == ()]
-        if unused and rare != "keep":
+        if unused and not keep_text:
             warn(
-                f"The model does not use column {listing(unused, len(unused))}: it is empty, or "
-                "nearly every value is different. To keep one, name it in categorical_features."
+                f"The model does not use column {listing(unused, len(unused))}: it is all but "
+                "empty, or its values are too rare to store, as names and IDs are. "
+                "To keep a category whole, name it in categorical_features."
             )
         special = {j: each for j, each in conventions.items() if each != Convention()}
         return cls(labels, tuple(levels), columns.labels is not None, tuple(dates), special)
@@ -189,7 +196,7 @@ class Schema:
                     f"such as {series[unseen].tolist()[0]!r} (training had {listing(levels, 3)})."
                 )
         if unmatched and report:
-            warn(" ".join([*unmatched, "They count as missing."]))
+            warn(" ".join([*unmatched, "They count as missing, as do values too rare to store."]))
         return values
 
     def _has_missing(self, values: Matrix) -> bool:

@@ -16,10 +16,11 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.dummy import DummyClassifier
 from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing
-from sklearn.utils.validation import check_consistent_length, has_fit_parameter
+from sklearn.utils.validation import check_consistent_length
 from tqdm import tqdm
 
 from gecpgm._labels import class_positions
+from gecpgm._messages import listing
 from gecpgm._random import as_random_state
 from gecpgm._types import CrossValidation, Floats, Ints, Seed, TableLike
 from gecpgm.classifiers.auto import AutoGECClassifier, fit_keeping_held_out
@@ -30,6 +31,7 @@ from gecpgm.encoding.kinds import ColumnWarning, new_column_warnings
 from gecpgm.encoding.repeats import Repeats
 from gecpgm.evaluation.metrics import metrics
 from gecpgm.fitting.folds import Split, stratified_splits
+from gecpgm.fitting.submodels.weighting import fit_weighted, takes_weights
 from gecpgm.model.outputs import per_class
 
 # The default learning curve: its points, and the rows of the first, in all and for each class.
@@ -242,6 +244,8 @@ def _run(
     predicted: dict[str, list[Floats]] = {name: [] for name in models}
     weights = None if sample_weight is None else np.asarray(sample_weight, float)
     check_consistent_length(y, weights)
+    if weights is not None and (unable := [n for n, m in models.items() if not takes_weights(m)]):
+        raise ValueError(f"sample_weight cannot be passed to the model {listing(unable)}.")
     work = [(name, *job) for name in models for job in jobs]
     warned: set[str] = set()
     fullest = max((job.train for job in jobs), key=len, default=None)
@@ -254,14 +258,13 @@ def _run(
                 stacklevel=4,
             )
             model = DummyClassifier()
-        grouped = groups is not None and has_fit_parameter(model, "groups")
-        extra = {"groups": _safe_indexing(groups, train)} if grouped else {}
-        if weights is not None:
-            extra["sample_weight"] = weights[train]
+        own_weights = np.ones(len(train)) if weights is None else weights[train]
+        own_groups = None if groups is None else _safe_indexing(groups, train)
         # Folds would repeat one another, and a value that one fold lacks is no fault in X.
         quiet = warnings.catch_warnings(action="ignore", category=ColumnWarning)
         with new_column_warnings(warned) if train is fullest else quiet:
-            model.fit(_safe_indexing(X, train), _safe_indexing(y, train), **extra)
+            own_X, own_y = _safe_indexing(X, train), _safe_indexing(y, train)
+            fit_weighted(model, own_X, own_y, own_weights, own_groups)
         seconds = time.perf_counter() - start
         with warnings.catch_warnings(action="ignore", category=ColumnWarning):
             probabilities = model.predict_proba(_safe_indexing(X, test))

@@ -6,7 +6,7 @@ import numbers
 import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -16,13 +16,21 @@ from sklearn.model_selection import PredefinedSplit, StratifiedGroupKFold, Strat
 from gecpgm._messages import check_integer
 from gecpgm._random import as_random_state, plain_seed
 from gecpgm._types import Floats, Ints
-from gecpgm.encoding import Sample
+from gecpgm.encoding import Sample, encode_labels
 from gecpgm.encoding.repeats import merge_equal_rows
 from gecpgm.fitting.solvers.loss import Targets, log_normaliser, probabilities
 from gecpgm.model.outputs import per_class, prior_scores
 
 Split = tuple[Ints, Ints]
 _SMOOTHING_ROWS = 0.25
+
+
+class Given(NamedTuple):
+    """The arguments of `fit` as the user gave them, with any rows of weight 0."""
+
+    X: Any
+    y: Any
+    groups: Any = None
 
 
 def stratified_splits(
@@ -84,22 +92,22 @@ class Folds:
         cls,
         cv: Any,
         sample: Sample,
-        n_given: int,
-        groups: Any = None,
+        given: Given,
         random_state: Any = None,
         copies: Ints | None = None,
     ) -> Folds:
-        """`n_given`, `groups` and a splitter count the user's rows, those of weight 0 too."""
+        """Split the sample by a number of folds, or as the user's splitter splits their own X."""
+        groups, n_given = given.groups, len(np.asarray(given.y, object))
         if groups is not None and len(groups) != n_given:
             raise ValueError(f"groups has {len(groups)} entries, but X has {n_given} rows.")
         if isinstance(cv, numbers.Integral):
             kept = None if groups is None else np.asarray(groups)[sample.rows]
             splits = stratified_splits(sample.y, int(cv), kept, random_state, copies)
         else:
-            position, codes = np.full(n_given, -1), np.zeros(n_given, dtype=int)
-            position[sample.rows], codes[sample.rows] = np.arange(len(sample)), sample.y
-            given = check_cv(cv, codes, classifier=True).split(codes[:, None], codes, groups)
-            mapped = [(position[train], position[test]) for train, test in given]
+            position, codes = np.full(n_given, -1), encode_labels(given.y)[1]
+            position[sample.rows] = np.arange(len(sample))
+            own = check_cv(cv, codes, classifier=True).split(given.X, codes, groups)
+            mapped = [(position[train], position[test]) for train, test in own]
             splits = [(train[train >= 0], test[test >= 0]) for train, test in mapped]
         usable = []
         for train, test in splits:

@@ -146,6 +146,13 @@ class Contributions:
         slopes[used] += upper @ self.functions.mean[used] + self.functions.mean[used] @ upper
         return slopes
 
+    def own_slopes(self, output: int) -> Floats:
+        """Return the weight of each centred function in its own feature's part."""
+        slopes = self._slopes(output, self._upper(output))
+        if self.purification is not None:
+            np.add.at(slopes, self.entries[1], self.purification.weights[output])
+        return slopes
+
     def centred(self, values: Matrix) -> Floats:
         return as_dense(values) - self.functions.mean[:, None]
 

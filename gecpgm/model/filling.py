@@ -7,6 +7,7 @@ have the mean -inv(P[m, m]) P[m, o] x[o], so one inverse serves every pattern of
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,25 +31,29 @@ class Filling:
     def values(self, functions: BasisFunctions, table: Table) -> Matrix:
         """(functions, rows) of a preprocessed table, with the missing ones filled."""
         values = functions.transform(table)
-        if not table.has_missing:
-            return values
-        absent = np.zeros(table.values.shape, bool)
-        absent[:, self.features] = np.isnan(table.dense(self.features))
-        incomplete = np.flatnonzero(absent[:, functions.owner[self.targets]].any(axis=1))
-        if not len(incomplete):
-            return values
-        values = as_dense(values)
-        alike: dict[bytes, list[int]] = {}
-        for row in incomplete.tolist():
-            alike.setdefault(absent[row].tobytes(), []).append(row)
-        for rows in alike.values():
-            self._fill(values, np.array(rows), absent[rows[0]][functions.owner], functions.mean)
+        for rows, is_missing in self.patterns(functions, table):
+            values = as_dense(values)
+            absent = is_missing[functions.owner]
+            wanted = absent[self.targets]
+            known = values[np.ix_(self.regressors, rows)] - functions.mean[self.regressors, None]
+            slopes = self.on_observed(self.slopes[wanted], absent)
+            values[np.ix_(self.targets[wanted], rows)] += slopes @ known
         return values
 
-    def _fill(self, values: Floats, rows: Ints, absent: Bools, mean: Floats) -> None:
-        known = values[np.ix_(self.regressors, rows)] - mean[self.regressors, None]
-        lost = absent[self.regressors]  # these stand at their means, so they are 0 in `known`
+    def patterns(self, functions: BasisFunctions, table: Table) -> Iterator[tuple[Ints, Bools]]:
+        """Yield the rows that need filling, grouped by the features they lack, and those."""
+        if not table.has_missing:
+            return
+        absent = np.zeros(table.values.shape, bool)
+        absent[:, self.features] = np.isnan(table.dense(self.features))
+        alike: dict[bytes, list[int]] = {}
+        for row in np.flatnonzero(absent[:, functions.owner[self.targets]].any(axis=1)).tolist():
+            alike.setdefault(absent[row].tobytes(), []).append(row)
+        yield from ((np.array(rows), absent[rows[0]]) for rows in alike.values())
+
+    def on_observed(self, slopes: Floats, absent: Bools) -> Floats:
+        """Turn slopes on all the regressors into slopes on those that are not `absent`."""
+        lost = absent[self.regressors]
         precision = self.precision[lost]
-        known[lost] = -np.linalg.solve(precision[:, lost], precision @ known)
-        wanted = absent[self.targets]
-        values[np.ix_(self.targets[wanted], rows)] += self.slopes[wanted] @ known
+        through_lost = np.linalg.solve(precision[:, lost], slopes[:, lost].T).T @ precision
+        return np.where(lost, 0, slopes - through_lost)

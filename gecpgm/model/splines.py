@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gecpgm._types import Floats
+from gecpgm.encoding.privacy import round_rising
 
 _MAX_KNOTS = 40  # five to a half period of the eighth cosine
 
@@ -43,10 +44,12 @@ def fit_spline(column: Floats, weights: Floats, n_cosines: int, keep_zero: bool)
     mass = np.bincount(inverse, weights[seen])
     rank = (np.cumsum(mass) - mass / 2) / mass.sum()
     u = (rank + (knots - knots[0]) / (knots[-1] - knots[0])) / 2
-    if len(knots) > _MAX_KNOTS:
-        even = np.linspace(u[0], u[-1], _MAX_KNOTS)
-        kept = np.unique(np.searchsorted(u, even).clip(max=len(u) - 1))
-        knots, u = knots[kept], u[kept]
+    even = np.linspace(u[0], u[-1], _MAX_KNOTS) if len(knots) > _MAX_KNOTS else u
+    kept = knots[np.unique(np.searchsorted(u, even).clip(max=len(u) - 1))]
+    # The knots are stored, so they are rounded; in the column's own scale, so units do not matter.
+    centre, scale = np.average(knots, weights=mass), kept.std()
+    rounded = np.unique(centre + scale * round_rising((kept - centre) / scale))
+    knots, u = rounded, np.interp(rounded, knots, u)
     frequencies = np.arange(1, n_cosines + 1)[:, None]
     spline = Spline(knots, np.sqrt(2) * np.cos(np.pi * frequencies * u))
     return Spline(knots, spline.values - spline(np.zeros(1))) if keep_zero else spline

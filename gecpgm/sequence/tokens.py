@@ -16,7 +16,7 @@ from scipy import sparse
 
 from gecpgm._messages import listing
 from gecpgm._types import Ints, Matrix
-from gecpgm.encoding.columns import read_columns
+from gecpgm.encoding.columns import read_columns, unmasked
 
 Form = Literal["array", "dicts", "lists", "words"]
 
@@ -228,7 +228,7 @@ def _as_matrix(sequence: Any, i: int) -> Matrix:
     if sparse.issparse(sequence) or isinstance(sequence, pd.DataFrame):
         return sequence
     try:
-        array = np.asarray(sequence)
+        array = np.asarray(unmasked(sequence))
     except ValueError:
         raise ValueError(
             f"The tokens of sequence {i} differ in their number of features."

@@ -43,7 +43,8 @@ def test_an_effect_is_the_column_of_explain(model, data, features):
 def test_the_grid_is_in_the_users_units_and_order(model, data):
     assert model.effect("size")["size"].tolist() == SIZES
     days = model.effect("day").day
-    assert (days.min(), days.max()) == (data[0].day.min(), data[0].day.max())
+    margins = data[0].day.min() - days.min(), days.max() - data[0].day.max()  # ends are rounded
+    assert all(0 <= margin.days <= 10 for margin in margins)
     assert pd.isna(days.iloc[-1])
 
 

@@ -84,6 +84,19 @@ def untied(seen):
     return seen | {"predict": np.array(seen["predict"], object)[first - second > 1e-12].tolist()}
 
 
+def without_filled_rows(seen, model, asked):
+    """The release credited a filled column with its own share, and `explain` no longer does."""
+    if getattr(getattr(model, "additive_model_", None), "filling", None) is None:
+        return seen
+    names = [name for name in seen if name.startswith("explain")]
+    is_filled = (model.explain(asked, by="feature") == 0).any(axis=1)
+    values = {name: np.array(seen[name]["values"]) for name in names}
+    kept = {
+        name: own[~is_filled].tolist() + own.sum(axis=1).tolist() for name, own in values.items()
+    }
+    return seen | kept | ({"importances": None} if is_filled.any() else {})
+
+
 def records():
     return json.loads((FIXTURES / "observed.json").read_text(encoding="utf-8"))
 
@@ -98,5 +111,7 @@ def test_a_file_gives_all_that_it_gave_also_once_saved_again(name, tmp_path):
     record = records()[name]
     save(model := load(FIXTURES / f"{name}.gec"), tmp_path / "again.gec")
     for each in (model, load(tmp_path / "again.gec")):
-        found = observe(each, *DATA[record["data"]]())
-        assert list(version_1.differences(*map(untied, (found, record["observed"])))) == []
+        X, y, asked = DATA[record["data"]]()
+        both = observe(each, X, y, asked), record["observed"]
+        both = [without_filled_rows(untied(seen), each, asked) for seen in both]
+        assert list(version_1.differences(*both)) == []

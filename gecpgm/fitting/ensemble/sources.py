@@ -29,6 +29,7 @@ class Submodels(NamedTuple):
     prior_variances: Polynomial | None = None  # of the built-in sub-models' weights
     unconverged: Sequence[int] = ()  # the regions whose solver stopped short
     n_steps: int = 1
+    prior_shift: Floats | None = None  # the factor by which a user's models tilt each class
 
 
 class Source(Protocol):
@@ -88,10 +89,10 @@ class ForeignSource:
 
     def fit(self, rows: Rows, C: float, verbose: int = 0) -> Submodels:
         inputs, sample = self.inputs(rows), self.sample.take(rows)
-        fitted = fit_foreign(
+        fitted, shift = fit_foreign(
             self.models, self.regions, inputs, sample, self.classes, self.n_jobs, verbose
         )
-        return Submodels(fitted, self.counts)
+        return Submodels(fitted, self.counts, prior_shift=shift)
 
     def inputs(self, rows: Rows) -> Inputs:
         return self.all_inputs.take(rows)

@@ -13,6 +13,7 @@ from sklearn.utils.extmath import randomized_svd
 from gecpgm._random import draw_rows
 from gecpgm._types import Bools, Floats, Ints
 from gecpgm.encoding import Sample
+from gecpgm.encoding.privacy import round_between
 from gecpgm.encoding.table import quantiles
 from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.smooth.blocks import SINGLE, Block, Cells, Constant, Hyperprior, Products
@@ -232,4 +233,4 @@ def _bin_edges(column: Floats, weights: Floats) -> Floats:
         levels = np.arange(1, n_others) / n_others
         cuts = quantiles(np.arange(float(len(distinct))), mass + _FLAT, levels).astype(int)
         last = np.intersect1d(last, np.concatenate([cuts, heavy, heavy - 1]))
-    return distinct[last] / 2 + distinct[last + 1] / 2
+    return round_between(distinct[last], distinct[last + 1])

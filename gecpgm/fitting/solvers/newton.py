@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gecpgm._types import TINY, Floats
+from gecpgm._types import Floats
 from gecpgm.fitting.solvers.loss import Targets, curvature_product, log_loss, probabilities
 
 _MAX_HALVINGS = 30
@@ -93,7 +93,7 @@ def minimise(
             slopes += curvature_product(p, totals, scores - guess)
         gradient = problem.adjoint(slopes) + problem.shrinkage(parameters)
         if damping:
-            p += damping * (counts / totals.clip(TINY) - p)
+            p = probabilities((1 - damping) * scores)
         forcing = min(problem.forcing, (gain / total) ** 0.25)
         step = _direction(problem, p, totals, gradient, forcing, least_gain)
         gain, change = max(problem.inner(gradient, step), 0.0), problem.forward(step)
@@ -106,8 +106,8 @@ def minimise(
         else:
             if guess is None:  # only rounding error is left to follow
                 return Solution(parameters, scores, gain <= least_gain, n_steps)
-        # A row that is confidently wrong has slope but no curvature, so steps overshoot.
-        # After one does, curvature is taken part of the way toward the labels.
+        # A confident prediction has no curvature, right or wrong, so steps overshoot.
+        # After one does, curvature is taken at less confident scores.
         damping = _DAMPING if length < 1 and guess is None else damping / _DAMPING_DECAY
         if gain <= least_gain and length == 1:
             return Solution(parameters, scores, True, n_steps)

@@ -9,13 +9,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.special import softmax
 from sklearn.base import BaseEstimator, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.model_selection import PredefinedSplit
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
-from sklearn.utils.validation import has_fit_parameter
 
 from gecpgm._labels import class_positions, label_list, labels_for_sklearn
 from gecpgm._parallel import run_tasks
@@ -23,7 +21,8 @@ from gecpgm._random import plain_seed
 from gecpgm._types import TINY, Bools, Floats, Ints
 from gecpgm.encoding import Sample, Table
 from gecpgm.encoding.columns import Columns
-from gecpgm.fitting.submodels.weighting import final_step, fit_weighted
+from gecpgm.fitting.submodels.priors import built_in_prior, class_weights_of
+from gecpgm.fitting.submodels.weighting import final_step, fit_weighted, takes_weights
 from gecpgm.model.functions import BasisFunctions
 from gecpgm.model.outputs import as_outputs
 from gecpgm.structure.regions import Region, as_region
@@ -163,7 +162,12 @@ def fit_foreign(
     classes: np.ndarray,
     n_jobs: int | None,
     verbose: int = 0,
-) -> ForeignRegions:
+) -> tuple[ForeignRegions, Floats]:
+    """Fit a model to each region, and also return the factor by which they tilt each class.
+
+    Their evidence leaves that tilt out, so that the pooled prior can apply it once. Models that
+    disagree about it are averaged in the logarithm.
+    """
     labels = (
         np.arange(len(classes)) if any(map(_needs_codes, models)) else labels_for_sklearn(classes)
     )
@@ -175,16 +179,12 @@ def fit_foreign(
             own = clone(model) if labels is classes else _with_coded_weights(model, classes)
             yield own, block, sample.y[rows], sample.weights[rows], labels
 
-    fits = run_tasks(_fit_one, tasks(), [1] * len(regions), n_jobs, verbose, prefer="processes")
-    fitted, priors = zip(*fits, strict=True)
-    return ForeignRegions(
-        inputs.functions,
-        tuple(regions),
-        fitted,
-        np.array(priors),
-        1 / (len(sample) + sample.n_classes),
-        labels,
-    )
+    fits = run_tasks(_fit_one, tasks(), [1] * len(regions), n_jobs, verbose, threads=False)
+    fitted, priors, shifts = zip(*fits, strict=True)
+    floor = 1 / (len(sample) + sample.n_classes)
+    found = ForeignRegions(inputs.functions, tuple(regions), fitted, np.log(priors), floor, labels)
+    log_shifts = [np.log(shift.clip(TINY)) for shift in shifts if shift is not None]
+    return found, np.exp(np.mean(log_shifts or [np.zeros(len(labels))], axis=0))
 
 
 def _needs_codes(model: Any) -> bool:
@@ -208,21 +208,19 @@ def _with_coded_weights(model: Any, classes: np.ndarray) -> Any:
     return clone(model).set_params(**coded)
 
 
-def _fit_one(task: tuple[Any, Any, Ints, Floats, np.ndarray]) -> tuple[Any, Floats]:
+def _fit_one(task: tuple[Any, Any, Ints, Floats, np.ndarray]) -> tuple[Any, Floats, Floats | None]:
+    """Return the fitted model, the prior built into it, and how that tilts each class's share."""
     model, X, y, weights, labels = task
-    n_classes = len(labels)
     if len(np.unique(y)) < 2:
-        return None, np.zeros(n_classes)
-    last = final_step(model)[0]
-    calibrate = not hasattr(model, "predict_proba")
-    own_weights = None if calibrate else getattr(last, "class_weight", None)
-    by_class = not any(np.ptp(weights[y == k]) for k in np.unique(y))
-    takes_weights = has_fit_parameter(last, "sample_weight")
-    if not (takes_weights or by_class):
-        raise ValueError(f"sample_weight cannot be passed to {type(last).__name__} here.")
-    if not takes_weights or (own_weights and by_class):
+        return None, np.ones(len(labels)), None
+    if not takes_weights(model):
+        if any(np.ptp(weights[y == k]) for k in np.unique(y)):
+            name = type(final_step(model)[0]).__name__
+            raise ValueError(f"sample_weight cannot be passed to {name} here.")
         weights = np.ones(len(y))  # class weights still act, once, through the pooled prior
-    if calibrate:
+    shift = np.ones(len(labels))
+    if calibrate := not hasattr(model, "predict_proba"):
+        shift = class_weights_of(model, y, weights, labels)  # calibration would undo them
         # A class of one row cannot be held out, so it is given twice.
         rows = np.append(np.arange(len(y)), np.flatnonzero(np.bincount(y)[y] == 1))
         X, y, weights = getattr(X, "iloc", X)[rows], y[rows], weights[rows]
@@ -230,34 +228,8 @@ def _fit_one(task: tuple[Any, Any, Ints, Floats, np.ndarray]) -> tuple[Any, Floa
         folds = list(PredefinedSplit(rank_by_class % _CALIBRATION_FOLDS).split())
         model = CalibratedClassifierCV(model, cv=folds, ensemble=False)
     weights = fit_weighted(model, X, labels[y], weights)
+    shares = np.bincount(y, weights, len(labels)) / weights.sum()
     if calibrate:
-        model.set_params(cv=_CALIBRATION_FOLDS)
-    seen = _as_weighted_by(model, np.bincount(y, weights, n_classes), labels)
-    return model, np.log(seen.clip(TINY))
-
-
-def _as_weighted_by(model: Any, totals: Any, labels: np.ndarray) -> Floats:
-    """The classes' shares, once a fitted model's `class_weight` has acted on their totals."""
-    last = final_step(getattr(model, "best_estimator_", model))[0]
-    own = getattr(last, "class_weight", None)
-    if isinstance(own, dict):
-        totals = totals * [own.get(label, 1) for label in labels.tolist()]
-    elif own:
-        totals = np.sign(totals)
-    return np.asarray(totals / totals.sum())
-
-
-def weighted_prior(prior: Floats, fitted: ForeignRegions, given: Sequence[Any]) -> Floats:
-    """The pooled prior under the sub-models' class weights, which their evidence leaves out.
-
-    Sub-models that disagree are averaged in the logarithm. `given` holds them unfitted.
-    """
-    shares = [
-        _as_weighted_by(
-            model if hasattr(own, "predict_proba") else model.estimator, prior, fitted.labels
-        )
-        for own, model in zip(given, fitted.models, strict=True)
-        if model is not None
-    ]
-    with np.errstate(divide="ignore"):
-        return np.asarray(softmax(np.log(shares or [prior]).mean(axis=0)))
+        return model.set_params(cv=_CALIBRATION_FOLDS), shares.clip(TINY), shift
+    prior = built_in_prior(model, X, y, weights, labels)
+    return model, prior, np.divide(prior, shares, out=shift, where=shares > 0)

@@ -1,4 +1,4 @@
-"""Row weights on their way to a user's classifier, with metadata routing on or off."""
+"""Row weights and groups on their way to a user's classifier, with metadata routing on or off."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn import config_context, get_config
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import StackingClassifier, VotingClassifier
 from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
@@ -28,32 +29,59 @@ def final_step(model: Any) -> tuple[Any, str]:
     return model, prefix
 
 
-def fit_weighted(model: Any, X: Any, y: np.ndarray, weights: Floats) -> Floats:
+def takes_weights(model: Any) -> bool:
+    """Say whether the classifier in `model` takes weights; an ensemble does if its members do."""
+    last = final_step(model)[0]
+    if isinstance(last, VotingClassifier | StackingClassifier):
+        return all(own == "drop" or takes_weights(own) for _, own in last.estimators)
+    return bool(has_fit_parameter(last, "sample_weight"))
+
+
+def fit_weighted(model: Any, X: Any, y: Any, weights: Floats, groups: Any = None) -> Floats:
     """Fit `model`, and return the weights that it saw.
 
-    Where routing is on and the classifier has a request, that is obeyed. Otherwise the
-    weights go to the final step.
+    Where scikit-learn's metadata routing is on and the classifier has a request, that is obeyed.
+    Otherwise the weights go to the final step. Groups go to whatever splits the rows.
     """
     calibrated = isinstance(model, CalibratedClassifierCV)
     last, prefix = final_step(model.estimator if calibrated else model)
-    if not has_fit_parameter(last, "sample_weight"):
-        prefix = ""  # only a calibrator around it can use them
     request = None
     if get_config()["enable_metadata_routing"]:
-        own = getattr(get_routing_for_object(last), "fit", None)  # a router has none
-        request = None if own is None else own.requests.get("sample_weight")
+        request = _weights_request(last)
+    arguments: dict[str, Any] = {}
     if request is False or (weights == 1).all():
-        model.fit(X, y)
-        return np.ones(len(y))
-    calibration = {"sample_weight": weights} if calibrated else {}
-    if request is not None:
-        name = "sample_weight" if request is True or last is model else request
-        model.fit(X, y, **calibration | {name: weights})
-    elif last is model:
-        model.fit(X, y, sample_weight=weights)
+        weights = np.ones(len(weights))
     else:
-        with config_context(enable_metadata_routing=False), warnings.catch_warnings():
-            # The calibrator cannot see that the prefixed weights reach a pipeline's last step.
-            warnings.filterwarnings("ignore", "Since .* does not appear to accept sample_weight")
-            model.fit(X, y, **calibration | {f"{prefix}sample_weight": weights})
+        name = f"{prefix}sample_weight" if request is None else request
+        own = "sample_weight" if name is True or last is model else name
+        arguments = {own: weights} | ({"sample_weight": weights} if calibrated else {})
+    if groups is not None:
+        arguments |= dict.fromkeys(_names_for_groups(model, routed=request is not None), groups)
+    routing = None if request is not None or not arguments else False
+    with config_context(enable_metadata_routing=routing), warnings.catch_warnings():
+        # The calibrator cannot see that the prefixed weights reach a pipeline's last step.
+        warnings.filterwarnings("ignore", "Since .* does not appear to accept sample_weight")
+        model.fit(X, y, **arguments)
     return weights
+
+
+def _weights_request(classifier: Any) -> str | bool | None:
+    """Return what a classifier has asked of routing: True, False, an alias, or None for nothing."""
+    routing = get_routing_for_object(classifier)
+    if not hasattr(routing, "fit"):  # an ensemble, which routes to its members
+        return True if routing.consumes("fit", ["sample_weight"]) else None
+    return routing.fit.requests.get("sample_weight")  # type: ignore[no-any-return]
+
+
+def _names_for_groups(model: Any, routed: bool) -> list[str]:
+    """Return the argument by which groups reach the outermost part that splits rows, if any."""
+    if routed and get_routing_for_object(model).consumes("fit", ["groups"]):
+        return ["groups"]
+    prefix = ""
+    while isinstance(model, Pipeline) and not routed:
+        name, model = model.steps[-1]
+        prefix += f"{name}__"
+    if isinstance(model, GridSearchCV | RandomizedSearchCV):
+        splits_by_group = get_routing_for_object(model.cv).consumes("split", ["groups"])
+        return [f"{prefix}groups"] if splits_by_group else []
+    return [f"{prefix}groups"] if has_fit_parameter(model, "groups") else []

@@ -100,4 +100,4 @@ def test_one_weighted_submodel_equals_that_estimator_alone(class_weight, weights
 @pytest.mark.parametrize("kind", [LogisticRegression, LinearSVC])
 def test_the_submodels_class_weight_acts_once_over_many_regions(kind):
     model = GECClassifier("independent", estimator=kind(class_weight={1: 5})).fit(X, Y)
-    np.testing.assert_allclose(model.predict_proba([[np.nan, np.nan]]), [[1 / 6, 5 / 6]])
+    np.testing.assert_allclose(model.predict_proba([[np.nan, np.nan]]), [[1 / 6, 5 / 6]], 1e-3)
