@@ -72,7 +72,7 @@ class _Group(click.Group):
 def main() -> None:
     """Graphical ensemble classifiers, from a table file to predictions and a report.
 
-    DATA is CSV, TSV, Parquet, Excel or ARFF, gzipped or not; "-" is standard input.
+    DATA is CSV, TSV, Parquet, Excel or ARFF, compressed or not; "-" is standard input.
 
     \b
     Examples:

@@ -138,24 +138,20 @@ def report(model: str, data: str, output: str, target: str | None, **settings: A
       gecpgm report model.gec test.csv -o report.html
     """
     options.check_output(output, model, data)
-    import pandas as pd
-
     from gecpgm.cli.decisions import positive_label
     from gecpgm.cli.inputs import load_classifier
     from gecpgm.io import iter_table
     from gecpgm.report import write_report
 
-    classifier, chunks, n_rows = load_classifier(model), [], 0
+    classifier = load_classifier(model)
     positive, threshold = positive_label(classifier.classes_, settings), settings["threshold"]
     name = str(target or classifier.target_name_ or "target")
-    for chunk in iter_table(data, classifier, target=name, options=options.read_options(settings)):
-        chunks.append(chunk)
-        if (n_rows := n_rows + len(chunk[0])) >= _REPORT_ROWS:
-            click.echo(f"Note: The report uses the first {n_rows:,} rows.", err=True)
-            break
-    if not chunks:
+    chunks = iter_table(data, classifier, target=name, options=options.read_options(settings))
+    X, others, n_rows = _sample(chunks, _REPORT_ROWS)
+    if not n_rows:
         raise ValueError(f"{data} has a header but no rows.")
-    X, others = (pd.concat(parts, ignore_index=True) for parts in zip(*chunks, strict=True))
+    if n_rows > len(X):
+        click.echo(f"Note: The report uses {len(X):,} random rows of {n_rows:,}.", err=True)
     if name not in others:
         if target:
             raise ValueError(f"{data} has no column {target!r}.")
@@ -165,3 +161,22 @@ def report(model: str, data: str, output: str, target: str | None, **settings: A
         classifier, X, others.get(name), output, title=title, positive=positive, threshold=threshold
     )
     click.echo(f"Wrote {output}.", err=True)
+
+
+def _sample(chunks: Iterable[tuple[Any, Any]], size: int) -> tuple[Any, Any, int]:
+    """Return at most `size` rows, drawn evenly from all chunks, and how many rows there were.
+
+    Each row draws a random number, and those with the lowest so far are held.
+    """
+    import numpy as np
+    import pandas as pd
+
+    rng, draws, n_rows = np.random.default_rng(0), np.empty(0), 0
+    held: list[Any] = [None, None]
+    for chunk in chunks:
+        n_rows += len(chunk[0])
+        draws = np.concatenate([draws, rng.random(len(chunk[0]))])
+        kept = np.sort(np.argsort(draws)[:size])
+        joined = [pd.concat(pair, ignore_index=True) for pair in zip(held, chunk, strict=True)]
+        held, draws = [part.iloc[kept].reset_index(drop=True) for part in joined], draws[kept]
+    return held[0], held[1], n_rows

@@ -22,6 +22,7 @@ from gecpgm.structure.regions import features_of
 
 # Between these, a target is refused if it has more values than half its rows.
 _FEW_CLASSES, _MAX_CLASSES = 20, 1000
+_FILE_WEIGHTS = " weights"  # no column of a file has this name, since names are trimmed
 _LEARNERS = {
     "chow-liu": discovery.ChowLiu,
     "thin": discovery.ThinJunctionTree,
@@ -58,6 +59,7 @@ def read_training(
         target,
         categorical=[*settings["categorical"], *group],
         ignore=settings["ignore"],
+        weights=_FILE_WEIGHTS,
         options=read_options(settings),
     )
     if target is None and settings.get("class_weight"):
@@ -69,8 +71,10 @@ def read_training(
             "measurement or an ID, not a class."
         )
     groups = frame.pop(_column(settings["group"], frame)) if group else None
-    column = frame.pop(_column(settings["weight"], frame)) if settings.get("weight") else None
-    weights = row_weights(y, column, settings.get("class_weight", ()))
+    columns = [frame.pop(_FILE_WEIGHTS)] if _FILE_WEIGHTS in frame else []
+    if settings.get("weight"):
+        columns.append(frame.pop(_column(settings["weight"], frame)))
+    weights = row_weights(y, columns, settings.get("class_weight", ()))
     if frame.columns.empty:
         raise ValueError(f"{data} has no column to learn from, besides {target!r}.")
     return frame, None if target is None else y, groups, weights

@@ -42,6 +42,11 @@ file_options = _together(
         help=r"The field separator, if the guess is wrong (\t for a tab).",
     ),
     click.option(
+        "--header/--no-header",
+        default=None,
+        help='Whether the first row names the columns; if not, they are "column 1" and so on.',
+    ),
+    click.option(
         "--decimal",
         type=click.Choice([".", ","]),
         help="The decimal mark, if the file is ambiguous.",
@@ -194,9 +199,8 @@ model_options = _together(
 def read_options(settings: dict[str, Any]) -> ReadOptions:
     from gecpgm.io import ReadOptions
 
-    given = {
-        name: settings[name] for name in ("decimal", "encoding", "sheet", "missing", "keep_case")
-    }
+    names = ("decimal", "encoding", "sheet", "missing", "keep_case", "header")
+    given = {name: settings[name] for name in names}
     separator = "\t" if settings["separator"] == r"\t" else settings["separator"]
     return ReadOptions(separator, **given)
 

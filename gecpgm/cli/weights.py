@@ -1,4 +1,4 @@
-"""`--weight` and `--class-weight`, as one weight a row."""
+"""The file's own weights, `--weight` and `--class-weight`, as one weight a row."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from gecpgm.io.tables.names import match
 
 
 def row_weights(
-    y: pd.Series, column: pd.Series | None, class_weight: Sequence[str]
+    y: pd.Series, columns: Sequence[pd.Series], class_weight: Sequence[str]
 ) -> Floats | None:
-    if column is None and not class_weight:
+    if not columns and not class_weight:
         return None
-    weights = np.ones(len(y)) if column is None else _numbers(column)
+    weights = np.prod([np.ones(len(y)), *map(_numbers, columns)], axis=0)
     codes, classes = pd.factorize(y)
     if list(class_weight) == ["balanced"]:
         totals = np.bincount(codes, weights)

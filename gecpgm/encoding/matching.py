@@ -42,7 +42,7 @@ def _meaning(value: Any, day_first: bool | None = None) -> Any:
         return Decimal(text.replace(",", "."))
     if is_date(text):
         with suppress(ValueError):  # an impossible or ambiguous date can still match as text
-            return parse_dates(pd.Series([text], dtype=object), day_first)[0].iloc[0]
+            return pd.Timestamp(parse_dates([text], day_first)[0][0])
     return _TRUTH.get(text.casefold(), text)
 
 

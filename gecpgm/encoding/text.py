@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from gecpgm._types import Bools, Floats, Ints
-from gecpgm.encoding.dates import is_date, parse_dates
+from gecpgm.encoding.dates import TWO_NUMBERS, DateError, is_date, parse_dates
 from gecpgm.encoding.spelling import (
     MISSING,
     MISSING_AMONG_NUMBERS,
@@ -179,7 +179,9 @@ class Text:
 
     def is_dates(self) -> bool:
         """Whether it is meant to hold dates, stray words notwithstanding."""
-        present = ~self._blank
+        present, texts = ~self._blank, self._factorized.texts
+        if any(TWO_NUMBERS.fullmatch(texts[i]) for i in np.flatnonzero(~self._dated)):
+            return False  # beside 2019-20, 2011-12 is a season or a code, and no month
         return bool(self._counts[self._dated].sum() > self._counts[present].sum() / 2)
 
     def dates(self, day_first: bool | None = None) -> tuple[pd.Series, bool | None]:
@@ -190,15 +192,13 @@ class Text:
             raise ValueError(
                 f"Column {self.name!r} should hold dates, but holds {self._where(stray)}. {advice}"
             )
-        if not self._dated.any():
-            return pd.Series(pd.NaT, range(len(codes))), day_first
+        read = np.full(len(distinct), "NaT", "datetime64[us]")
         try:
-            read, day_first = parse_dates(
-                pd.Series(distinct, dtype=object).where(self._dated), day_first
-            )
-        except ValueError as fault:
+            texts = [distinct[i] for i in np.flatnonzero(self._dated)]
+            read[self._dated], day_first = parse_dates(texts, day_first)
+        except DateError as fault:
+            where = self._where(np.array(distinct, dtype=object) == fault.text)
             raise ValueError(
-                f"The dates in column {self.name!r}, such as {self._where(self._dated)}, {fault}. "
-                + advice
+                f"The dates in column {self.name!r}, such as {where}, {fault}. {advice}"
             ) from None
-        return read.iloc[codes].reset_index(drop=True), day_first
+        return pd.Series(read[codes]), day_first

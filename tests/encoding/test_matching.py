@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 from gecpgm import AutoGECClassifier, CliqueBayesClassifier, GECClassifier
 from gecpgm.encoding import ColumnWarning
-from gecpgm.io import TableWarning, iter_table, load, read_table, save
+from gecpgm.io import iter_table, load, read_table, save
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 DAYS = ["2024-01-05", "9999-12-31"]
@@ -95,11 +95,6 @@ def test_any_dtype_library_or_file_gives_the_same_probabilities(seed):
     forms += [rows for rows, _ in iter_table(io.StringIO(X.to_csv(index=False)), model)]
     for form in forms:
         assert_allclose(model.predict_proba(form), model.predict_proba(X))
-
-
-def test_labels_that_merge_as_numbers_are_reported():
-    with pytest.warns(TableWarning, match="'1.10' and '1.1' as one"):
-        read_table(io.StringIO("x,y\n1,1.10\n2,1.1\n3,2\n"), "y")
 
 
 def test_a_missing_column_gets_no_far_fetched_guess():

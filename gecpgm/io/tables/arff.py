@@ -7,6 +7,7 @@ all of which Weka allows. The format is small enough to tokenize here.
 from __future__ import annotations
 
 import itertools
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,9 +18,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gecpgm.encoding.dates import in_utc
 from gecpgm.encoding.spelling import tidy
 from gecpgm.io.tables.locating import Chunk, RawTable, check_names, rows_a_chunk
-from gecpgm.io.tables.options import note
 
 _TOKEN = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|%.*|[{}]|[^\s,{}%]+|(?<=,)(?=\s*,)""")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
@@ -31,6 +32,7 @@ _STRPTIME = {
     **{"EEEE": "%A", "E": "%a", "H": "%H", "h": "%I", "m": "%M", "s": "%S", "S": "%f"},
     **{"a": "%p", "z": "%Z", "Z": "%z", "X": "%z"},
 }
+_YEARS_BACK = 80  # Java puts a two-digit year within the century that starts this long ago
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,9 @@ class _Attribute:
             if self.kind == "numeric":
                 return float(text)
             if self.date_format:
-                return datetime.strptime(text, self.date_format)
+                return _java_date(text, self.date_format)
             if self.kind == "date":
-                return datetime.fromisoformat(text)
+                return _instant(datetime.fromisoformat(text))
             if self.kind == "string" or text in self._known:
                 return text
         except ValueError:
@@ -69,8 +71,28 @@ class _Attribute:
         if self.kind == "nominal":
             return pd.Series(pd.Categorical(values, self.levels))
         if self.kind == "date":
-            return pd.Series(pd.to_datetime(list(values), utc=True).tz_localize(None))
+            return pd.Series(np.array(values, "datetime64[us]"))
         return pd.Series(values, dtype=float if self.kind == "numeric" else object)
+
+
+def _instant(moment: datetime, zone: str = "") -> np.datetime64:
+    return in_utc(moment.replace(tzinfo=None), zone or moment.strftime("%z"))
+
+
+def _java_date(text: str, form: str) -> np.datetime64:
+    """Read a date as Java's SimpleDateFormat does, where strptime differs from it."""
+    zone = ""
+    if form.endswith((" %Z", " %z")):  # strptime knows no zone by name but UTC
+        form, (text, _, zone) = form[:-3], text.rpartition(" ")
+    try:
+        moment = datetime.strptime(text, form)
+    except ValueError:  # "yy" takes a year in full too
+        return _instant(datetime.strptime(text, form.replace("%y", "%Y")), zone)
+    if "%y" in form:
+        now = datetime.now()
+        first = now.year - _YEARS_BACK + ((moment.month, moment.day) < (now.month, now.day))
+        moment = moment.replace(year=first + (moment.year - first) % 100)
+    return _instant(moment, zone)
 
 
 def _unquoted(token: str) -> str:
@@ -118,6 +140,16 @@ def _values(tokens: list[str], attributes: list[_Attribute]) -> list[Any]:
     return [each.value(cell) for each, cell in zip(attributes, cells, strict=True)]
 
 
+def _split_weight(tokens: list[str]) -> tuple[list[str], float]:
+    """Return a row's tokens, and the weight that follows them in braces, or 1."""
+    if len(tokens) <= 3 or (tokens[-3], tokens[-1]) != ("{", "}"):
+        return tokens, 1.0
+    weight = float(pd.to_numeric(tokens[-2], errors="coerce"))
+    if not 0 <= weight < math.inf:
+        raise ValueError(f"the weight {tokens[-2]!r} is not a number of 0 or more")
+    return tokens[:-3], weight
+
+
 def _invalid(line: int, error: ValueError) -> ValueError:
     return ValueError(f"This is not valid ARFF: on line {line}, {error}.")
 
@@ -141,28 +173,21 @@ def read_arff(lines: Iterator[str]) -> RawTable:
     if not attributes:
         raise ValueError("This is not valid ARFF: it declares no attribute.")
 
-    def rows() -> Iterator[tuple[int, list[Any]]]:
-        reported = False
+    def rows() -> Iterator[tuple[int, list[Any], float]]:
         for number, tokens in statements:
-            if len(tokens) > 3 and (tokens[-3], tokens[-1]) == ("{", "}"):
-                tokens = tokens[:-3]
-                if not reported:
-                    note(
-                        f"Row weights in braces, as on line {number}, are not used. "
-                        "To train with them, put them in a column and name it with --weight."
-                    )
-                reported = True
             try:
-                yield number, _values(tokens, attributes)
+                cells, weight = _split_weight(tokens)
+                yield number, _values(cells, attributes), weight
             except ValueError as error:
                 raise _invalid(number, error) from None
 
     def chunks() -> Iterator[Chunk]:
         remaining, size = rows(), rows_a_chunk(len(attributes))
         while batch := list(itertools.islice(remaining, size)):
-            numbers, values = zip(*batch, strict=True)
+            numbers, values, weights = zip(*batch, strict=True)
             columns = zip(attributes, zip(*values, strict=True), strict=True)
-            yield Chunk(np.array(numbers), [each.column(cells) for each, cells in columns])
+            typed: list[Any] = [each.column(cells) for each, cells in columns]
+            yield Chunk(np.array(numbers), typed, np.array(weights))
 
     names = check_names([tidy(each.name) for each in attributes])
     nominal = {j for j, each in enumerate(attributes) if each.kind == "nominal"}

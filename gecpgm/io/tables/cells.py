@@ -11,7 +11,7 @@ import pandas as pd
 
 from gecpgm._types import Bools, Ints
 from gecpgm.encoding.matching import is_text, without_missing
-from gecpgm.encoding.spelling import DECIMAL, MISSING, Convention, category_key
+from gecpgm.encoding.spelling import DECIMAL, MISSING, Convention, category_key, narrow
 from gecpgm.encoding.text import Text
 from gecpgm.io.tables.options import ReadOptions, note
 
@@ -81,6 +81,13 @@ def _is_heterozygote(text: str) -> bool:
     return len(text) == 2 and text[0] != text[1] and text[0] == text[1].upper()
 
 
+def _without_needless_zeros(texts: list[str], absent: Bools) -> list[str]:
+    """Write 1.0 as 1 if all are whole numbers, to which a gap in a column makes pandas add .0."""
+    short = [category_key(text, keep_case=True) for text in texts]
+    present = (text for text, gone in zip(short, absent, strict=True) if not gone)
+    return short if all(text.lstrip("+-").isdecimal() for text in present) else texts
+
+
 class Cells(Text):
     """A column of delimited text."""
 
@@ -122,15 +129,18 @@ class Cells(Text):
         """Text or None; spellings of one category take the commonest form."""
         codes, distinct = self._factorized
         absent = self._absent_levels()
+        spellings = _without_needless_zeros(distinct, absent)
         keep_case = self.keeps_case()
-        keys = [category_key(text, keep_case) for text in distinct]
+        # A code keeps its digits: 1.1 and 1.10 are two sections, or two versions.
+        keys = [
+            text if DECIMAL.fullmatch(text) else category_key(text, keep_case)
+            for text in map(narrow, spellings)
+        ]
         usual: dict[str, str] = {}
         for i in np.argsort(-self._counts, kind="stable"):
-            usual.setdefault(keys[i], keys[i] if DECIMAL.fullmatch(distinct[i]) else distinct[i])
+            usual.setdefault(keys[i], spellings[i])
         levels = [None if gone else usual[k] for k, gone in zip(keys, absent, strict=True)]
-        readings = [(text, level) for text, level in zip(distinct, levels, strict=True) if level]
-        self._note_merged_words(readings)
-        self._note_merged_numbers(readings)
+        self._note_merged_words([(t, v) for t, v in zip(distinct, levels, strict=True) if v])
         return np.array(levels, dtype=object)[codes]
 
     def _note_merged_words(self, readings: list[tuple[str, str]]) -> None:
@@ -140,14 +150,6 @@ class Cells(Text):
                     f"Column {self.name!r}: read {text!r} as {level!r}; "
                     "--keep-case keeps such spellings apart."
                 )
-                return
-
-    def _note_merged_numbers(self, readings: list[tuple[str, str]]) -> None:
-        first: dict[str, str] = {}
-        for text, level in readings:
-            is_respelled = first.setdefault(level, text) != text
-            if is_respelled and (text.isdecimal() or DECIMAL.fullmatch(text)):
-                note(f"Column {self.name!r}: read {first[level]!r} and {text!r} as one category.")
                 return
 
     def text(self) -> np.ndarray:

@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
+from gecpgm.io.tables.header import NUMBER, is_missing
 from gecpgm.io.tables.names import key
 from gecpgm.io.tables.options import MAX_COLUMNS, MAX_LINE
 
@@ -76,29 +77,54 @@ def _reader(lines: Iterable[str], separator: str) -> Any:
 
 
 def _rows(lines: Iterator[str], separator: str) -> Iterator[Row]:
-    ended = False
+    ended, record = False, []  # the lines of the row that is being read
 
     def watched() -> Iterator[str]:
         nonlocal ended
         for line in lines:
             if len(line) > MAX_COLUMNS and line.count(separator) > _MAX_SEPARATORS:
                 raise ValueError(f"The file has more than the limit of {MAX_COLUMNS:,} columns.")
+            record.append(line)
             yield line
         ended = True
 
-    reader, start = _reader(watched(), separator), 1
+    reader, start, width = _reader(watched(), separator), 1, 0
     try:
         for row in reader:
-            # The reader looks past the last line only when it is inside quotes.
-            if ended or (reader.line_num > start and _swallowed(row, separator)):
+            if ended:  # the reader looks past the last line only when it is inside quotes
                 raise csv.Error
+            if len(record) > 1 and _are_rows(record, separator, {width, len(row)}):
+                raise ValueError(
+                    f'Line {start} opens a quote (") that closes only on line {reader.line_num}, '
+                    "though each of these lines looks like a row. Remove the quote, or write "
+                    'such a cell as "12"" rod". If the lines are one cell, join them.'
+                )
             yield start, row
-            start = reader.line_num + 1
+            start, width = reader.line_num + 1, len(row) or width
+            record.clear()
     except csv.Error:
         raise ValueError(f"Line {start} opens a quote that is not closed.") from None
 
 
-def _swallowed(row: list[str], separator: str) -> bool:
-    """Whether a cell holds what look like whole rows of the table."""
-    inner = [line for cell in row for line in cell.splitlines()[1:-1]]
-    return len(row) > 2 and bool(inner) and all(n.count(separator) == len(row) - 1 for n in inner)
+def _are_rows(lines: list[str], separator: str, widths: set[int]) -> bool:
+    """Whether the lines that a quote joins are rows of the table, and not one cell's prose.
+
+    The first line, the last and most others have the table's width. Prose that happens to have
+    it too differs from line to line in whether a space follows the separator.
+    """
+    mark = re.escape(separator)
+    quoted = re.compile(rf'(?<![^{mark} ])"([^"]|"")*"(?![^{mark}\r\n])')
+    split = [quoted.sub("?", line.strip("\r\n")).split(separator) for line in lines if line.strip()]
+    width = len(split[0])
+    rows = [cells for cells in split if len(cells) == width]
+    if width == 1 or width not in widths or len(split[-1]) != width or len(rows) <= len(split) / 2:
+        return False
+    for column in zip(*rows, strict=True):
+        cells = [cell for cell in column if not is_missing(cell)]
+        if len({cell.startswith(" ") for cell in cells}) > 1:
+            return False
+        # One separator a line is often chance, so two columns must also agree on numbers.
+        is_mixed = len({bool(NUMBER.fullmatch(cell)) for cell in cells}) > 1
+        if width == 2 and is_mixed and '"' not in "".join(cells):
+            return False
+    return True

@@ -3,22 +3,36 @@
 from __future__ import annotations
 
 import datetime
+import io
 import itertools
 import zipfile
-from collections.abc import Collection, Iterator
-from typing import IO, Any
+from collections.abc import Collection, Iterable, Iterator
+from typing import IO, Any, NamedTuple
+from xml.parsers import expat
 
 import numpy as np
 import pandas as pd
 
 from gecpgm._messages import listing
+from gecpgm.encoding.spelling import category_key
+from gecpgm.encoding.text import Text
 from gecpgm.io.tables.delimited import Row
+from gecpgm.io.tables.header import is_missing
 from gecpgm.io.tables.locating import Chunk, IsValue, RawTable, find_table
 from gecpgm.io.tables.names import key
-from gecpgm.io.tables.options import damaged, note
+from gecpgm.io.tables.options import ReadOptions, damaged, note
 
 _MAX_WORKBOOK_BYTES = 2**32
 _SHEET_HEAD = 200  # rows of each sheet that are searched for the table
+
+
+class _Merge(NamedTuple):
+    """A block of merged cells: its rows and columns from 0, without the ends."""
+
+    top: int
+    bottom: int
+    left: int
+    right: int
 
 
 class _Shown(str):
@@ -36,6 +50,10 @@ def _shown(value: Any) -> str:
     return cell
 
 
+def _value(cell: str) -> Any:
+    return cell.value if isinstance(cell, _Shown) else cell.strip() or None
+
+
 def _typed(rows: Iterator[Row], width: int) -> Iterator[Chunk]:
     """One chunk, since a column's type depends on all of its cells."""
     lines: list[int] = []
@@ -43,26 +61,42 @@ def _typed(rows: Iterator[Row], width: int) -> Iterator[Chunk]:
     for line, cells in rows:
         lines.append(line)
         for column, cell in zip(columns, cells, strict=True):
-            column.append(cell.value if isinstance(cell, _Shown) else cell.strip() or None)
+            column.append(_value(cell))
     if lines:
         yield Chunk(np.array(lines), [_column(values) for values in columns])
 
 
-def _column(values: list[Any]) -> pd.Series:
-    return pd.Series(values, dtype=float if all(v is None for v in values) else None)
+def _column(values: list[Any]) -> np.ndarray | pd.Series:
+    """A column with its cells' types, or as text to be parsed if it spells numbers or dates."""
+    series = pd.Series(values, dtype=float if all(v is None for v in values) else None)
+    if pd.api.types.infer_dtype(series) != "string":
+        return series
+    text = Text.of(series, None)
+    has_words = text.has_strays(dated=False) and text.has_strays(dated=True)
+    return series if has_words or _are_codes(set(series.dropna())) else text.raw
+
+
+def _are_codes(texts: set[str]) -> bool:
+    """Whether text cells are codes: 007, 1.1 beside 1.10, or digits that all have one length."""
+    present = [text for text in texts if not is_missing(text)]
+    return (
+        (all(map(str.isdecimal, present)) and len(set(map(len, present))) <= 1)
+        or any(text.isdecimal() and text != "0" and text.startswith("0") for text in present)
+        or len(set(map(category_key, present))) < len(present)
+    )
 
 
 def read_workbook(
     stream: IO[bytes],
     zipped: bool,
-    sheet: str | None,
+    options: ReadOptions,
     expected: Collection[str],
     every_row: IsValue | None,
 ) -> RawTable:
     with damaged("Excel"):
         sheets = _xlsx_sheets(stream) if zipped else _xls_sheets(stream)
     heads = {name: list(itertools.islice(rows, _SHEET_HEAD)) for name, rows in sheets.items()}
-    if sheet is not None:
+    if (sheet := options.sheet) is not None:
         chosen = [name for name in sheets if key(name) == key(sheet)]
         if not chosen:
             raise ValueError(f"There is no sheet {sheet!r}; there are {listing(sheets)}.")
@@ -75,16 +109,34 @@ def read_workbook(
     if len(chosen) != 1:
         raise ValueError(f"The sheets {listing(chosen)} all hold tables. Choose one with --sheet.")
     rows = itertools.chain(heads[chosen[0]], sheets[chosen[0]])
-    return find_table(rows, expected, every_row=every_row, gather=_typed)
+    return find_table(rows, expected, has_header=options.header, every_row=every_row, gather=_typed)
 
 
-def _numbered(rows: Any) -> Iterator[Row]:
+def _numbered(rows: Iterable[list[Any]], merges: list[_Merge]) -> Iterator[Row]:
     """A sheet's rows, never shorter than an earlier one: it does not store trailing blanks."""
-    width = 0
+    width, waiting = 0, sorted(merges, reverse=True)
+    covering: dict[_Merge, str] = {}  # the blocks that reach this row, with their first cells
     with damaged("Excel"):
-        for number, row in enumerate(rows, start=1):
+        for i, row in enumerate(rows):
             width = max(width, len(row))
-            yield number, [_shown(cell) for cell in row] + [""] * (width - len(row))
+            cells = [_shown(cell) for cell in row] + [""] * (width - len(row))
+            while waiting and waiting[-1].top <= i:
+                if (merge := waiting.pop()).left < width:
+                    covering[merge] = cells[merge.left]
+            covering = {merge: first for merge, first in covering.items() if i < merge.bottom}
+            if any(cells):  # otherwise the merges only make the row above taller
+                for merge, first in covering.items():
+                    _spread(first, cells, merge)
+            yield i + 1, cells
+
+
+def _spread(first: str, cells: list[str], merge: _Merge) -> None:
+    """Give a block's value to its cells in a row. It shows once, so a wide title is no header."""
+    unseen = _Shown("")
+    unseen.value = _value(first)
+    cells[merge.left] = first
+    for j in range(merge.left + 1, min(merge.right, len(cells))):
+        cells[j] = unseen
 
 
 def _xlsx_sheets(stream: IO[bytes]) -> dict[str, Iterator[Row]]:
@@ -96,10 +148,28 @@ def _xlsx_sheets(stream: IO[bytes]) -> dict[str, Iterator[Row]]:
     stored = openpyxl.load_workbook(stream, read_only=True, data_only=True)
     written = openpyxl.load_workbook(stream, read_only=True)
     return {
-        sheet.title: _numbered(_stored_values(sheet, written[sheet.title]))
+        sheet.title: _numbered(_stored_values(sheet, written[sheet.title]), _xlsx_merges(sheet))
         for sheet in stored.worksheets
         if sheet.sheet_state == "visible"
     }
+
+
+def _xlsx_merges(sheet: Any) -> list[_Merge]:
+    """openpyxl lists merged cells only if it holds every cell, so they come from the XML."""
+    from openpyxl.utils import range_boundaries
+
+    merges = []
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        if tag.rpartition(":")[2] == "mergeCell":
+            left, top, right, bottom = range_boundaries(attributes["ref"])
+            merges.append(_Merge(top - 1, bottom, left - 1, right))
+
+    parser = expat.ParserCreate()
+    parser.StartElementHandler = start
+    with sheet._get_source() as xml:
+        parser.ParseFile(xml)
+    return merges
 
 
 def _stored_values(sheet: Any, formulas: Any) -> Iterator[list[Any]]:
@@ -122,5 +192,29 @@ def _stored_values(sheet: Any, formulas: Any) -> Iterator[list[Any]]:
 
 
 def _xls_sheets(stream: IO[bytes]) -> dict[str, Iterator[Row]]:
-    frames = pd.read_excel(stream, None, header=None, dtype=object, na_filter=False, engine="xlrd")
-    return {name: _numbered(frame.to_numpy().tolist()) for name, frame in frames.items()}
+    import xlrd
+
+    book = xlrd.open_workbook(
+        file_contents=stream.read(), formatting_info=True, logfile=io.StringIO()
+    )
+    return {
+        sheet.name: _numbered(
+            ([_xls_value(cell, book.datemode) for cell in row] for row in sheet.get_rows()),
+            [_Merge(*block) for block in sheet.merged_cells],
+        )
+        for sheet in book.sheets()
+        if not sheet.visibility
+    }
+
+
+def _xls_value(cell: Any, datemode: int) -> Any:
+    import xlrd
+
+    if cell.ctype == xlrd.XL_CELL_DATE:
+        moment = xlrd.xldate_as_datetime(cell.value, datemode)
+        return moment.time() if cell.value < 1 else moment
+    if cell.ctype == xlrd.XL_CELL_BOOLEAN:
+        return bool(cell.value)
+    if cell.ctype == xlrd.XL_CELL_NUMBER and cell.value.is_integer():
+        return int(cell.value)
+    return None if cell.ctype == xlrd.XL_CELL_ERROR else cell.value

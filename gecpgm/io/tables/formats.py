@@ -33,7 +33,7 @@ def open_table(
         if signature == _PARQUET:
             yield read_parquet(stream)
         elif signature in (_XLSX, _XLS):
-            yield read_workbook(stream, signature == _XLSX, options.sheet, expected, every_row)
+            yield read_workbook(stream, signature == _XLSX, options, expected, every_row)
         else:
             with _open_text(stream, options.encoding) as text:
                 yield _text_table(_lines(text), options, expected, every_row)
@@ -51,7 +51,7 @@ def _text_table(
     if opening and opening[-1].lstrip().lower().startswith("@relation"):
         return read_arff(lines)
     separator, rows = split_lines(lines, options.separator, expected)
-    return find_table(rows, expected, separator, every_row=every_row)
+    return find_table(rows, expected, separator, has_header=options.header, every_row=every_row)
 
 
 def _open_text(stream: IO[bytes], charset: str | None) -> IO[str]:

@@ -12,9 +12,10 @@ import numpy as np
 import pandas as pd
 
 from gecpgm._messages import listing
-from gecpgm._types import Ints
+from gecpgm._types import Floats, Ints
 from gecpgm.encoding.spelling import tidy
 from gecpgm.io.tables.delimited import Row
+from gecpgm.io.tables.header import NUMBER, are_units, looks_like_data
 from gecpgm.io.tables.names import key
 from gecpgm.io.tables.options import MAX_COLUMNS, note
 
@@ -23,9 +24,7 @@ _TEXT = np.dtypes.StringDType()
 _HEAD_ROWS, _HEAD_CELLS = 60, 2**18  # the most that are searched for the header
 _MOST_LINES = 20  # that a note lists
 _NAMED_SHARE = 0.75  # a header names this share of the columns; a title fills fewer
-_NUMBER = re.compile(r"\W*\d[\d\W]*(e[+-]?\d+)?", re.IGNORECASE)
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totale|totaal)\W*", re.IGNORECASE)
-_UNIT = re.compile(r"\[\D*\]|\(\D*\)|-")
 _REMARK = re.compile(r"[#*]+ |(source|note)s?: ", re.IGNORECASE)
 
 # Given when every row with content is wanted: whether a column, by name, could hold a cell.
@@ -37,6 +36,7 @@ class Chunk:
     lines: Ints
     # An array is text to be guessed. A Series has the type that its file declares, and is believed.
     columns: list[np.ndarray | pd.Series]
+    weights: Floats | None = None  # the rows' own, in ARFF
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,8 @@ class RawTable:
     chunks: Iterator[Chunk]
     separator: str = ","
     categorical: set[int] = field(default_factory=set)  # declared so by the file
+    index: set[int] = field(default_factory=set)  # the columns that the file says name its rows
+    has_header: bool = True
 
 
 def _filled(row: list[str]) -> int:
@@ -66,6 +68,7 @@ def find_table(
     expected: Collection[str],
     separator: str = ",",
     *,
+    has_header: bool | None = None,
     every_row: IsValue | None = None,
     gather: Callable[[Iterator[Row], int], Iterator[Chunk]] = _chunked,
 ) -> RawTable:
@@ -79,24 +82,44 @@ def find_table(
             break
     if not head:
         raise ValueError("The file is empty.")
-    at = _header_position([cells for _, cells in head], expected)
-    if at:
-        note(f"Skipped {at} title row{'s' * (at > 1)} above the header on line {head[at][0]}.")
-    header, below = head[at][1], head[at + 1 :]
-    wider = below and all(len(cells) == len(header) + 1 and cells[-1].strip() for _, cells in below)
-    if wider and _are_row_names([cells[0].strip() for _, cells in below], separator):
-        header = ["", *header]  # R leaves its row names out of the header
-    if below and all(_UNIT.fullmatch(cell.strip()) for cell in below[0][1] if cell.strip()):
-        note(f"Line {below[0][0]} looks like units, but is read as a row. Delete it if so.")
+    if has_header is False:
+        widths = Counter(len(cells) for _, cells in head)
+        width = max(widths, key=lambda each: (widths[each], each))
+        start, header, below = 0, [f"column {j + 1}" for j in range(width)], head
+    else:
+        start, header, below = _split_at_header(head, expected, is_certain=bool(has_header))
     names = check_names([tidy(cell) for cell in header])
 
     def body() -> Iterator[Row]:
         regular = _regular(itertools.chain(below, rows), header, every_row)
         yield from _without_totals(regular, every_row)
-        if every_row and (skipped := [line for line in empty if line > head[at][0]]):
+        if every_row and (skipped := [line for line in empty if line > start]):
             note(f"Skipped wholly empty lines: {listing(skipped, _MOST_LINES)}.")
 
-    return RawTable(names, gather(body(), len(names)), separator)
+    chunks = gather(body(), len(names))
+    return RawTable(names, chunks, separator, has_header=has_header is not False)
+
+
+def _split_at_header(
+    head: list[Row], expected: Collection[str], is_certain: bool
+) -> tuple[int, list[str], list[Row]]:
+    """Return the header's line, its cells, and the rows of data below it."""
+    at = _header_position([cells for _, cells in head], expected)
+    (line, header), below = head[at], head[at + 1 :]
+    rows = [cells for _, cells in below]
+    if _start_with_row_names(rows, len(header)):
+        header = ["", *header]
+    if not is_certain and looks_like_data(header, rows, expected):
+        raise ValueError(
+            f"The file seems to have no header: line {line} holds {listing(header)}, which looks "
+            "like a row of data. Pass --no-header (header=False in ReadOptions), and the columns "
+            "are named 'column 1', 'column 2' and so on. If these are names, pass --header."
+        )
+    if at:
+        note(f"Skipped {at} title row{'s' * (at > 1)} above the header on line {line}.")
+    if rows and are_units(rows[0], rows[1:]):
+        note(f"Skipped a row of units on line {below.pop(0)[0]}.")
+    return line, header, below
 
 
 def _with_content(rows: Iterator[Row], empty: list[int]) -> Iterator[Row]:
@@ -108,10 +131,11 @@ def _with_content(rows: Iterator[Row], empty: list[int]) -> Iterator[Row]:
             empty.append(line)
 
 
-def _are_row_names(cells: list[str], separator: str) -> bool:
-    # Between commas, a field too many is as likely to come from a comma within a value.
-    distinct = separator != "," and len(set(cells)) == len(cells)
-    return distinct or all(cell.isdecimal() for cell in cells)
+def _start_with_row_names(rows: list[list[str]], n_names: int) -> bool:
+    """Whether each row starts with a name of its own, for which R's header has no field."""
+    are_wider = all(len(cells) == n_names + 1 for cells in rows)
+    are_distinct = len({cells[0].strip() for cells in rows}) == len(rows)
+    return are_wider and are_distinct and any(cells[-1].strip() for cells in rows)
 
 
 def _lacks_only_row_names(row: list[str], below: list[str], expected: Collection[str]) -> bool:
@@ -121,7 +145,7 @@ def _lacks_only_row_names(row: list[str], below: list[str], expected: Collection
         return False
     if any(key(cell) in expected for cell in names):
         return len(below) - len(row) in (0, 1)
-    return len(names) == len(below) - 1 and any(map(_NUMBER.fullmatch, below))
+    return len(names) == len(below) - 1 and any(map(NUMBER.fullmatch, below))
 
 
 def _header_position(head: list[list[str]], expected: Collection[str]) -> int:
@@ -174,7 +198,7 @@ def _regular(rows: Iterator[Row], header: list[str], every_row: IsValue | None) 
                 short.append(number)
             yield number, kept if len(kept) == width else (kept + [""] * width)[:width]
         remarks.clear()
-    if skipped and every_row:
+    if skipped:
         note(f"Skipped a comment or a repeated header on line {listing(skipped, _MOST_LINES)}.")
     if remarks:
         note(f"Skipped a footnote on line {listing(line for line, _ in remarks)}.")
@@ -199,7 +223,7 @@ def _without_totals(rows: Iterator[Row], every_row: IsValue | None) -> Iterator[
         filled = (text for cell in row[1] if (text := cell.strip()))
         headed = bool(_TOTAL.fullmatch(next(filled)))
         n_headed += headed
-        held = row if headed and n_headed == 1 and all(map(_NUMBER.fullmatch, filled)) else None
+        held = row if headed and n_headed == 1 and all(map(NUMBER.fullmatch, filled)) else None
         if not held:
             yield row
     if held and every_row:

@@ -57,6 +57,9 @@ class ReadOptions:
         Further spellings of a missing value.
     keep_case : bool
         Keep categories apart that differ only in letter case or a final full stop.
+    header : bool, optional
+        Whether the first row names the columns. If not, they are "column 1", "column 2" and so
+        on. By default a first row that looks like data is an error.
 
     Examples
     --------
@@ -70,6 +73,7 @@ class ReadOptions:
     sheet: str | None = None
     missing: Sequence[str] = ()
     keep_case: bool = False
+    header: bool | None = None
 
     def __post_init__(self) -> None:
         check_choice("decimal", self.decimal, (None, ".", ","))

@@ -22,18 +22,20 @@ def read_parquet(stream: IO[bytes]) -> RawTable:
         raise ImportError("Reading Parquet needs pyarrow: install the 'parquet' extra.") from None
     with damaged("Parquet"):
         file = pyarrow.parquet.ParquetFile(stream)
-    fields = [f for f in file.schema_arrow if not f.name.startswith("__index_level_")]
+        fields = list(file.schema_arrow)
+        indexed = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
     names = check_names([tidy(each.name) for each in fields])
 
     def chunks() -> Iterator[Chunk]:
         start, size = 1, rows_a_chunk(len(names))
         with damaged("Parquet"):
-            for batch in file.iter_batches(size, columns=[each.name for each in fields]):
+            for batch in file.iter_batches(size):
                 yield Chunk(start + np.arange(len(batch)), [_column(a) for a in batch.columns])
                 start += len(batch)
 
     coded = {j for j, each in enumerate(fields) if pyarrow.types.is_dictionary(each.type)}
-    return RawTable(names, chunks(), categorical=coded)
+    index = {j for j, each in enumerate(fields) if each.name in indexed}
+    return RawTable(names, chunks(), categorical=coded, index=index)
 
 
 def _column(array: Any) -> pd.Series:

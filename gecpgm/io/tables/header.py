@@ -1,0 +1,86 @@
+"""What a table's first row is: a header or data, and which of its columns only name the rows."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from gecpgm.encoding.dates import is_date
+from gecpgm.encoding.spelling import MISSING_AMONG_NUMBERS, tidy
+from gecpgm.io.tables.names import key
+
+NUMBER = re.compile(r"\W*\d[\d\W]*(e[+-]?\d+)?", re.IGNORECASE)  # loosely: also 12% and 10:30
+_UNIT = re.compile(r"\[\D*\]|\(\D*\)")
+_SERIES = 3  # this many numbers in equal steps are names, such as years
+
+# What pandas, readr and Spark call a column that came without a name.
+_UNNAMED = re.compile(r"|Unnamed: ?\d+(\.\d+)*|\.\.\.\d+|_c0")
+_ROW_NAMES = re.compile(r"row[._ ]?names?|__index_level_\d+__|__null_dask_index__", re.IGNORECASE)
+# Exporters use these names too, but so might a feature, so the cells have a say.
+_ROW_NUMBERS = re.compile(r"index|level_0|row[._ ]?(id|nr|num|number)?", re.IGNORECASE)
+_RENAMED_BY_R = re.compile(r"X(\.\d+)?|X1|V1")
+
+
+def is_missing(cell: str) -> bool:
+    return cell.strip().casefold() in MISSING_AMONG_NUMBERS
+
+
+def _is_measured(cell: str) -> bool:
+    return bool(NUMBER.fullmatch(cell)) or is_date(cell)
+
+
+def looks_like_data(first: list[str], below: list[list[str]], expected: Collection[str]) -> bool:
+    """Whether the row that should be the header is a row like those below it.
+
+    A word above numbers, or a known name, makes it a header. Otherwise the columns vote: a number
+    above numbers or a cell that recurs says data, and a new word above recurring ones says header.
+    """
+    if _is_series(first) or (len(expected) > 1 and set(expected) <= set(map(key, first))):
+        return False
+    others, votes = [row for row in below if row != first], 0
+    for j, cell in enumerate(map(tidy, first)):
+        column = [tidy(row[j]) for row in others if j < len(row) and not is_missing(row[j])]
+        if is_missing(cell):
+            continue
+        holds_numbers = sum(map(_is_measured, column)) > len(column) / 2
+        if cell in column or (_is_measured(cell) and (holds_numbers or not others)):
+            votes += 1
+        elif holds_numbers or key(cell) in expected:
+            return False
+        elif len(set(column)) <= len(column) / 2:
+            votes -= bool(column)
+    return votes > 0
+
+
+def _is_series(row: list[str]) -> bool:
+    numbers = [float(cell) for cell in row if re.fullmatch(r" *\d+(\.\d+)? *", cell)]
+    steps = np.diff(numbers)
+    return len(numbers) >= _SERIES and steps[0] != 0 and np.allclose(steps, steps[0])
+
+
+def are_units(row: list[str], below: list[list[str]]) -> bool:
+    """Whether a row holds only units in brackets, which the rows below it do not."""
+    units = {j: cell.strip() for j, cell in enumerate(row) if not is_missing(cell)}
+    later = (cells[j].strip() for cells in below for j in units if j < len(cells))
+    are_bracketed = bool(units) and all(map(_UNIT.fullmatch, units.values()))
+    return are_bracketed and not any(map(_UNIT.fullmatch, later))
+
+
+def may_name_rows(name: str) -> bool:
+    """Whether exporters give this name to an index."""
+    return any(each.fullmatch(name) for each in (_UNNAMED, _ROW_NAMES, _ROW_NUMBERS, _RENAMED_BY_R))
+
+
+def names_rows(names: Sequence[str], j: int, cells: Sequence[str]) -> bool:
+    """Whether column j, for which `may_name_rows` holds, is an exported index."""
+    name, is_leading = names[j], all(map(may_name_rows, names[:j]))
+    if _ROW_NAMES.fullmatch(name) or (is_leading and _UNNAMED.fullmatch(name)):
+        return True
+    if not all(cell.isdecimal() for cell in cells):
+        return False
+    numbers = sorted(map(int, cells))
+    if _RENAMED_BY_R.fullmatch(name):
+        return is_leading and numbers == list(range(1, len(cells) + 1))
+    return len(set(numbers)) == len(numbers)

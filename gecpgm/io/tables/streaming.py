@@ -1,0 +1,166 @@
+"""Reading a table in chunks for prediction, by the rules that a model learned in training."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gecpgm._files import Source
+from gecpgm._messages import listing
+from gecpgm.classifiers.base import Classifier
+from gecpgm.encoding import Schema
+from gecpgm.encoding.matching import is_text, match_levels
+from gecpgm.encoding.spelling import Convention, tidy
+from gecpgm.encoding.text import Text
+from gecpgm.io.tables.cells import Cells, Declared, cells_of
+from gecpgm.io.tables.locating import RawTable
+from gecpgm.io.tables.names import locate, match
+from gecpgm.io.tables.options import ReadOptions, note
+from gecpgm.io.tables.reading import column_names, opened
+
+
+def iter_table(
+    source: Source,
+    model: Classifier,
+    *,
+    target: str | None = None,
+    keep: Sequence[str] = (),
+    options: ReadOptions | None = None,
+) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
+    """Read a file in chunks of bounded size, with the columns that a model was fitted on.
+
+    Parameters
+    ----------
+    source : path, "-" or file
+        As in `read_table`. Columns match by name, and others are ignored. A file without a
+        header holds just the model's columns in their order, or is laid out as in training.
+    model : fitted classifier of this package
+        A model fitted on an array takes the columns x0, x1 and so on.
+    target : str, optional
+        A column to read as the model's classes, if the file has it; None for other labels.
+    keep : sequence of str
+        Columns to pass along as text.
+    options : ReadOptions, optional
+
+    Yields
+    ------
+    X : pandas.DataFrame
+        Ready for ``model.predict``.
+    others : pandas.DataFrame
+        The columns in `keep`, and `target`.
+
+    Examples
+    --------
+    >>> import io
+    >>> from gecpgm import GECClassifier
+    >>> model = GECClassifier().fit(pd.DataFrame({"size": [1, 2, 8, 9]}), list("ssbb"))
+    >>> for X, others in iter_table(io.StringIO("id,SIZE\\n007,9\\n"), model, keep=["id"]):
+    ...     print(others["id"].tolist(), model.predict(X))
+    ['007'] ['b']
+    """
+    options, schema = options or ReadOptions(), model.schema_
+    targets = [] if target is None else [target]
+    with opened(source, options, schema.names, partial(_is_value, schema, options)) as table:
+        names = column_names(table)
+        targets = [name for name in targets if match([name], names) != [None]]
+        used = [j for j, levels in enumerate(schema.levels) if levels != ()]
+        features = dict(zip(used, _positions(table, schema, used), strict=True))
+        passed = locate([*keep, *targets], names)
+        parser = _ChunkParser(schema, table.separator)
+        for chunk in table.chunks:
+            cells = {
+                at: cells_of(names[at], chunk.columns[at], chunk.lines, options)
+                for at in {*features.values(), *passed}
+            }
+            others = {name: cells[at].text() for name, at in zip(keep, passed, strict=False)}
+            for target in targets:
+                classes, rule = model.classes_.tolist(), Convention(keep_case=options.keep_case)
+                codes, _ = match_levels(cells[passed[-1]].values(), classes, target, rule)
+                others[target] = _decoded(classes, codes)
+            read = parser.parse({j: cells[at] for j, at in features.items()})
+            X = pd.DataFrame(read, index=range(len(chunk.lines)))
+            X = X.reindex(columns=list(schema.labels))
+            yield X, pd.DataFrame(others, index=X.index, dtype=object)
+
+
+def _positions(table: RawTable, schema: Schema, used: list[int]) -> list[int]:
+    """Return where the file holds each of the features that the model uses."""
+    names, wanted = column_names(table), [schema.names[j] for j in used]
+    if not table.has_header and len(names) == len(schema.names):
+        return used
+    if not table.has_header and None in match(wanted, names):
+        raise ValueError(
+            f"A file without a header must hold the model's {len(schema.names)} columns in their "
+            f"order ({listing(schema.names, 12)}), but it has {len(names)}."
+        )
+    return locate(wanted, names)
+
+
+def _is_value(schema: Schema, options: ReadOptions, name: str, cell: str) -> bool:
+    """Whether a column could hold the cell: all but words among numbers or dates."""
+    (j,) = match([tidy(name)], schema.names)
+    if j is None or schema.levels[j] is not None:
+        return True
+    missing = (*options.missing, *schema.convention(j).missing)
+    return not Text.of(pd.Series([cell]), name, missing).has_strays(j in schema.dates)
+
+
+def _decoded(levels: Sequence[Any], codes: np.ndarray) -> pd.Series:
+    """Each code's level, or None for -1."""
+    choices = pd.Series([*levels, None], dtype=object).to_numpy()
+    return pd.Series(choices[codes], dtype=object)
+
+
+class _ChunkParser:
+    """Reads a file's columns as training's were read, here where an error can name the line.
+
+    A decimal mark or a date order that one chunk shows holds for the next.
+    """
+
+    def __init__(self, schema: Schema, separator: str) -> None:
+        self._schema, self._separator = schema, separator
+        self._marks: set[str] = set()
+        self._day_first = {j: schema.convention(j).day_first for j in schema.dates}
+        self._reported: set[int] = set()  # the columns whose new values have had a note
+
+    def parse(self, columns: dict[int, Cells | Declared]) -> dict[Any, Any]:
+        """From cells by the feature's position to values by its label."""
+        schema = self._schema
+        for j, cells in columns.items():
+            if schema.levels[j] is None and j not in self._day_first:
+                text = cells if isinstance(cells, Cells) else cells.as_cells(is_text(cells.raw))
+                self._marks |= text.decimal_marks()
+        read = {}
+        for j, cells in columns.items():
+            if levels := schema.levels[j]:
+                read[schema.labels[j]] = self._categories(j, cells, levels)
+            else:
+                read[schema.labels[j]] = self._numbers_or_dates(j, cells)
+        return read
+
+    def _categories(self, j: int, cells: Cells | Declared, levels: Sequence[Any]) -> pd.Series:
+        learned, values = self._schema.convention(j), cells.values()
+        rule = replace(learned, keep_case=learned.keep_case or cells.given.keep_case)
+        codes, unseen = match_levels(values, levels, self._schema.labels[j], rule)
+        if unseen.any() and j not in self._reported:
+            self._reported.add(j)
+            first = f"{values[unseen].tolist()[0]!r} on line {cells.lines[unseen][0]}"
+            note(f"Column {cells.name!r}: new values, such as {first}, count as missing.")
+        return _decoded(levels, codes)
+
+    def _numbers_or_dates(self, j: int, cells: Cells | Declared) -> np.ndarray | pd.Series:
+        learned, dated = self._schema.convention(j), j in self._day_first
+        if isinstance(cells, Declared):
+            return cells.measured(dated, learned, self._marks)
+        if learned.missing:
+            missing = (*cells.given.missing, *learned.missing)
+            cells = replace(cells, given=replace(cells.given, missing=missing))
+        if not dated:
+            return cells.numbers(self._marks, self._separator, learned.decimal)
+        dates, self._day_first[j] = cells.dates(self._day_first[j])
+        return dates
