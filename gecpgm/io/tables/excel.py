@@ -141,20 +141,26 @@ def _spread(first: str, cells: list[str], merge: _Merge) -> None:
 
 def _xlsx_sheets(stream: IO[bytes]) -> dict[str, Iterator[Row]]:
     import openpyxl
+    from openpyxl.reader.excel import ExcelReader
 
     with zipfile.ZipFile(stream) as archive:
         if sum(member.file_size for member in archive.infolist()) > _MAX_WORKBOOK_BYTES:
             raise ValueError(f"it unpacks to over {_MAX_WORKBOOK_BYTES >> 30} GiB.")
-    stored = openpyxl.load_workbook(stream, read_only=True, data_only=True)
+    stored = ExcelReader(stream, read_only=True, data_only=True)
+    stored.read()
     written = openpyxl.load_workbook(stream, read_only=True)
+    parts = {sheet.name: link.target for sheet, link in stored.parser.find_sheets()}
     return {
-        sheet.title: _numbered(_stored_values(sheet, written[sheet.title]), _xlsx_merges(sheet))
-        for sheet in stored.worksheets
+        sheet.title: _numbered(
+            _stored_values(sheet, written[sheet.title]),
+            _xlsx_merges(stored.archive, parts[sheet.title]),
+        )
+        for sheet in stored.wb.worksheets
         if sheet.sheet_state == "visible"
     }
 
 
-def _xlsx_merges(sheet: Any) -> list[_Merge]:
+def _xlsx_merges(archive: zipfile.ZipFile, part: str) -> list[_Merge]:
     """openpyxl lists merged cells only if it holds every cell, so they come from the XML."""
     from openpyxl.utils import range_boundaries
 
@@ -167,7 +173,7 @@ def _xlsx_merges(sheet: Any) -> list[_Merge]:
 
     parser = expat.ParserCreate()
     parser.StartElementHandler = start
-    with sheet._get_source() as xml:
+    with archive.open(part) as xml:
         parser.ParseFile(xml)
     return merges
 
