@@ -49,7 +49,7 @@ class Preprocessor:
             filled = weights @ (sizes > 0)
             np.divide(weights @ sizes, filled, out=width, where=filled > 0)
             is_rare = are_few((sizes > 0).sum(axis=0), len(sample))
-            width = round_to_gaps(width, width * is_rare)
+            width[:] = round_to_gaps(width, width * is_rare)
             return cls(centre, width, n_levels, codes, table.is_sparse)
         for j in range(table.n_features):
             column = table.column(j)

@@ -90,6 +90,7 @@ def without_filled_rows(seen, model, asked):
         return seen
     names = [name for name in seen if name.startswith("explain")]
     is_filled = (model.explain(asked, by="feature") == 0).any(axis=1)
+    is_filled |= np.asarray(pd.isna(asked)).all(axis=1)
     values = {name: np.array(seen[name]["values"]) for name in names}
     kept = {
         name: own[~is_filled].tolist() + own.sum(axis=1).tolist() for name, own in values.items()

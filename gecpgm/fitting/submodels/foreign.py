@@ -218,7 +218,7 @@ def _fit_one(task: tuple[Any, Any, Ints, Floats, np.ndarray]) -> tuple[Any, Floa
             name = type(final_step(model)[0]).__name__
             raise ValueError(f"sample_weight cannot be passed to {name} here.")
         weights = np.ones(len(y))  # class weights still act, once, through the pooled prior
-    shift = np.ones(len(labels))
+    shift: Floats = np.ones(len(labels))
     if calibrate := not hasattr(model, "predict_proba"):
         shift = class_weights_of(model, y, weights, labels)  # calibration would undo them
         # A class of one row cannot be held out, so it is given twice.
