@@ -30,7 +30,7 @@ def positive_label(classes: Any, settings: dict[str, Any]) -> Any:
 
 def figures(held_out: Predictions, positive: Any, threshold: float | None) -> pd.DataFrame:
     """A row a figure, with its interval and the prior's."""
-    y, probabilities, classes, weights = held_out
+    y, probabilities, classes, weights, groups = held_out
     return scorecard(
         y,
         probabilities,
@@ -39,6 +39,7 @@ def figures(held_out: Predictions, positive: Any, threshold: float | None) -> pd
         positive=positive,
         threshold=threshold,
         sample_weight=weights,
+        groups=groups,
     ).reset_index(names="figure")
 
 

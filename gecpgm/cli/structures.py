@@ -119,7 +119,9 @@ def validate(
     if repair and order:
         raise ValueError("--repair mends a tree and --order builds one; give one of them.")
     if output:
-        if not output.lower().removesuffix(".gz").endswith((".json", ".td")):
+        from gecpgm.structure.files import extension
+
+        if extension(output) not in (".json", ".td"):
             raise ValueError("--output holds a tree; end its name in .json or .td.")
         options.check_output(output, structure, graph, data)
     from gecpgm import structure as structures

@@ -45,6 +45,7 @@ class Predictions(NamedTuple):
     probabilities: Floats  # (rows, classes)
     classes: np.ndarray
     weights: Floats
+    groups: np.ndarray | None = None
 
     @property
     def prior(self) -> Floats:
@@ -141,8 +142,9 @@ def compare_with_predictions(
     results, predicted = _run(models, X, y, groups, sample_weight, jobs, verbose)
     rows = np.concatenate([test for _, test in splits])
     weights = np.ones(len(codes)) if sample_weight is None else np.asarray(sample_weight, float)
+    units = None if groups is None else np.asarray(groups)[rows]
     predictions = {
-        name: Predictions(classes[codes[rows]], np.vstack(folds), classes, weights[rows])
+        name: Predictions(classes[codes[rows]], np.vstack(folds), classes, weights[rows], units)
         for name, folds in predicted.items()
     }
     return _summary(results).droplevel("rows"), predictions
@@ -156,7 +158,8 @@ def fit_with_predictions(
     folds, classes = held_out.folds, model.classes_
     probabilities = softmax(per_class(folds.log_prior + held_out.evidence).T, axis=1)
     codes, weights = folds.sample.y[folds.rows], folds.sample.weights[folds.rows]
-    return Predictions(classes[codes], probabilities, classes, weights)
+    units = None if groups is None else np.asarray(groups)[folds.sample.rows[folds.rows]]
+    return Predictions(classes[codes], probabilities, classes, weights, units)
 
 
 def learning_curve(

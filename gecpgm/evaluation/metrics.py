@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 from gecpgm._labels import class_positions, label_list
 from gecpgm._messages import listing
-from gecpgm._types import Floats, Ints
+from gecpgm._types import TINY, Floats, Ints
 
 _LEAST_PROBABILITY = 1e-15  # keeps the log loss of a certain mistake finite
 _RARE = 0.2  # under this share, ignoring a class still gives an accuracy that sounds good
@@ -98,12 +98,17 @@ def wilson(share: ArrayLike, n: ArrayLike) -> tuple[Floats, Floats]:
     return np.clip(middle - half, 0, p), np.clip(middle + half, p, 1)
 
 
-def _share(hits: np.ndarray, weights: Floats) -> tuple[float, float, float]:
-    """The weighted share of hits, and the ends of its interval."""
+def _share(hits: np.ndarray, weights: Floats, units: Ints) -> tuple[float, float, float]:
+    """Return the weighted share of hits, and the ends of its interval.
+
+    The rows count as fewer if their weights differ, or if those of a unit agree (Kish, 1965).
+    """
     if not weights.any():
         return np.nan, np.nan, np.nan
     share = float(np.average(hits, weights=weights))
-    lower, upper = wilson(share, weights.sum() ** 2 / (weights**2).sum())  # Kish's count of rows
+    errors = weights * (hits - share)
+    design_effect = max((np.bincount(units, errors) ** 2).sum() / max(errors @ errors, TINY), 1)
+    lower, upper = wilson(share, weights.sum() ** 2 / (weights**2).sum() / design_effect)
     return share, float(lower), float(upper)
 
 
@@ -124,9 +129,10 @@ def _figures(
     position: int | None,
     threshold: float | None,
     weights: Floats,
+    units: Ints,
     n_resamples: int,
 ) -> dict[str, tuple[float, ...]]:
-    """Each figure's value and the ends of its interval."""
+    """Each figure's value and the ends of its interval. Rows of a unit are resampled together."""
     given = np.where(truth >= 0, probabilities[np.arange(len(truth)), truth], 0)
     losses = -np.log(given.clip(_LEAST_PROBABILITY))
     ranked = [
@@ -142,16 +148,17 @@ def _figures(
 
     # Rubin's Bayesian bootstrap: no resample loses the few rows of a rare class.
     random = np.random.default_rng(0)
-    draws = [measure(weights * random.exponential(size=len(truth))) for _ in range(n_resamples)]
+    n_units = units.max() + 1
+    draws = [measure(weights * random.exponential(size=n_units)[units]) for _ in range(n_resamples)]
     values = measure(weights)
     ends = np.quantile(draws or [values], _ENDS, axis=0)
     names = ("log_loss", "auc", "average_precision")
     found = dict(zip(names, zip(values, *ends, strict=True), strict=True))
     called = decide(probabilities, position, threshold)
-    found["accuracy"] = _share(called == truth, weights)
+    found["accuracy"] = _share(called == truth, weights, units)
     if position is not None:
-        found["recall"] = _share(called == position, weights * (truth == position))
-        found["precision"] = _share(truth == position, weights * (called == position))
+        found["recall"] = _share(called == position, weights * (truth == position), units)
+        found["precision"] = _share(truth == position, weights * (called == position), units)
     return found
 
 
@@ -164,6 +171,7 @@ def scorecard(
     positive: Hashable | None = None,
     threshold: float | None = None,
     sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
 ) -> pd.DataFrame:
     """Each figure with a 95% interval, beside that of a model that knows only the prior.
 
@@ -180,6 +188,8 @@ def scorecard(
     threshold : float, optional
         The probability from which `positive` is called. By default the likeliest class is.
     sample_weight : array of shape (n_samples,), optional
+    groups : array of shape (n_samples,), optional
+        Related rows, such as those of one patient. The intervals then allow for that.
 
     Returns
     -------
@@ -188,7 +198,7 @@ def scorecard(
         are ``accuracy``, ``log_loss`` and ``auc``, and with a class of interest its
         ``average_precision``, ``recall`` and ``precision``. Accuracy comes last if that class
         is under 20% of the rows, or any class over 80%. The intervals (Wilson's for shares,
-        else a bootstrap) are for this model on other independent rows.
+        else a bootstrap) are for this model on other rows, or other groups.
 
     Examples
     --------
@@ -202,8 +212,10 @@ def scorecard(
     if not weights.any():
         raise ValueError("There is no row to score. Give rows with a label and a positive weight.")
     position = positive_position(classes, shares, positive)
-    own = _figures(truth, probabilities, position, threshold, weights, _RESAMPLES)
-    of_prior = _figures(truth, np.tile(shares, (len(truth), 1)), position, threshold, weights, 0)
+    units = np.arange(len(truth)) if groups is None else pd.factorize(np.asarray(groups, str))[0]
+    rule = position, threshold, weights, units
+    own = _figures(truth, probabilities, *rule, _RESAMPLES)
+    of_prior = _figures(truth, np.tile(shares, (len(truth), 1)), *rule, 0)
     seen = np.bincount(truth + 1, weights, len(classes) + 1)[1:] / weights.sum()
     rare = seen.max() > 1 - _RARE or (position is not None and seen[position] < _RARE)
     order = ["log_loss", "auc"]

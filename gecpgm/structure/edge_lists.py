@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import itertools
 import re
+import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -134,16 +135,31 @@ def _read_table(header: list[str], ends: tuple[int, int], rows: list[_Row]) -> n
     if rows and weight_at is not None and _is_total(rows[-1].fields, ends, weight_at):
         rows = rows[:-1]
     types = [row.fields[header.index("type")].lower() if "type" in header else "" for row in rows]
-    default = "directed" if header[ends[0]] == "from" else "undirected"
-    kinds = [kind if kind in ("directed", "undirected") else default for kind in types]
-    graph = nx.DiGraph() if "directed" in kinds else nx.Graph()
-    for (line, fields, *_), kind in zip(rows, kinds, strict=True):
+    if header[ends[0]] == "from" and not {"directed", "undirected"} & set(types):
+        _warn_if_direction_matters([(row.fields[ends[0]], row.fields[ends[1]]) for row in rows])
+    graph = nx.DiGraph() if "directed" in types else nx.Graph()
+    for (line, fields, *_), kind in zip(rows, types, strict=True):
         u, v = fields[ends[0]], fields[ends[1]]
         graph.add_nodes_from(filter(None, (u, v)))
         if u and v:
             data = {} if weight_at is None else _weight(line, fields[weight_at])
             graph.add_edges_from([(u, v)] if kind == "directed" else [(u, v), (v, u)], **data)
     return graph
+
+
+def _warn_if_direction_matters(pairs: list[tuple[str, str]]) -> None:
+    """Name the ambiguity of R's from and to, which head bnlearn's arcs and igraph's edges alike."""
+    both_ways, edges = {(v, u) for u, v in pairs}, nx.Graph(pairs)
+    arcs = nx.DiGraph([pair for pair in pairs if all(pair) and pair not in both_ways])
+    for u, v in nx.moral_graph(arcs).edges:
+        if not edges.has_edge(u, v):
+            warnings.warn(
+                f"The from and to columns are read as undirected edges. If they are arcs, {u!r} "
+                f"and {v!r} share a child and should be joined. Add a column named type that says "
+                "directed or undirected.",
+                stacklevel=6,
+            )
+            return
 
 
 def _is_total(fields: list[str], ends: tuple[int, int], weight_at: int) -> bool:

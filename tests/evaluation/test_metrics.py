@@ -42,3 +42,13 @@ def test_intervals_match_wilsons_and_the_standard_error():
 def test_a_bad_argument_is_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         scorecard(*rare(), [0, 1], [0.96, 0.04], **options)
+
+
+def test_copies_within_a_group_do_not_narrow_the_intervals():
+    rng = np.random.RandomState(0)
+    p = rng.rand(80)
+    y, probabilities = rng.rand(80) < p, np.column_stack([1 - p, p])
+    once = scorecard(y, probabilities, [False, True], [0.5, 0.5])
+    rows = np.arange(80).repeat(10)
+    copied = scorecard(y[rows], probabilities[rows], [False, True], [0.5, 0.5], groups=rows)
+    np.testing.assert_allclose(copied, once)

@@ -77,7 +77,7 @@ def test_a_node_without_a_label_leaves_the_others_theirs(read):
 @pytest.mark.parametrize(
     ("text", "joined"),
     [
-        ("from,to\na,c\nb,c", True),
+        ("from,to,type\na,c,directed\nb,c,directed", True),
         ("source,target,type\na,c,directed\nb,c,directed", True),
         ("from,to,type\na,c,undirected\nb,c,undirected", False),
         ("source,target\na,c\nb,c", False),
@@ -85,6 +85,11 @@ def test_a_node_without_a_label_leaves_the_others_theirs(read):
 )
 def test_the_parents_of_arcs_are_joined(read, text, joined):
     assert as_graph(read("g.csv", text)).has_edge("a", "b") == joined
+
+
+def test_from_and_to_are_undirected_and_the_ambiguity_is_named(read):
+    with pytest.warns(UserWarning, match="'a' and 'b' share a child"):
+        assert not as_graph(read("g.csv", "from,to\na,c\nb,c")).has_edge("a", "b")
 
 
 def test_a_numpy_weight_in_a_networkx_edge_list_is_kept(read):
