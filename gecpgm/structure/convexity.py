@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import breadth_first_order, maximum_flow
+from scipy.sparse.csgraph import breadth_first_order, connected_components, maximum_flow
 
 from gecpgm._types import Floats
 from gecpgm.structure.factorization import BALANCE, Factorization, with_singletons
@@ -63,11 +63,15 @@ def shortfall(factorization: Factorization) -> Shortfall | None:
 
 
 def convexify(structure: StructureLike) -> Factorization:
-    """The nearest counting numbers that are balanced and convex.
+    """The nearest counting numbers that are balanced, convex and sum to 1.
 
     Counts are convex if every negative one can be paid for out of the positive counts of the
     regions that contain its region, none being spent twice. Evidence that several features share
     is then never taken back more often than it was added, so it cannot change sign.
+
+    Evidence that all the features share is counted as often as the counts sum to, so they are
+    made to sum to 1 in each connected part, as a junction tree's do. Regions that lack their
+    intersections may allow no sum so low, and then get the least that they allow.
 
     Nearest means the least sum of absolute changes, over the given regions and a singleton for
     each feature: a sparse linear program. Many counts are often equally near. The result lies
@@ -77,8 +81,8 @@ def convexify(structure: StructureLike) -> Factorization:
     Parameters
     ----------
     structure : Factorization, or any structure
-        At most 100,000 regions. Balanced convex counts, such as a junction tree's, come back
-        unchanged; a graph stands for its junction tree, so pass ``bethe(graph)``.
+        At most 100,000 regions. Counts that need no change, such as a junction tree's, come back
+        as they are; a graph stands for its junction tree, so pass ``bethe(graph)``.
 
     Returns
     -------
@@ -98,8 +102,8 @@ def convexify(structure: StructureLike) -> Factorization:
     >>> counts = bethe(nx.complete_graph("abcde"))
     >>> sum(counts.counting_numbers)
     -5.0
-    >>> round(abs(sum(convexify(counts).counting_numbers)), 6)
-    0.0
+    >>> round(sum(convexify(counts).counting_numbers), 6)
+    1.0
     """
     given = as_factorization(structure)
     if len(given) > MAX_CONVEXIFIED_REGIONS:
@@ -107,13 +111,28 @@ def convexify(structure: StructureLike) -> Factorization:
             f"convexify takes up to {MAX_CONVEXIFIED_REGIONS:,} regions, and this has "
             f"{len(given):,}. Use a sparser graph, or tree_reweighted, which is convex."
         )
-    if given.is_balanced and shortfall(given) is None:
-        return given
     regions, counts = with_singletons(given)
-    mended = Factorization(zip(regions, counts + _least_change(regions, counts), strict=True))
+    if not regions:
+        return given
+    parts = connected_parts(regions)
+    is_convex = given.is_balanced and shortfall(given) is None
+    if is_convex and np.abs(parts @ counts - 1).max() <= BALANCE:
+        return given
+    change = _least_change(regions, counts, parts)
+    if is_convex and np.abs(change).max() <= BALANCE:
+        return given
+    mended = Factorization(zip(regions, counts + change, strict=True))
     if not mended.is_balanced:
         raise _not_found(counts, "Rounding spoils them.")
     return mended
+
+
+def connected_parts(regions: Sequence[Region]) -> sparse.csr_array:
+    """Return a (parts, regions) matrix with a 1 where a region lies in a connected part."""
+    holds = incidence(regions)
+    features_and_regions = sparse.block_array([[None, holds], [holds.T, None]])
+    part = connected_components(features_and_regions, directed=False)[1][holds.shape[0] :]
+    return sparse.csr_array((np.ones(len(part)), (part, np.arange(len(part)))))
 
 
 def _not_found(counts: Floats, reason: str) -> ValueError:
@@ -121,8 +140,12 @@ def _not_found(counts: Floats, reason: str) -> ValueError:
     return ValueError(f"No convex counts were found for counts as large as {largest:g}. {reason}")
 
 
-def _least_change(regions: Sequence[Region], counts: Floats) -> Floats:
-    """The unknowns are each count's rise and fall, and a payment along each containment."""
+def _least_change(regions: Sequence[Region], counts: Floats, parts: sparse.csr_array) -> Floats:
+    """Find the sum nearest to 1 that each part allows, then the least change that reaches it.
+
+    Both are linear programs. Their unknowns are each count's rise, each count's fall, and a
+    payment along each containment.
+    """
     from scipy.optimize import OptimizeWarning, linprog  # slow to import
 
     links = np.array(containments(regions), dtype=int).reshape(-1, 2)
@@ -132,17 +155,31 @@ def _least_change(regions: Sequence[Region], counts: Floats) -> Floats:
         shape=(n_regions, n_links),
     )
     identity, holds = sparse.eye_array(n_regions), incidence(regions)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Unrecognized options", OptimizeWarning)  # HiGHS's own
-        result = linprog(
-            np.concatenate([np.ones(2 * n_regions), np.zeros(n_links)]),
-            A_ub=sparse.hstack([-identity, identity, spent]),  # none pays on more than it has
-            b_ub=counts,
-            A_eq=sparse.hstack([holds, -holds, sparse.csr_array((holds.shape[0], n_links))]),
-            b_eq=1 - holds @ counts,
-            method="highs-ipm",
-            options=_INTERIOR_POINT,
-        )
-    if not result.success:
-        raise _not_found(counts, result.message)
-    return result.x[:n_regions] - result.x[n_regions : 2 * n_regions]
+    change = sparse.hstack([identity, -identity, sparse.csr_array(spent.shape)], format="csr")
+    debt = sparse.hstack([-identity, identity, spent])  # none may pay on more than it has
+
+    def solve(cost: Floats, **constraints: Any) -> Floats:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Unrecognized options", OptimizeWarning)  # HiGHS's
+            result = linprog(cost, **constraints, method="highs-ipm", options=_INTERIOR_POINT)
+        if not result.success:
+            raise _not_found(counts, result.message)
+        return result.x
+
+    # Convex counts are what each region keeps, plus what it pays, less what it is paid. Payments
+    # cancel in a sum, and naive Bayes sums to at least 1, so only the least sum is in doubt.
+    kept_and_paid = sparse.hstack([identity, spent], format="csr")
+    least = kept_and_paid @ solve(
+        np.concatenate([np.ones(n_regions), np.zeros(n_links)]),
+        A_eq=holds @ kept_and_paid,
+        b_eq=np.ones(holds.shape[0]),
+    )
+    totals = sparse.vstack([holds, parts])
+    wanted = np.concatenate([np.ones(holds.shape[0]), np.maximum(parts @ least, 1)])
+    return change @ solve(
+        np.concatenate([np.ones(2 * n_regions), np.zeros(n_links)]),
+        A_ub=debt,
+        b_ub=counts,
+        A_eq=totals @ change,
+        b_eq=wanted - totals @ counts,
+    )

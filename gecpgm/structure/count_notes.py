@@ -9,7 +9,7 @@ import networkx as nx
 import numpy as np
 from scipy import sparse
 
-from gecpgm.structure.convexity import shortfall
+from gecpgm.structure.convexity import connected_parts, shortfall
 from gecpgm.structure.factorization import BALANCE, Factorization
 from gecpgm.structure.regions import Region, holders_of_whole, incidence, show
 from gecpgm.structure.violations import Finding
@@ -78,10 +78,8 @@ def _miscounted(word: str, totals: Counted) -> Iterator[Finding]:
 
 def _sum_of_counts(factorization: Factorization) -> Finding:
     """Features that are all copies of one carry its evidence as often as the counts sum to."""
-    joined = nx.utils.UnionFind()
-    for region in factorization.regions:
-        joined.union(*region)
-    n_parts, total = len(list(joined.to_sets())), math.fsum(factorization.counting_numbers)
+    n_parts = connected_parts(factorization.regions).shape[0]
+    total = math.fsum(factorization.counting_numbers)
     exact = "1" if n_parts == 1 else f"{n_parts:,}, one for each connected part"
     message = f"The counts sum to {exact}, as a junction tree's do."
     if abs(total - n_parts) > BALANCE:

@@ -30,15 +30,26 @@ def distance_to_convex(counts, regions, balanced):
     """The least sum of absolute changes, by the simplex method on that definition."""
     mix, eye = entropies(regions), np.eye(len(regions))
     given = np.array([counts[region] for region in regions])
-    holds = np.array([[v in region for region in regions] for v in counts.features]) * balanced
+    holds = np.array([[v in region for region in regions] for v in counts.features])
+    parts = np.array([[set(region) <= part for region in regions] for part in parts_of(counts)])
+    least = (
+        [linprog(part @ mix, A_eq=holds @ mix, b_eq=np.ones(len(holds))).fun for part in parts]
+        if balanced
+        else np.zeros(len(parts))
+    )
+    totals = np.vstack([holds, parts]) * balanced
     return linprog(
         np.r_[np.zeros(mix.shape[1]), np.ones(len(regions))],
         A_ub=np.block([[mix, -eye], [-mix, -eye]]),
         b_ub=np.r_[given, -given],
-        A_eq=np.hstack([holds @ mix, 0 * holds]),
-        b_eq=np.full(len(holds), 1.0 * balanced),
+        A_eq=np.hstack([totals @ mix, 0 * totals]),
+        b_eq=np.r_[np.ones(len(holds)), np.maximum(least, 1)] * balanced,
         method="highs-ds",
     ).fun
+
+
+def parts_of(counts):
+    return list(nx.connected_components(s.as_graph(counts)))
 
 
 def notes(*arguments, **options):
@@ -63,6 +74,37 @@ def test_convexify_gives_the_nearest_balanced_convex_counts(counts):
     assert distance_to_convex(mended, mended.regions, False) < 1e-6
     change = sum(abs(mended[region] - counts[region]) for region in regions)
     assert change == pytest.approx(distance_to_convex(counts, regions, True), abs=1e-6)
+    if len(parts_of(mended)) == len(parts_of(counts)):
+        assert s.convexify(mended) is mended
+
+
+GRID = nx.grid_2d_graph(4, 4)
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [
+        s.bethe(nx.complete_graph(5)),
+        s.bethe(nx.cycle_graph(4)),  # convex as it is, but its sum is 0
+        s.bethe(GRID),
+        s.kikuchi(s.loop_regions(GRID)),
+        s.kikuchi(s.patches((6, 6), 3, 1)),
+        s.join_graph(nx.complete_graph(7), 3),
+        s.bethe(nx.disjoint_union_all([nx.complete_graph(5), nx.path_graph(3), GRID])),
+        s.average([[["a", "b"], ["c"]], [["a"], ["b", "c"]]]),  # convex too, with a sum of 2
+    ],
+)
+def test_convex_counts_sum_to_one_in_each_connected_part(counts):
+    mended = s.convexify(counts)
+    for part in parts_of(counts):
+        assert sum(c for region, c in mended if set(region) <= part) == pytest.approx(1)
+
+
+def test_regions_that_cannot_sum_to_one_get_the_least_sum_that_they_can():
+    # Each region can be given only one of the four features that all share, so they count 4/3
+    # together, and x, y and z need 5/3 more.
+    mended = s.convexify({tuple("abcd" + own): 1 for own in "xyz"})
+    assert mended.is_balanced and sum(mended.counting_numbers) == pytest.approx(5 / 3)
     assert s.convexify(mended) is mended
 
 
