@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import networkx as nx
 
 from gecpgm._messages import check_integer, check_positive
+from gecpgm._types import Categorical
 from gecpgm.discovery.constraints import Constraints, Edges
 from gecpgm.discovery.corrected import CorrectedInformation
 from gecpgm.discovery.dependence import (
@@ -170,6 +171,8 @@ class ThinJunctionTree(StructureLearner):
     measure : {"auto", "correlation", "mutual_information"}
         As in `ChowLiu`.
     required_edges, forbidden_edges : list of pairs of features, optional
+    categorical_features : "from_dtype", list of columns or boolean mask
+        Names more columns as categories, such as integer codes; see `StructureLearner`.
 
     Examples
     --------
@@ -185,11 +188,13 @@ class ThinJunctionTree(StructureLearner):
         measure: Measure = "auto",
         required_edges: Edges | None = None,
         forbidden_edges: Edges | None = None,
+        categorical_features: Categorical = "from_dtype",
     ) -> None:
         self.max_clique_size = max_clique_size
         self.measure = measure
         self.required_edges = required_edges
         self.forbidden_edges = forbidden_edges
+        self.categorical_features = categorical_features
 
     def learn(self, sample: Sample, schema: Schema) -> Structure:
         check_integer("max_clique_size", self.max_clique_size)
@@ -214,6 +219,8 @@ class ChordalSearch(StructureLearner):
     measure : {"auto", "correlation", "mutual_information"}
         As in `ChowLiu`.
     required_edges, forbidden_edges : list of pairs of features, optional
+    categorical_features : "from_dtype", list of columns or boolean mask
+        Names more columns as categories, such as integer codes; see `StructureLearner`.
 
     Examples
     --------
@@ -232,12 +239,14 @@ class ChordalSearch(StructureLearner):
         measure: Measure = "auto",
         required_edges: Edges | None = None,
         forbidden_edges: Edges | None = None,
+        categorical_features: Categorical = "from_dtype",
     ) -> None:
         self.max_clique_size = max_clique_size
         self.penalty = penalty
         self.measure = measure
         self.required_edges = required_edges
         self.forbidden_edges = forbidden_edges
+        self.categorical_features = categorical_features
 
     def learn(self, sample: Sample, schema: Schema) -> Structure:
         check_positive("penalty", self.penalty)

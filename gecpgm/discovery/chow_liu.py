@@ -9,7 +9,7 @@ import numpy as np
 
 from gecpgm._messages import check_integer
 from gecpgm._random import as_random_state
-from gecpgm._types import Seed
+from gecpgm._types import Categorical, Seed
 from gecpgm.discovery.constraints import Constraints, Edges
 from gecpgm.discovery.dependence import Measure, measure_dependence, spanning_forest
 from gecpgm.discovery.learner import StructureLearner, weighted_graph
@@ -34,6 +34,8 @@ class ChowLiu(StructureLearner):
     required_edges, forbidden_edges : list of pairs of features, optional
     random_state : int, RandomState or Generator, optional
         For the resamples.
+    categorical_features : "from_dtype", list of columns or boolean mask
+        Names more columns as categories, such as integer codes; see `StructureLearner`.
 
     Attributes
     ----------
@@ -60,12 +62,15 @@ class ChowLiu(StructureLearner):
         required_edges: Edges | None = None,
         forbidden_edges: Edges | None = None,
         random_state: Seed = None,
+        *,
+        categorical_features: Categorical = "from_dtype",
     ) -> None:
         self.measure = measure
         self.n_bootstrap = n_bootstrap
         self.required_edges = required_edges
         self.forbidden_edges = forbidden_edges
         self.random_state = random_state
+        self.categorical_features = categorical_features
 
     def learn(self, sample: Sample, schema: Schema) -> Structure:
         check_integer("n_bootstrap", self.n_bootstrap, least=0)

@@ -79,7 +79,7 @@ class Correlation:
         rows = [self._scatter(every[part], slice(None)).sum(axis=0) for part in parts]
         return np.vstack(rows) / self._totals.sum()
 
-    def pairs(self, features: Ints) -> Floats:
+    def pairs(self, features: Ints, upper: bool = False) -> Floats:
         left = self._columns_of(features)
         cached = self._all
         squares = (

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Literal, Protocol, TypeAlias
 
 import numpy as np
@@ -11,22 +10,17 @@ import numpy as np
 from gecpgm._messages import check_choice
 from gecpgm._types import Bools, Floats, Ints
 from gecpgm.discovery.constraints import Constraints
-from gecpgm.discovery.corrected import (
-    MAX_CURVED_FEATURES,
-    CorrectedInformation,
-    RankCorrelation,
-    SmoothDependence,
-)
+from gecpgm.discovery.corrected import CorrectedInformation
 from gecpgm.discovery.correlation import Correlation
-from gecpgm.discovery.information import Information, SparseInformation
+from gecpgm.discovery.information import Information
 from gecpgm.discovery.scores import counted_in_rows
+from gecpgm.discovery.smooth_dependence import SmoothDependence
 from gecpgm.encoding import Sample
-from gecpgm.encoding.table import Table, blocks
+from gecpgm.encoding.table import blocks
 
 MAX_MATRIX_FEATURES = 5000  # a matrix of all pairs then takes 200 MB
 DECIMALS = 10  # strengths are rounded, so that ties break by position and not by rounding error
 _BLOCK_ENTRIES = 2**18  # pairs measured at a time, which bounds the temporary arrays
-_DENSE_ENTRIES = 2**20  # a sparse table this small takes 8 MB as a dense one
 _AHEAD, _KEPT = 16, 256  # without a matrix: its rows that are computed at once, and remembered
 
 Measure: TypeAlias = Literal["auto", "correlation", "mutual_information"]
@@ -37,8 +31,11 @@ class Dependence(Protocol):
 
     n_features: int
 
-    def pairs(self, features: Ints) -> Floats:
-        """Between each of `features`, which ascend, and every feature."""
+    def pairs(self, features: Ints, upper: bool = False) -> Floats:
+        """Between each of `features`, which ascend, and every feature.
+
+        With `upper`, the caller reads only the pairs (u, v) with u < v, so others may be skipped.
+        """
 
     def conditional(self, u: int, v: int, given: Sequence[int]) -> tuple[float, float]:
         """Between u and v given more features, and the parameters that an edge would cost."""
@@ -50,25 +47,12 @@ def measure_dependence(sample: Sample, measure: Measure = "auto") -> Dependence:
         return _corrected(counted_in_rows(sample))
     if measure == "correlation":
         return Correlation(sample)
-    return SparseInformation(sample) if sample.table.is_sparse else Information(sample)
-
-
-def dense_if_small(sample: Sample) -> Sample:
-    """So that how a small table is stored does not change what is learned from it."""
-    table = sample.table
-    if not table.is_sparse or table.n_rows * table.n_features > _DENSE_ENTRIES:
-        return sample
-    return replace(sample, table=Table(table.dense(), table.n_levels, table.has_missing))
+    return Information(sample)
 
 
 def _corrected(sample: Sample) -> Dependence:
-    sample = dense_if_small(sample)
-    table = sample.table
-    if not table.is_sparse and (table.zero_or_one() | (table.n_levels >= 0)).all():
-        return CorrectedInformation(sample)
-    if table.is_sparse or table.n_features > MAX_CURVED_FEATURES:
-        return RankCorrelation(sample)
-    return SmoothDependence(sample)
+    is_discrete = sample.table.zero_or_one() | (sample.table.n_levels >= 0)
+    return CorrectedInformation(sample) if is_discrete.all() else SmoothDependence(sample)
 
 
 def dependence_matrix(dependence: Dependence) -> Floats:
@@ -79,12 +63,10 @@ def dependence_matrix(dependence: Dependence) -> Floats:
             f"{MAX_MATRIX_FEATURES:,}. ChowLiu, ThinJunctionTree, ChordalSearch and "
             "RandomPartitions have none."
         )
-    matrix = np.vstack(
-        [dependence.pairs(np.arange(n)[part]) for part in blocks(n, n, _BLOCK_ENTRIES)]
-    )
-    matrix = np.round((matrix + matrix.T) / 2, DECIMALS)
-    np.fill_diagonal(matrix, 0)
-    return np.maximum(matrix, 0)
+    parts = (np.arange(n)[part] for part in blocks(n, n, _BLOCK_ENTRIES))
+    upper = np.triu(np.vstack([dependence.pairs(part, upper=True) for part in parts]), 1)
+    upper = upper.round(DECIMALS).clip(min=0)
+    return upper + upper.T
 
 
 def spanning_forest(

@@ -15,16 +15,17 @@ from scipy.stats import chi2, rankdata
 from sklearn.base import BaseEstimator
 
 from gecpgm._types import TINY, Bools, Categorical, Floats, Ints, TableLike
-from gecpgm.discovery.corrected import MAX_CURVED_FEATURES
 from gecpgm.discovery.levels import common_levels, strata
 from gecpgm.discovery.resolution import over_columns
 from gecpgm.discovery.scores import rank_scores, without_outliers
 from gecpgm.encoding import Sample, encode_sample
+from gecpgm.encoding.table import blocks
 from gecpgm.structure import as_graph
 from gecpgm.structure.fitted import structure_of
 from gecpgm.structure.forms import StructureLike, adjacency
 
 MAX_FEATURES = 2000
+_BLOCK_PAIRS = 2**18  # tested at a time; their tallies take 94 MB
 _SPARE_ROWS = 5  # beyond the regression's parameters, for a stratum to be tested
 _ENOUGH_ROWS = 30
 _ROWS_A_DOF = 5  # the usual rule for a chi-squared approximation
@@ -47,7 +48,7 @@ def check_independence(
     alpha: float = 0.05,
     *,
     class_node: Hashable | None = None,
-    categorical_features: Categorical = "from_dtype",
+    categorical_features: Categorical | None = None,
 ) -> pd.DataFrame:
     """Test each pair that a graph leaves without an edge, given the class and a separator.
 
@@ -62,7 +63,8 @@ def check_independence(
     alpha : float
         The accepted chance of any false alarm among all the pairs (Holm's method).
     class_node, categorical_features
-        As in `GECClassifier`.
+        As in `GECClassifier`. By default, the categories are those of a fitted estimator's own
+        ``categorical_features``, and otherwise "from_dtype".
 
     Returns
     -------
@@ -81,10 +83,9 @@ def check_independence(
     is never taken below the classical one, so rare levels make it cautious. Outliers
     count as missing.
 
-    With up to 500 columns, a number is also tested as a U and as an S, which finds
-    dependence that leaves two numbers uncorrelated. ``statistic``, ``dof`` and
-    ``effect_size`` are those of the pair's most telling test, and ``p_value`` allows for
-    that choice (a weighted Bonferroni correction).
+    A number is also tested as a U and as an S, which finds dependence that leaves two numbers
+    uncorrelated. ``statistic``, ``dof`` and ``effect_size`` are those of the pair's most
+    telling test, and ``p_value`` allows for that choice (a weighted Bonferroni correction).
 
     Examples
     --------
@@ -95,6 +96,8 @@ def check_independence(
     """
     if not 0 < alpha < 1:
         raise ValueError(f"alpha must lie between 0 and 1; got {alpha!r}.")
+    if categorical_features is None:
+        categorical_features = getattr(structure, "categorical_features", "from_dtype")
     schema, _, sample = encode_sample(
         BaseEstimator(), X, y, None, categorical_features, optional_y=True
     )
@@ -108,7 +111,8 @@ def check_independence(
     for given, pairs in _pairs_by_separator(graph).items():
         named = tuple(schema.labels[w] for w in given)
         rows += [(schema.labels[u], schema.labels[v], named) for u, v in pairs]
-        tallies.append(_most_telling(_tally(sample, given, np.array(pairs))))
+        for part in blocks(len(pairs), 1, _BLOCK_PAIRS):
+            tallies.append(_most_telling(_tally(sample, given, np.array(pairs[part]))))
     tests = _decide(pd.DataFrame(rows, columns=["u", "v", "given"]), np.vstack(tallies), alpha)
     if doubtful := int((~tests["enough_rows"]).sum()):
         warnings.warn(
@@ -153,14 +157,13 @@ def _tally(sample: Sample, given: tuple[int, ...], pairs: Ints) -> Floats:
     for j in np.flatnonzero(levels > 2):
         codes = common_levels(values[:, j], sample.weights)
         values[:, j] = np.where(codes < 0, np.nan, codes)
-    n_functions = _N_FUNCTIONS if sample.table.n_features <= MAX_CURVED_FEATURES else 1
-    totals = np.zeros((n_functions**2, 5, len(pairs)))
+    totals = np.zeros((_N_FUNCTIONS**2, 5, len(pairs)))
     for rows, numbers in _strata(sample, given):
         if len(rows) <= _SPARE_ROWS:
             observed = ~np.isnan(values[rows])
             totals[:, 4] += (observed[:, left[us]] & observed[:, vs]).sum(axis=0)
             continue
-        functions = _functions(values[rows], levels < 0, n_functions)
+        functions = _functions(values[rows], levels < 0)
         seen = (~np.isnan(functions[0])).astype(float)
         together = seen[:, left].T @ seen
         n, design = together[us, vs], _design(numbers)
@@ -177,12 +180,12 @@ def _tally(sample: Sample, given: tuple[int, ...], pairs: Ints) -> Floats:
     return totals
 
 
-def _functions(values: Floats, numeric: Bools, n_functions: int) -> Floats:
+def _functions(values: Floats, numeric: Bools) -> Floats:
     """(functions, rows, features). A category, or a number out of distinct values, adds zeros."""
-    functions = np.zeros((n_functions, *values.shape))
+    functions = np.zeros((_N_FUNCTIONS, *values.shape))
     functions[0] = values
     for j in np.flatnonzero(numeric):
-        scores = rank_scores(values[:, j], np.ones(len(values)), n_functions)
+        scores = rank_scores(values[:, j], np.ones(len(values)), _N_FUNCTIONS)
         n_distinct = len(np.unique(scores[~np.isnan(scores[:, 0]), 0]))
         n_useful = max(n_distinct - 1, 1)
         functions[:n_useful, :, j] = scores.T[:n_useful]

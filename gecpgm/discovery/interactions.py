@@ -9,6 +9,7 @@ import networkx as nx
 
 from gecpgm._messages import check_integer
 from gecpgm._parallel import one_blas_thread
+from gecpgm._types import Categorical
 from gecpgm.discovery.constraints import Constraints, Edges
 from gecpgm.discovery.learner import StructureLearner, weighted_graph
 from gecpgm.encoding import Sample, Schema
@@ -39,6 +40,8 @@ class InteractionSearch(StructureLearner):
     max_interactions : int, optional
         At most this many pairs and triples, required ones included.
     required_edges, forbidden_edges : list of pairs, optional
+    categorical_features : "from_dtype", list of columns or boolean mask
+        Names more columns as categories, such as integer codes; see `StructureLearner`.
 
     Attributes
     ----------
@@ -62,11 +65,13 @@ class InteractionSearch(StructureLearner):
         max_interactions: int | None = None,
         required_edges: Edges | None = None,
         forbidden_edges: Edges | None = None,
+        categorical_features: Categorical = "from_dtype",
     ) -> None:
         self.max_clique_size = max_clique_size
         self.max_interactions = max_interactions
         self.required_edges = required_edges
         self.forbidden_edges = forbidden_edges
+        self.categorical_features = categorical_features
 
     def learn(self, sample: Sample, schema: Schema) -> nx.Graph:
         """Find the cliques, and return their graph."""

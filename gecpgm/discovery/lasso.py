@@ -11,10 +11,10 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.exceptions import ConvergenceWarning
 
 from gecpgm._messages import check_positive
-from gecpgm._types import TINY, Floats, Ints
+from gecpgm._types import TINY, Categorical, Floats, Ints
 from gecpgm.discovery.constraints import Constraints, Edges
 from gecpgm.discovery.correlation import Correlation
-from gecpgm.discovery.dependence import MAX_MATRIX_FEATURES, dense_if_small
+from gecpgm.discovery.dependence import MAX_MATRIX_FEATURES
 from gecpgm.discovery.learner import StructureLearner, weighted_graph
 from gecpgm.discovery.scores import ranked
 from gecpgm.encoding import Sample, Schema
@@ -44,6 +44,8 @@ class GraphicalLasso(StructureLearner):
     required_edges, forbidden_edges : list of pairs of features, optional
         Added and removed after the fit.
     max_iter : int
+    categorical_features : "from_dtype", list of columns or boolean mask
+        Names more columns as categories, such as integer codes; see `StructureLearner`.
 
     Attributes
     ----------
@@ -68,17 +70,19 @@ class GraphicalLasso(StructureLearner):
         required_edges: Edges | None = None,
         forbidden_edges: Edges | None = None,
         max_iter: int = 100,
+        categorical_features: Categorical = "from_dtype",
     ) -> None:
         self.alpha = alpha
         self.required_edges = required_edges
         self.forbidden_edges = forbidden_edges
         self.max_iter = max_iter
+        self.categorical_features = categorical_features
 
     def learn(self, sample: Sample, schema: Schema) -> Structure:
         constraints = Constraints.read(self.required_edges, self.forbidden_edges, schema)
         if sample.table.n_features > MAX_MATRIX_FEATURES:
             raise ValueError(f"GraphicalLasso takes at most {MAX_MATRIX_FEATURES:,} columns.")
-        dependence = Correlation(ranked(dense_if_small(sample)))
+        dependence = Correlation(ranked(sample))
         n_rows, correlation = float(sample.weights.sum()), dependence.pooled()
         correlation *= 1 - min(_SHRINKAGE, len(correlation) / n_rows)
         np.fill_diagonal(correlation, 1)

@@ -14,7 +14,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from gecpgm._fitting import refitting
-from gecpgm._types import TableLike
+from gecpgm._types import Categorical, TableLike
 from gecpgm.discovery.likelihood import MAX_COLUMNS, MAX_ENTRIES, fit_density
 from gecpgm.encoding import Sample, Schema, encode_sample
 from gecpgm.encoding.sample import encode_table
@@ -29,6 +29,11 @@ if TYPE_CHECKING:
 
 class StructureLearner(BaseEstimator, ABC):
     """Base class of the learners: a subclass implements `learn`.
+
+    Every built-in learner takes ``categorical_features``, as the classifiers do. Strings,
+    categories and booleans are always categorical, and it names more, such as integer codes.
+    It acts where the learner reads a table itself: in `fit` and in `edge_stability`. In a
+    classifier, the classifier's kinds of column apply. A subclass may take the argument too.
 
     Attributes
     ----------
@@ -52,6 +57,8 @@ class StructureLearner(BaseEstimator, ABC):
     >>> Halves().fit([[0, 1, 2], [3, 4, 5]], [0, 1]).clique_tree_.cliques
     ((0, 2), (1,))
     """
+
+    categorical_features: Categorical = "from_dtype"  # for a subclass that does not take it
 
     @abstractmethod
     def learn(self, sample: Sample, schema: Schema) -> Structure:
@@ -101,7 +108,9 @@ class StructureLearner(BaseEstimator, ABC):
         self
         """
         with refitting(self):
-            schema, classes, sample = encode_sample(self, X, y, sample_weight, optional_y=True)
+            schema, classes, sample = encode_sample(
+                self, X, y, sample_weight, self.categorical_features, optional_y=True
+            )
             self.fit_sample(sample, schema)
             self.density_ = fit_density(
                 self.structure_, sample, schema, None if y is None else classes

@@ -10,7 +10,7 @@ import networkx as nx
 import numpy as np
 
 from gecpgm._messages import check_integer, check_positive
-from gecpgm._types import Floats
+from gecpgm._types import Categorical, Floats
 from gecpgm.discovery.constraints import Constraints, Edges
 from gecpgm.discovery.dependence import DECIMALS, dependence_matrix, measure_dependence
 from gecpgm.discovery.learner import StructureLearner, weighted_graph
@@ -128,6 +128,8 @@ class NetworkSearch(StructureLearner):
         fewer edges.
     required_edges, forbidden_edges : list of pairs of features, optional
         Required edges are added to what the search finds. Forbidden ones restrict the search.
+    categorical_features : "from_dtype", list of columns or boolean mask
+        Names more columns as categories, such as integer codes; see `StructureLearner`.
 
     Examples
     --------
@@ -145,11 +147,13 @@ class NetworkSearch(StructureLearner):
         penalty: float = 1.0,
         required_edges: Edges | None = None,
         forbidden_edges: Edges | None = None,
+        categorical_features: Categorical = "from_dtype",
     ) -> None:
         self.max_parents = max_parents
         self.penalty = penalty
         self.required_edges = required_edges
         self.forbidden_edges = forbidden_edges
+        self.categorical_features = categorical_features
 
     def learn(self, sample: Sample, schema: Schema) -> Structure:
         check_integer("max_parents", self.max_parents)

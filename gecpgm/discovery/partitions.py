@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gecpgm._messages import check_integer
 from gecpgm._random import as_random_state
-from gecpgm._types import Seed
+from gecpgm._types import Categorical, Seed
 from gecpgm.discovery.dependence import Measure, dependence_matrix, measure_dependence
 from gecpgm.discovery.learner import StructureLearner
 from gecpgm.encoding import Sample, Schema
@@ -21,7 +21,10 @@ from gecpgm.structure.regions import Region, as_regions
 class FeatureClustering(StructureLearner):
     """Disjoint groups of features that depend on each other given the class.
 
-    Average linkage, on 1 less the correlation that would carry the same information.
+    Each pair's dependence is expressed as the correlation r that would carry the same information.
+    The features are then joined by Ward's method at distances of sqrt(1 - r), which is how far
+    apart two standardised columns with that correlation lie. Ward's method weighs a join by the
+    sizes of both groups, so features that depend on little do not use up the groups.
 
     Parameters
     ----------
@@ -29,6 +32,8 @@ class FeatureClustering(StructureLearner):
         With fewer features than that, each is a group.
     measure : {"auto", "correlation", "mutual_information"}
         As in `ChowLiu`.
+    categorical_features : "from_dtype", list of columns or boolean mask
+        Names more columns as categories, such as integer codes; see `StructureLearner`.
 
     Attributes
     ----------
@@ -46,14 +51,22 @@ class FeatureClustering(StructureLearner):
     [(0, 2), (1,), (3,)]
     """
 
-    def __init__(self, n_groups: int = 2, *, measure: Measure = "auto") -> None:
+    def __init__(
+        self,
+        n_groups: int = 2,
+        *,
+        measure: Measure = "auto",
+        categorical_features: Categorical = "from_dtype",
+    ) -> None:
         self.n_groups = n_groups
         self.measure = measure
+        self.categorical_features = categorical_features
 
     def learn(self, sample: Sample, schema: Schema) -> Structure:
         nats = dependence_matrix(measure_dependence(sample, self.measure))
-        distances = squareform(1 - np.sqrt(-np.expm1(-2 * nats)), checks=False)
-        self.linkage_ = linkage(distances, "average") if len(distances) else np.empty((0, 4))
+        correlations = np.sqrt(-np.expm1(-2 * nats))
+        distances = squareform(np.sqrt(1 - correlations), checks=False)
+        self.linkage_ = linkage(distances, "ward") if len(distances) else np.empty((0, 4))
         self.leaves_ = schema.labels
         self.groups_ = self.cut(self.n_groups)
         return self.groups_
@@ -93,6 +106,8 @@ class RandomPartitions(StructureLearner):
     n_draws : int
         How many partitions; each group counts 1 / `n_draws`, which averages their logits.
     random_state : int, RandomState or Generator, optional
+    categorical_features : "from_dtype", list of columns or boolean mask
+        Names more columns as categories, such as integer codes; see `StructureLearner`.
 
     Attributes
     ----------
@@ -105,10 +120,18 @@ class RandomPartitions(StructureLearner):
     (3, True)
     """
 
-    def __init__(self, n_groups: int = 2, n_draws: int = 3, random_state: Seed = None) -> None:
+    def __init__(
+        self,
+        n_groups: int = 2,
+        n_draws: int = 3,
+        random_state: Seed = None,
+        *,
+        categorical_features: Categorical = "from_dtype",
+    ) -> None:
         self.n_groups = n_groups
         self.n_draws = n_draws
         self.random_state = random_state
+        self.categorical_features = categorical_features
 
     def learn(self, sample: Sample, schema: Schema) -> Structure:
         check_integer("n_groups", self.n_groups)

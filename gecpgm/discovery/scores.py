@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 from scipy.special import ndtri
 
 from gecpgm._types import Floats
@@ -50,19 +51,20 @@ def rank_scores(column: Floats, weights: Floats, n_functions: int) -> Floats:
 
 
 def ranked(sample: Sample) -> Sample:
-    """Numbers as normal scores within each class. A sparse table keeps its zeros."""
-    table = sample.table
-    if table.is_sparse:
-        values = table.values.astype(float).tocsc()
-        for j in np.flatnonzero((table.n_levels == NUMERIC) & ~table.zero_or_one()):
-            stored = values.data[values.indptr[j] : values.indptr[j + 1]]
-            sizes = np.sort(np.abs(stored[np.nan_to_num(stored) != 0]))
-            shares = np.searchsorted(sizes, np.abs(stored), side="right") / max(len(sizes), 1)
-            stored[:] = np.sign(stored) * shares
-        return replace(sample, table=Table(values.tocsr(), table.n_levels, table.has_missing))
-    values = table.dense()
-    for k in np.flatnonzero(sample.class_totals):
-        rows = np.flatnonzero(sample.y == k)
-        for j in np.flatnonzero(table.n_levels == NUMERIC):
-            values[rows, j] = rank_scores(values[rows, j], sample.weights[rows], 1)[:, 0]
-    return replace(sample, table=Table(values, table.n_levels, bool(np.isnan(values).any())))
+    """Return the sample with each number replaced by its normal score within its class.
+
+    Scores are shifted so that 0 stays 0, which changes no correlation given the class and
+    keeps a sparse table sparse.
+    """
+    table, columns = sample.table, []
+    members = [np.flatnonzero(sample.y == k) for k in np.flatnonzero(sample.class_totals)]
+    for j in range(table.n_features):
+        column = table.column(j)
+        for rows in members if table.n_levels[j] == NUMERIC else ():
+            scores = rank_scores(column[rows], sample.weights[rows], 1)[:, 0]
+            at_zero = scores[column[rows] == 0]
+            column[rows] = scores - np.nan_to_num(at_zero[:1]).sum()
+        columns.append(sparse.csr_array(column[None]) if table.is_sparse else column)
+    values = sparse.vstack(columns).T.tocsr() if table.is_sparse else np.array(columns).T
+    has_missing = np.isnan(values.data if table.is_sparse else values).any()
+    return replace(sample, table=Table(values, table.n_levels, bool(has_missing)))

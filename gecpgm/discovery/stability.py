@@ -65,7 +65,8 @@ def edge_stability(
     check_integer("n_resamples", n_resamples, least=1)
     if not is_learner(learner):
         raise TypeError(f"learner must be a structure learner, such as ChowLiu(); got {learner!r}.")
-    schema, _, sample = encode_sample(clone(learner), X, y, optional_y=True)
+    categorical = getattr(learner, "categorical_features", "from_dtype")  # pgmpy's have none
+    schema, _, sample = encode_sample(clone(learner), X, y, None, categorical, optional_y=True)
     if len(sample) < _MIN_ROWS:
         raise ValueError(f"edge_stability needs {_MIN_ROWS} or more rows; X has {len(sample)}.")
     rng = as_random_state(random_state)

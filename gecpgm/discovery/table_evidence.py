@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache, partial
 
 import numpy as np
 
 from gecpgm._types import Floats, Ints
 from gecpgm.discovery.dependence import Dependence
 from gecpgm.discovery.parent_scores import parent_score
-from gecpgm.discovery.variables import Variable, read_variables
+from gecpgm.discovery.variables import Variable, read_class, read_column
 from gecpgm.encoding import Sample
+
+_KEPT_COLUMNS = 1024  # each is held dense, so a wide sparse table must not keep them all
 
 
 class TableEvidence:
@@ -23,14 +26,15 @@ class TableEvidence:
 
     def __init__(self, dependence: Dependence, sample: Sample) -> None:
         self._dependence, self.n_features = dependence, dependence.n_features
-        *self._columns, self._class = read_variables(sample)
+        self._column = lru_cache(_KEPT_COLUMNS)(partial(read_column, sample))
+        self._class = read_class(sample)
         self._weights = sample.weights
 
-    def pairs(self, features: Ints) -> Floats:
-        return self._dependence.pairs(features)
+    def pairs(self, features: Ints, upper: bool = False) -> Floats:
+        return self._dependence.pairs(features, upper)
 
     def conditional(self, u: int, v: int, given: Sequence[int]) -> tuple[float, float]:
-        a, b, *rest = (self._columns[j] for j in (u, v, *given))
+        a, b, *rest = map(self._column, (u, v, *given))
         weights = self._weights * np.all([each.seen for each in (a, b, *rest)], axis=0)
 
         def evidence(child: Variable, parents: list[Variable]) -> float:

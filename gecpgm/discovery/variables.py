@@ -76,11 +76,17 @@ class Variable:
 
 
 def read_variables(sample: Sample) -> list[Variable]:
-    """The columns, then the class."""
-    table, weights = sample.table, sample.weights
-    numeric = table.n_levels == NUMERIC
-    columns = [Variable(table.column(j), weights, numeric[j]) for j in range(table.n_features)]
-    return [*columns, Variable(sample.y.astype(float), weights, numeric=False)]
+    """Return a network variable for each column, and a last one for the class."""
+    return [*(read_column(sample, j) for j in range(sample.table.n_features)), read_class(sample)]
+
+
+def read_column(sample: Sample, feature: int) -> Variable:
+    numeric = sample.table.n_levels[feature] == NUMERIC
+    return Variable(sample.table.column(feature), sample.weights, numeric)
+
+
+def read_class(sample: Sample) -> Variable:
+    return Variable(sample.y.astype(float), sample.weights, numeric=False)
 
 
 def _n_distinct(column: Floats) -> int:

@@ -69,8 +69,7 @@ def test_one_outlier_misleads_no_learner(learner):
     assert as_sets(learner.fit(*two_pairs_and_an_outlier()).graph_.edges) == as_sets(["ab", "cd"])
 
 
-def test_one_outlier_does_not_mislead_the_path_for_large_sparse_tables(monkeypatch):
-    monkeypatch.setattr(dependence, "_DENSE_ENTRIES", 0)
+def test_one_outlier_in_a_sparse_table_misleads_no_learner():
     X, y = two_pairs_and_an_outlier()
     graph = ChordalSearch().fit(sparse.csr_array(X.to_numpy()), y).graph_
     assert sorted(graph.edges) == [(0, 1), (2, 3)]
