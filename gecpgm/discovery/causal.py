@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 import networkx as nx
@@ -11,12 +11,16 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
+from gecpgm._messages import listing
+from gecpgm.discovery.scores import counted_in_rows
 from gecpgm.encoding import Sample, Schema
 from gecpgm.encoding.table import NUMERIC
 from gecpgm.structure import as_graph
 
 # pgmpy's scores and tests that take numbers only.
 _GAUSSIAN = ("ll-g", "aic-g", "bic-g", "pearsonr", "pearsonr_equivalence", "fisher_z", "gcm")
+_MIN_COMPLETE_ROWS = 50  # fewer cannot stand for a table of which they are the lesser part
+_MAX_ADDED_CELLS = 2**27  # 1 GiB of rows that are repeated to stand for their weights
 
 
 def learn_with_pgmpy(estimator: Any, sample: Sample, schema: Schema, class_name: Any) -> nx.Graph:
@@ -25,8 +29,7 @@ def learn_with_pgmpy(estimator: Any, sample: Sample, schema: Schema, class_name:
 
     if sample.table.is_sparse:
         raise ValueError(f"pgmpy's {type(estimator).__name__} cannot take a sparse matrix.")
-    if np.ptp(sample.weights) > 0:
-        warnings.warn(f"pgmpy's {type(estimator).__name__} ignores weights.", stacklevel=2)
+    sample = _repeated_by_weight(_complete_rows(sample, schema))
     target = class_name if class_name is not None and class_name not in schema.labels else "<class>"
     arguments = estimator.get_params(deep=False)
     method = arguments.get("scoring_method", arguments.get("ci_test"))
@@ -45,8 +48,43 @@ def learn_with_pgmpy(estimator: Any, sample: Sample, schema: Schema, class_name:
     return as_graph(estimator.causal_graph_, class_node=target)
 
 
+def _complete_rows(sample: Sample, schema: Schema) -> Sample:
+    """Return the rows that observe every column which is not empty or constant.
+
+    pgmpy takes no missing values. To fill them would invent edges: where the middle of a chain
+    is filled in, its two ends depend on each other.
+    """
+    frame = pd.DataFrame(sample.table.dense())
+    missing = frame.loc[:, frame.nunique() > 1].isna()
+    complete = ~missing.any(axis=1).to_numpy()
+    if complete.sum() < min(_MIN_COMPLETE_ROWS, len(sample) / 2):
+        gaps = missing.sum().sort_values(ascending=False, kind="stable")
+        raise ValueError(
+            f"pgmpy's searches need complete rows, and only {complete.sum()} of {len(sample):,} "
+            f"are: {listing([schema.labels[j] for j in gaps.index[gaps > 0]])} have missing "
+            "values. Drop the emptiest columns, or use NetworkSearch, which takes missing values."
+        )
+    return sample.take(complete)
+
+
+def _repeated_by_weight(sample: Sample) -> Sample:
+    """Return each row as often as its weight says, since pgmpy takes no weights.
+
+    A fraction of a weight is the chance of one more copy.
+    """
+    weights = counted_in_rows(sample).weights
+    if (weights.sum() - len(sample)) * sample.table.n_features > _MAX_ADDED_CELLS:
+        raise ValueError(
+            f"pgmpy's searches take weights as repeated rows, and {weights.sum():,.0f} rows are "
+            "too many. Scale the weights down, or use NetworkSearch, which takes them as they are."
+        )
+    copies = np.floor(weights + np.random.default_rng(0).random(len(sample))).astype(int)
+    rows = np.repeat(np.arange(len(sample)), copies)
+    return replace(sample.take(rows), weights=np.ones(len(rows)))
+
+
 def _columns(sample: Sample, schema: Schema, target: Hashable, method: Any) -> dict[Any, pd.Series]:
-    """The columns and the class, without constants and NaN, on which pgmpy's scores fail."""
+    """The columns and the class, without constants, on which pgmpy's scores fail."""
     gaussian = isinstance(method, str) and method in _GAUSSIAN
     columns = {}
     for j, label in enumerate(schema.labels):
@@ -59,8 +97,7 @@ def _columns(sample: Sample, schema: Schema, target: Hashable, method: Any) -> d
                 f"pgmpy's {method!r} takes numbers, but column {label!r} holds categories. "
                 "Leave the score or test at its default, which suits the columns."
             )
-        filled = column.fillna(column.mean() if numeric else column.mode()[0])
-        columns[label] = filled if numeric else filled.astype(str).astype("category")
+        columns[label] = column if numeric else column.astype(str).astype("category")
     y = pd.Series(sample.y)
     all_numeric = all(column.dtype == float for column in columns.values())
     if y.nunique() == 1:

@@ -7,7 +7,6 @@ strings, and the user's own need the user's names. Importing this module loads p
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -29,10 +28,9 @@ class Nodes:
     def among(self, names: Iterable[Hashable]) -> list[int]:
         names = list(names)
         if unknown := sorted((name for name in names if name not in self.known), key=str):
-            warnings.warn(
-                f"The search ignores {listing(unknown)}, which is not a column of X. "
-                "If it is the class, name y so, or pass it as class_node.",
-                stacklevel=2,
+            raise ValueError(
+                f"The search's arguments name {listing(unknown)}, which is not a column of X. "
+                "If it is the class, name y so, or pass it as class_node."
             )
         return sorted(self.of[name] for name in names if name in self.of)
 

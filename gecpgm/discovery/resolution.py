@@ -83,8 +83,9 @@ def resolve_given(
     if isinstance(structure, str):
         check_choice("A named structure", structure, ("independent", "full"))
         cliques = [schema.labels] if structure == "full" else [(v,) for v in schema.labels]
-        return Resolved((apart := CliqueTree(cliques)).to_factorization(), apart, None)
-    form = _cover(over_columns(structure, schema, class_node, target_name), schema)
+        form: Structure = CliqueTree(cliques)
+    else:
+        form = _cover(over_columns(structure, schema, class_node, target_name), schema)
     if on_factors := counts_on_factors(structure, approximation):
         scopes = factor_graph_scopes(structure, {*schema.labels, class_node, target_name})
         groups = _cover(over_columns(scopes, schema, class_node, target_name), schema)
@@ -172,20 +173,24 @@ def _cover(form: Structure, schema: Schema) -> Structure:
 def _approximate(
     form: Structure, approximation: Any, schema: Schema, states: Mapping[Any, int] | None
 ) -> CliqueTree | Factorization:
+    is_exact = approximation in ("junction_tree", junction_tree)
     if isinstance(form, Factorization):
         return form
     if isinstance(form, CliqueTree):
-        return junction_tree(form)
+        checked = junction_tree(form)
+        if is_exact:
+            return checked
+        form = list(checked.cliques)
     source: Any = form
     if isinstance(form, list):
-        if (tree := exact_tree(form)) is not None:
+        if is_exact and (tree := exact_tree(form)) is not None:
             return tree
         if approximation not in ON_GROUPS:
             source = _cover(as_graph(form), schema)
     if states and isinstance(source, nx.Graph):
         source = with_states(source.copy(), states)
     result = (approximation if callable(approximation) else APPROXIMATIONS[approximation])(source)
-    groups = form if approximation in ("junction_tree", junction_tree) else None
+    groups = form if is_exact else None
     if callable(approximation):
         result = _cover(over_columns(result, schema), schema)
         groups = result if isinstance(result, list) else groups

@@ -20,7 +20,7 @@ from gecpgm.fitting.solvers.loss import Targets
 from gecpgm.model.outputs import as_outputs
 from gecpgm.structure import Factorization
 from gecpgm.structure.factorization import with_singletons
-from gecpgm.structure.forms import StructureLike, without
+from gecpgm.structure.forms import StructureLike, plain_form, without
 from gecpgm.structure.named import Approximation
 from gecpgm.structure.pgmpy_models import factor_scopes
 
@@ -185,8 +185,8 @@ def _resolve(
     """A name or a function acts on the model's graph; a structure stands for itself."""
     schema, single = Schema.of(graph), isinstance(model, nx.Graph)
     if not (callable(choice) or isinstance(choice, str)):
-        is_graph = isinstance(choice, nx.Graph)
-        return resolve_given(choice, schema, "junction_tree" if is_graph else groups, class_node)
+        are_groups = isinstance(plain_form(choice, {*graph, class_node}), list)
+        return resolve_given(choice, schema, groups if are_groups else "junction_tree", class_node)
     if choice in ("independent", "full"):
         return resolve_given(choice, schema)
     networks = [model] if single else list(model.values() if isinstance(model, Mapping) else model)

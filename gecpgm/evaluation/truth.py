@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -66,7 +65,10 @@ class Truth(NamedTuple):
 def known_model(model: ModelLike, class_node: Hashable | None, priors: Any) -> KnownModel:
     if isinstance(model, nx.Graph):
         if priors is not None:
-            warnings.warn("priors is ignored: the model's own factors give them.", stacklevel=3)
+            raise ValueError(
+                "A model that holds the class has its priors in its own factors. "
+                "Leave out priors, or pass one network for each class."
+            )
         states = states_of(model)
         if class_node not in states:
             raise ValueError(

@@ -11,6 +11,7 @@ from sklearn.metrics import log_loss
 import gecpgm
 from gecpgm import CliqueBayesClassifier, GECClassifier
 from gecpgm import structure as s
+from gecpgm.discovery import StructureLearner
 from gecpgm.sequence import GECTagger
 from tests.examples import factor_graph, mixed, numbers
 
@@ -173,3 +174,18 @@ def test_groups_that_a_function_returns_are_not_merged_in_silence():
     grid = nx.convert_node_labels_to_integers(nx.grid_2d_graph(3, 3))
     with pytest.warns(UserWarning, match="form no clique tree"):
         GECClassifier(grid, approximation=s.loop_regions).fit(*echoes(columns=9))
+
+
+class Groups(StructureLearner):
+    def learn(self, sample, schema):
+        return [schema.labels]
+
+
+@pytest.mark.parametrize("model", [GECClassifier, CliqueBayesClassifier])
+@pytest.mark.parametrize(
+    "structure", [s.CliqueTree([list(COMPLETE)]), [list(COMPLETE)], "full", Groups()]
+)
+@pytest.mark.parametrize("approximation", ["tree_reweighted", s.tree_reweighted])
+def test_an_approximation_applies_to_a_clique_tree_and_to_groups(model, structure, approximation):
+    fitted = model(structure, approximation=approximation).fit(*echoes())
+    assert fitted.factorization_ == s.tree_reweighted(COMPLETE)

@@ -57,3 +57,43 @@ def test_an_expert_is_asked_in_the_users_names():
 
     search = ExpertInLoop(orientation_fn=orient, **QUIET)
     assert GECClassifier(search).fit(*collider()).learner_.causal_graph_.has_edge(A, C)
+
+
+def edges(X, y, sample_weight=None):
+    model = GECClassifier(HillClimbSearch(**QUIET)).fit(X, y, sample_weight=sample_weight)
+    return sorted(model.graph_.edges)
+
+
+@pytest.mark.parametrize("scale", [1, 0.001])
+def test_weights_decide_what_a_search_finds(scale):
+    X, y = np.random.default_rng(0).normal(size=(800, 3)), np.arange(800) % 2
+    X[:400, 1] += X[:400, 0]
+    X[400:, 2] += X[400:, 0]
+    first = np.where(np.arange(800) < 400, 1, 0.01)
+    assert edges(X, y, scale * first) == [(0, 1)]
+    assert edges(X, y, scale * first[::-1]) == [(0, 2)]
+
+
+def test_a_table_of_counts_gives_what_its_rows_give():
+    cells = np.array([[a, b, k] for a in (0, 1) for b in (0, 1) for k in (0, 1)])
+    counts = np.where(cells[:, 0] == cells[:, 1], 90, 10)
+    rows = cells.repeat(counts, axis=0)
+    assert edges(cells[:, :2], cells[:, 2], counts) == edges(rows[:, :2], rows[:, 2]) == [(0, 1)]
+    with pytest.raises(ValueError, match="rows are too many"):
+        edges(cells[:, :2], cells[:, 2], counts * 1e9)
+
+
+def test_gaps_in_the_middle_of_a_chain_do_not_join_its_ends():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(2000, 3)).cumsum(axis=1), rng.integers(2, size=2000)
+    X[rng.random(2000) < 0.4, 1] = np.nan
+    assert edges(X, y) == [(0, 1), (1, 2)]
+    X[20:, 2] = np.nan
+    with pytest.raises(ValueError, match="need complete rows.* 2, 1 have missing"):
+        edges(X, y)
+
+
+def test_knowledge_of_a_column_that_does_not_exist_is_refused():
+    search = HillClimbSearch(expert_knowledge=ExpertKnowledge(required_edges=[(A, "typo")]))
+    with pytest.raises(ValueError, match="'typo', which is not a column"):
+        GECClassifier(search).fit(*collider())

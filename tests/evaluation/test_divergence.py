@@ -197,13 +197,13 @@ def test_functions_of_one_name_each_get_a_row():
     assert kl["<lambda> 1"] < 1e-12 < kl["<lambda>"]
 
 
-def test_what_defines_no_distribution_is_refused_and_unused_priors_are_announced():
+def test_what_defines_no_distribution_is_refused_and_so_are_priors_that_cannot_apply():
     classes = [grid(2, 0), grid(2, 1)]
     with pytest.raises(ValueError, match="positive prior"):
         posterior_kl(classes, priors=[1, np.inf])
     with pytest.raises(TypeError, match="in the order of the networks"):
         posterior_kl(dict(enumerate(classes)), priors={0: 1, 1: 2})
-    with pytest.warns(UserWarning, match="priors is ignored"):
+    with pytest.raises(ValueError, match="Leave out priors"):
         posterior_kl(classes[0], 0, priors=[1, 2])
     with pytest.raises(ValueError, match="no features"):
         posterior_kl([DiscreteMarkovNetwork()] * 2)
