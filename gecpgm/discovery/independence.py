@@ -48,7 +48,7 @@ def check_independence(
     alpha: float = 0.05,
     *,
     class_node: Hashable | None = None,
-    categorical_features: Categorical | None = None,
+    categorical_features: Categorical = "from_dtype",
 ) -> pd.DataFrame:
     """Test each pair that a graph leaves without an edge, given the class and a separator.
 
@@ -63,8 +63,8 @@ def check_independence(
     alpha : float
         The accepted chance of any false alarm among all the pairs (Holm's method).
     class_node, categorical_features
-        As in `GECClassifier`. By default, the categories are those of a fitted estimator's own
-        ``categorical_features``, and otherwise "from_dtype".
+        As in `GECClassifier`. Unless you name categories here, those that a fitted estimator
+        was given apply.
 
     Returns
     -------
@@ -96,7 +96,7 @@ def check_independence(
     """
     if not 0 < alpha < 1:
         raise ValueError(f"alpha must lie between 0 and 1; got {alpha!r}.")
-    if categorical_features is None:
+    if isinstance(categorical_features, str) and categorical_features == "from_dtype":
         categorical_features = getattr(structure, "categorical_features", "from_dtype")
     schema, _, sample = encode_sample(
         BaseEstimator(), X, y, None, categorical_features, optional_y=True

@@ -26,6 +26,7 @@ _MAX_CELLS = 2**24  # of the rows that are kept; their functions then take 800 M
 _FEW_ROWS = 10.0  # correlations in a class of about this size are shrunk towards 0
 _RIDGE = 1e-6  # keeps the information between repeated columns finite
 _BLOCK_ENTRIES = 2**18  # correlations computed at a time, over all the classes
+_COPIED_ENTRIES = 2**24  # values of a block's functions, which are copied to be multiplied
 
 
 class _Block(NamedTuple):
@@ -62,7 +63,7 @@ class SmoothDependence:
         self._given = lru_cache(_KEPT_BASES)(partial(bases, kept, splits=splits, given=True))
         self._functions, self._varies, self._sizes = stacked_bases(kept, splits)
         self._starts = np.cumsum(self._sizes) - self._sizes
-        self._all_blocks = list(self._blocks(np.arange(self.n_features)))
+        self._values_a_function = sum(own.size for own in self._functions) // self._sizes.sum()
 
     def _block(self, features: Ints) -> _Block:
         functions = self._starts[features] + np.arange(self._sizes[features[0]])[:, None]
@@ -70,12 +71,13 @@ class SmoothDependence:
         numeric = bool(self._numeric[features[0]])
         return _Block(features, numeric, functions, varies[:, 0], varies.sum(axis=1))
 
-    def _blocks(self, features: Ints) -> Iterator[_Block]:
-        side = math.isqrt(_BLOCK_ENTRIES // len(self._shares))
+    def _blocks(self, features: Ints, n_functions: int) -> Iterator[_Block]:
+        """Split features into blocks of at most about `n_functions` functions."""
+        most = min(n_functions, _COPIED_ENTRIES // max(self._values_a_function, 1))
         kinds = np.where(self._numeric, self._sizes, -self._sizes)[features]
         for kind in np.unique(kinds):
             alike = features[kinds == kind]
-            for part in blocks(len(alike), abs(kind), side):
+            for part in blocks(len(alike), abs(kind), most):
                 yield self._block(alike[part])
 
     def _centred(self, functions: Ints) -> list[Floats]:
@@ -87,7 +89,8 @@ class SmoothDependence:
 
     def pairs(self, features: Ints, upper: bool = False) -> Floats:
         found = np.zeros((len(features), self.n_features))
-        for left in self._blocks(features):
+        entries = _BLOCK_ENTRIES // len(self._shares)
+        for left in self._blocks(features, math.isqrt(entries)):
             # A product of functions is their correlation as soon as one of them is centred.
             centred = self._centred(left.functions)
             shrunk = [
@@ -95,9 +98,8 @@ class SmoothDependence:
                 for own, trust in zip(centred, self._trust, strict=True)
             ]
             rows = np.searchsorted(features, left.features)
-            for right in self._all_blocks:
-                if upper and right.features[-1] < left.features[0]:
-                    continue
+            others = np.arange(left.features[0] if upper else 0, self.n_features)
+            for right in self._blocks(others, entries // left.functions.size):
                 theirs = (stored[right.functions.ravel()] for stored in self._functions)
                 cross = np.array([a @ b for a, b in zip(theirs, shrunk, strict=True)])
                 cross = cross.reshape(-1, *right.functions.shape, *left.functions.shape)
