@@ -210,3 +210,15 @@ def test_what_defines_no_distribution_is_refused_and_so_are_priors_that_cannot_a
     classes[0].factors[0].values[:] = 0
     with pytest.raises(ValueError, match="not all 0"):
         posterior_kl(classes)
+
+
+def test_convex_counts_keep_the_evidence_that_a_ferromagnets_spins_share():
+    graph = nx.convert_node_labels_to_integers(nx.grid_2d_graph(3, 4))
+    classes = [DiscreteMarkovNetwork(list(graph.edges)) for _ in range(2)]
+    for network, field in zip(classes, (0.1, -0.1), strict=True):
+        network.add_factors(
+            *(DiscreteFactor(edge, [2, 2], np.exp([2, -2, -2, 2])) for edge in graph.edges),
+            *(DiscreteFactor([v], [2], np.exp([field, -field])) for v in graph),
+        )
+    kl = posterior_kl(classes, approximations=["convex_bethe", "convex_kikuchi"])["kl"]
+    assert kl.max() < 0.001
