@@ -33,7 +33,7 @@ class _Block(NamedTuple):
     """Features of one kind that have equally many functions, so that they fill one array."""
 
     features: Ints
-    numeric: bool
+    curved: bool  # numbers with more functions than the straight one
     functions: Ints  # (functions of a feature, features): their positions among all functions
     n_straight: Floats  # (classes, features): 1 where the first function varies in the class
     n_varying: Floats  # (classes, features): how many of the functions do
@@ -59,22 +59,22 @@ class SmoothDependence:
         self._constants = [np.sqrt(w / w.sum()) for w in weights]
         self._paid = self._shares / self._totals  # by a parameter of each class, in nats a row
         self._trust = 1 - _RIDGE - (_FEW_ROWS / (self._totals + _FEW_ROWS)) ** 2
-        self._numeric = table.n_levels == NUMERIC
         self._given = lru_cache(_KEPT_BASES)(partial(bases, kept, splits=splits, given=True))
         self._functions, self._varies, self._sizes = stacked_bases(kept, splits)
+        self._curved = (table.n_levels == NUMERIC) & (self._sizes > 1)
         self._starts = np.cumsum(self._sizes) - self._sizes
         self._values_a_function = sum(own.size for own in self._functions) // self._sizes.sum()
 
     def _block(self, features: Ints) -> _Block:
         functions = self._starts[features] + np.arange(self._sizes[features[0]])[:, None]
         varies = self._varies[:, functions]
-        numeric = bool(self._numeric[features[0]])
-        return _Block(features, numeric, functions, varies[:, 0], varies.sum(axis=1))
+        curved = bool(self._curved[features[0]])
+        return _Block(features, curved, functions, varies[:, 0], varies.sum(axis=1))
 
     def _blocks(self, features: Ints, n_functions: int) -> Iterator[_Block]:
         """Split features into blocks of at most about `n_functions` functions."""
         most = min(n_functions, _COPIED_ENTRIES // max(self._values_a_function, 1))
-        kinds = np.where(self._numeric, self._sizes, -self._sizes)[features]
+        kinds = np.where(self._curved, self._sizes, -self._sizes)[features]
         for kind in np.unique(kinds):
             alike = features[kinds == kind]
             for part in blocks(len(alike), abs(kind), most):
@@ -134,11 +134,11 @@ class SmoothDependence:
         with_all_of_u = squares.sum(axis=1)
         # A straight number is one function, so its one canonical correlation is a sum of squares.
         straight = []
-        if u.numeric and v.numeric:
+        if u.curved and v.curved:
             straight.append((squares[:, 0, :, 0], u.n_straight, v.n_straight))
-        if u.numeric:
+        if u.curved:
             straight.append((squares[:, 0].sum(axis=2), u.n_straight, v.n_varying))
-        if v.numeric:
+        if v.curved:
             straight.append((with_all_of_u[:, :, 0], u.n_varying, v.n_straight))
         nats = [self._nats(explained) for explained, _, _ in straight]
         paid = [(du.T * self._paid) @ dv for _, du, dv in straight]
@@ -147,14 +147,18 @@ class SmoothDependence:
         total = with_all_of_u.sum(axis=2)
         if 1 in (len(u.functions), len(v.functions)):
             nats.append(self._nats(total))
-        elif u.numeric and v.numeric:
+        elif u.curved and v.curved:
             to_beat = (nats - prices[:-1]).max(axis=0) + prices[-1]
             nats.append(self._between_curves(cross, total, to_beat))
         else:
             by_pair = cross.transpose(0, 2, 4, 1, 3)
             nats.append(self._nats(np.linalg.eigvalsh(_gram(by_pair))).sum(axis=-1))
-        chosen = (nats - prices).argmax(axis=0)
-        return np.choose(chosen, np.subtract(nats, paid)), np.choose(chosen, paid)
+        best, its_payment, its_score = nats[0], paid[0], nats[0] - prices[0]
+        for own, payment, price in zip(nats[1:], paid[1:], prices[1:], strict=True):
+            better = own - price > its_score
+            best, its_payment = np.where(better, own, best), np.where(better, payment, its_payment)
+            its_score = np.maximum(its_score, own - price)
+        return best - its_payment, its_payment
 
     def _between_curves(self, cross: Floats, total: Floats, to_beat: Floats) -> Floats:
         """Return the information between all functions of two numbers; 0 if below `to_beat`.
