@@ -68,6 +68,7 @@ class GECClassifier(HasStructure, HasEffects, ExplainedClassifier, ExportsToPgmp
         How a graph, given or learned, becomes regions: "junction_tree", "tree_reweighted",
         "convex_bethe", "convex_kikuchi", "bethe" or "kikuchi". The last two can collapse where
         features depend strongly. A callable takes a networkx graph and returns a structure.
+        Groups and clique trees are approximated too; a `Factorization` is refused.
     class_node : hashable, optional
         The class's node, if the graph holds it. Falls back to ``y.name``.
     estimator : classifier, callable or dict, optional

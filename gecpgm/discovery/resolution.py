@@ -175,6 +175,12 @@ def _approximate(
 ) -> CliqueTree | Factorization:
     is_exact = approximation in ("junction_tree", junction_tree)
     if isinstance(form, Factorization):
+        if not is_exact:
+            raise ValueError(
+                "approximation chooses counting numbers, but the structure, given or learned, is "
+                "a Factorization, which has its own. Leave out approximation to keep them, pass "
+                "convexify(structure) to mend them, or pass as_graph(structure) to replace them."
+            )
         return form
     if isinstance(form, CliqueTree):
         checked = junction_tree(form)

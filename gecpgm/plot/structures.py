@@ -215,7 +215,7 @@ def dendrogram(clustering: FeatureClustering, ax: Axes | None = None) -> Axes:
     if not 2 <= n <= MAX_BOXES:
         raise ValueError(f"A dendrogram can show 2 to {MAX_BOXES} features; this has {n:,}.")
     ax = axes(ax, 7, max(2.5, 0.8 + 0.16 * n))
-    heights, n_merges = np.r_[0, merges[:, 2], 1.0], n - len(clustering.groups_)
+    heights, n_merges = np.r_[0, merges[:, 2], merges[-1, 2]], n - len(clustering.groups_)
     cut = (heights[n_merges] + heights[n_merges + 1]) / 2
     drawn = hierarchy.dendrogram(
         merges,
@@ -230,6 +230,6 @@ def dendrogram(clustering: FeatureClustering, ax: Axes | None = None) -> Axes:
     ax.set_yticks(places, names, size=8, **LITERAL)
     ax.axvline(cut, color=INK, linestyle=":", linewidth=1)
     ax.set_xlabel(
-        f"1 - dependence given the class (dotted: the cut into {len(clustering.groups_)} groups)"
+        f"distance given the class (dotted: the cut into {len(clustering.groups_)} groups)"
     )
     return ax

@@ -92,9 +92,10 @@ class GECTagger(Tagger):
         self.vocabulary_, X = Vocabulary.learn(sequences)
         fold = self._folds(lengths)
         folds = [(np.flatnonzero(fold != f), np.flatnonzero(fold == f)) for f in np.unique(fold)]
+        structure, approximation = self._over_columns()
         self.classifier_ = GECClassifier(
-            self._over_columns(),
-            approximation=self.approximation,
+            structure,
+            approximation=approximation,
             basis=self.basis,
             C=self.C,
             cv=folds,
@@ -113,11 +114,11 @@ class GECTagger(Tagger):
         rng = as_random_state(0 if self.random_state is None else self.random_state)
         return np.repeat(rng.permutation(len(filled)) % self.cv, filled)
 
-    def _over_columns(self) -> Any:
-        """The structure, with each template replaced by its columns."""
+    def _over_columns(self) -> tuple[Any, Approximation]:
+        """Return the structure over the templates' columns, and the approximation left to apply."""
         structure, columns = self.structure, self.vocabulary_.columns
         if self.vocabulary_.form == "array" or is_learner(structure):
-            return structure
+            return structure, self.approximation
         if structure is not None and not isinstance(structure, str):
             for node in features_of(regions_of(plain_form(structure))):
                 if node not in columns:
@@ -128,10 +129,11 @@ class GECTagger(Tagger):
         resolved = resolve_given(
             [] if structure is None else structure, templates, self.approximation
         )
-        return Factorization(
+        expanded = Factorization(
             ([j for template in region for j in columns[template].values()], count)
             for region, count in resolved.factorization
         )
+        return expanded, "junction_tree"
 
     def _fit_chain(self, evidence: Floats, y: Ints, packing: Packing) -> Transitions:
         k = len(self.classes_)

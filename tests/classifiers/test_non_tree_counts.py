@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss
 import gecpgm
 from gecpgm import CliqueBayesClassifier, GECClassifier
 from gecpgm import structure as s
-from gecpgm.discovery import StructureLearner
+from gecpgm.discovery import RandomPartitions, StructureLearner
 from gecpgm.sequence import GECTagger
 from tests.examples import factor_graph, mixed, numbers
 
@@ -189,3 +189,23 @@ class Groups(StructureLearner):
 def test_an_approximation_applies_to_a_clique_tree_and_to_groups(model, structure, approximation):
     fitted = model(structure, approximation=approximation).fit(*echoes())
     assert fitted.factorization_ == s.tree_reweighted(COMPLETE)
+
+
+@pytest.mark.parametrize("model", [GECClassifier, CliqueBayesClassifier])
+@pytest.mark.parametrize("structure", [s.bethe(COMPLETE), RandomPartitions()])
+def test_an_approximation_beside_counting_numbers_is_refused(model, structure):
+    with pytest.raises(ValueError, match="Factorization, which has its own"):
+        model(structure, approximation="convex_bethe").fit(*echoes())
+
+
+def test_a_tagger_refuses_an_approximation_beside_counting_numbers():
+    X, y = [[{"a": "u", "b": "v"}, {"a": "v", "b": "u"}]] * 6, [["p", "q"]] * 6
+    with pytest.raises(ValueError, match="Factorization, which has its own"):
+        GECTagger(s.bethe(nx.Graph(["ab"])), approximation="bethe").fit(X, y)
+
+
+@pytest.mark.parametrize("approximation", ["tree_reweighted", s.tree_reweighted])
+def test_the_approximated_groups_of_a_users_learner_can_be_fitted_again(approximation, tmp_path):
+    model = GECClassifier(Groups(), approximation=approximation).fit(*echoes())
+    gecpgm.save(model, tmp_path / "m.gec")
+    assert gecpgm.load(tmp_path / "m.gec").fit(*echoes()).factorization_ == model.factorization_

@@ -70,10 +70,8 @@ def _structure_arguments(estimator: Any, params: dict[str, Any]) -> dict[str, An
         return {"structure": counts, "approximation": "junction_tree"}
     for name, function in APPROXIMATIONS.items():
         if approximation is function:
-            return {
-                **_structure_arguments(estimator, {"structure": structure}),
-                "approximation": name,
-            }
+            named = {"structure": structure, "approximation": name}
+            return named | _structure_arguments(estimator, named)
     if callable(approximation):
         model = _needs_fit(estimator, "approximation")
         return {
@@ -85,7 +83,10 @@ def _structure_arguments(estimator: Any, params: dict[str, Any]) -> dict[str, An
     if is_learner(structure):
         model = _needs_fit(estimator, "structure")
         given = getattr(model, "source_graph_", None)
-        return {"structure": getattr(model, "factorization_", None) if given is None else given}
+        if given is not None:
+            return {"structure": given}
+        applied = {} if approximation is None else {"approximation": "junction_tree"}
+        return {"structure": getattr(model, "factorization_", None), **applied}
     labels = (
         {*estimator.schema_.labels, estimator.target_name_, params.get("class_node")}
         if hasattr(estimator, "schema_")
