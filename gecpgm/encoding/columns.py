@@ -119,6 +119,12 @@ def holds_dates(series: pd.Series) -> bool:
     return pd.api.types.infer_dtype(series, skipna=True) in _DATES
 
 
+def as_instant(date: Any) -> pd.Timestamp:
+    """Return a date or a time as a timestamp without a zone, in UTC if it had one."""
+    instant = pd.Timestamp(date)
+    return instant if instant.tz is None else instant.tz_convert(None)
+
+
 def as_numbers(series: pd.Series, label: Any) -> Floats:
     """A column as floats; dates count days since 1970 and durations count days."""
     kind = pd.api.types.infer_dtype(series, skipna=True)
@@ -128,6 +134,10 @@ def as_numbers(series: pd.Series, label: Any) -> Floats:
         series = pd.to_timedelta(series) / pd.Timedelta(days=1)
     elif kind in _DATES:
         # Microseconds reach the year 9999, which nanoseconds do not.
+        if series.dtype == object:
+            codes, distinct = pd.factorize(series)
+            series = pd.Series([*map(as_instant, distinct), None], dtype="datetime64[us]")
+            series = series.take(codes)
         instants = pd.to_datetime(series, utc=True).dt.tz_localize(None).to_numpy("datetime64[us]")
         return np.asarray((instants - np.datetime64(0, "us")) / np.timedelta64(1, "D"))
     elif not pd.api.types.is_numeric_dtype(series):

@@ -70,7 +70,11 @@ def has_measurements(frame: pd.DataFrame) -> bool:
 
 
 def learn_kind(
-    series: pd.Series, label: Any, convention: Convention | None, counts: Floats | None
+    series: pd.Series,
+    label: Any,
+    convention: Convention | None,
+    counts: Floats | None,
+    is_alone: bool,
 ) -> Kind:
     """Decide what a training column is, and which of its levels may be stored.
 
@@ -87,7 +91,8 @@ def learn_kind(
     if may_guess and (kind := _spelled_kind(series, label, len(distinct))):
         return kind
     filled, n_rows = codes >= 0, len(series) if counts is None else counts.sum()
-    if counts is None or len(distinct) >= _ID_SHARE * n_filled:  # an ID names a row, not a cell
+    # Beside other columns, one with a value for each row is an ID, which counts do not make recur.
+    if counts is None or (not is_alone and len(distinct) >= _ID_SHARE * n_filled):
         counts = np.ones(len(series))
     totals = np.bincount(codes[filled], counts[filled]).astype(float)
     storable = storable_levels(totals, n_rows)

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from gecpgm._types import Bools, Floats, Ints
-from gecpgm.encoding.columns import as_numbers, factorize, holds_dates
+from gecpgm.encoding.columns import as_instant, as_numbers, factorize, holds_dates
 from gecpgm.encoding.dates import is_date, parse_dates
 from gecpgm.encoding.spelling import MISSING, Convention, category_key, narrow, tidy
 from gecpgm.encoding.text import Text
@@ -34,7 +34,7 @@ def _meaning(value: Any, day_first: bool | None = None) -> Any:
     """The number or the instant that a value is or spells; otherwise its text."""
     if (text := _text(value)) is None:
         if isinstance(value, datetime.date):
-            return pd.to_datetime(value, utc=True).tz_localize(None)
+            return as_instant(value)
         if isinstance(value, float):
             return Decimal(repr(value))
         return value if isinstance(value, numbers.Number) else str(value)

@@ -106,7 +106,7 @@ class Schema:
                 levels[j] = tuple(in_order(factorize(series, labels[j])[1]))
             else:
                 levels[j], dated, conventions[j] = learn_kind(
-                    series, labels[j], conventions.get(j), counts
+                    series, labels[j], conventions.get(j), counts, is_alone=width == 1
                 )
                 if dated:
                     dates.append(j)

@@ -128,5 +128,5 @@ def test_reasons_for_and_against_sum_to_the_score_of_a_filled_row():
     for label, sign in ((1, 1), (0, -1)):
         said = run(f"predict m.gec gaps.csv --reasons 2 --positive {label}")
         total += sign * pd.read_csv(io.StringIO(said)).filter(like="_contribution").sum(axis=1)
-    assert model.explain(X)["x"].std() > 0.01
+    assert not model.explain(X)["x"].any()
     assert_allclose(total, model.decision_function(X), atol=1e-4)

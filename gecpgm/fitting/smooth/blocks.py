@@ -72,7 +72,8 @@ class Block:
 
     @cached_property
     def _scaled(self) -> Matrix:
-        return self.values * self.deviations.astype(SINGLE)[:, None]
+        scaled = self.values * self.deviations.astype(SINGLE)[:, None]
+        return scaled.tocsr() if sparse.issparse(scaled) else scaled
 
     def design(self) -> Floats:
         """Return each term times its prior deviation, of shape (terms, rows)."""
