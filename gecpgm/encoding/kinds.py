@@ -91,8 +91,8 @@ def learn_kind(
     if may_guess and (kind := _spelled_kind(series, label, len(distinct))):
         return kind
     filled, n_rows = codes >= 0, len(series) if counts is None else counts.sum()
-    # Beside other columns, one with a value for each row is an ID, which counts do not make recur.
-    if counts is None or (not is_alone and len(distinct) >= _ID_SHARE * n_filled):
+    # Beside other columns, values that mostly have one row are IDs or notes, whatever it weighs.
+    if counts is None or (not is_alone and np.median(np.bincount(codes[filled])) == 1):
         counts = np.ones(len(series))
     totals = np.bincount(codes[filled], counts[filled]).astype(float)
     storable = storable_levels(totals, n_rows)

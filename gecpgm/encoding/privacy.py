@@ -13,6 +13,7 @@ from gecpgm._types import TINY, Bools, Floats
 
 COMMON_ROWS = 4  # a value that this many rows hold points to none of them
 _COMMON_SHARE = 0.1  # of the rows; in a tiny table no value could reach the counts above
+_FEW_RARE = 1 / 3  # of a column's values; with more, the rare ones may be names or notes
 _STEPS_A_GAP = 4  # so rounding moves a point by an eighth of the gap to its neighbour at most
 _NEARBY_GAPS = 5  # their median is the local spacing, whatever one outlier or near tie does
 
@@ -28,7 +29,7 @@ def storable_levels(counts: Floats, n_rows: float) -> Bools:
     A column whose values are mostly common is a real category, so two rows are enough there.
     """
     rare = are_few(counts, n_rows)
-    is_category = rare.mean() < 0.5
+    is_category = rare.mean() <= _FEW_RARE
     return ~(are_few(counts, n_rows, least=2) if is_category else rare)
 
 

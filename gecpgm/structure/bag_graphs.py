@@ -64,6 +64,17 @@ def tree_of_bags(graph: nx.Graph) -> CliqueTree:
     return CliqueTree(position, [(position[u], position[v]) for u, v in links.edges])
 
 
+def has_bag_attributes(graph: nx.Graph) -> bool:
+    """Say whether every node lists its features in an attribute named ``bag``."""
+    return bool(graph) and all("bag" in attributes for attributes in graph.nodes.values())
+
+
+def tree_of_bag_attributes(graph: nx.Graph) -> CliqueTree:
+    """Return the clique tree, sound or broken, of a graph that `has_bag_attributes`."""
+    links = nx.convert_node_labels_to_integers(nx.Graph(graph))
+    return CliqueTree([bag for _, bag in links.nodes(data="bag")], list(links.edges))
+
+
 def _replace_by_edges(links: nx.Graph, sepset: Any) -> None:
     """Join a separator's cliques directly. One that is not what they share stays, as a bag.
 

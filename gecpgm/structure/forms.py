@@ -9,7 +9,14 @@ from typing import Any, TypeAlias
 import networkx as nx
 
 from gecpgm._types import Column
-from gecpgm.structure.bag_graphs import is_pyagrum_tree, node_kind, tree_of_bags, tree_of_pyagrum
+from gecpgm.structure.bag_graphs import (
+    has_bag_attributes,
+    is_pyagrum_tree,
+    node_kind,
+    tree_of_bag_attributes,
+    tree_of_bags,
+    tree_of_pyagrum,
+)
 from gecpgm.structure.clique_tree import CliqueTree
 from gecpgm.structure.factorization import Factorization
 from gecpgm.structure.foreign_graphs import refuse_foreign_graph
@@ -46,6 +53,8 @@ def plain_form(structure: Any, columns: Collection[Any] | None = None) -> Struct
     `columns` are the features, where they are known. They tell variables from factor nodes in
     a factor graph that has no factors, and tuples that are bags from tuples that are names.
     """
+    if isinstance(structure, nx.Graph) and has_bag_attributes(structure):
+        return tree_of_bag_attributes(structure)
     if isinstance(structure, CliqueTree | Factorization) or _is_plain_graph(structure):
         return structure
     if isinstance(structure, nx.Graph) and node_kind(structure, columns or ()) == "bags":
@@ -61,9 +70,14 @@ def plain_form(structure: Any, columns: Collection[Any] | None = None) -> Struct
     if isinstance(structure, Mapping):
         if all(isinstance(count, int | float) for count in structure.values()):
             return Factorization(structure)
+        if all(isinstance(key, frozenset) for key in structure):  # adjacency lists of bags
+            return tree_of_bags(nx.from_dict_of_lists(structure))
         return as_regions(structure.values())
     if isinstance(structure, Iterable) and not isinstance(structure, str | bytes):
-        return as_regions(structure)
+        groups = as_regions(structure)
+        if any(isinstance(member, frozenset) for group in groups for member in group):
+            return plain_form(nx.Graph(groups), columns)  # the edges between bags
+        return groups
     raise TypeError(
         f"{structure!r} is not a structure. Give a networkx or pgmpy graph, a list of groups, "
         "a CliqueTree or a Factorization; read_structure opens a file."

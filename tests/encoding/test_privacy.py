@@ -87,6 +87,13 @@ def test_an_id_in_a_table_of_counts_is_not_stored(make, n_cells, tmp_path):
 
 
 @each_model
+def test_whole_weights_do_not_make_notes_common(make, tmp_path):
+    X, y = staff()
+    X = X[["job"]].assign(note=planted(70, filler="none"))
+    assert "secret" not in stored(make().fit(X, y, 50 + np.arange(N) % 9), tmp_path)[0]
+
+
+@each_model
 def test_no_number_of_one_row_is_stored(make, tmp_path):
     X, y = staff()
     X.loc[[np.argmax(y), np.argmin(y)], "job"] = "chief"  # alone in their class and job
@@ -118,7 +125,8 @@ def test_the_report_shows_no_rare_text_or_number():
 def test_a_real_category_keeps_its_rare_levels_and_a_named_one_keeps_all(kind):
     X, y = staff()
     X.loc[:3, "job"] = ["pilot", "pilot", "pilot", "diver"]
-    assert kind().fit(X, y).schema_.levels[1] == ("clerk", "cook", "pilot", "vet")
+    X.loc[4:11, "job"] = "nurse"
+    assert kind().fit(X, y).schema_.levels[1] == ("clerk", "cook", "nurse", "pilot", "vet")
     assert "diver" in kind(categorical_features=["job"]).fit(X, y).schema_.levels[1]
 
 

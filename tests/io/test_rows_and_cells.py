@@ -39,6 +39,9 @@ def column(*cells):
         ("5.1,3.5,setosa\n7.0,3.2,versicolor\n", None),
         ("5.1,3.5,setosa\n", None),
         ("6 148 0.6 1\n1 85 0.3 0\n8 183 0.7 1\n", "1"),
+        ("5.1,3.5,1.9,setosa\n4.9,3.0,1.4,setosa\n", None),
+        ("1,2,3,a\n4,2,0,a\n2,2,1,b\n", None),
+        ("5.1,rare\n4.9,common\n5.3,common\n", None),
         ("p,x,s\ne,x,s\np,b,y\n", None),
         ("Ann;2024-01-05;?\nBob;2024-02-01;3\n", None),
     ],
@@ -63,12 +66,25 @@ def test_a_workbook_without_a_header_loses_no_row():
         ("0,1,2\n0,1,1\n1,0,2\n", None),
         ("land,2019,2020,2021\nPeru,5,6,7\nChad,1,2,4\n", None),
         ("250.5,301.2,kind\n0.1,0.2,a\n0.3,0.1,b\n", "kind"),
+        ("text,spam\nWin now,spam\nSee you,ham\n", None),
+        ("Mail,spam\nWin now,spam\nSee you,ham\n", "spam"),
+        ("country,1990,2000,2015\nPeru,5,6,7\nChad,1,2,4\n", None),
+        ("region,2024-01,2024-02\nnorth,5,6\nsouth,1,2\n", None),
+        ("town,0-14,15-64,65+\nBern,5,6,7\nRome,1,2,4\n", None),
+        ("0,1,target\n0.5,1.5,a\n1.5,0.5,a\n", None),
+        ("_c0,_c1\n0.5,a\n1.5,b\n", None),
+        ("row,seat\n3,a\n7,b\n12,a\n", None),
         ("colour,y\nred,y\nred,n\n", "y"),
         ("name,town\nAnn,Rome\nBob,Oslo\n", None),
     ],
 )
 def test_a_header_may_hold_numbers_or_a_value_of_its_column(text, target):
     assert list(read(text, target)) == text.partition("\n")[0].split(",")
+
+
+def test_a_field_too_many_does_not_make_measurements_the_rows_names():
+    with pytest.raises(ValueError, match="has 4 fields, but the header has 3"):
+        read("x,z,y\n0.48,-1.04,a,note\n0.37,0.38,b,\n")
 
 
 def test_the_user_may_insist_on_a_header():

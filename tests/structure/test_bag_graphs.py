@@ -55,6 +55,13 @@ def test_a_broken_tree_of_bags_is_broken_everywhere(kind):
         junction_tree(tree)
 
 
+def test_a_broken_tree_is_broken_as_edges_as_adjacency_lists_and_with_bags_as_attributes():
+    tree = nx.path_graph(map(frozenset, BROKEN))
+    numbered = nx.convert_node_labels_to_integers(tree, label_attribute="bag")
+    for form in (list(tree.edges), nx.to_dict_of_lists(tree), numbered):
+        assert kinds(validate(form)) == ["running_intersection"]
+
+
 def test_arcs_between_bags_are_neither_moralised_nor_counted_twice():
     ab, bc, cd = map(frozenset, ["ab", "bc", "cd"])
     assert validate(nx.DiGraph([(ab, bc), (cd, bc), (bc, cd)])).ok

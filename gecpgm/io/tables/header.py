@@ -12,15 +12,17 @@ from gecpgm.encoding.spelling import MISSING_AMONG_NUMBERS, tidy
 from gecpgm.io.tables.names import key
 
 NUMBER = re.compile(r"\W*\d[\d\W]*(e[+-]?\d+)?", re.IGNORECASE)  # loosely: also 12% and 10:30
+_PLAIN = re.compile(r"[+-]?\d+(\.\d+)?")
+_NAME = re.compile(r"[a-z_]+")
 _UNIT = re.compile(r"\[\D*\]|\(\D*\)")
 _SERIES = 3  # this many numbers in equal steps are names, such as years
 
-# What pandas, readr and Spark call a column that came without a name.
-_UNNAMED = re.compile(r"|Unnamed: ?\d+(\.\d+)*|\.\.\.\d+|_c0")
+# What pandas and readr call a column that came without a name.
+_UNNAMED = re.compile(r"|Unnamed: ?\d+(\.\d+)*|\.\.\.\d+")
 _ROW_NAMES = re.compile(r"row[._ ]?names?|__index_level_\d+__|__null_dask_index__", re.IGNORECASE)
 # Exporters use these names too, but so might a feature, so the cells have a say.
-_ROW_NUMBERS = re.compile(r"index|level_0|row[._ ]?(id|nr|num|number)?", re.IGNORECASE)
-_RENAMED_BY_R = re.compile(r"X(\.\d+)?|X1|V1")
+_ROW_NUMBERS = re.compile(r"index|level_0|row[._ ]?(id|nr|num|number)", re.IGNORECASE)
+_FIRST_UNNAMED = re.compile(r"X(\.\d+)?|X1|V1|_c0|row")  # by R and Spark, whatever it holds
 
 
 def is_missing(cell: str) -> bool:
@@ -34,30 +36,51 @@ def _is_measured(cell: str) -> bool:
 def looks_like_data(first: list[str], below: list[list[str]], expected: Collection[str]) -> bool:
     """Whether the row that should be the header is a row like those below it.
 
-    A word above numbers, or a known name, makes it a header. Otherwise the columns vote: a number
-    above numbers or a cell that recurs says data, and a new word above recurring ones says header.
+    A word above numbers, or a known name, makes it a header. Otherwise each cell votes by whether
+    it is typical of its column, and numbers in equal steps, such as years, abstain.
     """
-    if _is_series(first) or (len(expected) > 1 and set(expected) <= set(map(key, first))):
+    if len(expected) > 1 and set(expected) <= set(map(key, first)):
         return False
-    others, votes = [row for row in below if row != first], 0
+    others, number_votes, word_votes = [row for row in below if row != first], 0, 0
     for j, cell in enumerate(map(tidy, first)):
         column = [tidy(row[j]) for row in others if j < len(row) and not is_missing(row[j])]
+        holds_numbers = sum(map(_is_measured, column)) > len(column) / 2
         if is_missing(cell):
             continue
-        holds_numbers = sum(map(_is_measured, column)) > len(column) / 2
-        if cell in column or (_is_measured(cell) and (holds_numbers or not others)):
-            votes += 1
+        if _is_measured(cell) and (holds_numbers or not others):
+            number_votes += 2 * _is_typical_number(cell, column)
+        elif cell in column:
+            word_votes += key(cell) not in expected
         elif holds_numbers or key(cell) in expected:
             return False
-        elif len(set(column)) <= len(column) / 2:
-            votes -= bool(column)
-    return votes > 0
+        elif column:
+            is_only_name = _NAME.fullmatch(cell) and not any(map(_NAME.fullmatch, column))
+            word_votes -= bool(is_only_name) or len(set(column)) <= len(column) / 2
+    return word_votes + (0 if _is_series(first) else number_votes) > 0
+
+
+def _is_typical_number(cell: str, column: list[str]) -> bool:
+    """Whether a number or a date is written as some of its column are, and lies near them."""
+    if column and _form(cell) not in set(map(_form, column)):
+        return False
+    if not (
+        _PLAIN.fullmatch(cell) and (numbers := [float(c) for c in column if _PLAIN.fullmatch(c)])
+    ):
+        return True
+    margin = max(2 * np.ptp(numbers), abs(np.median(numbers)) / 2, 1)
+    return bool(min(numbers) - margin <= float(cell) <= max(numbers) + margin)
+
+
+def _form(cell: str) -> str:
+    """Return how a number or a date is written, without its digits, sign and separators."""
+    return re.sub(r"[\w.,]+", "9", cell.lstrip("+-"))
 
 
 def _is_series(row: list[str]) -> bool:
     numbers = [float(cell) for cell in row if re.fullmatch(r" *\d+(\.\d+)? *", cell)]
     steps = np.diff(numbers)
-    return len(numbers) >= _SERIES and steps[0] != 0 and np.allclose(steps, steps[0])
+    is_even = len(numbers) >= _SERIES and steps[0] > 0 and np.allclose(steps, steps[0])
+    return bool(is_even) or numbers == [0, 1]  # pandas numbers unnamed columns from 0
 
 
 def are_units(row: list[str], below: list[list[str]]) -> bool:
@@ -70,7 +93,9 @@ def are_units(row: list[str], below: list[list[str]]) -> bool:
 
 def may_name_rows(name: str) -> bool:
     """Whether exporters give this name to an index."""
-    return any(each.fullmatch(name) for each in (_UNNAMED, _ROW_NAMES, _ROW_NUMBERS, _RENAMED_BY_R))
+    return any(
+        each.fullmatch(name) for each in (_UNNAMED, _ROW_NAMES, _ROW_NUMBERS, _FIRST_UNNAMED)
+    )
 
 
 def names_rows(names: Sequence[str], j: int, cells: Sequence[str]) -> bool:
@@ -81,6 +106,6 @@ def names_rows(names: Sequence[str], j: int, cells: Sequence[str]) -> bool:
     if not all(cell.isdecimal() for cell in cells):
         return False
     numbers = sorted(map(int, cells))
-    if _RENAMED_BY_R.fullmatch(name):
-        return is_leading and numbers == list(range(1, len(cells) + 1))
+    if _FIRST_UNNAMED.fullmatch(name):
+        return is_leading and any(numbers == list(range(n, n + len(cells))) for n in (0, 1))
     return len(set(numbers)) == len(numbers)

@@ -135,7 +135,10 @@ def _start_with_row_names(rows: list[list[str]], n_names: int) -> bool:
     """Whether each row starts with a name of its own, for which R's header has no field."""
     are_wider = all(len(cells) == n_names + 1 for cells in rows)
     are_distinct = len({cells[0].strip() for cells in rows}) == len(rows)
-    return are_wider and are_distinct and any(cells[-1].strip() for cells in rows)
+    are_measured = any(re.fullmatch(r" *[+-]?\d*[.,]\d+ *", cells[0]) for cells in rows)
+    return (
+        are_wider and are_distinct and not are_measured and any(cells[-1].strip() for cells in rows)
+    )
 
 
 def _lacks_only_row_names(row: list[str], below: list[str], expected: Collection[str]) -> bool:
@@ -179,7 +182,7 @@ def _regular(rows: Iterator[Row], header: list[str], every_row: IsValue | None) 
     width, short, skipped = len(header), [], []
     remarks: list[Row] = []  # a lone cell of words is a footnote, unless more rows follow
     for line, cells in rows:
-        if cells == header:
+        if cells == header and width > 1:
             skipped.append(line)
             continue
         if len(cells) > width and _filled(cells[width:]):
