@@ -6,12 +6,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gecpgm._messages import CollapseWarning
-    from gecpgm.classifiers.auto import AutoGECClassifier
-    from gecpgm.classifiers.clique_bayes import CliqueBayesClassifier
-    from gecpgm.classifiers.gec import GECClassifier
-    from gecpgm.classifiers.summary import Summary
-    from gecpgm.encoding import ColumnWarning
+    from gecpgm.common.messages import CollapseWarning
+    from gecpgm.data import ColumnWarning
+    from gecpgm.estimators.auto import AutoGECClassifier
+    from gecpgm.estimators.clique_bayes import CliqueBayesClassifier
+    from gecpgm.estimators.gec import GECClassifier
+    from gecpgm.inspection.summary import Summary
     from gecpgm.io import load, save
 
 __version__ = "0.2.0"
@@ -28,12 +28,12 @@ __all__ = [
 
 # Names load on first use, so that `gecpgm --help` does not wait for scikit-learn.
 _HOMES = {
-    "AutoGECClassifier": "classifiers.auto",
-    "CliqueBayesClassifier": "classifiers.clique_bayes",
-    "CollapseWarning": "_messages",
-    "ColumnWarning": "encoding",
-    "GECClassifier": "classifiers.gec",
-    "Summary": "classifiers.summary",
+    "AutoGECClassifier": "estimators.auto",
+    "CliqueBayesClassifier": "estimators.clique_bayes",
+    "CollapseWarning": "common.messages",
+    "ColumnWarning": "data",
+    "GECClassifier": "estimators.gec",
+    "Summary": "inspection.summary",
     "load": "io",
     "save": "io",
 }

@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 from scipy.special import softmax
 from scipy.stats import multivariate_normal
 
-from gecpgm._messages import check_choice, check_integer, check_positive
-from gecpgm._random import as_random_state
-from gecpgm._types import Floats, Ints, Seed
+from gecpgm.common.messages import check_choice, check_integer, check_positive
+from gecpgm.common.seeds import as_random_state
+from gecpgm.common.types import Floats, Ints, Seed
 from gecpgm.structure import as_graph
 from gecpgm.structure.forms import StructureLike
 

@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import networkx as nx
+
 import gecpgm
 
 LAYERS = [
@@ -10,23 +12,13 @@ LAYERS = [
     ["report"],
     ["evaluation", "plot", "io"],
     ["sequence"],
-    ["classifiers"],
-    ["discovery"],
+    ["estimators"],
+    ["inspection", "discovery"],
     ["fitting", "densities"],
     ["model"],
     ["datasets"],
-    ["structure", "encoding"],
-    [
-        "_atomic",
-        "_clock",
-        "_files",
-        "_fitting",
-        "_labels",
-        "_messages",
-        "_parallel",
-        "_random",
-        "_types",
-    ],
+    ["structure", "data"],
+    ["common"],
 ]
 HEIGHT = {name: -depth for depth, names in enumerate(LAYERS) for name in names}
 ROOT = Path(gecpgm.__file__).parent
@@ -50,6 +42,19 @@ def test_no_layer_imports_one_above_it():
             assert heights[name.split(".")[1]] <= HEIGHT[own], f"{path} imports {name}"
             checked += 1
     assert checked > 100
+
+
+def module_of(name):
+    """The module that a dotted name lives in, or is."""
+    path = ROOT.parent.joinpath(*name.split("."))
+    found = [each for each in (path.with_suffix(".py"), path / "__init__.py") if each.exists()]
+    return found[0] if found else module_of(name.rpartition(".")[0])
+
+
+def test_no_imports_form_a_cycle():
+    links = [(path, module_of(name)) for path, name in imports() if name.startswith("gecpgm.")]
+    graph = nx.DiGraph(link for link in links if link[0] != ROOT / "__init__.py")
+    assert len(graph) > 100 and list(nx.simple_cycles(graph)) == []
 
 
 def test_one_module_imports_pgmpy():

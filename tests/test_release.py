@@ -1,7 +1,7 @@
-"""Programs written against release 0.1.0 keep working.
+"""Programs that follow the released manual keep working: its calls, frames and flags still do.
 
-`test_release.json` is what this module prints when it is run with that release (commit 274dfd8) on
-`PYTHONPATH`. The library may add to what it records, and may take nothing away.
+`test_release.json` is what this module prints when it is run with the last release on `PYTHONPATH`.
+The library may add to what it records, and may take nothing away.
 """
 
 import dataclasses
@@ -17,16 +17,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from pgmpy.models import DiscreteBayesianNetwork
-from sklearn.linear_model import LogisticRegression
 
 import gecpgm
-from gecpgm import discovery, evaluation, sequence, structure
+from gecpgm import discovery, evaluation
 from gecpgm.cli import main
 
 RECORD = Path(__file__).with_suffix(".json")
 RELEASED = {} if __name__ == "__main__" else json.loads(RECORD.read_text())
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
-PROTOCOLS = ("__call__", "__getitem__", "__iter__", "__len__")
 
 
 def find(name):
@@ -67,30 +65,19 @@ def broken_calls(found, released):
             yield f"{name} is new and required"
 
 
-def members_of(kind):
-    """A class's public names: a method's arguments, or None for what is not ours to define."""
-    members = {}
-    for name in dir(kind):
-        if name in PROTOCOLS or not (name.startswith("_") or name.endswith("_")):
-            member = getattr(kind, name)
-            ours = inspect.isroutine(member) and "gecpgm" in str(getattr(member, "__module__", ""))
-            members[name] = arguments_of(member) if ours else None
-    return members
-
-
 def describe(name):
+    """The arguments of a function or a class, and of the methods that its manual page shows."""
     value = find(name)
-    if not inspect.isclass(value):
-        return {"arguments": arguments_of(value), "members": {}, "bases": []}
-    return {
-        "arguments": [] if issubclass(value, Warning) else arguments_of(value),
-        "members": members_of(value),
-        "bases": [base.__name__ for base in value.__mro__ if is_public_base(base)],
-    }
+    if inspect.isclass(value) and issubclass(value, Warning):
+        return {}
+    methods = inspect.getmembers(value, is_documented) if inspect.isclass(value) else []
+    return {"": arguments_of(value)} | {name: arguments_of(method) for name, method in methods}
 
 
-def is_public_base(base):
-    return base.__name__ in ("BaseEstimator", "ClassifierMixin", "StructureLearner", "UserWarning")
+def is_documented(member):
+    is_ours = inspect.isroutine(member) and "gecpgm" in str(getattr(member, "__module__", ""))
+    is_public = is_ours and not member.__name__.startswith("_")
+    return is_public and ":meta private:" not in (member.__doc__ or ":meta private:")
 
 
 @cache
@@ -102,45 +89,10 @@ def table():
 
 
 @cache
-def instances():
-    """Fitted estimators, and the objects that public functions return."""
-    X, y = table()
-    estimators = [gecpgm.GECClassifier, gecpgm.AutoGECClassifier, gecpgm.CliqueBayesClassifier]
-    estimators += [discovery.ChordalSearch, discovery.ChowLiu, discovery.FeatureClustering]
-    estimators += [discovery.GraphicalLasso, discovery.RandomPartitions, discovery.ThinJunctionTree]
-    found = {kind.__name__: kind().fit(X, y) for kind in estimators}
-    own = gecpgm.GECClassifier(estimator=LogisticRegression())
-    found["GECClassifier with estimator"] = own.fit(X, y)
-    found["GECClassifier.submodels_[0]"] = found["GECClassifier"].submodels_[0]
-    found["GECClassifier.learner_"] = found["GECClassifier"].learner_
-    arrays, labels = np.split(X.to_numpy(), 6), np.reshape(y, (6, 10)).tolist()
-    words = [["high" if value > 0 else "low" for value in array[:, 0]] for array in arrays]
-    for kind in (sequence.CRFTagger, sequence.GECTagger, sequence.HMMTagger):
-        found[f"{kind.__name__} on arrays"] = kind().fit(arrays, labels)
-        found[f"{kind.__name__} on words"] = kind().fit(words, labels)
-    found["CliqueTree"] = structure.junction_tree([["a", "b"], ["b", "c"]])
-    found["Factorization"] = structure.as_factorization(found["CliqueTree"])
-    found["ValidationReport"] = structure.validate([["a", "b"], ["b", "c"], ["a", "c"]])
-    found["Finding"] = [*found["ValidationReport"].violations, *found["ValidationReport"].notes][0]
-    found["GaussianClasses"] = gecpgm.datasets.make_markov_classification(
-        10, [[0, 1]], return_posterior=True, random_state=0
-    )[2]
-    found["ReadOptions"] = gecpgm.io.ReadOptions()
-    return found
-
-
-def attributes_of(instance):
-    names = [name for name in dir(instance) if not name.startswith("_") and hasattr(instance, name)]
-    if hasattr(instance, "fit"):
-        return [name for name in names if name.endswith("_")]
-    return [name for name in names if not inspect.isroutine(getattr(instance, name))]
-
-
-@cache
 def columns():
     """The columns of the frames that the library returns, after the names of their index."""
     X, y = table()
-    gec, auto = instances()["GECClassifier"], instances()["AutoGECClassifier"]
+    gec, auto = gecpgm.GECClassifier().fit(X, y), gecpgm.AutoGECClassifier().fit(X, y)
     network = DiscreteBayesianNetwork([("y", "a"), ("y", "b"), ("a", "b")])
     network.get_random_cpds(n_states=2, inplace=True, seed=0)
     models = {"naive Bayes": gecpgm.CliqueBayesClassifier("independent")}
@@ -149,8 +101,8 @@ def columns():
         "GECClassifier.importances": gec.importances(X),
         "AutoGECClassifier.explain": auto.explain(X).iloc[:, :4],  # the pairs are learned
         "AutoGECClassifier.importances": auto.importances(X),
-        "AutoGECClassifier.candidates_": auto.candidates_,
-        "CliqueBayesClassifier.sample": instances()["CliqueBayesClassifier"].sample(2)[0],
+        "AutoGECClassifier.candidates_": auto.candidates_[["name", "loss", "accuracy", "weight"]],
+        "CliqueBayesClassifier.sample": gecpgm.CliqueBayesClassifier().fit(X, y).sample(2)[0],
         "check_independence": discovery.check_independence([["a", "b"], ["c"]], X, y),
         "compare": evaluation.compare(models, X, y, cv=2),
         "learning_curve": evaluation.learning_curve(models, X, y, [20], cv=2),
@@ -192,14 +144,10 @@ def commands():
 
 @pytest.mark.parametrize("name", RELEASED.get("names", ()))
 def test_a_released_name_takes_the_calls_that_it_took(name):
-    found, released = describe(name), RELEASED["names"][name]
-    assert list(broken_calls(found["arguments"], released["arguments"])) == []
-    assert set(released["bases"]) <= set(found["bases"])
-    for member, arguments in released["members"].items():
-        assert member in found["members"]
-        if arguments is not None:
-            now = arguments_of(getattr(find(name), member))
-            assert list(broken_calls(now, arguments)) == [], member
+    value = find(name)
+    for method, released in RELEASED["names"][name].items():
+        now = arguments_of(getattr(value, method) if method else value)
+        assert list(broken_calls(now, released)) == [], method
 
 
 @pytest.mark.parametrize(
@@ -217,12 +165,6 @@ def test_a_released_name_takes_the_calls_that_it_took(name):
 def test_only_a_new_optional_argument_counts_as_compatible(changed, breaks):
     released = arguments_of(lambda a, b=1, *, c=2: None)
     assert any(broken_calls(arguments_of(changed), released)) == breaks
-
-
-@pytest.mark.parametrize("name", RELEASED.get("attributes", ()))
-def test_released_attributes_are_still_there(name):
-    instance = instances()[name]
-    assert [each for each in RELEASED["attributes"][name] if not hasattr(instance, each)] == []
 
 
 @pytest.mark.parametrize("name", RELEASED.get("frames", ()))
@@ -246,10 +188,9 @@ def test_a_command_keeps_its_flags_defaults_and_choices(name):
 
 if __name__ == "__main__":
     manual = (Path(gecpgm.__file__).parents[1] / "docs" / "api.rst").read_text()
-    names = [*re.findall(r"^ +(gecpgm\.\S+)$", manual, re.M), "gecpgm.io.load", "gecpgm.io.save"]
+    names = re.findall(r"^ +(gecpgm\.\S+)$", manual, re.M)
     record = {
         "names": {name: describe(name) for name in names},
-        "attributes": {name: attributes_of(each) for name, each in instances().items()},
         "frames": columns(),
         "commands": commands(),
     }

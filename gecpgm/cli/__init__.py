@@ -8,11 +8,11 @@ from typing import Any
 import click
 
 from gecpgm import __version__
-from gecpgm._messages import CollapseWarning
 from gecpgm.cli.applying import predict, report
 from gecpgm.cli.demo import demo
 from gecpgm.cli.structures import learn, validate
 from gecpgm.cli.training import evaluate, fit
+from gecpgm.common.messages import CollapseWarning
 
 # The library's errors name its arguments, and a command's must name its flags.
 _FLAGS = {"max_clique_size": "--max-clique-size", "forbidden_edges": "the --forbidden-edge pairs"}

@@ -11,8 +11,8 @@ from typing import Any
 
 import click
 
-from gecpgm._atomic import atomic_write
 from gecpgm.cli import options
+from gecpgm.common.writing import atomic_write
 
 _REPORT_ROWS = 100_000  # a report holds its rows in memory
 _BAR_DELAY = 2  # seconds, so that a short run shows no progress bar

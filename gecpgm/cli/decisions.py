@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gecpgm._labels import label_list
-from gecpgm._messages import listing
 from gecpgm.cli.printing import print_table
+from gecpgm.common.messages import listing
+from gecpgm.data.labels import label_list
 from gecpgm.evaluation.comparison import Predictions
 from gecpgm.evaluation.metrics import positive_position, scorecard
 from gecpgm.io.tables.names import match

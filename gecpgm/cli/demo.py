@@ -32,9 +32,9 @@ def demo(data: str, seed: int, as_json: bool) -> None:
     from sklearn.model_selection import train_test_split
 
     from gecpgm import AutoGECClassifier
-    from gecpgm.classifiers.path import uses_all_pairs
     from gecpgm.cli import printing
     from gecpgm.evaluation import baselines, metrics
+    from gecpgm.inspection.path import uses_all_pairs
 
     X, y = getattr(datasets, f"load_{data}")(return_X_y=True, as_frame=True)
     X, X_test, y, y_test = train_test_split(

@@ -9,16 +9,16 @@ from typing import Any
 import pandas as pd
 
 from gecpgm import AutoGECClassifier, CliqueBayesClassifier, GECClassifier, discovery, load
-from gecpgm._types import Floats
-from gecpgm.classifiers.base import Classifier
 from gecpgm.cli.options import read_options
 from gecpgm.cli.weights import row_weights
-from gecpgm.encoding.spelling import tidy
+from gecpgm.common.types import Floats
+from gecpgm.data.spelling import tidy
+from gecpgm.estimators.base import Classifier
 from gecpgm.io import read_table
 from gecpgm.io.tables.names import locate, match
 from gecpgm.structure import read_structure
 from gecpgm.structure.forms import plain_form, regions_of, rewrite
-from gecpgm.structure.regions import features_of
+from gecpgm.structure.region import features_of
 
 # Between these, a target is refused if it has more values than half its rows.
 _FEW_CLASSES, _MAX_CLASSES = 20, 1000

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gecpgm._atomic import check_writable
+from gecpgm.common.writing import check_writable
 
 if TYPE_CHECKING:
     from gecpgm.io import ReadOptions

@@ -10,9 +10,9 @@ import click
 import pandas as pd
 
 from gecpgm import AutoGECClassifier
-from gecpgm._messages import listing
-from gecpgm.structure.approximations import maximal_cliques
-from gecpgm.structure.regions import show
+from gecpgm.common.messages import listing
+from gecpgm.structure.region import show
+from gecpgm.structure.regions.approximations import maximal_cliques
 
 _MOST_ROWS = 40
 _MOST_INTERACTIONS = 20  # a screenful; --json has them all

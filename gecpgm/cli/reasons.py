@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gecpgm._types import Ints
+from gecpgm.common.types import Ints
 
 _ROUNDING = 1e-12  # log odds; a contribution under this is no reason
 

@@ -48,7 +48,7 @@ def learn(
         options.check_output(output, data)
     from gecpgm.cli import inputs, printing
     from gecpgm.structure import write_structure
-    from gecpgm.structure.graph_formats import format_json
+    from gecpgm.structure.formats.graphs import format_json
 
     X, y, _, weights = inputs.read_training(data, target, settings)
     learner = inputs.make_learner(settings, X).fit(X, y, sample_weight=weights)
@@ -119,7 +119,7 @@ def validate(
     if repair and order:
         raise ValueError("--repair mends a tree and --order builds one; give one of them.")
     if output:
-        from gecpgm.structure.files import extension
+        from gecpgm.structure.formats.files import extension
 
         if extension(output) not in (".json", ".td"):
             raise ValueError("--output holds a tree; end its name in .json or .td.")
@@ -131,9 +131,9 @@ def validate(
     form, features, tests = structures.read_structure(structure, nodes=required), None, None
     if data:
         from gecpgm.cli import inputs
+        from gecpgm.data import Schema
         from gecpgm.discovery import check_independence
         from gecpgm.discovery.resolution import over_columns
-        from gecpgm.encoding import Schema
 
         X, y, _, _ = inputs.read_training(data, target, settings)
         features = tuple(X.columns)
@@ -176,7 +176,7 @@ def validate(
 
 def _print_tests(n_tests: int, rejected: Any) -> None:
     from gecpgm.cli.printing import print_table
-    from gecpgm.structure.regions import show
+    from gecpgm.structure.region import show
 
     if rejected.empty:
         click.echo(f"The data contradicts none of its {n_tests:,} independences.")

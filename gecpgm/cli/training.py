@@ -10,8 +10,8 @@ from typing import Any
 
 import click
 
-from gecpgm._atomic import atomic_write
 from gecpgm.cli import options
+from gecpgm.common.writing import atomic_write
 
 _CONNECT_SECONDS = 10
 _MOST_COLUMNS = 200  # more than other tables show, since a misread column must be seen
@@ -65,10 +65,10 @@ def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> 
     """
     options.check_output(output, data, settings["structure"])
     from gecpgm import save
-    from gecpgm.classifiers.path import uses_all_pairs
     from gecpgm.cli import decisions, inputs, printing
     from gecpgm.evaluation.comparison import compare_with_predictions, fit_with_predictions
     from gecpgm.fitting.monotone import has_curves
+    from gecpgm.inspection.path import uses_all_pairs
 
     X, y, groups, weights = inputs.read_training(data, target, settings)
     model, verbose = inputs.make_model(settings, X, target), int(not settings["quiet"])

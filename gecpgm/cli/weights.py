@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from gecpgm._messages import listing
-from gecpgm._types import Floats
+from gecpgm.common.messages import listing
+from gecpgm.common.types import Floats
 from gecpgm.io.tables.names import match
 
 

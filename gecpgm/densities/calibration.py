@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from gecpgm._types import Floats, Ints
+from gecpgm.common.types import Floats, Ints
+from gecpgm.data.table import blocks
 from gecpgm.densities.network import Step, cells_of, steps_of
 from gecpgm.densities.sampling import draw
-from gecpgm.encoding.table import blocks
 from gecpgm.structure import CliqueTree
-from gecpgm.structure.pgmpy_models import FactorTable, spread
-from gecpgm.structure.regions import holders
+from gecpgm.structure.libraries.pgmpy_models import FactorTable, spread
+from gecpgm.structure.region import holders
 
 _CLASS, _ROW = "class", "row"  # the names of axes that are not features, which are positions
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gecpgm._types import TINY, Floats, Ints
+from gecpgm.common.types import TINY, Floats, Ints
+from gecpgm.data import Sample, Table
+from gecpgm.data.privacy import are_few, round_to_gaps
 from gecpgm.densities.network import ConditionalGaussian, ConditionalTable, Network, Step, cells_of
-from gecpgm.encoding import Sample, Table
-from gecpgm.encoding.privacy import are_few, round_to_gaps
-from gecpgm.structure.regions import show
+from gecpgm.structure.region import show
 
 MAX_ENTRIES = 2**26
 LARGEST = 1e150  # the squares of larger numbers overflow

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gecpgm._types import Floats, Ints
+from gecpgm.common.types import Floats, Ints
+from gecpgm.data.table import NUMERIC, Table, blocks
 from gecpgm.densities.network import ConditionalGaussian, Network, cells_of
-from gecpgm.encoding.table import NUMERIC, Table, blocks
 
 
 def dense_blocks(table: Table, n_states: Ints) -> Iterator[tuple[slice, Floats]]:

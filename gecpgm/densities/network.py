@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gecpgm._types import Floats, Ints
+from gecpgm.common.types import Floats, Ints
 from gecpgm.structure import CliqueTree, as_graph, junction_tree
-from gecpgm.structure.elimination import cliques_of, min_fill
 from gecpgm.structure.forms import adjacency
+from gecpgm.structure.triangulation.elimination import cliques_of, min_fill
 
 
 class Step(NamedTuple):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gecpgm._types import Floats, Ints
+from gecpgm.common.types import Floats, Ints
 from gecpgm.densities.network import Network, cells_of
 
 

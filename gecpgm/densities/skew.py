@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gecpgm._types import TINY, Floats, Ints
-from gecpgm.encoding import Sample, Table
-from gecpgm.encoding.privacy import round_rising, round_to_gaps
+from gecpgm.common.types import TINY, Floats, Ints
+from gecpgm.data import Sample, Table
+from gecpgm.data.privacy import round_rising, round_to_gaps
 
 # Scales are tried at these quantiles of the distances from the centre. A smaller scale
 # would win without bound on a column with many ties at the centre.

@@ -1,15 +1,15 @@
 """From data to a structure. Every learner measures dependence given the class."""
 
-from gecpgm.discovery.chordal import ChordalSearch, ThinJunctionTree
-from gecpgm.discovery.chow_liu import ChowLiu
+from gecpgm.data import Sample, Schema, Table
 from gecpgm.discovery.independence import check_independence
-from gecpgm.discovery.interactions import InteractionSearch
-from gecpgm.discovery.lasso import GraphicalLasso
-from gecpgm.discovery.learner import StructureLearner
-from gecpgm.discovery.network_search import NetworkSearch
-from gecpgm.discovery.partitions import FeatureClustering, RandomPartitions
+from gecpgm.discovery.learners.base import StructureLearner
+from gecpgm.discovery.learners.chordal import ChordalSearch, ThinJunctionTree
+from gecpgm.discovery.learners.chow_liu import ChowLiu
+from gecpgm.discovery.learners.interactions import InteractionSearch
+from gecpgm.discovery.learners.lasso import GraphicalLasso
+from gecpgm.discovery.learners.network_search import NetworkSearch
+from gecpgm.discovery.learners.partitions import FeatureClustering, RandomPartitions
 from gecpgm.discovery.stability import edge_stability
-from gecpgm.encoding import Sample, Schema, Table
 
 __all__ = [
     "ChordalSearch",

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import networkx as nx
 import numpy as np
 
-from gecpgm._types import Column, Floats
-from gecpgm.encoding import Schema
+from gecpgm.common.types import Column, Floats
+from gecpgm.data import Schema
 
 Edges: TypeAlias = "nx.Graph | Iterable[Collection[Column]]"  # pairs of features
 

@@ -14,12 +14,12 @@ from numpy.typing import ArrayLike
 from scipy.stats import chi2, rankdata
 from sklearn.base import BaseEstimator
 
-from gecpgm._types import TINY, Bools, Categorical, Floats, Ints, TableLike
-from gecpgm.discovery.levels import common_levels, strata
+from gecpgm.common.types import TINY, Bools, Categorical, Floats, Ints, TableLike
+from gecpgm.data import Sample, encode_sample
+from gecpgm.data.table import blocks
+from gecpgm.discovery.measures.levels import common_levels, strata
+from gecpgm.discovery.measures.scores import rank_scores, without_outliers
 from gecpgm.discovery.resolution import over_columns
-from gecpgm.discovery.scores import rank_scores, without_outliers
-from gecpgm.encoding import Sample, encode_sample
-from gecpgm.encoding.table import blocks
 from gecpgm.structure import as_graph
 from gecpgm.structure.fitted import structure_of
 from gecpgm.structure.forms import StructureLike, adjacency

@@ -10,13 +10,13 @@ from typing import Any, Literal, TypeAlias
 import networkx as nx
 from sklearn.base import BaseEstimator, clone
 
-from gecpgm._messages import check_choice, listing
-from gecpgm._random import plain_seed
-from gecpgm._types import Seed
-from gecpgm.discovery.causal import learn_with_pgmpy
-from gecpgm.discovery.chow_liu import ChowLiu
-from gecpgm.discovery.learner import StructureLearner
-from gecpgm.encoding import Sample, Schema
+from gecpgm.common.messages import check_choice, listing
+from gecpgm.common.seeds import plain_seed
+from gecpgm.common.types import Seed
+from gecpgm.data import Sample, Schema
+from gecpgm.discovery.learners.base import StructureLearner
+from gecpgm.discovery.learners.causal import learn_with_pgmpy
+from gecpgm.discovery.learners.chow_liu import ChowLiu
 from gecpgm.structure import CliqueTree, Factorization, as_graph, junction_tree
 from gecpgm.structure.forms import (
     Structure,
@@ -26,11 +26,11 @@ from gecpgm.structure.forms import (
     rewrite,
     without,
 )
-from gecpgm.structure.junction import exact_tree
-from gecpgm.structure.named import APPROXIMATIONS, ON_FACTORS, ON_GROUPS
-from gecpgm.structure.pgmpy_models import factor_graph_scopes, is_pgmpy
-from gecpgm.structure.regions import Region, features_of
+from gecpgm.structure.libraries.pgmpy_models import factor_graph_scopes, is_pgmpy
+from gecpgm.structure.region import Region, features_of
+from gecpgm.structure.regions.named import APPROXIMATIONS, ON_FACTORS, ON_GROUPS
 from gecpgm.structure.states import with_states
+from gecpgm.structure.triangulation.junction import exact_tree
 
 # A classifier's `structure`. An estimator is a structure learner, ours or pgmpy's.
 StructureChoice: TypeAlias = 'StructureLike | BaseEstimator | Literal["independent", "full"] | None'

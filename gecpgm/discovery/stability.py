@@ -9,12 +9,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 
-from gecpgm._messages import check_integer
-from gecpgm._random import as_random_state
-from gecpgm._types import Seed, TableLike
-from gecpgm.discovery.likelihood import column_graph
+from gecpgm.common.messages import check_integer
+from gecpgm.common.seeds import as_random_state
+from gecpgm.common.types import Seed, TableLike
+from gecpgm.data import Sample, encode_sample
+from gecpgm.discovery.learners.likelihood import column_graph
 from gecpgm.discovery.resolution import is_learner, run_learner
-from gecpgm.encoding import Sample, encode_sample
 
 _MIN_ROWS = 4  # each half needs two
 

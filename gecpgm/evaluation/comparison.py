@@ -19,16 +19,16 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_consistent_length
 from tqdm import tqdm
 
-from gecpgm._labels import class_positions
-from gecpgm._messages import listing
-from gecpgm._random import as_random_state
-from gecpgm._types import CrossValidation, Floats, Ints, Seed, TableLike
-from gecpgm.classifiers.auto import AutoGECClassifier, fit_keeping_held_out
-from gecpgm.classifiers.clique_bayes import CliqueBayesClassifier
-from gecpgm.classifiers.gec import GECClassifier
-from gecpgm.encoding import encode_labels, encode_sample
-from gecpgm.encoding.kinds import ColumnWarning, new_column_warnings
-from gecpgm.encoding.repeats import Repeats
+from gecpgm.common.messages import listing
+from gecpgm.common.seeds import as_random_state
+from gecpgm.common.types import CrossValidation, Floats, Ints, Seed, TableLike
+from gecpgm.data import encode_labels, encode_sample
+from gecpgm.data.kinds import ColumnWarning, new_column_warnings
+from gecpgm.data.labels import class_positions
+from gecpgm.data.repeats import Repeats
+from gecpgm.estimators.auto import AutoGECClassifier
+from gecpgm.estimators.clique_bayes import CliqueBayesClassifier
+from gecpgm.estimators.gec import GECClassifier
 from gecpgm.evaluation.metrics import metrics
 from gecpgm.fitting.folds import Split, stratified_splits
 from gecpgm.fitting.submodels.weighting import fit_weighted, takes_weights
@@ -154,7 +154,7 @@ def fit_with_predictions(
     model: AutoGECClassifier, X: TableLike, y: ArrayLike, sample_weight: Any, groups: Any
 ) -> Predictions:
     """Fit, and return the predictions that `cv_loss_` scores."""
-    held_out = fit_keeping_held_out(model, X, y, sample_weight, groups)
+    held_out = model.fit_held_out(X, y, sample_weight, groups)
     folds, classes = held_out.folds, model.classes_
     probabilities = softmax(per_class(folds.log_prior + held_out.evidence).T, axis=1)
     codes, weights = folds.sample.y[folds.rows], folds.sample.weights[folds.rows]

@@ -11,18 +11,19 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import log_softmax
 
-from gecpgm._types import Seed
+from gecpgm.common.types import Seed
+from gecpgm.data import Schema
 from gecpgm.discovery.resolution import Resolved, counts_on_factors, resolve_given
-from gecpgm.encoding import Schema
 from gecpgm.evaluation.truth import MAX_ENTRIES, ModelLike, known_model, truth_of
 from gecpgm.fitting.ensemble.balancing import Balance
+from gecpgm.fitting.ensemble.pooling import weights_near
 from gecpgm.fitting.solvers.loss import Targets
 from gecpgm.model.outputs import as_outputs
 from gecpgm.structure import Factorization
 from gecpgm.structure.factorization import with_singletons
 from gecpgm.structure.forms import StructureLike, plain_form, without
-from gecpgm.structure.named import Approximation
-from gecpgm.structure.pgmpy_models import factor_scopes
+from gecpgm.structure.libraries.pgmpy_models import factor_scopes
+from gecpgm.structure.regions.named import Approximation
 
 _DEFAULT = ("junction_tree", "bethe", "kikuchi", "tree_reweighted", "independent")
 _TOL = 1e-10  # on the gradient: the least KL is often near a millionth
@@ -175,7 +176,7 @@ def best_counts(
     weights, balance = truth.weights.reshape(1, -1), Balance(regions)
     targets = Targets((weights * np.exp(flat(truth.log_posterior)))[-n_outputs:], weights)
     offset = as_outputs(flat(truth.log_prior))
-    best = balance.fit(evidence, offset, targets, balance.nearest(counts), penalty=0, tol=_TOL)
+    best = weights_near(evidence, offset, targets, balance.nearest(counts), 0, balance, _TOL)
     return Factorization(zip(regions, best, strict=True))
 
 

@@ -9,9 +9,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.metrics import roc_auc_score
 
-from gecpgm._labels import class_positions, label_list
-from gecpgm._messages import listing
-from gecpgm._types import TINY, Floats, Ints
+from gecpgm.common.messages import listing
+from gecpgm.common.types import TINY, Floats, Ints
+from gecpgm.data.labels import class_positions, label_list
 
 _LEAST_PROBABILITY = 1e-15  # keeps the log loss of a certain mistake finite
 _RARE = 0.2  # under this share, ignoring a class still gives an accuracy that sounds good

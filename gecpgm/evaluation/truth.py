@@ -10,14 +10,14 @@ import networkx as nx
 import numpy as np
 from scipy.special import log_softmax, logsumexp
 
-from gecpgm._messages import check_integer, did_you_mean
-from gecpgm._random import as_random_state
-from gecpgm._types import TINY, Floats, Seed
+from gecpgm.common.messages import check_integer, did_you_mean
+from gecpgm.common.seeds import as_random_state
+from gecpgm.common.types import TINY, Floats, Seed
 from gecpgm.densities.calibration import CalibratedTree
 from gecpgm.structure import as_graph, junction_tree
 from gecpgm.structure.forms import graph_of
-from gecpgm.structure.pgmpy_models import FactorTable, spread, states_of, tables_of
-from gecpgm.structure.regions import Region
+from gecpgm.structure.libraries.pgmpy_models import FactorTable, spread, states_of, tables_of
+from gecpgm.structure.region import Region
 from gecpgm.structure.states import total_entries
 
 MAX_STATES = 2**23  # the joint distribution is held whole, in several arrays of 64 MiB

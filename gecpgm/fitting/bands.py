@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from gecpgm._types import TINY, Floats, Matrix
-from gecpgm.encoding import Sample
-from gecpgm.encoding.table import blocks
+from gecpgm.common.types import TINY, Floats, Matrix
+from gecpgm.data import Sample
+from gecpgm.data.table import blocks
 from gecpgm.fitting.smooth.posterior import flattening
 from gecpgm.fitting.solvers.loss import probabilities
 from gecpgm.model.additive import AdditiveModel

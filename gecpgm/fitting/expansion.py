@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from gecpgm._types import Matrix
-from gecpgm.encoding import Sample
+from gecpgm.common.types import Matrix
+from gecpgm.data import Sample
 from gecpgm.model.functions import BasisFunctions
 
 

@@ -6,8 +6,8 @@ from collections.abc import Collection
 
 import numpy as np
 
-from gecpgm._types import TINY, Floats
-from gecpgm.encoding import Sample
+from gecpgm.common.types import TINY, Floats
+from gecpgm.data import Sample
 from gecpgm.model.filling import Filling
 from gecpgm.model.functions import BasisFunctions, Kind
 from gecpgm.model.matrices import as_dense

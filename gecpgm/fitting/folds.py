@@ -13,11 +13,11 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import PredefinedSplit, StratifiedGroupKFold, StratifiedKFold, check_cv
 
-from gecpgm._messages import check_integer
-from gecpgm._random import as_random_state, plain_seed
-from gecpgm._types import Floats, Ints
-from gecpgm.encoding import Sample, encode_labels
-from gecpgm.encoding.repeats import merge_equal_rows
+from gecpgm.common.messages import check_integer
+from gecpgm.common.seeds import as_random_state, plain_seed
+from gecpgm.common.types import Floats, Ints
+from gecpgm.data import Sample, encode_labels
+from gecpgm.data.repeats import merge_equal_rows
 from gecpgm.fitting.solvers.loss import Targets, log_normaliser, probabilities
 from gecpgm.model.outputs import per_class, prior_scores
 

@@ -17,8 +17,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, optimize, special
 
-from gecpgm._types import Floats, Ints, Matrix
-from gecpgm.encoding import Sample
+from gecpgm.common.types import Floats, Ints, Matrix
+from gecpgm.data import Sample
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.lookups import Curve
 from gecpgm.model.matrices import as_dense

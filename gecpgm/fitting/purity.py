@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gecpgm._types import Floats, Ints
-from gecpgm.encoding import Sample
+from gecpgm.common.types import Floats, Ints
+from gecpgm.data import Sample
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.contributions import Contributions, Purification
 from gecpgm.model.terms import ALONE

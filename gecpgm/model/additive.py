@@ -7,10 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from gecpgm._types import Floats
-from gecpgm.encoding import Table
-from gecpgm.encoding.preprocessing import Preprocessor
-from gecpgm.encoding.table import blocks
+from gecpgm.common.types import Floats
+from gecpgm.data import Table
+from gecpgm.data.preprocessing import Preprocessor
+from gecpgm.data.table import blocks
 from gecpgm.model.contributions import Contributions, Purification
 from gecpgm.model.filling import Filling
 from gecpgm.model.functions import BasisFunctions

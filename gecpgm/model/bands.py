@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gecpgm._types import Floats, Ints, Matrix
-from gecpgm.encoding import Table
+from gecpgm.common.types import Floats, Ints, Matrix
+from gecpgm.data import Table
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.contributions import interactions_of
 from gecpgm.model.lookups import Curve, cells_of

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gecpgm._types import Floats, Ints, Matrix
-from gecpgm.encoding import Table
-from gecpgm.encoding.table import blocks
+from gecpgm.common.types import Floats, Ints, Matrix
+from gecpgm.data import Table
+from gecpgm.data.table import blocks
 from gecpgm.model.filling import Filling
 from gecpgm.model.functions import BasisFunctions
 from gecpgm.model.matrices import as_dense

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from gecpgm._types import TINY, Floats
-from gecpgm.encoding import Table
+from gecpgm.common.types import TINY, Floats
+from gecpgm.data import Table
 from gecpgm.model.contributions import Contributions
 
 

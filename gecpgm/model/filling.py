@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gecpgm._types import Bools, Floats, Ints, Matrix
-from gecpgm.encoding import Table
+from gecpgm.common.types import Bools, Floats, Ints, Matrix
+from gecpgm.data import Table
 from gecpgm.model.functions import BasisFunctions
 from gecpgm.model.matrices import as_dense
 

@@ -10,9 +10,9 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from gecpgm._types import Bools, Floats, Ints, Matrix
-from gecpgm.encoding import Sample, Schema, Table
-from gecpgm.encoding.table import NUMERIC, blocks
+from gecpgm.common.types import Bools, Floats, Ints, Matrix
+from gecpgm.data import Sample, Schema, Table
+from gecpgm.data.table import NUMERIC, blocks
 from gecpgm.model.splines import Spline, fit_spline
 
 _WIDE_COLUMN = 100  # levels; past this a column's rare levels are imputed as 0

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gecpgm._types import Floats, Ints
-from gecpgm.encoding import Schema, Table
+from gecpgm.common.types import Floats, Ints
+from gecpgm.data import Schema, Table
 
 
 def cells_of(column: Floats, edges: Floats) -> Ints:

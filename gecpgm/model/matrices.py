@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from gecpgm._types import Floats, Ints, Matrix
+from gecpgm.common.types import Floats, Ints, Matrix
 
 
 def as_dense(matrix: Matrix) -> Floats:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gecpgm._types import TINY, Floats
+from gecpgm.common.types import TINY, Floats
 
 
 def per_class(scores: Floats) -> Floats:

@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from gecpgm._types import Bools, Floats, Ints, Matrix
-from gecpgm.encoding import Sample, Table
-from gecpgm.encoding.table import blocks
+from gecpgm.common.types import Bools, Floats, Ints, Matrix
+from gecpgm.data import Sample, Table
+from gecpgm.data.table import blocks
 from gecpgm.model.functions import BasisFunctions
 from gecpgm.model.lookups import Lookup, summed
 from gecpgm.model.regions import RegionIndex

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from gecpgm._types import Ints
-from gecpgm.encoding import Table
-from gecpgm.structure.regions import Region
+from gecpgm.common.types import Ints
+from gecpgm.data import Table
+from gecpgm.structure.region import Region
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gecpgm._types import Floats
-from gecpgm.encoding import Table
-from gecpgm.encoding.table import NUMERIC
+from gecpgm.common.types import Floats
+from gecpgm.data import Table
+from gecpgm.data.table import NUMERIC
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.matrices import as_dense
 from gecpgm.model.polynomial import Polynomial

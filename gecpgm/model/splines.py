@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gecpgm._types import Floats
-from gecpgm.encoding.privacy import round_rising
+from gecpgm.common.types import Floats
+from gecpgm.data.privacy import round_rising
 
 _MAX_KNOTS = 40  # five to a half period of the eighth cosine
 

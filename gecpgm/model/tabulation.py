@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gecpgm._types import Floats, Ints
-from gecpgm.encoding import Table
+from gecpgm.common.types import Floats, Ints
+from gecpgm.data import Table
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.contributions import interactions_of
 from gecpgm.model.matrices import as_dense

@@ -9,8 +9,8 @@ from typing import Any, Literal
 import numpy as np
 from scipy import sparse
 
-from gecpgm._types import Bools, Floats, Ints, Matrix
-from gecpgm.encoding.table import blocks
+from gecpgm.common.types import Bools, Floats, Ints, Matrix
+from gecpgm.data.table import blocks
 from gecpgm.model.functions import BasisFunctions, Kind
 
 BasisName = Literal["linear", "quadratic", "spline", "smooth"]

@@ -11,7 +11,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
-from gecpgm._types import Floats
+from gecpgm.common.types import Floats
 from gecpgm.plot import layout
 from gecpgm.plot.style import (
     BLUE,
@@ -25,7 +25,7 @@ from gecpgm.plot.style import (
     legend,
     short,
 )
-from gecpgm.structure.regions import Region
+from gecpgm.structure.region import Region
 
 MAX_BOXES = 600
 _FONT = 9

@@ -12,10 +12,11 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from sklearn.utils import _safe_indexing
 
-from gecpgm._types import TINY, Column, Floats, TableLike
-from gecpgm.classifiers.effects import HasEffects, effects_of_classes
-from gecpgm.encoding.columns import read_columns
-from gecpgm.encoding.table import blocks
+from gecpgm.common.types import TINY, Column, Floats, TableLike
+from gecpgm.data.columns import read_columns
+from gecpgm.data.table import blocks
+from gecpgm.estimators.base import AdditiveClassifier
+from gecpgm.inspection.effects import effects_of_classes
 from gecpgm.plot.grids import MISSING, Grid, as_numbers
 from gecpgm.plot.models import column_values, score_units
 from gecpgm.plot.style import BLUE, GREY, INK, LITERAL, MAX_INCHES, ORANGE, axes, legend, short
@@ -31,7 +32,7 @@ _DIVERGING = "RdBu"  # blue raises the score, as in an explanation
 
 
 def effect(
-    model: HasEffects,
+    model: AdditiveClassifier,
     X: TableLike | None = None,
     feature: Column | tuple[Column, ...] | None = None,
     label: Hashable | None = None,
@@ -91,7 +92,7 @@ def effect(
     return _levels(ax, grid, values, units, seen, dots, _shares(model, j, grid))
 
 
-def effect_by_class(model: HasEffects, feature: Any) -> Axes:
+def effect_by_class(model: AdditiveClassifier, feature: Any) -> Axes:
     """Every class in one heat map: a row a class, a column a value or a combination of them."""
     labels = model.classes_.tolist()
     grids = _grids(model, feature, model.effect(feature, label=labels[0]))
@@ -151,7 +152,7 @@ def _with_interactions(model: Any, X: Any, j: int, label: Any) -> pd.Series | No
 
 def _density(model: Any, j: int, grid: Grid) -> tuple[Floats, Floats] | None:
     """A histogram's heights and edges, from the training quantiles if more than the ends."""
-    if model.distributions_ is None or len(quantiles := model.distributions_.quantiles[j]) <= 2:
+    if len(quantiles := model.distributions_.quantiles[j]) <= 2:
         return None
     scale = as_numbers(grid.values.dropna())
     steps = np.linspace(quantiles[0], quantiles[-1], _DENSITY_BINS + 1)
@@ -161,7 +162,7 @@ def _density(model: Any, j: int, grid: Grid) -> tuple[Floats, Floats] | None:
 
 def _shares(model: Any, j: int, grid: Grid) -> Floats | None:
     """Each value's share of the training rows; for a number, to about a twentieth."""
-    if (seen := model.distributions_) is None:
+    if (seen := model.distributions_).is_guess:
         return None
     if model.schema_.levels[j] is not None:
         shares = seen.levels(model.schema_, j)[1]

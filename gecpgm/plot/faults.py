@@ -14,10 +14,10 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
 from matplotlib.text import Text
 
-from gecpgm._types import Column, Floats
+from gecpgm.common.types import Column, Floats
 from gecpgm.plot.style import INK, RED, short
 from gecpgm.structure import CliqueTree
-from gecpgm.structure.violations import tree_violations
+from gecpgm.structure.validation.violations import tree_violations
 
 _NAMED, _NAME_LENGTH = 2, 16  # more features in one box, or longer names, would dwarf its clique
 _BOLD = 2.0  # points

@@ -11,7 +11,7 @@ from matplotlib import dates
 from matplotlib.axis import Axis, XAxis
 from matplotlib.ticker import MaxNLocator
 
-from gecpgm._types import Floats, Ints
+from gecpgm.common.types import Floats, Ints
 from gecpgm.plot.style import LITERAL, short
 
 MISSING = "(missing)"

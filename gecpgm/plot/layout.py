@@ -8,7 +8,7 @@ import networkx as nx
 import numpy as np
 from scipy.sparse.csgraph import shortest_path
 
-from gecpgm._types import Floats, Ints
+from gecpgm.common.types import Floats, Ints
 
 _GAP = 0.14  # the least space between two boxes
 _FEW = 12  # a tree with more nodes may be hung from its centre, if that is more compact

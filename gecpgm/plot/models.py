@@ -14,11 +14,11 @@ from sklearn.base import BaseEstimator
 from sklearn.metrics import precision_recall_curve
 from sklearn.utils import _safe_indexing
 
-from gecpgm._labels import class_positions
-from gecpgm._messages import check_choice
-from gecpgm._types import TableLike
-from gecpgm.classifiers.explanation import ExplainedClassifier
-from gecpgm.encoding.columns import read_columns
+from gecpgm.common.messages import check_choice
+from gecpgm.common.types import TableLike
+from gecpgm.data.columns import read_columns
+from gecpgm.data.labels import class_positions
+from gecpgm.estimators.base import AdditiveClassifier
 from gecpgm.evaluation.metrics import decide, positive_position, wilson
 from gecpgm.plot.style import BLUE, GREY, INK, LITERAL, MAX_INCHES, ORANGE, axes, legend, short
 
@@ -58,7 +58,7 @@ def column_values(X: Any, j: int) -> pd.Series:
 
 
 def explanation(
-    model: ExplainedClassifier,
+    model: AdditiveClassifier,
     X: TableLike,
     row: int = 0,
     label: Hashable | None = None,
@@ -114,7 +114,7 @@ def explanation(
 
 
 def importances(
-    model: ExplainedClassifier, X: TableLike, *, top: int = 15, ax: Axes | None = None
+    model: AdditiveClassifier, X: TableLike, *, top: int = 15, ax: Axes | None = None
 ) -> Axes:
     """Draw the features and interactions that move the score most.
 

@@ -13,16 +13,16 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from gecpgm._types import Floats
-from gecpgm.classifiers.base import Classifier
+from gecpgm.common.types import Floats
 from gecpgm.discovery import StructureLearner
+from gecpgm.estimators.base import Classifier
 from gecpgm.plot import layout
 from gecpgm.plot.boxes import LINE, add_key, box_sizes, draw_boxes, label_of
 from gecpgm.plot.style import BLUE, GREY, ORANGE, PALE_BLUE, PALE_ORANGE
 from gecpgm.structure import as_factorization
 from gecpgm.structure.fitted import structure_of
 from gecpgm.structure.forms import StructureLike
-from gecpgm.structure.regions import Region, containments
+from gecpgm.structure.region import Region, containments
 
 _CROWDED = 10  # with more regions in a layer, a box lists one member on each line
 _BAND, _BAND_MARGIN = "#f3f4f6", 0.06  # behind each layer; in inches

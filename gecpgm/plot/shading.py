@@ -16,9 +16,9 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Polygon
 from scipy.spatial import ConvexHull
 
-from gecpgm._types import Floats
+from gecpgm.common.types import Floats
 from gecpgm.plot.style import BLUE, INK, ORANGE
-from gecpgm.structure.regions import Region, holders
+from gecpgm.structure.region import Region, holders
 
 Kind: TypeAlias = Literal["clique", "group", "interaction", "region"]
 

@@ -14,11 +14,11 @@ from scipy.cluster import hierarchy
 from sklearn.utils.validation import check_is_fitted
 
 from gecpgm import structure as structures
-from gecpgm._types import TINY
-from gecpgm.classifiers.base import Classifier
-from gecpgm.classifiers.interactions import HasInteractions
-from gecpgm.classifiers.path import uses_all_pairs
+from gecpgm.common.types import TINY
 from gecpgm.discovery import FeatureClustering, StructureLearner
+from gecpgm.estimators.base import Classifier
+from gecpgm.estimators.interactions import HasInteractions
+from gecpgm.inspection.path import uses_all_pairs
 from gecpgm.plot import faults, layout, shading
 from gecpgm.plot.boxes import LINE, MAX_BOXES, add_key, box_sizes, draw_boxes, label_of
 from gecpgm.plot.style import (
@@ -34,7 +34,7 @@ from gecpgm.plot.style import (
 )
 from gecpgm.structure.fitted import structure_of
 from gecpgm.structure.forms import StructureLike, plain_form
-from gecpgm.structure.regions import Region
+from gecpgm.structure.region import Region
 
 _MAX_WEIGHTED_EDGES = 60  # more than these hide each other, so only the strongest are drawn
 _THINNEST, _THICKEST = 0.4, 4.5  # the widths of edges, in points

@@ -9,10 +9,10 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from gecpgm._types import TINY
-from gecpgm.classifiers.path import uses_all_pairs
+from gecpgm.common.types import TINY
 from gecpgm.fitting.smooth.cliques import Test
 from gecpgm.fitting.smooth.rules import Clique
+from gecpgm.inspection.path import uses_all_pairs
 from gecpgm.plot import layout
 from gecpgm.plot.boxes import box_sizes
 from gecpgm.plot.style import short

@@ -16,13 +16,13 @@ from numpy.typing import ArrayLike
 from sklearn.utils import _safe_indexing
 
 from gecpgm import __version__, plot
-from gecpgm._atomic import atomic_write
-from gecpgm._labels import class_positions
-from gecpgm._types import TINY, FilePath, TableLike
-from gecpgm.classifiers.base import Classifier
-from gecpgm.classifiers.interactions import HasInteractions
-from gecpgm.classifiers.path import uses_all_pairs
+from gecpgm.common.types import TINY, FilePath, TableLike
+from gecpgm.common.writing import atomic_write
+from gecpgm.data.labels import class_positions
+from gecpgm.estimators.base import Classifier
+from gecpgm.estimators.interactions import HasInteractions
 from gecpgm.evaluation.metrics import SHARES, decide, positive_position, scorecard
+from gecpgm.inspection.path import uses_all_pairs
 from gecpgm.plot.effects import effect_by_class
 from gecpgm.plot.style import image_bytes, off_screen
 from gecpgm.report.graph import drawn_parts, linked_graph

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from gecpgm._types import Floats, Ints
-from gecpgm.encoding.table import blocks
+from gecpgm.common.types import Floats, Ints
+from gecpgm.data.table import blocks
 
 # While transitions span less than this, what underflows in scaled probabilities can never matter.
 _SAFE_SPAN = 200.0

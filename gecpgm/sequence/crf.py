@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_array
 
-from gecpgm._messages import check_integer, check_positive
-from gecpgm._types import Floats, Ints, Matrix
+from gecpgm.common.messages import check_integer, check_positive
+from gecpgm.common.types import Floats, Ints, Matrix
 from gecpgm.sequence.chain import Packing, Transitions
 from gecpgm.sequence.likelihood import LABEL_VARIANCE, ChainLikelihood
 from gecpgm.sequence.scaling import standardise_extremes

@@ -8,13 +8,13 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from gecpgm._labels import label_list
-from gecpgm._messages import check_integer, check_positive
-from gecpgm._random import as_random_state
-from gecpgm._types import Floats, Ints, Matrix, Seed
-from gecpgm.classifiers.clique_bayes import CliqueBayesClassifier, draw_features
+from gecpgm.common.messages import check_integer, check_positive
+from gecpgm.common.seeds import as_random_state
+from gecpgm.common.types import Floats, Ints, Matrix, Seed
+from gecpgm.data.labels import label_list
 from gecpgm.densities.sampling import draw
 from gecpgm.discovery.resolution import StructureChoice
+from gecpgm.estimators.clique_bayes import CliqueBayesClassifier, draw_features
 from gecpgm.sequence.chain import Packing, Transitions
 from gecpgm.sequence.tagger import Decoder, Tagger
 from gecpgm.sequence.tokens import WORD, Vocabulary

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from gecpgm._messages import check_integer, did_you_mean
-from gecpgm._random import as_random_state
-from gecpgm._types import Floats, Ints, Seed
-from gecpgm.classifiers.gec import GECClassifier, fit_with_held_out
+from gecpgm.common.messages import check_integer, did_you_mean
+from gecpgm.common.seeds import as_random_state
+from gecpgm.common.types import Floats, Ints, Seed
+from gecpgm.data import Schema
 from gecpgm.discovery.resolution import StructureChoice, is_learner, resolve_given
-from gecpgm.encoding import Schema
+from gecpgm.estimators.gec import GECClassifier
 from gecpgm.model.terms import BasisName
 from gecpgm.sequence.chain import Packing, Transitions
 from gecpgm.sequence.likelihood import LABEL_VARIANCE, ChainLikelihood
@@ -20,8 +20,8 @@ from gecpgm.sequence.tagger import Decoder, Tagger
 from gecpgm.sequence.tokens import Vocabulary
 from gecpgm.structure import Factorization
 from gecpgm.structure.forms import plain_form, regions_of
-from gecpgm.structure.named import Approximation
-from gecpgm.structure.regions import features_of
+from gecpgm.structure.region import features_of
+from gecpgm.structure.regions.named import Approximation
 
 _GEC_TOL = 1e-3  # loose, since the chain scales the scores again
 # The chain has few parameters, so it is penalised lightly and fitted closely.
@@ -103,7 +103,7 @@ class GECTagger(Tagger):
             n_jobs=self.n_jobs,
             random_state=self.random_state,
         )
-        held_out = fit_with_held_out(self.classifier_, X, y)
+        held_out = self.classifier_.fit_held_out(X, y)
         self.classifier_.set_params(cv=self.cv)
         return self._fit_chain(held_out, y, Packing.of(lengths))
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.optimize import OptimizeResult, minimize
 from sklearn.exceptions import ConvergenceWarning
 
-from gecpgm._types import Floats, Ints
+from gecpgm.common.types import Floats, Ints
 from gecpgm.sequence.chain import Packing, Transitions, forward_backward
 
 LABEL_VARIANCE = 0.1  # a typical p (1 - p): a feature's sum of squares times this is its curvature

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from gecpgm._types import Floats, Matrix
+from gecpgm.common.types import Floats, Matrix
 
 _ORDINARY = 1e3  # flags, counts and pixels lie within this factor of 1, and keep their units
 _FAR = 10  # deviations from 0, beyond which a column is all but a second intercept

@@ -10,11 +10,11 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from gecpgm._fitting import refitting
-from gecpgm._labels import class_positions, label_list
-from gecpgm._messages import check_choice
-from gecpgm._types import Floats, Ints, TableLike
-from gecpgm.encoding import encode_labels
+from gecpgm.common.messages import check_choice
+from gecpgm.common.types import Floats, Ints, TableLike
+from gecpgm.data import encode_labels
+from gecpgm.data.labels import class_positions, label_list
+from gecpgm.fitting.refitting import refitting
 from gecpgm.sequence.chain import Packing, Transitions, forward_backward, viterbi
 from gecpgm.sequence.tokens import read_labels, read_sequences
 

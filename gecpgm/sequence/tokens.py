@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from gecpgm._messages import listing
-from gecpgm._types import Ints, Matrix
-from gecpgm.encoding.columns import read_columns, unmasked
+from gecpgm.common.messages import listing
+from gecpgm.common.types import Ints, Matrix
+from gecpgm.data.columns import read_columns, unmasked
 
 Form = Literal["array", "dicts", "lists", "words"]
 

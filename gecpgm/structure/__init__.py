@@ -1,19 +1,19 @@
 """Graphs, clique trees and region graphs. Nothing here sees data."""
 
-from gecpgm.structure.approximations import average, bethe, kikuchi, tree_reweighted
 from gecpgm.structure.clique_tree import CliqueTree
-from gecpgm.structure.convexity import convexify
 from gecpgm.structure.factorization import Factorization
-from gecpgm.structure.files import read_structure, write_structure
+from gecpgm.structure.formats.files import read_structure, write_structure
 from gecpgm.structure.forms import as_graph
-from gecpgm.structure.groups import patches, split_overlaps
-from gecpgm.structure.join_graphs import join_graph
-from gecpgm.structure.junction import as_factorization, junction_tree
-from gecpgm.structure.loops import loop_regions
-from gecpgm.structure.repairs import list_changes, repair
-from gecpgm.structure.thinning import thin_junction_tree
-from gecpgm.structure.treewidth import treewidth_bounds
-from gecpgm.structure.validation import Finding, ValidationReport, validate
+from gecpgm.structure.regions.approximations import average, bethe, kikuchi, tree_reweighted
+from gecpgm.structure.regions.convexity import convexify
+from gecpgm.structure.regions.groups import patches, split_overlaps
+from gecpgm.structure.regions.join_graphs import join_graph
+from gecpgm.structure.regions.loops import loop_regions
+from gecpgm.structure.triangulation.junction import as_factorization, junction_tree
+from gecpgm.structure.triangulation.thinning import thin_junction_tree
+from gecpgm.structure.triangulation.treewidth import treewidth_bounds
+from gecpgm.structure.validation.repairs import list_changes, repair
+from gecpgm.structure.validation.report import Finding, ValidationReport, validate
 
 __all__ = [
     "CliqueTree",

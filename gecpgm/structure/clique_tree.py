@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from gecpgm._types import Column
-from gecpgm.structure import pgmpy_models
+from gecpgm.common.types import Column
 from gecpgm.structure.factorization import Factorization
-from gecpgm.structure.regions import (
+from gecpgm.structure.libraries import pgmpy_models
+from gecpgm.structure.region import (
     MAX_IN_REPR,
     Region,
     as_region,
@@ -23,7 +23,7 @@ from gecpgm.structure.regions import (
 if TYPE_CHECKING:
     import networkx as nx
 
-    from gecpgm.structure.pgmpy_models import BaseFactor, JunctionTree
+    from gecpgm.structure.libraries.pgmpy_models import BaseFactor, JunctionTree
 
 
 @dataclass(frozen=True, init=False, repr=False)

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from gecpgm._types import Column, Floats
-from gecpgm.structure.regions import MAX_IN_REPR, Region, as_region, features_of, show
+from gecpgm.common.types import Column, Floats
+from gecpgm.structure.region import MAX_IN_REPR, Region, as_region, features_of, show
 
 NEGLIGIBLE = 1e-9  # a smaller count is what rounding leaves of counts that cancel
 _ROUNDING = 1e-7  # counts this close are equal

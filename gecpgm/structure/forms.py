@@ -8,8 +8,10 @@ from typing import Any, TypeAlias
 
 import networkx as nx
 
-from gecpgm._types import Column
-from gecpgm.structure.bag_graphs import (
+from gecpgm.common.types import Column
+from gecpgm.structure.clique_tree import CliqueTree
+from gecpgm.structure.factorization import Factorization
+from gecpgm.structure.libraries.bag_graphs import (
     has_bag_attributes,
     is_pyagrum_tree,
     node_kind,
@@ -17,17 +19,15 @@ from gecpgm.structure.bag_graphs import (
     tree_of_bags,
     tree_of_pyagrum,
 )
-from gecpgm.structure.clique_tree import CliqueTree
-from gecpgm.structure.factorization import Factorization
-from gecpgm.structure.foreign_graphs import refuse_foreign_graph
-from gecpgm.structure.pgmpy_models import (
+from gecpgm.structure.libraries.foreign_graphs import refuse_foreign_graph
+from gecpgm.structure.libraries.pgmpy_models import (
     arrowheads,
     couplings,
     factor_graph_scopes,
     is_pgmpy,
     tables_of,
 )
-from gecpgm.structure.regions import (
+from gecpgm.structure.region import (
     PLAIN_TYPES,
     Region,
     as_regions,

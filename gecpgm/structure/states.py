@@ -8,8 +8,8 @@ from typing import Any
 
 import networkx as nx
 
-from gecpgm.structure.pgmpy_models import is_pgmpy
-from gecpgm.structure.regions import Region, plain
+from gecpgm.structure.libraries.pgmpy_models import is_pgmpy
+from gecpgm.structure.region import Region, plain
 
 CARDINALITY = "cardinality"
 

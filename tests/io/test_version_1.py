@@ -227,6 +227,14 @@ def differences(found, expected, where=""):
             yield f"{where}: {found!r}, but the release gave {expected!r}"
 
 
+def without_autos_graph(seen):
+    """Release 0.1 called a graph of dependences `graph_`; it now holds the interactions."""
+    if not isinstance(seen["model"], dict) or seen["model"].get("class") != "AutoGECClassifier":
+        return seen
+    kept = {name: value for name, value in seen["model"]["fitted"].items() if name != "graph_"}
+    return seen | {"model": seen["model"] | {"fitted": kept}}
+
+
 @pytest.fixture(params=["loaded", "saved again"])
 def open_fixture(request, tmp_path):
     def opened(name):
@@ -259,7 +267,8 @@ def test_version_1_files_keep_opening(name, open_fixture):
 def test_a_file_gives_all_that_it_gave_in_the_release(name, open_fixture):
     record = read("observed.json")[name]
     _, _, asked = DATA[record["data"]]()
-    assert list(differences(observe(open_fixture(name), asked), record["observed"])) == []
+    found = observe(open_fixture(name), asked)
+    assert list(differences(*map(without_autos_graph, (found, record["observed"])))) == []
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name not in STRUCTURES])
@@ -271,3 +280,10 @@ def test_a_loaded_model_can_be_cloned_and_learns_again(name, open_fixture):
         assert model.score(X, y) > labels.value_counts(normalize=True).max() + 0.1
     else:
         assert set(model.factorization_.features) == set(X.columns)
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name.startswith("auto")])
+def test_an_old_automatic_model_has_the_graph_of_its_interactions(name, open_fixture):
+    model = open_fixture(name)
+    assert set(map(frozenset, model.graph_.edges)) == set(map(frozenset, model.interactions_))
+    assert model.path_["n_interactions"].tolist() == [len(model.interactions_)]

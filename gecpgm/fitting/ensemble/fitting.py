@@ -8,18 +8,18 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from gecpgm._types import Floats, Ints
-from gecpgm.encoding import Sample
+from gecpgm.common.types import Floats, Ints
+from gecpgm.data import Sample
 from gecpgm.fitting.ensemble.balancing import Balance, never_zero
 from gecpgm.fitting.ensemble.model import Ensemble
-from gecpgm.fitting.ensemble.pooling import rebalance, stack, temper
+from gecpgm.fitting.ensemble.pooling import stack, temper
 from gecpgm.fitting.ensemble.refinement import Refined, Refinement
 from gecpgm.fitting.ensemble.scoring import score_held_out
 from gecpgm.fitting.ensemble.sources import Source, Submodels
 from gecpgm.fitting.folds import Folds, class_prior_of
 from gecpgm.fitting.smooth.held_out import held_out_evidence
 from gecpgm.model.polynomial import Polynomial
-from gecpgm.structure.regions import Region
+from gecpgm.structure.region import Region
 
 _MAX_STACKED_ENTRIES = 2**28  # 2 GiB of held-out evidence
 
@@ -93,7 +93,7 @@ def _pool(sample: Sample, specification: Specification, folds: Folds, verbose: i
             fits = _rebalanced(fits, held_out, folds, specification.regions)
         summed = np.hstack([fit.evidence(x) for fit, x in zip(fits, held_out, strict=True)])
         is_scaled = pooling in ("tempered", "stacked")
-        tempered = temper(summed, folds.log_prior, folds.targets)[0] if is_scaled else 1.0
+        tempered = temper(summed, folds.log_prior, folds.targets) if is_scaled else 1.0
         scores = folds.log_prior + tempered * summed
         cv_scores.append(
             score_held_out(folds, scores, specification.scoring, specification.classes)
@@ -143,7 +143,7 @@ def _rebalanced(
     by_fold: list[Ensemble], held_out: list[Any], folds: Folds, regions: Sequence[Region]
 ) -> list[Ensemble]:
     evidence, given = _by_region(by_fold, held_out), by_fold[0].region_weights
-    counts = rebalance(
-        evidence, folds.log_prior, folds.targets, given, folds.fold_of_rows, Balance(regions)
-    )
+    balance = Balance(regions)
+    centre = balance.nearest(given)
+    counts = stack(evidence, folds.log_prior, folds.targets, centre, folds.fold_of_rows, balance)
     return [replace(fit, region_weights=never_zero(counts)) for fit in by_fold]

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from gecpgm._types import Floats
+from gecpgm.common.types import Floats
 from gecpgm.fitting.submodels.foreign import ForeignRegions
-from gecpgm.fitting.submodels.logistic import LogisticRegions
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.contributions import Purification
 from gecpgm.model.outputs import prior_scores
 from gecpgm.model.polynomial import Polynomial
+from gecpgm.model.submodels import LogisticRegions
 
 
 @dataclass(frozen=True)

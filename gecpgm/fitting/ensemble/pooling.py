@@ -1,78 +1,51 @@
-"""How much to trust each source of evidence, judged on held-out rows. Arrays in, weights out."""
+"""The weights by which the regions' evidence is pooled, learned on held-out rows."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
-from scipy.optimize import minimize
 
-from gecpgm._types import Floats, Ints
+from gecpgm.common.types import Floats, Ints
 from gecpgm.fitting.ensemble.balancing import Balance
-from gecpgm.fitting.solvers.loss import Targets, curvature_product, log_loss, probabilities
+from gecpgm.fitting.solvers.blending import Blend, best_point
+from gecpgm.fitting.solvers.loss import Targets, log_loss
 
 _STACKING_PENALTIES = (1e3, 1e2, 1e1, 1.0)  # from the counts as they are to nearly free weights
-_MAX_STEPS = 40
 _START_SPREAD = 5.0  # scores larger than this saturate the loss, so the search starts below
 
-_Blend = Callable[[Floats, Floats, Targets, Floats, float], Floats]
 
-
-def temper(
-    evidence: Floats, offset: Floats, targets: Targets, penalty: float = 0.5
-) -> tuple[float, float]:
-    """The scale on `evidence` (outputs, rows) with the least log loss, and that loss.
+def temper(evidence: Floats, offset: Floats, targets: Targets, penalty: float = 0.5) -> float:
+    """Return the scale on `evidence`, of shape (outputs, rows), with the least log loss.
 
     A penalty of `penalty` / 2 times its squared logarithm keeps it finite on separable rows.
     """
-
-    def loss(log_scale: float) -> float:
-        return (
-            float(log_loss(offset + np.exp(log_scale) * evidence, targets))
-            + penalty / 2 * log_scale**2
-        )
-
     spread = np.average(np.mean(evidence**2, axis=0), weights=targets.totals[0]) ** 0.5
-    at = -float(np.log(max(spread / _START_SPREAD, 1)))
-    value = loss(at)
-    for _ in range(_MAX_STEPS):  # Gauss-Newton in the logarithm
-        scaled = np.exp(at) * evidence
-        p = probabilities(offset + scaled)
-        gradient = np.vdot(p * targets.totals - targets.counts, scaled)
-        curvature = np.vdot(curvature_product(p, targets.totals, scaled), scaled) + max(gradient, 0)
-        step = float(np.clip((gradient + penalty * at) / (curvature + penalty), -1, 1))
-        while (new := loss(at - step)) > value and abs(step) > 1e-4:
-            step /= 2
-        at, value = at - step, new
-        if abs(step) <= 1e-4:
-            break
-    return float(np.exp(at)), value
+    start = -np.log([max(spread / _START_SPREAD, 1)])
+    blend = Blend(evidence[None], offset, targets, np.exp, lambda at, change: np.exp(at) * change)
+    return float(np.exp(best_point(blend, start, penalty)[0]))
 
 
-def _blend(
-    evidence: Floats, offset: Floats, targets: Targets, centre: Floats, penalty: float
+def weights_near(
+    evidence: Floats,
+    offset: Floats,
+    targets: Targets,
+    centre: Floats,
+    penalty: float,
+    balance: Balance | None = None,
+    tol: float = 1e-7,
 ) -> Floats:
-    """A weight for each source in `evidence` (sources, outputs, rows), shrunk toward `centre`."""
-    flat = evidence.reshape(len(evidence), -1)
-    unit = 1 / np.sqrt(np.vecdot(flat, flat) / 20 + penalty)
+    """Minimise the log loss plus ``penalty / 2 * |weights - centre|^2``, which is convex.
 
-    def objective(point: Floats) -> tuple[float, Floats]:
-        weights = point * unit
-        scores = offset + (weights @ flat).reshape(evidence.shape[1:])
-        shrinkage = penalty * (weights - centre)
-        gradient = flat @ (probabilities(scores) * targets.totals - targets.counts).ravel()
-        loss = log_loss(scores, targets) + shrinkage @ (weights - centre) / 2
-        return float(loss), (gradient + shrinkage) * unit
+    `evidence` has shape (regions, outputs, rows). With `balance`, the weights count each feature
+    once, as `centre` must.
+    """
 
-    start, options = centre / unit, {"maxiter": 200}
-    return minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x * unit
+    def allowed(change: Floats) -> Floats:
+        return change if balance is None else balance.nearest(change, total=0)
 
-
-def rebalance(
-    evidence: Floats, offset: Floats, targets: Targets, counts: Floats, fold: Ints, balance: Balance
-) -> Floats:
-    """Stacking that keeps the counts balanced."""
-    return stack(evidence, offset, targets, balance.nearest(counts), fold, balance.fit)
+    blend = Blend(
+        evidence, offset, targets, lambda at: centre + allowed(at), lambda _, step: allowed(step)
+    )
+    return blend.weights_at(best_point(blend, np.zeros(len(centre)), penalty, tol))
 
 
 def stack(
@@ -81,14 +54,14 @@ def stack(
     targets: Targets,
     centre: Floats,
     fold: Ints,
-    blend: _Blend = _blend,
+    balance: Balance | None = None,
 ) -> Floats:
-    """A weight for each region. The shrinkage toward `centre` is itself cross-validated."""
+    """Return a weight for each region, shrunk toward `centre` as far as cross-validation says."""
 
     def fit(rows: np.ndarray, penalty: float) -> Floats:
         part = Targets(targets.counts[:, rows], targets.totals[:, rows])
         precision = penalty / max(float(np.mean(centre**2)), 1e-6)
-        return blend(evidence[:, :, rows], offset[:, rows], part, centre, precision)
+        return weights_near(evidence[:, :, rows], offset[:, rows], part, centre, precision, balance)
 
     if len(np.unique(fold)) < 2:
         fold = np.random.default_rng(0).permutation(len(fold)) % 3

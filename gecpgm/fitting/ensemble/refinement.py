@@ -8,8 +8,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy import sparse
 
-from gecpgm._types import Floats
-from gecpgm.encoding.repeats import independent
+from gecpgm.common.types import Floats
+from gecpgm.data.repeats import independent
 from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.folds import Folds, log_prior_of, targets_of
 from gecpgm.fitting.smooth.basis import SmoothBasis

@@ -9,8 +9,8 @@ from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import check_scoring
 
-from gecpgm._labels import labels_for_sklearn
-from gecpgm._types import Floats, Ints
+from gecpgm.common.types import Floats, Ints
+from gecpgm.data.labels import labels_for_sklearn
 from gecpgm.fitting.folds import Folds
 from gecpgm.fitting.solvers.loss import log_loss
 from gecpgm.model.outputs import per_class

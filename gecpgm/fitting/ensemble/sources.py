@@ -8,17 +8,17 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gecpgm._types import Floats
-from gecpgm.encoding import Sample, Table
+from gecpgm.common.types import Floats
+from gecpgm.data import Sample, Table
 from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.submodels.batches import SolverSettings
 from gecpgm.fitting.submodels.fitter import RegionFitter, Rows
 from gecpgm.fitting.submodels.foreign import ForeignRegions, Inputs, fit_foreign
 from gecpgm.fitting.submodels.grouping import RegionTerms
-from gecpgm.fitting.submodels.logistic import LogisticRegions
 from gecpgm.fitting.submodels.smooth import fit_smooth
 from gecpgm.model.polynomial import Polynomial
-from gecpgm.structure.regions import Region
+from gecpgm.model.submodels import LogisticRegions
+from gecpgm.structure.region import Region
 
 _FLAT_C = 1e12  # as good as no penalty, and finite
 

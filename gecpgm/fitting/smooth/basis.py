@@ -10,11 +10,11 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
-from gecpgm._random import draw_rows
-from gecpgm._types import Bools, Floats, Ints
-from gecpgm.encoding import Sample
-from gecpgm.encoding.privacy import round_between
-from gecpgm.encoding.table import quantiles
+from gecpgm.common.seeds import draw_rows
+from gecpgm.common.types import Bools, Floats, Ints
+from gecpgm.data import Sample
+from gecpgm.data.privacy import round_between
+from gecpgm.data.table import quantiles
 from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.smooth.blocks import SINGLE, Block, Cells, Constant, Hyperprior, Products
 from gecpgm.fitting.smooth.rules import Clique

@@ -15,8 +15,8 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from gecpgm._types import Bools, Floats, Ints, Matrix
-from gecpgm.encoding.table import blocks
+from gecpgm.common.types import Bools, Floats, Ints, Matrix
+from gecpgm.data.table import blocks
 from gecpgm.model.lookups import Lookup
 from gecpgm.model.matrices import as_dense, take_columns
 from gecpgm.model.polynomial import Polynomial

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gecpgm._clock import NEVER, Deadline
-from gecpgm._types import Floats
+from gecpgm.common.types import Floats
+from gecpgm.fitting.deadline import NEVER, Deadline
 from gecpgm.fitting.smooth.basis import N_COSINES, Blocks, SmoothBasis
 from gecpgm.fitting.smooth.blocks import Block
 from gecpgm.fitting.smooth.posterior import Posterior

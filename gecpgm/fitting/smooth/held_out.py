@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gecpgm._types import Floats, Ints
-from gecpgm.encoding.table import blocks
+from gecpgm.common.types import Floats, Ints
+from gecpgm.data.table import blocks
 from gecpgm.fitting.folds import Folds, log_prior_of
 from gecpgm.fitting.smooth.posterior import Posterior
 

@@ -18,8 +18,8 @@ import numpy as np
 from scipy import linalg
 from scipy.linalg import lapack
 
-from gecpgm._random import draw_rows
-from gecpgm._types import TINY, Bools, Floats, Ints
+from gecpgm.common.seeds import draw_rows
+from gecpgm.common.types import TINY, Bools, Floats, Ints
 from gecpgm.fitting.smooth.blocks import SINGLE, Block, Cells, merged
 from gecpgm.fitting.solvers.newton import Problem
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from gecpgm._clock import Deadline
+from gecpgm.fitting.deadline import Deadline
 from gecpgm.fitting.ensemble.pooling import temper
 from gecpgm.fitting.folds import Folds, HeldOut
 from gecpgm.fitting.smooth.basis import Blocks, SmoothBasis
@@ -42,7 +42,7 @@ class NestedFit:
         cls, name: str, posterior: Posterior, folds: Folds, tests: dict[Clique, Test]
     ) -> NestedFit:
         evidence = held_out_evidence(posterior, folds)
-        scale, _ = temper(evidence, folds.log_prior, folds.smoothed_targets, _SCALE_PENALTY)
+        scale = temper(evidence, folds.log_prior, folds.smoothed_targets, _SCALE_PENALTY)
         return cls(name, posterior, scale, HeldOut(folds, scale * evidence), tests)
 
     @cached_property

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, optimize
 
-from gecpgm._clock import NEVER, Deadline
-from gecpgm._types import Floats, Ints
-from gecpgm.encoding import Sample
+from gecpgm.common.types import Floats, Ints
+from gecpgm.data import Sample
+from gecpgm.fitting.deadline import NEVER, Deadline
 from gecpgm.fitting.folds import log_prior_of, targets_of
 from gecpgm.fitting.smooth.blocks import Block, Cells
 from gecpgm.fitting.smooth.laplace import ByRows, Laplace, laplace

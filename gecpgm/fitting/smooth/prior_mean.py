@@ -14,11 +14,11 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import minimum_spanning_tree
 
-from gecpgm._clock import Deadline
-from gecpgm._parallel import Mapper
-from gecpgm._random import draw_rows
-from gecpgm._types import TINY, Floats, Ints
+from gecpgm.common.seeds import draw_rows
+from gecpgm.common.types import TINY, Floats, Ints
+from gecpgm.fitting.deadline import Deadline
 from gecpgm.fitting.folds import Split
+from gecpgm.fitting.parallel import Mapper
 from gecpgm.fitting.smooth.basis import MAX_MULTIPLIED, SmoothBasis
 from gecpgm.fitting.smooth.posterior import Candidate
 from gecpgm.fitting.smooth.rules import Clique, Rules
@@ -31,7 +31,7 @@ from gecpgm.model.matrices import as_dense, take_columns
 from gecpgm.model.outputs import as_outputs
 from gecpgm.model.polynomial import Polynomial
 from gecpgm.model.terms import Basis, Terms, TooLarge
-from gecpgm.structure.regions import Region
+from gecpgm.structure.region import Region
 
 Learner = Callable[[Ints], Polynomial]  # from some rows to evidence
 Structure = Callable[[Ints], tuple[list[Region], Floats]]  # from some rows to regions and counts
@@ -39,7 +39,7 @@ Structure = Callable[[Ints], tuple[list[Region], Floats]]  # from some rows to r
 _SETTINGS = SolverSettings(0.3, 0.05, 30)  # the blocks make up for what the solver leaves
 _PRODUCT_VARIANCE = 0.5  # of a sub-model's prior on a product, beside 1 on a main effect
 _COSINES = 3  # of a sub-model of one number
-_MAX_ROWS = 4000  # for one GEC; with so many, the blocks need no help
+MAX_ROWS = 4000  # for one GEC; with so many, the blocks need no help
 _SHARED_SHRINKAGE, _OWN_SHRINKAGE = 0.02, 0.1  # of a covariance, toward its diagonal
 _VARIANCE_FLOOR = 0.1  # of a function's variance, added to that diagonal: a class may not vary
 
@@ -112,7 +112,7 @@ class PriorMean:
     def _thinned(self, rows: Ints) -> Ints:
         """Draw from the common classes, so that the rare ones stay whole."""
         y = self._sample.y[rows]
-        return rows[draw_rows(1 / np.bincount(y)[y], _MAX_ROWS)[0]]
+        return rows[draw_rows(1 / np.bincount(y)[y], MAX_ROWS)[0]]
 
 
 @dataclass(frozen=True)
@@ -201,7 +201,7 @@ class _Gaussian:
 def _chow_liu(basis: SmoothBasis, forbidden: Collection[Clique]) -> list[Clique]:
     """Return a spanning tree of the squared correlations within the classes."""
     sample = basis.data.sample
-    moments = _Moments.of(basis, basis.paired(0), draw_rows(np.ones(len(sample)), _MAX_ROWS)[0])
+    moments = _Moments.of(basis, basis.paired(0), draw_rows(np.ones(len(sample)), MAX_ROWS)[0])
     errors = moments.errors / np.linalg.norm(moments.errors, axis=1, keepdims=True).clip(1e-6)
     features, places = np.unique(basis.owner[moments.used], return_inverse=True)
     gather = np.eye(len(features))[places]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gecpgm._types import Floats, Ints
+from gecpgm.common.types import Floats, Ints
 from gecpgm.fitting.smooth.basis import SmoothBasis
 from gecpgm.fitting.smooth.blocks import SINGLE
 from gecpgm.fitting.smooth.rules import Clique

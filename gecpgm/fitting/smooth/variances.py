@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gecpgm._types import Floats
+from gecpgm.common.types import Floats
 from gecpgm.fitting.smooth.blocks import Block
 
 _LEVEL_DEVIATION = 2.25  # of a block's log variance: a factor of 100 either way is two of them

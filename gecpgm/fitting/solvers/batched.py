@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gecpgm._types import Bools, Floats
+from gecpgm.common.types import Bools, Floats
 from gecpgm.fitting.solvers.loss import Targets, log_loss, probabilities
 
 _CHUNK = 2**18  # scores at a time: few enough for the cache, enough to hide the cost of a call

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gecpgm._types import TINY, Floats, Ints
+from gecpgm.common.types import TINY, Floats, Ints
 
 _LEAST_EXPONENT = -40  # far below this lie denormal numbers, which make every later product slow
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gecpgm._types import Floats
+from gecpgm.common.types import Floats
 from gecpgm.fitting.solvers.loss import Targets, curvature_product, log_loss, probabilities
 
 _MAX_HALVINGS = 30

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, sparse
 
-from gecpgm._random import draw_rows
-from gecpgm._types import TINY, Floats, Matrix
+from gecpgm.common.seeds import draw_rows
+from gecpgm.common.types import TINY, Floats, Matrix
 
 MAX_FACTORED_TERMS = 2000
 _CALL_OVERHEAD = 2e6  # the multiplications that a round of NumPy calls could have done

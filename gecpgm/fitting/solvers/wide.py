@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from gecpgm._types import Floats, Matrix
+from gecpgm.common.types import Floats, Matrix
 from gecpgm.fitting.solvers.loss import Targets
 from gecpgm.fitting.solvers.newton import Problem, minimise
 from gecpgm.fitting.solvers.preconditioner import MAX_FACTORED_TERMS, Preconditioner

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gecpgm._types import Bools, Floats, Ints, Matrix
+from gecpgm.common.types import Bools, Floats, Ints, Matrix
 from gecpgm.fitting.solvers.batched import solve_batch
 from gecpgm.fitting.solvers.loss import Targets
 from gecpgm.fitting.solvers.wide import WideSolution, solve_wide

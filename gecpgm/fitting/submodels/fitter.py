@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gecpgm._parallel import run_tasks
-from gecpgm._types import Bools, Floats, Ints, Matrix
-from gecpgm.encoding.table import blocks
+from gecpgm.common.types import Bools, Floats, Ints, Matrix
+from gecpgm.data.table import blocks
 from gecpgm.fitting.expansion import Expansion
+from gecpgm.fitting.parallel import run_tasks
 from gecpgm.fitting.submodels.batches import (
     Batch,
     Fits,
@@ -21,12 +21,12 @@ from gecpgm.fitting.submodels.batches import (
     is_small,
 )
 from gecpgm.fitting.submodels.grouping import Group, RegionTerms, list_terms
-from gecpgm.fitting.submodels.logistic import LogisticRegions
 from gecpgm.fitting.submodels.patterns import Codes
 from gecpgm.model.matrices import take_columns
 from gecpgm.model.regions import RegionIndex
+from gecpgm.model.submodels import LogisticRegions
 from gecpgm.model.terms import ALONE, Basis, Terms
-from gecpgm.structure.regions import Region
+from gecpgm.structure.region import Region
 
 _MAX_PATTERN_FEATURES = 16  # more have at least 2^17 patterns
 _BATCHES_A_GROUP = 8  # enough to keep workers busy

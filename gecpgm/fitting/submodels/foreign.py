@@ -15,17 +15,17 @@ from sklearn.model_selection import PredefinedSplit
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from gecpgm._labels import class_positions, label_list, labels_for_sklearn
-from gecpgm._parallel import run_tasks
-from gecpgm._random import plain_seed
-from gecpgm._types import TINY, Bools, Floats, Ints
-from gecpgm.encoding import Sample, Table
-from gecpgm.encoding.columns import Columns
+from gecpgm.common.seeds import plain_seed
+from gecpgm.common.types import TINY, Bools, Floats, Ints
+from gecpgm.data import Sample, Table
+from gecpgm.data.columns import Columns
+from gecpgm.data.labels import class_positions, label_list, labels_for_sklearn
+from gecpgm.fitting.parallel import run_tasks
 from gecpgm.fitting.submodels.priors import built_in_prior, class_weights_of
 from gecpgm.fitting.submodels.weighting import final_step, fit_weighted, takes_weights
 from gecpgm.model.functions import BasisFunctions
 from gecpgm.model.outputs import as_outputs
-from gecpgm.structure.regions import Region, as_region
+from gecpgm.structure.region import Region, as_region
 
 _MAX_DENSE_ENTRIES = 2**26  # of a sparse block that is made dense for a model that needs that
 _CALIBRATION_FOLDS = 5

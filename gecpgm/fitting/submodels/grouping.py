@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from gecpgm._types import Ints
+from gecpgm.common.types import Ints
 from gecpgm.fitting.expansion import Expansion
 from gecpgm.model.functions import BasisFunctions, Kind
 from gecpgm.model.regions import RegionIndex
 from gecpgm.model.terms import ALONE, MAX_PRODUCT_BYTES, Basis, Terms, TooLarge
-from gecpgm.structure.regions import Region
+from gecpgm.structure.region import Region
 
 _FEW_SPARSE_FUNCTIONS = 32  # with more, most products of sparse functions are never non-zero
 _BYTES_A_SPARSE_ENTRY = 40  # its value and indices, and the copies made while multiplying

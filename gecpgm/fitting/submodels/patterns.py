@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gecpgm._types import Floats, Ints, Matrix
-from gecpgm.encoding import Table
-from gecpgm.encoding.table import NUMERIC
+from gecpgm.common.types import Floats, Ints, Matrix
+from gecpgm.data import Table
+from gecpgm.data.table import NUMERIC
 from gecpgm.model.functions import BasisFunctions
 from gecpgm.model.matrices import as_dense
 

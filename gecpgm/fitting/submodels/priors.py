@@ -15,8 +15,8 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticD
 from sklearn.naive_bayes import BernoulliNB, CategoricalNB, GaussianNB, MultinomialNB
 from sklearn.utils.class_weight import compute_class_weight
 
-from gecpgm._labels import class_positions
-from gecpgm._types import TINY, Floats, Ints
+from gecpgm.common.types import TINY, Floats, Ints
+from gecpgm.data.labels import class_positions
 from gecpgm.fitting.submodels.weighting import final_step
 
 

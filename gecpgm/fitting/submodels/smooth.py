@@ -8,24 +8,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gecpgm._parallel import run_tasks
-from gecpgm._types import Floats
-from gecpgm.encoding import Sample
-from gecpgm.encoding.repeats import merge_equal_rows
+from gecpgm.common.types import Floats
+from gecpgm.data import Sample
+from gecpgm.data.repeats import merge_equal_rows
 from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.folds import log_prior_of
+from gecpgm.fitting.parallel import run_tasks
 from gecpgm.fitting.smooth.basis import SmoothBasis
 from gecpgm.fitting.smooth.cliques import CliqueSearch
 from gecpgm.fitting.smooth.posterior import Posterior
 from gecpgm.fitting.smooth.rules import Rules
 from gecpgm.fitting.submodels.batches import UNOBSERVED
 from gecpgm.fitting.submodels.fitter import Rows
-from gecpgm.fitting.submodels.logistic import LogisticRegions
 from gecpgm.model.functions import BasisFunctions
 from gecpgm.model.polynomial import Polynomial
 from gecpgm.model.regions import RegionIndex
+from gecpgm.model.submodels import LogisticRegions
 from gecpgm.model.terms import ALONE, Terms
-from gecpgm.structure.regions import Region
+from gecpgm.structure.region import Region
 
 
 class _Task(NamedTuple):

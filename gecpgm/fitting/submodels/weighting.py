@@ -14,7 +14,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
-from gecpgm._types import Floats
+from gecpgm.common.types import Floats
 
 
 def final_step(model: Any) -> tuple[Any, str]:

@@ -14,8 +14,8 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from gecpgm import __version__
-from gecpgm._atomic import atomic_write
-from gecpgm._types import FilePath
+from gecpgm.common.types import FilePath
+from gecpgm.common.writing import atomic_write
 from gecpgm.io.models import version_1, version_2
 from gecpgm.io.models.catalogue import from_records, root_of, to_records
 from gecpgm.io.models.records import Invalid

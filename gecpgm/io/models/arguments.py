@@ -14,8 +14,8 @@ from gecpgm.discovery.resolution import counts_on_factors, is_learner
 from gecpgm.io.models.learners import LEARNERS
 from gecpgm.io.models.values import SPLITTERS
 from gecpgm.structure.forms import plain_form, without
-from gecpgm.structure.named import APPROXIMATIONS
-from gecpgm.structure.pgmpy_models import factor_scopes
+from gecpgm.structure.libraries.pgmpy_models import factor_scopes
+from gecpgm.structure.regions.named import APPROXIMATIONS
 
 
 def plain_structure(structure: Any, columns: Any = None) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gecpgm import AutoGECClassifier, CliqueBayesClassifier, GECClassifier
-from gecpgm.classifiers.path import PATH_COLUMNS, Tests
+from gecpgm.inspection.path import PATH_COLUMNS, Tests
 from gecpgm.io.models.columns import read_class_prior, read_classes, read_columns, write_columns
 from gecpgm.io.models.densities import (
     read_density,
@@ -29,8 +29,8 @@ from gecpgm.io.models.learners import LEARNERS
 from gecpgm.io.models.records import Codec, Fields, Record, require
 from gecpgm.io.models.structures import read_graph, require_columns, tree_or_factorization
 from gecpgm.structure import CliqueTree, Factorization
-from gecpgm.structure.junction import exact_tree
-from gecpgm.structure.regions import Region
+from gecpgm.structure.region import Region
+from gecpgm.structure.triangulation.junction import exact_tree
 
 _CANDIDATE_NUMBERS = ["loss", "accuracy", "weight"]
 
@@ -99,10 +99,20 @@ def _write_gec(model: Any) -> dict[str, Any]:
     }
 
 
-def _read_gec(fields: Fields, model: Any) -> None:
+def read_score(fields: Fields, model: Any) -> None:
+    """Read the fields by which a `GECClassifier` or an `AutoGECClassifier` scores a row."""
     _read_data(fields, model)
-    context = _read_structure(fields, model), model.schema_.n_levels, model.class_prior_
-    model.ensemble_ = fields.record("ensemble", {"ensemble": read_ensemble}, *context)
+    n_levels, prior = model.schema_.n_levels, model.class_prior_
+    if isinstance(model, GECClassifier):
+        context = _read_structure(fields, model), n_levels, prior
+        model.ensemble_ = fields.record("ensemble", {"ensemble": read_ensemble}, *context)
+    else:
+        readers = {"additive model": read_additive_model}
+        model.additive_model_ = fields.record("model", readers, n_levels, len(prior))
+
+
+def _read_gec(fields: Fields, model: Any) -> None:
+    read_score(fields, model)
     read_effects(fields, model)
     model.C_ = fields.number("C", finite=False, positive=True)
     model.scale_, model.n_iter_ = fields.number("scale"), fields.integer("n_iter")
@@ -151,24 +161,17 @@ def _write_auto(model: Any) -> dict[str, Any]:
         "effects": write_effects(model),
         "cv_loss": model.cv_loss_,
         "cv_accuracy": model.cv_accuracy_,
-        "path": getattr(model, "path_", None),
-        "interaction_strengths": model.interaction_strengths_ if hasattr(model, "path_") else None,
-        "tests": model.tests_ and Record("tests", model.tests_._asdict()),
-        "dependences": None if hasattr(model, "path_") else model.graph_,
+        "path": model.path_,
+        "interaction_strengths": model.interaction_strengths_,
+        "tests": Record("tests", model.tests_._asdict()),
         "learned_graph": model.source_graph_,
         "feature_importances": model.feature_importances_,
     }
 
 
 def _read_auto(fields: Fields, model: Any) -> None:
-    _read_data(fields, model)
+    read_score(fields, model)
     labels = model.schema_.labels
-    model.additive_model_ = fields.record(
-        "model",
-        {"additive model": read_additive_model},
-        model.schema_.n_levels,
-        len(model.classes_),
-    )
     table = model.candidates_ = fields.value("candidates", pd.DataFrame)
     numbers = table.select_dtypes(float)
     complete = "name" in table and all(name in numbers for name in _CANDIDATE_NUMBERS)
@@ -184,15 +187,8 @@ def _read_auto(fields: Fields, model: Any) -> None:
 
 
 def _read_interactions(fields: Fields, model: Any) -> None:
-    parts, model.tests_ = model.additive_model_.contributions, None
-    if not fields.is_null("tests"):
-        model.tests_ = fields.record("tests", {"tests": _read_tests}, len(parts.members))
-    if fields.is_null("path"):  # format version 1 has no path, and its graph is of dependences
-        require(fields.is_null("interaction_strengths"), "interaction_strengths", "be null")
-        model.interaction_strengths_ = parts.weight_norms()
-        model.graph_ = read_graph(fields, "dependences", model.schema_.labels)
-        return
-    require(fields.is_null("dependences"), "dependences", "be null beside a path")
+    parts = model.additive_model_.contributions
+    model.tests_ = fields.record("tests", {"tests": _read_tests}, len(parts.members))
     model.path_ = fields.value("path", pd.DataFrame)
     require(list(model.path_) == PATH_COLUMNS, "path", f"hold the columns {PATH_COLUMNS}")
     model.interaction_strengths_ = fields.floats("interaction_strengths", len(parts.members))

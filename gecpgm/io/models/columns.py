@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from gecpgm._types import Floats, Ints
-from gecpgm.encoding.preprocessing import Preprocessor
-from gecpgm.encoding.schema import Schema
-from gecpgm.encoding.spelling import Convention
-from gecpgm.encoding.table import NUMERIC
+from gecpgm.common.types import Floats, Ints
+from gecpgm.data.preprocessing import Preprocessor
+from gecpgm.data.schema import Schema
+from gecpgm.data.spelling import Convention
+from gecpgm.data.table import NUMERIC
 from gecpgm.io.models.records import Fields, Record, require
 from gecpgm.model.functions import BasisFunctions, Kind
 from gecpgm.model.splines import Spline

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from gecpgm._types import Ints
+from gecpgm.common.types import Ints
+from gecpgm.data.table import NUMERIC
 from gecpgm.densities.network import ConditionalGaussian, ConditionalTable, Network
 from gecpgm.densities.skew import Unskewing
-from gecpgm.encoding.table import NUMERIC
 from gecpgm.io.models.records import Fields, Record, require
 
 _SUM_TOLERANCE = 1e-6  # wide enough for a table in single precision

@@ -6,20 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from gecpgm._types import Floats, Ints
-from gecpgm.encoding.distributions import Distributions
+from gecpgm.common.types import Floats, Ints
+from gecpgm.data.distributions import Distributions
 from gecpgm.io.models.records import Fields, Record, require
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.bands import Bands, Layout
 
 
 def write_effects(model: Any) -> Record | None:
-    if (bands := model.bands_) is None:
-        return None
-    quantiles = model.distributions_.quantiles
+    """Return the record of a classifier's distributions and bands; None with own sub-models."""
+    return (
+        None
+        if model.additive_model_ is None
+        else effects_record(model.distributions_, model.bands_)
+    )
+
+
+def effects_record(distributions: Distributions, bands: Bands) -> Record:
+    quantiles = distributions.quantiles
     return Record(
         "effects",
-        vars(model.distributions_) | vars(bands),
+        vars(distributions) | vars(bands),
         quantiles=np.nan_to_num(quantiles),
         n_quantiles=quantiles.shape[1],
         has_quantiles=~np.isnan(quantiles[:, 0]),
@@ -29,10 +36,9 @@ def write_effects(model: Any) -> Record | None:
 
 
 def read_effects(fields: Fields, model: Any) -> None:
-    model.distributions_ = model.bands_ = None
-    if fields.is_null("effects"):
+    if model.additive_model_ is None:
+        require(fields.is_null("effects"), "effects", "be null for own sub-models")
         return
-    require(model.additive_model_ is not None, "effects", "be null for own sub-models")
 
     def read(own: Fields) -> None:
         model.distributions_ = _read_distributions(own, model.schema_.n_levels)
@@ -51,6 +57,7 @@ def _read_distributions(fields: Fields, n_levels: Ints) -> Distributions:
         _not_negative(fields, "missing", width),
         _not_negative(fields, "level_shares", total),
         fields.ints("level_ranks", total, stop=total),
+        fields.value("is_guess", bool),
     )
 
 

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from gecpgm._types import Floats, Ints
+from gecpgm.common.types import Floats, Ints
 from gecpgm.fitting.ensemble.model import Ensemble
 from gecpgm.fitting.submodels.foreign import ForeignRegions
-from gecpgm.fitting.submodels.logistic import LogisticRegions
 from gecpgm.io.models.columns import (
     read_functions,
     read_preprocessing,
@@ -25,8 +24,9 @@ from gecpgm.model.contributions import Purification
 from gecpgm.model.lookups import Curve, Lookup
 from gecpgm.model.polynomial import MissingOffsets, Polynomial
 from gecpgm.model.regions import RegionIndex
+from gecpgm.model.submodels import LogisticRegions
 from gecpgm.model.terms import ALONE, Terms
-from gecpgm.structure.regions import Region
+from gecpgm.structure.region import Region
 
 
 def _n_outputs(n_classes: int) -> int:

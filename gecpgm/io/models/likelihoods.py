@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from gecpgm.discovery.likelihood import Density
+from gecpgm.discovery.learners.likelihood import Density
 from gecpgm.io.models.columns import read_class_prior, read_classes, read_columns, write_columns
 from gecpgm.io.models.densities import read_density, read_states, write_density
 from gecpgm.io.models.records import Codec, Fields, Record, require

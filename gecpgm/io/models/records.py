@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from gecpgm._types import Bools, Floats, Ints
+from gecpgm.common.types import Bools, Floats, Ints
 
 T = TypeVar("T")
 Shape = tuple[int | None, ...]  # None stands for any length

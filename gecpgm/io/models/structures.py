@@ -10,7 +10,7 @@ import networkx as nx
 from gecpgm.io.models.records import Codec, Fields, require
 from gecpgm.structure import CliqueTree, Factorization
 from gecpgm.structure.forms import regions_of
-from gecpgm.structure.regions import features_of
+from gecpgm.structure.region import features_of
 
 
 def _write_tree(tree: CliqueTree) -> dict[str, Any]:

@@ -19,7 +19,7 @@ import pandas as pd
 from sklearn import model_selection
 
 from gecpgm.io.models.records import Invalid, Record, within
-from gecpgm.structure.regions import in_fixed_order
+from gecpgm.structure.region import in_fixed_order
 
 SPLITTERS = (
     "GroupKFold",

@@ -1,7 +1,7 @@
 """Converts a document of format version 1 to today's records.
 
 Version 1 held each object's attributes under the names that release 0.1.0 gave them, and
-only this module knows those. The result passes through the same readers as any other file.
+only this module knows those. It builds the records of version 2, whose converter takes them on.
 """
 
 from __future__ import annotations
@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from gecpgm._types import Floats
+from gecpgm.common.types import Floats
 from gecpgm.io.models.catalogue import from_records
 from gecpgm.io.models.records import Invalid, Record, within
 from gecpgm.io.models.structures import tree_or_factorization
 from gecpgm.io.models.values import Decoder
+from gecpgm.io.models.version_2 import converted
 
 Old = dict[str, Any]  # an object's attributes, each already converted
 
@@ -30,9 +31,8 @@ class Converter(Decoder):
             case {"estimator": [str() as name, dict() as arguments, dict() as attributes]}:
                 with within(name):
                     fitted = self._convert(_FITTED, name, attributes) if attributes else None
-                    return Record(
-                        name, arguments=Record("arguments", self.named(arguments)), fitted=fitted
-                    )
+                    given = Record("arguments", self.named(arguments))
+                return converted(Record(name, arguments=given, fitted=fitted))
             case {"record": [str() as name, dict() as attributes]}:
                 return self._convert(_RECORDS, name, attributes)
         return super().decode(node)
@@ -254,7 +254,6 @@ def _auto(old: Old) -> Record:
         _data(old) | _same(old, *kept),
         model=model,
         path=None,
-        tests=None,
         interaction_strengths=None,
         effects=None,
         dependences=old["graph_"],

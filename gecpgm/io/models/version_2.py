@@ -1,7 +1,8 @@
 """Converts a document of format version 2 to today's records. Only this module knows that format.
 
 Version 2 held no tests of interactions. Its bands held a recipe for the variances of the terms
-outside the shared Hessian, where today's hold the variances.
+outside the shared Hessian, where today's hold the variances. A model that it had read from
+version 1 had no path of fits, no bands and no distributions of its columns.
 """
 
 from __future__ import annotations
@@ -9,37 +10,92 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from gecpgm._types import Floats
+from gecpgm import AutoGECClassifier, GECClassifier
+from gecpgm.common.types import Floats
+from gecpgm.data import Schema
+from gecpgm.data.distributions import Distributions
+from gecpgm.fitting.smooth.rules import largest_clique
+from gecpgm.inspection.path import PATH_COLUMNS
 from gecpgm.io.models.catalogue import from_records
+from gecpgm.io.models.classifiers import read_score
+from gecpgm.io.models.effects import effects_record
 from gecpgm.io.models.records import Fields, Record, require, within
 from gecpgm.io.models.values import Decoder
 from gecpgm.model.additive import AdditiveModel
-from gecpgm.model.bands import Layout
+from gecpgm.model.bands import Bands, Layout
 from gecpgm.model.functions import Kind
 
+_CHANGED = {"AutoGECClassifier": AutoGECClassifier, "GECClassifier": GECClassifier}
 _RECIPE = "spreads", "curvature", "prior_variance"
 _START, _EM_STEPS = 0.5, 3  # without a prior variance, each block's was found by these steps of EM
+_GUESSED_SIGMAS = 2.0  # half the range of a number whose distribution was not saved
 
 
 class Converter(Decoder):
     def decode(self, node: Any) -> Any:
-        value = super().decode(node)
-        if isinstance(value, Record) and isinstance(value.fields.get("fitted"), Record):
-            if value.kind == "AutoGECClassifier":
-                value.fields["fitted"].fields["tests"] = None
-            if isinstance(value.fields["fitted"].fields.get("effects"), Record):
-                _convert_bands(value)
+        return converted(super().decode(node))
+
+
+def converted(value: Any) -> Any:
+    """Return a value of version 2 as today's, changing a classifier's record in place."""
+    if not (isinstance(value, Record) and value.kind in _CHANGED):
         return value
+    if isinstance(fitted := value.fields.get("fitted"), Record):
+        with within(value.kind), within("fitted"):
+            classifier = _CHANGED[value.kind]()
+            read_score(Fields(fitted, from_records), classifier)
+            if (model := classifier.additive_model_) is not None:
+                _convert_effects(fitted.fields, model, classifier.schema_)
+            if isinstance(classifier, AutoGECClassifier):
+                _convert_interactions(fitted.fields, classifier.additive_model_)
+    return value
 
 
-def _convert_bands(estimator: Record) -> None:
-    fitted = estimator.fields["fitted"]
-    effects, bare = fitted.fields["effects"].fields, Record("fitted", fitted.fields, effects=None)
-    model = from_records(Record(estimator.kind, estimator.fields, fitted=bare)).additive_model_
+def _convert_interactions(fitted: dict[str, Any], model: AdditiveModel) -> None:
+    cliques = model.contributions.interactions
+    untested = np.full(len(cliques), np.nan)
+    fitted["tests"] = Record("tests", log_bayes_factors=untested, passed=untested > 0)
+    del fitted["dependences"]  # a graph of the features' dependence, which no prediction read
+    if fitted["path"] is None:
+        row = len(cliques), largest_clique(cliques), fitted["cv_loss"], "saved model", True
+        fitted["path"] = pd.DataFrame([row], columns=PATH_COLUMNS)
+        fitted["interaction_strengths"] = model.contributions.weight_norms()
+
+
+def _convert_effects(fitted: dict[str, Any], model: AdditiveModel, schema: Schema) -> None:
+    if fitted["effects"] is None:
+        n_cells = sum(len(lookup.edges) + 2 for lookup in model.polynomial.lookups)
+        sizes = len(Layout(model).terms), n_cells, len(model.polynomial.intercept)
+        fitted["effects"] = effects_record(_guessed(model, schema), Bands({}, *map(np.ones, sizes)))
+        return
     with within("effects"):
+        effects = fitted["effects"].fields
         recipe = Record("effects", {name: effects.pop(name) for name in _RECIPE if name in effects})
         effects["term_variances"] = Fields(recipe, from_records).read(_term_variances, model)
+        effects["is_guess"] = False
+
+
+def _guessed(model: AdditiveModel, schema: Schema) -> Distributions:
+    """Guess each number's range from how the model scales it, and take levels as equally common."""
+    functions, preprocessor = model.functions, model.preprocessor
+    is_bit = functions.zero_or_one.copy()
+    margin: Floats
+    if preprocessor is None:
+        first = functions.starts[:-1]
+        margin = _GUESSED_SIGMAS * functions.scale[first]
+        centre = functions.centre[first] + functions.scale[first] * functions.mean[first]
+    else:
+        centre, margin = preprocessor.centre, _GUESSED_SIGMAS * preprocessor.width
+        margin[list(preprocessor.codes)] = 0.5  # a number of two values
+        is_bit &= preprocessor.for_sparse
+    ends = np.where(is_bit[:, None], [0.0, 1.0], centre[:, None] + np.outer(margin, [-1, 1]))
+    ends[schema.n_levels >= 0] = np.nan
+    sizes = schema.n_levels.clip(0)
+    ranks = np.concatenate([np.arange(size) for size in sizes])
+    shares = np.repeat(1 / sizes.clip(1), sizes)
+    return Distributions(ends, is_bit, np.zeros(len(ends)), shares, ranks, is_guess=True)
 
 
 def _term_variances(fields: Fields, model: AdditiveModel) -> Floats:

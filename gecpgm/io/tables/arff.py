@@ -18,8 +18,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gecpgm.encoding.dates import in_utc
-from gecpgm.encoding.spelling import tidy
+from gecpgm.data.dates import in_utc
+from gecpgm.data.spelling import tidy
 from gecpgm.io.tables.locating import Chunk, RawTable, check_names, rows_a_chunk
 
 _TOKEN = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|%.*|[{}]|[^\s,{}%]+|(?<=,)(?=\s*,)""")

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from gecpgm._types import Bools, Ints
-from gecpgm.encoding.matching import is_text, without_missing
-from gecpgm.encoding.spelling import DECIMAL, MISSING, Convention, category_key, narrow
-from gecpgm.encoding.text import Text
+from gecpgm.common.types import Bools, Ints
+from gecpgm.data.matching import is_text, without_missing
+from gecpgm.data.spelling import DECIMAL, MISSING, Convention, category_key, narrow
+from gecpgm.data.text import Text
 from gecpgm.io.tables.options import ReadOptions, note
 
 

@@ -13,9 +13,9 @@ from xml.parsers import expat
 import numpy as np
 import pandas as pd
 
-from gecpgm._messages import listing
-from gecpgm.encoding.spelling import category_key
-from gecpgm.encoding.text import Text
+from gecpgm.common.messages import listing
+from gecpgm.data.spelling import category_key
+from gecpgm.data.text import Text
 from gecpgm.io.tables.delimited import Row
 from gecpgm.io.tables.header import is_missing
 from gecpgm.io.tables.locating import Chunk, IsValue, RawTable, find_table

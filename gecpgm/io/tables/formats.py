@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import IO
 
-from gecpgm._files import WINDOWS, Source, as_text, open_bytes
+from gecpgm.common.reading import WINDOWS, Source, as_text, open_bytes
 from gecpgm.io.tables.arff import read_arff
 from gecpgm.io.tables.delimited import split_lines
 from gecpgm.io.tables.excel import read_workbook

@@ -7,8 +7,8 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from gecpgm.encoding.dates import is_date
-from gecpgm.encoding.spelling import MISSING_AMONG_NUMBERS, tidy
+from gecpgm.data.dates import is_date
+from gecpgm.data.spelling import MISSING_AMONG_NUMBERS, tidy
 from gecpgm.io.tables.names import key
 
 NUMBER = re.compile(r"\W*\d[\d\W]*(e[+-]?\d+)?", re.IGNORECASE)  # loosely: also 12% and 10:30

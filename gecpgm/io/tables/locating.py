@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from gecpgm._messages import listing
-from gecpgm._types import Floats, Ints
-from gecpgm.encoding.spelling import tidy
+from gecpgm.common.messages import listing
+from gecpgm.common.types import Floats, Ints
+from gecpgm.data.spelling import tidy
 from gecpgm.io.tables.delimited import Row
 from gecpgm.io.tables.header import NUMBER, are_units, looks_like_data
 from gecpgm.io.tables.names import key

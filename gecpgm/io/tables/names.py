@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from gecpgm._messages import did_you_mean, listing
-from gecpgm.encoding.spelling import narrow, tidy
+from gecpgm.common.messages import did_you_mean, listing
+from gecpgm.data.spelling import narrow, tidy
 
 _MAX_SUGGESTED = 3000  # with more columns, looking for a similar name takes too long
 

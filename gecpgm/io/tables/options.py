@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from gecpgm._messages import check_choice
+from gecpgm.common.messages import check_choice
 
 MAX_COLUMNS = 100_000
 MAX_LINE = 2**24  # characters

@@ -8,7 +8,7 @@ from typing import IO, Any
 import numpy as np
 import pandas as pd
 
-from gecpgm.encoding.spelling import tidy
+from gecpgm.data.spelling import tidy
 from gecpgm.io.tables.locating import Chunk, RawTable, check_names, rows_a_chunk
 from gecpgm.io.tables.options import damaged
 

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gecpgm._files import Source
-from gecpgm._messages import listing
-from gecpgm.encoding.spelling import CATEGORICAL, CONVENTIONS, Convention
+from gecpgm.common.messages import listing
+from gecpgm.common.reading import Source
+from gecpgm.data.spelling import CATEGORICAL, CONVENTIONS, Convention
 from gecpgm.io.tables.cells import Cells, Declared, cells_of
 from gecpgm.io.tables.formats import open_table
 from gecpgm.io.tables.header import may_name_rows, names_rows

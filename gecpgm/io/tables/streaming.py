@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gecpgm._files import Source
-from gecpgm._messages import listing
-from gecpgm.classifiers.base import Classifier
-from gecpgm.encoding import Schema
-from gecpgm.encoding.matching import is_text, match_levels
-from gecpgm.encoding.spelling import Convention, tidy
-from gecpgm.encoding.text import Text
+from gecpgm.common.messages import listing
+from gecpgm.common.reading import Source
+from gecpgm.data import Schema
+from gecpgm.data.matching import is_text, match_levels
+from gecpgm.data.spelling import Convention, tidy
+from gecpgm.data.text import Text
+from gecpgm.estimators.base import Classifier
 from gecpgm.io.tables.cells import Cells, Declared, cells_of
 from gecpgm.io.tables.locating import RawTable
 from gecpgm.io.tables.names import locate, match

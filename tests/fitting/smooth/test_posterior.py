@@ -10,7 +10,7 @@ from scipy.stats import norm
 from sklearn.base import BaseEstimator
 from sklearn.linear_model import LogisticRegression
 
-from gecpgm.encoding import encode_sample
+from gecpgm.data import encode_sample
 from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.folds import Folds, log_prior_of, targets_of
 from gecpgm.fitting.smooth.basis import SmoothBasis, learn_functions

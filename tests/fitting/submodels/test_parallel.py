@@ -12,9 +12,10 @@ from distributed import Client, LocalCluster, WorkerPlugin, get_task_stream
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
-from gecpgm import AutoGECClassifier, GECClassifier, _parallel, load
+from gecpgm import AutoGECClassifier, GECClassifier, load
 from gecpgm.cli import main
 from gecpgm.datasets import make_markov_classification
+from gecpgm.fitting import parallel
 from gecpgm.fitting.submodels import fitter
 from tests.examples import mixed
 
@@ -87,12 +88,12 @@ def test_other_processes_do_the_work_and_give_the_same_bits(
 ):
     X, y = mixed()  # on these rows Auto goes on to its dense candidates
     expected = clone(model).set_params(n_jobs=1).fit(X, y).predict_proba(X)
-    delayed = _parallel.delayed
+    delayed = parallel.delayed
 
     def traced(run):
         return lambda function, task: delayed(run)(Traced(function, tmp_path), task)
 
-    monkeypatch.setattr(_parallel, "delayed", traced)
+    monkeypatch.setattr(parallel, "delayed", traced)
     with joblib.parallel_config(backend=backend, n_jobs=2):
         assert_array_equal(clone(model).fit(X, y).predict_proba(X), expected)
     processes = {int(path.name) for path in tmp_path.iterdir()}

@@ -1,0 +1,16 @@
+"""A user's table as numbers, once, for everyone."""
+
+from gecpgm.data.kinds import ColumnWarning
+from gecpgm.data.sample import Sample, encode_labels, encode_sample, encode_table
+from gecpgm.data.schema import Schema
+from gecpgm.data.table import Table
+
+__all__ = [
+    "ColumnWarning",
+    "Sample",
+    "Schema",
+    "Table",
+    "encode_labels",
+    "encode_sample",
+    "encode_table",
+]

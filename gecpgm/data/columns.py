@@ -1,0 +1,183 @@
+"""Arrays, frames and sparse matrices, seen alike as labelled columns."""
+
+from __future__ import annotations
+
+import numbers
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils.validation import check_array
+
+from gecpgm.common.messages import listing
+from gecpgm.common.types import Floats, Ints, Matrix
+from gecpgm.data.spelling import CATEGORICAL, CONVENTIONS, Convention
+
+# What pandas's `infer_dtype` calls each kind of column.
+_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
+_DATES = ("datetime", "datetime64", "date")
+_TIMES = (*_DATES, "timedelta", "timedelta64")
+_SNIFFED_ROWS = 1000  # of a list of rows, those searched for text
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Holds a numeric `matrix`, or else a `frame` whose columns need a look each."""
+
+    labels: tuple[Any, ...] | None
+    matrix: Matrix | None
+    frame: pd.DataFrame | None
+    conventions: dict[Any, Convention] = field(default_factory=dict)  # by label, from the reader
+    categorical: tuple[Any, ...] = ()  # the labels that the reader was told hold categories
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return (self.matrix if self.frame is None else self.frame).shape  # type: ignore[union-attr]
+
+    def series(self, position: int) -> pd.Series:
+        if self.frame is not None:
+            return self._series[position]
+        return pd.Series(np.asarray(self.matrix)[:, position])
+
+    @cached_property
+    def _series(self) -> list[pd.Series]:
+        """Taken once, since pandas needs longer to hand out a short column than we to read it."""
+        assert self.frame is not None
+        return [series for _, series in self.frame.items()]
+
+
+def read_columns(X: Any) -> Columns:
+    labels, conventions = None, {}
+    X = _frame_as_pandas(unmasked(X))
+    if isinstance(X, pd.DataFrame):
+        labels = tuple(X.columns.tolist())
+        conventions = {k: Convention(**v) for k, v in X.attrs.get(CONVENTIONS, {}).items()}
+        if X.columns.has_duplicates:
+            repeated = listing(X.columns[X.columns.duplicated()].unique())
+            raise ValueError(f"X has more than one column named {repeated}. Rename them.")
+        if 0 in X.shape:
+            raise ValueError(f"X has no {'columns' if len(X) else 'rows'} (shape={X.shape}).")
+        if not all(isinstance(t, np.dtype) and t.kind in "fiu" for t in X.dtypes):
+            return Columns(labels, None, X, conventions, tuple(X.attrs.get(CATEGORICAL, ())))
+        X = X.to_numpy()
+    if isinstance(X, list | tuple) and np.asarray(X[:_SNIFFED_ROWS]).dtype.kind in "US":
+        X = np.array(X, dtype=object)  # NumPy would turn the numbers beside strings into text
+    X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, input_name="X")
+    if sparse.issparse(X):
+        X = sparse.csr_array(X, dtype=float)
+        if not X.has_canonical_format:
+            X = X.copy()
+            X.sum_duplicates()
+    elif X.dtype.kind not in "fiub":
+        return Columns(labels, None, pd.DataFrame(X))
+    return Columns(labels, X, None, conventions)
+
+
+def unmasked(values: Any) -> Any:
+    """Return a NumPy masked array with NaN under its mask, and anything else as it is."""
+    if not np.ma.is_masked(values):
+        return values
+    return values.astype(float if values.dtype.kind in "fiub" else object).filled(np.nan)
+
+
+def _frame_as_pandas(X: Any) -> Any:
+    """Return any library's frame as a pandas one whose categories have pandas' own type."""
+    if isinstance(X, pd.DataFrame):
+        for j in [j for j, dtype in enumerate(X.dtypes) if isinstance(dtype, pd.ArrowDtype)]:
+            if nw.from_native(X.iloc[:, j], series_only=True).dtype == nw.Categorical:
+                X = X.copy(deep=False)
+                X.isetitem(j, pd.Categorical(X.iloc[:, j].tolist()))
+        return X
+    if type(X).__module__.startswith("pyarrow"):
+        return X.to_pandas()  # it knows which columns were a pandas index
+    frame = nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError("X is a lazy frame. Collect it into a DataFrame first.")
+    if not isinstance(frame, nw.DataFrame):
+        return X
+    return pd.DataFrame({column.name: _values_of(column) for column in frame.iter_columns()})
+
+
+def _values_of(column: nw.Series[Any]) -> Any:
+    if isinstance(column.dtype, nw.Enum):
+        return pd.Categorical(column.to_numpy(), column.dtype.categories, ordered=True)
+    values = column.to_numpy()
+    return pd.Categorical(values) if column.dtype == nw.Categorical else values
+
+
+def holds_categories(series: pd.Series) -> bool:
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        return True
+    return pd.api.types.infer_dtype(series, skipna=True) not in (*_NUMBERS, *_TIMES, "complex")
+
+
+def holds_dates(series: pd.Series) -> bool:
+    return pd.api.types.infer_dtype(series, skipna=True) in _DATES
+
+
+def as_instant(date: Any) -> pd.Timestamp:
+    """Return a date or a time as a timestamp without a zone, in UTC if it had one."""
+    instant = pd.Timestamp(date)
+    return instant if instant.tz is None else instant.tz_convert(None)
+
+
+def as_numbers(series: pd.Series, label: Any) -> Floats:
+    """A column as floats; dates count days since 1970 and durations count days."""
+    kind = pd.api.types.infer_dtype(series, skipna=True)
+    if kind == "complex":
+        raise ValueError(f"Complex data not supported: column {label!r} is complex.")
+    if kind.startswith("timedelta"):
+        series = pd.to_timedelta(series) / pd.Timedelta(days=1)
+    elif kind in _DATES:
+        # Microseconds reach the year 9999, which nanoseconds do not.
+        if series.dtype == object:
+            codes, distinct = pd.factorize(series)
+            series = pd.Series([*map(as_instant, distinct), None], dtype="datetime64[us]")
+            series = series.take(codes)
+        instants = pd.to_datetime(series, utc=True).dt.tz_localize(None).to_numpy("datetime64[us]")
+        return np.asarray((instants - np.datetime64(0, "us")) / np.timedelta64(1, "D"))
+    elif not pd.api.types.is_numeric_dtype(series):
+        parsed = pd.to_numeric(series.astype(object), errors="coerce")
+        words = series[parsed.isna() & series.notna()]
+        if len(words):
+            raise ValueError(
+                f"Column {label!r} should hold numbers, but holds {words.iloc[0]!r}. "
+                "Correct it, or name the column in categorical_features when fitting."
+            )
+        series = parsed
+    return np.asarray(series.to_numpy(dtype=float, na_value=np.nan))
+
+
+def factorize(series: pd.Series, label: Any) -> tuple[Any, list[Any]]:
+    """A code a row (-1 if missing), and the distinct values as plain Python objects."""
+    try:
+        is_coded = isinstance(series.dtype, pd.CategoricalDtype)
+        codes, distinct = _renumbered(series.array) if is_coded else pd.factorize(series)
+    except TypeError as error:
+        raise TypeError(
+            f"In column {label!r}, each argument must be a string or a number ({error})."
+        ) from None
+    return codes, [v.item() if isinstance(v, np.generic) else v for v in distinct.tolist()]
+
+
+def _renumbered(column: pd.Categorical) -> tuple[Ints, pd.Index]:
+    """`pandas.factorize`, several times faster on codes that are there already."""
+    used = pd.unique(column.codes[column.codes >= 0])
+    new_codes = np.full(len(column.categories) + 1, -1)
+    new_codes[used] = np.arange(len(used))
+    return new_codes[column.codes], column.categories[used]
+
+
+def in_order(values: Any) -> list[Any]:
+    """Sort values of any types: numbers by size, then the rest as text."""
+
+    def key(value: Any) -> tuple[int, Any, str]:
+        if isinstance(value, numbers.Real):
+            return 0, value, ""
+        return 1, str(value).casefold(), repr(value)
+
+    return sorted(values, key=key)

@@ -1,0 +1,97 @@
+"""A small summary of each column's distribution in training."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gecpgm.common.seeds import draw_rows
+from gecpgm.common.types import Bools, Floats, Ints
+from gecpgm.data.matching import match_levels
+from gecpgm.data.privacy import are_few, round_rising
+from gecpgm.data.sample import Sample
+from gecpgm.data.schema import Schema
+from gecpgm.data.table import NUMERIC, Table
+
+_N_QUANTILES = 21  # every twentieth: enough to draw a density by
+_DRAWS = 1000  # rows that the inner quantiles are read from, to within about 0.015 in rank
+
+
+@dataclass(frozen=True)
+class Distributions:
+    """Levels stand end to end, in the order of their columns. An unused column has none."""
+
+    # (features, points), at even steps from the least value to the greatest; NaN for a
+    # category. A sparse table has only those two.
+    quantiles: Floats
+    whole: Bools  # (features,): the values are whole numbers
+    missing: Floats  # (features,): shares of the weight
+    level_shares: Floats  # (levels,), by code
+    level_ranks: Ints  # (levels,), by code: the place in an ordered categorical, or the code
+    is_guess: bool = False  # read from a file that did not hold them, and not measured on rows
+
+    @classmethod
+    def learn(cls, sample: Sample, schema: Schema, X: Any) -> Distributions:
+        """`X` is the user's table, which knows the order of its categories."""
+        table, shares = sample.table, sample.weights / sample.weights.sum()
+        quantiles = _quantiles(sample)
+        quantiles[table.n_levels != NUMERIC] = np.nan
+        level_shares: list[np.ndarray] = [np.empty(0)]
+        ranks: list[Ints] = [np.empty(0, np.int64)]
+        for j in np.flatnonzero(table.n_levels > 0).tolist():
+            codes = np.nan_to_num(table.column(j), nan=-1).astype(np.intp)
+            level_shares.append(np.bincount(codes + 1, shares, table.n_levels[j] + 1)[1:])
+            ranks.append(_ranks(schema, j, X))
+        whole = _are_whole(table)
+        missing = shares @ table.missing()
+        return cls(quantiles, whole, missing, np.concatenate(level_shares), np.concatenate(ranks))
+
+    def levels(self, schema: Schema, feature: int) -> tuple[Ints, Floats]:
+        """A category's codes in their order, and the share of each."""
+        first = schema.n_levels[:feature].clip(0).sum()
+        own = slice(first, first + schema.n_levels[feature])
+        codes = np.argsort(self.level_ranks[own], kind="stable")
+        return codes, self.level_shares[own][codes]
+
+
+def _quantiles(sample: Sample) -> Floats:
+    """Return each column's quantiles, rounded unless many rows hold the very value."""
+    values = sample.table.values
+    if sample.table.is_sparse:
+        ends = values.nanmin(axis=0), values.nanmax(axis=0)
+        return round_rising(np.column_stack([end.toarray().ravel() for end in ends]) * 1.0)
+    rows, weights = draw_rows(sample.weights, _DRAWS)
+    reached = np.cumsum(weights)  # each of those rows is repeated in proportion to its weight
+    distinct_rows, rows = (
+        values[rows],
+        rows[np.searchsorted(reached, (np.arange(_DRAWS) + 0.5) / _DRAWS * reached[-1])],
+    )
+    drawn = np.array(values[rows].T, float, order="C")
+    drawn.sort(axis=1)
+    last = (~np.isnan(drawn)).sum(axis=1, keepdims=True).clip(1) - 1
+    places = (last * np.linspace(0, 1, _N_QUANTILES)).round().astype(np.intp)
+    found = np.take_along_axis(drawn, places, axis=1)
+    found[:, 0], found[:, -1] = np.fmin.reduce(values), np.fmax.reduce(values)
+    found = np.fmax.accumulate(found, axis=1)  # a column may be missing in every row drawn
+    held_by = np.column_stack([(distinct_rows == point).sum(axis=0) for point in found.T])
+    return np.sort(np.where(are_few(held_by, len(distinct_rows)), round_rising(found), found))
+
+
+def _are_whole(table: Table) -> Bools:
+    first_rows = table.take(slice(_DRAWS)).values
+    fractions = first_rows * 1.0 - np.rint(first_rows * 1.0)
+    return np.asarray((abs(fractions) > 0).sum(axis=0) == 0) & (table.n_levels == NUMERIC)
+
+
+def _ranks(schema: Schema, j: int, X: Any) -> Ints:
+    levels = schema.levels[j] or ()
+    ranks = np.arange(len(levels))
+    dtype = X.iloc[:, j].dtype if isinstance(X, pd.DataFrame) else None
+    if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered:
+        declared = pd.Series(dtype.categories, dtype=dtype)
+        codes, _ = match_levels(declared, levels, schema.labels[j], schema.convention(j))
+        ranks[codes[codes >= 0]] = np.arange((codes >= 0).sum())
+    return ranks

@@ -1,0 +1,135 @@
+"""Later values as training's levels, numbers and dates, whatever their dtype."""
+
+from __future__ import annotations
+
+import datetime
+import numbers
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gecpgm.common.types import Bools, Floats, Ints
+from gecpgm.data.columns import as_instant, as_numbers, factorize, holds_dates
+from gecpgm.data.dates import is_date, parse_dates
+from gecpgm.data.spelling import MISSING, Convention, category_key, narrow, tidy
+from gecpgm.data.text import Text
+
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d{1,3})?")
+_TRUTH = {"true": 1, "false": 0}
+_AMBIGUOUS = -1  # in place of the code, where two levels share a key
+
+
+def _text(value: Any) -> str | None:
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
+    return narrow(tidy(value)) if isinstance(value, str) else None
+
+
+def _meaning(value: Any, day_first: bool | None = None) -> Any:
+    """The number or the instant that a value is or spells; otherwise its text."""
+    if (text := _text(value)) is None:
+        if isinstance(value, datetime.date):
+            return as_instant(value)
+        if isinstance(value, float):
+            return Decimal(repr(value))
+        return value if isinstance(value, numbers.Number) else str(value)
+    if _NUMBER.fullmatch(text):
+        return Decimal(text.replace(",", "."))
+    if is_date(text):
+        with suppress(ValueError):  # an impossible or ambiguous date can still match as text
+            return pd.Timestamp(parse_dates([text], day_first)[0][0])
+    return _TRUTH.get(text.casefold(), text)
+
+
+def _as_float32(value: Any) -> float | None:
+    """A fraction as float32 holds it."""
+    number = _meaning(value)
+    if isinstance(number, Decimal) and number != number.to_integral_value():
+        return float(np.float32(number))
+    return None
+
+
+def _folded(value: Any) -> str | None:
+    return None if (text := _text(value)) is None else category_key(text)
+
+
+def match_levels(
+    series: pd.Series, levels: Sequence[Any], label: Any, convention: Convention
+) -> tuple[Ints, Bools]:
+    """Each row's position among the levels or -1, and which rows hold an unseen value.
+
+    Keys are tried from the strictest on, and one that fits two levels matches neither.
+    """
+    codes, distinct = factorize(without_missing(series, convention.missing), label)
+    keys: list[Callable[[Any], Any]] = [
+        lambda v: v,
+        _text,
+        lambda v: _meaning(v, convention.day_first),
+        _as_float32,
+    ]
+    if not convention.keep_case:
+        keys.append(_folded)
+    found = np.full(len(distinct) + 1, -1)
+    left = list(range(len(distinct)))
+    for key in keys:
+        if not left:
+            break
+        known: dict[Any, int] = {}
+        for code, level in enumerate(map(key, levels)):
+            if level is not None:
+                known[level] = _AMBIGUOUS if level in known else code
+        found[left] = [known.get(key(distinct[i]), -1) for i in left]
+        left = [i for i in left if found[i] < 0]
+    unseen = np.zeros(len(found), dtype=bool)
+    unseen[left] = [
+        _folded(distinct[i]) not in MISSING and _text(distinct[i]) not in MISSING for i in left
+    ]
+    return found[codes], unseen[codes]
+
+
+def without_missing(series: pd.Series, spellings: Sequence[str]) -> pd.Series:
+    """The series, less the values that the user has called missing."""
+    if not spellings:
+        return series
+    gone = {*map(_meaning, spellings), *map(_folded, spellings)}
+    codes, distinct = factorize(series, series.name)
+    flags = [_meaning(v) in gone or _folded(v) in gone for v in distinct]
+    return series.mask(np.array([*flags, False])[codes])
+
+
+def is_text(series: pd.Series) -> Bools:
+    """Which cells are strings or bytes."""
+    if series.dtype.kind in "fiubmMc":
+        return np.zeros(len(series), dtype=bool)
+    return np.array([isinstance(v, str | bytes) for v in series.tolist()], dtype=bool)
+
+
+def match_numbers(
+    series: pd.Series, label: Any, convention: Convention, dated: bool, table_marks: set[str]
+) -> Floats:
+    """A column of numbers, or of dates as days. Only its text is parsed."""
+    series = without_missing(series, convention.missing)
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        series = series.astype(object)
+    spelled = is_text(series)
+    typed = series.astype(object).mask(spelled) if spelled.any() else series
+    if typed.isna().all():
+        values = np.full(len(series), np.nan)
+    elif holds_dates(typed) != dated:
+        raise ValueError(
+            f"Column {label!r} held {'dates' if dated else 'numbers'} in "
+            f"training, but now holds {typed.dropna().tolist()[0]!r}. Convert it."
+        )
+    else:
+        values = as_numbers(typed, label)
+    if not spelled.any():
+        return values
+    text = Text.of(series, label)
+    if dated:
+        return np.where(spelled, as_numbers(text.dates(convention.day_first)[0], label), values)
+    return np.where(spelled, text.numbers(table_marks, learned=convention.decimal), values)

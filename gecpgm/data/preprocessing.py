@@ -1,0 +1,112 @@
+"""A raw table made safe to multiply: no outliers, no rare levels, no missing categories."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg, sparse
+
+from gecpgm.common.types import Floats, Ints
+from gecpgm.data.kinds import FEW_LEVELS
+from gecpgm.data.privacy import are_few, round_between, round_to_gaps
+from gecpgm.data.sample import Sample
+from gecpgm.data.table import NUMERIC, Table, quantiles
+
+# A column's moments are taken once it is winsorized at so many spans beyond these quantiles.
+_BULK, _FENCE_SPANS = (0.05, 0.95), 3
+_ROUNDING = 1e-13  # a deviation under this share of the mean is that of a constant
+_LONE_WEIGHT = 1.5  # between one row and two: a wide column's levels below it are pooled
+
+
+@dataclass(frozen=True)
+class Preprocessor:
+    """Numbers are clipped softly past 2 sigma, and one with two values becomes a category.
+
+    Categories are renumbered by falling frequency, with missing as one more if training
+    saw it. Sparse values grow logarithmically, since a word's tenth use says little.
+    """
+
+    centre: Floats
+    width: Floats
+    n_levels: Ints
+    codes: dict[int, Floats]  # old code -> new, with the entry for missing last
+    for_sparse: bool
+    # In sigmas: a number is left as it is up to `straight`, and can go only `clip` further.
+    straight: float = 2.0
+    clip: float = 1.5
+    max_ratio: float = 1e3  # of a sparse value to its column's mean
+
+    @classmethod
+    def learn(cls, sample: Sample) -> Preprocessor:
+        table, weights = sample.table, sample.weights
+        centre, width = np.zeros(table.n_features), np.ones(table.n_features)
+        n_levels = table.n_levels.copy()
+        codes: dict[int, Floats] = {}
+        if table.is_sparse:
+            sizes = abs(table.values)
+            sizes.data = np.nan_to_num(sizes.data)
+            filled = weights @ (sizes > 0)
+            np.divide(weights @ sizes, filled, out=width, where=filled > 0)
+            is_rare = are_few((sizes > 0).sum(axis=0), len(sample))
+            width[:] = round_to_gaps(width, width * is_rare)
+            return cls(centre, width, n_levels, codes, table.is_sparse)
+        for j in range(table.n_features):
+            column = table.column(j)
+            seen = ~np.isnan(column)
+            if table.n_levels[j] != NUMERIC:
+                codes[j] = _by_frequency(column, weights, int(table.n_levels[j]))
+            elif len(distinct := np.unique(column[seen])) == 2:
+                centre[j] = round_between(*distinct)
+                codes[j] = _by_frequency(np.where(seen, column > centre[j], np.nan), weights, 2)
+            elif len(distinct):
+                centre[j], width[j] = _robust_moments(column[seen], weights[seen])
+            if j in codes:
+                n_levels[j] = np.nanmax(codes[j]) + 1
+        return cls(centre, width, n_levels, codes, table.is_sparse)
+
+    @property
+    def bound(self) -> float:
+        """No number comes out larger in size."""
+        if self.for_sparse:
+            return float(np.log2(1 + self.max_ratio))
+        return self.straight / self.clip + 1
+
+    def apply(self, table: Table) -> Table:
+        if self.for_sparse:
+            values = sparse.csr_array(table.values, dtype=float, copy=True)
+            ratios = values.data / self.width[values.indices]
+            values.data = np.sign(ratios) * np.log2(1 + np.abs(ratios).clip(max=self.max_ratio))
+            return Table(values, self.n_levels, table.has_missing)
+        if table.is_sparse:
+            table = Table(table.dense(), table.n_levels, table.has_missing)
+        standard = (table.values - self.centre) / self.width
+        inner = standard.clip(-self.straight, self.straight)
+        values = inner / self.clip + np.tanh((standard - inner) / self.clip)
+        for j, lookup in self.codes.items():
+            column = table.values[:, j]
+            old = column > self.centre[j] if table.n_levels[j] == NUMERIC else column
+            values[:, j] = lookup[np.where(np.isnan(column), -1, old).astype(np.intp)]
+        return Table(values, self.n_levels, bool(table.has_missing and np.isnan(values).any()))
+
+
+def _robust_moments(values: Floats, weights: Floats) -> tuple[float, float]:
+    """The mean and deviation, once wild values are pulled in to where they cannot set them."""
+    low, high = quantiles(values, weights, np.array(_BULK))
+    if high > low:
+        margin = _FENCE_SPANS * (high - low)
+        values = values.clip(low - margin, high + margin)
+    mean = float(np.average(values, weights=weights))
+    spread = float(linalg.norm((values - mean) * np.sqrt(weights / weights.sum())))  # no overflow
+    return mean, spread if spread > _ROUNDING * abs(mean) else 1.0
+
+
+def _by_frequency(column: Floats, weights: Floats, n_levels: int) -> Floats:
+    """The new code of each level and of missing. Rare ones share the last; unseen ones get NaN."""
+    totals = np.bincount(np.nan_to_num(column, nan=n_levels).astype(np.intp), weights, n_levels + 1)
+    order = np.argsort(-totals, kind="stable")
+    least = _LONE_WEIGHT if n_levels > FEW_LEVELS else 0
+    common = order[totals[order] > least]
+    lookup = np.where(totals > 0, len(common), np.nan)
+    lookup[common] = np.arange(len(common))
+    return lookup

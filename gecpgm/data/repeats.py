@@ -1,0 +1,162 @@
+"""Rows that occur more than once: copies of one observation, or cells that recur by nature.
+
+A copy says nothing new, so it must not vouch for its original across folds. But in a small
+table of cells, equal rows are separate observations, and each fold needs some of every cell.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from gecpgm.common.types import Floats, Ints
+from gecpgm.data.sample import Sample
+from gecpgm.data.table import Table, blocks
+
+# Rows recur by nature if equal ones differ in class this often, beside any two rows; or if
+# independent columns would give this share of the coincidences.
+_DISAGREEMENT, _BY_CHANCE = 0.1, 0.1
+_MAX_SPLIT_ROWS = 20_000  # about the most rows that counts are expanded to
+_MAX_COUNT = 2**53  # past this every float is whole, so being whole says nothing
+_HEAVIEST = 0.99  # the quantile past which a few heavy rows do not lower the effective size
+
+
+class Repeats(NamedTuple):
+    cells: Ints  # equal rows have equal numbers, in order of first occurrence
+    by_nature: bool
+
+    @classmethod
+    def find(cls, sample: Sample, counts: Floats | None = None) -> Repeats:
+        """`counts` says how often each row stands for itself."""
+        cells = pd.factorize(_hashes(sample.table))[0]
+        counts = np.ones(len(sample)) if counts is None else counts
+        totals = np.bincount(cells, counts)
+        if not (coincidences := totals @ (totals - 1)):
+            return cls(cells, False)
+        by_class = np.bincount(pd.factorize(cells * sample.n_classes + sample.y)[0], counts)
+        shares = np.bincount(sample.y, counts) / counts.sum()
+        disagreements = totals @ totals - by_class @ by_class  # pairs of equal rows
+        if disagreements > _DISAGREEMENT * (1 - shares @ shares) * coincidences:
+            return cls(cells, True)
+        distinct = sample.table.take(np.unique(cells, return_index=True)[1])
+        least = _BY_CHANCE * coincidences / counts.sum() ** 2
+        return cls(cells, _often_coincide(distinct, least))
+
+    @property
+    def copies(self) -> Ints | None:
+        """The groups of rows that must share a fold, if there are any."""
+        return None if self.by_nature or self.cells.max() + 1 == len(self.cells) else self.cells
+
+
+def _hashes(table: Table) -> np.ndarray:
+    """One a row. A sparse row's is the sum of its entries' hashes."""
+    if not table.is_sparse:
+        # Adding 0 turns -0.0 into 0.0.
+        parts = (table.take(rows).dense() + 0.0 for rows in blocks(table.n_rows, table.n_features))
+        return np.concatenate(
+            [pd.util.hash_pandas_object(pd.DataFrame(part), index=False) for part in parts]
+        )
+    entries = pd.DataFrame({"at": table.values.indices, "value": table.values.data})
+    hashes = pd.util.hash_pandas_object(entries, index=False).to_numpy()
+    sums = np.cumsum(hashes * (table.values.data != 0))
+    return np.diff(np.append(np.uint64(0), sums)[table.values.indptr])
+
+
+def _often_coincide(distinct: Table, least: float) -> bool:
+    """Whether two rows would be equal with at least this chance, were the columns independent."""
+    chance = 1.0
+    for j in range(distinct.n_features):
+        values, counts = np.unique(distinct.column(j), return_counts=True)
+        is_measured = bool((np.nan_to_num(values) % 1).any())  # so no value is bound to recur
+        chance *= float(counts @ (counts - is_measured)) / distinct.n_rows**2
+        if chance < least:
+            return False
+    return True
+
+
+def are_counts(weights: Floats) -> bool:
+    return bool(weights.max() < _MAX_COUNT) and not (weights % 1).any()
+
+
+def counts_of(sample: Sample, sample_weight: ArrayLike | None) -> Floats | None:
+    """The user's weights, if they are whole numbers that may count rows."""
+    weights = np.asarray(1.0 if sample_weight is None else sample_weight, dtype=float)
+    if weights.ndim == 0 or not are_counts(weights) or (weights[sample.rows] == 1).all():
+        return None
+    return weights[sample.rows]
+
+
+def row_numbers(sample: Sample, counts: Floats | None) -> list[int]:
+    """Return the columns that only number the rows of a table of counts.
+
+    Such a table has a row for each cell and class. A column that numbers its rows would tell the
+    class of every counted observation, so it must not be a feature.
+    """
+    table = sample.table
+    if counts is None or table.is_sparse:
+        return []
+    is_whole = (table.values % 1 == 0).all(axis=0)
+    numbering = [
+        j for j in np.flatnonzero(is_whole).tolist() if pd.Index(table.column(j)).is_unique
+    ]
+    if len(numbering) in (0, table.n_features):
+        return []
+    others = table.select(np.setdiff1d(np.arange(table.n_features), numbering))
+    cells = pd.factorize(_hashes(others))[0]
+    is_one_a_class = pd.Index(cells * sample.n_classes + sample.y).is_unique
+    return numbering if is_one_a_class and np.median(np.bincount(cells)) > 1 else []
+
+
+def merge_equal_rows(sample: Sample, *tags: np.ndarray) -> tuple[Sample, Ints]:
+    """Merge the rows that agree in their values, their class and some tags, summing the weights.
+
+    Also return where each row went. The new order depends only on what the rows hold, so a row
+    of weight 2 and the same row twice give the same sample.
+    """
+    keys = np.array([_hashes(sample.table), sample.y, *tags], np.uint64)
+    order = np.lexsort(keys[::-1])
+    is_first = np.append(True, (keys[:, order[1:]] != keys[:, order[:-1]]).any(axis=0))
+    places = (np.cumsum(is_first) - 1)[np.argsort(order)]
+    weights = np.bincount(places, sample.weights).astype(float)
+    return replace(sample.take(order[is_first]), weights=weights), places
+
+
+def split_counts(sample: Sample, counts: Floats) -> Sample:
+    """A row for each observation, as far as is affordable, so that folds can share them out."""
+    pieces = np.ceil(counts * min(_MAX_SPLIT_ROWS / counts.sum(), 1)).astype(np.intp)
+    shared = replace(sample, weights=sample.weights / pieces)
+    return shared.take(np.repeat(np.arange(len(sample)), pieces))
+
+
+def effective_weights(sample: Sample, repeats: Repeats, counts: Floats | None) -> Floats:
+    """The weights, scaled to sum to the number of independent observations (Kish, 1965)."""
+    weights = sample.weights / sample.weights.max()
+    if repeats.by_nature:
+        each = weights if counts is None else weights / counts
+        return weights * (weights.sum() / (weights @ each))
+    totals = np.bincount(repeats.cells, weights)
+    usual = totals.clip(max=np.quantile(totals, _HEAVIEST, method="lower"))
+    # A row that outweighs all the others together is fitted as closely as any weight could ask.
+    weights = weights * np.minimum(usual.sum() / totals, 1)[repeats.cells]
+    return weights * (usual.sum() / (usual @ usual))
+
+
+def independent(sample: Sample) -> Sample:
+    """Return the sample with its `effective_weights`, taking whole weights for counts."""
+    counts = sample.weights if are_counts(sample.weights) else None
+    return replace(sample, weights=effective_weights(sample, Repeats.find(sample, counts), counts))
+
+
+def design_effect(sample: Sample, groups: Ints, copies: Ints | None) -> float:
+    """Return how many rows are worth one, given that classes agree within groups (Kish, 1965)."""
+    errors = (sample.y == np.arange(sample.n_classes)[:, None]) - sample.class_shares[:, None]
+    apart = np.arange(len(sample)) if copies is None else copies
+    together, alone = (
+        sum((np.bincount(units, own * sample.weights) ** 2).sum() for own in errors)
+        for units in (groups, apart)
+    )
+    return max(float(together / alone), 1.0)

@@ -1,0 +1,248 @@
+"""Rows, classes and weights, checked once at the edge of `fit` and `predict`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d, validate_data
+
+from gecpgm.common.messages import listing
+from gecpgm.common.seeds import draw_rows
+from gecpgm.common.types import Floats, Ints
+from gecpgm.data.columns import Columns, factorize, in_order, read_columns, unmasked
+from gecpgm.data.kinds import warn
+from gecpgm.data.schema import Schema
+from gecpgm.data.table import Table
+
+_UNLIKELY = 1e-3  # the chance below which an empty column is not put down to luck
+_CONTINUOUS_SHARE = 0.5  # distinct floats a row, past which y may be a regression's target
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Training rows, with their classes and weights.
+
+    Parameters
+    ----------
+    table : Table
+    y : ndarray of shape (n_rows,)
+        Each row's position among the sorted classes.
+    weights : ndarray of shape (n_rows,)
+        Sample weight times class weight. All are positive: rows of weight 0 are left out.
+    n_classes : int
+        A class may have no row.
+    rows : ndarray of shape (n_rows,)
+        Where each row stands in the user's X.
+
+    Examples
+    --------
+    >>> from gecpgm.discovery import StructureLearner
+    >>> class Show(StructureLearner):
+    ...     def learn(self, sample, schema):
+    ...         print(sample.y, sample.rows, sample.class_shares)
+    ...         return [schema.labels]
+    >>> _ = Show().fit([[5], [6], [7]], ["yes", "yes", "no"], sample_weight=[3, 0, 1])
+    [1 0] [0 2] [0.25 0.75]
+    """
+
+    table: Table
+    y: Ints
+    weights: Floats
+    n_classes: int
+    rows: Ints
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, rows: Any) -> Sample:
+        """Some rows, by positions, a mask or a slice."""
+        return Sample(
+            self.table.take(rows), self.y[rows], self.weights[rows], self.n_classes, self.rows[rows]
+        )
+
+    def thinned(self, most: float) -> Sample:
+        """At most `most` rows drawn at random, with weights that stand for all the rows."""
+        if len(self) <= most:
+            return self
+        rows, weights = draw_rows(self.weights, most)
+        return replace(self.take(rows), weights=weights)
+
+    @cached_property
+    def class_totals(self) -> Floats:
+        """The weight of each class."""
+        return np.bincount(self.y, self.weights, self.n_classes).astype(float)
+
+    @property
+    def class_shares(self) -> Floats:
+        """Each class's share of the weight."""
+        return self.class_totals / self.weights.sum()
+
+
+def encode_sample(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    categorical_features: Any = "from_dtype",
+    class_weight: Any = None,
+    keep_text: bool = False,
+    optional_y: bool = False,
+) -> tuple[Schema, np.ndarray, Sample]:
+    """Check and encode what `fit` was given, and record X's columns on `estimator`."""
+    if y is None and not optional_y:
+        name = type(estimator).__name__
+        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+    columns = read_columns(X)
+    _sync_names(estimator, columns, reset=True)
+    codes: Ints
+    if y is None:
+        classes, codes = np.zeros(1, dtype=int), np.zeros(columns.shape[0], dtype=np.intp)
+    else:
+        classes, codes = encode_labels(y)
+    if len(codes) != columns.shape[0]:
+        raise ValueError(
+            f"Inconsistent numbers of samples: X has {columns.shape[0]} rows, y {len(codes)}."
+        )
+    weights = _weights(sample_weight, class_weight, classes, codes)
+    rows = np.flatnonzero(weights)
+    if len(rows) < len(codes):
+        columns = replace(
+            columns,
+            matrix=None if columns.matrix is None else columns.matrix[rows],
+            frame=None if columns.frame is None else columns.frame.iloc[rows],
+        )
+    counts = _row_counts(sample_weight, codes, rows)
+    schema = Schema.learn(columns, categorical_features, counts, keep_text)
+    table = schema.encode(columns, report=False)
+    sample = Sample(table, codes[rows], weights[rows], len(classes), rows)
+    return schema, classes, sample
+
+
+def _row_counts(sample_weight: Any, y: Ints, rows: Ints) -> Floats | None:
+    """The weights of `rows`, if they are whole numbers that do more than weigh the classes."""
+    if np.ndim(given := np.asarray(sample_weight)) == 0:
+        return None
+    counts = given.astype(float)[rows]
+    by_class = pd.Series(counts).groupby(y[rows]).nunique().max() == 1
+    return None if by_class or (counts % 1).any() else counts
+
+
+def encode_table(
+    estimator: Any, schema: Schema, X: Any, missing_shares: Floats | float = 0.0
+) -> Table:
+    """Encode the rows given to `predict`, and warn of a column that has been lost.
+
+    A column is lost if it has no value in any of several rows, and that is too unlikely under
+    the `missing_shares` that training saw.
+    """
+    columns = checked_columns(estimator, schema, X)
+    table = schema.encode(columns)
+    if table.has_missing and table.n_rows > 1 and not table.is_sparse:
+        surprising = (schema.n_levels != 0) & (missing_shares**table.n_rows < _UNLIKELY)
+        empty = np.flatnonzero(surprising & np.isnan(table.values).all(axis=0)).tolist()
+        # A column of new values has had its own warning.
+        if lost := [schema.labels[j] for j in empty if columns.series(j).isna().all()]:
+            warn(
+                f"Column {listing(lost)} has no value in any row, so the predictions rest on "
+                "the other columns. If it is gone for good, fit again without it."
+            )
+    return table
+
+
+def checked_columns(estimator: Any, schema: Schema, X: Any) -> Columns:
+    """X's columns, once they are known to be those that `fit` saw."""
+    if isinstance(X, pd.DataFrame) and schema.from_frame and X.shape[1] < len(schema.labels):
+        described = zip(schema.labels, schema.levels, strict=True)
+        kept = [label for label, levels in described if levels != () or label in X]
+        if X.columns.tolist() == kept:  # only unused columns are absent
+            X = X.reindex(columns=list(schema.labels))
+    columns = read_columns(X)
+    _sync_names(estimator, columns, reset=False)
+    differ = schema.from_frame and columns.labels not in (None, schema.labels)
+    if differ and not _are_all_text(schema.labels):  # scikit-learn has compared those that are
+        raise ValueError(
+            f"X has columns {listing(columns.labels or ())}, "
+            f"but the model was fitted on {listing(schema.labels)}."
+        )
+    return columns
+
+
+def _are_all_text(labels: tuple[Any, ...] | None) -> bool:
+    return labels is not None and all(isinstance(label, str) for label in labels)
+
+
+def _sync_names(estimator: Any, columns: Columns, reset: bool) -> None:
+    # scikit-learn rejects labels of mixed types, so it is shown only those that it tracks.
+    header: Any = np.empty((1, columns.shape[1]))
+    if _are_all_text(columns.labels):
+        header = pd.DataFrame(header, columns=[str(label) for label in columns.labels or ()])
+    validate_data(estimator, header, reset=reset, skip_check_array=True)
+
+
+def encode_labels(y: Any) -> tuple[np.ndarray, Ints]:
+    """The sorted classes, and each row's position among them."""
+    if isinstance(y, list | tuple) and y:
+        mixed = len({type(label) for label in y}) > 1
+        if mixed or isinstance(y[0], tuple):
+            y = pd.Series(y).to_numpy()  # NumPy would turn [1, "a"] into text, and tuples into rows
+    labels = np.asarray(unmasked(y))
+    if labels.ndim != 1 or labels.dtype.kind == "c":
+        labels = column_or_1d(labels, warn=True)
+    if (absent := pd.isna(labels)).any():
+        raise ValueError(
+            f"y contains NaN: {absent.sum()} of its labels are missing, the first in row "
+            f"{absent.argmax()}. Drop those rows."
+        )
+    if labels.dtype == object:
+        codes, distinct = factorize(pd.Series(labels, dtype=object), "y")
+        ordered = in_order(distinct)
+        rank = {label: k for k, label in enumerate(ordered)}
+        classes = pd.Series(ordered, dtype=object).to_numpy()
+        if len(kinds := set(map(type, ordered))) == 1 and kinds <= {bool, int, float}:
+            classes = np.array(ordered)
+        codes = np.array([rank[label] for label in distinct], dtype=np.intp)[codes]
+    else:
+        classes, codes = np.unique(labels, return_inverse=True)
+    if classes.dtype.kind == "f" and (
+        len(classes) > _CONTINUOUS_SHARE * len(codes) or np.isinf(classes).any()
+    ):
+        check_classification_targets(labels)  # a few repeated floats are labels like any other
+    if len(classes) < 2:
+        found = f"only one class, {classes.tolist()[0]!r}" if len(classes) else "no rows"
+        raise ValueError(f"A classifier needs two or more classes, but y has {found}.")
+    return classes, codes
+
+
+def _weights(sample_weight: Any, class_weight: Any, classes: np.ndarray, y: Ints) -> Floats:
+    weights = np.asarray(1.0 if sample_weight is None else unmasked(sample_weight), dtype=float)
+    if weights.ndim == 0:
+        weights = np.full(len(y), weights)
+    if weights.shape != y.shape:
+        raise ValueError(f"sample_weight has shape {weights.shape}; expected {y.shape}.")
+    if isinstance(class_weight, dict):
+        known = classes.tolist()
+        unknown = [label for label in class_weight if label not in known]
+        if unknown and not all(label in class_weight for label in known):
+            raise ValueError(
+                f"class_weight names {listing(unknown)}, but the classes are {listing(known)}."
+            )
+        weights = weights * np.array([class_weight.get(label, 1.0) for label in known])[y]
+    elif class_weight is not None:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            shares = compute_class_weight(
+                class_weight, classes=np.arange(len(classes)), y=y, sample_weight=weights
+            )
+        weights = weights * np.where(np.isfinite(shares), shares, 0)[y]
+    if not (np.isfinite(weights).all() and weights.min() >= 0):
+        raise ValueError("sample_weight and class_weight must be finite and not negative.")
+    if not weights.any():
+        raise ValueError("All sample weights are zero; give a positive weight to some rows.")
+    if len(classes) > 1 and len(np.unique(y[weights > 0])) < 2:
+        raise ValueError("Only one class has rows of positive weight; a classifier needs two.")
+    return weights

@@ -1,0 +1,239 @@
+"""What training saw of each column, and how that turns later tables into numbers."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from gecpgm.common.messages import did_you_mean, listing
+from gecpgm.common.types import Floats, Ints, Matrix
+from gecpgm.data.columns import Columns, factorize, holds_categories, in_order
+from gecpgm.data.kinds import has_measurements, learn_kind, warn
+from gecpgm.data.matching import is_text, match_levels, match_numbers
+from gecpgm.data.privacy import COMMON_ROWS
+from gecpgm.data.spelling import Convention
+from gecpgm.data.table import NUMERIC, Table
+from gecpgm.data.text import Text
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns that training saw: their labels, and what their codes stand for.
+
+    Parameters
+    ----------
+    labels : tuple
+        A frame's column labels; positions, for an array.
+    levels : tuple
+        For each column, None if it is numeric; otherwise its categories, in the order of
+        their codes. An unused column (an ID, free text, or empty) has no categories.
+    from_frame : bool
+        Whether X had column labels.
+    dates : tuple of int
+        The positions of the numeric columns that count days since 1970.
+    conventions : dict
+        By position, a column's decimal mark, date order, case rule and spellings of missing.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from gecpgm.discovery import StructureLearner
+    >>> class Show(StructureLearner):
+    ...     def learn(self, sample, schema):
+    ...         print(schema.levels, sample.table.column(schema.positions["job"]))
+    ...         return [schema.labels]
+    >>> _ = Show().fit(pd.DataFrame({"age": [30, 41], "job": ["vet", "cook"]}), [0, 1])
+    (None, ('cook', 'vet')) [1. 0.]
+    """
+
+    labels: tuple[Any, ...]
+    levels: tuple[tuple[Any, ...] | None, ...]
+    from_frame: bool
+    dates: tuple[int, ...] = ()
+    conventions: dict[int, Convention] = field(default_factory=dict, hash=False)
+
+    @classmethod
+    def of(cls, labels: Iterable[Any]) -> Schema:
+        """Numeric columns with these labels.
+
+        :meta private:
+        """
+        named = tuple(labels)
+        return cls(named, (None,) * len(named), True)
+
+    @classmethod
+    def learn(
+        cls,
+        columns: Columns,
+        categorical_features: Any = "from_dtype",
+        counts: Floats | None = None,
+        keep_text: bool = False,
+    ) -> Schema:
+        """Learn each column's kind and levels. `keep_text` takes every text for a level.
+
+        :meta private:
+        """
+        width = columns.shape[1]
+        labels = columns.labels or tuple(range(width))
+        named = _chosen(categorical_features, cls.of(labels))
+        named |= {
+            j
+            for j, label in enumerate(labels)
+            if (label in columns.categorical or (keep_text and columns.frame is not None))
+            and holds_categories(columns.series(j))
+        }
+        if counts is not None and (columns.frame is None or has_measurements(columns.frame)):
+            counts = None
+        if named and sparse.issparse(columns.matrix):
+            raise ValueError("A sparse matrix holds numbers only; drop categorical_features.")
+        levels: list[tuple[Any, ...] | None] = [None] * width
+        dates = []
+        conventions = {
+            j: columns.conventions[v] for j, v in enumerate(labels) if v in columns.conventions
+        }
+        looked_at = set(range(width)) if columns.frame is not None else set(named)
+        if isinstance(columns.matrix, np.ndarray):  # only these can be nearly empty
+            looked_at.update(np.isnan(columns.matrix[:COMMON_ROWS]).nonzero()[1].tolist())
+        for j in sorted(looked_at):
+            series = columns.series(j)
+            if j in named:
+                levels[j] = tuple(in_order(factorize(series, labels[j])[1]))
+            else:
+                levels[j], dated, conventions[j] = learn_kind(
+                    series, labels[j], conventions.get(j), counts, is_alone=width == 1
+                )
+                if dated:
+                    dates.append(j)
+        unused = [label for label, each in zip(labels, levels, strict=True) if each == ()]
+        if unused and not keep_text:
+            warn(
+                f"The model does not use column {listing(unused, len(unused))}: it is all but "
+                "empty, or its values are too rare to store, as names and IDs are. "
+                "To keep a category whole, name it in categorical_features."
+            )
+        special = {j: each for j, each in conventions.items() if each != Convention()}
+        return cls(labels, tuple(levels), columns.labels is not None, tuple(dates), special)
+
+    def convention(self, j: int) -> Convention:
+        """How a column was written in training.
+
+        :meta private:
+        """
+        return self.conventions.get(j, Convention())
+
+    @cached_property
+    def n_levels(self) -> Ints:
+        """How many categories each column has; -1 if it is numeric."""
+        return np.array([NUMERIC if each is None else len(each) for each in self.levels])
+
+    @cached_property
+    def positions(self) -> dict[Any, int]:
+        """Each label's position."""
+        return {label: j for j, label in enumerate(self.labels)}
+
+    @property
+    def names(self) -> list[str]:
+        """The labels as text; x0, x1 and so on for an array."""
+        return [str(label) if self.from_frame else f"x{label}" for label in self.labels]
+
+    def find(self, node: Any) -> int | None:
+        """The column that a label or a position names; a label wins."""
+        if node in self.positions:
+            return self.positions[node]
+        is_position = isinstance(node, numbers.Integral) and 0 <= int(node) < len(self.labels)
+        return int(node) if is_position else None
+
+    def position(self, node: Any, where: str, advice: str = "") -> int:
+        found = self.find(node)
+        if found is None:
+            hint = did_you_mean(node, self.labels)
+            if not self.from_frame:
+                hint = f" X has no column names, so use positions 0 to {len(self.labels) - 1}."
+            raise ValueError(f"Feature {node!r} is in {where} but not in X.{hint}{advice}")
+        return found
+
+    def encode(self, columns: Columns, report: bool = True) -> Table:
+        """A category that training never saw becomes missing, with a warning if `report`.
+
+        :meta private:
+        """
+        values = columns.matrix
+        masked = any(each.missing for each in self.conventions.values())
+        if values is None or self.dates or masked or (self.n_levels != NUMERIC).any():
+            if sparse.issparse(values):
+                if self.dates or (self.n_levels > 0).any():
+                    raise ValueError(
+                        "X is sparse, but the model was fitted on categorical columns."
+                    )
+                columns = Columns(columns.labels, values.toarray(), None)  # type: ignore[union-attr]
+            values = self._encode_columns(columns, report)
+        return Table(values, self.n_levels, self._has_missing(values))
+
+    def _encode_columns(self, columns: Columns, report: bool) -> Floats:
+        values = np.full(columns.shape, np.nan, order="F")
+        used = {j: columns.series(j) for j, each in enumerate(self.levels) if each != ()}
+        marks: set[str] = set()
+        for j, series in used.items():
+            if self.levels[j] is None and j not in self.dates and is_text(series).any():
+                marks |= Text.of(series, self.labels[j]).decimal_marks()
+        unmatched = []
+        for j, series in used.items():
+            levels, label, convention = self.levels[j], self.labels[j], self.convention(j)
+            if levels is None:
+                values[:, j] = match_numbers(series, label, convention, j in self.dates, marks)
+                continue
+            codes, unseen = match_levels(series, levels, label, convention)
+            values[:, j] = np.where(codes >= 0, codes, np.nan)
+            if unseen.any():
+                unmatched.append(
+                    f"Column {label!r}: {unseen.sum():,} of {len(unseen):,} rows hold new values, "
+                    f"such as {series[unseen].tolist()[0]!r} (training had {listing(levels, 3)})."
+                )
+        if unmatched and report:
+            warn(" ".join([*unmatched, "They count as missing, as do values too rare to store."]))
+        return values
+
+    def _has_missing(self, values: Matrix) -> bool:
+        stored = values.data if sparse.issparse(values) else values
+        with np.errstate(over="ignore", invalid="ignore"):
+            if stored.dtype.kind != "f" or np.isfinite(stored.sum()):
+                return False
+        if np.isinf(stored).any():
+            if sparse.issparse(values):
+                entries = values.tocoo()
+                first = np.isinf(entries.data).argmax()
+                row, j = entries.row[first], entries.col[first]
+            else:
+                row, j = np.argwhere(np.isinf(values))[0]
+            raise ValueError(
+                f"X contains infinity: column {self.labels[j]!r}, row {row}. "
+                "Replace it with a number, or with NaN if it is missing."
+            )
+        return bool(np.isnan(stored).any())
+
+
+def _chosen(categorical_features: Any, schema: Schema) -> set[int]:
+    """Columns to treat as categories, beyond those whose type says so."""
+    if categorical_features is None or (
+        isinstance(categorical_features, str) and categorical_features == "from_dtype"
+    ):
+        return set()
+    if isinstance(categorical_features, str) or not isinstance(categorical_features, Iterable):
+        raise ValueError(
+            'categorical_features must be "from_dtype", a list of columns or a boolean mask; '
+            f"got {categorical_features!r}."
+        )
+    given: Sequence[Any] = list(categorical_features)
+    if given and all(isinstance(entry, bool | np.bool_) for entry in given):
+        if len(given) != len(schema.labels):
+            raise ValueError(
+                f"categorical_features has {len(given)} flags for {len(schema.labels)} columns."
+            )
+        return set(np.flatnonzero(given).tolist())
+    return {schema.position(entry, "categorical_features") for entry in given}

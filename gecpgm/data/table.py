@@ -1,0 +1,121 @@
+"""The one form in which every layer above sees data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from gecpgm.common.types import Bools, Floats, Ints, Matrix
+
+NUMERIC = -1  # in place of a number of levels
+_ROUNDING = 1e-12  # a cumulative weight that falls this short of a level has reached it
+_CACHED_ENTRIES = 2**16  # a block of this many stays in the processor's cache
+
+
+@dataclass(frozen=True)
+class Table:
+    """Numbers and category codes, with NaN where a value is missing.
+
+    Parameters
+    ----------
+    values : ndarray or CSR array of shape (n_rows, n_features)
+        In any real dtype. It may be the user's own array, so never write to it.
+    n_levels : ndarray of shape (n_features,)
+        -1 for a numeric feature. A categorical one has the codes 0 .. n_levels - 1.
+    has_missing : bool
+        If False, no value is NaN.
+
+    Examples
+    --------
+    >>> table = Table(np.array([[1.5, 0], [np.nan, 1]]), np.array([-1, 2]), has_missing=True)
+    >>> table.column(1)
+    array([0., 1.])
+    >>> table.take([0]).dense()
+    array([[1.5, 0. ]])
+    """
+
+    values: Matrix
+    n_levels: Ints
+    has_missing: bool
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows."""
+        return int(self.values.shape[0])
+
+    @property
+    def n_features(self) -> int:
+        """The number of columns."""
+        return int(self.values.shape[1])
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether `values` is sparse."""
+        return bool(sparse.issparse(self.values))
+
+    @cached_property
+    def _by_column(self) -> Matrix:
+        return self.values.tocsc() if self.is_sparse else self.values
+
+    def take(self, rows: ArrayLike | slice) -> Table:
+        """Some rows, by positions, a mask or a slice."""
+        return Table(self.values[rows], self.n_levels, self.has_missing)
+
+    def select(self, features: Any) -> Table:
+        """Some columns, by positions, a mask or a slice."""
+        return Table(self.values[:, features], self.n_levels[features], self.has_missing)
+
+    def dense(self, features: ArrayLike | slice = slice(None)) -> Floats:
+        """Some columns, as a new array."""
+        block = self._by_column[:, features]
+        return np.array(block.toarray() if self.is_sparse else block, dtype=float, order="F")
+
+    def column(self, feature: int) -> Floats:
+        """One column, as a new array of floats."""
+        return self.dense([feature])[:, 0]
+
+    def zero_or_one(self) -> Bools:
+        """Which features are numeric and hold nothing but 0, 1 and NaN."""
+        found = self.n_levels == NUMERIC
+        if self.is_sparse:
+            found[self.values.indices[~_is_bit(self.values.data)]] = False
+            return found
+        for part in blocks(self.n_rows, self.n_features, _CACHED_ENTRIES):
+            if not found.any():
+                break
+            found &= _is_bit(self.values[part]).all(axis=0)
+        return found
+
+    def missing(self) -> sparse.csr_array:
+        """1 where a value is missing."""
+        if not self.has_missing:
+            return sparse.csr_array(self.values.shape)
+        if not self.is_sparse:
+            return sparse.csr_array(np.isnan(self.values), dtype=float)
+        marks = self.values.copy()
+        marks.data = np.isnan(marks.data).astype(float)
+        marks.eliminate_zeros()
+        return marks
+
+
+def _is_bit(values: Floats) -> Bools:
+    return (values == 0) | (values == 1) | (values != values)
+
+
+def blocks(length: int, width: int, entries: int = 2**20) -> Iterator[slice]:
+    """Slices that cover `length` items of `width` entries each, about `entries` at a time."""
+    # Not sklearn's gen_batches: its argument checks would slow the prediction of a single row.
+    step = max(1, entries // max(width, 1))
+    return (slice(start, min(start + step, length)) for start in range(0, length, step))
+
+
+def quantiles(values: Floats, weights: Floats, levels: Floats) -> Floats:
+    """Observed values at the given cumulative weights; a weight of 2 equals a repeated row."""
+    reached = np.maximum(levels - _ROUNDING, 0)
+    return np.quantile(values, reached, weights=weights, method="inverted_cdf")

@@ -1,0 +1,204 @@
+"""A column of text as numbers or dates, whether it comes from a file or from a frame."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gecpgm.common.types import Bools, Floats, Ints
+from gecpgm.data.dates import TWO_NUMBERS, DateError, is_date, parse_dates
+from gecpgm.data.spelling import (
+    MISSING,
+    MISSING_AMONG_NUMBERS,
+    Convention,
+    category_key,
+    tidy,
+    to_number,
+)
+
+_QUOTED = 60  # characters of a cell that a message shows
+# Numbers among words are categories if they are few, and each word has this many rows and share.
+_FEW_NUMBERS, _COMMON_ROWS, _COMMON_SHARE = 10, 3, 0.05
+
+
+class _Factorized(NamedTuple):
+    codes: Ints  # each row's position among the texts
+    texts: list[str]  # the distinct cells, tidied
+
+
+@dataclass
+class Text:
+    """Cells, where they stand, and what the user has said about their spelling."""
+
+    name: Any
+    raw: np.ndarray
+    lines: Ints
+    given: Convention
+
+    place: ClassVar[str] = "in row"
+    stray: ClassVar[str] = (
+        "should hold numbers, but holds {}. "
+        "Correct it, or name the column in categorical_features when fitting."
+    )
+    mark_advice: ClassVar[str] = "Convert the column to numbers."
+    date_advice: ClassVar[str] = "Write dates as 2024-12-31."
+
+    @classmethod
+    def of(cls, series: pd.Series, name: Any, missing: tuple[str, ...] = ()) -> Text:
+        """The strings of a series; its other cells are left empty."""
+        texts = [v.decode(errors="replace") if isinstance(v, bytes) else v for v in series.tolist()]
+        raw = np.array([v if isinstance(v, str) else "" for v in texts], np.dtypes.StringDType())
+        return cls(name, raw, np.arange(len(raw)), Convention(missing=missing))
+
+    @cached_property
+    def _factorized(self) -> _Factorized:
+        codes, distinct = pd.factorize(self.raw.astype(object), use_na_sentinel=False)
+        return _Factorized(codes, [tidy(text) for text in distinct])
+
+    @cached_property
+    def _counts(self) -> Ints:
+        return np.bincount(self._factorized.codes, minlength=len(self._factorized.texts))
+
+    def _contain(self, character: str) -> Bools:
+        return np.strings.find(self.raw, character) >= 0
+
+    def _among(self, spellings: Iterable[str]) -> Bools:
+        known = {*spellings, *(category_key(text) for text in self.given.missing)}
+        fold = category_key if self.given.missing else str.casefold
+        return np.array([fold(text) in known for text in self._factorized.texts], dtype=bool)
+
+    @cached_property
+    def _blank(self) -> Bools:
+        """Which distinct cells are missing, in a column of numbers or dates."""
+        return self._among(MISSING_AMONG_NUMBERS)
+
+    def _where(self, flagged: Bools) -> str:
+        codes, distinct = self._factorized
+        row = int(flagged[codes].argmax())
+        return f"{distinct[codes[row]][:_QUOTED]!r} {self.place} {self.lines[row]}"
+
+    @cached_property
+    def _plain(self) -> Floats | None:
+        """The numbers, if every cell is one that Python reads, or is empty."""
+        if self.given.missing or self._contain("_").any():  # Python reads 1_000
+            return None
+        try:
+            return np.where(self.raw == "", "nan", self.raw).astype(float)
+        except ValueError:
+            return None
+
+    @cached_property
+    def _readings(self) -> dict[str, Floats]:
+        """Each distinct cell's number under each decimal mark."""
+        cells = zip(self._factorized.texts, self._blank, strict=True)
+        texts = ["" if is_blank else text for text, is_blank in cells]
+        return {mark: np.array([to_number(text, mark) for text in texts]) for mark in ".,"}
+
+    @cached_property
+    def _words(self) -> Bools:
+        """Which distinct cells are neither numbers nor missing."""
+        neither = np.isnan(self._readings["."]) & np.isnan(self._readings[","])
+        return neither & ~self._blank
+
+    def has_strays(self, dated: bool) -> bool:
+        """Whether some cell is neither missing nor a number, or if `dated`, a date."""
+        strays = ~self._dated & ~self._blank if dated else self._words
+        return bool(strays.any())
+
+    def is_numeric(self) -> bool:
+        """Whether it is meant to hold numbers, stray words notwithstanding."""
+        if self._plain is not None:
+            return True
+        spelled = ~self._words & ~self._blank
+        n_numbers, words = self._counts[spelled].sum(), self._counts[self._words]
+        if not n_numbers:
+            return bool(self._among(MISSING).all())
+        # "2, 3, 4, 5more" is a set of categories: few values, and none of the words is rare.
+        common = max(_COMMON_ROWS, _COMMON_SHARE * len(self.raw))
+        levels = spelled.sum() <= _FEW_NUMBERS and len(words) and words.min() >= common
+        return bool(n_numbers >= words.sum() and not levels)
+
+    def decimal_marks(self) -> set[str]:
+        """The marks that some cell can only be read with."""
+        if self._plain is not None:
+            dotted = self.raw[self._contain(".")]
+            settled = any(np.isnan(to_number(str(text).strip(), ",")) for text in dotted)
+            return {"."} if settled else set()
+        point, comma = (np.isnan(self._readings[mark]) for mark in ".,")
+        return {mark for mark, only in ((".", comma & ~point), (",", point & ~comma)) if only.any()}
+
+    def marks(self, table_marks: set[str], learned: str | None = None) -> set[str]:
+        """The decimal marks in force; more than one, or none, leaves 1,234 open."""
+        if self.given.decimal:
+            return {self.given.decimal}
+        found = self.decimal_marks() or table_marks
+        return {learned} if learned and not self.decimal_marks() and len(found) != 1 else found
+
+    def numbers(
+        self, table_marks: set[str], separator: str = "", learned: str | None = None
+    ) -> Floats:
+        """A cell such as 1,234 follows its column, or else its table, or else training."""
+        marks = self.marks(table_marks, learned)
+        if self._plain is not None and (marks == {"."} or not self._contain(".").any()):
+            values = self._plain
+        else:
+            values = self._spelled_numbers(marks, separator)[self._factorized.codes]
+        if np.isinf(values).any():
+            line = self.lines[np.isinf(values).argmax()]
+            raise ValueError(f"Column {self.name!r} holds infinity {self.place} {line}.")
+        return values
+
+    def _spelled_numbers(self, marks: set[str], separator: str) -> Floats:
+        point, comma = self._readings["."], self._readings[","]
+        if self._words.any():
+            raise ValueError(f"Column {self.name!r} {self.stray.format(self._where(self._words))}")
+        either = ~np.isnan(point) & ~np.isnan(comma) & (point != comma)
+        if len(marks) == 1:
+            chosen = self._readings[next(iter(marks))]
+            if (unread := np.isnan(chosen) & ~(np.isnan(point) & np.isnan(comma))).any():
+                raise ValueError(
+                    f"Column {self.name!r} holds {self._where(unread)}, against --decimal."
+                )
+            return chosen
+        only_points = not any("," in text for text in self._factorized.texts)
+        if either.any() and not (only_points and separator != ";" and not marks):
+            raise ValueError(
+                f"Column {self.name!r} holds {self._where(either)}, which could have a decimal "
+                f"mark or a thousands mark. {self.mark_advice}"
+            )
+        return np.where(np.isnan(point), comma, point)
+
+    @cached_property
+    def _dated(self) -> Bools:
+        return np.array([is_date(text) for text in self._factorized.texts], dtype=bool)
+
+    def is_dates(self) -> bool:
+        """Whether it is meant to hold dates, stray words notwithstanding."""
+        present, texts = ~self._blank, self._factorized.texts
+        if any(TWO_NUMBERS.fullmatch(texts[i]) for i in np.flatnonzero(~self._dated)):
+            return False  # beside 2019-20, 2011-12 is a season or a code, and no month
+        return bool(self._counts[self._dated].sum() > self._counts[present].sum() / 2)
+
+    def dates(self, day_first: bool | None = None) -> tuple[pd.Series, bool | None]:
+        """The dates, and their order: the cells' own if they show it, or else `day_first`."""
+        codes, distinct = self._factorized
+        advice = self.date_advice
+        if (stray := ~self._dated & ~self._blank).any():
+            raise ValueError(
+                f"Column {self.name!r} should hold dates, but holds {self._where(stray)}. {advice}"
+            )
+        read = np.full(len(distinct), "NaT", "datetime64[us]")
+        try:
+            texts = [distinct[i] for i in np.flatnonzero(self._dated)]
+            read[self._dated], day_first = parse_dates(texts, day_first)
+        except DateError as fault:
+            where = self._where(np.array(distinct, dtype=object) == fault.text)
+            raise ValueError(
+                f"The dates in column {self.name!r}, such as {where}, {fault}. {advice}"
+            ) from None
+        return pd.Series(read[codes]), day_first

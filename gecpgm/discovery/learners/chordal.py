@@ -1,0 +1,258 @@
+"""Forward selection among chordal graphs, and the two learners built on it."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import math
+from typing import Any, NamedTuple
+
+import networkx as nx
+
+from gecpgm.common.messages import check_integer, check_positive
+from gecpgm.common.types import Categorical
+from gecpgm.data import Sample, Schema
+from gecpgm.discovery.constraints import Constraints, Edges
+from gecpgm.discovery.learners.base import StructureLearner, weighted_graph
+from gecpgm.discovery.measures.corrected import CorrectedInformation
+from gecpgm.discovery.measures.dependence import (
+    DECIMALS,
+    Dependence,
+    Measure,
+    measure_dependence,
+    spanning_forest,
+)
+from gecpgm.discovery.measures.scores import counted_in_rows
+from gecpgm.discovery.measures.table_evidence import TableEvidence
+from gecpgm.structure import as_graph, junction_tree
+from gecpgm.structure.forms import Structure
+
+
+class _Cost(NamedTuple):
+    """What must be gained, in nats a row."""
+
+    edge: float
+    parameter: float
+
+
+class _Search:
+    """Add the edge that gains most, again and again, keeping the graph chordal.
+
+    An edge keeps a graph chordal just when the common neighbours of its ends separate
+    them, and then gains their information given those neighbours (Deshpande,
+    Garofalakis and Jordan, 2001). So one addition changes only the offers beside it.
+    """
+
+    def __init__(
+        self, dependence: Dependence, constraints: Constraints, max_size: float, cost: _Cost
+    ) -> None:
+        self.dependence, self.constraints = dependence, constraints
+        self.max_size, self.cost = max_size, cost
+        self.near: list[set[int]] = [set() for _ in range(dependence.n_features)]
+        self.components = nx.utils.UnionFind()
+        self.offers: list[tuple[float, int, int, int, float]] = []
+        self.edges: dict[tuple[int, int], float] = {}
+
+    def run(self, start: nx.Graph) -> dict[tuple[int, int], float]:
+        for u, v in start.edges:
+            self._add(min(u, v), max(u, v), self.dependence.conditional(u, v, ())[0])
+        two_apart = (pair for near in self.near for pair in itertools.combinations(near, 2))
+        # The best edge between two components always lies in the maximum spanning forest.
+        for u, v in [*two_apart, *spanning_forest(self.dependence, self.constraints)]:
+            self._offer(u, v)
+        self._take_offers()
+        closing = self.cost.parameter > 0
+        while closing:
+            closing = self._close_squares()
+        return self.edges
+
+    def _take_offers(self) -> None:
+        while self.offers:
+            _, u, v, n_common, nats = heapq.heappop(self.offers)
+            common = self.near[u] & self.near[v]
+            if len(common) == n_common and self._can_join(u, v, common):
+                self._add(u, v, nats)
+                self._offer_beside(u, v)
+
+    def _offer_beside(self, u: int, v: int) -> None:
+        for end, other in ((u, v), (v, u)):
+            for w in self.near[other] - {end}:
+                self._offer(end, w)
+
+    def _close_squares(self) -> bool:
+        """Add each chord that loses less than is gained by an edge that it makes possible."""
+        before = len(self.edges)
+        chords = {pair for near in self.near for pair in itertools.permutations(near, 2)}
+        for u, v in sorted(chords):
+            common = self.near[u] & self.near[v]
+            beyond = [w for w in sorted(self.near[v]) if not self.near[w] & (self.near[u] | {u})]
+            if not beyond or not self._can_join(u, v, common):
+                continue
+            self.near[u].add(v)
+            self.near[v].add(u)
+            gains = [self._gain(u, w, {v})[0] for w in beyond if self._can_join(u, w, {v})]
+            self.near[u].remove(v)
+            self.near[v].remove(u)
+            if (best := max(gains, default=0.0)) > 0:
+                gain, nats = self._gain(u, v, common)
+                if gain + best > 0:
+                    self._add(min(u, v), max(u, v), nats)
+                    self._offer_beside(u, v)
+                    self._take_offers()
+        return len(self.edges) > before
+
+    def _gain(self, u: int, v: int, common: set[int]) -> tuple[float, float]:
+        """What an edge gains after its cost, and before."""
+        nats, parameters = self.dependence.conditional(min(u, v), max(u, v), sorted(common))
+        return round(nats - self.cost.edge - self.cost.parameter * parameters, DECIMALS), nats
+
+    def _add(self, u: int, v: int, nats: float) -> None:
+        self.near[u].add(v)
+        self.near[v].add(u)
+        self.components.union(u, v)
+        self.edges[u, v] = nats
+
+    def _offer(self, u: int, v: int) -> None:
+        u, v = min(u, v), max(u, v)
+        common = self.near[u] & self.near[v]
+        if self._can_join(u, v, common):
+            gain, nats = self._gain(u, v, common)
+            if gain > 0:
+                heapq.heappush(self.offers, (-gain, u, v, len(common), nats))
+
+    def _can_join(self, u: int, v: int, common: set[int]) -> bool:
+        too_wide = len(common) + 2 > self.max_size
+        if too_wide or v in self.near[u] or self.constraints.forbidden.has_edge(u, v):
+            return False
+        if not common:
+            return bool(self.components[u] != self.components[v])
+        # In a chordal graph, a shortest way around the common neighbours touches them all.
+        unseen = set.intersection(*(self.near[w] for w in common)) - {u}
+        reached = [u]
+        for w in reached:
+            fresh = self.near[w] & unseen
+            unseen -= fresh
+            reached.extend(fresh)
+        return v in unseen
+
+
+def _search(learner: Any, sample: Sample, schema: Schema, cost: _Cost) -> nx.Graph:
+    size = learner.max_clique_size
+    if size is not None:
+        check_integer("max_clique_size", size)
+    constraints = Constraints.read(learner.required_edges, learner.forbidden_edges, schema)
+    tree = junction_tree(constraints.required)
+    if tree.width >= (size or math.inf):
+        raise ValueError(
+            f"required_edges need a clique of {tree.width + 1}, but max_clique_size is {size}."
+        )
+    start = as_graph(tree)
+    for u, v in constraints.forbidden.edges:
+        if start.has_edge(u, v):
+            raise ValueError(
+                "required_edges form a cycle, and the chord chosen for it, "
+                f"{(schema.labels[u], schema.labels[v])!r}, is forbidden. Require another chord."
+            )
+    dependence = measure_dependence(sample, learner.measure)
+    if cost.parameter and isinstance(dependence, CorrectedInformation):
+        dependence = TableEvidence(dependence, sample)
+    edges = _Search(dependence, constraints, size or math.inf, cost).run(start)
+    return weighted_graph(edges, schema)
+
+
+class ThinJunctionTree(StructureLearner):
+    """A chordal graph with bounded cliques, grown greedily by likelihood.
+
+    With cliques of 2 this is `ChowLiu`.
+
+    Parameters
+    ----------
+    max_clique_size : int
+    measure : {"auto", "correlation", "mutual_information"}
+        As in `ChowLiu`.
+    required_edges, forbidden_edges : list of pairs of features, optional
+    categorical_features : "from_dtype", list of columns or boolean mask
+        Names more columns as categories, such as integer codes; see `StructureLearner`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> ThinJunctionTree(3).fit(*load_wine(return_X_y=True)).clique_tree_.width
+    2
+    """
+
+    def __init__(
+        self,
+        max_clique_size: int = 4,
+        *,
+        measure: Measure = "auto",
+        required_edges: Edges | None = None,
+        forbidden_edges: Edges | None = None,
+        categorical_features: Categorical = "from_dtype",
+    ) -> None:
+        self.max_clique_size = max_clique_size
+        self.measure = measure
+        self.required_edges = required_edges
+        self.forbidden_edges = forbidden_edges
+        self.categorical_features = categorical_features
+
+    def learn(self, sample: Sample, schema: Schema) -> Structure:
+        check_integer("max_clique_size", self.max_clique_size)
+        return _search(self, sample, schema, _Cost(0.0, 0.0))
+
+
+class ChordalSearch(StructureLearner):
+    """Forward selection among decomposable models under BIC: the data picks the width.
+
+    A chord that does not pay for itself is added if it lets a strong edge close a square.
+    With ``measure="auto"``, a table of categories and flags is priced by its Dirichlet
+    evidence, which charges nearly empty cells less than BIC does. `NetworkSearch` finds more
+    of the edges of a graph that is not chordal.
+
+    Parameters
+    ----------
+    max_clique_size : int, optional
+    penalty : float
+        A multiplier on BIC's price for a parameter; more gives fewer edges. Each edge
+        also pays for the search among all pairs, as in the extended BIC of Foygel and
+        Drton (2010), which matters when columns outnumber rows.
+    measure : {"auto", "correlation", "mutual_information"}
+        As in `ChowLiu`.
+    required_edges, forbidden_edges : list of pairs of features, optional
+    categorical_features : "from_dtype", list of columns or boolean mask
+        Names more columns as categories, such as integer codes; see `StructureLearner`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> X = np.random.RandomState(0).normal(size=(500, 4))
+    >>> X[:, 1] += X[:, 0]
+    >>> ChordalSearch().fit(X, np.arange(500) % 2).clique_tree_.cliques
+    ((0, 1), (2,), (3,))
+    """
+
+    def __init__(
+        self,
+        max_clique_size: int | None = None,
+        *,
+        penalty: float = 1.0,
+        measure: Measure = "auto",
+        required_edges: Edges | None = None,
+        forbidden_edges: Edges | None = None,
+        categorical_features: Categorical = "from_dtype",
+    ) -> None:
+        self.max_clique_size = max_clique_size
+        self.penalty = penalty
+        self.measure = measure
+        self.required_edges = required_edges
+        self.forbidden_edges = forbidden_edges
+        self.categorical_features = categorical_features
+
+    def learn(self, sample: Sample, schema: Schema) -> Structure:
+        check_positive("penalty", self.penalty)
+        if self.measure == "auto":
+            sample = counted_in_rows(sample)
+        n = max(float(sample.weights.sum()), 2.0)
+        unit = self.penalty / n
+        cost = _Cost(unit * math.log(sample.table.n_features), unit * math.log(n) / 2)
+        return _search(self, sample, schema, cost)

@@ -1,0 +1,168 @@
+"""A loopy graph on mixed columns: the moral graph of a learned Bayesian network."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from functools import partial
+
+import networkx as nx
+import numpy as np
+
+from gecpgm.common.messages import check_integer, check_positive
+from gecpgm.common.types import Categorical, Floats
+from gecpgm.data import Sample, Schema
+from gecpgm.discovery.constraints import Constraints, Edges
+from gecpgm.discovery.learners.base import StructureLearner, weighted_graph
+from gecpgm.discovery.learners.orders import Nodes, OrderSearch
+from gecpgm.discovery.measures.dependence import DECIMALS, dependence_matrix, measure_dependence
+from gecpgm.discovery.measures.parent_scores import parent_score
+from gecpgm.discovery.measures.scores import counted_in_rows
+from gecpgm.discovery.measures.variables import read_variables
+from gecpgm.structure.forms import Structure
+
+_CANDIDATES = 5  # a column's strongest partners start as its possible parents
+_ROUNDS = 4  # of widening the possible parents; later ones seldom change the graph
+_MIN_ROWS = 50  # fewer complete rows cannot overrule what all the rows say
+
+
+class _Network:
+    """The columns, then the class, as the nodes of a Bayesian network."""
+
+    def __init__(
+        self, sample: Sample, forbidden: nx.Graph, max_parents: int, penalty: float
+    ) -> None:
+        self.nodes, self.weights = read_variables(sample), sample.weights
+        self.class_node = sample.table.n_features
+        self.forbidden, self.max_parents = forbidden, max_parents
+        self.edge_cost = penalty * math.log(len(self.nodes))
+        self.search = OrderSearch(partial(self._score, self.weights), self.class_node)
+
+    def _score(self, weights: Floats, child: int, parents: Nodes) -> float:
+        pairs = itertools.combinations([child, *parents], 2)
+        too_many = len(parents - {self.class_node}) > self.max_parents
+        if too_many or any(self.forbidden.has_edge(*pair) for pair in pairs):
+            return -math.inf
+        evidence = parent_score(
+            self.nodes[child], [self.nodes[node] for node in sorted(parents)], weights
+        )
+        return evidence - self.edge_cost * len(parents)
+
+    def learn(self, strengths: Floats) -> set[tuple[int, int]]:
+        """The moral graph's edges between columns."""
+        possible = nx.empty_graph(len(self.nodes))
+        for v, row in enumerate(strengths):
+            strongest = np.argsort(-row, kind="stable")[:_CANDIDATES].tolist()
+            possible.add_edges_from((v, u) for u in strongest if row[u] > 0)
+            if self.nodes[self.class_node].n_codes > 1:
+                possible.add_edge(v, self.class_node)
+        order = [self.class_node, *np.argsort(-strengths.sum(axis=1), kind="stable").tolist()]
+        for round_ in range(_ROUNDS):
+            near = {v: frozenset(possible[v]) for v in possible}
+            starts = [order] if round_ else [order, order[::-1]]
+            orders = [self.search.improve(start, near) for start in starts]
+            order = max(
+                orders, key=lambda o: sum(c.score for c in self.search.choices(o, near).values())
+            )
+            parents = {v: c.parents for v, c in self.search.choices(order, near).items()}
+            fresh = [pair for pair in self._promising(parents) if not possible.has_edge(*pair)]
+            if not fresh:
+                break
+            possible.add_edges_from(fresh)
+        families = (sorted({v, *chosen}, key=order.index) for v, chosen in parents.items())
+        edges = _moral_edges(parents).difference(*map(self._refuted, families))
+        return {edge for edge in edges if self.class_node not in edge}
+
+    def _promising(self, parents: dict[int, Nodes]) -> list[tuple[int, int]]:
+        """Pairs two steps apart in the moral graph, of which one would help predict the other."""
+        moral = nx.empty_graph(len(self.nodes))
+        moral.add_edges_from(e for e in _moral_edges(parents) if self.class_node not in e)
+        score = self.search.score
+        return [
+            (v, u)
+            for v, chosen in parents.items()
+            for u in nx.single_source_shortest_path_length(moral, v, 2)
+            if u != v and score(v, chosen | {u}) > score(v, chosen)
+        ]
+
+    def _refuted(self, family: list[int]) -> set[tuple[int, int]]:
+        """The pairs among a child and its parents that their complete rows leave apart.
+
+        Where one of them is missing another stands in for it, which would join a chain's ends.
+        """
+        complete = np.all([self.nodes[v].seen for v in family], axis=0)
+        weights = self.weights * complete
+        if complete.all() or weights.sum() < _MIN_ROWS:
+            return set()
+        search = OrderSearch(partial(self._score, weights), self.class_node)
+        near = {v: frozenset(family) - {v} for v in family}
+        choices = search.choices(search.improve(family, near), near)
+        joined = _moral_edges({v: choice.parents for v, choice in choices.items()})
+        return set(itertools.combinations(sorted(family), 2)) - joined
+
+
+def _moral_edges(parents: dict[int, Nodes]) -> set[tuple[int, int]]:
+    families = (sorted({child, *chosen}) for child, chosen in parents.items())
+    return {pair for family in families for pair in itertools.combinations(family, 2)}
+
+
+class NetworkSearch(StructureLearner):
+    """The moral graph of a Bayesian network over the columns and the class; it may have loops.
+
+    This is the learner to use when the edges themselves matter. It searches among orders of
+    the columns, as in the best order score search of Andrews and others (2023), and then
+    joins each column to its parents and those to each other. The class is one more node, so a
+    column pays for it only where it matters.
+
+    A category is predicted by a table or a logistic regression, and a number by smooth
+    functions of its parents, so dependence that changes only a number's spread can be missed.
+    Outliers count as missing. The result is deterministic. An edge's ``weight`` is the
+    dependence of its two columns given the class, as in `ChowLiu`.
+
+    Parameters
+    ----------
+    max_parents : int
+        For each column, besides the class.
+    penalty : float
+        A multiplier on the price of a parent, the log of the number of nodes; more gives
+        fewer edges.
+    required_edges, forbidden_edges : list of pairs of features, optional
+        Required edges are added to what the search finds. Forbidden ones restrict the search.
+    categorical_features : "from_dtype", list of columns or boolean mask
+        Names more columns as categories, such as integer codes; see `StructureLearner`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> X = np.random.RandomState(0).normal(size=(500, 4))
+    >>> X[:, 1] += X[:, 0] ** 2
+    >>> list(NetworkSearch().fit(X, np.arange(500) % 2).graph_.edges)
+    [(0, 1)]
+    """
+
+    def __init__(
+        self,
+        max_parents: int = 5,
+        *,
+        penalty: float = 1.0,
+        required_edges: Edges | None = None,
+        forbidden_edges: Edges | None = None,
+        categorical_features: Categorical = "from_dtype",
+    ) -> None:
+        self.max_parents = max_parents
+        self.penalty = penalty
+        self.required_edges = required_edges
+        self.forbidden_edges = forbidden_edges
+        self.categorical_features = categorical_features
+
+    def learn(self, sample: Sample, schema: Schema) -> Structure:
+        check_integer("max_parents", self.max_parents)
+        check_positive("penalty", self.penalty)
+        constraints = Constraints.read(self.required_edges, self.forbidden_edges, schema)
+        strengths = dependence_matrix(measure_dependence(sample))
+        network = _Network(
+            counted_in_rows(sample), constraints.forbidden, self.max_parents, self.penalty
+        )
+        edges = {(min(edge), max(edge)) for edge in constraints.required.edges}
+        edges |= network.learn(strengths)
+        return weighted_graph({e: round(float(strengths[e]), DECIMALS) for e in edges}, schema)

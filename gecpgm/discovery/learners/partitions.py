@@ -1,0 +1,147 @@
+"""Learners of disjoint groups, for partitioned logistic regression."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.cluster.hierarchy import linkage
+from scipy.spatial.distance import squareform
+from sklearn.utils.validation import check_is_fitted
+
+from gecpgm.common.messages import check_integer
+from gecpgm.common.seeds import as_random_state
+from gecpgm.common.types import Categorical, Seed
+from gecpgm.data import Sample, Schema
+from gecpgm.discovery.learners.base import StructureLearner
+from gecpgm.discovery.measures.dependence import Measure, dependence_matrix, measure_dependence
+from gecpgm.structure import average
+from gecpgm.structure.forms import Structure
+from gecpgm.structure.region import Region, as_regions
+
+
+class FeatureClustering(StructureLearner):
+    """Disjoint groups of features that depend on each other given the class.
+
+    Each pair's dependence is expressed as the correlation r that would carry the same information.
+    The features are then joined by Ward's method at distances of sqrt(1 - r), which is how far
+    apart two standardised columns with that correlation lie. Ward's method weighs a join by the
+    sizes of both groups, so features that depend on little do not use up the groups.
+
+    Parameters
+    ----------
+    n_groups : int
+        With fewer features than that, each is a group.
+    measure : {"auto", "correlation", "mutual_information"}
+        As in `ChowLiu`.
+    categorical_features : "from_dtype", list of columns or boolean mask
+        Names more columns as categories, such as integer codes; see `StructureLearner`.
+
+    Attributes
+    ----------
+    linkage_ : ndarray of shape (n_features - 1, 4)
+        The dendrogram, in SciPy's format.
+    leaves_ : tuple
+        The features, in the order in which `linkage_` numbers them.
+    groups_ : list of tuples
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> learner = FeatureClustering(2).fit(*load_iris(return_X_y=True))
+    >>> learner.cut(3)
+    [(0, 2), (1,), (3,)]
+    """
+
+    def __init__(
+        self,
+        n_groups: int = 2,
+        *,
+        measure: Measure = "auto",
+        categorical_features: Categorical = "from_dtype",
+    ) -> None:
+        self.n_groups = n_groups
+        self.measure = measure
+        self.categorical_features = categorical_features
+
+    def learn(self, sample: Sample, schema: Schema) -> Structure:
+        nats = dependence_matrix(measure_dependence(sample, self.measure))
+        correlations = np.sqrt(-np.expm1(-2 * nats))
+        distances = squareform(np.sqrt(1 - correlations), checks=False)
+        self.linkage_ = linkage(distances, "ward") if len(distances) else np.empty((0, 4))
+        self.leaves_ = schema.labels
+        self.groups_ = self.cut(self.n_groups)
+        return self.groups_
+
+    def cut(self, n_groups: int) -> list[Region]:
+        """The groups at another height of the same dendrogram.
+
+        Parameters
+        ----------
+        n_groups : int
+
+        Returns
+        -------
+        list of tuples
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> FeatureClustering().fit(*load_iris(return_X_y=True)).cut(1)
+        [(0, 1, 2, 3)]
+        """
+        check_is_fitted(self, "linkage_")
+        check_integer("n_groups", n_groups)
+        n = len(self.leaves_)
+        groups = {leaf: [leaf] for leaf in range(n)}
+        for step, (a, b) in enumerate(self.linkage_[: max(n - n_groups, 0), :2].astype(int)):
+            groups[n + step] = groups.pop(a) + groups.pop(b)
+        return [tuple(self.leaves_[j] for j in g) for g in sorted(map(sorted, groups.values()))]
+
+
+class RandomPartitions(StructureLearner):
+    """Randomized GEC: the average of random partitions into groups of equal size.
+
+    Parameters
+    ----------
+    n_groups : int
+    n_draws : int
+        How many partitions; each group counts 1 / `n_draws`, which averages their logits.
+    random_state : int, RandomState or Generator, optional
+    categorical_features : "from_dtype", list of columns or boolean mask
+        Names more columns as categories, such as integer codes; see `StructureLearner`.
+
+    Attributes
+    ----------
+    partitions_ : list of lists of groups
+
+    Examples
+    --------
+    >>> learner = RandomPartitions(2, 3, random_state=0).fit(np.eye(6), [0, 1] * 3)
+    >>> len(learner.partitions_), learner.factorization_.is_balanced
+    (3, True)
+    """
+
+    def __init__(
+        self,
+        n_groups: int = 2,
+        n_draws: int = 3,
+        random_state: Seed = None,
+        *,
+        categorical_features: Categorical = "from_dtype",
+    ) -> None:
+        self.n_groups = n_groups
+        self.n_draws = n_draws
+        self.random_state = random_state
+        self.categorical_features = categorical_features
+
+    def learn(self, sample: Sample, schema: Schema) -> Structure:
+        check_integer("n_groups", self.n_groups)
+        check_integer("n_draws", self.n_draws)
+        rng = as_random_state(self.random_state)
+        self.partitions_ = [
+            as_regions(
+                [schema.labels[j] for j in np.sort(group)]
+                for group in np.array_split(rng.permutation(len(schema.labels)), self.n_groups)
+            )
+            for _ in range(self.n_draws)
+        ]
+        return average(self.partitions_)

@@ -1,0 +1,1 @@
+"""The measures of dependence between columns that the learners share."""

@@ -1,0 +1,93 @@
+"""A column made ready to be a child or a parent in a Bayesian network."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtri
+
+from gecpgm.common.types import Floats, Ints
+from gecpgm.data import Sample
+from gecpgm.data.table import NUMERIC
+from gecpgm.discovery.measures.levels import binned, common_levels
+from gecpgm.discovery.measures.scores import without_outliers
+
+_FEW_VALUES = 5  # a number with no more distinct values is a category
+_N_BINS = 5  # of a number that is a parent in a table
+_KNOTS = np.array([0.01, 0.04, 0.12, 0.3, 0.5, 0.7, 0.88, 0.96, 0.99])  # even in normal scores
+_GENTLE, _ROUGH = 3, 8  # cosines of the rank: enough for a U or an S, and for a few periods
+
+
+class Variable:
+    """Codes for tables, terms for regressions and, for a number, two scales to be predicted on.
+
+    An outlier counts as missing, and a missing value has a code and a term of its own.
+    """
+
+    def __init__(self, column: Floats, weights: Floats, numeric: bool) -> None:
+        self.is_number = numeric and _n_distinct(column) > _FEW_VALUES
+        if self.is_number:
+            column = without_outliers(column, weights)
+        self.seen = ~np.isnan(column)
+        self.complete = bool(self.seen.all())
+        codes: Ints
+        if not self.seen.any():
+            codes = np.zeros(len(column), dtype=np.intp)
+        else:
+            codes = binned(column, weights, _N_BINS) if numeric else common_levels(column, weights)
+        self.codes = np.unique(codes, return_inverse=True)[1]
+        self.n_codes = int(self.codes.max()) + 1
+        if self.is_number:
+            self._read_number(column[self.seen], weights[self.seen])
+
+    def _read_number(self, values: Floats, weights: Floats) -> None:
+        values = values / np.abs(values).max()  # squares must not overflow
+        values = values - np.average(values, weights=weights)
+        values = values / np.sqrt(np.average(values**2, weights=weights))
+        distinct, position = np.unique(values, return_inverse=True)
+        shares = np.bincount(position, weights) / weights.sum()
+        ranks = np.clip(np.cumsum(shares) - shares / 2, 1e-12, 1 - 1e-12)
+        # Normal scores, linear between knots, so that the change of scale has a Jacobian.
+        inner = np.minimum(np.searchsorted(ranks, _KNOTS), len(ranks) - 1)
+        knots = np.unique([0, *inner, len(ranks) - 1])
+        at, scores = distinct[knots], ndtri(ranks[knots])
+        piece = np.clip(np.searchsorted(at, values) - 1, 0, len(at) - 2)
+        slopes = np.maximum(np.diff(scores) / np.diff(at), 1e-12)
+        self.scales = self._spread(np.array([values, np.interp(values, at, scores)]))
+        self.log_slopes = self._spread(np.array([np.zeros(len(values)), np.log(slopes)[piece]]))
+        self.scale_parameters = np.array([0, len(knots) - 2])
+        self._ranks = ranks[position]
+
+    def _spread(self, observed: Floats) -> Floats:
+        full = np.zeros((len(observed), len(self.seen)))
+        full[:, self.seen] = observed
+        return full
+
+    @cached_property
+    def terms(self) -> list[Floats]:
+        """Groups of regressors, each of shape (n_terms, n_rows), the smoothest first."""
+        if not self.is_number:
+            return [(self.codes == np.arange(1, self.n_codes)[:, None]).astype(float)]
+        cosines = self._spread(np.cos(np.pi * np.arange(1, _ROUGH + 1)[:, None] * self._ranks))
+        line, scores = self.scales[:1], self.scales[1:]
+        terms = [line, cosines[:_GENTLE], scores, line**2, cosines[_GENTLE:]]
+        return terms if self.complete else [*terms, (~self.seen)[None].astype(float)]
+
+
+def read_variables(sample: Sample) -> list[Variable]:
+    """Return a network variable for each column, and a last one for the class."""
+    return [*(read_column(sample, j) for j in range(sample.table.n_features)), read_class(sample)]
+
+
+def read_column(sample: Sample, feature: int) -> Variable:
+    numeric = sample.table.n_levels[feature] == NUMERIC
+    return Variable(sample.table.column(feature), sample.weights, numeric)
+
+
+def read_class(sample: Sample) -> Variable:
+    return Variable(sample.y.astype(float), sample.weights, numeric=False)
+
+
+def _n_distinct(column: Floats) -> int:
+    return len(np.unique(column[~np.isnan(column)]))

@@ -1,0 +1,342 @@
+"""The classifier that needs no arguments."""
+
+from __future__ import annotations
+
+import numbers
+import warnings
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+from tqdm import tqdm
+
+from gecpgm.common.messages import check_positive, listing
+from gecpgm.common.types import (
+    TINY,
+    Categorical,
+    ClassWeight,
+    Column,
+    CrossValidation,
+    Floats,
+    Ints,
+    Seed,
+    TableLike,
+)
+from gecpgm.data import Sample, Table, encode_sample
+from gecpgm.data.distributions import Distributions
+from gecpgm.data.kinds import warn
+from gecpgm.data.preprocessing import Preprocessor
+from gecpgm.data.repeats import (
+    Repeats,
+    counts_of,
+    effective_weights,
+    row_numbers,
+    split_counts,
+)
+from gecpgm.discovery.constraints import Edges
+from gecpgm.discovery.resolution import (
+    Resolved,
+    StructureChoice,
+    is_learner,
+    resolve,
+    resolve_given,
+)
+from gecpgm.estimators.base import AdditiveClassifier, name_of
+from gecpgm.estimators.interactions import HasInteractions
+from gecpgm.estimators.monotone import MonotonicConstraints, checked_signs
+from gecpgm.estimators.request import Interactions, Request
+from gecpgm.estimators.splitting import allowing_for, folds_for, is_automatic
+from gecpgm.fitting.bands import fit_bands
+from gecpgm.fitting.deadline import Deadline
+from gecpgm.fitting.expansion import Expansion
+from gecpgm.fitting.filling import learn_filling
+from gecpgm.fitting.folds import Given, HeldOut, log_prior_of
+from gecpgm.fitting.monotone import has_curves, monotone
+from gecpgm.fitting.parallel import each_task, one_blas_thread
+from gecpgm.fitting.purity import purified, strengths
+from gecpgm.fitting.refitting import refitting
+from gecpgm.fitting.smooth.basis import SmoothBasis, learn_functions
+from gecpgm.fitting.smooth.nested import ALL_PAIRS, NestedFit, choose, nested_fits
+from gecpgm.fitting.smooth.prior_mean import MAX_ROWS, PriorMean
+from gecpgm.inspection.path import Tests, candidates_table, path_table
+from gecpgm.model.additive import AdditiveModel
+from gecpgm.model.contributions import Contributions
+from gecpgm.structure import as_graph
+from gecpgm.structure.region import Region
+
+_FITTING_SHARE = 0.8  # of a time budget; the rest is for the last round, purifying and the bands
+
+
+class AutoGECClassifier(HasInteractions, AdditiveClassifier):
+    """Learn the few interactions that classification needs, and a smooth function for each.
+
+    It takes a raw frame and needs no argument. The result is one additive model, whose
+    graph has an edge exactly where two columns interact, and which `explain` reads out
+    exactly. A few cheap GECs are its prior mean, and the marginal likelihood learns how far
+    each feature may correct them. A pair or a triple enters only if it passes a test. All
+    pairs enter together only if held-out rows show that they clearly pay.
+
+    Numbers are clipped softly past 2 sigma, and a missing value is evidence in a column that had
+    some in training. In any other column it is filled from the rest of the row.
+
+    Parameters
+    ----------
+    structure : optional
+        One more GEC for the prior mean, in any form that `GECClassifier` takes. Its
+        interactions are kept, untested, if they lower the held-out loss.
+    interactions : "auto", "all", int or list of tuples
+        "all" keeps every pair (in a very wide table, of its most relevant columns).
+        An integer takes up to that many pairs and triples by their log Bayes factors, passed
+        or not, so 0 is additive. A list of pairs and triples of columns gives exactly those.
+    max_clique_size : int, optional
+        The largest clique of `clique_tree_`, fill edges included.
+    forbidden_edges : list of pairs, optional
+        Columns that must not interact.
+    monotonic_cst : dict or array of shape (n_features,), optional
+        For two classes. With 1, the probability of ``classes_[1]`` never falls as that column
+        rises, in any row; with -1 it never rises; 0 leaves it free. The chosen model is moved to
+        the nearest that obeys, so `path_`, `cv_loss_` and `cv_accuracy_` are from before that.
+    class_node, categorical_features, class_weight
+        As in `GECClassifier`.
+    cv : "auto", int, splitter or list of splits
+        The rows that score each fit. "auto" leaves out one row at a time, with its copies.
+        With `groups`, or over 2,000 rows, it is as few of five folds as hold out 2,000 rows.
+    time_budget : float, optional
+        Seconds. When they run out, the best model so far is kept; there is always one. It
+        may lack some that `interactions` asks for.
+    n_jobs : int, optional
+        The folds of the prior mean go through joblib: threads, unless a backend is configured.
+    random_state : int, RandomState or Generator, optional
+        Shuffles the folds. None is a fixed shuffle.
+    verbose : int
+        Show progress.
+
+    Attributes
+    ----------
+    classes_, class_prior_ : ndarray of shape (n_classes,)
+    path_ : pandas.DataFrame
+        A row for each nested fit, simplest first: ``n_interactions``, ``largest_clique``,
+        the held-out log ``loss``, its ``name``, and whether it was ``chosen``.
+    candidates_ : pandas.DataFrame
+        A row for each GEC of the prior mean: its ``name``, its own out-of-fold log ``loss``
+        and ``accuracy``, and the ``weight`` of its evidence in the chosen fit.
+    scale_ : float
+        What the chosen fit's evidence is multiplied by, to calibrate it.
+    cv_loss_, cv_accuracy_ : float
+        The chosen fit's, held out. All the rows chose the variances and the interactions, so
+        these flatter it a little.
+    feature_importances_ : ndarray of shape (n_features,)
+        The deviation of each feature's contribution on the training rows, with an even share
+        of each of its interactions, scaled to sum to 1.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> rng = np.random.RandomState(0)
+    >>> X = rng.normal(size=(600, 6))
+    >>> y = X[:, 0] + 2 * X[:, 1] * X[:, 4] + rng.logistic(size=600) > 0
+    >>> AutoGECClassifier().fit(X, y).interactions_
+    [(1, 4)]
+    """
+
+    additive_model_: AdditiveModel
+
+    def __init__(
+        self,
+        structure: StructureChoice = None,
+        *,
+        interactions: Interactions = "auto",
+        max_clique_size: int | None = None,
+        forbidden_edges: Edges | None = None,
+        monotonic_cst: MonotonicConstraints = None,
+        class_node: Column = None,
+        categorical_features: Categorical = "from_dtype",
+        class_weight: ClassWeight = None,
+        cv: CrossValidation | Literal["auto"] = "auto",
+        time_budget: float | None = None,
+        n_jobs: int | None = None,
+        random_state: Seed = None,
+        verbose: int = 0,
+    ) -> None:
+        self.structure = structure
+        self.interactions = interactions
+        self.max_clique_size = max_clique_size
+        self.forbidden_edges = forbidden_edges
+        self.monotonic_cst = monotonic_cst
+        self.class_node = class_node
+        self.categorical_features = categorical_features
+        self.class_weight = class_weight
+        self.cv = cv
+        self.time_budget = time_budget
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Make the nested fits, and keep one.
+
+        Parameters
+        ----------
+        X : array, pandas or polars frame, or sparse matrix of shape (n_samples, n_features)
+        y : array of shape (n_samples,)
+        sample_weight : array of shape (n_samples,), optional
+            Whole numbers count as repeated rows. Weights are scaled to the number of
+            independent rows, so that copies of a row add no confidence.
+        groups : array of shape (n_samples,), optional
+            Related rows. `cv` keeps them in one fold, and the more their classes agree, the
+            fewer independent rows they count as.
+
+        Returns
+        -------
+        self
+        """
+        self.fit_held_out(X, y, sample_weight, groups)
+        return self
+
+    def fit_held_out(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> HeldOut:
+        """Fit, and return the evidence that `cv_loss_` scores, which holds rows and is not kept.
+
+        :meta private:
+        """
+        if self.time_budget is not None:
+            check_positive("time_budget", self.time_budget)
+        deadline = Deadline.after(self.time_budget).share(_FITTING_SHARE)
+        with refitting(self), one_blas_thread():
+            sample, repeats = self._sample(X, y, sample_weight)
+            request = self._request()
+            signs = checked_signs(self.monotonic_cst, self.schema_, len(self.classes_))
+            self.distributions_ = Distributions.learn(sample, self.schema_, X)
+            partition, folds = folds_for(self.cv, sample, repeats, Given(X, y, groups), self._seed)
+            preprocessor = Preprocessor.learn(folds.sample)
+            sample = allowing_for(groups, folds)
+            sample = replace(sample, table=preprocessor.apply(sample.table))
+            folds = replace(folds, sample=sample)
+
+            data = Expansion(sample, learn_functions(sample, indicate_missing=True))
+            basis, each = SmoothBasis(data), partial(each_task, n_jobs=self.n_jobs)
+            prior_mean = PriorMean(basis, partition.splits, each, deadline)
+            structure = None if self.structure is None else partial(self._regions, sample)
+            pending = nested_fits(basis, prior_mean, request.rules, structure, folds, deadline)
+            fits = list(tqdm(pending, "Fitting", unit=" fits") if self.verbose else pending)
+            chosen = fits[-1] if request.every_pair else choose(fits)
+
+            self._keep(chosen, data, preprocessor, signs)
+            self.path_ = path_table(fits, chosen, data.functions)
+            self.candidates_ = candidates_table(fits, chosen)
+            self._warn_if_short_of(request, chosen)
+            self.source_graph_ = None  # what a model file holds in place of a foreign learner
+            if is_learner(self.structure):
+                resolved = self._resolved(sample.thinned(MAX_ROWS))
+                self.source_graph_ = resolved.graph or as_graph(resolved.factorization)
+        return chosen.held_out
+
+    @property
+    def _seed(self) -> Seed:
+        return 0 if self.random_state is None else self.random_state
+
+    def _sample(self, X: Any, y: Any, sample_weight: Any) -> tuple[Sample, Repeats]:
+        self.schema_, self.classes_, sample = encode_sample(
+            self, X, y, sample_weight, self.categorical_features, self.class_weight
+        )
+        self.target_name_, self.class_prior_ = name_of(y), sample.class_shares
+        counts = counts_of(sample, sample_weight)
+        if numbering := row_numbers(sample, counts):
+            sample = self._without(numbering, sample)
+        repeats = Repeats.find(sample, counts)
+        sample = replace(sample, weights=effective_weights(sample, repeats, counts))
+        if (
+            repeats.by_nature
+            and counts is not None
+            and (is_automatic(self.cv) or isinstance(self.cv, numbers.Integral))
+        ):
+            sample = split_counts(sample, counts)
+        return sample, repeats
+
+    def _without(self, columns: list[int], sample: Sample) -> Sample:
+        """Mark some columns as unused, in the schema and in the rows."""
+        schema, values = self.schema_, sample.table.dense()
+        warn(
+            f"The model does not use column {listing(schema.labels[j] for j in columns)}: "
+            "it only numbers the rows of a table of counts."
+        )
+        levels = tuple(() if j in columns else own for j, own in enumerate(schema.levels))
+        dates = tuple(j for j in schema.dates if j not in columns)
+        self.schema_, values[:, columns] = replace(schema, levels=levels, dates=dates), np.nan
+        return replace(sample, table=Table(values, self.schema_.n_levels, has_missing=True))
+
+    def _request(self) -> Request:
+        if self.structure is not None and not is_learner(self.structure):
+            # A mistake in it should not wait for its turn.
+            resolve_given(
+                self.structure, self.schema_, "junction_tree", self.class_node, self.target_name_
+            )
+        limits = self.interactions, self.max_clique_size, self.forbidden_edges
+        return Request.read(*limits, self.schema_)
+
+    def _resolved(self, sample: Sample) -> Resolved:
+        return resolve(
+            self.structure,
+            sample,
+            self.schema_,
+            class_node=self.class_node,
+            target_name=self.target_name_,
+            random_state=self._seed,
+        )
+
+    def _regions(self, sample: Sample, rows: Ints) -> tuple[list[Region], Floats]:
+        """Return the regions and counts of `structure`, learned on some rows if it is a learner."""
+        resolved = self._resolved(sample.take(rows))
+        return resolved.regions(self.schema_), np.array(resolved.factorization.counting_numbers)
+
+    def _keep(
+        self, chosen: NestedFit, data: Expansion, preprocessor: Preprocessor, signs: dict[int, int]
+    ) -> None:
+        polynomial = chosen.polynomial.shifted(log_prior_of(data.sample))
+        model = AdditiveModel(data.functions, polynomial, preprocessor)
+        model = purified(monotone(model, data.sample, signs), data.sample)
+        measured = strengths(model.contributions, data.sample)
+        cliques = model.contributions.interactions
+        filling = learn_filling(data.functions, data.sample, measured.features, cliques, signs)
+        model = model.filled_by(filling)
+        self.additive_model_, self.interaction_strengths_ = model, measured.interactions
+        self.tests_ = Tests.of(chosen, cliques)
+        self.feature_importances_ = measured.features / max(measured.features.sum(), TINY)
+        self.bands_ = fit_bands(model, data.sample, chosen.prior_variances())
+        self.scale_ = chosen.scale
+        self.cv_loss_, self.cv_accuracy_ = chosen.held_out.loss, chosen.held_out.accuracy
+
+    def _warn_if_short_of(self, request: Request, chosen: NestedFit) -> None:
+        if not chosen.posterior.solution.converged:
+            warnings.warn("The weights did not converge.", ConvergenceWarning, stacklevel=4)
+        held = set(Contributions(chosen.polynomial, self.additive_model_.functions).interactions)
+        labels = self.schema_.labels
+        lacking = [tuple(labels[j] for j in c) for c in request.rules.only or () if c not in held]
+        cut_short = request.every_pair and len(labels) > 1 and chosen.name != ALL_PAIRS
+        if lacking or (cut_short and self.time_budget is not None):
+            warnings.warn(
+                f"The model lacks {listing(lacking) if lacking else 'some pairs'}, which "
+                "interactions asks for: a column varies in too few rows, or time_budget ran out.",
+                stacklevel=4,
+            )
+        kept = set(self.additive_model_.contributions.interactions)
+        asked = held if request.every_pair else held.intersection(request.rules.only or ())
+        dropped = [tuple(labels[j] for j in clique) for clique in sorted(asked - kept)]
+        if dropped and has_curves(self.additive_model_):
+            warnings.warn(
+                f"The model lacks {listing(dropped)}, which interactions asks for: obeying "
+                "monotonic_cst left nothing of it. Free those columns to keep it.",
+                stacklevel=4,
+            )
+
+    def _scores(self, X: Any) -> Floats:
+        table = self._table(X)
+        return self.additive_model_.scores(table)

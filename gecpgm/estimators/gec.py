@@ -1,0 +1,395 @@
+"""The graphical ensemble classifier."""
+
+from __future__ import annotations
+
+import numbers
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from gecpgm.common.types import (
+    Categorical,
+    ClassWeight,
+    Column,
+    CrossValidation,
+    Floats,
+    Seed,
+    TableLike,
+)
+from gecpgm.data import Sample, encode_sample
+from gecpgm.data.distributions import Distributions
+from gecpgm.data.repeats import Repeats, counts_of, split_counts
+from gecpgm.data.sample import checked_columns
+from gecpgm.discovery.resolution import StructureChoice, resolve
+from gecpgm.estimators.base import AdditiveClassifier, name_of
+from gecpgm.estimators.collapse import warn_if_tempering_fails, warn_of_collapse
+from gecpgm.estimators.specification import Arguments
+from gecpgm.estimators.structured import HasStructure
+from gecpgm.fitting.bands import fit_bands
+from gecpgm.fitting.ensemble.fitting import Fit, Pooling, check_pooling, fit_ensemble
+from gecpgm.fitting.folds import Folds, Given
+from gecpgm.fitting.purity import purified
+from gecpgm.fitting.refitting import refitting
+from gecpgm.fitting.submodels.foreign import (
+    ForeignRegions,
+    Inputs,
+    SubmodelChoice,
+)
+from gecpgm.model.additive import AdditiveModel
+from gecpgm.model.outputs import per_class
+from gecpgm.model.terms import BasisName
+from gecpgm.structure import Factorization
+from gecpgm.structure.region import Region, show
+from gecpgm.structure.regions.named import Approximation
+from gecpgm.structure.triangulation.junction import exact_tree
+
+
+class GECClassifier(HasStructure, AdditiveClassifier):
+    """A small discriminative model for each region of a structure, pooled by counting numbers.
+
+    ``score(y | x) = log P(y) + sum of c[r] * (log P(y | x[r]) - log P(y))``. One region is
+    logistic regression; a region a feature is naive Bayes. The defaults are the exact
+    model of Kelly (2019) on a Chow-Liu tree. For accuracy use `AutoGECClassifier`.
+
+    A region with no observed feature contributes nothing, and a partly observed one
+    imputes training means. A category that training never saw counts as missing.
+
+    Parameters
+    ----------
+    structure : optional
+        A pgmpy or networkx graph, a clique tree, a list of groups, a `Factorization`, a
+        learner, "independent" or "full". By default `ChowLiu`. Nodes are column labels or
+        positions, and columns that it leaves out become singleton regions.
+    approximation : str or callable
+        How a graph, given or learned, becomes regions: "junction_tree", "tree_reweighted",
+        "convex_bethe", "convex_kikuchi", "bethe" or "kikuchi". The last two can collapse where
+        features depend strongly. A callable takes a networkx graph and returns a structure.
+        Groups and clique trees are approximated too; a `Factorization` is refused.
+    class_node : hashable, optional
+        The class's node, if the graph holds it. Falls back to ``y.name``.
+    estimator : classifier, callable or dict, optional
+        A scikit-learn classifier for every region, or a function or a dict from a region
+        to one. One without probabilities is calibrated. By default the built-in logistic
+        solver, to which `basis`, `C` and `refine` belong.
+    encode : bool
+        False hands `estimator` the user's own columns, such as raw text.
+    basis : {"linear", "quadratic", "spline", "smooth"}
+        "quadratic" adds squares and products inside a region; "spline" adds those and
+        smooth main effects. A region whose products need over 2 GiB is refused. "smooth"
+        gives each feature of a region a smooth function under a learned penalty, and each
+        pair and triple in it one too if it passes a test.  It needs no `C`,
+        `standardize`, `tol` or `max_iter`, and a number for `refine` multiplies its penalties.
+    C : float or list of float
+        As in ``LogisticRegression``. A list is tuned by cross-validating the pooled model.
+    pooling : {"exact", "tempered", "stacked", "balanced"}
+        The counts as they are; times one scale; a weight a region, shrunk toward the scaled
+        counts; or new counts that still count each feature once, which `factorization_` then
+        holds. All but the first are learned out of fold.
+    refine : float or "cv", optional
+        Refit all weights jointly, with this penalty on their distance from the pooled
+        weights: a large one changes nothing. "cv" learns the penalty, and the share of the
+        pooled weights to keep, from the marginal likelihood of their out-of-fold evidence.
+    standardize : bool
+        Scale numeric columns to unit variance, so that the penalty treats them alike.
+    categorical_features : "from_dtype", list of columns or boolean mask
+        Strings, categories and booleans are always categorical; this names more.
+    class_weight : dict or "balanced", optional
+        Acts once on the pooled model, however many regions there are. If it is None, an
+        `estimator`'s own class weights or priors act, once, through the pooled prior.
+    tol : float
+        Roughly the error that the solver leaves in a standardised weight.
+    max_iter : int
+        Newton steps.
+    cv : int, splitter or list of splits
+        An integer is stratified, and keeps together `groups` and the copies of a row.
+    scoring : str or callable
+        What a list of `C` is tuned for.
+    n_jobs : int, optional
+        Batches of regions go through joblib: threads, unless a backend is configured.
+    random_state : int, RandomState or Generator, optional
+        Shuffles the folds, and seeds learners and sub-models that have no seed. None is a
+        fixed shuffle.
+    verbose : int
+        Show a progress bar.
+
+    Attributes
+    ----------
+    classes_, class_prior_ : ndarray of shape (n_classes,)
+        The prior includes the weights.
+    factorization_ : Factorization
+    clique_tree_ : CliqueTree or None
+    learner_ : the fitted structure learner, or None
+    region_weights_ : ndarray of shape (n_regions,)
+        What each region's evidence is multiplied by: with exact pooling, its count.
+    scale_ : float
+        The tempering scale.
+    C_ : float
+    cv_scores_ : ndarray or None
+        The held-out score of each `C`, if folds were used.
+    refine_, refine_share_ : float or None
+        The refinement's penalty, and the share of the pooled weights that it shrank toward.
+    n_iter_ : int
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = GECClassifier([[0, 2], [2, 3]]).fit(X, y)
+    >>> model.factorization_
+    Factorization({(0, 2): 1, (2, 3): 1, (1,): 1, (2,): -1})
+    >>> model.coef_.shape
+    (3, 4)
+    """
+
+    def __init__(
+        self,
+        structure: StructureChoice = None,
+        *,
+        approximation: Approximation = "junction_tree",
+        class_node: Column = None,
+        estimator: SubmodelChoice = None,
+        encode: bool = True,
+        basis: BasisName = "linear",
+        C: float | Sequence[float] = 1.0,
+        pooling: Pooling = "exact",
+        refine: float | Literal["cv"] | None = None,
+        standardize: bool = False,
+        categorical_features: Categorical = "from_dtype",
+        class_weight: ClassWeight = None,
+        tol: float = 1e-6,
+        max_iter: int = 100,
+        cv: CrossValidation = 5,
+        scoring: str | Callable[..., float] = "neg_log_loss",
+        n_jobs: int | None = None,
+        random_state: Seed = None,
+        verbose: int = 0,
+    ) -> None:
+        self.structure = structure
+        self.approximation = approximation
+        self.class_node = class_node
+        self.estimator = estimator
+        self.encode = encode
+        self.basis = basis
+        self.C = C
+        self.pooling = pooling
+        self.refine = refine
+        self.standardize = standardize
+        self.categorical_features = categorical_features
+        self.class_weight = class_weight
+        self.tol = tol
+        self.max_iter = max_iter
+        self.cv = cv
+        self.scoring = scoring
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Find the regions, fit their sub-models, and pool them.
+
+        It warns if the result does worse than the class prior, or if tempering silences it.
+
+        Parameters
+        ----------
+        X : array, pandas or polars frame, or sparse matrix of shape (n_samples, n_features)
+        y : array of shape (n_samples,)
+        sample_weight : array of shape (n_samples,), optional
+        groups : array of shape (n_samples,), optional
+            Rows that `cv` must keep in one fold.
+
+        Returns
+        -------
+        self
+        """
+        with refitting(self):
+            _, folds, source = self._fit(X, y, sample_weight, groups)
+            warn_of_collapse(
+                lambda rows: self.ensemble_.scores(source.inputs(rows)),
+                folds.sample,
+                self.class_prior_,
+                self.factorization_,
+                self.scale_,
+                'Use pooling="tempered" or "stacked".',
+            )
+        return self
+
+    def fit_held_out(self, X: Any, y: Any) -> Floats:
+        """Fit, and return each row's out-of-fold evidence (rows, classes), or 0 if it has none.
+
+        :meta private:
+        """
+        with refitting(self):
+            fit, folds, source = self._fit(X, y, None, None, hold_out=True)
+        held_out = np.zeros((len(folds.sample), folds.sample.n_classes))
+        if folds.splits:
+            evidence = fit.held_out(folds)
+            held_out[folds.rows] = per_class(evidence).T
+            warn_if_tempering_fails(fit.ensemble, source, evidence, folds, self.factorization_)
+        return held_out
+
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, hold_out: bool = False
+    ) -> tuple[Fit, Folds, Any]:
+        arguments = Arguments.read(self.get_params(deep=False))
+        self.schema_, self.classes_, sample = encode_sample(
+            self,
+            X,
+            y,
+            sample_weight,
+            self.categorical_features,
+            self.class_weight,
+            keep_text=not self.encode,
+        )
+        self.target_name_, self.class_prior_ = name_of(y), sample.class_shares
+        regions = self._find_regions(sample)
+        folds = Folds(sample, [])
+        if hold_out or len(arguments.Cs) > 1 or self.pooling != "exact" or self.refine == "cv":
+            folds = self._folds(sample, Given(X, y, groups), sample_weight)
+        check_pooling(self.pooling, regions, folds)
+        specification = arguments.specify(
+            X, folds.sample, self.classes_, self.factorization_, regions
+        )
+        source = specification.source
+        if not self.encode:  # the user's own sub-models read the levels themselves
+            self.schema_ = replace(self.schema_, levels=(None,) * len(self.schema_.labels))
+        fit = fit_ensemble(folds.sample, specification, folds, verbose=self.verbose)
+        if (shift := fit.pooled.submodels.prior_shift) is not None and self.class_weight is None:
+            self.class_prior_ = self.class_prior_ * shift / (self.class_prior_ @ shift)
+            fit = fit._replace(ensemble=replace(fit.ensemble, class_prior=self.class_prior_))
+        self._keep(fit, sample)
+        if self.additive_model_ is not None:
+            self.distributions_ = Distributions.learn(sample, self.schema_, X)
+            self.bands_ = fit_bands(self.additive_model_, sample, fit.prior_variances())
+        return fit, folds, source
+
+    def _folds(self, sample: Sample, given: Given, sample_weight: Any) -> Folds:
+        copies = None
+        if isinstance(self.cv, numbers.Integral):
+            counts = counts_of(sample, sample_weight)
+            repeats = Repeats.find(sample, counts)
+            if repeats.by_nature and counts is not None:
+                sample = split_counts(sample, counts)
+            copies = repeats.copies
+        return Folds.make(self.cv, sample, given, self.random_state, copies)
+
+    def _find_regions(self, sample: Sample) -> list[Region]:
+        resolved = resolve(
+            self.structure,
+            sample,
+            self.schema_,
+            approximation=self.approximation,
+            class_node=self.class_node,
+            target_name=self.target_name_,
+            random_state=self.random_state,
+        )
+        self._keep_structure(resolved)
+        return resolved.regions(self.schema_)
+
+    def _keep(self, fit: Fit, sample: Sample) -> None:
+        pooled, refined = fit.pooled, fit.refined
+        self.ensemble_, self.C_, self.scale_ = fit.ensemble, pooled.C, pooled.scale
+        if self.pooling == "balanced":
+            learned = zip(self.factorization_.regions, self.region_weights_, strict=True)
+            self.factorization_ = Factorization(learned)
+            self.clique_tree_ = exact_tree(self.factorization_)
+        if self.basis == "smooth":
+            purification = purified(self._additive_model("smooth"), sample).purification
+            self.ensemble_ = replace(fit.ensemble, purification=purification)
+        self.cv_scores_ = np.array(pooled.cv_scores) if pooled.cv_scores else None
+        self.refine_ = None if refined is None else refined.penalty
+        self.n_iter_ = pooled.submodels.n_steps
+        if failed := pooled.submodels.unconverged:
+            example = show(self.factorization_.regions[failed[0]])
+            self._warn_unconverged(f"{len(failed)} of the regions, such as {example},")
+        if refined is not None and not refined.converged:
+            self._warn_unconverged("The refinement")
+
+    def _warn_unconverged(self, what: str) -> None:
+        message = f"{what} did not converge in {self.max_iter} steps. Raise max_iter, or lower C."
+        warnings.warn(message, ConvergenceWarning, stacklevel=5)
+
+    @property
+    def region_weights_(self) -> Floats:
+        return self.ensemble_.region_weights
+
+    @property
+    def refine_share_(self) -> float | None:
+        return None if self.refine_ is None else self.ensemble_.share
+
+    @property
+    def additive_model_(self) -> AdditiveModel | None:  # type: ignore[override]
+        return self.ensemble_.additive_model
+
+    def _inputs(self, X: Any) -> Any:
+        check_is_fitted(self)
+        submodels = self.ensemble_.submodels
+        if not isinstance(submodels, ForeignRegions):
+            return self._table(X)
+        if submodels.functions is None:
+            return Inputs.raw(checked_columns(self, self.schema_, X))
+        return Inputs.encoded(self._table(X), submodels.functions)
+
+    def _scores(self, X: Any) -> Floats:
+        inputs = self._inputs(X)
+        return self.ensemble_.scores(inputs)
+
+    @property
+    def _submodels(self) -> Any:
+        return self.ensemble_.submodels
+
+    def region_scores(self, X: TableLike) -> Floats:
+        """Each region's evidence, ``log P(y | x[r]) - log P(y)``, before any refinement.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_regions, n_classes)
+            In step with ``factorization_.regions``; 0 where a region observes nothing.
+        """
+        inputs = self._inputs(X)
+        return self._submodels.log_ratios(inputs).transpose(2, 0, 1)
+
+    def _linear_part(self, wanted: str) -> tuple[Floats, Floats]:
+        model = self._additive_model(wanted, AttributeError)
+        weights, intercept = model.polynomial.coefficients(model.functions)
+        return np.hstack([weights, *(each.weights for each in model.polynomial.lookups)]), intercept
+
+    @property
+    def coef_(self) -> Floats:
+        """The pooled weights, of shape (1 or n_classes, n_terms), in step with `term_names_`.
+
+        For the linear basis they are in the units of X. They are exact for complete rows.
+        """
+        return self._linear_part("coef_")[0]
+
+    @property
+    def intercept_(self) -> Floats:
+        """The pooled intercept, of shape (1 or n_classes,), with the log prior in it."""
+        return self._linear_part("intercept_")[1]
+
+    @cached_property
+    def term_names_(self) -> list[str]:
+        """Names such as ``age``, ``job=clerk``, ``age^2``, ``age * job=clerk`` and ``s1(age)``."""
+        model = self._additive_model("term_names_", AttributeError)
+        cells = [name for each in model.polynomial.lookups for name in each.names(self.schema_)]
+        return model.polynomial.terms.names(model.functions.names(self.schema_)) + cells
+
+    @cached_property
+    def submodels_(self) -> list[Any]:
+        """In step with ``factorization_.regions``: fitted estimators, or `LogisticSubmodel`."""
+        check_is_fitted(self)
+        if isinstance(self._submodels, ForeignRegions):
+            return list(self._submodels.models)
+        return self._submodels.describe(self.factorization_.regions, self.schema_)

@@ -1,0 +1,70 @@
+"""The graph of a model's own interactions, as fitted attributes."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import networkx as nx
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from gecpgm.common.types import Column, Floats
+from gecpgm.data import Schema
+from gecpgm.discovery.learners.base import weighted_graph
+from gecpgm.fitting.smooth.rules import quick_junction_tree
+from gecpgm.inspection.path import Tests
+from gecpgm.model.additive import AdditiveModel
+from gecpgm.structure import CliqueTree
+from gecpgm.structure.libraries.pgmpy_models import build_markov_network
+
+if TYPE_CHECKING:
+    from gecpgm.structure.libraries.pgmpy_models import DiscreteMarkovNetwork, JunctionTree
+
+
+class HasInteractions:
+    """All are read from the model's terms, so none can disagree with what predicts."""
+
+    schema_: Schema
+    additive_model_: AdditiveModel
+    interaction_strengths_: Floats  # in the order of the model's contributions
+    tests_: Tests  # in the same order
+
+    def _strength_by_edge(self) -> dict[tuple[int, int], float]:
+        check_is_fitted(self)
+        squares: dict[tuple[int, int], float] = defaultdict(float)
+        cliques = self.additive_model_.contributions.interactions
+        for clique, strength in zip(cliques, self.interaction_strengths_.tolist(), strict=True):
+            for u, v in itertools.combinations(clique, 2):
+                squares[u, v] += strength**2
+        return {edge: square**0.5 for edge, square in squares.items()}
+
+    @cached_property
+    def interactions_(self) -> list[tuple[Column, ...]]:
+        """The sets of columns that interact in the score, strongest first."""
+        check_is_fitted(self)
+        cliques, labels = self.additive_model_.contributions.interactions, self.schema_.labels
+        order = np.argsort(-self.interaction_strengths_, kind="stable")
+        return [tuple(labels[j] for j in cliques[i]) for i in order]
+
+    @cached_property
+    def graph_(self) -> nx.Graph:
+        """An edge wherever two columns interact; its ``weight`` is their deviation in log odds."""
+        return weighted_graph(self._strength_by_edge(), self.schema_)
+
+    @cached_property
+    def markov_network_(self) -> DiscreteMarkovNetwork:
+        """`graph_` as a pgmpy ``DiscreteMarkovNetwork``, without factors."""
+        return build_markov_network(self.graph_)
+
+    @cached_property
+    def clique_tree_(self) -> CliqueTree:
+        """A junction tree in which each interaction lies inside a clique."""
+        return quick_junction_tree(weighted_graph(self._strength_by_edge(), self.schema_))
+
+    @cached_property
+    def junction_tree_(self) -> JunctionTree:
+        """`clique_tree_` as a pgmpy ``JunctionTree``, without factors."""
+        return self.clique_tree_.to_pgmpy()

@@ -1,0 +1,59 @@
+"""Which rows an `AutoGECClassifier` holds out, and how much related rows count."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gecpgm.common.types import Seed
+from gecpgm.data import Sample
+from gecpgm.data.repeats import Repeats, design_effect
+from gecpgm.fitting.folds import Folds, Given, merge_copies
+from gecpgm.fitting.smooth.laplace import MAX_FACTORED
+
+_N_FOLDS = 5
+_HELD_OUT_ROWS = 2000  # enough to choose by, so larger tables use fewer of their folds
+
+
+def is_automatic(cv: Any) -> bool:
+    return cv is None or (isinstance(cv, str) and cv == "auto")
+
+
+def folds_for(cv: Any, sample: Sample, repeats: Repeats, given: Given, seed: Seed) -> list[Folds]:
+    """Return folds that hold out every row, for the prior mean, and those that score each fit.
+
+    In their sample, copies of a row are merged.
+    """
+    make = partial(Folds.make, sample=sample, given=given, random_state=seed)
+    asked = _N_FOLDS if is_automatic(cv) else cv
+    partition = scoring = make(asked, copies=repeats.copies)
+    if not scoring.splits:  # perhaps no class has a second distinct row
+        partition = scoring = make(asked)
+    if not scoring.splits:
+        raise ValueError(
+            "No row can be held out: every fold's training rows lack its classes. "
+            "Add rows, or use GECClassifier, which needs no folds."
+        )
+    if not is_automatic(cv):
+        if not np.array_equal(np.sort(scoring.rows), np.arange(len(sample))):
+            partition = make(_N_FOLDS, copies=scoring.copies)
+    elif given.groups is None and len(sample) <= MAX_FACTORED:
+        scoring = Folds.leave_one_out(sample, scoring.copies)
+    else:
+        held_out = np.cumsum([len(test) for _, test in scoring.splits])
+        enough = 1 + np.searchsorted(held_out, _HELD_OUT_ROWS)
+        scoring = replace(scoring, splits=scoring.splits[:enough])
+    return [partition, scoring] if repeats.by_nature else merge_copies(partition, scoring)
+
+
+def allowing_for(groups: Any, folds: Folds) -> Sample:
+    """Return the folds' sample, with its weights divided by the design effect of any groups."""
+    sample = folds.sample
+    if groups is None:
+        return sample
+    codes = pd.factorize(np.asarray(groups).astype(str))[0][sample.rows]
+    return replace(sample, weights=sample.weights / design_effect(sample, codes, folds.copies))

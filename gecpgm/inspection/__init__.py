@@ -1,0 +1,1 @@
+"""Reading a fitted additive model: contributions, effects, a summary, and a pgmpy network."""

@@ -1,0 +1,148 @@
+"""One feature's or one interaction's function, in the user's units, with an interval."""
+
+from __future__ import annotations
+
+import numbers
+import warnings
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from gecpgm.common.messages import listing
+from gecpgm.common.types import Column, Floats
+from gecpgm.data import Table
+from gecpgm.data.table import blocks
+from gecpgm.inspection.base import Inspectable
+from gecpgm.inspection.grids import axis, in_user_units, table_at
+from gecpgm.model.additive import AdditiveModel
+
+_RESULTS = ("effect", "lower", "upper")
+
+
+class HasEffects(Inspectable):
+    """Gives a classifier the method `effect`."""
+
+    def effect(
+        self, features: Column | Sequence[Column], *, label: Hashable = None, level: float = 0.95
+    ) -> pd.DataFrame:
+        """What a feature or an interaction adds to the score, on a grid, with an interval.
+
+        The interval holds at each point separately. It is a Laplace approximation at the
+        fitted model, conditional on the terms that were kept, on their penalties, and on the
+        rows being independent, with weights as counts. It does not cover the choice of
+        interactions, nor the bias of a basis or a structure that cannot express the truth.
+
+        Parameters
+        ----------
+        features : column, or tuple of two or three columns
+            A tuple is an interaction of the model, in any order.
+        label : optional
+            The class whose score is meant. With two it is ``classes_[1]`` by default; with
+            more it is required.
+        level : float
+            The interval's probability, between 0 and 1.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row a grid point: the features, then ``effect``, ``lower`` and ``upper``, in log
+            odds. ``effect`` is what `explain` gives a row with those values, measured from the
+            training average. A feature that training saw missing has a last point, NaN or
+            None. A feature named like one of the results is put in brackets.
+
+        Examples
+        --------
+        >>> import numpy as np, pandas as pd
+        >>> from gecpgm import GECClassifier
+        >>> rng = np.random.RandomState(0)
+        >>> X = pd.DataFrame({"job": rng.choice(["cook", "vet"], 500)})
+        >>> y = 2 * (X.job == "vet") + rng.logistic(size=500) > 1
+        >>> found = GECClassifier().fit(X, y).effect("job")
+        >>> found.job[found.lower > 0].tolist()
+        ['vet']
+        """
+        model, schema = self._additive_model("effect"), self.schema_
+        if not (isinstance(level, numbers.Real) and 0 < level < 1):
+            raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
+        positions, part = self._find_part(model, features)
+        output, sign = self._find_output(label)
+        grid = self._grid(model, positions)
+        effect, deviation = np.empty((2, len(grid)))
+        for rows, table in self._tables(model, grid, positions):
+            effect[rows] = sign * model.contributions.of(table, output)[part]
+            deviation[rows] = self.bands_.deviations(model, part, table, output)
+        if self.distributions_.is_guess:
+            deviation[:] = np.nan
+            warnings.warn(
+                "This model's file holds neither its uncertainty nor its columns' ranges: "
+                "the bands are NaN and the grid is a guess. Fit it again.",
+                stacklevel=2,
+            )
+        labels = schema.labels if schema.from_frame else schema.names
+        names = [f"({labels[j]})" if labels[j] in _RESULTS else labels[j] for j in positions]
+        columns = [in_user_units(grid[:, i], schema, j) for i, j in enumerate(positions)]
+        margin = ndtri((1 + float(level)) / 2) * deviation
+        frame = pd.DataFrame(dict(enumerate([*columns, effect, effect - margin, effect + margin])))
+        return frame.set_axis(pd.Index([*names, *_RESULTS], tupleize_cols=False), axis=1)
+
+    def _grid(self, model: AdditiveModel, positions: list[int]) -> Floats:
+        axes = [
+            axis(model, self.schema_, self.distributions_, j, len(positions)) for j in positions
+        ]
+        return np.column_stack([each.ravel() for each in np.meshgrid(*axes, indexing="ij")])
+
+    def _tables(
+        self, model: AdditiveModel, grid: Floats, positions: list[int]
+    ) -> Iterator[tuple[slice, Table]]:
+        for rows in blocks(len(grid), model.contributions.n_parts + len(model.functions), 2**23):
+            yield rows, model.preprocess(table_at(self.schema_, positions, grid[rows]))
+
+    def _find_part(self, model: AdditiveModel, features: Any) -> tuple[list[int], int]:
+        schema, parts = self.schema_, model.contributions
+        several = isinstance(features, list) or (
+            isinstance(features, tuple) and features not in schema.positions
+        )
+        positions = [schema.position(f, "features") for f in (features if several else [features])]
+        if len(positions) == 1:
+            if schema.levels[positions[0]] == ():
+                raise ValueError(
+                    f"The model does not use column {features!r}, so it has no effect. "
+                    "To keep it, name it in categorical_features."
+                )
+            return positions, positions[0]
+        if (clique := tuple(sorted(positions))) not in (held := parts.interactions):
+            known = [tuple(schema.labels[j] for j in each) for each in held]
+            raise ValueError(
+                f"{features!r} do not interact in this model. Give one column, or one of its "
+                f"interactions_: {listing(known) if known else 'it has none'}."
+            )
+        return positions, parts.n_features + held.index(clique)
+
+    def _find_output(self, label: Any) -> tuple[int, int]:
+        """The row of scores, and its sign."""
+        known = self.classes_.tolist()
+        if label is None and len(known) == 2:
+            return 0, 1
+        if label not in known:
+            raise ValueError(
+                f"label must be one of the classes {listing(known, 20)}; got {label!r}."
+            )
+        return (0, 2 * known.index(label) - 1) if len(known) == 2 else (known.index(label), 1)
+
+
+def effects_of_classes(classifier: HasEffects, features: Any) -> Floats:
+    """(classes, points): the ``effect`` column for every label, without the cost of bands."""
+    model = classifier.additive_model_
+    assert model is not None
+    positions, part = classifier._find_part(model, features)
+    outputs = [classifier._find_output(label) for label in classifier.classes_.tolist()]
+    tables = classifier._tables(model, classifier._grid(model, positions), positions)
+    return np.hstack(
+        [
+            [sign * model.contributions.of(table, k)[part] for k, sign in outputs]
+            for _, table in tables
+        ]
+    )

@@ -1,0 +1,56 @@
+"""The points at which an effect is read, as codes and in the user's units."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gecpgm.common.types import Floats
+from gecpgm.data import Schema, Table
+from gecpgm.data.distributions import Distributions
+from gecpgm.model.additive import AdditiveModel
+
+# By the number of features in the effect, so that a grid has a few thousand points at most.
+_EVEN_POINTS = {1: 41, 2: 15, 3: 5}
+_QUANTILE_STEP = {1: 1, 2: 2, 3: 5}
+_MOST_LEVELS = {1: None, 2: 50, 3: 15}
+_SECONDS_A_DAY = 86_400
+
+
+def axis(model: AdditiveModel, schema: Schema, seen: Distributions, j: int, n_axes: int) -> Floats:
+    """One feature's values or codes, with NaN last if training saw it missing."""
+    if schema.levels[j] is None:
+        points = seen.quantiles[j]
+        if not _is_recoded(model, j):
+            even = np.linspace(points[0], points[-1], _EVEN_POINTS[n_axes])
+            inner = points[:: _QUANTILE_STEP[n_axes]]
+            points = np.append(inner, even.round() if seen.whole[j] else even)
+        points = np.unique(points[~np.isnan(points)])
+    else:
+        codes, shares = seen.levels(schema, j)
+        commonest = np.argsort(-shares, kind="stable")[: _MOST_LEVELS[n_axes]]
+        points = codes[np.sort(commonest)].astype(float)
+    return np.append(points, np.nan) if seen.missing[j] > 0 else points
+
+
+def table_at(schema: Schema, positions: list[int], points: Floats) -> Table:
+    """Rows with `points` in some columns. The rest are observed, and do not enter their parts."""
+    values = np.tile(np.where(schema.n_levels == 0, np.nan, 0.0), (len(points), 1))
+    values[:, positions] = points
+    return Table(values, schema.n_levels, bool(np.isnan(values).any()))
+
+
+def _is_recoded(model: AdditiveModel, j: int) -> bool:
+    """Whether a number has just two values, which the model reads as categories."""
+    return model.preprocessor is not None and j in model.preprocessor.codes
+
+
+def in_user_units(points: Floats, schema: Schema, j: int) -> Any:
+    if (levels := schema.levels[j]) is not None:
+        named = [None if np.isnan(code) else levels[int(code)] for code in points]
+        return pd.Series(named, dtype=object)
+    if j in schema.dates:
+        return pd.Series((points * _SECONDS_A_DAY).round().astype("datetime64[s]"))
+    return pd.Series(points)

@@ -1,0 +1,62 @@
+"""The tables in which `AutoGECClassifier` reports its nested fits, its GECs and its tests."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gecpgm.common.types import Bools, Floats
+from gecpgm.fitting.ensemble.pooling import temper
+from gecpgm.fitting.folds import Folds, HeldOut
+from gecpgm.fitting.smooth.nested import ALL_PAIRS, NestedFit
+from gecpgm.fitting.smooth.rules import Clique, largest_clique
+from gecpgm.model.contributions import Contributions
+from gecpgm.model.functions import BasisFunctions
+
+PATH_COLUMNS = ["n_interactions", "largest_clique", "loss", "name", "chosen"]
+
+
+class Tests(NamedTuple):
+    """The test of each interaction, in the order of the model's contributions."""
+
+    log_bayes_factors: Floats  # NaN for one that was not tested by itself
+    passed: Bools
+
+    @classmethod
+    def of(cls, fit: NestedFit, cliques: Sequence[Clique]) -> Tests:
+        found = [fit.tests.get(clique, (np.nan, False)) for clique in cliques]
+        factors, passed = np.array(found, float).reshape(-1, 2).T.copy()
+        return cls(factors, passed > 0)
+
+
+def path_table(
+    fits: Sequence[NestedFit], chosen: NestedFit, functions: BasisFunctions
+) -> pd.DataFrame:
+    rows = []
+    for fit in fits:
+        cliques = Contributions(fit.polynomial, functions).interactions
+        size = largest_clique(cliques)
+        rows.append((len(cliques), size, fit.held_out.loss, fit.name, fit is chosen))
+    return pd.DataFrame(rows, columns=PATH_COLUMNS)
+
+
+def uses_all_pairs(model: Any) -> bool:
+    """Whether a fitted classifier took all pairs together, rather than each on its own merit."""
+    return hasattr(model, "path_") and ALL_PAIRS in model.path_.query("chosen")["name"].tolist()
+
+
+def candidates_table(fits: Sequence[NestedFit], chosen: NestedFit) -> pd.DataFrame:
+    """List every GEC that was fitted, with its trust in the chosen fit."""
+    posterior, rows = chosen.posterior, []
+    folds = Folds.leave_one_out(posterior.sample, None)
+    trusts = dict(zip((each.name for each in posterior.candidates), posterior.trusts, strict=True))
+    fitted = {each.name: each for fit in fits for each in fit.posterior.candidates}
+    for name, candidate in fitted.items():
+        scale = temper(candidate.evidence, folds.log_prior, folds.targets)
+        alone = HeldOut(folds, scale * candidate.evidence)
+        rows.append((name, alone.loss, alone.accuracy, trusts.get(name, 0.0)))
+    table = pd.DataFrame(rows, columns=["name", "loss", "accuracy", "weight"])
+    return table.astype(dict.fromkeys(table.columns[1:], float))

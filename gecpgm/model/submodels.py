@@ -1,0 +1,114 @@
+"""The built-in sub-models, once fitted: a logistic regression on each region's terms."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.special import log_softmax
+
+from gecpgm.common.types import Floats, Ints
+from gecpgm.data import Schema, Table
+from gecpgm.data.table import blocks
+from gecpgm.model.functions import BasisFunctions
+from gecpgm.model.lookups import Lookup, summed
+from gecpgm.model.matrices import as_dense
+from gecpgm.model.outputs import per_class
+from gecpgm.model.polynomial import MissingOffsets, Polynomial
+from gecpgm.model.regions import RegionIndex
+from gecpgm.model.terms import Terms
+from gecpgm.structure.region import Region
+
+
+@dataclass(frozen=True, eq=False)
+class LogisticSubmodel:
+    """One region's logistic regression, in the same units as the classifier's `coef_`."""
+
+    region: Region
+    term_names_: list[str]
+    coef_: Floats
+    intercept_: Floats
+
+
+@dataclass(frozen=True)
+class LogisticRegions:
+    """Region r weighs ``terms[positions[own]]`` by ``weights[:, own]``.
+
+    Here ``own`` is ``starts[r] : starts[r + 1]``, as in a CSR matrix of regions by terms.
+    """
+
+    functions: BasisFunctions
+    regions: RegionIndex
+    terms: Terms
+    starts: Ints  # (regions + 1,)
+    positions: Ints  # (entries,), ascending within a region
+    weights: Floats  # (outputs, entries)
+    intercepts: Floats  # (regions, outputs), less the log prior
+    log_priors: Floats  # (regions, outputs), of the rows that each region saw
+    lookups: tuple[tuple[int, Lookup], ...] = ()  # each with its region
+
+    def _matrices(self) -> list[sparse.csr_array]:
+        """For each output, (regions, terms)."""
+        shape = (len(self.regions), len(self.terms))
+        return [sparse.csr_array((row, self.positions, self.starts), shape) for row in self.weights]
+
+    def scores_when_imputed(self) -> Floats:
+        """(outputs, regions): the evidence on a row of which every feature is imputed."""
+        at_means = self.terms.evaluate(self.functions.mean[:, None])[:, 0]
+        return self.intercepts.T + [matrix @ at_means for matrix in self._matrices()]
+
+    def pooled(self, counts: Floats) -> Polynomial:
+        """Return the sum of each region's evidence times its count."""
+        per_entry = np.repeat(counts, np.diff(self.starts))
+        weights = [
+            np.bincount(self.positions, w * per_entry, len(self.terms)) for w in self.weights
+        ]
+        offsets = MissingOffsets(self.regions, self.scores_when_imputed() * counts)
+        lookups = summed(lookup.scaled(counts[r]) for r, lookup in self.lookups)
+        intercept = counts @ self.intercepts
+        return Polynomial(self.terms, np.array(weights, float), intercept, (offsets,), lookups)
+
+    def evidence(self, table: Table) -> Floats:
+        """(regions, outputs, rows), each up to a constant for the row."""
+        found, matrices = np.empty((*self.intercepts.shape, table.n_rows)), self._matrices()
+        for rows in blocks(table.n_rows, 1 if table.is_sparse else len(self.terms), 2**22):
+            design = self.terms.evaluate(self.functions.transform(table.take(rows)))
+            for output, matrix in enumerate(matrices):
+                scores = matrix @ design
+                found[:, output, rows] = as_dense(scores)
+        found += self.intercepts[:, :, None]
+        for region, lookup in self.lookups:
+            found[region] += lookup.scores(table)
+        if not table.has_missing:
+            return found
+        silent = self.regions.silent(table).toarray() > 0
+        return np.where(silent[:, None], 0, found)
+
+    def log_ratios(self, table: Table) -> Floats:
+        """(regions, classes, rows): log P(y | x[r]) - log P(y)."""
+        priors = self.log_priors[:, :, None]
+        log_posteriors = log_softmax(per_class(priors + self.evidence(table)), axis=1)
+        return log_posteriors - log_softmax(per_class(priors), axis=1)
+
+    def describe(self, labels: Sequence[Region], schema: Schema) -> list[LogisticSubmodel]:
+        """Each region for a user to read, from the regions' labels."""
+        names = self.terms.names(self.functions.names(schema))
+        linear, found = not self.terms.is_product.any(), []
+        for r, region in enumerate(labels):
+            own = slice(self.starts[r], self.starts[r + 1])
+            coef, positions = self.weights[:, own].copy(), self.positions[own]
+            intercept = self.intercepts[r] + self.log_priors[r]
+            if linear:
+                used = self.terms.first[positions]
+                coef /= self.functions.scale[used]
+                intercept -= coef @ self.functions.centre[used]
+            if len(coef) > 1:
+                intercept -= intercept.mean()
+            own_names = [names[t] for t in positions]
+            for lookup in (lookup for holder, lookup in self.lookups if holder == r):
+                own_names += lookup.names(schema)
+                coef = np.hstack([coef, lookup.weights])
+            found.append(LogisticSubmodel(region, own_names, coef, intercept))
+        return found

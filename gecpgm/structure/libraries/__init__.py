@@ -1,0 +1,1 @@
+"""Structures as other libraries hold them: pgmpy, networkx and pyAgrum."""

@@ -1,0 +1,251 @@
+"""Plain tuples to and from pgmpy, which takes seconds to import and so is imported on use."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Collection, Iterable, Sequence
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import networkx as nx
+import numpy as np
+from numpy.typing import NDArray
+
+from gecpgm.common.types import TINY
+from gecpgm.structure.libraries.scaling import scaled_cliques
+from gecpgm.structure.region import Region, distinct, holders, show
+
+if TYPE_CHECKING:  # for the signatures of other modules, which do not import pgmpy
+    from pgmpy.factors.base import BaseFactor as BaseFactor
+    from pgmpy.models import DiscreteMarkovNetwork as DiscreteMarkovNetwork
+    from pgmpy.models import JunctionTree as JunctionTree
+
+FactorTable = tuple[Region, NDArray[np.floating[Any]]]
+
+
+def is_pgmpy(value: Any, name: str | None = None) -> bool:
+    """`isinstance` against a pgmpy class, or any of them, without importing pgmpy."""
+    return any(
+        kind.__module__.startswith("pgmpy.") and name in (None, kind.__name__)
+        for kind in type(value).__mro__
+    )
+
+
+def search_parts() -> SimpleNamespace:
+    """What it takes to build the arguments of a `pgmpy.causal_discovery` search."""
+    from pgmpy.base import DAG
+    from pgmpy.causal_discovery import ExpertKnowledge
+    from pgmpy.ci_tests import get_ci_test
+    from pgmpy.structure_score import BaseStructureScore, get_scoring_method
+
+    return SimpleNamespace(
+        DAG=DAG,
+        ExpertKnowledge=ExpertKnowledge,
+        get_ci_test=get_ci_test,
+        BaseStructureScore=BaseStructureScore,
+        get_scoring_method=get_scoring_method,
+    )
+
+
+def arrowheads(graph: nx.Graph) -> list[tuple[Any, Any, bool]] | None:
+    """(other end, head, bidirected) for each arrowhead; None if the graph keeps no edge marks."""
+    if is_pgmpy(graph, "ADMG"):
+        return [(u, v, kind == "bidirected") for u, v, kind in graph.edges(data="type")]
+    in_marks = is_pgmpy(graph, "AncestralBase")
+    if not in_marks and not is_pgmpy(graph, "_CoreGraph"):
+        return None
+    heads = []
+    for u, v, data in graph.edges(data=True):
+        marks = data["marks"] if in_marks else data
+        heads += [(a, b, marks[a] == ">") for a, b in ((u, v), (v, u)) if marks[b] == ">"]
+    return heads
+
+
+def factor_graph_scopes(graph: Any, columns: Collection[Any] | None) -> list[Region]:
+    """Each variable of a factor graph alone, then the variables around each factor node."""
+    scopes = [tuple(factor.scope()) for factor in graph.factors]
+    factors = {node for node in graph if hasattr(node, "scope")}
+    if not factors and graph.number_of_edges():
+        variables = {v for scope in scopes for v in scope} or columns
+        if variables is None:
+            raise ValueError(
+                "Cannot tell this FactorGraph's variables from its factor nodes. "
+                "Add its factors, or give their scopes as a list of groups."
+            )
+        factors = {node for node in graph if node not in variables}
+        for u, v in graph.edges:
+            if (u in factors) == (v in factors):
+                raise ValueError(
+                    f"The FactorGraph's edge {u!r} - {v!r} must join a factor node to a column."
+                )
+    alone: list[Region] = [(node,) for node in graph if node not in factors]
+    return alone + [tuple(graph[node]) for node in graph if node in factors] + scopes
+
+
+def factor_scopes(model: Any) -> list[Region]:
+    """The distinct scopes of a pgmpy model's factors. Any other structure has none."""
+    if is_pgmpy(model, "FactorGraph"):
+        return distinct(factor_graph_scopes(model, None))
+    factors = getattr(model, "cpds", None) or getattr(model, "factors", ())
+    return distinct(tuple(factor.variables) for factor in factors) if is_pgmpy(model) else []
+
+
+def tables_of(source: Any, states: dict[Any, list[Any]] | None = None) -> list[FactorTable]:
+    """The scope and values of each factor of a discrete model, with states in one order."""
+    factors = _factors_of(source)
+    states = states or states_of(factors)
+    tables = []
+    for factor in factors:
+        values = np.asarray(factor.values, dtype=float)
+        for axis, variable in enumerate(factor.variables):
+            own = list(factor.state_names[variable])
+            if set(own) != set(states[variable]):
+                raise ValueError(f"The factors disagree on the states of {variable!r}.")
+            values = values.take([own.index(state) for state in states[variable]], axis=axis)
+        tables.append((tuple(factor.variables), values))
+    return tables
+
+
+def states_of(source: Any) -> dict[Any, list[Any]]:
+    states: dict[Any, list[Any]] = {}
+    for factor in _factors_of(source):
+        for variable in factor.variables:
+            states.setdefault(variable, list(factor.state_names[variable]))
+    return states
+
+
+def _factors_of(source: Any) -> list[Any]:
+    if isinstance(source, nx.Graph):
+        source = getattr(source, "cpds", None) or getattr(source, "factors", [])
+    factors = list(source)
+    if not all(is_pgmpy(factor, "DiscreteFactor") for factor in factors):
+        raise TypeError("Factors must be pgmpy DiscreteFactor or TabularCPD objects.")
+    return factors
+
+
+def spread(table: FactorTable, onto: Sequence[Any]) -> NDArray[np.floating[Any]]:
+    """A table's values, shaped to broadcast against a table over `onto`."""
+    scope, values = table
+    axes = [list(onto).index(variable) for variable in scope]
+    shape = [1] * len(onto)
+    for axis, size in zip(axes, values.shape, strict=True):
+        shape[axis] = size
+    return values.transpose(np.argsort(axes)).reshape(shape)
+
+
+def couplings(tables: Iterable[FactorTable]) -> dict[frozenset[Any], float]:
+    """For each pair in a scope, the largest log interaction that no unary factor explains."""
+    strengths: dict[frozenset[Any], float] = {}
+    for scope, values in tables:
+        logs = np.log(np.maximum(values, TINY))
+        for i, j in itertools.combinations(range(len(scope)), 2):
+            centred = logs - logs.mean(axis=i, keepdims=True)
+            centred -= centred.mean(axis=j, keepdims=True)
+            pair = frozenset((scope[i], scope[j]))
+            strengths[pair] = strengths.get(pair, 0.0) + float(np.abs(centred).max())
+    return strengths
+
+
+def build_markov_network(graph: nx.Graph) -> Any:
+    from pgmpy.models import DiscreteMarkovNetwork
+
+    network = DiscreteMarkovNetwork()
+    # networkx's own methods: pgmpy's constructor garbles string nodes.
+    nx.Graph.add_nodes_from(network, graph)
+    nx.Graph.add_edges_from(
+        network, ((u, v, {"weight": w}) for u, v, w in graph.edges(data="weight"))
+    )
+    return network
+
+
+def build_factored_network(tables: Sequence[FactorTable], states: dict[Any, list[Any]]) -> Any:
+    """A Markov network with these factors, and an edge wherever two variables share one."""
+    from pgmpy.factors.discrete import DiscreteFactor
+
+    graph = nx.empty_graph(states)
+    for scope, _ in tables:
+        graph.add_edges_from(itertools.combinations(scope, 2))
+    network = build_markov_network(graph)
+    for scope, values in tables:
+        names = {v: states[v] for v in scope}
+        network.add_factors(DiscreteFactor(list(scope), values.shape, values, names))
+    return network
+
+
+def build_bayesian_network(families: Iterable[FactorTable], states: dict[Any, list[Any]]) -> Any:
+    """From tables over (child, *parents) that sum to 1 along their first axis."""
+    from pgmpy.factors.discrete import TabularCPD
+    from pgmpy.models import DiscreteBayesianNetwork
+
+    network = DiscreteBayesianNetwork()
+    network.add_nodes_from(list(states))
+    for (child, *parents), values in families:
+        nx.DiGraph.add_edges_from(network, [(p, child, {"weight": None}) for p in parents])
+        network.add_cpds(
+            TabularCPD(
+                child,
+                len(values),
+                values.reshape(len(values), -1),
+                evidence=parents or None,
+                evidence_card=list(values.shape[1:]) or None,
+                state_names={v: states[v] for v in (child, *parents)},
+            )
+        )
+    return network
+
+
+def build_junction_tree(
+    cliques: Sequence[Region], edges: Iterable[tuple[int, int]], factors: Any, max_entries: int
+) -> Any:
+    from pgmpy.models import JunctionTree
+
+    links = nx.empty_graph(len(cliques))
+    links.add_edges_from((i, j) for i, j in edges if not set(cliques[i]).isdisjoint(cliques[j]))
+    nodes = list(cliques)
+    if factors is not None:
+        # pgmpy's inference wants one component and no empty separator.
+        _, *roots = sorted(map(min, nx.connected_components(links)))
+        for root in roots:
+            nodes[root] += cliques[0][:1]
+            links.add_edge(0, root)
+    tree = JunctionTree()
+    # networkx's own methods: pgmpy's add_edge searches for a path each time.
+    nx.Graph.add_nodes_from(tree, nodes)
+    pairs = ((nodes[i], nodes[j]) for i, j in links.edges if nodes[i] != nodes[j])
+    nx.Graph.add_edges_from(tree, pairs, weight=None)
+    if factors is not None:
+        _place_factors(tree, _factors_of(factors), max_entries)
+    return tree
+
+
+def _place_factors(tree: Any, factors: list[Any], max_entries: int) -> None:
+    """Give each clique one table: the product of its factors, scaled for inference."""
+    from pgmpy.factors.discrete import DiscreteFactor
+
+    cliques = list(tree)
+    states, holding = states_of(factors), holders(cliques)
+    for variable in holding:
+        if variable not in states:
+            raise ValueError(f"No factor mentions {variable!r}, so its states are unknown.")
+    shapes = [[len(states[v]) for v in clique] for clique in cliques]
+    sizes = [math.prod(shape) for shape in shapes]
+    if sum(sizes) > max_entries:
+        raise ValueError(
+            f"The tables are too large: clique {show(cliques[sizes.index(max(sizes))])} alone "
+            f"needs {max(sizes):,} entries, and max_entries allows {max_entries:,} in all."
+        )
+    logs = {clique: np.zeros(shape) for clique, shape in zip(cliques, shapes, strict=True)}
+    for scope, values in tables_of(factors):
+        homes = [i for i in holding.get(scope[0], ()) if set(scope) <= set(cliques[i])]
+        if not homes:
+            raise ValueError(f"No clique holds the whole of the factor over {show(scope)}.")
+        if (values < 0).any():
+            raise ValueError(f"The factor over {show(scope)} has a negative entry.")
+        with np.errstate(divide="ignore"):
+            logs[cliques[homes[0]]] += np.log(spread((scope, values), cliques[homes[0]]))
+    tables, tree.graph["log_scale"] = scaled_cliques(tree, logs)
+    tree.factors.extend(
+        DiscreteFactor(list(clique), table.shape, table, {v: states[v] for v in clique})
+        for clique, table in zip(cliques, tables, strict=True)
+    )

@@ -1,0 +1,1 @@
+"""Regions and counting numbers for graphs whose junction tree would be too wide."""

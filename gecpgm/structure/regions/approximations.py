@@ -1,0 +1,259 @@
+"""Counting numbers for loopy graphs, where the junction tree would be too wide."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import numbers
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import networkx as nx
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from gecpgm.common.types import Floats
+from gecpgm.structure.factorization import Factorization
+from gecpgm.structure.forms import StructureLike, adjacency, as_graph, plain_form, regions_of
+from gecpgm.structure.libraries.pgmpy_models import factor_scopes, is_pgmpy
+from gecpgm.structure.region import Region, distinct, features_of, in_fixed_order, show
+from gecpgm.structure.triangulation.junction import as_factorization
+
+MAX_KIKUCHI_REGIONS = 100_000
+_WEAKEST = 1e-8  # of the strongest edge: a wider range would leave the solver too few digits
+_EDGES_A_SOLVE = 256  # bounds the dense right-hand side of the sparse solver
+
+
+def bethe(graph: StructureLike) -> Factorization:
+    """Count each edge 1 and each node 1 - degree. Exact on a forest.
+
+    Parameters
+    ----------
+    graph : any structure
+        A pgmpy ``FactorGraph`` keeps its factors whole: they take the place of the edges, so a
+        tree of factors is exact. Factors over the same variables count as one.
+
+    Returns
+    -------
+    Factorization
+
+    References
+    ----------
+    Yedidia, Freeman and Weiss (2005), Constructing free-energy approximations and
+    generalized belief propagation algorithms.
+
+    Examples
+    --------
+    >>> import networkx as nx
+    >>> bethe(nx.cycle_graph("abc"))[["a"]]
+    -1.0
+    """
+    if is_pgmpy(graph, "FactorGraph"):
+        return bethe_on_factors(factor_scopes(graph))
+    network = as_graph(graph)
+    return _from_edge_counts(network, dict.fromkeys(sorted_edges(network), 1.0))
+
+
+def bethe_on_factors(scopes: Sequence[Region]) -> Factorization:
+    """Count each scope 1, and each feature 1 less the number of scopes that hold it."""
+    joint = [scope for scope in distinct(scopes) if len(scope) > 1]
+    return _balanced_by_nodes([(scope, 1.0) for scope in joint], features_of(scopes))
+
+
+def tree_reweighted(graph: StructureLike, weight: str | None = None) -> Factorization:
+    """Average the factorizations of all spanning trees.
+
+    An edge counts its probability of lying in a random spanning tree, which is its
+    conductance times its effective resistance. A node counts 1 less the counts of its edges.
+    The counts are convex.
+
+    Parameters
+    ----------
+    graph : any structure
+    weight : str, optional
+        The edge attribute that holds strengths, such as ``"weight"``, which learners set and a
+        pgmpy Markov network's factors give. A tree is then as likely as the product of its edges'
+        strengths, so strong edges count nearly 1. Signs are ignored, an edge without a strength
+        has 1, and none counts as under 1e-8 of the strongest. By default all trees are alike.
+
+    Returns
+    -------
+    Factorization
+
+    References
+    ----------
+    Wainwright, Jaakkola and Willsky (2005), A new class of upper bounds on the log
+    partition function.
+
+    Examples
+    --------
+    >>> import networkx as nx
+    >>> round(tree_reweighted(nx.cycle_graph("abcd"))[["a", "b"]], 6)
+    0.75
+    """
+    network = as_graph(graph)
+    counts = dict.fromkeys(sorted_edges(network), 1.0)
+    strengths = dict(counts) if weight is None else _strengths(graph, network, weight)
+    for block in nx.biconnected_component_edges(nx.Graph(list(counts))):
+        if len(block) > 1:
+            edges = sorted((min(edge), max(edge)) for edge in block)
+            conductances = np.array([strengths[edge] for edge in edges])
+            counts.update(zip(edges, _tree_probabilities(edges, conductances), strict=True))
+    return _from_edge_counts(network, counts)
+
+
+def _strengths(given: Any, network: nx.Graph, weight: str) -> dict[tuple[int, int], float]:
+    """By the positions of each edge's ends. `network` may have lost attributes of `given`."""
+    sources = [network, given] if isinstance(given, nx.Graph) else [network]
+    found = {
+        frozenset((u, v)): value
+        for source in sources
+        for u, v, value in source.edges(data=weight)
+        if value is not None and network.has_edge(u, v)
+    }
+    if network.number_of_edges() and not found:
+        raise ValueError(f"No edge has the attribute {weight!r}. Leave out weight to do without.")
+    for ends, value in found.items():
+        if not (isinstance(value, numbers.Real) and math.isfinite(value)):
+            edge = show(in_fixed_order(ends))
+            raise ValueError(f"The {weight} of edge {edge} must be a finite number; got {value!r}.")
+    nodes = list(network)
+    return {
+        (u, v): abs(float(found.get(frozenset((nodes[u], nodes[v])), 1)))
+        for u, v in sorted_edges(network)
+    }
+
+
+def _tree_probabilities(edges: list[tuple[int, int]], conductances: Floats) -> list[float]:
+    relative = (conductances / (conductances.max() or 1)).clip(_WEAKEST)
+    # Grounding one node makes the Laplacian invertible.
+    incidence = nx.incidence_matrix(nx.Graph(edges), edgelist=edges, oriented=True).tocsr()[1:]
+    incidence = incidence @ sparse.diags_array(np.sqrt(relative))
+    solve = splu((incidence @ incidence.T).tocsc()).solve
+    found: list[float] = []
+    for start in range(0, len(edges), _EDGES_A_SOLVE):
+        currents = incidence[:, start : start + _EDGES_A_SOLVE].toarray()
+        found += (currents * solve(currents)).sum(axis=0).tolist()
+    return found
+
+
+def sorted_edges(graph: nx.Graph) -> list[tuple[int, int]]:
+    """The edges as pairs of node positions, in order."""
+    return [(u, v) for u, near in enumerate(adjacency(graph)) for v in sorted(near) if u < v]
+
+
+def _from_edge_counts(graph: nx.Graph, counts: dict[tuple[int, int], float]) -> Factorization:
+    nodes = list(graph)
+    return _balanced_by_nodes([((nodes[u], nodes[v]), c) for (u, v), c in counts.items()], nodes)
+
+
+def _balanced_by_nodes(outer: list[tuple[Region, float]], nodes: Sequence[Any]) -> Factorization:
+    alone = [((node,), 1.0) for node in nodes]
+    taken_back = [((node,), -count) for region, count in outer for node in region]
+    return Factorization([*outer, *alone, *taken_back])
+
+
+def kikuchi(regions: StructureLike) -> Factorization:
+    """Close regions under intersection, and count each 1 less its strict supersets' counts.
+
+    This is the cluster variation method. It is exact on the cliques of a clique tree.
+
+    Parameters
+    ----------
+    regions : groups of features, or any structure
+        A graph gives its maximal cliques. More than 100,000 regions are refused.
+
+    Returns
+    -------
+    Factorization
+
+    References
+    ----------
+    Kikuchi (1951), A theory of cooperative phenomena.
+
+    Examples
+    --------
+    >>> from gecpgm.structure import patches
+    >>> kikuchi(patches((3, 3), 2, 1))[[4]]
+    1.0
+    """
+    form = plain_form(regions)
+    nodes = features_of(regions_of(form))
+    position = {node: i for i, node in enumerate(nodes)}
+    largest = maximal_cliques(form) if isinstance(form, nx.Graph) else regions_of(form)
+    outer = ([position[node] for node in region] for region in largest)
+    closed = sorted(map(sorted, _intersections(outer)), key=lambda r: (-len(r), r))
+    counts: list[int] = []
+    holding: dict[int, set[int]] = {}
+    for index, region in enumerate(closed):
+        homes = [holding.setdefault(v, set()) for v in region]
+        counts.append(1 - sum(counts[i] for i in set.intersection(*sorted(homes, key=len))))
+        for home in homes:
+            home.add(index)
+    return Factorization(([nodes[v] for v in r], c) for r, c in zip(closed, counts, strict=True))
+
+
+def maximal_cliques(graph: nx.Graph) -> list[Region]:
+    """In order of position."""
+    nodes, indexed = list(graph), nx.from_dict_of_lists(dict(enumerate(adjacency(graph))))
+    found = list(itertools.islice(nx.find_cliques(indexed), MAX_KIKUCHI_REGIONS + 1))
+    if len(found) > MAX_KIKUCHI_REGIONS:
+        raise ValueError(f"This graph has over {MAX_KIKUCHI_REGIONS:,} maximal cliques.")
+    return [tuple(nodes[i] for i in clique) for clique in sorted(map(sorted, found))]
+
+
+def _intersections(outer: Iterable[Iterable[int]]) -> set[frozenset[int]]:
+    closed: set[frozenset[int]] = set()
+    holding: dict[int, list[frozenset[int]]] = {}
+    for region in map(frozenset, outer):
+        touching = {other for v in region for other in holding.get(v, ())}
+        for fresh in ({region} | {region & other for other in touching}) - closed:
+            closed.add(fresh)
+            for v in fresh:
+                holding.setdefault(v, []).append(fresh)
+        if len(closed) > MAX_KIKUCHI_REGIONS:
+            raise ValueError(
+                f"These regions have over {MAX_KIKUCHI_REGIONS:,} intersections. "
+                "Use fewer overlaps, a sparser graph, or tree_reweighted."
+            )
+    return closed
+
+
+def average(
+    structures: Iterable[StructureLike], weights: Sequence[float] | None = None
+) -> Factorization:
+    """Average several structures' counting numbers, and so their classifiers' logits.
+
+    Parameters
+    ----------
+    structures : iterable of structures
+        A graph stands for its junction tree. A feature that one of them lacks is
+        a singleton there, so balanced structures give a balanced average.
+    weights : sequence of float, optional
+        Not negative; scaled to sum to 1.
+
+    Returns
+    -------
+    Factorization
+
+    Examples
+    --------
+    >>> average([[["a", "b"]], [["a"], ["b"]]])
+    Factorization({('a', 'b'): 0.5, ('a',): 0.5, ('b',): 0.5})
+    """
+    parts = [as_factorization(structure) for structure in structures]
+    if not parts:
+        raise ValueError("average needs at least one structure.")
+    shares = np.ones(len(parts)) if weights is None else np.asarray(weights, dtype=float)
+    if shares.shape != (len(parts),):
+        raise ValueError(f"There are {len(parts)} structures but {shares.size} weights.")
+    if not (np.isfinite(shares).all() and shares.min() >= 0 and shares.sum() > 0):
+        raise ValueError("weights must be finite, not negative, and not all zero.")
+    features = features_of(region for part in parts for region in part.regions)
+    terms = []
+    for part, share in zip(parts, shares / shares.sum(), strict=True):
+        covered = set(part.features)
+        terms += [(region, share * count) for region, count in part]
+        terms += [((feature,), share) for feature in features if feature not in covered]
+    return Factorization(terms)

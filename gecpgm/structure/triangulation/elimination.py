@@ -1,0 +1,136 @@
+"""Elimination orders and the cliques that they make, on graphs whose nodes are 0 .. n-1."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+from gecpgm.structure.triangulation.bitsets import members
+
+Adjacency = Sequence[set[int]]
+
+
+def maximum_cardinality(neighbours: Adjacency) -> list[int]:
+    """Maximum cardinality search, reversed: no fill on a chordal graph.
+
+    Tarjan and Yannakakis (1984), in time O(edges log nodes).
+    """
+    seen = [0] * len(neighbours)
+    visited: dict[int, None] = {}
+    queue = [(0, v) for v in range(len(neighbours))]
+    while queue:
+        _, v = heapq.heappop(queue)
+        if v not in visited:
+            visited[v] = None
+            for u in neighbours[v]:
+                if u not in visited:
+                    seen[u] += 1
+                    heapq.heappush(queue, (-seen[u], u))
+    return list(reversed(visited))
+
+
+def min_degree(neighbours: Adjacency, most: int | None = None) -> list[int]:
+    """Always eliminate a node with the fewest neighbours; stop short at one with over `most`."""
+    left = [set(around) for around in neighbours]
+    queue = [(len(around), v) for v, around in enumerate(left)]
+    heapq.heapify(queue)
+    order: dict[int, None] = {}
+    while queue:
+        degree, v = heapq.heappop(queue)
+        if v in order or degree != len(left[v]):
+            continue
+        if most is not None and degree > most:
+            break
+        order[v] = None
+        for u in left[v]:
+            left[u] |= left[v]
+            left[u] -= {u, v}
+            heapq.heappush(queue, (len(left[u]), u))
+    return list(order)
+
+
+def min_fill(neighbours: Adjacency, first: Iterable[int] = ()) -> list[int]:
+    """Always eliminate a node that adds the fewest edges (Kjaerulff, 1990); `first` go first."""
+    early = set(first)
+    masks = [sum(1 << u for u in around) for around in neighbours]
+
+    def fill_of(v: int) -> int:
+        return sum((masks[v] & ~masks[u]).bit_count() - 1 for u in members(masks[v])) // 2
+
+    fill = [fill_of(v) for v in range(len(masks))]
+    queue = [(v not in early, fill[v], masks[v].bit_count(), v) for v in range(len(masks))]
+    heapq.heapify(queue)
+    order: dict[int, None] = {}
+    while queue:
+        _, cost, degree, v = heapq.heappop(queue)
+        if v in order or (cost, degree) != (fill[v], masks[v].bit_count()):
+            continue
+        order[v] = None
+        clique = masks[v]
+        touched = set(members(clique))
+        if cost:
+            for a in members(clique):
+                for b in members(clique & ~masks[a] & -(2 << a)):
+                    # A new edge completes a pair for each neighbour of both its ends.
+                    for common in members(masks[a] & masks[b] & ~clique & ~(1 << v)):
+                        fill[common] -= 1
+                        touched.add(common)
+        for u in members(clique):
+            if not cost:
+                fill[u] -= (masks[u] & ~clique).bit_count() - 1
+            masks[u] = (masks[u] | clique) & ~(1 << u | 1 << v)
+        if cost:
+            for u in members(clique):
+                fill[u] = fill_of(u)
+        for u in touched:
+            heapq.heappush(queue, (u not in early, fill[u], masks[u].bit_count(), u))
+    return list(order)
+
+
+def bandwidth(neighbours: Adjacency) -> list[int]:
+    """The reverse Cuthill-McKee order (1969), which suits grids and other long, thin graphs."""
+    starts = np.cumsum([0, *map(len, neighbours)], dtype=np.int32)
+    columns = np.array([u for around in neighbours for u in sorted(around)], dtype=np.int32)
+    matrix = sparse.csr_array((np.ones(len(columns)), columns, starts), (len(neighbours),) * 2)
+    return [int(v) for v in reverse_cuthill_mckee(matrix, symmetric_mode=True)]
+
+
+ORDERS: dict[str, Callable[[Adjacency], list[int]]] = {
+    "min_fill": min_fill,
+    "min_degree": min_degree,
+    "mcs": maximum_cardinality,
+    "bandwidth": bandwidth,
+}
+
+
+def first_needing_fill(neighbours: Adjacency, order: Sequence[int]) -> int | None:
+    """The last node in `order` whose later neighbours are not a clique; None if there is none."""
+    rank = {v: i for i, v in enumerate(order)}
+    for v in reversed(order):
+        later = {u for u in neighbours[v] if rank[u] > rank[v]}
+        if later:
+            nearest = min(later, key=rank.__getitem__)
+            if not later - {nearest} <= neighbours[nearest]:
+                return v
+    return None
+
+
+def cliques_of(neighbours: Adjacency, order: Sequence[int]) -> list[tuple[int, ...]]:
+    """The maximal cliques of the graph that eliminating in `order` fills in, sorted."""
+    rank = {v: i for i, v in enumerate(order)}
+    inherited: dict[int, set[int]] = {}
+    widest_child = [0] * len(neighbours)
+    cliques = []
+    for v in order:
+        later = inherited.pop(v, set()) | {u for u in neighbours[v] if rank[u] > rank[v]}
+        if widest_child[v] <= len(later):  # otherwise that child's clique holds this one
+            cliques.append(tuple(sorted([v, *later])))
+        if later:
+            parent = min(later, key=rank.__getitem__)
+            widest_child[parent] = max(widest_child[parent], len(later))
+            inherited.setdefault(parent, set()).update(later - {parent})
+    return sorted(cliques)

@@ -1,0 +1,262 @@
+"""From any structure to a junction tree, on the graph alone."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from math import prod
+from typing import Any, Literal, TypeAlias
+
+import networkx as nx
+import numpy as np
+
+from gecpgm.common.messages import check_choice, check_integer, did_you_mean, listing
+from gecpgm.common.types import Column, Seed
+from gecpgm.structure.clique_tree import CliqueTree
+from gecpgm.structure.factorization import Factorization
+from gecpgm.structure.forms import (
+    StructureLike,
+    adjacency,
+    as_graph,
+    plain_form,
+    regions_of,
+    without,
+)
+from gecpgm.structure.region import Region, distinct, features_of
+from gecpgm.structure.states import CARDINALITY
+from gecpgm.structure.triangulation.elimination import (
+    ORDERS,
+    Adjacency,
+    cliques_of,
+    first_needing_fill,
+    maximum_cardinality,
+)
+from gecpgm.structure.triangulation.search import narrow_order, small_table_order
+from gecpgm.structure.validation.violations import tree_violations
+
+EliminationOrder: TypeAlias = Literal[
+    "auto", "min_fill", "min_degree", "mcs", "bandwidth", "search"
+]
+
+# Steps of the search: a few seconds on a graph of some hundreds of nodes.
+DEFAULT_EFFORT = 2000
+# Steps after any named order, which is blind to states: enough to mend its worst cliques.
+POLISH_EFFORT = 100
+
+
+def junction_tree(
+    structure: StructureLike,
+    *,
+    order: EliminationOrder | Sequence[Column] = "auto",
+    class_node: Hashable | None = None,
+    cardinalities: Mapping[Any, int] | None = None,
+    effort: int = DEFAULT_EFFORT,
+    random_state: Seed = 0,
+) -> CliqueTree:
+    """Triangulate a structure and join its maximal cliques.
+
+    A junction tree is a tree of cliques that holds every edge of the graph in some clique
+    and has the running intersection property: the cliques that hold a node are connected.
+    A distribution that is Markov to the graph is then the product of its marginals on the
+    cliques, divided by those on the separators, the intersections of adjacent cliques.
+
+    The nodes are eliminated in turn, and each one's remaining neighbours are joined, which
+    makes the graph chordal. Maximum cardinality search then links its maximal cliques.
+
+    No factor table is built. A disconnected graph gives a forest. Ties break by a
+    node's position in the graph.
+
+    Parameters
+    ----------
+    structure : graph, pgmpy model, groups, CliqueTree or Factorization
+        A directed graph is moralised first. A clique tree is validated and returned
+        as given, and so are groups that already form one.
+    order : {"auto", "min_fill", "min_degree", "mcs", "bandwidth", "search"} or sequence of nodes
+        The elimination order. "auto" tries the next four on each connected component and
+        keeps the one with the smallest largest clique, then the smallest tables.
+        "search" improves on that, by triangulating parts of the tree again.
+        Under any named order a chordal component gets no fill edge, in near-linear time.
+    class_node : hashable, optional
+        The class's node, removed after moralising.
+    cardinalities : mapping from node to int, optional
+        Numbers of states, which override the nodes' attribute ``cardinality``. If every
+        node has one, each named order aims at the least total table size instead of the
+        least width, and is followed by a short search. A sequence is followed as given.
+    effort : int, default 2000
+        The most steps that "search" takes on a connected component. Without states it
+        stops sooner if the width meets a lower bound.
+    random_state : int, RandomState, Generator or None, default 0
+        Seeds "search". The other orders always give the same tree.
+
+    Returns
+    -------
+    CliqueTree
+
+    References
+    ----------
+    Lauritzen and Spiegelhalter (1988), Local computations with probabilities on graphical
+    structures and their application to expert systems.
+
+    Tarjan and Yannakakis (1984), Simple linear-time algorithms to test chordality of graphs,
+    test acyclicity of hypergraphs, and selectively reduce acyclic hypergraphs.
+
+    Examples
+    --------
+    >>> import networkx as nx
+    >>> junction_tree(nx.cycle_graph("abcd")).cliques
+    (('a', 'b', 'd'), ('b', 'c', 'd'))
+    >>> states = {"a": 2, "b": 100, "c": 2, "d": 100}
+    >>> junction_tree(nx.cycle_graph("abcd"), cardinalities=states).cliques
+    (('a', 'b', 'c'), ('a', 'c', 'd'))
+    """
+    if isinstance(order, str):
+        check_choice("order", order, ["auto", *ORDERS, "search"])
+    check_integer("effort", effort)
+    form = plain_form(structure)
+    if class_node is not None and class_node not in (nodes := features_of(regions_of(form))):
+        raise ValueError(
+            f"class_node {class_node!r} is not in the structure.{did_you_mean(class_node, nodes)}"
+        )
+    form = without(form, class_node)
+    if isinstance(form, CliqueTree):
+        for violation in tree_violations(form):
+            raise ValueError(
+                f"This is not a valid clique tree. {violation.message} "
+                "gecpgm.structure.validate lists every violation."
+            )
+    if isinstance(order, str) and not isinstance(form, nx.Graph):
+        tree = form if isinstance(form, CliqueTree) else exact_tree(form)
+        if tree is not None:
+            return tree
+    graph = form if isinstance(form, nx.Graph) else as_graph(form)
+    neighbours = adjacency(graph)
+    if isinstance(order, str):
+        states = _states(graph, cardinalities)
+        # Only the search draws from the caller's generator.
+        seed = int(np.random.default_rng(random_state).integers(2**32)) if order == "search" else 0
+        return tree_of(graph, _triangulate(neighbours, order, states, effort, seed))
+    given = [node for node in order if class_node is None or node != class_node]
+    return tree_of(graph, cliques_of(neighbours, _positions(given, graph)))
+
+
+def exact_tree(form: Factorization | list[Region]) -> CliqueTree | None:
+    """The clique tree that these regions form, if they form one."""
+    if isinstance(form, Factorization):
+        tree = CliqueTree.from_cliques(region for region, count in form if count > 0)
+        return tree if tree.to_factorization() == form and form.is_balanced else None
+    tree = CliqueTree.from_cliques(distinct(form))
+    return tree if tree.to_factorization().is_balanced else None
+
+
+def perfect_order(tree: CliqueTree) -> Region:
+    """From the leaves inwards, each feature going with the last clique that holds it."""
+    links = nx.empty_graph(len(tree.cliques))
+    links.add_edges_from(tree.edges)
+    outwards = features_of(tree.cliques[i] for i in nx.dfs_preorder_nodes(links))
+    return outwards[::-1]
+
+
+def tree_of(graph: nx.Graph, cliques: Iterable[Sequence[int]]) -> CliqueTree:
+    nodes = list(graph)
+    return CliqueTree.from_cliques([nodes[i] for i in clique] for clique in cliques)
+
+
+def _states(graph: nx.Graph, cardinalities: Mapping[Any, int] | None) -> list[int] | None:
+    """Each node's number of states, by position; None unless all are known."""
+    given = {} if cardinalities is None else cardinalities
+    states = {node: given.get(node, own) for node, own in graph.nodes(data=CARDINALITY)}
+    if unknown := [node for node, count in states.items() if count is None]:
+        if cardinalities is None:
+            return None
+        raise ValueError(
+            f"cardinalities must give every node's number of states; add {listing(unknown)}."
+        )
+    for node, count in states.items():
+        check_integer(f"The cardinality of {node!r}", count)
+    return [int(count) for count in states.values()]
+
+
+def _triangulate(
+    neighbours: Adjacency, order: str, states: list[int] | None, effort: int, seed: int
+) -> list[tuple[int, ...]]:
+    cliques = []
+    for members in _components(neighbours):
+        local = {v: i for i, v in enumerate(members)}
+        part = [{local[u] for u in neighbours[v]} for v in members]
+        own_states = None if states is None else [states[v] for v in members]
+        best = _component_cliques(part, order, own_states, effort, seed)
+        cliques += [tuple(members[i] for i in clique) for clique in best]
+    return sorted(cliques)
+
+
+def _component_cliques(
+    part: Adjacency, order: str, states: list[int] | None, effort: int, seed: int
+) -> list[tuple[int, ...]]:
+    perfect = maximum_cardinality(part)
+    if first_needing_fill(part, perfect) is None:
+        return cliques_of(part, perfect)
+    orders = [find(part) for name, find in ORDERS.items() if order in (name, "auto", "search")]
+    start, cliques = min(
+        ((each, cliques_of(part, each)) for each in orders), key=lambda pair: _cost(pair[1], states)
+    )
+    found = []
+    if states is not None:
+        found.append(small_table_order(part, start, states, POLISH_EFFORT, seed=0))
+        if order == "search":
+            found.append(small_table_order(part, found[0], states, effort, seed))
+    elif order == "search":
+        found.append(narrow_order(part, start, effort, seed))
+    candidates = [cliques, *(cliques_of(part, each) for each in found)]
+    return min(candidates, key=lambda each: _cost(each, states))
+
+
+def _cost(cliques: list[tuple[int, ...]], states: list[int] | None) -> tuple[int, int]:
+    widest = max(map(len, cliques))
+    if states is None:
+        return widest, sum(1 << len(clique) for clique in cliques)
+    return sum(prod(states[v] for v in clique) for clique in cliques), widest
+
+
+def _components(neighbours: Adjacency) -> Iterable[list[int]]:
+    seen: set[int] = set()
+    for start in range(len(neighbours)):
+        if start not in seen:
+            seen.add(start)
+            members = [start]
+            for v in members:
+                fresh = neighbours[v] - seen
+                seen |= fresh
+                members.extend(fresh)
+            yield sorted(members)
+
+
+def _positions(order: Sequence[Any], graph: nx.Graph) -> list[int]:
+    position = {node: i for i, node in enumerate(graph)}
+    rule = "order must list every node once"
+    if unknown := [node for node in order if node not in position]:
+        raise ValueError(f"{rule}; not in the graph: {listing(unknown)}.")
+    listed = set(order)
+    if absent := [node for node in graph if node not in listed]:
+        raise ValueError(f"{rule}; it leaves out {listing(absent)}.")
+    if len(order) != len(listed):
+        raise ValueError(f"{rule}; it repeats one.")
+    return [position[node] for node in order]
+
+
+def as_factorization(structure: StructureLike) -> Factorization:
+    """The exact factorization of any structure: its own, or its junction tree's.
+
+    Parameters
+    ----------
+    structure : graph, pgmpy model, groups, CliqueTree or Factorization
+
+    Returns
+    -------
+    Factorization
+
+    Examples
+    --------
+    >>> as_factorization([["a", "b"], ["b", "c"]])
+    Factorization({('a', 'b'): 1, ('b', 'c'): 1, ('b',): -1})
+    """
+    form = plain_form(structure)
+    return form if isinstance(form, Factorization) else junction_tree(form).to_factorization()

@@ -1,0 +1,1 @@
+"""Checking a clique tree or a factorization, and repairing a broken tree."""

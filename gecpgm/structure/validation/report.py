@@ -1,0 +1,312 @@
+"""A report on any structure, broken ones included."""
+
+from __future__ import annotations
+
+import html
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+import networkx as nx
+
+from gecpgm.common.types import Column
+from gecpgm.structure.clique_tree import CliqueTree
+from gecpgm.structure.factorization import Factorization
+from gecpgm.structure.fitted import structure_of
+from gecpgm.structure.forms import (
+    Structure,
+    StructureLike,
+    adjacency,
+    as_graph,
+    plain_form,
+    regions_of,
+)
+from gecpgm.structure.libraries.bag_graphs import node_kind
+from gecpgm.structure.libraries.pgmpy_models import factor_scopes, is_pgmpy
+from gecpgm.structure.region import Region, holders, plain, show
+from gecpgm.structure.states import discrete_factors, known_states, total_entries
+from gecpgm.structure.triangulation.bounds import lower_bound
+from gecpgm.structure.triangulation.elimination import first_needing_fill, maximum_cardinality
+from gecpgm.structure.triangulation.junction import junction_tree, perfect_order
+from gecpgm.structure.validation.count_notes import count_notes
+from gecpgm.structure.validation.potentials import calibration, state_clashes
+from gecpgm.structure.validation.violations import Finding, imbalances, tree_violations, uncovered
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
+
+__all__ = ["Finding", "ValidationReport", "fill_edges", "validate"]
+
+_SHOWN_OF_A_KIND = 10
+_MAX_IN_FULL = 10**15  # a larger count is easier to read with an exponent
+_MAX_CONTRACTED_EDGES = 20_000  # a larger graph gets a weaker bound, in linear time
+
+
+@dataclass(frozen=True, repr=False)
+class ValidationReport:
+    """What `validate` found. It prints as text, and as a table in a notebook.
+
+    Attributes
+    ----------
+    violations : list of Finding
+        What makes the structure wrong.
+    notes : list of Finding
+        What is worth knowing, and leaves `ok` true.
+    width : int or None
+        The size of the largest clique or region, less one; of a graph, its junction tree's.
+    lower_bound : int or None
+        No junction tree of the graph is narrower. None without a graph.
+    table_size : int or None
+        The entries of all the cliques' tables, if the numbers of states are known.
+    elimination_order : tuple or None
+        A perfect elimination order of a valid tree: it adds no edge to the tree's cliques.
+
+    Examples
+    --------
+    >>> validate([["a", "b"], ["b", "c"]])
+    Valid: no violations.
+      note  width: Width 1: the largest clique, {a, b}, has 2 features.
+    """
+
+    violations: list[Finding]
+    notes: list[Finding]
+    width: int | None = None
+    lower_bound: int | None = None
+    table_size: int | None = None
+    elimination_order: Region | None = None
+
+    @property
+    def optimal(self) -> bool:
+        """Whether the tree is valid and proved as narrow as any. False means unproved."""
+        return self.ok and self.lower_bound is not None and self.width == self.lower_bound
+
+    @property
+    def ok(self) -> bool:
+        """Whether there is no violation."""
+        return not self.violations
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def _headline(self) -> str:
+        count = len(self.violations)
+        return (
+            f"Invalid: {count} violation{'s' * (count > 1)}." if count else "Valid: no violations."
+        )
+
+    def _rows(self) -> Iterator[tuple[str, str, str]]:
+        for level, findings in (("error", self.violations), ("note", self.notes)):
+            for kind, group in itertools.groupby(findings, key=lambda finding: finding.kind):
+                same = list(group)
+                for finding in same[:_SHOWN_OF_A_KIND]:
+                    yield level, kind, finding.message
+                if len(same) > _SHOWN_OF_A_KIND:
+                    yield level, kind, f"... and {len(same) - _SHOWN_OF_A_KIND:,} more."
+
+    def __repr__(self) -> str:
+        rows = [f"  {level:<5} {kind}: {message}" for level, kind, message in self._rows()]
+        return "\n".join([self._headline(), *rows])
+
+    def _repr_html_(self) -> str:
+        cell = "<td style='text-align:left'>{}</td>"
+        rows = "".join(
+            "<tr>" + "".join(cell.format(html.escape(text)) for text in row) + "</tr>"
+            for row in self._rows()
+        )
+        return f"<div class='tex2jax_ignore'><b>{self._headline()}</b><table>{rows}</table></div>"
+
+
+def validate(
+    structure: StructureLike | BaseEstimator,
+    *,
+    features: Iterable[Column] | None = None,
+    graph: StructureLike | None = None,
+) -> ValidationReport:
+    """Check a structure, and give a witness for everything that is wrong with it.
+
+    Parameters
+    ----------
+    structure : graph, pgmpy model, groups, CliqueTree, Factorization or fitted estimator
+        Groups are checked as the cliques of a tree: they fail only if no tree fits them.
+        A graph whose nodes are bags, from networkx or pyAgrum, is a clique tree.
+        A pgmpy ``JunctionTree`` has its factors checked too. A learner gives what it
+        learned, and a classifier the tree or factorization that it uses.
+    features : iterable, optional
+        Features that it must cover.
+    graph : any structure, optional
+        A graph whose nodes and edges it must cover. A factorization's counts are summed over each
+        of its edges, and each factor of a pgmpy model; by default over each pair in a region.
+
+    Returns
+    -------
+    ValidationReport
+
+    Raises
+    ------
+    ValueError
+        If the nodes are tuples that could be bags or names, and neither `features` nor
+        `graph` settles it.
+
+    Notes
+    -----
+    ======================== ========= ====================================================
+    Kind                     Level     Witness
+    ======================== ========= ====================================================
+    ``cycle``                violation the cliques around it
+    ``running_intersection`` violation feature, two cliques, one between them (or None)
+    ``uncovered_feature``    violation (feature,)
+    ``uncovered_edge``       violation (u, v)
+    ``unbalanced``           violation feature, the sum of its counts
+    ``cardinality``          violation feature, the scopes of two factors that clash
+    ``state_names``          violation the same; the order of the names counts
+    ``not_maximal``          note      a clique, and one that holds it
+    ``not_chordal``          note      the nodes around a chordless cycle
+    ``fill_edges``           note      the pairs that the tree joins and the graph does not
+    ``not_convex``           note      regions whose negative counts cannot be paid for
+    ``edge_count``           note      (edge, total) for those not counted once, worst first
+    ``factor_count``         note      the same, for factors of three features or more
+    ``count_sum``            note      the sum of all the counts
+    ``width``                note      the largest clique
+    ``optimal``              note      the lower bound, which the width meets
+    ``lower_bound``          note      the lower bound, which the width exceeds
+    ``table_size``           note      the number of entries
+    ``calibrated``           note      two cliques, their separator, their distance on it
+    ``not_calibrated``       note      the same, for the neighbours that differ most
+    ======================== ========= ====================================================
+
+    Examples
+    --------
+    >>> loop = CliqueTree([("a", "b"), ("b", "c"), ("c", "a")], [(0, 1), (1, 2)])
+    >>> validate(loop).violations[0].witness
+    ('a', ('a', 'b'), ('c', 'a'), ('b', 'c'))
+    """
+    source = structure_of(structure, "structure_", "clique_tree_", "factorization_", "graph_")
+    required = nx.Graph() if graph is None else as_graph(graph)
+    wanted = [*(() if features is None else map(plain, features)), *required]
+    form = _given_form(source, set(wanted)) if source is structure else plain_form(source)
+    if isinstance(form, list):
+        form = CliqueTree.from_cliques(form)
+    violations: list[Finding] = []
+    notes: list[Finding] = []
+    tree: CliqueTree | None = None  # stays None unless there is a sound one
+    if isinstance(form, nx.Graph):
+        regions = regions_of(form) + list(form.edges)
+        tree = junction_tree(form)
+        notes += [*_chordality(form), *_fill(form, tree, "Triangulating it adds")]
+        notes += _width(tree.cliques, "clique")
+        cliques = list(tree.cliques)
+    else:
+        cliques = regions = regions_of(form)
+        if isinstance(form, Factorization):
+            violations += imbalances(form)
+            notes += _width(regions, "region")
+            notes += count_notes(form, None if graph is None else required, factor_scopes(graph))
+        else:
+            violations += tree_violations(form)
+            tree = None if violations else form
+            notes += [*_non_maximal(regions), *_width(regions, "clique")]
+        notes += _chordality(required)
+        if graph is not None and isinstance(form, CliqueTree):
+            notes += _fill(required, form, "The tree adds to the graph")
+    violations += uncovered(regions, wanted, required.edges)
+    factors = discrete_factors(source) if isinstance(form, CliqueTree) else []
+    violations += (clashes := list(state_clashes(factors)))
+    width = max(map(len, cliques)) - 1 if cliques else None
+    bounded = form if isinstance(form, nx.Graph) else required
+    bound = _bound(bounded) if tree is not None and len(bounded) else None
+    if bound is not None and not violations:
+        notes.append(_proof(bound, width))
+    states = {**known_states(required), **known_states(source)}
+    size = None if clashes else total_entries(cliques, states)
+    if size is not None:
+        notes.append(Finding("table_size", f"The tables hold {_count(size)} entries in all.", size))
+    if isinstance(form, CliqueTree) and factors and not clashes:
+        notes += calibration(form, factors)
+    order = None if tree is None else perfect_order(tree)
+    return ValidationReport(violations, notes, width, bound, size, order)
+
+
+def _given_form(structure: Any, features: set[Any]) -> Structure:
+    """Return the plain form, and refuse to guess between a graph and a tree that may be broken."""
+    if isinstance(structure, nx.Graph) and node_kind(structure, features) == "either":
+        raise ValueError(
+            f"Cannot tell whether a node such as {next(iter(structure))!r} is a bag of features or "
+            "the name of one. For a clique tree, give networkx.relabel_nodes(tree, frozenset). "
+            "For a graph of features, pass its nodes as features."
+        )
+    # `features` may be only some of them, so they cannot single out a factor graph's variables.
+    return plain_form(structure, None if is_pgmpy(structure) else features)
+
+
+def _bound(graph: nx.Graph) -> int:
+    if graph.number_of_edges() <= _MAX_CONTRACTED_EDGES:
+        return lower_bound(graph)
+    return int(max(nx.core_number(graph).values()))  # the degeneracy
+
+
+def _proof(bound: int, width: int | None) -> Finding:
+    if bound == width:
+        return Finding("optimal", "No junction tree of the graph is narrower.", bound)
+    return Finding("lower_bound", f"Any junction tree has a width of at least {bound}.", bound)
+
+
+def _count(number: int) -> str:
+    return f"{number:,}" if number < _MAX_IN_FULL else f"{Decimal(number):.2e}"
+
+
+def fill_edges(graph: nx.Graph, tree: CliqueTree) -> list[tuple[Any, Any]]:
+    """The pairs that share a clique of `tree` but no edge of `graph`."""
+    return [(u, v) for u, v in as_graph(tree).edges if not graph.has_edge(u, v)]
+
+
+def _width(regions: Sequence[Region], word: str) -> Iterator[Finding]:
+    if regions:
+        largest = max(regions, key=len)
+        size = f"{len(largest)} feature{'s' * (len(largest) > 1)}"
+        message = f"Width {len(largest) - 1}: the largest {word}, {show(largest)}, has {size}."
+        yield Finding("width", message, largest)
+
+
+def _non_maximal(cliques: Sequence[Region]) -> Iterator[Finding]:
+    homes, members = holders(cliques), [frozenset(clique) for clique in cliques]
+    for i, clique in enumerate(cliques):
+        for j in min((homes[feature] for feature in clique), key=len):
+            if members[i] < members[j] or (members[i] == members[j] and j < i):
+                message = f"Clique {show(clique)} lies inside {show(cliques[j])}."
+                yield Finding("not_maximal", message, (clique, cliques[j]))
+                break
+
+
+def _chordality(graph: nx.Graph) -> Iterator[Finding]:
+    cycle = _chordless_cycle(graph)
+    if cycle:
+        route = " - ".join(map(str, (*cycle, cycle[0])))
+        yield Finding("not_chordal", f"The graph is not chordal: {route} has no chord.", cycle)
+
+
+def _fill(graph: nx.Graph, tree: CliqueTree, opening: str) -> Iterator[Finding]:
+    if fill := fill_edges(graph, tree):
+        added = show((f"{u} - {v}" for u, v in fill), most=6)[1:-1]
+        yield Finding("fill_edges", f"{opening}: {added}.", tuple(fill))
+
+
+def _chordless_cycle(graph: nx.Graph) -> Region:
+    neighbours = adjacency(graph)
+    order = maximum_cardinality(neighbours)
+    v = first_needing_fill(neighbours, order)
+    if v is None:
+        return ()
+    # The nodes searched before v induce a chordal graph, so a chordless cycle runs through v:
+    # out by one neighbour, through nodes that v does not touch, and back by another.
+    indexed = nx.from_dict_of_lists(dict(enumerate(map(sorted, neighbours))))
+    away = indexed.subgraph(set(indexed) - neighbours[v] - {v})
+    nodes = list(graph)
+    for part in sorted(nx.connected_components(away), key=min):
+        doors = sorted(u for u in neighbours[v] if not part.isdisjoint(neighbours[u]))
+        for a, b in itertools.combinations(doors, 2):
+            if b not in neighbours[a]:
+                path = nx.shortest_path(indexed.subgraph(part | {a, b}), a, b)
+                return tuple(nodes[i] for i in (v, *path))
+    raise AssertionError("maximum cardinality search fails only on a chordless cycle")
