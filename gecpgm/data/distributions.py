@@ -31,7 +31,7 @@ class Distributions:
     missing: Floats  # (features,): shares of the weight
     level_shares: Floats  # (levels,), by code
     level_ranks: Ints  # (levels,), by code: the place in an ordered categorical, or the code
-    is_guess: bool = False  # read from a file that did not hold them, and not measured on rows
+    why_guessed: str = ""  # a sentence for the user, if these were not measured on rows
 
     @classmethod
     def learn(cls, sample: Sample, schema: Schema, X: Any) -> Distributions:

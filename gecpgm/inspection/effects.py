@@ -74,13 +74,10 @@ class HasEffects(Inspectable):
         for rows, table in self._tables(model, grid, positions):
             effect[rows] = sign * model.contributions.of(table, output)[part]
             deviation[rows] = self.bands_.deviations(model, part, table, output)
-        if self.distributions_.is_guess:
+        if why := self.distributions_.why_guessed:
             deviation[:] = np.nan
-            warnings.warn(
-                "This model's file holds neither its uncertainty nor its columns' ranges: "
-                "the bands are NaN and the grid is a guess. Fit it again.",
-                stacklevel=2,
-            )
+            advice = "The bands are NaN and the grid is a guess. Fit it again."
+            warnings.warn(f"{why} {advice}", stacklevel=2)
         labels = schema.labels if schema.from_frame else schema.names
         names = [f"({labels[j]})" if labels[j] in _RESULTS else labels[j] for j in positions]
         columns = [in_user_units(grid[:, i], schema, j) for i, j in enumerate(positions)]

@@ -98,9 +98,9 @@ def _edges(seen: Distributions, j: int, label: Any, bins: Any) -> Floats:
                 f"that rise; got {bins!r}."
             )
         return edges
-    if seen.is_guess:
+    if seen.why_guessed:
         raise ValueError(
-            f"This model's file does not hold the range of {label!r}. "
+            f"{seen.why_guessed} So it cannot bin {label!r}. "
             f"Fit it again, or give each number's edges, as bins={{{label!r}: [low, ..., high]}}."
         )
     quantiles = seen.quantiles[j]

@@ -162,7 +162,7 @@ def _density(model: Any, j: int, grid: Grid) -> tuple[Floats, Floats] | None:
 
 def _shares(model: Any, j: int, grid: Grid) -> Floats | None:
     """Each value's share of the training rows; for a number, to about a twentieth."""
-    if (seen := model.distributions_).is_guess:
+    if (seen := model.distributions_).why_guessed:
         return None
     if model.schema_.levels[j] is not None:
         shares = seen.levels(model.schema_, j)[1]

@@ -57,7 +57,7 @@ def _read_distributions(fields: Fields, n_levels: Ints) -> Distributions:
         _not_negative(fields, "missing", width),
         _not_negative(fields, "level_shares", total),
         fields.ints("level_ranks", total, stop=total),
-        fields.value("is_guess", bool),
+        fields.value("why_guessed", str),
     )
 
 

@@ -31,6 +31,10 @@ _CHANGED = {"AutoGECClassifier": AutoGECClassifier, "GECClassifier": GECClassifi
 _RECIPE = "spreads", "curvature", "prior_variance"
 _START, _EM_STEPS = 0.5, 3  # without a prior variance, each block's was found by these steps of EM
 _GUESSED_SIGMAS = 2.0  # half the range of a number whose distribution was not saved
+_WHY_GUESSED = (
+    "This model was saved in format version 1, which holds neither its uncertainty nor its "
+    "columns' ranges."
+)
 
 
 class Converter(Decoder):
@@ -74,7 +78,7 @@ def _convert_effects(fitted: dict[str, Any], model: AdditiveModel, schema: Schem
         effects = fitted["effects"].fields
         recipe = Record("effects", {name: effects.pop(name) for name in _RECIPE if name in effects})
         effects["term_variances"] = Fields(recipe, from_records).read(_term_variances, model)
-        effects["is_guess"] = False
+        effects["why_guessed"] = ""
 
 
 def _guessed(model: AdditiveModel, schema: Schema) -> Distributions:
@@ -95,7 +99,7 @@ def _guessed(model: AdditiveModel, schema: Schema) -> Distributions:
     sizes = schema.n_levels.clip(0)
     ranks = np.concatenate([np.arange(size) for size in sizes])
     shares = np.repeat(1 / sizes.clip(1), sizes)
-    return Distributions(ends, is_bit, np.zeros(len(ends)), shares, ranks, is_guess=True)
+    return Distributions(ends, is_bit, np.zeros(len(ends)), shares, ranks, _WHY_GUESSED)
 
 
 def _term_variances(fields: Fields, model: AdditiveModel) -> Floats:
