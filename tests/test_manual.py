@@ -30,3 +30,13 @@ def test_the_api_page_lists_every_public_name():
     assert {getattr(importlib.import_module(module), name) for module, name in listed} == {
         getattr(module, name) for module in modules for name in module.__all__
     }
+
+
+def test_the_contributing_page_names_files_and_functions_that_exist():
+    page = (ROOT / "docs/contributing.md").read_text(encoding="utf-8")
+    paths = re.findall(r"`([\w/]+\.py)`", page)
+    assert paths
+    for path in paths:
+        assert (ROOT / "gecpgm" / path).exists() or (ROOT / path).exists(), path
+    for name, path in re.findall(r"`(\w+)`\s+in\s+`([\w/]+\.py)`", page):
+        assert hasattr(importlib.import_module("gecpgm." + path[:-3].replace("/", ".")), name), name
