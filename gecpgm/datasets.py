@@ -34,7 +34,7 @@ def make_overlapping_partitions(
     overlap: int = 0,
     random_state: Seed = None,
 ) -> tuple[Ints, Ints, list[tuple[int, ...]]]:
-    """The artificial data of Kelly (2019): a chain of groups of bits.
+    """Generate the artificial data of Kelly (2019): a chain of overlapping groups of bits.
 
     A partition is d = `n_features` / 6 Gaussian numbers. Their class means are
     +-sqrt(0.5 / d), and each class draws its own covariance of rank 10. (The thesis prints
@@ -133,7 +133,7 @@ def make_markov_classification(
     return_posterior: bool = False,
     random_state: Seed = None,
 ) -> tuple[Any, ...]:
-    """Gaussian classes that are exactly Markov to a graph, with a known posterior.
+    """Generate Gaussian classes whose conditional independences are those of a graph.
 
     Parameters
     ----------

@@ -1,1 +1,1 @@
-"""Class-conditional densities on a clique tree: the generative twin of the sub-models."""
+"""Generative models of the features given the class, which factorise over a clique tree."""

@@ -1,4 +1,4 @@
-"""Exact samples and marginals of discrete factors, one set a class, on a junction tree."""
+"""Exact sampling and marginal probabilities for discrete factors, by the junction tree method."""
 
 from __future__ import annotations
 
@@ -28,10 +28,12 @@ class _Clique(NamedTuple):
 
 
 class CalibratedTree:
-    """Each class's distribution, as conditionals from a root (Lauritzen and Spiegelhalter, 1988).
+    """A discrete distribution for each class, calibrated on a junction tree for exact queries.
 
-    Features are positions. `log_factors` holds each class's factors, as logarithms, and each must
-    lie in a clique of `tree`. Clique 0 is empty, and joins a forest into one tree.
+    Each clique holds its distribution given its separator towards the root (Lauritzen and
+    Spiegelhalter, 1988). Features are positions. `log_factors` holds each class's factors, as
+    logarithms, and each must lie in a clique of `tree`. Clique 0 is empty, and joins a forest into
+    one tree.
     """
 
     def __init__(
@@ -62,7 +64,7 @@ class CalibratedTree:
             self._cliques.append(_Clique(step, parent, conditional, separator))
 
     def _last_home(self, features: Sequence[int]) -> int:
-        """Features that share a clique all lie in the one that brings the last of them."""
+        """Return the index of a clique that holds these features, given that some clique does."""
         return max((self._home[v] for v in features), default=0)
 
     def _shape(self, features: Sequence[int]) -> tuple[int, ...]:
@@ -74,7 +76,7 @@ class CalibratedTree:
         return scope, conditional * spread(((_CLASS, *step.given), separator), scope)
 
     def sample(self, y: Ints, rng: np.random.RandomState) -> Ints:
-        """(rows, features): states for rows of the given classes."""
+        """Draw the states of all features for each class code in `y`, as (rows, features)."""
         rows = np.column_stack([np.zeros((len(y), len(self.n_states)), dtype=int), y])
         for (given, new), _, conditional, separator in self._cliques[1:]:
             cells = cells_of(rows, (-1, *given), separator.shape)
@@ -83,7 +85,7 @@ class CalibratedTree:
         return rows[:, :-1]
 
     def log_marginal(self, region: Sequence[int], rows: Ints) -> Floats:
-        """(classes, rows): log P(x[region] | class), whether or not one clique holds the region."""
+        """Return log P(x[region] | class) as (classes, rows); the region may span cliques."""
         patterns, pattern_of = np.unique(rows[:, region], axis=0, return_inverse=True)
         subtree, observed = self._subtree(region), set(region)
         hidden = ([v for v in _scope(self._cliques[i].step) if v not in observed] for i in subtree)
@@ -95,7 +97,7 @@ class CalibratedTree:
         return np.vstack(logs)[pattern_of.ravel()].T
 
     def _subtree(self, region: Sequence[int]) -> list[int]:
-        """Connected cliques that cover a region, children first. The last is the top."""
+        """Return the indices of a connected set of cliques covering a region, children first."""
         pending, passed, left = {self._home[v] for v in region}, [], set(region)
         waiting: set[int] = set()  # for a message from below
         while True:
@@ -108,7 +110,10 @@ class CalibratedTree:
             left.difference_update(step.new)
 
     def _eliminate(self, subtree: list[int], observed: Mapping[int, Ints]) -> Floats:
-        """(patterns, classes). Messages are scaled as they go, so long regions do not underflow."""
+        """Return the log probability of observed states, as (patterns, classes).
+
+        Messages are rescaled as they pass up the subtree, so that long regions do not underflow.
+        """
         inbox: dict[int, list[FactorTable]] = {}
         total: Floats = np.zeros(())
         for i in subtree:
@@ -138,7 +143,10 @@ def _summed_onto(table: FactorTable, kept: Sequence[object]) -> Floats:
 
 
 def _at(table: FactorTable, observed: Mapping[int, Ints]) -> FactorTable:
-    """One axis of rows, of length 1 if nothing is observed, in place of the observed features."""
+    """Return a factor at the observed states: one axis of rows replaces the observed axes.
+
+    That axis has length 1 if none of the factor's features is observed.
+    """
     scope, values = table
     axes = [axis for axis, v in enumerate(scope) if v in observed]
     index = tuple(observed[scope[axis]] for axis in axes) or None

@@ -1,4 +1,7 @@
-"""Smoothed tables and shrunk Gaussians, from the rows that observe what each needs."""
+"""Estimate the probability tables and Gaussians of a Bayesian network from a sample.
+
+Each estimate uses the rows that observe the features that it needs.
+"""
 
 from __future__ import annotations
 
@@ -17,25 +20,31 @@ MAX_ENTRIES = 2**26
 LARGEST = 1e150  # the squares of larger numbers overflow
 _CONSTANT = 1e-13  # a deviation, relative to the mean, that is only rounding error
 _VARIANCE_FLOOR = 1e-9  # of the wider variance, as in scikit-learn's GaussianNB
-_HIDING_ROWS = 3  # the values of fewer rows can be read back from their mean and variance
+_HIDING_ROWS = 3  # means of fewer rows are rounded, or the rows could be recovered from them
 _LEAST_SHRINKAGE = 1e-10  # keeps the correlations of repeated columns positive definite
 
 
 @dataclass(frozen=True)
 class Smoothing:
+    """How estimates are regularised: a pseudo-count, tied covariances and shrinkage."""
+
     alpha: float
     tied: bool
     shrinkage: float | None  # None: from the data
 
 
 def states_of(table: Table) -> Ints:
-    """Each feature's number of states: negative for numbers, unless they are all 0 or 1."""
+    """Return each feature's number of states, which is negative for a continuous feature.
+
+    A numeric column that holds only 0 and 1 has two states.
+    """
     n_states = np.where(table.zero_or_one(), 2, table.n_levels)
     n_states[n_states == 0] = 1  # a column that was never observed
     return n_states
 
 
 def count_entries(steps: list[Step], n_classes: int, sizes: Ints) -> list[int]:
+    """Return how many parameters must be stored for each clique."""
     entries = []
     for step in steps:
         clique = step.given + step.new
@@ -46,7 +55,10 @@ def count_entries(steps: list[Step], n_classes: int, sizes: Ints) -> list[int]:
 
 
 def check_size(steps: list[Step], sample: Sample, sizes: Ints, labels: tuple[object, ...]) -> None:
-    """`sizes` holds each feature's number of levels, and is negative for numbers."""
+    """Raise a ValueError that names the largest clique, if the tables would be too large.
+
+    `sizes` holds each feature's number of levels, and is negative for numbers.
+    """
     entries = count_entries(steps, sample.n_classes, sizes)
     if sum(entries) > MAX_ENTRIES:
         step = steps[entries.index(max(entries))]
@@ -58,6 +70,7 @@ def check_size(steps: list[Step], sample: Sample, sizes: Ints, labels: tuple[obj
 
 
 def estimate(steps: list[Step], sample: Sample, sizes: Ints, smoothing: Smoothing) -> Network:
+    """Return the Bayesian network over these cliques, with parameters fitted to the sample."""
     tables, gaussians = [], []
     for given, new in steps:
         if sizes[new[0]] < 0:
@@ -71,7 +84,10 @@ def estimate(steps: list[Step], sample: Sample, sizes: Ints, smoothing: Smoothin
 def _cells(
     features: tuple[int, ...], sample: Sample, sizes: Ints
 ) -> tuple[Ints | slice, Ints, tuple[int, ...]]:
-    """The rows that observe `features`, their cells with the class, and the table's shape."""
+    """Locate rows in the contingency table of the class and some categorical features.
+
+    Returns the rows that observe all the features, each one's flat cell, and the table's shape.
+    """
     values = sample.table.dense(list(features))
     rows = (
         np.flatnonzero(~np.isnan(values).any(axis=1)) if sample.table.has_missing else slice(None)
@@ -148,14 +164,14 @@ def _means(
 
 
 def _totals(columns: np.ndarray, cells: Ints, n_cells: int) -> Floats:
-    """Sum each column within each cell: (cells, columns)."""
+    """Return the sum of each column over the rows of each cell, as (cells, columns)."""
     return np.column_stack([np.bincount(cells, column, n_cells) for column in columns.T])
 
 
 def _whitening(
     scatter: Floats, counts: Floats, pooled: Floats, constant: np.ndarray, shrinkage: float | None
 ) -> Floats:
-    """Inverse Cholesky factors of covariances whose correlations are shrunk toward 0."""
+    """Return inverse Cholesky factors of covariances whose correlations are shrunk toward 0."""
     sums, eye = np.diagonal(scatter, axis1=1, axis2=2), np.eye(len(pooled))
     norms = np.sqrt(sums).clip(1e-150)
     correlation = scatter / norms[:, :, None] / norms[:, None, :] * (1 - eye)

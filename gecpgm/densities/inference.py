@@ -1,4 +1,4 @@
-"""log P(observed features | class), with the missing ones summed out exactly."""
+"""Compute log P(observed features | class), summing or integrating out the missing ones."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ from gecpgm.densities.network import ConditionalGaussian, Network, cells_of
 
 
 def dense_blocks(table: Table, n_states: Ints) -> Iterator[tuple[slice, Floats]]:
-    """Dense rows, in which a column of bits is missing where it holds anything else."""
+    """Yield a table's rows in dense blocks, each with the slice that it covers.
+
+    In a column that held only 0 and 1 in training, any other value becomes missing.
+    """
     bits = np.flatnonzero((n_states != NUMERIC) & (table.n_levels == NUMERIC))
     for rows in blocks(table.n_rows, table.n_features, 2**21):
         values = table.take(rows).dense()
@@ -23,7 +26,7 @@ def dense_blocks(table: Table, n_states: Ints) -> Iterator[tuple[slice, Floats]]
 
 
 def log_density(network: Network, values: Floats) -> Floats:
-    """Shape (rows, classes), for dense rows of codes and numbers."""
+    """Return log P(observed features | class) for dense rows, as (rows, classes)."""
     features = [t.child for t in network.tables] + [v for g in network.gaussians for v in g.numbers]
     incomplete = np.isnan(values)[:, features].any(axis=1)
     if not incomplete.any():
@@ -59,10 +62,10 @@ def _complete(network: Network, values: Floats) -> Floats:
 
 @dataclass
 class _Potential:
-    """exp(g + h z - z' J z / 2), where z is the missing numbers, shifted toward their means.
+    """A conditional Gaussian factor in canonical form, exp(g + h z - z' J z / 2).
 
-    Arrays start with the axes (rows, classes, *categories). Scopes are in the network's
-    order. An observed number's entries of h and J are 0.
+    z is the missing numbers, shifted toward their means. Arrays start with the axes (rows, classes,
+    *categories). Scopes are in the network's order. An observed number's entries of h and J are 0.
     """
 
     categories: tuple[int, ...]
@@ -99,7 +102,7 @@ class _Potential:
 
 
 def _eliminate(network: Network, values: Floats) -> Floats:
-    """Bucket elimination in reverse order, for all rows and classes at once."""
+    """Return the log density of rows with missing values, by variable elimination."""
     total = np.zeros((len(values), network.n_classes))
     buckets: dict[int, list[_Potential]] = {}
     origin: dict[int, float] = {}

@@ -1,4 +1,4 @@
-"""A density as conditionals from a root, so that every use describes one distribution.
+"""A conditional Gaussian Bayesian network, and how to get one's layout from a clique tree.
 
 Features are column positions. Discrete features come first and never have a numeric
 parent, which makes the tree strong in the sense of Lauritzen (1992). A feature's parents
@@ -20,7 +20,7 @@ from gecpgm.structure.triangulation.elimination import cliques_of, min_fill
 
 
 class Step(NamedTuple):
-    """One clique: the features that earlier cliques hold, then those that it brings."""
+    """A clique, split into the features that earlier cliques hold and those that are new."""
 
     given: tuple[int, ...]
     new: tuple[int, ...]
@@ -28,6 +28,8 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class ConditionalTable:
+    """The distribution of a discrete feature given its discrete parents and the class."""
+
     parents: tuple[int, ...]
     child: int
     log_table: Floats  # (classes, *parents' levels, child's levels)
@@ -35,10 +37,11 @@ class ConditionalTable:
 
 @dataclass(frozen=True)
 class ConditionalGaussian:
-    """In each cell, ``whiten @ (x[numbers] - means)`` is standard normal.
+    """The Gaussian distribution of some numeric features given their parents and the class.
 
-    The children are the last of `numbers`. `whiten` has a row for each, which involves
-    only the numbers up to it.
+    For each class and combination of `categories`, ``whiten @ (x[numbers] - means)`` is standard
+    normal. The children are the last of `numbers`. `whiten` has a row for each, which involves only
+    the numbers up to it.
     """
 
     categories: tuple[int, ...]
@@ -57,13 +60,15 @@ class ConditionalGaussian:
 
 @dataclass(frozen=True)
 class Network:
+    """A Bayesian network over the features for each class, with discrete features first."""
+
     n_classes: int
     tables: tuple[ConditionalTable, ...]
     gaussians: tuple[ConditionalGaussian, ...]
 
 
 def cells_of(values: Floats, features: tuple[int, ...], shape: tuple[int, ...]) -> Ints:
-    """Each row's flat position in a table over `features`."""
+    """Return each row's flat index in a table that has an axis for each of `features`."""
     cells = np.zeros(len(values), dtype=np.intp)
     for feature, size in zip(features, shape, strict=True):
         cells = cells * size + values[:, feature].astype(np.intp)
@@ -71,7 +76,7 @@ def cells_of(values: Floats, features: tuple[int, ...], shape: tuple[int, ...]) 
 
 
 def strong_tree(tree: CliqueTree, discrete: set[int]) -> CliqueTree:
-    """`tree`, or else a triangulation of its graph that eliminates the numbers first."""
+    """Return a strong junction tree that covers `tree`: numbers are eliminated first."""
     if not discrete & set(tree.features) or set(tree.features) <= discrete:
         return tree
     graph = as_graph(tree)
@@ -82,7 +87,7 @@ def strong_tree(tree: CliqueTree, discrete: set[int]) -> CliqueTree:
 
 
 def steps_of(tree: CliqueTree, discrete: set[int]) -> list[Step]:
-    """The cliques of a strong tree in an order that has running intersection, numbers last."""
+    """Order the cliques of a strong junction tree from the root, discrete features first."""
     among_discrete = [tuple(v for v in clique if v in discrete) for clique in tree.cliques]
     # One clique of all the discrete features makes the numbers hang off them.
     root = tuple(v for v in tree.features if v in discrete)

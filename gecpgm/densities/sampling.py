@@ -1,4 +1,4 @@
-"""Ancestral sampling."""
+"""Draw rows from a fitted Bayesian network, parents before children."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from gecpgm.densities.network import Network, cells_of
 
 
 def draw(probabilities: Floats, rows: Ints, rng: np.random.RandomState) -> Ints:
-    """One outcome from each of the given rows of a table of probabilities."""
+    """Draw one outcome from each of the given rows of a table of probabilities."""
     width = probabilities.shape[1]
     # Row r's cumulative sums lie in [r, r + 1], so one search serves every row.
     cumulative = probabilities.cumsum(axis=1).clip(max=1) + np.arange(len(probabilities))[:, None]
@@ -20,7 +20,7 @@ def draw(probabilities: Floats, rows: Ints, rng: np.random.RandomState) -> Ints:
 def sample_features(
     network: Network, y: Ints, n_features: int, rng: np.random.RandomState
 ) -> Floats:
-    """Codes and numbers for rows of the given classes."""
+    """Draw a row of features, as category codes and numbers, for each class code in `y`."""
     values = np.column_stack([np.full((len(y), n_features), np.nan), y])
     for table in network.tables:
         *shape, n_levels = table.log_table.shape

@@ -1,4 +1,4 @@
-"""A change of variable for each number, under which a skewed column is nearly Gaussian."""
+"""Transform each skewed numeric column so that it is nearly Gaussian."""
 
 from __future__ import annotations
 
@@ -18,9 +18,10 @@ _STRAIGHT = 100.0  # at this many times the greatest distance, asinh is a line t
 
 @dataclass(frozen=True)
 class Unskewing:
-    """``z = asinh((x - centre) / scale)``: Johnson's (1949) unbounded system.
+    """The transform ``z = asinh((x - centre) / scale)``, which reduces a column's skew.
 
-    It is a logarithm far from the centre, and maps the whole line onto itself.
+    This is Johnson's (1949) unbounded system. It is a logarithm far from the centre, and maps the
+    whole line onto itself.
     """
 
     features: Ints
@@ -38,7 +39,7 @@ class Unskewing:
         return result
 
     def log_jacobian(self, values: Floats) -> Floats:
-        """For each row, the sum of log dz/dx over its observed numbers."""
+        """Return, for each row, the sum of log dz/dx over its observed numbers."""
         return -np.nansum(np.log(self.scales * np.hypot(1, self._standard(values))), axis=1)
 
     def apply(self, sample: Sample) -> Sample:
@@ -51,7 +52,10 @@ class Unskewing:
 
 
 def learn_unskewing(sample: Sample, features: Ints) -> Unskewing:
-    """For each feature, the likeliest change under Gaussian classes of one variance."""
+    """Choose each feature's asinh transform by maximum likelihood.
+
+    The transformed feature is taken to be Gaussian in each class, with one shared variance.
+    """
     if sample.table.is_sparse:
         raise ValueError('numbers="skewed" needs a dense X. Pass X.toarray().')
     chosen = np.array([_likeliest(sample.table.column(j), sample) for j in features])

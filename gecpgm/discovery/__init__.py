@@ -1,4 +1,4 @@
-"""From data to a structure. Every learner measures dependence given the class."""
+"""Structure learning: find from data which features depend on each other given the class."""
 
 from gecpgm.data import Sample, Schema, Table
 from gecpgm.discovery.independence import check_independence

@@ -1,4 +1,4 @@
-"""Edges that a learner must, or must not, use."""
+"""Edges that the user requires a structure learner to include, or forbids it to use."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ Edges: TypeAlias = "nx.Graph | Iterable[Collection[Column]]"  # pairs of feature
 
 @dataclass(frozen=True)
 class Constraints:
-    """Two graphs over column positions."""
+    """The required and the forbidden edges, as two graphs over column positions."""
 
     required: nx.Graph = field(default_factory=nx.Graph)
     forbidden: nx.Graph = field(default_factory=nx.Graph)
@@ -34,12 +34,17 @@ class Constraints:
         return both
 
     def prioritise(self, v: int, strengths: Floats) -> Floats:
-        """The strengths of v's edges, with required ones infinite and forbidden ones 0."""
+        """Return the strengths of v's edges, with required ones infinite and forbidden ones 0."""
         for graph, value in ((self.required, np.inf), (self.forbidden, 0.0)):
             if v in graph:
                 strengths = strengths.copy()
                 strengths[list(graph[v])] = value
         return strengths
+
+
+def sorted_pairs(graph: nx.Graph) -> tuple[tuple[int, int], ...]:
+    """Return the edges of a graph over column positions, sorted, each with its lower end first."""
+    return tuple(sorted((min(edge), max(edge)) for edge in graph.edges))
 
 
 def _graph(edges: Any, name: str, schema: Schema) -> nx.Graph:

@@ -1,4 +1,4 @@
-"""Whether the data agrees with the independences that a graph claims."""
+"""Test the conditional independences that a graph implies against data."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from gecpgm.data.table import blocks
 from gecpgm.discovery.measures.levels import common_levels, strata
 from gecpgm.discovery.measures.scores import rank_scores, without_outliers
 from gecpgm.discovery.resolution import over_columns
+from gecpgm.model.cosines import cosine_basis
 from gecpgm.structure import as_graph
 from gecpgm.structure.fitted import structure_of
 from gecpgm.structure.forms import StructureLike, adjacency
@@ -37,7 +38,7 @@ _ROWS_A_COSINE = 10  # but no more than leaves each function this many rows
 _MAX_COSINES = 60  # bounds the time on long tables
 _MAX_PRODUCT_ORDER = 6  # of a product of two given numbers' cosines
 _N_FUNCTIONS = 3  # of u and of v: a trend, a U and an S
-_STRAIGHT_SHARE = 0.7  # of a pair's alpha; the curved tests divide the rest
+_LINEAR_SHARE = 0.7  # of a pair's alpha, for its linear test; the others divide the rest
 _EXPLAINED = 1e-8  # a residual this small, relative to its column, is rounding error
 
 
@@ -85,7 +86,7 @@ def check_independence(
 
     A number is also tested as a U and as an S, which finds dependence that leaves two numbers
     uncorrelated. ``statistic``, ``dof`` and ``effect_size`` are those of the pair's most
-    telling test, and ``p_value`` allows for that choice (a weighted Bonferroni correction).
+    significant test, and ``p_value`` allows for that choice (a weighted Bonferroni correction).
 
     Examples
     --------
@@ -112,11 +113,11 @@ def check_independence(
         named = tuple(schema.labels[w] for w in given)
         rows += [(schema.labels[u], schema.labels[v], named) for u, v in pairs]
         for part in blocks(len(pairs), 1, _BLOCK_PAIRS):
-            tallies.append(_most_telling(_tally(sample, given, np.array(pairs[part]))))
-    tests = _decide(pd.DataFrame(rows, columns=["u", "v", "given"]), np.vstack(tallies), alpha)
-    if doubtful := int((~tests["enough_rows"]).sum()):
+            tallies.append(_most_significant(_tally(sample, given, np.array(pairs[part]))))
+    tests = _holm_table(pd.DataFrame(rows, columns=["u", "v", "given"]), np.vstack(tallies), alpha)
+    if n_undecided := int((~tests["enough_rows"]).sum()):
         warnings.warn(
-            f"There are too few rows to tell for {doubtful:,} of {len(tests):,} pairs; "
+            f"There are too few rows to tell for {n_undecided:,} of {len(tests):,} pairs; "
             "see the column enough_rows.",
             stacklevel=2,
         )
@@ -124,7 +125,10 @@ def check_independence(
 
 
 def _pairs_by_separator(graph: nx.Graph) -> dict[tuple[int, ...], list[tuple[int, int]]]:
-    """For each pair without an edge, the smaller of the minimal separators beside its ends."""
+    """Return the pairs of nodes without an edge, grouped by a set that separates them.
+
+    Each end of a pair has a minimal separator among its neighbours, and the smaller one is used.
+    """
     near = adjacency(graph)
     beside: list[dict[int, tuple[int, ...]]] = []
     for u in range(len(near)):
@@ -146,9 +150,11 @@ def _pairs_by_separator(graph: nx.Graph) -> dict[tuple[int, ...], list[tuple[int
 
 
 def _tally(sample: Sample, given: tuple[int, ...], pairs: Ints) -> Floats:
-    """(functions of u and v, 5, pairs), the straight test first.
+    """Return the sums over strata that test each pair for independence given `given`.
 
-    The five are: statistic, dof, rows times squared effect, rows used, rows too thin.
+    The shape is (tests, 5, pairs). There is a test for each basis function of u with each of v, the
+    linear one first. The five sums are the chi-square statistic, its degrees of freedom, rows times
+    squared effect size, the rows used, and the rows in strata too small to test.
     """
     features, local = np.unique(pairs, return_inverse=True)
     us, vs = local.reshape(pairs.shape).T
@@ -181,7 +187,10 @@ def _tally(sample: Sample, given: tuple[int, ...], pairs: Ints) -> Floats:
 
 
 def _functions(values: Floats, numeric: Bools) -> Floats:
-    """(functions, rows, features). A category, or a number out of distinct values, adds zeros."""
+    """Return the basis functions to test for each feature, as (functions, rows, features).
+
+    A category uses only the first, and a number fewer than its distinct values; the rest are 0.
+    """
     functions = np.zeros((_N_FUNCTIONS, *values.shape))
     functions[0] = values
     for j in np.flatnonzero(numeric):
@@ -195,7 +204,10 @@ def _functions(values: Floats, numeric: Bools) -> Floats:
 def _covariances(
     of_u: tuple[Floats, Ints], of_v: tuple[Floats, Ints], left: Ints, seen: Floats, together: Floats
 ) -> Floats:
-    """(3, left, features): statistic, dof and rows times squared effect, in one stratum."""
+    """Return one stratum's chi-square tests of the covariances between residuals.
+
+    The shape is (3, left, features): statistic, degrees of freedom, and rows times squared effect.
+    """
     mine = np.isin(of_u[1], left)
     a, a_owner, (b, b_owner) = of_u[0][:, mine], of_u[1][mine], of_v
     count = together[np.searchsorted(left, a_owner)][:, b_owner]
@@ -211,20 +223,26 @@ def _covariances(
     return np.array([statistic, du * dv, effect / np.minimum(du, dv).clip(1)])
 
 
-def _most_telling(tallies: Floats) -> Floats:
-    """(pairs, 6): the tally of each pair's best test, and a p-value that allows for the choice."""
+def _most_significant(tallies: Floats) -> Floats:
+    """Return each pair's most significant test, with a Bonferroni-corrected p-value.
+
+    The shape is (pairs, 6): the five sums of `_tally`, then the p-value.
+    """
     statistic, dof = tallies[:, 0], tallies[:, 1]
-    n_curved = np.count_nonzero(dof[1:], axis=0)
+    n_nonlinear = np.count_nonzero(dof[1:], axis=0)
     shares = np.empty_like(dof)
-    shares[0] = np.where(n_curved > 0, _STRAIGHT_SHARE, 1)
-    shares[1:] = (1 - _STRAIGHT_SHARE) / n_curved.clip(1)
+    shares[0] = np.where(n_nonlinear > 0, _LINEAR_SHARE, 1)
+    shares[1:] = (1 - _LINEAR_SHARE) / n_nonlinear.clip(1)
     p_values = chi2.sf(statistic, dof.clip(1)) / shares
     best, pairs = p_values.argmin(axis=0), np.arange(dof.shape[1])
     return np.column_stack([tallies[best, :, pairs], p_values.min(axis=0).clip(max=1)])
 
 
 def _strata(sample: Sample, given: tuple[int, ...]) -> Iterator[tuple[Ints, Floats]]:
-    """The rows of each class and combination of categories, with their given numbers."""
+    """Yield the rows of each stratum, and the values of the given numeric features there.
+
+    A stratum is one combination of the class and the given discrete features.
+    """
     values = sample.table.dense(list(given))
     discrete = [
         sample.table.n_levels[w] >= 0 or len(np.unique(column)) <= _FEW_VALUES
@@ -244,16 +262,19 @@ def _strata(sample: Sample, given: tuple[int, ...]) -> Iterator[tuple[Ints, Floa
 
 
 def _design(numbers: Floats) -> Floats:
-    """A constant, each number, and as many cosines and products of them as the rows allow."""
+    """Return a design matrix for regressing smoothly on some numeric columns.
+
+    It holds a constant, the columns, and as many cosines and products of cosines as the rows allow.
+    """
     n, width = numbers.shape
     if not width:
         return np.ones((n, 1))
     scaled = (numbers - numbers.min(axis=0)) / np.ptp(numbers, axis=0).clip(TINY)
     # Ranks resolve the crowded middle and values the tails, so the cosines use their mean.
-    angles = np.pi * (scaled + (rankdata(numbers, axis=0) - 0.5) / n) / 2
+    positions = (scaled + (rankdata(numbers, axis=0) - 0.5) / n) / 2
     allowed = n // _ROWS_A_COSINE
     n_cosines = min(int(_BASIS_SCALE * n**_BASIS_GROWTH), allowed // width, _MAX_COSINES)
-    cosines = [np.cos(k * angles) for k in range(1, n_cosines + 1)]
+    cosines = cosine_basis(positions, np.arange(1, n_cosines + 1))
     orders = range(2, min(n_cosines, _MAX_PRODUCT_ORDER) + 1)
     products = (
         cosines[k - 1][:, i] * cosines[order - k - 1][:, j]
@@ -266,7 +287,10 @@ def _design(numbers: Floats) -> Floats:
 
 
 def _residuals(values: Floats, many_levels: Any, design: Floats) -> tuple[Floats, Ints]:
-    """Residual columns, orthonormal within a feature and 0 where missing, and their features."""
+    """Regress each feature on `design`; return the residual columns and the feature of each.
+
+    A feature's residual columns are orthonormal, and 0 where it is missing.
+    """
     absent = np.isnan(values)
     simple = np.flatnonzero(~many_levels & ~absent.any(axis=0))
     centred = values[:, simple] - values[0, simple]
@@ -287,7 +311,7 @@ def _residuals(values: Floats, many_levels: Any, design: Floats) -> tuple[Floats
     return np.hstack(columns), np.array(owner, dtype=int)
 
 
-def _decide(tests: pd.DataFrame, tallies: Floats, alpha: float) -> pd.DataFrame:
+def _holm_table(tests: pd.DataFrame, tallies: Floats, alpha: float) -> pd.DataFrame:
     statistic, dof, effect, used, thin, p_value = tallies.T
     tests = tests.assign(
         effect_size=np.sqrt(effect / used.clip(1)).clip(0, 1),

@@ -1,4 +1,4 @@
-"""From whatever was passed as `structure=` to regions over the columns."""
+"""Turn a classifier's `structure` argument into regions and counts over the table's columns."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ StructureChoice: TypeAlias = 'StructureLike | BaseEstimator | Literal["independe
 
 @dataclass(frozen=True)
 class Resolved:
-    """A structure over the columns' labels that covers every column."""
+    """A classifier's structure once learned or read: regions that cover every column."""
 
     factorization: Factorization
     tree: CliqueTree | None
@@ -46,7 +46,7 @@ class Resolved:
     learner: Any = None
 
     def regions(self, schema: Schema) -> list[Region]:
-        """The regions, as column positions."""
+        """Return each region as a tuple of column positions."""
         position = schema.positions.__getitem__
         return [tuple(map(position, region)) for region in self.factorization.regions]
 
@@ -62,6 +62,7 @@ def resolve(
     random_state: Seed = None,
     states: Mapping[Any, int] | None = None,
 ) -> Resolved:
+    """Return the regions for a `structure` argument, running it first if it is a learner."""
     if structure is not None and not is_learner(structure):
         return resolve_given(structure, schema, approximation, class_node, target_name, states)
     learner = ChowLiu() if structure is None else clone(structure)
@@ -78,6 +79,7 @@ def resolve_given(
     target_name: Hashable | None = None,
     states: Mapping[Any, int] | None = None,
 ) -> Resolved:
+    """Return the regions for a structure that is given, and needs no learning from data."""
     if not callable(approximation):
         check_choice("approximation", approximation, APPROXIMATIONS)
     if isinstance(structure, str):
@@ -108,7 +110,10 @@ def resolve_given(
 def counts_on_factors(
     structure: Any, approximation: Any
 ) -> Callable[[list[Region]], Factorization] | None:
-    """The function of the factors' scopes, if they are to be kept whole."""
+    """Return the variant of an approximation that keeps a FactorGraph's factors whole.
+
+    The result is None for any other structure, or if the approximation has no such variant.
+    """
     function = (
         APPROXIMATIONS.get(approximation) if isinstance(approximation, str) else approximation
     )
@@ -123,6 +128,7 @@ def is_learner(structure: Any) -> bool:
 def run_learner(
     learner: Any, sample: Sample, schema: Schema, class_name: Any, random_state: Any
 ) -> Any:
+    """Fit a gecpgm or pgmpy structure learner in place, and return the structure it finds."""
     if is_pgmpy(learner):
         return learn_with_pgmpy(learner, sample, schema, class_name)
     if not isinstance(learner, StructureLearner):
@@ -141,7 +147,10 @@ def over_columns(
     class_node: Hashable | None = None,
     target_name: Hashable | None = None,
 ) -> Structure:
-    """A plain form whose nodes are column labels, with regions in column order and no class."""
+    """Return a structure with its nodes renamed to column labels and the class removed.
+
+    The result is a `plain_form`, and the features of each region are in column order.
+    """
     advice = " If it is the class, pass it as class_node." if class_node is None else ""
     if class_node is None and target_name not in schema.labels:
         class_node = target_name

@@ -1,4 +1,4 @@
-"""How often a learner finds each edge again."""
+"""Stability selection: how often a structure learner finds each edge in resampled data."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def edge_stability(
     n_resamples: int = 50,
     random_state: Seed = None,
 ) -> pd.DataFrame:
-    """The share of random halves of the rows in which a learner finds each edge.
+    """Return the share of random halves of the rows in which a learner finds each edge.
 
     Halves are drawn without replacement and keep the classes' shares. A bootstrap would
     repeat rows, which a learner takes for dependence. An edge that only the whole table
@@ -86,6 +86,6 @@ def edge_stability(
 
 
 def random_half(sample: Sample, rng: np.random.RandomState) -> Sample:
-    """Every other row of each class, in a random order."""
+    """Return a random half of the rows, keeping the share of each class."""
     by_class = np.lexsort((rng.permutation(len(sample)), sample.y))
     return sample.take(np.sort(by_class[rng.randint(2) :: 2]))

@@ -1,4 +1,4 @@
-"""Graphs, clique trees and region graphs. Nothing here sees data."""
+"""Graphs, clique trees and region graphs over features, independent of any data."""
 
 from gecpgm.structure.clique_tree import CliqueTree
 from gecpgm.structure.factorization import Factorization

@@ -1,4 +1,4 @@
-"""Cliques joined by edges."""
+"""The CliqueTree class: groups of features joined into a tree, such as a junction tree."""
 
 from __future__ import annotations
 
@@ -94,7 +94,7 @@ class CliqueTree:
 
     @property
     def separators(self) -> tuple[Region, ...]:
-        """What the two cliques of each edge share, in step with `edges`."""
+        """The features that the two cliques of each edge share, in the order of `edges`."""
         members = [frozenset(clique) for clique in self.cliques]
         return tuple(tuple(v for v in self.cliques[i] if v in members[j]) for i, j in self.edges)
 
@@ -109,7 +109,7 @@ class CliqueTree:
         return max(map(len, self.cliques), default=1) - 1
 
     def to_factorization(self) -> Factorization:
-        """Count each clique +1, and each edge's separator -1."""
+        """Return the factorization that counts each clique +1 and each separator -1."""
         return Factorization(
             [(clique, 1) for clique in self.cliques] + [(s, -1) for s in self.separators]
         )

@@ -1,4 +1,4 @@
-"""Regions with counting numbers: the one description that every model reduces to."""
+"""The Factorization class: regions of features with counting numbers, as every model uses."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ class Factorization:
         return not self.unbalanced()
 
     def unbalanced(self) -> dict[Column, float]:
-        """The features whose counts do not sum to 1, with their sums."""
+        """Return the features whose counting numbers do not sum to 1, with their sums."""
         totals: dict[Any, float] = {}
         for region, count in self:
             for feature in region:
@@ -89,7 +89,7 @@ class Factorization:
         return len(self.regions)
 
     def __getitem__(self, region: Iterable[Column]) -> float:
-        """A region's counting number; 0 if it is not there."""
+        """Return a region's counting number, or 0 if there is no such region."""
         return self._by_set().get(frozenset(as_region(region)), 0.0)
 
     def __eq__(self, other: object) -> bool:
@@ -111,7 +111,7 @@ class Factorization:
 
 
 def with_singletons(factorization: Factorization) -> tuple[list[Region], Floats]:
-    """Its regions and counts, then each feature that has no region of its own, with count 0.
+    """Return the regions and counts, adding with count 0 each missing one-feature region.
 
     Any counts on the other regions can then be balanced.
     """

@@ -1,4 +1,4 @@
-"""The structure inside a fitted learner or classifier."""
+"""Get the structure out of a fitted learner or classifier."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ import networkx as nx
 
 
 def structure_of(source: Any, *attributes: str) -> Any:
-    """A fitted estimator's first such attribute that is not None; anything else as it is."""
+    """Return a fitted estimator's structure: the first of `attributes` that is not None.
+
+    Anything that is not an estimator is returned unchanged.
+    """
     if not hasattr(source, "get_params") or isinstance(source, nx.Graph):
         return source
     from sklearn.utils.validation import check_is_fitted  # slow to import, and files need none

@@ -1,4 +1,7 @@
-"""The forms in which users give a structure, brought down to four plain ones."""
+"""Convert whatever a user gives as a structure into one of four plain forms.
+
+The plain forms are an undirected graph, a CliqueTree, a Factorization and a list of groups.
+"""
 
 from __future__ import annotations
 
@@ -48,7 +51,7 @@ StructureLike: TypeAlias = (
 
 
 def plain_form(structure: Any, columns: Collection[Any] | None = None) -> Structure:
-    """An undirected networkx graph, a CliqueTree, a Factorization or a list of groups.
+    """Return a structure as an undirected graph, CliqueTree, Factorization or list of groups.
 
     `columns` are the features, where they are known. They tell variables from factor nodes in
     a factor graph that has no factors, and tuples that are bags from tuples that are names.
@@ -85,7 +88,7 @@ def plain_form(structure: Any, columns: Collection[Any] | None = None) -> Struct
 
 
 def _is_plain_graph(value: Any) -> bool:
-    """Whether it can be used as it is, uncopied: nothing here changes a plain form."""
+    """Return whether a value is an undirected networkx graph that needs no conversion."""
     return (
         type(value) is nx.Graph
         and PLAIN_TYPES.issuperset(map(type, value))
@@ -119,7 +122,7 @@ def _undirected(source: nx.Graph) -> nx.Graph:
 
 
 def _collider_families(nodes: Iterable[Any], heads: list[tuple[Any, Any, bool]]) -> list[Region]:
-    """Each district (nodes linked by bidirected edges) with its parents.
+    """Return each district (nodes linked by bidirected edges) together with its parents.
 
     Joining these moralises a mixed graph: Richardson and Spirtes (2002), "Ancestral graph
     Markov models", call the result the augmented graph.
@@ -134,7 +137,7 @@ def _collider_families(nodes: Iterable[Any], heads: list[tuple[Any, Any, bool]])
 
 
 def graph_of(regions: Collection[Region]) -> nx.Graph:
-    """The graph that joins every two features of a region."""
+    """Return the graph that joins every two features that share a region."""
     graph = nx.Graph()
     graph.add_nodes_from(features_of(regions))
     for region in regions:
@@ -143,7 +146,7 @@ def graph_of(regions: Collection[Region]) -> nx.Graph:
 
 
 def regions_of(form: Structure) -> list[Region]:
-    """The groups of features that a plain form names; for a graph, its nodes alone."""
+    """Return a structure's groups of features; for a graph, each node as a group of one."""
     if isinstance(form, nx.Graph):
         return [(node,) for node in form]
     if isinstance(form, CliqueTree):
@@ -152,7 +155,7 @@ def regions_of(form: Structure) -> list[Region]:
 
 
 def rewrite(form: Structure, change: Callable[[Region], Region]) -> Structure:
-    """Apply `change`, which may rename, reorder or drop features, to every region."""
+    """Return a structure with `change` applied to each region, to rename or drop features."""
     if isinstance(form, nx.Graph):
         new = {node: name for node in form for name in change((node,))}
         graph = nx.Graph()
@@ -174,14 +177,14 @@ def rewrite(form: Structure, change: Callable[[Region], Region]) -> Structure:
 
 
 def without(form: Structure, node: Any) -> Structure:
-    """Condition on a node: take it out of every region."""
+    """Return a structure with one node, such as the class, removed from every region."""
     if node is None:
         return form
     return rewrite(form, lambda region: tuple(v for v in region if v != node))
 
 
 def as_graph(structure: StructureLike, *, class_node: Hashable | None = None) -> nx.Graph:
-    """The Markov network of any structure, as a new networkx graph.
+    """Return the Markov network of any structure, as a new networkx graph.
 
     Parameters
     ----------
@@ -208,7 +211,7 @@ def as_graph(structure: StructureLike, *, class_node: Hashable | None = None) ->
 
 
 def adjacency(graph: nx.Graph) -> list[set[int]]:
-    """Each node's neighbours, all by position."""
+    """Return each node's set of neighbours, with nodes numbered by their order in the graph."""
     position = {node: i for i, node in enumerate(graph)}
     near = dict(graph.adjacency())
     return [set(map(position.__getitem__, near[node])) for node in graph]

@@ -1,4 +1,4 @@
-"""Regions: tuples of distinct features, in an order that never depends on hashing."""
+"""Helpers for regions: tuples of distinct features, whose order never depends on hashing."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ MAX_IN_REPR = 60  # a structure whose regions list more features prints as a sum
 
 
 def plain(node: Any) -> Any:
-    """A NumPy scalar as the Python value that it holds."""
+    """Return a NumPy scalar as the Python value that it holds, and any other node unchanged."""
     return node.item() if isinstance(node, np.generic) and node.dtype.kind in "biufU" else node
 
 
 def in_fixed_order(nodes: Iterable[Any]) -> list[Any]:
-    """Give an order to nodes that come without one: numbers first, the rest by `repr`."""
+    """Return nodes in a reproducible order: integers first, and the rest by `repr`."""
     return sorted(
         map(plain, nodes), key=lambda v: (0, v, "") if isinstance(v, int) else (1, 0, repr(v))
     )
@@ -45,17 +45,17 @@ def as_regions(groups: Iterable[Any]) -> list[Region]:
 
 
 def distinct(regions: Iterable[Region]) -> list[Region]:
-    """Each set of features once, in order of first appearance."""
+    """Return the regions without repeats; two are equal if they hold the same features."""
     return list({frozenset(region): region for region in regions}.values())
 
 
 def features_of(regions: Iterable[Region]) -> Region:
-    """Every feature, in order of first appearance."""
+    """Return every feature of the regions once, in order of first appearance."""
     return tuple(dict.fromkeys(feature for region in regions for feature in region))
 
 
 def holders(regions: Iterable[Iterable[Any]]) -> dict[Any, list[int]]:
-    """For each feature, the positions of the regions that hold it."""
+    """Return, for each feature, the positions of the regions that contain it."""
     found: dict[Any, list[int]] = {}
     for position, region in enumerate(regions):
         for feature in region:
@@ -64,7 +64,10 @@ def holders(regions: Iterable[Iterable[Any]]) -> dict[Any, list[int]]:
 
 
 def incidence(regions: Sequence[Region]) -> sparse.csr_array:
-    """(features, regions): 1 where a region holds a feature, in the order of `features_of`."""
+    """Return the (features, regions) matrix with a 1 where a region contains a feature.
+
+    The features are in the order of `features_of`.
+    """
     homes = holders(regions).values()
     columns = [position for found in homes for position in found]
     starts = np.cumsum([0, *map(len, homes)])
@@ -72,19 +75,22 @@ def incidence(regions: Sequence[Region]) -> sparse.csr_array:
 
 
 def holders_of_whole(regions: Sequence[Region], scopes: Iterable[Region]) -> Iterator[set[int]]:
-    """For each scope, the positions of the regions that hold all of it."""
+    """Yield, for each set of features in `scopes`, the positions of regions that contain it."""
     homes = {feature: set(found) for feature, found in holders(regions).items()}
     for scope in scopes:
         yield set.intersection(*sorted((homes.get(v, set()) for v in scope), key=len))
 
 
 def supersets(regions: Sequence[Region]) -> list[set[int]]:
-    """For each of some distinct regions, the positions of the others that contain it."""
+    """Return, for each region, the positions of the other regions that contain it."""
     return [found - {i} for i, found in enumerate(holders_of_whole(regions, regions))]
 
 
 def containments(regions: Sequence[Region]) -> list[tuple[int, int]]:
-    """(outer, inner) wherever one region contains another with none between: the Hasse diagram."""
+    """Return the Hasse diagram of the regions, as pairs of positions (outer, inner).
+
+    A pair is listed where one region contains another and no third lies between them.
+    """
     above, links = supersets(regions), []
     for inner, outers in enumerate(above):
         indirect: set[int] = set()
@@ -96,7 +102,7 @@ def containments(regions: Sequence[Region]) -> list[tuple[int, int]]:
 
 
 def show(region: Iterable[Any], most: int = 8) -> str:
-    """A region as text, shortened if it is wide."""
+    """Return a region as text such as ``{a, b}``, shortened if it has over `most` features."""
     names = [str(feature) for feature in region]
     if len(names) > most:
         names = [*names[: most - 2], f"... {len(names):,} in all"]

@@ -1,4 +1,4 @@
-"""Numbers of states, which a graph keeps in the node attribute ``cardinality``."""
+"""Read and set each variable's number of states, kept in the node attribute ``cardinality``."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from typing import Any
 
 import networkx as nx
 
-from gecpgm.structure.libraries.pgmpy_models import is_pgmpy
+from gecpgm.structure.libraries.pgmpy_models import is_pgmpy, model_factors
 from gecpgm.structure.region import Region, plain
 
 CARDINALITY = "cardinality"
 
 
 def known_states(source: Any) -> dict[Any, int]:
-    """The numbers of states that a graph's nodes, or a pgmpy model's tables, give."""
+    """Return each node's number of states, as far as a graph or pgmpy model records it."""
     if not isinstance(source, nx.Graph):
         return {}
     states = {plain(v): plain(k) for v, k in source.nodes(data=CARDINALITY) if k is not None}
@@ -26,26 +26,25 @@ def known_states(source: Any) -> dict[Any, int]:
 
 
 def discrete_factors(source: Any) -> list[Any]:
-    """A pgmpy model's tables, without any continuous CPD."""
-    factors = getattr(source, "cpds", None) or getattr(source, "factors", [])
-    return [factor for factor in factors if is_pgmpy(factor, "DiscreteFactor")]
+    """Return a pgmpy model's discrete factors or CPDs, leaving out continuous ones."""
+    return [factor for factor in model_factors(source) if is_pgmpy(factor, "DiscreteFactor")]
 
 
 def with_states(graph: nx.Graph, states: Mapping[Any, int]) -> nx.Graph:
-    """Mark the graph's nodes, in place, and return it."""
+    """Record the nodes' numbers of states on the graph, in place, and return the graph."""
     nx.set_node_attributes(graph, dict(states), CARDINALITY)
     return graph
 
 
 def without_states(graph: nx.Graph) -> nx.Graph:
-    """A copy with bare nodes and edges, whose junction tree aims at the least width."""
+    """Return a copy of a graph without attributes, so triangulation minimises only width."""
     bare = nx.create_empty_copy(graph, with_data=False)
     bare.add_edges_from(graph.edges)
     return bare
 
 
 def total_entries(regions: Sequence[Region], states: Mapping[Any, int]) -> int | None:
-    """The entries of one table a region; None unless every feature's states are known."""
+    """Return the total size of the regions' probability tables; None if states are unknown."""
     if not regions or any(v not in states for region in regions for v in region):
         return None
     return sum(math.prod(int(states[v]) for v in region) for region in regions)

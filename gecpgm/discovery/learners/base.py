@@ -1,4 +1,4 @@
-"""What every structure learner shares."""
+"""The base class of the structure learners."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class StructureLearner(BaseEstimator, ABC):
-    """Base class of the learners: a subclass implements `learn`.
+    """Base class of the structure learners: a subclass implements `learn`.
 
     Every built-in learner takes ``categorical_features``, as the classifiers do. Strings,
     categories and booleans are always categorical, and it names more, such as integer codes.
@@ -118,11 +118,12 @@ class StructureLearner(BaseEstimator, ABC):
         return self
 
     def score(self, X: TableLike, y: ArrayLike | None = None) -> float:
-        """The mean log likelihood of rows, by which `GridSearchCV` can choose a width.
+        """Return the mean log likelihood of rows under the learned structure.
 
-        The density is `CliqueBayesClassifier`'s on the learned structure, estimated in
-        `fit`. Missing values are summed out. An average of structures gets the sum over
-        its regions, each times its counting number.
+        `GridSearchCV` can use it to choose a learner's arguments, such as the size of the cliques.
+        The density is `CliqueBayesClassifier`'s on the learned structure, estimated in `fit`.
+        Missing values are summed out. An average of structures gets the sum over its regions, each
+        times its counting number.
 
         Parameters
         ----------
@@ -193,7 +194,7 @@ class StructureLearner(BaseEstimator, ABC):
 
 
 def weighted_graph(edges: Mapping[tuple[int, int], float], schema: Schema) -> nx.Graph:
-    """A graph over every column's label, from strengths between positions."""
+    """Return a graph over the column labels, from edge weights keyed by column positions."""
     graph = nx.Graph()
     graph.add_nodes_from(schema.labels)
     graph.add_weighted_edges_from(

@@ -19,12 +19,12 @@ from gecpgm.structure import as_graph
 
 # pgmpy's scores and tests that take numbers only.
 _GAUSSIAN = ("ll-g", "aic-g", "bic-g", "pearsonr", "pearsonr_equivalence", "fisher_z", "gcm")
-_MIN_COMPLETE_ROWS = 50  # fewer cannot stand for a table of which they are the lesser part
+_MIN_COMPLETE_ROWS = 50  # fewer are refused, unless they are at least half of the table
 _MAX_ADDED_CELLS = 2**27  # 1 GiB of rows that are repeated to stand for their weights
 
 
 def learn_with_pgmpy(estimator: Any, sample: Sample, schema: Schema, class_name: Any) -> nx.Graph:
-    """Search over the features and the class together, then moralise and drop the class."""
+    """Run a pgmpy search on features and class; return its moral graph without the class."""
     from gecpgm.discovery.learners.causal_names import Nodes, translate
 
     if sample.table.is_sparse:
@@ -84,7 +84,10 @@ def _repeated_by_weight(sample: Sample) -> Sample:
 
 
 def _columns(sample: Sample, schema: Schema, target: Hashable, method: Any) -> dict[Any, pd.Series]:
-    """The columns and the class, without constants, on which pgmpy's scores fail."""
+    """Return the features and the class as series for pgmpy, leaving out constant ones.
+
+    pgmpy's scores fail on a constant column.
+    """
     gaussian = isinstance(method, str) and method in _GAUSSIAN
     columns = {}
     for j, label in enumerate(schema.labels):
@@ -111,7 +114,7 @@ def _columns(sample: Sample, schema: Schema, target: Hashable, method: Any) -> d
 
 
 def _keep_results(estimator: Any, search: Any, names: dict[int, Hashable]) -> None:
-    """Give `estimator` what `search` found, in the user's names."""
+    """Copy a fitted search's results to the user's estimator, with column names for nodes."""
     found = search.causal_graph_
 
     def named(edges: Any) -> list[tuple[Hashable, Hashable]]:

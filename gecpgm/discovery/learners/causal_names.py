@@ -21,6 +21,8 @@ _PGMPY = search_parts()
 
 @dataclass(frozen=True)
 class Nodes:
+    """The integer node that stands for each column name in a pgmpy structure search."""
+
     of: dict[Hashable, int]  # the node of each name that is searched over
     known: frozenset[Hashable]  # those names, and the ones left out, such as constant columns
     target: Hashable
@@ -39,6 +41,8 @@ class Nodes:
 
 
 class RenamedScore(_PGMPY.BaseStructureScore):  # type: ignore[name-defined]
+    """A pgmpy structure score that takes integer nodes, and passes on their names."""
+
     def __init__(self, inner: Any, names: Mapping[int, Hashable]) -> None:
         self.inner, self.names = inner, names
 
@@ -54,6 +58,8 @@ class RenamedScore(_PGMPY.BaseStructureScore):  # type: ignore[name-defined]
 
 
 class RenamedTest:
+    """A pgmpy independence test that takes integer nodes, and passes on their names."""
+
     def __init__(self, inner: Any, names: Mapping[int, Hashable]) -> None:
         self.inner, self.names = inner, names
 
@@ -64,14 +70,14 @@ class RenamedTest:
         return self.inner.run_test(self.names[X], self.names[Y], [self.names[z] for z in Z])
 
     def __getattr__(self, name: str) -> Any:
-        """The last test's results, such as ``p_value_``."""
+        """Return a result of the wrapped test's last run, such as ``p_value_``."""
         if name.startswith("_") or not name.endswith("_"):
             raise AttributeError(name)
         return getattr(self.inner, name)
 
 
 def translate(arguments: dict[str, Any], frame: pd.DataFrame, nodes: Nodes) -> dict[str, Any]:
-    """Those of a search's `arguments` that involve names, over the nodes of `frame`."""
+    """Return the arguments of a pgmpy search that name columns, rewritten to integer nodes."""
     own = {node: name for name, node in nodes.of.items()}
     plain = {node: f"v{node}" for node in frame}
     data = frame.rename(columns=plain)

@@ -1,4 +1,4 @@
-"""Forward selection among chordal graphs, and the two learners built on it."""
+"""Learners that grow a chordal graph one edge at a time: ThinJunctionTree and ChordalSearch."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from gecpgm.common.types import Categorical
 from gecpgm.data import Sample, Schema
 from gecpgm.discovery.constraints import Constraints, Edges
 from gecpgm.discovery.learners.base import StructureLearner, weighted_graph
+from gecpgm.discovery.measures.bayes_factors import BayesFactorMeasure
 from gecpgm.discovery.measures.corrected import CorrectedInformation
 from gecpgm.discovery.measures.dependence import (
     DECIMALS,
@@ -23,34 +24,33 @@ from gecpgm.discovery.measures.dependence import (
     spanning_forest,
 )
 from gecpgm.discovery.measures.scores import counted_in_rows
-from gecpgm.discovery.measures.table_evidence import TableEvidence
 from gecpgm.structure import as_graph, junction_tree
 from gecpgm.structure.forms import Structure
 
 
-class _Cost(NamedTuple):
-    """What must be gained, in nats a row."""
+class _Penalty(NamedTuple):
+    """The penalty for adding an edge, and for each of its parameters, in nats per row."""
 
     edge: float
     parameter: float
 
 
-class _Search:
-    """Add the edge that gains most, again and again, keeping the graph chordal.
+class _ChordalSelection:
+    """Greedy forward selection of edges, which keeps the graph chordal at every step.
 
     An edge keeps a graph chordal just when the common neighbours of its ends separate
     them, and then gains their information given those neighbours (Deshpande,
-    Garofalakis and Jordan, 2001). So one addition changes only the offers beside it.
+    Garofalakis and Jordan, 2001). So one addition changes only the candidate edges beside it.
     """
 
     def __init__(
-        self, dependence: Dependence, constraints: Constraints, max_size: float, cost: _Cost
+        self, dependence: Dependence, constraints: Constraints, max_size: float, penalty: _Penalty
     ) -> None:
         self.dependence, self.constraints = dependence, constraints
-        self.max_size, self.cost = max_size, cost
+        self.max_size, self.penalty = max_size, penalty
         self.near: list[set[int]] = [set() for _ in range(dependence.n_features)]
         self.components = nx.utils.UnionFind()
-        self.offers: list[tuple[float, int, int, int, float]] = []
+        self.candidates: list[tuple[float, int, int, int, float]] = []
         self.edges: dict[tuple[int, int], float] = {}
 
     def run(self, start: nx.Graph) -> dict[tuple[int, int], float]:
@@ -59,28 +59,31 @@ class _Search:
         two_apart = (pair for near in self.near for pair in itertools.combinations(near, 2))
         # The best edge between two components always lies in the maximum spanning forest.
         for u, v in [*two_apart, *spanning_forest(self.dependence, self.constraints)]:
-            self._offer(u, v)
-        self._take_offers()
-        closing = self.cost.parameter > 0
+            self._queue(u, v)
+        self._add_best_candidates()
+        closing = self.penalty.parameter > 0
         while closing:
             closing = self._close_squares()
         return self.edges
 
-    def _take_offers(self) -> None:
-        while self.offers:
-            _, u, v, n_common, nats = heapq.heappop(self.offers)
+    def _add_best_candidates(self) -> None:
+        while self.candidates:
+            _, u, v, n_common, nats = heapq.heappop(self.candidates)
             common = self.near[u] & self.near[v]
             if len(common) == n_common and self._can_join(u, v, common):
                 self._add(u, v, nats)
-                self._offer_beside(u, v)
+                self._queue_beside(u, v)
 
-    def _offer_beside(self, u: int, v: int) -> None:
+    def _queue_beside(self, u: int, v: int) -> None:
         for end, other in ((u, v), (v, u)):
             for w in self.near[other] - {end}:
-                self._offer(end, w)
+                self._queue(end, w)
 
     def _close_squares(self) -> bool:
-        """Add each chord that loses less than is gained by an edge that it makes possible."""
+        """Add chords that lose a little but allow a stronger edge to close a cycle of four.
+
+        Return whether any edge was added.
+        """
         before = len(self.edges)
         chords = {pair for near in self.near for pair in itertools.permutations(near, 2)}
         for u, v in sorted(chords):
@@ -97,14 +100,14 @@ class _Search:
                 gain, nats = self._gain(u, v, common)
                 if gain + best > 0:
                     self._add(min(u, v), max(u, v), nats)
-                    self._offer_beside(u, v)
-                    self._take_offers()
+                    self._queue_beside(u, v)
+                    self._add_best_candidates()
         return len(self.edges) > before
 
     def _gain(self, u: int, v: int, common: set[int]) -> tuple[float, float]:
-        """What an edge gains after its cost, and before."""
+        """Return the information that an edge adds, with its penalty subtracted and without."""
         nats, parameters = self.dependence.conditional(min(u, v), max(u, v), sorted(common))
-        return round(nats - self.cost.edge - self.cost.parameter * parameters, DECIMALS), nats
+        return round(nats - self.penalty.edge - self.penalty.parameter * parameters, DECIMALS), nats
 
     def _add(self, u: int, v: int, nats: float) -> None:
         self.near[u].add(v)
@@ -112,13 +115,13 @@ class _Search:
         self.components.union(u, v)
         self.edges[u, v] = nats
 
-    def _offer(self, u: int, v: int) -> None:
+    def _queue(self, u: int, v: int) -> None:
         u, v = min(u, v), max(u, v)
         common = self.near[u] & self.near[v]
         if self._can_join(u, v, common):
             gain, nats = self._gain(u, v, common)
             if gain > 0:
-                heapq.heappush(self.offers, (-gain, u, v, len(common), nats))
+                heapq.heappush(self.candidates, (-gain, u, v, len(common), nats))
 
     def _can_join(self, u: int, v: int, common: set[int]) -> bool:
         too_wide = len(common) + 2 > self.max_size
@@ -136,7 +139,7 @@ class _Search:
         return v in unseen
 
 
-def _search(learner: Any, sample: Sample, schema: Schema, cost: _Cost) -> nx.Graph:
+def _select_edges(learner: Any, sample: Sample, schema: Schema, penalty: _Penalty) -> nx.Graph:
     size = learner.max_clique_size
     if size is not None:
         check_integer("max_clique_size", size)
@@ -154,14 +157,14 @@ def _search(learner: Any, sample: Sample, schema: Schema, cost: _Cost) -> nx.Gra
                 f"{(schema.labels[u], schema.labels[v])!r}, is forbidden. Require another chord."
             )
     dependence = measure_dependence(sample, learner.measure)
-    if cost.parameter and isinstance(dependence, CorrectedInformation):
-        dependence = TableEvidence(dependence, sample)
-    edges = _Search(dependence, constraints, size or math.inf, cost).run(start)
+    if penalty.parameter and isinstance(dependence, CorrectedInformation):
+        dependence = BayesFactorMeasure(dependence, sample)
+    edges = _ChordalSelection(dependence, constraints, size or math.inf, penalty).run(start)
     return weighted_graph(edges, schema)
 
 
 class ThinJunctionTree(StructureLearner):
-    """A chordal graph with bounded cliques, grown greedily by likelihood.
+    """Learn a chordal graph with cliques of bounded size, greedily by likelihood.
 
     With cliques of 2 this is `ChowLiu`.
 
@@ -198,23 +201,23 @@ class ThinJunctionTree(StructureLearner):
 
     def learn(self, sample: Sample, schema: Schema) -> Structure:
         check_integer("max_clique_size", self.max_clique_size)
-        return _search(self, sample, schema, _Cost(0.0, 0.0))
+        return _select_edges(self, sample, schema, _Penalty(0.0, 0.0))
 
 
 class ChordalSearch(StructureLearner):
-    """Forward selection among decomposable models under BIC: the data picks the width.
+    """Learn a chordal graph by forward selection under BIC, so the data picks the clique size.
 
-    A chord that does not pay for itself is added if it lets a strong edge close a square.
-    With ``measure="auto"``, a table of categories and flags is priced by its Dirichlet
-    evidence, which charges nearly empty cells less than BIC does. `NetworkSearch` finds more
+    A chord that lowers the score is added if it lets a strong edge close a square.
+    With ``measure="auto"``, a table of categories and flags is scored by a Bayes factor,
+    which penalises nearly empty cells less than BIC does. `NetworkSearch` finds more
     of the edges of a graph that is not chordal.
 
     Parameters
     ----------
     max_clique_size : int, optional
     penalty : float
-        A multiplier on BIC's price for a parameter; more gives fewer edges. Each edge
-        also pays for the search among all pairs, as in the extended BIC of Foygel and
+        A multiplier on BIC's penalty for a parameter; more gives fewer edges. Each edge
+        is also penalised for the search among all pairs, as in the extended BIC of Foygel and
         Drton (2010), which matters when columns outnumber rows.
     measure : {"auto", "correlation", "mutual_information"}
         As in `ChowLiu`.
@@ -254,5 +257,5 @@ class ChordalSearch(StructureLearner):
             sample = counted_in_rows(sample)
         n = max(float(sample.weights.sum()), 2.0)
         unit = self.penalty / n
-        cost = _Cost(unit * math.log(sample.table.n_features), unit * math.log(n) / 2)
-        return _search(self, sample, schema, cost)
+        penalty = _Penalty(unit * math.log(sample.table.n_features), unit * math.log(n) / 2)
+        return _select_edges(self, sample, schema, penalty)

@@ -1,4 +1,4 @@
-"""The best tree."""
+"""The Chow-Liu learner, which joins the features in the tree of strongest dependence."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ from gecpgm.structure.forms import Structure
 
 
 class ChowLiu(StructureLearner):
-    """The maximum spanning forest of dependence given the class.
+    """Learn a tree over the features: the maximum spanning forest of dependence given the class.
 
     Parameters
     ----------
     measure : {"auto", "correlation", "mutual_information"}
         "correlation" treats each class as Gaussian, and a category as its indicators.
         "mutual_information" counts, with numbers in quantile bins. "auto" works on ranks,
-        so outliers do not mislead it; sees curves; and charges for degrees of freedom, so
+        so outliers do not mislead it; sees curves; and allows for degrees of freedom, so
         a column gains nothing from many levels, and one that depends on nothing may stay alone.
     n_bootstrap : int
         If positive, average the forests of this many resamples into one factorization.

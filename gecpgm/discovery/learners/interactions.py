@@ -1,4 +1,4 @@
-"""The learner of the edges that classification needs."""
+"""The learner that joins features whose interaction helps to predict the class."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from gecpgm.common.types import Categorical
 from gecpgm.data import Sample, Schema
 from gecpgm.data.preprocessing import Preprocessor
 from gecpgm.data.repeats import independent
-from gecpgm.discovery.constraints import Constraints, Edges
+from gecpgm.discovery.constraints import Constraints, Edges, sorted_pairs
 from gecpgm.discovery.learners.base import StructureLearner, weighted_graph
 from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.parallel import one_blas_thread
@@ -23,13 +23,13 @@ from gecpgm.fitting.smooth.rules import Clique, Rules, largest_clique
 
 
 class InteractionSearch(StructureLearner):
-    """Pairs and triples, picked by what they add to classification.
+    """Learn the pairs and triples of features whose interactions improve classification.
 
     Other learners link features that depend on each other. This one links those whose effect
     on the class depends on each other, which is all that a classifier needs products for.
 
     It fits smooth main effects, ranks all pairs and triples on their residuals, and keeps a
-    clique whose log Bayes factor exceeds the logarithm of the number of its rivals by 1. In a
+    clique whose log Bayes factor exceeds the logarithm of the number of candidates by 1. In a
     wide table only the more relevant features are ranked: about 1,400 for pairs and 40 for
     triples, and fewer with many classes, levels or curves.
 
@@ -74,7 +74,7 @@ class InteractionSearch(StructureLearner):
         self.categorical_features = categorical_features
 
     def learn(self, sample: Sample, schema: Schema) -> nx.Graph:
-        """Find the cliques, and return their graph."""
+        """Select the interacting pairs and triples, and return the graph that joins them."""
         if sample.n_classes < 2:
             raise ValueError(
                 "InteractionSearch requires y to be passed, but the target y is None: it finds "
@@ -82,16 +82,16 @@ class InteractionSearch(StructureLearner):
             )
         rules = self._rules(schema)
         with one_blas_thread():
-            tests = _search(sample, rules)
-        evidence = dict.fromkeys(rules.required, 0.0)
-        evidence |= {clique: max(test.log_bayes_factor, 0.0) for clique, test in tests.items()}
-        cliques = sorted(evidence, key=lambda clique: (-evidence[clique], clique))
+            tests = _select_cliques(sample, rules)
+        log_factors = dict.fromkeys(rules.required, 0.0)
+        log_factors |= {clique: max(test.log_bayes_factor, 0.0) for clique, test in tests.items()}
+        cliques = sorted(log_factors, key=lambda clique: (-log_factors[clique], clique))
         # Taking an edge away can, rarely, lead the triangulation to a wider tree.
         while not rules.allow(cliques):
             cliques.remove([c for c in cliques if c not in rules.required][-1])
         self.interactions_ = [tuple(schema.labels[j] for j in clique) for clique in cliques]
         edges = {
-            edge: evidence[clique]
+            edge: log_factors[clique]
             for clique in reversed(cliques)
             for edge in itertools.combinations(clique, 2)
         }
@@ -102,7 +102,10 @@ class InteractionSearch(StructureLearner):
             if getattr(self, name) is not None:
                 check_integer(name, getattr(self, name), least=least)
         constraints = Constraints.read(self.required_edges, self.forbidden_edges, schema)
-        required, forbidden = _pairs(constraints.required), frozenset(_pairs(constraints.forbidden))
+        required, forbidden = (
+            sorted_pairs(constraints.required),
+            frozenset(sorted_pairs(constraints.forbidden)),
+        )
         rules = Rules(self.max_interactions, self.max_clique_size, required, forbidden)
         if not rules.allow(required):
             raise ValueError(
@@ -112,11 +115,7 @@ class InteractionSearch(StructureLearner):
         return rules
 
 
-def _pairs(graph: nx.Graph) -> tuple[Clique, ...]:
-    return tuple(sorted((min(edge), max(edge)) for edge in graph.edges))
-
-
-def _search(sample: Sample, rules: Rules) -> dict[Clique, Test]:
+def _select_cliques(sample: Sample, rules: Rules) -> dict[Clique, Test]:
     sample = independent(sample)
     sample = replace(sample, table=Preprocessor.learn(sample).apply(sample.table))
     basis = SmoothBasis(Expansion(sample, learn_functions(sample, indicate_missing=True)))

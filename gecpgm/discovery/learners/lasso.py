@@ -1,4 +1,4 @@
-"""A loopy graph from a sparse inverse covariance."""
+"""The graphical lasso, which learns a graph from a sparse inverse covariance matrix."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from gecpgm.common.messages import check_positive
 from gecpgm.common.types import TINY, Categorical, Floats, Ints
 from gecpgm.data import Sample, Schema
-from gecpgm.discovery.constraints import Constraints, Edges
+from gecpgm.discovery.constraints import Constraints, Edges, sorted_pairs
 from gecpgm.discovery.learners.base import StructureLearner, weighted_graph
 from gecpgm.discovery.measures.correlation import Correlation
 from gecpgm.discovery.measures.dependence import MAX_MATRIX_FEATURES
@@ -29,7 +29,7 @@ _IMBALANCE = 3.0  # ADMM's step changes when one residual is this many times the
 
 
 class GraphicalLasso(StructureLearner):
-    """The graph of non-zero partial correlations given the class.
+    """Learn the graph of non-zero partial correlations between features, given the class.
 
     Numbers enter as the normal scores of their ranks, so outliers do not mislead it.
     The graph has loops, so `GECClassifier` passes it through its `approximation`.
@@ -92,7 +92,7 @@ class GraphicalLasso(StructureLearner):
             squares = np.add.reduceat(squares, dependence.starts, axis=axis)
         least = 1 / n_rows if self.alpha == "auto" and n_rows > len(squares) else _NO_EDGE
         pairs = {(u, v) for u, v in np.argwhere(np.triu(squares, 1) > least).tolist()}
-        pairs |= {(min(edge), max(edge)) for edge in constraints.required.edges}
+        pairs |= set(sorted_pairs(constraints.required))
         edges = {
             pair: float(np.sqrt(squares[pair]))
             for pair in pairs
@@ -121,7 +121,10 @@ class GraphicalLasso(StructureLearner):
 
 
 def sparse_precision(correlation: Floats, alpha: float, max_iter: int) -> Floats:
-    """The graphical lasso by ADMM, whose steps stay definite however collinear the columns."""
+    """Return the graphical lasso's sparse inverse of a correlation matrix.
+
+    The solver is ADMM, whose iterates stay positive definite however collinear the columns are.
+    """
     thresholded, dual, rho = np.eye(len(correlation)), np.zeros_like(correlation), alpha
     penalty = alpha * (1 - thresholded)
     for _ in range(max_iter):
@@ -146,5 +149,8 @@ def sparse_precision(correlation: Floats, alpha: float, max_iter: int) -> Floats
 
 
 def _blocks(correlation: Floats, alpha: float) -> Ints:
-    """The solution splits exactly where no correlation above the penalty joins two sides."""
+    """Label the connected components of the graph of correlations larger than `alpha`.
+
+    The graphical lasso can be solved exactly on each component by itself.
+    """
     return connected_components(sparse.csr_array(np.abs(correlation) > alpha), directed=False)[1]

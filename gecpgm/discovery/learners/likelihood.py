@@ -1,4 +1,4 @@
-"""The density that a learner keeps, so that it can score rows without keeping any."""
+"""The probability density that a structure learner fits, so that it can score new rows."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from gecpgm.densities.network import Network, steps_of, strong_tree
 from gecpgm.structure import CliqueTree, Factorization, as_graph, junction_tree
 from gecpgm.structure.forms import Structure
 
-# Every `fit` of a learner pays for the density, so these keep it cheap in time and on disk.
+# Every `fit` of a learner also fits the density, so these keep it cheap in time and on disk.
 MAX_COLUMNS = 1000
 MAX_ENTRIES = 2**22
 _SMOOTHING = Smoothing(alpha=1.0, tied=False, shrinkage=None)  # CliqueBayesClassifier's defaults
@@ -28,7 +28,10 @@ _SMOOTHING = Smoothing(alpha=1.0, tied=False, shrinkage=None)  # CliqueBayesClas
 
 @dataclass(frozen=True)
 class Density:
-    """log P(x | class) is the sum of each network's log density times its count."""
+    """A fitted distribution of features and class, behind `StructureLearner.score`.
+
+    log P(x | class) is the sum of each network's log density times its counting number.
+    """
 
     schema: Schema
     classes: np.ndarray | None  # None if it was fitted without a class
@@ -38,7 +41,7 @@ class Density:
     counts: Floats
 
     def log_likelihoods(self, table: Table, y: Any) -> Floats:
-        """log P(x, y) for each row; log P(x) without classes."""
+        """Return log P(x, y) for each row, or log P(x) if there are no classes."""
         with np.errstate(divide="ignore"):
             joint = np.tile(np.log(self.prior), (table.n_rows, 1))
         for rows, values in dense_blocks(table, self.n_states):
@@ -60,7 +63,7 @@ class Density:
 def fit_density(
     structure: Structure, sample: Sample, schema: Schema, classes: np.ndarray | None
 ) -> Density | None:
-    """Tables and Gaussians on `structure`; None if they would be too large."""
+    """Fit probability tables and Gaussians on a structure; return None if they are too large."""
     table = sample.table
     if table.n_features > MAX_COLUMNS or (abs(table.values) > np.float64(LARGEST)).sum():
         return None
@@ -75,7 +78,10 @@ def fit_density(
 
 
 def _trees(structure: Structure, schema: Schema) -> tuple[list[CliqueTree], list[float]]:
-    """Clique trees over positions, and their counts. A column that is left out stands alone."""
+    """Return a structure as clique trees over column positions, and a count for each tree.
+
+    A column that the structure leaves out is independent of the others.
+    """
     graph = column_graph(structure, schema)
     if not isinstance(structure, Factorization):
         return [junction_tree(graph)], [1.0]
@@ -90,7 +96,7 @@ def _trees(structure: Structure, schema: Schema) -> tuple[list[CliqueTree], list
 
 
 def column_graph(structure: Structure, schema: Schema) -> nx.Graph:
-    """A structure's Markov network over every column's position."""
+    """Return a structure's Markov network, with a node for every column's position."""
     graph = nx.empty_graph(len(schema.labels))
     pairs = ((schema.find(u), schema.find(v)) for u, v in as_graph(structure).edges)
     graph.add_edges_from(pair for pair in pairs if None not in pair)

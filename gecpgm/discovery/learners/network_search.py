@@ -1,4 +1,4 @@
-"""A loopy graph on mixed columns: the moral graph of a learned Bayesian network."""
+"""The learner that searches for a Bayesian network and returns its moral graph."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from gecpgm.common.messages import check_integer, check_positive
 from gecpgm.common.types import Categorical, Floats
 from gecpgm.data import Sample, Schema
-from gecpgm.discovery.constraints import Constraints, Edges
+from gecpgm.discovery.constraints import Constraints, Edges, sorted_pairs
 from gecpgm.discovery.learners.base import StructureLearner, weighted_graph
 from gecpgm.discovery.learners.orders import Nodes, OrderSearch
 from gecpgm.discovery.measures.dependence import DECIMALS, dependence_matrix, measure_dependence
@@ -26,8 +26,8 @@ _ROUNDS = 4  # of widening the possible parents; later ones seldom change the gr
 _MIN_ROWS = 50  # fewer complete rows cannot overrule what all the rows say
 
 
-class _Network:
-    """The columns, then the class, as the nodes of a Bayesian network."""
+class _BayesianNetworkSearch:
+    """The search for a Bayesian network with a node for each column and one for the class."""
 
     def __init__(
         self, sample: Sample, forbidden: nx.Graph, max_parents: int, penalty: float
@@ -35,7 +35,7 @@ class _Network:
         self.nodes, self.weights = read_variables(sample), sample.weights
         self.class_node = sample.table.n_features
         self.forbidden, self.max_parents = forbidden, max_parents
-        self.edge_cost = penalty * math.log(len(self.nodes))
+        self.edge_penalty = penalty * math.log(len(self.nodes))
         self.search = OrderSearch(partial(self._score, self.weights), self.class_node)
 
     def _score(self, weights: Floats, child: int, parents: Nodes) -> float:
@@ -43,13 +43,13 @@ class _Network:
         too_many = len(parents - {self.class_node}) > self.max_parents
         if too_many or any(self.forbidden.has_edge(*pair) for pair in pairs):
             return -math.inf
-        evidence = parent_score(
+        score = parent_score(
             self.nodes[child], [self.nodes[node] for node in sorted(parents)], weights
         )
-        return evidence - self.edge_cost * len(parents)
+        return score - self.edge_penalty * len(parents)
 
     def learn(self, strengths: Floats) -> set[tuple[int, int]]:
-        """The moral graph's edges between columns."""
+        """Search for the network, and return the edges of its moral graph between columns."""
         possible = nx.empty_graph(len(self.nodes))
         for v, row in enumerate(strengths):
             strongest = np.argsort(-row, kind="stable")[:_CANDIDATES].tolist()
@@ -65,7 +65,7 @@ class _Network:
                 orders, key=lambda o: sum(c.score for c in self.search.choices(o, near).values())
             )
             parents = {v: c.parents for v, c in self.search.choices(order, near).items()}
-            fresh = [pair for pair in self._promising(parents) if not possible.has_edge(*pair)]
+            fresh = [pair for pair in self._new_candidates(parents) if not possible.has_edge(*pair)]
             if not fresh:
                 break
             possible.add_edges_from(fresh)
@@ -73,8 +73,11 @@ class _Network:
         edges = _moral_edges(parents).difference(*map(self._refuted, families))
         return {edge for edge in edges if self.class_node not in edge}
 
-    def _promising(self, parents: dict[int, Nodes]) -> list[tuple[int, int]]:
-        """Pairs two steps apart in the moral graph, of which one would help predict the other."""
+    def _new_candidates(self, parents: dict[int, Nodes]) -> list[tuple[int, int]]:
+        """Return the pairs (child, node) where the node as a further parent raises the score.
+
+        Only nodes within two steps of the child in the moral graph are tried.
+        """
         moral = nx.empty_graph(len(self.nodes))
         moral.add_edges_from(e for e in _moral_edges(parents) if self.class_node not in e)
         score = self.search.score
@@ -86,9 +89,10 @@ class _Network:
         ]
 
     def _refuted(self, family: list[int]) -> set[tuple[int, int]]:
-        """The pairs among a child and its parents that their complete rows leave apart.
+        """Return the pairs in a family that are not joined when only its complete rows are used.
 
-        Where one of them is missing another stands in for it, which would join a chain's ends.
+        A family is a child and its parents. Where the middle of a chain is missing, its two ends
+        predict each other, and the search on all rows would join them wrongly.
         """
         complete = np.all([self.nodes[v].seen for v in family], axis=0)
         weights = self.weights * complete
@@ -107,12 +111,12 @@ def _moral_edges(parents: dict[int, Nodes]) -> set[tuple[int, int]]:
 
 
 class NetworkSearch(StructureLearner):
-    """The moral graph of a Bayesian network over the columns and the class; it may have loops.
+    """Learn a Bayesian network and return its moral graph, which may have loops.
 
     This is the learner to use when the edges themselves matter. It searches among orders of
     the columns, as in the best order score search of Andrews and others (2023), and then
     joins each column to its parents and those to each other. The class is one more node, so a
-    column pays for it only where it matters.
+    column has it as a parent only where it matters.
 
     A category is predicted by a table or a logistic regression, and a number by smooth
     functions of its parents, so dependence that changes only a number's spread can be missed.
@@ -124,7 +128,7 @@ class NetworkSearch(StructureLearner):
     max_parents : int
         For each column, besides the class.
     penalty : float
-        A multiplier on the price of a parent, the log of the number of nodes; more gives
+        A multiplier on the penalty for a parent, the log of the number of nodes; more gives
         fewer edges.
     required_edges, forbidden_edges : list of pairs of features, optional
         Required edges are added to what the search finds. Forbidden ones restrict the search.
@@ -160,9 +164,9 @@ class NetworkSearch(StructureLearner):
         check_positive("penalty", self.penalty)
         constraints = Constraints.read(self.required_edges, self.forbidden_edges, schema)
         strengths = dependence_matrix(measure_dependence(sample))
-        network = _Network(
+        network = _BayesianNetworkSearch(
             counted_in_rows(sample), constraints.forbidden, self.max_parents, self.penalty
         )
-        edges = {(min(edge), max(edge)) for edge in constraints.required.edges}
+        edges = set(sorted_pairs(constraints.required))
         edges |= network.learn(strengths)
         return weighted_graph({e: round(float(strengths[e]), DECIMALS) for e in edges}, schema)

@@ -12,17 +12,19 @@ _MIN_GAIN = 1e-6  # nats: less is rounding error, on which the search could cycl
 
 
 class Choice(NamedTuple):
-    """A node's parents, and their score."""
+    """The parents chosen for a node of a Bayesian network, and their score."""
 
     score: float
     parents: Nodes
 
 
 class OrderSearch:
-    """Each node takes its best parents among the earlier; each moves to its best place.
+    """Learn a Bayesian network by local search over the orders of its nodes.
 
-    One move can reverse, add and remove many edges, which single changes of edges cannot.
-    `partner` may enter an empty set together with another parent, where neither pays alone.
+    Given an order, each node takes its best parents among the earlier nodes. A move takes one node
+    to its best place in the order. That can reverse, add and remove many edges at once, which
+    changes of single edges cannot. The node `partner` may join an empty set of parents together
+    with another node, for the case where neither raises the score alone.
     """
 
     def __init__(self, score: Callable[[int, Nodes], float], partner: int) -> None:
@@ -30,7 +32,7 @@ class OrderSearch:
         self.choose = cache(self._choose)
 
     def _choose(self, child: int, allowed: Nodes) -> Choice:
-        """Add the best parent or remove the worst, while that gains."""
+        """Return a node's parents among `allowed`, chosen by greedy additions and removals."""
         parents: Nodes = frozenset()
         best = self.score(child, parents)
         while True:
@@ -47,7 +49,10 @@ class OrderSearch:
         return {v: self.choose(v, near[v].intersection(order[:i])) for i, v in enumerate(order)}
 
     def improve(self, order: list[int], near: dict[int, Nodes]) -> list[int]:
-        """A local optimum. `near` holds each node's possible parents, and is symmetric."""
+        """Move nodes within an order until no move raises the score, and return the new order.
+
+        `near` holds each node's candidate parents, and is symmetric.
+        """
         order, moved = list(order), True
         while moved:
             moved = False

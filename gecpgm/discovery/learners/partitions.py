@@ -1,4 +1,4 @@
-"""Learners of disjoint groups, for partitioned logistic regression."""
+"""Learners that split the features into disjoint groups, for partitioned logistic regression."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from gecpgm.structure.region import Region, as_regions
 
 
 class FeatureClustering(StructureLearner):
-    """Disjoint groups of features that depend on each other given the class.
+    """Cluster the features into disjoint groups, by their dependence given the class.
 
     Each pair's dependence is expressed as the correlation r that would carry the same information.
     The features are then joined by Ward's method at distances of sqrt(1 - r), which is how far
@@ -72,7 +72,7 @@ class FeatureClustering(StructureLearner):
         return self.groups_
 
     def cut(self, n_groups: int) -> list[Region]:
-        """The groups at another height of the same dendrogram.
+        """Return the groups found by cutting the fitted dendrogram into `n_groups`.
 
         Parameters
         ----------
@@ -98,7 +98,7 @@ class FeatureClustering(StructureLearner):
 
 
 class RandomPartitions(StructureLearner):
-    """Randomized GEC: the average of random partitions into groups of equal size.
+    """Average several random partitions of the features into equal groups (randomized GEC).
 
     Parameters
     ----------

@@ -1,4 +1,7 @@
-"""Each feature as orthonormal functions within each class, whose products are correlations."""
+"""Expand each feature into basis functions that are orthonormal within each class.
+
+The inner product of two such functions is their correlation in the class.
+"""
 
 from __future__ import annotations
 
@@ -10,17 +13,18 @@ from gecpgm.data import Sample
 from gecpgm.data.table import NUMERIC
 from gecpgm.discovery.measures.levels import common_levels
 from gecpgm.discovery.measures.scores import MAX_SCORE, rank_scores
+from gecpgm.model.cosines import cosine_basis
 
 _N_FUNCTIONS = 5  # of a number's rank: enough to follow two periods of a sine
-_N_GIVEN_COSINES = 10  # more for a given number: what they miss would read as dependence
+_N_GIVEN_COSINES = 10  # for a number conditioned on: what they miss would look like dependence
 _FLAT = 1e-9  # a variance that is only rounding error
 
 
 def bases(sample: Sample, feature: int, splits: Ints, given: bool = False) -> list[Floats]:
-    """Return a feature's functions in each class, of shape (functions, rows).
+    """Return a feature's orthonormal basis: a (functions, rows) array for each class.
 
     The rows are sorted by class, and `splits` are where the classes begin. A value is multiplied
-    by the root of its row's share of the weight. A feature that is `given` gets more functions.
+    by the root of its row's share of the weight. `given` adds functions, for conditioning on.
     """
     numeric = sample.table.n_levels[feature] == NUMERIC
     return _bases(sample.table.column(feature), sample.weights, splits, numeric, given)
@@ -37,8 +41,12 @@ def _bases(
         blocks = [np.hstack([b, b[:, :1] ** 2]) for b in blocks]
         if given:
             # Cosines of the normal score follow a curve into the tails, where ranks are crowded.
-            turns = np.arange(1, _N_GIVEN_COSINES + 1) * np.pi / (2 * MAX_SCORE)
-            blocks = [np.hstack([b, np.cos((b[:, :1] + MAX_SCORE) * turns)]) for b in blocks]
+            frequencies = np.arange(1, _N_GIVEN_COSINES + 1)
+            positions = [(b[:, 0] + MAX_SCORE) / (2 * MAX_SCORE) for b in blocks]
+            blocks = [
+                np.hstack([b, cosine_basis(u, frequencies).T])
+                for b, u in zip(blocks, positions, strict=True)
+            ]
     else:
         codes = common_levels(column, all_weights)[:, None]
         indicators = codes == np.arange(1, max(codes.max(), 1) + 1)
@@ -47,7 +55,7 @@ def _bases(
 
 
 def stacked_bases(sample: Sample, splits: Ints) -> tuple[list[Matrix], Floats, Ints]:
-    """Return the functions of all features, less those that vary in no class.
+    """Return the basis functions of all features, except those constant in every class.
 
     The results are a (functions, rows) matrix for each class; a (classes, functions) array with 1
     where a function varies; and each feature's number of functions. A sparse table's functions
@@ -66,13 +74,16 @@ def stacked_bases(sample: Sample, splits: Ints) -> tuple[list[Matrix], Floats, I
 
 
 def _dense(sample: Sample, feature: int, splits: Ints) -> tuple[Matrix, Bools]:
-    """Return a feature's functions over all rows, and which of them vary in each class."""
+    """Return a dense column's basis functions, and which of them vary in each class."""
     by_class = bases(sample, feature, splits)
     return np.hstack(by_class), np.array([functions.any(axis=1) for functions in by_class])
 
 
 def _sparse(sample: Sample, feature: int, splits: Ints) -> tuple[Matrix, Bools]:
-    """Return the same for a sparse column, whose zeros in a class are merged into one row."""
+    """Return a sparse column's basis functions, and which of them vary in each class.
+
+    The zeros of a class are merged into one weighted row while the basis is computed.
+    """
     column, starts = sample.table.column(feature), np.array([0, *splits])
     is_zero = column == 0
     zeros = np.flatnonzero(is_zero)
@@ -92,13 +103,16 @@ def _sparse(sample: Sample, feature: int, splits: Ints) -> tuple[Matrix, Bools]:
 
 
 def _shifted_to_zero(functions: Floats, is_zero: Bools, weights: Floats) -> Floats:
-    """Subtract from each function its value at 0, which at most one row holds."""
+    """Shift basis functions so that they are 0 in the row where the column is 0, if any."""
     at_zero = functions[:, is_zero] @ weights[is_zero] ** -0.5
     return (functions - np.outer(at_zero, np.sqrt(weights))) * ~is_zero
 
 
 def _orthonormal(block: Floats, weights: Floats) -> Floats:
-    """Gram-Schmidt after centring. Missing rows, and columns that add nothing, become 0."""
+    """Return a matrix's columns centred and made orthonormal, by weighted Gram-Schmidt.
+
+    Missing rows, and columns that depend linearly on earlier ones, become 0.
+    """
     seen = ~np.isnan(block[:, 0])
     shares = weights[seen] / weights[seen].sum()
     basis = np.zeros(block.shape, order="F")

@@ -1,8 +1,8 @@
-"""The correction behind "auto": information less what its parameters would gain from noise.
+"""Mutual information corrected for its upward bias, which is what ``measure="auto"`` uses.
 
-Each parameter pays one nat, as in Akaike's criterion, so a strength estimates the gain
-on new rows and may be negative. `conditional` reports the parameters net of that
-payment: charging them log(rows) / 2 each brings the total to BIC.
+One nat is subtracted for each parameter, as in Akaike's criterion, so a strength estimates the gain
+on new rows and may be negative. `conditional` reports fewer parameters to allow for that: a further
+penalty of log(rows) / 2 for each of them brings the total to BIC's.
 """
 
 from __future__ import annotations
@@ -16,22 +16,25 @@ from gecpgm.common.types import Floats, Ints
 from gecpgm.discovery.measures.information import Information
 
 
-def unpaid(parameters: float, n_rows: float) -> float:
-    """Return how many parameters BIC has still to charge, after each has paid one nat."""
-    return parameters * (1 - 1 / bic_price(n_rows))
+def parameters_after_aic(parameters: float, n_rows: float) -> float:
+    """Return the part of a parameter count that BIC still has to penalise after AIC has."""
+    return parameters * (1 - 1 / bic_penalty(n_rows))
 
 
-def bic_price(n_rows: float) -> float:
+def bic_penalty(n_rows: float) -> float:
     """Return BIC's penalty for one parameter, log(n) / 2, but at least 1."""
     return max(float(np.log(n_rows)) / 2, 1.0)
 
 
 class CorrectedInformation(Information):
-    """For tables of categories and flags. Only the levels that a class shows cost anything."""
+    """Mutual information between discrete columns, less one nat for each free parameter.
+
+    Only the levels that occur in a class count as parameters there.
+    """
 
     @cached_property
     def _free(self) -> Floats:
-        """(classes, features): the levels that occur, less one."""
+        """The number of levels that occur, less one, as a (classes, features) array."""
         n_classes, width = self._sample.n_classes, int(self._sizes.max()) + 1
         offsets = self._sample.y * width + 1
         columns = map(self._codes.column, range(self.n_features))
@@ -46,4 +49,4 @@ class CorrectedInformation(Information):
     def conditional(self, u: int, v: int, given: Sequence[int]) -> tuple[float, float]:
         nats, parameters = super().conditional(u, v, given)
         n_rows = float(self._sample.weights.sum())
-        return nats - parameters / n_rows, unpaid(parameters, n_rows)
+        return nats - parameters / n_rows, parameters_after_aic(parameters, n_rows)

@@ -1,4 +1,4 @@
-"""Dependence given the class, as if each class were Gaussian."""
+"""Measure dependence between columns by their correlations within each class."""
 
 from __future__ import annotations
 
@@ -27,7 +27,10 @@ _FLAT_DENSE = 1e-13  # a deviation, relative to the mean
 
 
 class Correlation:
-    """A categorical feature enters as its whitened indicator columns."""
+    """The mutual information between columns given the class, if each class is Gaussian.
+
+    A categorical feature enters as its whitened indicator columns.
+    """
 
     def __init__(self, sample: Sample) -> None:
         values, self.sizes = _numeric_columns(sample)
@@ -52,7 +55,7 @@ class Correlation:
         return scatter
 
     def _scatter(self, left: Any, right: Any) -> Floats:
-        """(classes, left, right) sums of products, in units of the pooled deviations."""
+        """Return each class's scatter matrix between two sets of standardised columns."""
         found = []
         for rows, columns, offset in zip(self._rows, self._columns, self._offsets, strict=True):
             product = columns[:, left].T @ (rows if isinstance(right, slice) else columns[:, right])
@@ -73,7 +76,7 @@ class Correlation:
         return np.concatenate([self.starts[v] + np.arange(self.sizes[v]) for v in features])
 
     def pooled(self) -> Floats:
-        """The correlation of every two columns, pooled over the classes."""
+        """Return the correlation matrix of all columns, pooled over the classes."""
         every = np.arange(len(self._scale))
         parts = blocks(len(every), self._variances.size, _BLOCK_ENTRIES)
         rows = [self._scatter(every[part], slice(None)).sum(axis=0) for part in parts]
@@ -124,7 +127,7 @@ def _numeric_columns(sample: Sample) -> tuple[Matrix, Ints]:
 
 
 def _contrasts(column: Floats, sample: Sample) -> Floats:
-    """Indicator columns, rotated to be uncorrelated given the class."""
+    """Return a category's indicator columns, rotated to be uncorrelated given the class."""
     codes = common_levels(column, sample.weights)
     indicators = np.where(codes[:, None] < 0, np.nan, codes[:, None] == np.arange(codes.max() + 1))
     scatter = np.zeros((indicators.shape[1],) * 2)
@@ -137,10 +140,11 @@ def _contrasts(column: Floats, sample: Sample) -> Floats:
 
 
 def _deviations(rows: Matrix, weights: Floats) -> tuple[Matrix, Floats, Floats]:
-    """Overwrite one class's rows so that rows.T @ rows - outer(offset) is their scatter.
+    """Centre and weight one class's rows in place, ready for computing their scatter matrix.
 
-    Returns them, the offset and the scatter's diagonal. A missing value takes the class
-    mean, so it adds nothing. Sparse rows stay uncentred.
+    Returns the rows, an offset and the scatter's diagonal. The scatter matrix is ``rows.T @ rows -
+    outer(offset, offset)``: sparse rows stay uncentred, and the offset makes up for it. A missing
+    value takes the class mean, so it adds nothing.
     """
     rows = rows.astype(float, copy=False)
     if sparse.issparse(rows):

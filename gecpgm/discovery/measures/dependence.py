@@ -1,4 +1,4 @@
-"""The one measure of dependence given the class, and its maximum spanning forest."""
+"""Choose a measure of dependence between columns, and find its maximum spanning forest."""
 
 from __future__ import annotations
 
@@ -21,27 +21,32 @@ from gecpgm.discovery.measures.smooth_dependence import SmoothDependence
 MAX_MATRIX_FEATURES = 5000  # a matrix of all pairs then takes 200 MB
 DECIMALS = 10  # strengths are rounded, so that ties break by position and not by rounding error
 _BLOCK_ENTRIES = 2**18  # pairs measured at a time, which bounds the temporary arrays
-_AHEAD, _KEPT = 16, 256  # without a matrix: its rows that are computed at once, and remembered
+_AHEAD = 16  # rows of strengths computed at once, for a table too wide for the whole matrix
+_KEPT = 256  # such rows that are cached
 
 Measure: TypeAlias = Literal["auto", "correlation", "mutual_information"]
 
 
 class Dependence(Protocol):
-    """Information in nats a row, given the class."""
+    """A measure of mutual information between features given the class, in nats per row."""
 
     n_features: int
 
     def pairs(self, features: Ints, upper: bool = False) -> Floats:
-        """Between each of `features`, which ascend, and every feature.
+        """Return the information between each of the sorted `features` and every feature.
 
         With `upper`, the caller reads only the pairs (u, v) with u < v, so others may be skipped.
         """
 
     def conditional(self, u: int, v: int, given: Sequence[int]) -> tuple[float, float]:
-        """Between u and v given more features, and the parameters that an edge would cost."""
+        """Return the information between u and v given other features, and an edge's size.
+
+        The size is the number of parameters that an edge between u and v would add to the model.
+        """
 
 
 def measure_dependence(sample: Sample, measure: Measure = "auto") -> Dependence:
+    """Return the measure of dependence that `measure` names, prepared for this sample."""
     check_choice("measure", measure, ("auto", "correlation", "mutual_information"))
     if measure == "auto":
         return _corrected(counted_in_rows(sample))
@@ -56,6 +61,7 @@ def _corrected(sample: Sample) -> Dependence:
 
 
 def dependence_matrix(dependence: Dependence) -> Floats:
+    """Return the symmetric matrix of the dependence between every two features."""
     n = dependence.n_features
     if n > MAX_MATRIX_FEATURES:
         raise ValueError(
@@ -72,9 +78,10 @@ def dependence_matrix(dependence: Dependence) -> Floats:
 def spanning_forest(
     dependence: Dependence, constraints: Constraints
 ) -> dict[tuple[int, int], float]:
-    """Prim's algorithm; independent features stay apart.
+    """Return the edges and strengths of the maximum spanning forest, by Prim's algorithm.
 
-    A wide table's rows of strengths are computed as they are needed, in linear memory.
+    Independent features are not joined. For a wide table, rows of the matrix of strengths are
+    computed as they are needed, in linear memory.
     """
     n = dependence.n_features
     matrix = dependence_matrix(dependence) if n <= MAX_MATRIX_FEATURES else None
@@ -107,23 +114,24 @@ def spanning_forest(
 
 
 def strong_forest(dependence: Dependence, discrete: Bools) -> dict[tuple[int, int], float]:
-    """Kruskal's algorithm, but no path between two discrete features runs through numbers.
+    """Return a spanning forest in which no path between discrete features passes a number.
 
-    Such a forest is a strong junction tree as it stands (Edwards, de Abreu and Labouriau, 2010).
+    It is found by Kruskal's algorithm on the strengths of dependence. Such a forest is a strong
+    junction tree as it stands (Edwards, de Abreu and Labouriau, 2010).
     """
     matrix = dependence_matrix(dependence)
     us, vs = np.nonzero(np.triu(matrix))
     order = np.argsort(-matrix[us, vs], kind="stable")
-    tree, island = np.arange(len(matrix)), np.arange(len(matrix))
-    anchored = np.zeros(len(matrix), dtype=bool)  # numbers that already reach a discrete feature
+    tree, numeric_part = np.arange(len(matrix)), np.arange(len(matrix))
+    attached = np.zeros(len(matrix), dtype=bool)  # numbers joined to a discrete feature
     edges = {}
     for u, v in zip(us[order].tolist(), vs[order].tolist(), strict=True):
-        reach = [discrete[w] or anchored[w] for w in (u, v)]
+        reach = [discrete[w] or attached[w] for w in (u, v)]
         if tree[u] == tree[v] or (all(reach) and not (discrete[u] and discrete[v])):
             continue
         edges[u, v] = float(matrix[u, v])
         tree[tree == tree[v]] = tree[u]
-        anchored[np.isin(island, island[[u, v]])] = any(reach)
+        attached[np.isin(numeric_part, numeric_part[[u, v]])] = any(reach)
         if not (discrete[u] or discrete[v]):
-            island[island == island[v]] = island[u]
+            numeric_part[numeric_part == numeric_part[v]] = numeric_part[u]
     return edges

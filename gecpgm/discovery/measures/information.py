@@ -1,4 +1,4 @@
-"""Dependence given the class, as the mutual information of counts."""
+"""Measure dependence between columns as the mutual information of their contingency tables."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def _levels(sample: Sample, feature: int) -> Ints:
 
 
 class _DenseCodes:
-    """The levels of a dense table, a byte for each cell."""
+    """The discretised columns of a dense table, and their contingency tables."""
 
     def __init__(self, sample: Sample) -> None:
         self._sample, features = sample, range(sample.table.n_features)
@@ -43,7 +43,7 @@ class _DenseCodes:
         return self._codes[feature].astype(np.intp)
 
     def joint(self, k: int, features: Ints) -> Floats:
-        """Within class k, the weight of each level of `features` with each level of all."""
+        """Return the weighted counts, in class k, of the levels of `features` by all levels."""
         owner = np.repeat(np.arange(len(self.sizes)), self.sizes)
         level = np.concatenate([np.arange(size, dtype=np.int8) for size in self.sizes])
         left, rows = np.isin(owner, features), np.flatnonzero(self._sample.y == k)
@@ -59,7 +59,7 @@ class _DenseCodes:
 
 
 class _SparseCodes:
-    """The same levels and counts for a sparse table.
+    """The discretised columns of a sparse table, and their contingency tables.
 
     A level's indicator is stored less its usual value, which is 1 for a column's commonest
     level and 0 for the others. That leaves it sparse.
@@ -96,7 +96,10 @@ class _SparseCodes:
 
 
 class Information:
-    """Numbers go into quantile bins, and each pair uses the rows that observe both."""
+    """The mutual information between columns given the class, estimated from counts.
+
+    Numbers go into quantile bins, and each pair uses the rows that observe both columns.
+    """
 
     def __init__(self, sample: Sample) -> None:
         self._sample, self.n_features = sample, sample.table.n_features

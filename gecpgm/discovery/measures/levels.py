@@ -1,4 +1,4 @@
-"""Columns as small integer codes, with -1 for missing."""
+"""Discretise columns into small integer codes, with -1 for a missing value."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ _FEW_VALUES = 5  # a column with no more distinct values is never binned
 
 
 def common_levels(column: Floats, weights: Floats) -> Ints:
-    """Pool the rare levels of a wide column, which would seem to depend on everything."""
+    """Return a categorical column's codes, with rare levels merged if it has many levels.
+
+    Otherwise a column with many levels would seem to depend on every other.
+    """
     codes = np.where(np.isnan(column), -1, column).astype(np.intp)
     if codes.max() < MAX_LEVELS:
         return codes
@@ -28,7 +31,7 @@ def common_levels(column: Floats, weights: Floats) -> Ints:
 
 
 def binned(column: Floats, weights: Floats, n_bins: int) -> Ints:
-    """Quantile bins; a column with few distinct values keeps them all."""
+    """Return each value's quantile bin; with few distinct values, each gets its own bin."""
     seen = ~np.isnan(column)
     cuts = np.unique(column[seen])[:-1]
     if len(cuts) >= max(n_bins, _FEW_VALUES):
@@ -38,7 +41,10 @@ def binned(column: Floats, weights: Floats, n_bins: int) -> Ints:
 
 
 def strata(y: Ints, columns: Iterable[Ints]) -> Ints:
-    """A number for each combination of the class and some codes; -1 if one is missing."""
+    """Number the combinations of the class and some coded columns; return each row's number.
+
+    A row in which one of the columns is missing gets -1.
+    """
     cells, absent = y, np.zeros(len(y), dtype=bool)
     for codes in columns:
         absent |= codes < 0

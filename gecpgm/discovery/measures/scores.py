@@ -1,4 +1,4 @@
-"""Columns as bounded functions of their ranks, which no outlier can dominate."""
+"""Transform numeric columns into bounded functions of their ranks, which resist outliers."""
 
 from __future__ import annotations
 
@@ -11,20 +11,25 @@ from scipy.special import ndtri
 from gecpgm.common.types import Floats
 from gecpgm.data import Sample
 from gecpgm.data.table import NUMERIC, Table, quantiles
+from gecpgm.model.cosines import cosine_basis, mid_ranks
 
-_BULK = np.array([0.05, 0.95])  # the quantiles between which values are taken on trust
-_FENCE = 2.0  # in widths of the bulk: 8 deviations from a Gaussian's mean
+_BULK = np.array([0.05, 0.95])  # values between these quantiles are never outliers
+_FENCE = 2.0  # outliers lie this many widths of that range beyond it: 8 sigma for a Gaussian
 MAX_SCORE = 3.5  # normal scores stop here, so that a few rows cannot outweigh the rest
 
 
 def counted_in_rows(sample: Sample) -> Sample:
-    """Weights count rows, but scaling them down does not make the rows fewer."""
+    """Return the sample with its weights scaled up, if need be, to a typical size of 1.
+
+    Weights are read as numbers of rows, so small ones would make the sample seem smaller than it
+    is.
+    """
     typical = float(np.average(sample.weights, weights=sample.weights))  # Kish's effective size
     return replace(sample, weights=sample.weights / min(typical, 1.0))
 
 
 def without_outliers(column: Floats, weights: Floats) -> Floats:
-    """A copy in which the values far outside the bulk are missing."""
+    """Return a copy of a column with NaN for values far outside its central 90%."""
     seen = ~np.isnan(column)
     if not seen.any():
         return column.copy()
@@ -35,16 +40,15 @@ def without_outliers(column: Floats, weights: Floats) -> Floats:
 
 
 def rank_scores(column: Floats, weights: Floats, n_functions: int) -> Floats:
-    """(rows, n_functions): normal scores, then cosines of the rank with 1, 2, ... turns.
+    """Return a column's normal scores and cosines of its ranks, as (rows, n_functions).
 
     Missing values and outliers give NaN. Ties share their middle rank.
     """
     column = without_outliers(column, weights)
     seen = ~np.isnan(column)
     codes = np.unique(column[seen], return_inverse=True)[1]
-    totals = np.bincount(codes, weights[seen])
-    ranks = (np.cumsum(totals) - totals / 2) / totals.sum()
-    cosines = np.cos(np.pi * np.outer(ranks, np.arange(2, n_functions + 1)))
+    ranks = mid_ranks(np.bincount(codes, weights[seen]))
+    cosines = cosine_basis(ranks, np.arange(2, n_functions + 1)).T
     scores = np.full((len(column), n_functions), np.nan)
     scores[seen] = np.column_stack([ndtri(ranks).clip(-MAX_SCORE, MAX_SCORE), cosines])[codes]
     return scores

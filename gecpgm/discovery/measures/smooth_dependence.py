@@ -1,6 +1,7 @@
-"""Dependence given the class between numbers, straight or curved, and categories.
+"""Measure linear and nonlinear dependence between numeric and categorical columns.
 
-Like the measure for categories alone, it is information less one nat for each parameter.
+The measure is the mutual information given the class, less one nat for each parameter, as in
+`corrected`.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from gecpgm.common.types import Floats, Ints, Matrix
 from gecpgm.data import Sample
 from gecpgm.data.table import NUMERIC, blocks
 from gecpgm.discovery.measures.bases import bases, stacked_bases
-from gecpgm.discovery.measures.corrected import bic_price, unpaid
+from gecpgm.discovery.measures.corrected import bic_penalty, parameters_after_aic
 
 _KEPT_BASES = 64  # of given features, which bounds their memory
 _MAX_ROWS = 30_000  # shared among the classes; a correlation is then known to about 0.01
@@ -30,21 +31,22 @@ _COPIED_ENTRIES = 2**24  # values of a block's functions, which are copied to be
 
 
 class _Block(NamedTuple):
-    """Features of one kind that have equally many functions, so that they fill one array."""
+    """A batch of features of one kind, with equally many basis functions each."""
 
     features: Ints
-    curved: bool  # numbers with more functions than the straight one
+    nonlinear: bool  # numbers with more functions than the linear one
     functions: Ints  # (functions of a feature, features): their positions among all functions
-    n_straight: Floats  # (classes, features): 1 where the first function varies in the class
+    n_linear: Floats  # (classes, features): 1 where the first function varies in the class
     n_varying: Floats  # (classes, features): how many of the functions do
 
 
 class SmoothDependence:
-    """In each class, a number is a few functions of its rank and a category its indicators.
+    """Dependence between columns, from the correlations of their basis functions in each class.
 
-    A pair is scored by the best of four models under BIC: straight, either one a curve of
-    the other, and every function against every function. Pairs are measured a block at a
-    time, in the same way whatever the table's width, and whether it is dense or sparse.
+    A number's basis is a few functions of its rank, and a category's is its indicators. A pair is
+    scored by the best of four models under BIC: linear in both columns, nonlinear in the first,
+    nonlinear in the second, and nonlinear in both. Pairs are measured a block at a time, in the
+    same way whatever the table's width, and whether it is dense or sparse.
     """
 
     def __init__(self, sample: Sample) -> None:
@@ -57,31 +59,31 @@ class SmoothDependence:
         weights = np.split(kept.weights, splits)
         self._totals = np.array([w.sum() for w in weights])
         self._constants = [np.sqrt(w / w.sum()) for w in weights]
-        self._paid = self._shares / self._totals  # by a parameter of each class, in nats a row
-        self._trust = 1 - _RIDGE - (_FEW_ROWS / (self._totals + _FEW_ROWS)) ** 2
+        self._aic_penalty = self._shares / self._totals  # per parameter of a class, in nats per row
+        self._shrinkage = 1 - _RIDGE - (_FEW_ROWS / (self._totals + _FEW_ROWS)) ** 2
         self._given = lru_cache(_KEPT_BASES)(partial(bases, kept, splits=splits, given=True))
         self._functions, self._varies, self._sizes = stacked_bases(kept, splits)
-        self._curved = (table.n_levels == NUMERIC) & (self._sizes > 1)
+        self._nonlinear = (table.n_levels == NUMERIC) & (self._sizes > 1)
         self._starts = np.cumsum(self._sizes) - self._sizes
         self._values_a_function = sum(own.size for own in self._functions) // self._sizes.sum()
 
     def _block(self, features: Ints) -> _Block:
         functions = self._starts[features] + np.arange(self._sizes[features[0]])[:, None]
         varies = self._varies[:, functions]
-        curved = bool(self._curved[features[0]])
-        return _Block(features, curved, functions, varies[:, 0], varies.sum(axis=1))
+        nonlinear = bool(self._nonlinear[features[0]])
+        return _Block(features, nonlinear, functions, varies[:, 0], varies.sum(axis=1))
 
     def _blocks(self, features: Ints, n_functions: int) -> Iterator[_Block]:
         """Split features into blocks of at most about `n_functions` functions."""
         most = min(n_functions, _COPIED_ENTRIES // max(self._values_a_function, 1))
-        kinds = np.where(self._curved, self._sizes, -self._sizes)[features]
+        kinds = np.where(self._nonlinear, self._sizes, -self._sizes)[features]
         for kind in np.unique(kinds):
             alike = features[kinds == kind]
             for part in blocks(len(alike), abs(kind), most):
                 yield self._block(alike[part])
 
     def _centred(self, functions: Ints) -> list[Floats]:
-        """Return these functions in each class, as dense arrays of shape (functions, rows)."""
+        """Return the chosen basis functions, centred: a (functions, rows) array for each class."""
         return [
             _dense_and_centred(stored[functions.ravel()], constant)
             for stored, constant in zip(self._functions, self._constants, strict=True)
@@ -94,8 +96,8 @@ class SmoothDependence:
             # A product of functions is their correlation as soon as one of them is centred.
             centred = self._centred(left.functions)
             shrunk = [
-                np.ascontiguousarray(own.T * trust)
-                for own, trust in zip(centred, self._trust, strict=True)
+                np.ascontiguousarray(own.T * shrinkage)
+                for own, shrinkage in zip(centred, self._shrinkage, strict=True)
             ]
             rows = np.searchsorted(features, left.features)
             others = np.arange(left.features[0] if upper else 0, self.n_features)
@@ -112,63 +114,63 @@ class SmoothDependence:
         pair = self._centred(np.vstack([left.functions, right.functions]))
         by_class = zip(*map(self._given, given), pair, strict=True)
         products = np.array([rows @ rows.T for rows in map(np.vstack, by_class)])
-        products *= self._trust[:, None, None]
+        products *= self._shrinkage[:, None, None]
         diagonal = np.arange(products.shape[1])
-        spent = np.count_nonzero(products[:, diagonal, diagonal][:, : -du - dv], axis=1)
+        n_given = np.count_nonzero(products[:, diagonal, diagonal][:, : -du - dv], axis=1)
         products[:, diagonal, diagonal] = 1
         # The last rows of the Cholesky factor hold the pair's covariance given the rest.
         tail = np.linalg.cholesky(products)[:, -dv:, -dv - du :]
         root = np.linalg.cholesky(tail @ tail.transpose(0, 2, 1))
         cross = np.linalg.solve(root, tail[:, :, :du]).transpose(0, 2, 1)
         # Each function regressed out costs a row, which inflates chance correlations.
-        cross *= np.sqrt(np.maximum(1 - spent / self._totals, 0))[:, None, None]
-        nats, paid = self._best(cross.reshape(-1, du, 1, dv, 1), left, right)
-        return nats.item(), unpaid(paid.item() * self._n_rows, self._n_rows)
+        cross *= np.sqrt(np.maximum(1 - n_given / self._totals, 0))[:, None, None]
+        nats, aic = self._best(cross.reshape(-1, du, 1, dv, 1), left, right)
+        return nats.item(), parameters_after_aic(aic.item() * self._n_rows, self._n_rows)
 
     def _best(self, cross: Floats, u: _Block, v: _Block) -> tuple[Floats, Floats]:
-        """Return each pair's best model's net information, and what it paid.
+        """Return each pair's corrected information under its best model, and the correction.
 
         The axes of the correlations `cross` are: class, function of u, u, function of v, v.
         """
         squares = cross**2
         with_all_of_u = squares.sum(axis=1)
-        # A straight number is one function, so its one canonical correlation is a sum of squares.
-        straight = []
-        if u.curved and v.curved:
-            straight.append((squares[:, 0, :, 0], u.n_straight, v.n_straight))
-        if u.curved:
-            straight.append((squares[:, 0].sum(axis=2), u.n_straight, v.n_varying))
-        if v.curved:
-            straight.append((with_all_of_u[:, :, 0], u.n_varying, v.n_straight))
-        nats = [self._nats(explained) for explained, _, _ in straight]
-        paid = [(du.T * self._paid) @ dv for _, du, dv in straight]
-        paid.append((u.n_varying.T * self._paid) @ v.n_varying)
-        prices = bic_price(self._n_rows) * np.array(paid)
+        # A linear term is one function, so its one canonical correlation is a sum of squares.
+        linear = []
+        if u.nonlinear and v.nonlinear:
+            linear.append((squares[:, 0, :, 0], u.n_linear, v.n_linear))
+        if u.nonlinear:
+            linear.append((squares[:, 0].sum(axis=2), u.n_linear, v.n_varying))
+        if v.nonlinear:
+            linear.append((with_all_of_u[:, :, 0], u.n_varying, v.n_linear))
+        nats = [self._nats(explained) for explained, _, _ in linear]
+        aic = [(du.T * self._aic_penalty) @ dv for _, du, dv in linear]
+        aic.append((u.n_varying.T * self._aic_penalty) @ v.n_varying)
+        bic = bic_penalty(self._n_rows) * np.array(aic)
         total = with_all_of_u.sum(axis=2)
         if 1 in (len(u.functions), len(v.functions)):
             nats.append(self._nats(total))
-        elif u.curved and v.curved:
-            to_beat = (nats - prices[:-1]).max(axis=0) + prices[-1]
-            nats.append(self._between_curves(cross, total, to_beat))
+        elif u.nonlinear and v.nonlinear:
+            to_beat = (nats - bic[:-1]).max(axis=0) + bic[-1]
+            nats.append(self._nonlinear_information(cross, total, to_beat))
         else:
             by_pair = cross.transpose(0, 2, 4, 1, 3)
             nats.append(self._nats(np.linalg.eigvalsh(_gram(by_pair))).sum(axis=-1))
-        best, its_payment, its_score = nats[0], paid[0], nats[0] - prices[0]
-        for own, payment, price in zip(nats[1:], paid[1:], prices[1:], strict=True):
-            better = own - price > its_score
-            best, its_payment = np.where(better, own, best), np.where(better, payment, its_payment)
-            its_score = np.maximum(its_score, own - price)
-        return best - its_payment, its_payment
+        best, best_aic, best_score = nats[0], aic[0], nats[0] - bic[0]
+        for own, own_aic, penalty in zip(nats[1:], aic[1:], bic[1:], strict=True):
+            better = own - penalty > best_score
+            best, best_aic = np.where(better, own, best), np.where(better, own_aic, best_aic)
+            best_score = np.maximum(best_score, own - penalty)
+        return best - best_aic, best_aic
 
-    def _between_curves(self, cross: Floats, total: Floats, to_beat: Floats) -> Floats:
-        """Return the information between all functions of two numbers; 0 if below `to_beat`.
+    def _nonlinear_information(self, cross: Floats, total: Floats, to_beat: Floats) -> Floats:
+        """Return the nonlinear information between pairs of numbers; 0 if below `to_beat`.
 
         Only the largest canonical correlation counts: the others repeat it, and would make
         two effects of one cause seem closer to each other than to the cause.
         """
         # No eigenvalue exceeds the trace `total`, nor the Frobenius norm, which is tighter but
-        # dearer. Together they spare most pairs the decomposition.
-        most = self._trust[:, None] ** 2
+        # slower. Together they spare most pairs the decomposition.
+        most = self._shrinkage[:, None] ** 2
         us, vs = np.nonzero(self._nats(np.minimum(total, most[:, None])) >= to_beat)
         nats = np.zeros(to_beat.shape)
         if len(us):
@@ -180,12 +182,12 @@ class SmoothDependence:
         return nats
 
     def _nats(self, squared_correlations: Floats) -> Floats:
-        """Return Gaussian information, averaged over the classes on the first axis."""
+        """Convert squared correlations to Gaussian mutual information, averaged over classes."""
         return -0.5 * np.einsum("k,k...->...", self._shares, np.log1p(-squared_correlations))
 
 
 def _gram(matrices: Floats) -> Floats:
-    """Return matrices whose eigenvalues are the squared singular values of these."""
+    """Return M M' or M' M, whichever is smaller, for each matrix M of a stack."""
     if matrices.shape[-2] > matrices.shape[-1]:
         matrices = matrices.swapaxes(-1, -2)
     return matrices @ matrices.swapaxes(-1, -2)

@@ -1,4 +1,4 @@
-"""A column made ready to be a child or a parent in a Bayesian network."""
+"""Encode a table's columns as the variables of a Bayesian network, ready for scoring."""
 
 from __future__ import annotations
 
@@ -12,17 +12,21 @@ from gecpgm.data import Sample
 from gecpgm.data.table import NUMERIC
 from gecpgm.discovery.measures.levels import binned, common_levels
 from gecpgm.discovery.measures.scores import without_outliers
+from gecpgm.model.cosines import cosine_basis
 
 _FEW_VALUES = 5  # a number with no more distinct values is a category
 _N_BINS = 5  # of a number that is a parent in a table
 _KNOTS = np.array([0.01, 0.04, 0.12, 0.3, 0.5, 0.7, 0.88, 0.96, 0.99])  # even in normal scores
-_GENTLE, _ROUGH = 3, 8  # cosines of the rank: enough for a U or an S, and for a few periods
+_N_LOW_COSINES = 3  # low-frequency cosines of the rank: enough for a U or an S
+_N_COSINES = 8  # all cosines of the rank: enough for a few periods
 
 
 class Variable:
-    """Codes for tables, terms for regressions and, for a number, two scales to be predicted on.
+    """One column, encoded to serve as a child or a parent in a Bayesian network.
 
-    An outlier counts as missing, and a missing value has a code and a term of its own.
+    `codes` are its discrete levels, for probability tables, and `terms` are its regressors. A
+    number also has two `scales` on which it can be predicted: standardised, and as normal scores.
+    An outlier counts as missing, and a missing value has a code and a regressor of its own.
     """
 
     def __init__(self, column: Floats, weights: Floats, numeric: bool) -> None:
@@ -54,24 +58,24 @@ class Variable:
         at, scores = distinct[knots], ndtri(ranks[knots])
         piece = np.clip(np.searchsorted(at, values) - 1, 0, len(at) - 2)
         slopes = np.maximum(np.diff(scores) / np.diff(at), 1e-12)
-        self.scales = self._spread(np.array([values, np.interp(values, at, scores)]))
-        self.log_slopes = self._spread(np.array([np.zeros(len(values)), np.log(slopes)[piece]]))
+        self.scales = self._padded(np.array([values, np.interp(values, at, scores)]))
+        self.log_slopes = self._padded(np.array([np.zeros(len(values)), np.log(slopes)[piece]]))
         self.scale_parameters = np.array([0, len(knots) - 2])
         self._ranks = ranks[position]
 
-    def _spread(self, observed: Floats) -> Floats:
+    def _padded(self, observed: Floats) -> Floats:
         full = np.zeros((len(observed), len(self.seen)))
         full[:, self.seen] = observed
         return full
 
     @cached_property
     def terms(self) -> list[Floats]:
-        """Groups of regressors, each of shape (n_terms, n_rows), the smoothest first."""
+        """The regressors for this column as a parent: (terms, rows) arrays, smoothest first."""
         if not self.is_number:
             return [(self.codes == np.arange(1, self.n_codes)[:, None]).astype(float)]
-        cosines = self._spread(np.cos(np.pi * np.arange(1, _ROUGH + 1)[:, None] * self._ranks))
+        cosines = self._padded(cosine_basis(self._ranks, np.arange(1, _N_COSINES + 1)))
         line, scores = self.scales[:1], self.scales[1:]
-        terms = [line, cosines[:_GENTLE], scores, line**2, cosines[_GENTLE:]]
+        terms = [line, cosines[:_N_LOW_COSINES], scores, line**2, cosines[_N_LOW_COSINES:]]
         return terms if self.complete else [*terms, (~self.seen)[None].astype(float)]
 
 

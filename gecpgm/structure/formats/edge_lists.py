@@ -1,4 +1,4 @@
-"""A graph to and from a table of edges, whose columns are found by their headers."""
+"""Read and write a graph as an edge list: delimited text with one edge on each line."""
 
 from __future__ import annotations
 
@@ -29,7 +29,10 @@ class _Row(NamedTuple):
 
 
 def parse_edge_list(text: str) -> nx.Graph:
-    """An edge a line, with an optional weight; a lone node stands on a line of its own."""
+    """Return the graph in an edge list: two nodes and an optional weight on each line.
+
+    A node without edges stands alone on its line.
+    """
     return nx.relabel_nodes(_graph_of_texts(text), node_of_text)
 
 
@@ -58,7 +61,7 @@ def _end_columns(fields: list[str]) -> tuple[str, str] | None:
 
 
 def _header_position(rows: list[_Row]) -> int | None:
-    """Find the header below any titles, which are rows that lack an edge's first two cells."""
+    """Return the index of the header row, skipping any titles above it; None if there is none."""
     for position, row in enumerate(rows):
         if _end_columns(row.fields):
             return position
@@ -68,9 +71,10 @@ def _header_position(rows: list[_Row]) -> int | None:
 
 
 def _without_comments(rows: list[_Row]) -> list[_Row]:
-    """Drop the lines that start with #, unless that begins the name of a node.
+    """Return the rows that are not comments.
 
-    It does if another line has that node, or if the line fills the columns of a header above it.
+    A line that starts with # is a comment, unless the # begins the name of a node. It does if
+    another line has that node, or if the line fills the columns of a header above it.
     """
     plain = [row for row in rows if not row.starts_hash]
     names = {field for row in plain for field in row.fields}
@@ -148,7 +152,10 @@ def _read_table(header: list[str], ends: tuple[int, int], rows: list[_Row]) -> n
 
 
 def _warn_if_direction_matters(pairs: list[tuple[str, str]]) -> None:
-    """Name the ambiguity of R's from and to, which head bnlearn's arcs and igraph's edges alike."""
+    """Warn if reading from and to columns as directed arcs would give another moral graph.
+
+    In R, bnlearn's arcs and igraph's undirected edges both have these headers.
+    """
     both_ways, edges = {(v, u) for u, v in pairs}, nx.Graph(pairs)
     arcs = nx.DiGraph([pair for pair in pairs if all(pair) and pair not in both_ways])
     for u, v in nx.moral_graph(arcs).edges:
@@ -163,13 +170,13 @@ def _warn_if_direction_matters(pairs: list[tuple[str, str]]) -> None:
 
 
 def _is_total(fields: list[str], ends: tuple[int, int], weight_at: int) -> bool:
-    """Say whether a last row sums the weights, as a spreadsheet's does: it has one, and no edge."""
+    """Return whether a row is a spreadsheet's total of the weights, and not an edge."""
     label, *others = (fields[end].lower().rstrip(":") for end in sorted(ends))
     return bool(fields[weight_at]) and not any(others) and label in ("total", "grand total", "sum")
 
 
 def _has_row_names(n_headers: int, rows: list[_Row]) -> bool:
-    """R's write.table numbers the rows, and gives that column no header."""
+    """Return whether rows start with an unheaded row number, as R's write.table writes them."""
     if not all(len(row.fields) == n_headers + 1 and row.fields[-1] for row in rows):
         return False
     names = {row.fields[0] for row in rows if row.fields[0].isdecimal()}
@@ -180,7 +187,10 @@ def _has_row_names(n_headers: int, rows: list[_Row]) -> bool:
 
 
 def _weight_column(header: list[str], ends: tuple[int, int], rows: list[_Row]) -> int | None:
-    """The column named weight, or else a sole column of numbers after the ends."""
+    """Return the index of the column of edge weights, or None if there is none.
+
+    It is the column named weight, or else a sole column of numbers after the two ends.
+    """
     if "weight" in header:
         return header.index("weight")
     if len(header) == 2:
@@ -203,7 +213,10 @@ def _weight(line: int, field: str) -> dict[str, float]:
 
 
 def format_edge_list(graph: nx.Graph, delimiter: str) -> str:
-    """Write a header and a weight column, or with spaces the lines that networkx reads."""
+    """Return a graph as the text of an edge list.
+
+    With spaces as the delimiter it is in networkx's format, and otherwise a table with a header.
+    """
     texts = distinct_texts(graph)
     for text in texts.values():
         if text.splitlines() != [text.strip()]:

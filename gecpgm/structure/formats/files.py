@@ -1,4 +1,4 @@
-"""Structure files, by extension."""
+"""Read and write structure files, in the format that the file's extension names."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ WRITABLE = (".json", ".graphml", *_EDGE_LISTS, ".gr", ".td")
 
 
 def extension(path: FilePath) -> str:
-    """Return the ending that names a file's format, before any that names its compression."""
+    """Return a file's extension, ignoring that of its compression: .bif for a.bif.gz."""
     name = Path(Path(path).name.lower())
     return (name.with_suffix("") if name.suffix in COMPRESSED else name).suffix
 

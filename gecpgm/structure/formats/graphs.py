@@ -1,4 +1,4 @@
-"""Structures to and from JSON, and graphs from GML. Each parser raises `Malformed`."""
+"""Read and write structures as JSON, and read graphs from GML. Parsers raise `Malformed`."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ def _from_json(content: Any) -> Structure:
 
 
 def _with_counts(graph: nx.Graph, counts: list[Any]) -> nx.Graph:
-    """Numbers of states in step with the nodes; None where one is unknown."""
+    """Record numbers of states, listed in node order with None for unknown, on the graph."""
     if all(count is None for count in counts):
         return graph
     if len(counts) != len(graph) or not all(

@@ -1,4 +1,4 @@
-"""The graph inside a BIF, XMLBIF, NET or UAI file.
+"""Read the graph of a Bayesian or Markov network from a BIF, XMLBIF, NET or UAI file.
 
 These are read here because pgmpy's readers reject UAI numbers with exponents, take
 seconds to minutes on published files, and do not say on which line a file is wrong.
@@ -30,13 +30,15 @@ _NOT_CHANCE = ("decision", "utility", "function")  # the other nodes of an influ
 
 
 class Malformed(ValueError):
+    """An error in a structure file, with the line on which it was found."""
+
     def __init__(self, line: int, problem: str) -> None:
         super().__init__(f"line {line}: {problem}")
 
 
 @dataclass
 class _Block:
-    """``keyword header { body }``, the shape of a statement in both BIF and NET."""
+    """A statement of a BIF or NET file, of the form ``keyword header { body }``."""
 
     line: int
     header: list[str]
@@ -51,7 +53,10 @@ class _Family:
 
 
 def _tokens(text: str, comment: str, stops: str = "") -> Iterator[tuple[int, str]]:
-    """Each token with its line. A word also ends at a comment, or any character of `stops`."""
+    """Yield each token of a text with its line number, skipping comments.
+
+    `comment` is a regular expression, and `stops` holds further characters that end a word.
+    """
     line = 1
     word = rf'(?:(?!{comment})[^\s{{}}()\[\]|,;"{stops}])+'
     pattern = rf'(?P<skip>{comment}|\s+)|"(?:[^"\\\n]|\\.)*"|{word}|\S'
@@ -98,7 +103,7 @@ def _name(block: _Block, position: int) -> str:
 
 
 def _listed_states(block: _Block, opening: list[str], closing: str) -> list[str]:
-    """The tokens of a block's body between `opening` and `closing`, if it has them."""
+    """Return the tokens of a block's body between `opening` and `closing`, if it has them."""
     words = [word for _, word in block.body]
     for i in range(len(words)):
         if words[i : i + len(opening)] == opening:
@@ -132,7 +137,7 @@ def _directed(
 
 
 def _refuse_cycle(graph: nx.DiGraph, lines: Mapping[Any, int]) -> None:
-    """`lines` says where each variable's parents are listed."""
+    """Raise `Malformed` if the arcs form a cycle; `lines` has the line of each node's parents."""
     if not nx.is_directed_acyclic_graph(graph):
         cycle = [child for _, child in nx.find_cycle(graph)]
         route = " -> ".join(map(repr, [*cycle, cycle[0]]))
@@ -178,7 +183,7 @@ def _check_bif_table(block: _Block) -> None:
 
 
 def _outside_class(tokens: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:
-    """Hugin's ``class Name { ... }`` without that wrapper and the class's own attributes."""
+    """Yield a NET file's tokens without Hugin's ``class Name { ... }`` wrapper and attributes."""
     words = [word for _, word in tokens]
     if words[:1] != ["class"]:
         yield from tokens
@@ -251,7 +256,7 @@ def parse_xmlbif(data: bytes) -> nx.DiGraph:
 
 
 def parse_uai(text: str) -> nx.Graph:
-    """A graph over 0 .. n-1: directed for BAYES, weighted by coupling for MARKOV."""
+    """Return the graph in a UAI file: directed for BAYES, and with edge weights for MARKOV."""
     tokens = _tokens(text, r"#[^\n]*")
     line = 1
 

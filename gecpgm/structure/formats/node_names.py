@@ -1,4 +1,4 @@
-"""How the nodes of a graph are spelled in files."""
+"""Convert the nodes of a graph to and from their names in files."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def plain_node(node: Any) -> Any:
 
 
 def to_json(content: Any) -> str:
-    """Return JSON text, in which a tuple is a list."""
+    """Return nodes or structures as JSON text, with tuples written as lists."""
 
     def scalar(value: Any) -> Any:
         if (found := plain(value)) is value:
@@ -55,10 +55,11 @@ def literal_tuple(text: str) -> tuple[Any, ...] | None:
 
 
 def labels_of(graph: nx.Graph) -> dict[Any, str]:
-    """Return a distinct name for each node, from whichever of ``name`` and ``label`` has more.
+    """Return a distinct name for each node, from its ``name`` or ``label`` attribute.
 
-    A node without one goes by its id, and a repeated name is followed by the id, so that no two
-    nodes merge. The result is empty if no node has a name.
+    The attribute with more distinct values is used. A node without one goes by its id, and a
+    repeated name is followed by the id, so that no two nodes merge. The result is empty if no node
+    has a name.
     """
     labellings = [
         {

@@ -1,4 +1,6 @@
-"""The PACE challenge's graphs (.gr) and tree decompositions (.td). Parsers raise `Malformed`.
+"""Read and write the PACE challenge's graphs (.gr) and tree decompositions (.td).
+
+Parsers raise `Malformed`.
 
 Vertices are 1 .. n. Other nodes are numbered in `in_fixed_order`, so that a graph and its
 tree agree, and comments of the form ``c label 1 "age"`` keep their names.
@@ -37,7 +39,7 @@ def parse_gr(text: str) -> nx.Graph:
 
 
 def parse_td(text: str, nodes: Iterable[Any] | None = None) -> CliqueTree:
-    """Empty bags are left out with their edges, which carry nothing."""
+    """Return the clique tree in the text of a .td file, leaving out empty bags."""
     (n_bags, largest, n_vertices), rows = _rows(text, "s td", "bags", "largest-bag", "vertices")
     bags: dict[int, list[int]] = {}
     links = []
@@ -68,7 +70,7 @@ def parse_td(text: str, nodes: Iterable[Any] | None = None) -> CliqueTree:
 
 
 def _rows(text: str, opening: str, *counts: str) -> tuple[list[int], list[_Row]]:
-    """The header's numbers, of which one counts vertices, and the other lines but comments."""
+    """Return the numbers in a PACE file's header, and its other lines except comments."""
     lines = enumerate(map(str.split, text.split("\n")), 1)
     rows = [(line, words) for line, words in lines if words and not words[0].startswith("c")]
     line, header = rows[0] if rows else (1, [])
@@ -99,7 +101,7 @@ def _pair(row: _Row, most: int, what: str) -> tuple[int, int]:
 
 
 def _labels(text: str, n_vertices: int) -> dict[int, Any]:
-    """The names in the comments, if they name every vertex; other comments are free text."""
+    """Return the vertices' names from ``c label`` comments; empty unless all are named."""
     labels = {}
     for number, name in re.findall(r"^c label (\d{1,9}) (.+)$", text, re.MULTILINE):
         try:
@@ -127,7 +129,10 @@ def format_gr(graph: nx.Graph) -> str:
 
 
 def format_td(tree: CliqueTree) -> str:
-    """The format wants one tree, so a forest's further trees are joined to the first bag."""
+    """Return a clique tree as the text of a .td file.
+
+    The format holds one tree, so a forest's further trees are joined to the first bag.
+    """
     numbers = _numbering(tree.features)
     numbered: Any = rewrite(tree, lambda clique: tuple(numbers[v] for v in clique))
     bags = [("b", i, *bag) for i, bag in enumerate(numbered.cliques, 1)]

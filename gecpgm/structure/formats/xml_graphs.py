@@ -1,4 +1,4 @@
-"""GraphML and GEXF files. Each parser takes bytes, and raises `Malformed`.
+"""Read GraphML and GEXF files, and write GraphML. Parsers take bytes, and raise `Malformed`.
 
 networkx reads one flat graph whose edges are all directed or all undirected, and applies no
 defaults. So each document is first rewritten into that form.
@@ -30,7 +30,7 @@ _SERIAL_ID = r"n\d+(::n\d+)*"  # as igraph and yEd number their nodes
 
 
 def root_of(data: bytes) -> Element:
-    """Parse XML in the encoding that it declares."""
+    """Parse XML in the encoding that it declares, and return its root element."""
     try:
         return ElementTree.fromstring(data)
     except ElementTree.ParseError as error:
@@ -59,7 +59,7 @@ def parse_graphml(data: bytes) -> nx.Graph:
 
 
 def _apply_key(key: Element, graph: Element) -> None:
-    """Fill in a key's optional attributes, and move its default to whatever lacks a value."""
+    """Complete a GraphML <key>, and copy its default value to nodes and edges that lack one."""
     name = key.get("id", "")
     key.attrib = {"attr.name": name, "attr.type": "string", **key.attrib}
     if (default := key.find("{*}default")) is None:
@@ -74,7 +74,10 @@ def _apply_key(key: Element, graph: Element) -> None:
 
 
 def _flatten_graphml(top: Element) -> None:
-    """Move every nested node and edge into the top graph. Among arcs, an edge runs both ways."""
+    """Move every nested GraphML node and edge into the top graph, in place.
+
+    If any edge is directed, each undirected edge becomes two opposite arcs.
+    """
     nodes, edges = top.findall(".//{*}node"), []
     for graph in (top, *top.findall(".//{*}graph")):
         by_default = graph.get("edgedefault", top.get("edgedefault")) == "directed"
@@ -107,7 +110,10 @@ def parse_gexf(data: bytes) -> nx.Graph:
 
 
 def _flatten_gexf(top: Element) -> None:
-    """Gather every edge in the top graph's list. Among arcs, an undirected edge is mutual."""
+    """Move every nested GEXF edge into the top graph's list of edges, in place.
+
+    If the graph is directed, each undirected edge is marked as mutual.
+    """
     edges = top.findall(".//{*}edges/{*}edge")
     kinds = [edge.attrib.pop("type", top.get("defaultedgetype")) for edge in edges]
     for old in top.findall("{*}edges"):
@@ -121,14 +127,17 @@ def _flatten_gexf(top: Element) -> None:
 
 
 def _named(graph: nx.Graph, serial_id: str) -> nx.Graph:
-    """Call the nodes by their names or labels, where their ids are mere serial numbers."""
+    """Return the graph with nodes renamed to their labels, if their ids are serial numbers."""
     is_serial = all(re.fullmatch(serial_id, node) for node in graph)
     names = labels_of(graph) if is_serial else {}
     return nx.relabel_nodes(graph, {v: node_of_text(names.get(v) or v) for v in graph})
 
 
 def format_graphml(graph: nx.Graph) -> str:
-    """GraphML ids are text, so a node that its id would not give back also carries JSON."""
+    """Return a graph as GraphML text.
+
+    GraphML ids are text, so a node that could not be read back from its id also carries its JSON.
+    """
     ids, out = distinct_texts(graph), nx.Graph()
     for node, text in ids.items():
         typed: dict[str, Any] = (

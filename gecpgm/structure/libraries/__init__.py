@@ -1,1 +1,1 @@
-"""Structures as other libraries hold them: pgmpy, networkx and pyAgrum."""
+"""Convert structures to and from the objects of pgmpy, networkx and pyAgrum."""

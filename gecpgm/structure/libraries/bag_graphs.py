@@ -18,7 +18,7 @@ from gecpgm.structure.region import as_region, features_of, plain
 
 
 def node_kind(graph: nx.Graph, features: Collection[Any]) -> Literal["bags", "names", "either"]:
-    """Say whether a graph's nodes are bags of features, names of features, or could be either.
+    """Return whether a graph's nodes are bags of features, names of features, or could be either.
 
     `features` are those known from elsewhere, such as a table's columns; it may be empty.
     """
@@ -51,7 +51,7 @@ def _is_declared_bag(graph: nx.Graph, node: Any) -> bool:
 
 
 def tree_of_bags(graph: nx.Graph) -> CliqueTree:
-    """Return the clique tree that a graph of bags stands for, sound or broken.
+    """Return a graph whose nodes are bags of features as a CliqueTree, valid or not.
 
     Directions are ignored. An empty bag is left out with its edges, which carry nothing.
     """
@@ -65,21 +65,22 @@ def tree_of_bags(graph: nx.Graph) -> CliqueTree:
 
 
 def has_bag_attributes(graph: nx.Graph) -> bool:
-    """Say whether every node lists its features in an attribute named ``bag``."""
+    """Return whether every node lists its features in an attribute named ``bag``."""
     return bool(graph) and all("bag" in attributes for attributes in graph.nodes.values())
 
 
 def tree_of_bag_attributes(graph: nx.Graph) -> CliqueTree:
-    """Return the clique tree, sound or broken, of a graph that `has_bag_attributes`."""
+    """Return a graph whose nodes have the attribute ``bag`` as a CliqueTree, valid or not."""
     links = nx.convert_node_labels_to_integers(nx.Graph(graph))
     return CliqueTree([bag for _, bag in links.nodes(data="bag")], list(links.edges))
 
 
 def _replace_by_edges(links: nx.Graph, sepset: Any) -> None:
-    """Join a separator's cliques directly. One that is not what they share stays, as a bag.
+    """Replace a separator node by direct edges between its cliques, in place.
 
-    networkx gives all equal separators one node, which closes a cycle wherever two of its
-    cliques are also linked through larger separators. Such cliques need no further edge.
+    A separator that is not exactly what its cliques share stays, as a bag. networkx gives all equal
+    separators one node, which closes a cycle wherever two of its cliques are also linked through
+    larger separators. Such cliques need no further edge.
     """
     shared, cliques = frozenset(sepset), list(links[sepset])
     if len(cliques) < 2 or not all(shared < frozenset(clique) for clique in cliques):

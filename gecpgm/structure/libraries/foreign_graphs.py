@@ -1,4 +1,4 @@
-"""Graphs of other libraries, which may be iterable and yet are not lists of groups."""
+"""Recognise graphs of unsupported libraries, so that they are not misread as lists of groups."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _FROM_LIBRARY = {
 
 
 def refuse_foreign_graph(value: Any) -> None:
-    """Raise a TypeError, with the conversion, for a graph that is not networkx's."""
+    """Raise a TypeError that says how to convert, if the value is a graph but not networkx's."""
     kind = type(value)
     library = kind.__module__.partition(".")[0]
     name = f"{library}.{kind.__name__}".removeprefix("builtins.")
@@ -43,7 +43,7 @@ def refuse_foreign_graph(value: Any) -> None:
 
 
 def _is_adjacency_matrix(value: Any) -> bool:
-    """Whether a square of numbers makes sense as a matrix, and none as groups of positions."""
+    """Return whether a value looks like an adjacency matrix, and not like groups of columns."""
     shape: Any = getattr(value, "shape", ())
     is_square = len(shape) == 2 and shape[0] == shape[1]
     rows = np.asarray(value if hasattr(value, "__array__") else list(value)) if is_square else value

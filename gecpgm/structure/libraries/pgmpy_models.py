@@ -1,4 +1,7 @@
-"""Plain tuples to and from pgmpy, which takes seconds to import and so is imported on use."""
+"""Convert between pgmpy's models and plain tuples and arrays.
+
+pgmpy takes seconds to import, so each function imports it only when called.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ FactorTable = tuple[Region, NDArray[np.floating[Any]]]
 
 
 def is_pgmpy(value: Any, name: str | None = None) -> bool:
-    """`isinstance` against a pgmpy class, or any of them, without importing pgmpy."""
+    """Return whether a value is of the named pgmpy class, or of any, without importing pgmpy."""
     return any(
         kind.__module__.startswith("pgmpy.") and name in (None, kind.__name__)
         for kind in type(value).__mro__
@@ -33,7 +36,7 @@ def is_pgmpy(value: Any, name: str | None = None) -> bool:
 
 
 def search_parts() -> SimpleNamespace:
-    """What it takes to build the arguments of a `pgmpy.causal_discovery` search."""
+    """Import and return the pgmpy classes and functions that configure a structure search."""
     from pgmpy.base import DAG
     from pgmpy.causal_discovery import ExpertKnowledge
     from pgmpy.ci_tests import get_ci_test
@@ -49,7 +52,10 @@ def search_parts() -> SimpleNamespace:
 
 
 def arrowheads(graph: nx.Graph) -> list[tuple[Any, Any, bool]] | None:
-    """(other end, head, bidirected) for each arrowhead; None if the graph keeps no edge marks."""
+    """Return (tail, head, is bidirected) for each arrowhead of a pgmpy mixed graph.
+
+    The result is None for any other kind of graph.
+    """
     if is_pgmpy(graph, "ADMG"):
         return [(u, v, kind == "bidirected") for u, v, kind in graph.edges(data="type")]
     in_marks = is_pgmpy(graph, "AncestralBase")
@@ -63,7 +69,7 @@ def arrowheads(graph: nx.Graph) -> list[tuple[Any, Any, bool]] | None:
 
 
 def factor_graph_scopes(graph: Any, columns: Collection[Any] | None) -> list[Region]:
-    """Each variable of a factor graph alone, then the variables around each factor node."""
+    """Return a factor graph as regions: each variable alone, then each factor's variables."""
     scopes = [tuple(factor.scope()) for factor in graph.factors]
     factors = {node for node in graph if hasattr(node, "scope")}
     if not factors and graph.number_of_edges():
@@ -83,16 +89,21 @@ def factor_graph_scopes(graph: Any, columns: Collection[Any] | None) -> list[Reg
     return alone + [tuple(graph[node]) for node in graph if node in factors] + scopes
 
 
+def model_factors(model: Any) -> list[Any]:
+    """Return a pgmpy model's CPDs or factors; an empty list for an object that has neither."""
+    return list(getattr(model, "cpds", None) or getattr(model, "factors", ()))
+
+
 def factor_scopes(model: Any) -> list[Region]:
-    """The distinct scopes of a pgmpy model's factors. Any other structure has none."""
+    """Return the distinct scopes of a pgmpy model's factors; none for any other structure."""
     if is_pgmpy(model, "FactorGraph"):
         return distinct(factor_graph_scopes(model, None))
-    factors = getattr(model, "cpds", None) or getattr(model, "factors", ())
+    factors = model_factors(model)
     return distinct(tuple(factor.variables) for factor in factors) if is_pgmpy(model) else []
 
 
 def tables_of(source: Any, states: dict[Any, list[Any]] | None = None) -> list[FactorTable]:
-    """The scope and values of each factor of a discrete model, with states in one order."""
+    """Return the scope and values of each discrete factor, with states in a common order."""
     factors = _factors_of(source)
     states = states or states_of(factors)
     tables = []
@@ -108,6 +119,7 @@ def tables_of(source: Any, states: dict[Any, list[Any]] | None = None) -> list[F
 
 
 def states_of(source: Any) -> dict[Any, list[Any]]:
+    """Return the names of each variable's states in a pgmpy model or a list of factors."""
     states: dict[Any, list[Any]] = {}
     for factor in _factors_of(source):
         for variable in factor.variables:
@@ -117,7 +129,7 @@ def states_of(source: Any) -> dict[Any, list[Any]]:
 
 def _factors_of(source: Any) -> list[Any]:
     if isinstance(source, nx.Graph):
-        source = getattr(source, "cpds", None) or getattr(source, "factors", [])
+        source = model_factors(source)
     factors = list(source)
     if not all(is_pgmpy(factor, "DiscreteFactor") for factor in factors):
         raise TypeError("Factors must be pgmpy DiscreteFactor or TabularCPD objects.")
@@ -125,7 +137,7 @@ def _factors_of(source: Any) -> list[Any]:
 
 
 def spread(table: FactorTable, onto: Sequence[Any]) -> NDArray[np.floating[Any]]:
-    """A table's values, shaped to broadcast against a table over `onto`."""
+    """Return a factor's values, shaped to broadcast against a table over the variables `onto`."""
     scope, values = table
     axes = [list(onto).index(variable) for variable in scope]
     shape = [1] * len(onto)
@@ -135,7 +147,11 @@ def spread(table: FactorTable, onto: Sequence[Any]) -> NDArray[np.floating[Any]]
 
 
 def couplings(tables: Iterable[FactorTable]) -> dict[frozenset[Any], float]:
-    """For each pair in a scope, the largest log interaction that no unary factor explains."""
+    """Return how strongly the factors couple each pair of variables.
+
+    In one factor, that is the largest log entry left once the effect of each of the two variables
+    alone is removed. The strengths from several factors are added.
+    """
     strengths: dict[frozenset[Any], float] = {}
     for scope, values in tables:
         logs = np.log(np.maximum(values, TINY))
@@ -160,7 +176,7 @@ def build_markov_network(graph: nx.Graph) -> Any:
 
 
 def build_factored_network(tables: Sequence[FactorTable], states: dict[Any, list[Any]]) -> Any:
-    """A Markov network with these factors, and an edge wherever two variables share one."""
+    """Return a pgmpy Markov network with these factors, and the edges that they imply."""
     from pgmpy.factors.discrete import DiscreteFactor
 
     graph = nx.empty_graph(states)
@@ -174,7 +190,7 @@ def build_factored_network(tables: Sequence[FactorTable], states: dict[Any, list
 
 
 def build_bayesian_network(families: Iterable[FactorTable], states: dict[Any, list[Any]]) -> Any:
-    """From tables over (child, *parents) that sum to 1 along their first axis."""
+    """Return a pgmpy Bayesian network, from probability tables over (child, *parents)."""
     from pgmpy.factors.discrete import TabularCPD
     from pgmpy.models import DiscreteBayesianNetwork
 

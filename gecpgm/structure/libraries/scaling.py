@@ -1,4 +1,4 @@
-"""Constants by which to scale a model's tables, so that pgmpy's inference stays within floats.
+"""Scale a model's tables so that pgmpy's inference neither overflows nor underflows.
 
 pgmpy multiplies and sums plain numbers, and never rescales a message. A constant factor on a
 table leaves the distribution as it is.
@@ -22,7 +22,7 @@ _LOG_RANGE = math.log(1e250)
 
 
 def scaled_cliques(tree: nx.Graph, logs: Mapping[Region, Floats]) -> tuple[list[Floats], float]:
-    """Return a junction tree's tables from their logs, and the log of the constant taken out.
+    """Return a junction tree's tables, exponentiated and scaled, and the log of the scale.
 
     Each table is scaled so that the message it sends towards the root has a log of 0, on average
     under the distribution. The root keeps the partition function as far as it lies between 1
@@ -57,18 +57,19 @@ def _log_marginal(table: Floats, scope: Region, other: Region) -> Floats:
 
 
 def _aligned(marginal: Floats, scope: Region, other: Region) -> Floats:
-    """Arrange the axes of a `_log_marginal` as those of a table over `other`."""
+    """Return a marginal with its axes arranged to broadcast against a table over `other`."""
     shared = [scope.index(variable) for variable in other if variable in scope]
     shape = [marginal.shape[scope.index(v)] if v in scope else 1 for v in other]
     return np.moveaxis(marginal, shared, range(len(shared))).reshape(shape)
 
 
 def state_weights(n_states: Mapping[Any, int]) -> dict[Any, float]:
-    """Return a constant for each variable of a network whose factors average 1.
+    """Return a scale for each variable that keeps a network's partition function finite.
 
-    A complete row of such a network weighs about 1, and all rows together as much as there are
-    rows. The constants bring that sum down into range. Where a single row would then fall out of
-    range, no scale serves both, and queries on complete rows come first.
+    The network's factors must average 1. A complete row of such a network weighs about 1, and all
+    rows together as much as there are rows. The constants bring that sum down into range. Where a
+    single row would then fall out of range, no scale serves both, and queries on complete rows come
+    first.
     """
     log_rows = sum(map(math.log, n_states.values()))
     excess = log_rows - _LOG_RANGE

@@ -26,7 +26,9 @@ _EDGES_A_SOLVE = 256  # bounds the dense right-hand side of the sparse solver
 
 
 def bethe(graph: StructureLike) -> Factorization:
-    """Count each edge 1 and each node 1 - degree. Exact on a forest.
+    """Return the Bethe approximation: each edge counts 1, and each node 1 - degree.
+
+    It is exact on a forest.
 
     Parameters
     ----------
@@ -56,13 +58,16 @@ def bethe(graph: StructureLike) -> Factorization:
 
 
 def bethe_on_factors(scopes: Sequence[Region]) -> Factorization:
-    """Count each scope 1, and each feature 1 less the number of scopes that hold it."""
+    """Return the Bethe approximation of a factor graph, given each factor's variables.
+
+    Each factor counts 1, and each feature 1 less the number of factors that hold it.
+    """
     joint = [scope for scope in distinct(scopes) if len(scope) > 1]
     return _balanced_by_nodes([(scope, 1.0) for scope in joint], features_of(scopes))
 
 
 def tree_reweighted(graph: StructureLike, weight: str | None = None) -> Factorization:
-    """Average the factorizations of all spanning trees.
+    """Return the average of the factorizations of all spanning trees of a graph.
 
     An edge counts its probability of lying in a random spanning tree, which is its
     conductance times its effective resistance. A node counts 1 less the counts of its edges.
@@ -104,7 +109,10 @@ def tree_reweighted(graph: StructureLike, weight: str | None = None) -> Factoriz
 
 
 def _strengths(given: Any, network: nx.Graph, weight: str) -> dict[tuple[int, int], float]:
-    """By the positions of each edge's ends. `network` may have lost attributes of `given`."""
+    """Return the absolute weight of each edge, keyed by the positions of its ends.
+
+    Weights are read from `given` too, since its undirected form `network` may have lost them.
+    """
     sources = [network, given] if isinstance(given, nx.Graph) else [network]
     found = {
         frozenset((u, v)): value
@@ -139,7 +147,7 @@ def _tree_probabilities(edges: list[tuple[int, int]], conductances: Floats) -> l
 
 
 def sorted_edges(graph: nx.Graph) -> list[tuple[int, int]]:
-    """The edges as pairs of node positions, in order."""
+    """Return a graph's edges as sorted pairs of node positions."""
     return [(u, v) for u, near in enumerate(adjacency(graph)) for v in sorted(near) if u < v]
 
 
@@ -155,9 +163,10 @@ def _balanced_by_nodes(outer: list[tuple[Region, float]], nodes: Sequence[Any]) 
 
 
 def kikuchi(regions: StructureLike) -> Factorization:
-    """Close regions under intersection, and count each 1 less its strict supersets' counts.
+    """Return the Kikuchi approximation: the regions and all their intersections, with counts.
 
-    This is the cluster variation method. It is exact on the cliques of a clique tree.
+    Each region counts 1 less the counts of the regions that strictly contain it. This is the
+    cluster variation method. It is exact on the cliques of a clique tree.
 
     Parameters
     ----------
@@ -195,7 +204,7 @@ def kikuchi(regions: StructureLike) -> Factorization:
 
 
 def maximal_cliques(graph: nx.Graph) -> list[Region]:
-    """In order of position."""
+    """Return a graph's maximal cliques, sorted by the positions of their nodes."""
     nodes, indexed = list(graph), nx.from_dict_of_lists(dict(enumerate(adjacency(graph))))
     found = list(itertools.islice(nx.find_cliques(indexed), MAX_KIKUCHI_REGIONS + 1))
     if len(found) > MAX_KIKUCHI_REGIONS:

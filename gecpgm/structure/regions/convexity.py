@@ -1,4 +1,8 @@
-"""Convex counting numbers: every negative count is paid for by regions that contain it."""
+"""Test counting numbers for convexity, and find the nearest convex ones.
+
+Counts are convex if each negative one is offset by positive counts of regions that contain its
+region, with no positive count used twice.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +29,11 @@ _INTERIOR_POINT = {"run_crossover": "choose", "presolve": False, "ipm_optimality
 
 
 class Shortfall(NamedTuple):
-    """Regions that take back more than all the regions that contain them add."""
+    """Proof that counts are not convex: negative regions that their supersets cannot offset.
+
+    `taken` is the size of their negative counts, and `added` the sum of the positive counts of the
+    regions that contain them.
+    """
 
     regions: tuple[Region, ...]
     taken: float
@@ -33,10 +41,10 @@ class Shortfall(NamedTuple):
 
 
 def shortfall(factorization: Factorization) -> Shortfall | None:
-    """Proof that the counts are not convex, from a minimum cut; None if they are.
+    """Return regions that prove counting numbers not convex, or None if they are convex.
 
-    A source feeds each negative region its count, which flows on to the positive regions that
-    contain it, and from each of those, up to its own count, to a sink.
+    They are found by a minimum cut. A source feeds each negative region its count, which flows on
+    to the positive regions that contain it, and from each of those, up to its own count, to a sink.
     """
     counts = np.array(factorization.counting_numbers)
     negative, positive = np.flatnonzero(counts < 0), np.flatnonzero(counts > 0)
@@ -46,7 +54,7 @@ def shortfall(factorization: Factorization) -> Shortfall | None:
     links = [(i, j) for i in negative.tolist() for j in above[i] if counts[j] > 0]
     source, sink = len(counts), len(counts) + 1
     arcs = np.array([*((source, i) for i in negative), *((j, sink) for j in positive), *links])
-    # Rounding up leaves less to pay and more to pay with, so it never invents a shortfall.
+    # Rounding up shrinks negative counts and grows positive ones, so it never invents a shortfall.
     whole = np.abs(np.ceil(np.ldexp(counts, _FLOW_BITS - math.frexp(np.abs(counts).max())[1])))
     unlimited = np.full(len(links), 2**_FLOW_BITS + 1)
     capacities = np.concatenate([whole[negative], whole[positive], unlimited])
@@ -58,15 +66,15 @@ def shortfall(factorization: Factorization) -> Shortfall | None:
     taken, added = -counts[cut].clip(max=0).sum(), counts[cut].clip(min=0).sum()
     if taken - added <= BALANCE:
         return None
-    unpaid = tuple(factorization.regions[i] for i in cut if counts[i] < 0)
-    return Shortfall(unpaid, float(taken), float(added))
+    uncovered = tuple(factorization.regions[i] for i in cut if counts[i] < 0)
+    return Shortfall(uncovered, float(taken), float(added))
 
 
 def convexify(structure: StructureLike) -> Factorization:
-    """The nearest counting numbers that are balanced, convex and sum to 1.
+    """Return the nearest counting numbers that are balanced, convex and sum to 1.
 
-    Counts are convex if every negative one can be paid for out of the positive counts of the
-    regions that contain its region, none being spent twice. Evidence that several features share
+    Counts are convex if every negative one can be offset by the positive counts of the
+    regions that contain its region, none being used twice. Evidence that several features share
     is then never taken back more often than it was added, so it cannot change sign.
 
     Evidence that all the features share is counted as often as the counts sum to, so they are
@@ -141,22 +149,25 @@ def _not_found(counts: Floats, reason: str) -> ValueError:
 
 
 def _least_change(regions: Sequence[Region], counts: Floats, parts: sparse.csr_array) -> Floats:
-    """Find the sum nearest to 1 that each part allows, then the least change that reaches it.
+    """Return the least change to counting numbers that makes them balanced and convex.
 
-    Both are linear programs. Their unknowns are each count's rise, each count's fall, and a
-    payment along each containment.
+    One linear program finds the sum nearest to 1 that each connected part allows, and a second the
+    least change that reaches it. Its unknowns are each count's rise, each count's fall, and the
+    count that each region transfers to each region directly inside it.
     """
     from scipy.optimize import OptimizeWarning, linprog  # slow to import
 
     links = np.array(containments(regions), dtype=int).reshape(-1, 2)
     n_regions, n_links = len(regions), len(links)
-    spent = sparse.csr_array(
+    transfers = sparse.csr_array(
         (np.tile([1.0, -1.0], n_links), (links.ravel(), np.arange(n_links).repeat(2))),
         shape=(n_regions, n_links),
     )
     identity, holds = sparse.eye_array(n_regions), incidence(regions)
-    change = sparse.hstack([identity, -identity, sparse.csr_array(spent.shape)], format="csr")
-    debt = sparse.hstack([-identity, identity, spent])  # none may pay on more than it has
+    change = sparse.hstack([identity, -identity, sparse.csr_array(transfers.shape)], format="csr")
+    deficit = sparse.hstack(
+        [-identity, identity, transfers]
+    )  # no region transfers more than it has
 
     def solve(cost: Floats, **constraints: Any) -> Floats:
         with warnings.catch_warnings():
@@ -166,19 +177,19 @@ def _least_change(regions: Sequence[Region], counts: Floats, parts: sparse.csr_a
             raise _not_found(counts, result.message)
         return result.x
 
-    # Convex counts are what each region keeps, plus what it pays, less what it is paid. Payments
+    # Convex counts are what each region keeps, plus what it gives, less what it gets. Transfers
     # cancel in a sum, and naive Bayes sums to at least 1, so only the least sum is in doubt.
-    kept_and_paid = sparse.hstack([identity, spent], format="csr")
-    least = kept_and_paid @ solve(
+    kept_and_given = sparse.hstack([identity, transfers], format="csr")
+    least = kept_and_given @ solve(
         np.concatenate([np.ones(n_regions), np.zeros(n_links)]),
-        A_eq=holds @ kept_and_paid,
+        A_eq=holds @ kept_and_given,
         b_eq=np.ones(holds.shape[0]),
     )
     totals = sparse.vstack([holds, parts])
     wanted = np.concatenate([np.ones(holds.shape[0]), np.maximum(parts @ least, 1)])
     return change @ solve(
         np.concatenate([np.ones(2 * n_regions), np.zeros(n_links)]),
-        A_ub=debt,
+        A_ub=deficit,
         b_ub=counts,
         A_eq=totals @ change,
         b_eq=wanted - totals @ counts,

@@ -1,4 +1,4 @@
-"""Groups of features made by rule."""
+"""Build groups of features: windows over an image, or disjoint parts of overlapping groups."""
 
 from __future__ import annotations
 
@@ -14,7 +14,9 @@ from gecpgm.structure.region import Region, as_regions, holders
 
 
 def split_overlaps(groups: Iterable[Iterable[Column]], random_state: Seed = None) -> list[Region]:
-    """Deal each shared feature at random to one of its groups, for PLR-split.
+    """Make groups disjoint by giving each shared feature to one of its groups at random.
+
+    Partitioned logistic regression on the result is the method called PLR-split.
 
     Parameters
     ----------
@@ -33,22 +35,22 @@ def split_overlaps(groups: Iterable[Iterable[Column]], random_state: Seed = None
     [2, 2]
     """
     regions = as_regions(groups)
-    legacy = isinstance(random_state, np.random.RandomState)
-    rng: Any = random_state if legacy else np.random.default_rng(random_state)
+    is_random_state = isinstance(random_state, np.random.RandomState)
+    rng: Any = random_state if is_random_state else np.random.default_rng(random_state)
     shared: dict[tuple[int, ...], list[Any]] = {}
     for feature, homes in holders(regions).items():
         shared.setdefault(tuple(homes), []).append(feature)
     owner: dict[Any, int] = {}
-    for rivals, features in shared.items():
-        hands = rng.permutation(np.resize(rng.permutation(rivals), len(features)))
-        owner.update(zip(features, hands, strict=True))
+    for positions, features in shared.items():
+        chosen = rng.permutation(np.resize(rng.permutation(positions), len(features)))
+        owner.update(zip(features, chosen, strict=True))
     return as_regions([v for v in region if owner[v] == i] for i, region in enumerate(regions))
 
 
 def patches(
     shape: int | Sequence[int], size: int | Sequence[int], stride: int | Sequence[int] = 1
 ) -> list[Region]:
-    """Windows over an image or a signal, as regions of flat, row-major indices.
+    """Return sliding windows over an image or a signal, as tuples of flat, row-major indices.
 
     Parameters
     ----------

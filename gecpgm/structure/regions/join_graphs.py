@@ -11,12 +11,14 @@ from gecpgm.structure.triangulation.thinning import fitting_tree
 
 
 def join_graph(graph: StructureLike, max_clique_size: int) -> Factorization:
-    """Clusters of bounded size that hold every edge: from Bethe at 2 to the junction tree.
+    """Return the regions and counts of a join graph, whose clusters have a bounded size.
 
-    The nodes are eliminated in the junction tree's order. Where a clique would pass the bound, its
-    edges and messages are shared out among smaller clusters (mini-buckets), which are linked
-    through the node that goes. A cluster counts 1 and a link -1. The clusters that hold any one
-    node form a tree, so the counts are balanced. They need not be convex: see `convexify`.
+    Every edge lies in a cluster. A bound of 2 gives the Bethe approximation, and a large enough
+    bound gives the junction tree. The nodes are eliminated in the junction tree's order. Where a
+    clique would pass the bound, its edges and messages are shared out among smaller clusters
+    (mini-buckets), which are linked through the node that goes. A cluster counts 1 and a link -1.
+    The clusters that hold any one node form a tree, so the counts are balanced. They need not be
+    convex: see `convexify`.
 
     Parameters
     ----------
@@ -65,7 +67,10 @@ def join_graph(graph: StructureLike, max_clique_size: int) -> Factorization:
 
 
 def _mini_buckets(scopes: list[frozenset[int]], most: int) -> list[frozenset[int]]:
-    """Largest first, each scope joins the cluster with room that it has most in common with."""
+    """Merge sets of nodes greedily into clusters of at most `most` nodes.
+
+    Largest first, each set joins the cluster that has room and shares the most nodes with it.
+    """
     clusters: list[frozenset[int]] = []
     for scope in sorted(scopes, key=len, reverse=True):
         with_room = [i for i, cluster in enumerate(clusters) if len(cluster | scope) <= most]

@@ -1,4 +1,4 @@
-"""Regions that hold a graph's short loops."""
+"""Find a graph's short cycles, to serve as the regions of a Kikuchi approximation."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _MAX_PATHS = 3_000_000  # a few seconds of search
 
 
 def loop_regions(graph: StructureLike, max_length: int = 4) -> list[Region]:
-    """A region for each short loop, and for each edge and node that lies in none.
+    """Return a region for each short cycle of a graph, and for each edge and node in none.
 
     The loops are the chordless cycles; one with a chord is made of shorter ones. A grid gives its
     squares. Pass the result to `kikuchi` for its counting numbers.
@@ -53,8 +53,9 @@ def loop_regions(graph: StructureLike, max_length: int = 4) -> list[Region]:
 
 
 def _chordless_cycles(neighbours: Adjacency, max_length: int) -> Iterator[tuple[int, ...]]:
-    """Grow chordless paths from each node, and then remove it. Hubs go first, to save paths.
+    """Yield each cycle without a chord that has at most `max_length` nodes.
 
+    Chordless paths are grown from each node, which is then removed. Hubs go first, to save paths.
     networkx's function splits the graph into blocks again at every node, which is quadratic.
     """
     left = [set(near) for near in neighbours]

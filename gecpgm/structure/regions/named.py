@@ -1,4 +1,4 @@
-"""The approximations that can be asked for by name."""
+"""The table of approximations that a classifier's `approximation` argument can name."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""From a graph to a junction tree, and bounds on how narrow one can be."""
+"""Triangulation: junction trees of graphs, and bounds on treewidth."""

@@ -10,7 +10,7 @@ Step = tuple[int, int]  # an eliminated node, and its neighbours at that time
 
 
 def members(mask: int) -> list[int]:
-    """The set bits, in rising order."""
+    """Return the positions of the bits that are set in an integer, in rising order."""
     found = []
     while mask:
         lowest = mask & -mask
@@ -24,7 +24,7 @@ def table_size(clique: int, states: Sequence[int]) -> int:
 
 
 def eliminate(graph: Masks, v: int) -> int:
-    """Remove `v` and join its neighbours, which are returned."""
+    """Remove node `v` from the graph, join its neighbours, and return them as a bitset."""
     around = graph.pop(v)
     for u in members(around):
         graph[u] = (graph[u] | around) ^ (1 << u | 1 << v)
@@ -32,7 +32,7 @@ def eliminate(graph: Masks, v: int) -> int:
 
 
 def fill_of(graph: Masks, v: int) -> int:
-    """The number of edges that eliminating `v` would add."""
+    """Return the number of edges that eliminating node `v` would add."""
     rest, fill = graph[v], 0
     while rest:
         u = rest.bit_length() - 1
@@ -48,9 +48,10 @@ def is_clique(graph: Masks, nodes: int) -> bool:
 def scaled_min_fill(
     graph: Masks, scale: dict[int, float], most: int, power: int = 0
 ) -> list[Step] | None:
-    """Eliminate by least fill, times `scale`, over the clique's size to this `power`.
+    """Eliminate all nodes by weighted min-fill; return each with its neighbours at the time.
 
-    Returns None if at some point every node left has over `most` neighbours.
+    The next node is the one with the least fill * scale / (clique size) ** power. The result is
+    None if at some point every node left has over `most` neighbours.
     """
     left = dict(graph)
     scores: dict[int, float] = {}
@@ -89,7 +90,7 @@ def scaled_min_fill(
 
 
 def clique_forest(steps: Sequence[Step]) -> tuple[list[int], list[tuple[int, int]]]:
-    """The maximal cliques that these eliminations make, and the links between their positions."""
+    """Return the maximal cliques that an elimination makes, and the tree edges between them."""
     rank = {v: i for i, (v, _) in enumerate(steps)}
     home: dict[int, int] = {}
     cliques: list[int] = []

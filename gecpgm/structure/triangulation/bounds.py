@@ -12,12 +12,15 @@ from gecpgm.structure.triangulation.elimination import Adjacency
 
 
 def lower_bound(graph: nx.Graph) -> int:
-    """A width that no junction tree of the graph can beat, found quickly."""
+    """Return a quick lower bound on a graph's treewidth."""
     return contraction_degeneracy(adjacency(graph))
 
 
 def contraction_degeneracy(neighbours: Adjacency) -> int:
-    """The largest minimum degree met while contracting edges: no minor has a larger treewidth."""
+    """Return a lower bound on treewidth: the largest minimum degree as edges are contracted.
+
+    It holds because contracting an edge never raises the treewidth.
+    """
     left = [set(around) for around in neighbours]
     queue = [(len(around), v) for v, around in enumerate(left)]
     heapq.heapify(queue)
@@ -33,7 +36,7 @@ def contraction_degeneracy(neighbours: Adjacency) -> int:
 
 
 def improved_bound(neighbours: Adjacency, upper: int) -> int:
-    """Contraction degeneracy, raised by improved graphs (LBN+) but never past a known width."""
+    """Return the LBN+ lower bound on treewidth, stopping at the known upper bound `upper`."""
     bound = contraction_degeneracy(neighbours)
     while bound < upper and _refutes(neighbours, bound):
         bound += 1
@@ -41,7 +44,10 @@ def improved_bound(neighbours: Adjacency, upper: int) -> int:
 
 
 def _refutes(neighbours: Adjacency, width: int) -> bool:
-    """Whether assuming this treewidth leads to a minor whose degrees all exceed it."""
+    """Return whether the treewidth can be proved to exceed `width`.
+
+    The proof assumes that width, and reaches a minor in which every degree is larger.
+    """
     left = [set(around) for around in neighbours]
     changed = set(range(len(left)))
     queue: list[tuple[int, int]] = []
@@ -59,7 +65,7 @@ def _refutes(neighbours: Adjacency, width: int) -> bool:
 
 
 def _improve(left: list[set[int]], changed: set[int], width: int) -> set[int]:
-    """Join nodes with over `width` common neighbours, which share a clique at that width.
+    """Join nodes with over `width` common neighbours; they share a bag in any tree so narrow.
 
     Only pairs with an end in `changed` are tried. Returns those nodes and the new edges' ends.
     """

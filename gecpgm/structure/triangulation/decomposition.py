@@ -17,7 +17,7 @@ from gecpgm.structure.triangulation.bitsets import (
 
 
 class Decomposition:
-    """Bags of nodes, as bitsets, and the links between them, by the bags' numbers."""
+    """A tree decomposition that can be edited: numbered bags of nodes, as bitsets, and links."""
 
     def __init__(self, graph: Masks, order: Sequence[int]) -> None:
         self.graph = graph
@@ -28,9 +28,10 @@ class Decomposition:
         self.replace([], *clique_forest([(v, eliminate(left, v)) for v in order if v in graph]))
 
     def subtree(self, root: int, n_nodes: int, jitter: float, rng: Random) -> list[int]:
-        """Bags around `root` that hold about `n_nodes` nodes, across large separators first.
+        """Return connected bags around `root` that hold about `n_nodes` nodes in all.
 
-        A separator that is a clique of the graph is not crossed: its sides are independent.
+        The subtree grows across the largest separators first. A separator that is a clique of the
+        graph is not crossed: its sides are independent.
         """
         chosen, nodes = [], 0
         queue = [(0.0, root, root)]
@@ -47,7 +48,7 @@ class Decomposition:
         return chosen
 
     def torso(self, subtree: Sequence[int]) -> Masks:
-        """The graph on a subtree's nodes, with its outer separators made complete."""
+        """Return the graph on a subtree's nodes, with its outer separators made cliques."""
         nodes = 0
         for i in subtree:
             nodes |= self.bags[i]
@@ -60,7 +61,7 @@ class Decomposition:
     def replace(
         self, subtree: Sequence[int], bags: Sequence[int], links: Sequence[tuple[int, int]]
     ) -> None:
-        """Put a clique tree of the subtree's torso in its place."""
+        """Replace a subtree with new bags and links, which must be a clique tree of its torso."""
         border = self._border(subtree)
         for i in subtree:
             self._remove(i)
@@ -79,7 +80,7 @@ class Decomposition:
                         self._link(holders[0], j)
 
     def order(self) -> list[int]:
-        """An elimination order whose cliques each lie in a bag."""
+        """Return an elimination order whose cliques each lie in a bag."""
         root = next(iter(self.bags))
         walk, order = [(root, root)], members(self.bags[root])
         for i, source in walk:

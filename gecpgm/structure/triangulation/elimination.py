@@ -15,7 +15,7 @@ Adjacency = Sequence[set[int]]
 
 
 def maximum_cardinality(neighbours: Adjacency) -> list[int]:
-    """Maximum cardinality search, reversed: no fill on a chordal graph.
+    """Return the reverse order of maximum cardinality search: no fill on a chordal graph.
 
     Tarjan and Yannakakis (1984), in time O(edges log nodes).
     """
@@ -34,7 +34,10 @@ def maximum_cardinality(neighbours: Adjacency) -> list[int]:
 
 
 def min_degree(neighbours: Adjacency, most: int | None = None) -> list[int]:
-    """Always eliminate a node with the fewest neighbours; stop short at one with over `most`."""
+    """Return the elimination order that always takes a node with the fewest neighbours.
+
+    The order is cut short when every node left has over `most` neighbours.
+    """
     left = [set(around) for around in neighbours]
     queue = [(len(around), v) for v, around in enumerate(left)]
     heapq.heapify(queue)
@@ -54,7 +57,10 @@ def min_degree(neighbours: Adjacency, most: int | None = None) -> list[int]:
 
 
 def min_fill(neighbours: Adjacency, first: Iterable[int] = ()) -> list[int]:
-    """Always eliminate a node that adds the fewest edges (Kjaerulff, 1990); `first` go first."""
+    """Return the elimination order that always takes a node that adds the fewest edges.
+
+    The nodes in `first` are eliminated before all others. The rule is from Kjaerulff (1990).
+    """
     early = set(first)
     masks = [sum(1 << u for u in around) for around in neighbours]
 
@@ -92,7 +98,7 @@ def min_fill(neighbours: Adjacency, first: Iterable[int] = ()) -> list[int]:
 
 
 def bandwidth(neighbours: Adjacency) -> list[int]:
-    """The reverse Cuthill-McKee order (1969), which suits grids and other long, thin graphs."""
+    """Return the reverse Cuthill-McKee order (1969), which suits grids and long, thin graphs."""
     starts = np.cumsum([0, *map(len, neighbours)], dtype=np.int32)
     columns = np.array([u for around in neighbours for u in sorted(around)], dtype=np.int32)
     matrix = sparse.csr_array((np.ones(len(columns)), columns, starts), (len(neighbours),) * 2)
@@ -108,7 +114,10 @@ ORDERS: dict[str, Callable[[Adjacency], list[int]]] = {
 
 
 def first_needing_fill(neighbours: Adjacency, order: Sequence[int]) -> int | None:
-    """The last node in `order` whose later neighbours are not a clique; None if there is none."""
+    """Return the last node in `order` whose later neighbours are not a clique, or None.
+
+    None means that this is a perfect elimination order.
+    """
     rank = {v: i for i, v in enumerate(order)}
     for v in reversed(order):
         later = {u for u in neighbours[v] if rank[u] > rank[v]}
@@ -120,7 +129,7 @@ def first_needing_fill(neighbours: Adjacency, order: Sequence[int]) -> int | Non
 
 
 def cliques_of(neighbours: Adjacency, order: Sequence[int]) -> list[tuple[int, ...]]:
-    """The maximal cliques of the graph that eliminating in `order` fills in, sorted."""
+    """Return the sorted maximal cliques of the graph once it is triangulated in `order`."""
     rank = {v: i for i, v in enumerate(order)}
     inherited: dict[int, set[int]] = {}
     widest_child = [0] * len(neighbours)

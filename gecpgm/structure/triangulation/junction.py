@@ -1,4 +1,4 @@
-"""From any structure to a junction tree, on the graph alone."""
+"""Build the junction tree of any structure by triangulating its graph."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ EliminationOrder: TypeAlias = Literal[
 
 # Steps of the search: a few seconds on a graph of some hundreds of nodes.
 DEFAULT_EFFORT = 2000
-# Steps after any named order, which is blind to states: enough to mend its worst cliques.
+# Steps of search after a heuristic order, which ignores states: enough to mend its worst cliques.
 POLISH_EFFORT = 100
 
 
@@ -139,7 +139,7 @@ def junction_tree(
 
 
 def exact_tree(form: Factorization | list[Region]) -> CliqueTree | None:
-    """The clique tree that these regions form, if they form one."""
+    """Return the clique tree that these regions form, or None if they form none."""
     if isinstance(form, Factorization):
         tree = CliqueTree.from_cliques(region for region, count in form if count > 0)
         return tree if tree.to_factorization() == form and form.is_balanced else None
@@ -148,7 +148,7 @@ def exact_tree(form: Factorization | list[Region]) -> CliqueTree | None:
 
 
 def perfect_order(tree: CliqueTree) -> Region:
-    """From the leaves inwards, each feature going with the last clique that holds it."""
+    """Return a perfect elimination order of a clique tree's features, from the leaves in."""
     links = nx.empty_graph(len(tree.cliques))
     links.add_edges_from(tree.edges)
     outwards = features_of(tree.cliques[i] for i in nx.dfs_preorder_nodes(links))
@@ -156,12 +156,13 @@ def perfect_order(tree: CliqueTree) -> Region:
 
 
 def tree_of(graph: nx.Graph, cliques: Iterable[Sequence[int]]) -> CliqueTree:
+    """Return the clique tree of cliques that are given as positions among a graph's nodes."""
     nodes = list(graph)
     return CliqueTree.from_cliques([nodes[i] for i in clique] for clique in cliques)
 
 
 def _states(graph: nx.Graph, cardinalities: Mapping[Any, int] | None) -> list[int] | None:
-    """Each node's number of states, by position; None unless all are known."""
+    """Return each node's number of states, by position; None unless all are known."""
     given = {} if cardinalities is None else cardinalities
     states = {node: given.get(node, own) for node, own in graph.nodes(data=CARDINALITY)}
     if unknown := [node for node, count in states.items() if count is None]:
@@ -243,7 +244,7 @@ def _positions(order: Sequence[Any], graph: nx.Graph) -> list[int]:
 
 
 def as_factorization(structure: StructureLike) -> Factorization:
-    """The exact factorization of any structure: its own, or its junction tree's.
+    """Return a structure's regions and counting numbers: its own, or its junction tree's.
 
     Parameters
     ----------

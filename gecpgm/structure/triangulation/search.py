@@ -1,4 +1,4 @@
-"""Better elimination orders for a connected graph: safe reductions, then local search.
+"""Improve the elimination order of a connected graph, by safe reductions and local search.
 
 A step takes a subtree around a costly clique, makes its outer separators complete,
 triangulates that again with randomised min-fill, and keeps the result if it is no worse.
@@ -25,20 +25,23 @@ from gecpgm.structure.triangulation.elimination import Adjacency
 
 # A subtree holds up to this many times the nodes of its root: larger ones seldom come out better.
 REACH = 5.0
-# How far chance may scale a node's fill. Little refines a tree, and much finds another shape.
+# Sizes of the random noise on a node's fill. Low noise refines a tree, and high noise reshapes it.
 NOISES = (0.3, 1.0, 3.0)
-# How far chance may scale a separator's size, so that one root gives many subtrees.
+# The random noise on a separator's size, so that one root gives many subtrees.
 JITTER = 0.5
 # Steps without a narrower tree or fewer widest cliques, after which the search starts afresh.
 PATIENCE = 200
 # The start's noise is low, since a poor start takes many steps to mend.
 RESTART_NOISE = 0.5
-# Fill, fill for each neighbour, and fill for each pair of them: each suits other graphs.
+# Fill is divided by the clique's size to one of these powers; each suits different graphs.
 POWERS = (0, 1, 2)
 
 
 def narrow_order(neighbours: Adjacency, start: Sequence[int], effort: int, seed: int) -> list[int]:
-    """Search from the order `start` for the least width, until it meets a lower bound."""
+    """Return an elimination order of small width, found by local search from `start`.
+
+    The search stops after `effort` steps, or sooner if the width meets a lower bound.
+    """
     rng, graph = Random(seed), _masks(neighbours)
     lower = improved_bound(neighbours, _rank(Decomposition(graph, start))[0])
     reduced = _reduce(graph, lower)
@@ -70,7 +73,10 @@ def narrow_order(neighbours: Adjacency, start: Sequence[int], effort: int, seed:
 def small_table_order(
     neighbours: Adjacency, start: Sequence[int], states: Sequence[int], effort: int, seed: int
 ) -> list[int]:
-    """Search from the order `start` of a graph that is not chordal for the least table size."""
+    """Return an elimination order with small probability tables, by local search from `start`.
+
+    The graph must not be chordal.
+    """
     rng, graph = Random(seed), _masks(neighbours)
     reduced = _reduce(graph, lower=0)
     tree = Decomposition(graph, start)
@@ -94,7 +100,7 @@ def small_table_order(
 
 
 def _narrow(tree: Decomposition, rng: Random) -> None:
-    """Take one step around a widest clique."""
+    """Triangulate a subtree around a largest bag again; keep the result if it is no wider."""
     widest = max(map(int.bit_count, tree.bags.values()))
     root = rng.choice([i for i, bag in tree.bags.items() if bag.bit_count() == widest])
     subtree = _around(tree, root, rng)
@@ -115,7 +121,7 @@ def _scales(graph: Masks, noise: float, rng: Random) -> dict[int, float]:
 
 
 def _rank(tree: Decomposition) -> tuple[int, int]:
-    """The width, and the number of bags that have it."""
+    """Return a tree decomposition's width, and the number of its largest bags."""
     sizes = list(map(int.bit_count, tree.bags.values()))
     return max(sizes) - 1, sizes.count(max(sizes))
 
@@ -125,7 +131,7 @@ def _masks(neighbours: Adjacency) -> Masks:
 
 
 def _reduce(graph: Masks, lower: int) -> list[int]:
-    """Eliminate, in place, the nodes that some narrowest order takes first.
+    """Eliminate in place, and return, the nodes that can go first without raising the width.
 
     A node is safe if its neighbours are a clique, or if all but one are and they number at
     most a lower bound on the treewidth (Bodlaender, Koster and van den Eijkhof, 2005).

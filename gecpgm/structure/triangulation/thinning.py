@@ -1,4 +1,4 @@
-"""A junction tree of bounded width, for a graph with fewer edges."""
+"""Build a junction tree of bounded width by dropping a graph's weakest edges."""
 
 from __future__ import annotations
 
@@ -73,7 +73,11 @@ def thin_junction_tree(graph: StructureLike, max_clique_size: int) -> CliqueTree
 
 
 def fitting_tree(graph: nx.Graph, max_clique_size: int) -> CliqueTree:
-    """The junction tree; or, if the smallest tables need too wide a one, the narrowest."""
+    """Return a graph's junction tree, trying to keep its cliques within `max_clique_size`.
+
+    The tree with the smallest tables comes first. If that is too wide, numbers of states are
+    ignored and width alone is minimised. The result may still be too wide.
+    """
     tree = junction_tree(graph)
     if tree.width >= max_clique_size and known_states(graph):
         return junction_tree(without_states(graph))

@@ -1,4 +1,4 @@
-"""How narrow a graph's junction tree can be."""
+"""Lower and upper bounds on the treewidth of a graph."""
 
 from __future__ import annotations
 

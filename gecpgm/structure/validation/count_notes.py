@@ -1,4 +1,4 @@
-"""What is worth knowing about counting numbers that are not a junction tree's."""
+"""Notes for a validation report on how counting numbers differ from a junction tree's."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ Counted = list[tuple[Region, float]]
 def count_notes(
     factorization: Factorization, graph: nx.Graph | None, factors: Sequence[Region]
 ) -> Iterator[Finding]:
-    """Without a graph, every pair that shares a region is an edge."""
+    """Yield notes on a factorization's convexity, and on edges not counted exactly once.
+
+    Without a graph, every pair of features that shares a region is an edge.
+    """
     if not len(factorization):
         return
     yield from _not_convex(factorization)
@@ -43,7 +46,7 @@ def _not_convex(factorization: Factorization) -> Iterator[Finding]:
 
 
 def _totals(factorization: Factorization, scopes: Sequence[Region]) -> Counted:
-    """For each scope that some region holds whole, the sum of those regions' counts."""
+    """Return each set of features in `scopes` with the total count of regions containing it."""
     holding = holders_of_whole(factorization.regions, scopes)
     return [
         (scope, math.fsum(factorization.counting_numbers[i] for i in found))
@@ -53,7 +56,10 @@ def _totals(factorization: Factorization, scopes: Sequence[Region]) -> Counted:
 
 
 def _pair_totals(factorization: Factorization) -> Counted:
-    """Those that are not 1, by sparse products, since a wide region holds very many pairs."""
+    """Return the pairs of features that share a region and whose total count is not 1.
+
+    Sparse products are used, since a wide region holds very many pairs.
+    """
     holds, features = incidence(factorization.regions), factorization.features
     counted = holds @ sparse.diags_array(np.array(factorization.counting_numbers)) @ holds.T
     excess = (
@@ -77,7 +83,10 @@ def _miscounted(word: str, totals: Counted) -> Iterator[Finding]:
 
 
 def _sum_of_counts(factorization: Factorization) -> Finding:
-    """Features that are all copies of one carry its evidence as often as the counts sum to."""
+    """Return a note on the sum of all counting numbers, and what a junction tree's would be.
+
+    If all features were copies of one, its evidence would be counted that many times.
+    """
     n_parts = connected_parts(factorization.regions).shape[0]
     total = math.fsum(factorization.counting_numbers)
     exact = "1" if n_parts == 1 else f"{n_parts:,}, one for each connected part"

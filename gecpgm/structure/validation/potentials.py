@@ -1,4 +1,4 @@
-"""Checks of the numbers in a pgmpy ``JunctionTree``."""
+"""Check that the factors of a pgmpy ``JunctionTree`` agree on their states and marginals."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _ROUNDING = 1e-6  # a total variation distance that single precision could expla
 
 
 def state_clashes(factors: Sequence[Any]) -> Iterator[Finding]:
-    """Each factor that gives a feature other states than the first to mention it.
+    """Yield a violation wherever two factors give one feature different states.
 
     Order counts, since pgmpy multiplies tables by position.
     """
@@ -38,7 +38,7 @@ def state_clashes(factors: Sequence[Any]) -> Iterator[Finding]:
 
 
 def calibration(tree: CliqueTree, factors: Sequence[Any]) -> Iterator[Finding]:
-    """Whether neighbours that both have tables agree on their separator, once normalised."""
+    """Yield a note on whether neighbouring cliques have equal marginals on their separators."""
     beliefs: dict[frozenset[Any], FactorTable] = {}
     for scope, values in tables_of(factors):
         order, product = beliefs.get(frozenset(scope), (scope, np.ones(values.shape)))

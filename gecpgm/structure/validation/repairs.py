@@ -1,4 +1,4 @@
-"""From a broken clique tree to a valid one."""
+"""Repair an invalid clique tree, and list the changes made."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def repair(broken: StructureLike, *, graph: StructureLike | None = None) -> Cliq
 
 
 def list_changes(broken: StructureLike, repaired: CliqueTree) -> list[Finding]:
-    """What `repair` did.
+    """Return the changes that `repair` made to a clique tree.
 
     Parameters
     ----------
@@ -112,7 +112,10 @@ def _as_tree(structure: StructureLike) -> CliqueTree:
 
 
 def _grown(given: Sequence[Region], maximal: Sequence[Region]) -> list[Region]:
-    """Each new maximal clique replaces the largest given one inside it, or else comes last."""
+    """Return the given cliques, enlarged or added to so that they include the `maximal` ones.
+
+    Each new maximal clique replaces the largest given one inside it, or else comes last.
+    """
     cliques, homes, present = list(given), holders(given), set(map(frozenset, given))
     taken: set[int] = set()
     for clique in maximal:
@@ -129,16 +132,17 @@ def _grown(given: Sequence[Region], maximal: Sequence[Region]) -> list[Region]:
 
 
 def _rewired(cliques: Sequence[Region], edges: Sequence[tuple[int, int]]) -> CliqueTree:
-    """Kruskal's algorithm on separator sizes, with `edges` first among equals.
+    """Join cliques into a junction tree, keeping as many of the given `edges` as possible.
 
-    The junction trees are exactly the heaviest spanning trees (Jensen and Jensen, 1994).
+    This is Kruskal's algorithm on the sizes of the separators, with `edges` first among equals. The
+    junction trees are exactly the heaviest spanning trees (Jensen and Jensen, 1994).
     """
-    offered = CliqueTree(cliques, [*edges, *CliqueTree.from_cliques(cliques).edges])
-    sizes = [len(separator) for separator in offered.separators]
+    candidates = CliqueTree(cliques, [*edges, *CliqueTree.from_cliques(cliques).edges])
+    sizes = [len(separator) for separator in candidates.separators]
     joined, kept = nx.utils.UnionFind(), []
     for k in sorted(range(len(sizes)), key=lambda k: -sizes[k]):
-        i, j = offered.edges[k]
+        i, j = candidates.edges[k]
         if joined[i] != joined[j]:
             joined.union(i, j)
             kept.append(k)
-    return CliqueTree(cliques, [offered.edges[k] for k in sorted(kept)])
+    return CliqueTree(cliques, [candidates.edges[k] for k in sorted(kept)])

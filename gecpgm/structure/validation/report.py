@@ -1,4 +1,4 @@
-"""A report on any structure, broken ones included."""
+"""Validate a structure, and report what is wrong with it and what is worth knowing."""
 
 from __future__ import annotations
 
@@ -46,7 +46,9 @@ _MAX_CONTRACTED_EDGES = 20_000  # a larger graph gets a weaker bound, in linear 
 
 @dataclass(frozen=True, repr=False)
 class ValidationReport:
-    """What `validate` found. It prints as text, and as a table in a notebook.
+    """The violations and notes that `validate` found in a structure.
+
+    It prints as text, and as a table in a notebook.
 
     Attributes
     ----------
@@ -147,7 +149,7 @@ def validate(
     ------
     ValueError
         If the nodes are tuples that could be bags or names, and neither `features` nor
-        `graph` settles it.
+        `graph` tells which.
 
     Notes
     -----
@@ -164,7 +166,7 @@ def validate(
     ``not_maximal``          note      a clique, and one that holds it
     ``not_chordal``          note      the nodes around a chordless cycle
     ``fill_edges``           note      the pairs that the tree joins and the graph does not
-    ``not_convex``           note      regions whose negative counts cannot be paid for
+    ``not_convex``           note      regions whose negative counts cannot be offset
     ``edge_count``           note      (edge, total) for those not counted once, worst first
     ``factor_count``         note      the same, for factors of three features or more
     ``count_sum``            note      the sum of all the counts
@@ -229,7 +231,7 @@ def validate(
 
 
 def _given_form(structure: Any, features: set[Any]) -> Structure:
-    """Return the plain form, and refuse to guess between a graph and a tree that may be broken."""
+    """Return a structure's `plain_form`; raise if it could be a graph or a tree of bags."""
     if isinstance(structure, nx.Graph) and node_kind(structure, features) == "either":
         raise ValueError(
             f"Cannot tell whether a node such as {next(iter(structure))!r} is a bag of features or "
@@ -257,7 +259,7 @@ def _count(number: int) -> str:
 
 
 def fill_edges(graph: nx.Graph, tree: CliqueTree) -> list[tuple[Any, Any]]:
-    """The pairs that share a clique of `tree` but no edge of `graph`."""
+    """Return the pairs of nodes that share a clique of `tree` but no edge of `graph`."""
     return [(u, v) for u, v in as_graph(tree).edges if not graph.has_edge(u, v)]
 
 
@@ -304,8 +306,8 @@ def _chordless_cycle(graph: nx.Graph) -> Region:
     away = indexed.subgraph(set(indexed) - neighbours[v] - {v})
     nodes = list(graph)
     for part in sorted(nx.connected_components(away), key=min):
-        doors = sorted(u for u in neighbours[v] if not part.isdisjoint(neighbours[u]))
-        for a, b in itertools.combinations(doors, 2):
+        adjacent = sorted(u for u in neighbours[v] if not part.isdisjoint(neighbours[u]))
+        for a, b in itertools.combinations(adjacent, 2):
             if b not in neighbours[a]:
                 path = nx.shortest_path(indexed.subgraph(part | {a, b}), a, b)
                 return tuple(nodes[i] for i in (v, *path))

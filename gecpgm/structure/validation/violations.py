@@ -39,12 +39,13 @@ class Finding:
 
 
 def tree_violations(tree: CliqueTree) -> Iterator[Finding]:
+    """Yield each cycle of a clique tree, and each failure of running intersection."""
     yield from _cycles(tree)
     yield from _broken_intersections(tree)
 
 
 def _cycles(tree: CliqueTree) -> Iterator[Finding]:
-    """One cycle for each edge beyond a spanning forest."""
+    """Yield a violation for each edge that closes a cycle among the cliques."""
     forest, joined = nx.empty_graph(len(tree.cliques)), nx.utils.UnionFind()
     for i, j in tree.edges:
         if joined[i] == joined[j]:
@@ -57,7 +58,7 @@ def _cycles(tree: CliqueTree) -> Iterator[Finding]:
 
 
 def _broken_intersections(tree: CliqueTree) -> Iterator[Finding]:
-    """One finding for each further island among the cliques that hold a feature."""
+    """Yield a violation wherever the cliques that contain a feature are not connected."""
     links = nx.empty_graph(len(tree.cliques))
     links.add_edges_from(tree.edges)
     carrying = holders(tree.separators)

@@ -18,7 +18,6 @@ from gecpgm.discovery import (
     GraphicalLasso,
     RandomPartitions,
     ThinJunctionTree,
-    dependence,
 )
 from gecpgm.structure import bethe, validate
 from tests.examples import as_sets, bits, mixed, numbers
@@ -70,11 +69,11 @@ def test_mixed_columns_with_gaps_still_give_the_chain(measure):
 
 
 @pytest.mark.parametrize("measure", ["correlation", "mutual_information"])
-def test_sparse_and_streamed_forests_equal_the_dense_one(measure, monkeypatch):
+def test_a_sparse_table_too_wide_for_a_matrix_gives_the_dense_forest(measure):
     X, y = bits(300, "abcdefghijklmnopqrstuvwxyz")
-    dense = ChowLiu(measure).fit(X.to_numpy(), y).clique_tree_
-    monkeypatch.setattr(dependence, "MAX_MATRIX_FEATURES", 3)
-    assert ChowLiu(measure).fit(sparse.csr_array(X.to_numpy()), y).clique_tree_ == dense
+    dense = ChowLiu(measure).fit(X.to_numpy(), y).graph_
+    wide = sparse.hstack([sparse.csr_array(X.to_numpy()), sparse.csr_array((300, 5000))])
+    assert as_sets(ChowLiu(measure).fit(wide, y).graph_.edges) == as_sets(dense.edges)
 
 
 @pytest.mark.parametrize("learner", [ThinJunctionTree(3), ChordalSearch()])

@@ -9,7 +9,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 from gecpgm.discovery import ChordalSearch, NetworkSearch, ThinJunctionTree
-from gecpgm.discovery.measures import dependence
 from gecpgm.discovery.measures.parent_scores import parent_score
 from gecpgm.discovery.measures.variables import Variable
 from gecpgm.structure import validate
@@ -117,14 +116,14 @@ def test_an_edge_that_is_the_same_in_many_classes_is_paid_for_once(kind):
     assert edges(kind(), X, rng.randint(8, size=1500)) == {"ab"}
 
 
-def test_only_the_network_search_is_limited_in_columns(monkeypatch):
+def test_only_the_network_search_is_limited_in_columns():
     X, y, _ = draw(500, "abcde")
-    X = X.cumsum(axis=1)
-    monkeypatch.setattr(dependence, "MAX_MATRIX_FEATURES", 4)
+    wide = sparse.hstack([sparse.csr_array(X.cumsum(axis=1)), sparse.csr_array((500, 5000))])
     for learner in (ChordalSearch(), ThinJunctionTree(2)):
-        assert edges(learner, X, y) == {u + v for u, v in itertools.pairwise("abcde")}
-    with pytest.raises(ValueError, match=r"limit is 4\..*ChordalSearch"):
-        NetworkSearch().fit(X, y)
+        graph = learner.set_params(measure="correlation").fit(wide, y).graph_
+        assert sorted(graph.edges) == list(itertools.pairwise(range(5)))
+    with pytest.raises(ValueError, match=r"limit is 5,000\..*ChordalSearch"):
+        NetworkSearch().fit(wide, y)
 
 
 def test_chordal_search_buys_an_idle_chord_to_close_a_square():

@@ -13,9 +13,9 @@ from gecpgm.discovery import (
     GraphicalLasso,
     ThinJunctionTree,
     check_independence,
-    dependence,
 )
 from gecpgm.discovery.learners.lasso import sparse_precision
+from gecpgm.discovery.measures import dependence
 from tests.examples import as_sets, bits, numbers
 
 CURVES = [np.square, lambda m: np.sin(3 * m)]

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog
 
 from gecpgm import structure as s
-from gecpgm.structure.regions import convexity
 from tests.examples import factor_graph, graphs
 
 
@@ -126,10 +125,9 @@ def test_a_small_shortfall_is_found_beside_large_counts():
     assert notes(short)["not_convex"] == (("a",),)
 
 
-def test_convexify_refuses_past_its_limit(monkeypatch):
-    monkeypatch.setattr(convexity, "MAX_CONVEXIFIED_REGIONS", 5)
-    with pytest.raises(ValueError, match="up to 5 regions, and this has 6"):
-        s.convexify(s.bethe(nx.cycle_graph(3)))
+def test_convexify_refuses_past_its_limit():
+    with pytest.raises(ValueError, match="up to 100,000 regions, and this has 100,001"):
+        s.convexify(s.Factorization({(v,): 1 for v in range(100_001)}))
 
 
 @given(any_counts())

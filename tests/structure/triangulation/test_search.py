@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 from gecpgm.structure import junction_tree, treewidth_bounds
-from gecpgm.structure.triangulation import search
 from gecpgm.structure.triangulation.bounds import lower_bound
 
 ORDERS = ["auto", "search", "min_fill", "min_degree", "mcs", "bandwidth"]
@@ -75,13 +74,15 @@ def test_the_search_narrows_what_the_default_leaves_wide():
     assert junction_tree(graph, order="search", effort=300).width < junction_tree(graph).width
 
 
-def test_the_search_takes_no_step_once_it_meets_the_lower_bound(monkeypatch):
-    steps = []
-    monkeypatch.setattr(search, "_narrow", lambda *_: steps.append(1))
-    assert junction_tree(nx.octahedral_graph(), order="search").width == 4
-    assert not steps
-    junction_tree(nx.grid_2d_graph(8, 8), order="search", effort=7)
-    assert len(steps) == 7
+def test_the_search_stops_once_it_meets_the_lower_bound():
+    endless = 10**15
+    assert junction_tree(nx.octahedral_graph(), order="search", effort=endless).width == 4
+
+
+def test_more_effort_finds_a_narrower_tree():
+    graph = nx.random_regular_graph(4, 60, seed=0)
+    brief, long = (junction_tree(graph, order="search", effort=n).width for n in (1, 300))
+    assert long < brief
 
 
 def test_a_seed_gives_one_tree_whatever_the_hash_seed():

@@ -1,4 +1,4 @@
-"""A price for an edge between categories that is fair to sparse tables."""
+"""Score an edge between categorical columns by a Bayes factor, which suits sparse counts."""
 
 from __future__ import annotations
 
@@ -17,11 +17,12 @@ from gecpgm.discovery.measures.variables import Variable, read_class, read_colum
 _KEPT_COLUMNS = 1024  # each is held dense, so a wide sparse table must not keep them all
 
 
-class TableEvidence:
-    """A measure whose count of parameters makes BIC equal to a log Bayes factor.
+class BayesFactorMeasure:
+    """A measure of dependence under which an edge's BIC score equals its log Bayes factor.
 
-    BIC charges a cell of three rows as much as one of thousands, and charges again in every
-    class. The evidence does neither, as the class is a parent only where it pays.
+    It wraps another measure and replaces the number of parameters that it reports. BIC penalises a
+    cell of three rows as much as one of thousands, and does so again in every class. The Bayes
+    factor does neither, since the class is a parent only where it raises the score.
     """
 
     def __init__(self, dependence: Dependence, sample: Sample) -> None:
@@ -37,12 +38,12 @@ class TableEvidence:
         a, b, *rest = map(self._column, (u, v, *given))
         weights = self._weights * np.all([each.seen for each in (a, b, *rest)], axis=0)
 
-        def evidence(child: Variable, parents: list[Variable]) -> float:
+        def score(child: Variable, parents: list[Variable]) -> float:
             options = (parents, [self._class, *parents])
             return max(parent_score(child, option, weights) for option in options)
 
         # The edge may point either way, and one way often needs far fewer cells.
-        log_factor = max(evidence(x, [z, *rest]) - evidence(x, rest) for x, z in ((a, b), (b, a)))
+        log_factor = max(score(x, [z, *rest]) - score(x, rest) for x, z in ((a, b), (b, a)))
         nats, n = self._dependence.conditional(u, v, given)[0], max(self._weights.sum(), 2.0)
         nats = max(nats, log_factor / n)
         return nats, float(nats * n - log_factor) / (math.log(n) / 2)
