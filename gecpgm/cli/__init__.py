@@ -1,4 +1,4 @@
-"""Arguments and printing. Commands import the rest when they run, so that --help is instant."""
+"""The command line. Commands import the library only when they run, so --help is quick."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class _Failure(click.ClickException):
 
 
 class _Group(click.Group):
-    """Users' mistakes become one line, and warnings become notes."""
+    """The command group, which prints errors as one line and each warning once as a note."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
@@ -32,7 +32,7 @@ class _Group(click.Group):
         said: set[object] = set()
 
         def say(message: Any, category: type[Warning], *_: Any) -> None:
-            # Each fold of a cross-validation would tell of a collapse again, in other figures.
+            # Every fold of a cross-validation would repeat a CollapseWarning with new figures.
             topic = category if category is CollapseWarning else str(message)
             if topic not in said:
                 said.add(topic)

@@ -1,4 +1,4 @@
-"""`gecpgm predict` and `gecpgm report`."""
+"""The commands that apply a saved model: `gecpgm predict` and `gecpgm report`."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _CELLS_A_BATCH = 2**18  # bounds memory, however many classes and contributions 
     type=click.IntRange(0),
     default=0,
     metavar="N",
-    help="Add the N features that speak most for the predicted class, or for --positive.",
+    help="Add the N features that contribute most to the predicted class, or for --positive.",
 )
 @options.decision_options
 @options.file_options
@@ -100,7 +100,7 @@ def predict(
 
 
 def _id_names(ids: tuple[str, ...], results: list[str]) -> list[str]:
-    """The names under which the ID columns are written, apart from the results' names."""
+    """Return output names for the --id columns, prefixed "id_" where they clash with a result."""
     names: list[str] = []
     for given in ids:
         name = given

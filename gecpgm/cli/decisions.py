@@ -1,4 +1,4 @@
-"""`--positive` and `--threshold`, and the figures that depend on them."""
+"""The `--positive` and `--threshold` flags, and the scores that depend on them."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from gecpgm.io.tables.names import match
 
 
 def positive_label(classes: Any, settings: dict[str, Any]) -> Any:
-    """The class that --positive names, as the model spells it; None without the flag."""
+    """Return the class label that --positive names, or None if the flag is not given."""
     labels, text = label_list(classes), settings["positive"]
     if text is None:
         if settings["threshold"] is not None and len(labels) > 2:
@@ -29,7 +29,7 @@ def positive_label(classes: Any, settings: dict[str, Any]) -> Any:
 
 
 def figures(held_out: Predictions, positive: Any, threshold: float | None) -> pd.DataFrame:
-    """A row a figure, with its interval and the prior's."""
+    """Return the scorecard of held-out predictions as a table with a row for each metric."""
     y, probabilities, classes, weights, groups = held_out
     return scorecard(
         y,
@@ -46,7 +46,7 @@ def figures(held_out: Predictions, positive: Any, threshold: float | None) -> pd
 def print_figures(
     cards: dict[str, pd.DataFrame], held_out: Predictions, positive: Any, threshold: float | None
 ) -> None:
-    """A column for each model, and one for the prior."""
+    """Print scorecards side by side: a column for each model, and one for the class prior."""
     first = next(iter(cards.values()))
     table = pd.DataFrame({"figure": first["figure"].str.replace("_", " ")})
     for name, card in cards.items():

@@ -1,4 +1,4 @@
-"""`gecpgm demo`."""
+"""The `gecpgm demo` command, which fits and scores a model on a bundled data set."""
 
 from __future__ import annotations
 

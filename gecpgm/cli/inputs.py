@@ -1,4 +1,4 @@
-"""From a command's settings to data, a structure and an unfitted model."""
+"""Building the training data, structure and unfitted model that a command's flags ask for."""
 
 from __future__ import annotations
 
@@ -20,7 +20,8 @@ from gecpgm.structure import read_structure
 from gecpgm.structure.forms import plain_form, regions_of, rewrite
 from gecpgm.structure.region import features_of
 
-# Between these, a target is refused if it has more values than half its rows.
+# A target with over _MAX_CLASSES values is refused. So is one with over _FEW_CLASSES, if that is
+# more than half its rows.
 _FEW_CLASSES, _MAX_CLASSES = 20, 1000
 _FILE_WEIGHTS = " weights"  # no column of a file has this name, since names are trimmed
 _LEARNERS = {
@@ -52,7 +53,7 @@ _APPLIES_TO = {
 def read_training(
     data: str, target: str | None, settings: dict[str, Any]
 ) -> tuple[pd.DataFrame, Any, Any, Floats | None]:
-    """X, y (None without a target), the groups and the rows' weights."""
+    """Read a training file, and return X, y (None without a target), groups and row weights."""
     group = [settings["group"]] if settings.get("group") else []
     frame = read_table(
         data,
@@ -81,7 +82,7 @@ def read_training(
 
 
 def spelled_as(structure: Any, X: pd.DataFrame, target: str | None) -> Any:
-    """The structure, with its nodes spelled as the table spells them."""
+    """Return the structure with its nodes renamed to the table's spelling of the column names."""
     form = plain_form(structure)
     nodes, names = features_of(regions_of(form)), [*X.columns, *([target] if target else [])]
     spelling = {
@@ -92,22 +93,24 @@ def spelled_as(structure: Any, X: pd.DataFrame, target: str | None) -> Any:
 
 
 def make_learner(settings: dict[str, Any], X: pd.DataFrame) -> Any:
+    """Return the unfitted learner that --learner names, or else the flag's own value."""
     _check_flags_apply(settings)
     name = settings["learner"]
     if name not in _LEARNERS:
         return name
-    limits = _limits(settings, X)
-    interactions = limits.pop("interactions", "auto")
+    constraints = _graph_constraints(settings, X)
+    interactions = constraints.pop("interactions", "auto")
     if isinstance(interactions, int):
-        limits["max_interactions"] = interactions
+        constraints["max_interactions"] = interactions
     elif interactions != "auto" and settings.get("model") != "auto":
         raise ValueError("With --learner interactions, --interactions takes auto or a number.")
-    offered = {**limits, **_given(settings, "n_groups"), "random_state": settings["seed"]}
+    arguments = {**constraints, **_given(settings, "n_groups"), "random_state": settings["seed"]}
     learner = _LEARNERS[name]()
-    return learner.set_params(**{k: v for k, v in offered.items() if k in learner.get_params()})
+    return learner.set_params(**{k: v for k, v in arguments.items() if k in learner.get_params()})
 
 
 def make_model(settings: dict[str, Any], X: pd.DataFrame, target: str) -> Any:
+    """Return the unfitted classifier that the flags describe."""
     structure = make_learner(settings, X)
     if settings["structure"]:
         if structure is not None:
@@ -122,7 +125,7 @@ def make_model(settings: dict[str, Any], X: pd.DataFrame, target: str) -> Any:
     if settings["model"] == "gec":
         return GECClassifier(structure, standardize=True, **given)
     given["monotonic_cst"] = _signs(settings["monotone"], X)
-    return AutoGECClassifier(structure, **given, **_limits(settings, X))
+    return AutoGECClassifier(structure, **given, **_graph_constraints(settings, X))
 
 
 def load_classifier(path: str) -> Any:
@@ -135,7 +138,7 @@ def load_classifier(path: str) -> Any:
 
 
 def _column(name: str, X: pd.DataFrame) -> Any:
-    """The label of the column that a user means."""
+    """Return the label of the column of X that a typed name matches, ignoring case."""
     return X.columns[locate([name], list(X))[0]]
 
 
@@ -153,26 +156,26 @@ def _check_flags_apply(settings: dict[str, Any]) -> None:
         raise ValueError(f"--{name.replace('_', '-')} needs {needs}.")
 
 
-def _limits(settings: dict[str, Any], X: pd.DataFrame) -> dict[str, Any]:
-    """What the flags say of the graph, as `AutoGECClassifier`'s arguments."""
-    limits = _given(settings, "max_clique_size")
+def _graph_constraints(settings: dict[str, Any], X: pd.DataFrame) -> dict[str, Any]:
+    """Return the flags that constrain the graph as keyword arguments of `AutoGECClassifier`."""
+    constraints = _given(settings, "max_clique_size")
     if edges := settings["forbidden_edge"]:
         expected = "--forbidden-edge takes two different columns, as in age,dose"
-        limits["forbidden_edges"] = [_columns(text, X, (2,), expected) for text in edges]
+        constraints["forbidden_edges"] = [_columns(text, X, (2,), expected) for text in edges]
     match settings["interactions"]:
         case []:
             pass
         case ["auto" | "all" as word]:
-            limits["interactions"] = word
+            constraints["interactions"] = word
         case [number] if number.isdecimal():
-            limits["interactions"] = int(number)
+            constraints["interactions"] = int(number)
         case named:
             expected = (
                 "--interactions takes auto, all or a number, once; "
                 "or two or three different columns each time, as in age,dose"
             )
-            limits["interactions"] = [_columns(text, X, (2, 3), expected) for text in named]
-    return limits
+            constraints["interactions"] = [_columns(text, X, (2, 3), expected) for text in named]
+    return constraints
 
 
 def _signs(texts: tuple[str, ...], X: pd.DataFrame) -> dict[str, int] | None:
@@ -192,7 +195,10 @@ def _signs(texts: tuple[str, ...], X: pd.DataFrame) -> dict[str, int] | None:
 
 
 def _columns(text: str, X: pd.DataFrame, sizes: tuple[int, ...], expected: str) -> tuple[str, ...]:
-    """`text` is a line of CSV, so that a name with a comma in it can be quoted."""
+    """Return the columns of X that a flag such as "age,dose" names; `sizes` says how many.
+
+    `text` is parsed as a line of CSV, so that a name with a comma in it can be quoted.
+    """
     names = next(csv.reader([tidy(text)], skipinitialspace=True))
     if len(names) in sizes:
         try:

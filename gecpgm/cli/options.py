@@ -17,9 +17,8 @@ Command = Callable[..., Any]
 
 FILE = click.Path(exists=True, dir_okay=False)
 SEED = click.IntRange(0, 2**32 - 1)  # what NumPy's RandomState takes
-data_argument = click.argument(
-    "data", type=click.Path(exists=True, dir_okay=False, allow_dash=True)
-)
+TABLE = click.Path(exists=True, dir_okay=False, allow_dash=True)  # "-" is standard input
+data_argument = click.argument("data", type=TABLE)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 target_option = click.option(
     "-t", "--target", required=True, metavar="COL", help="The column of labels."
@@ -86,8 +85,6 @@ LEARNERS = (
     "clustering",
     "random",
     "interactions",
-    "independent",
-    "full",
 )
 learner_options = _together(
     click.option(
@@ -146,9 +143,11 @@ model_options = _together(
         help="For --model auto and two classes: as COL rises, the probability of the class that "
         "sorts last never falls (+1) or never rises (-1); repeatable.",
     ),
-    click.option("--structure", type=FILE, help="A structure file. For auto it is one more GEC."),
+    click.option("--structure", type=FILE, help="A structure file. Auto keeps it if it helps."),
     click.option(
-        "--learner", type=click.Choice(LEARNERS), help="Learn the structure so, in place of a file."
+        "--learner",
+        type=click.Choice([*LEARNERS, "independent", "full"]),
+        help="A learner to find the structure from the data.",
     ),
     learner_options,
     click.option(
@@ -206,6 +205,7 @@ def read_options(settings: dict[str, Any]) -> ReadOptions:
 
 
 def check_output(output: str, *inputs: str | None) -> None:
+    """Raise an error if `output` cannot be written, or is one of the input files."""
     check_writable(output)
     if not os.path.isfile(output):
         return

@@ -1,4 +1,4 @@
-"""Results as text for people, or as JSON for scripts."""
+"""Printing results as text for people, or as JSON for scripts."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _MOST_LEVELS, _LEVEL_LENGTH = 3, 24  # of a category, on one line
 
 
 def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
-    """The rows, with None for NaN and infinity, which JSON lacks."""
+    """Return a frame's rows as dicts for JSON, with None in place of NaN and infinity."""
     in_json = frame.notna() & (frame != float("inf"))
     return frame.astype(object).where(in_json, None).to_dict("records")
 
@@ -31,7 +31,7 @@ def print_json(content: Any) -> None:
 
 
 def print_table(heading: str, frame: pd.DataFrame, most: int = _MOST_ROWS) -> None:
-    """Text to the left, numbers to the right."""
+    """Print a heading and up to `most` rows of a frame, text aligned left and numbers right."""
     columns = []
     for name in frame:
         numeric = frame[name].dtype.kind in "fi"
@@ -53,14 +53,14 @@ def print_regions(heading: str, regions: Sequence[Any], most: int = _MOST_ROWS) 
 
 
 def interactions_of(model: Any) -> pd.DataFrame:
-    """An `AutoGECClassifier`'s pairs and triples, strongest first."""
+    """Return a table of an `AutoGECClassifier`'s interactions, strongest first."""
     table = model.summary().interactions.reset_index(drop=True)
     table.insert(0, "columns", pd.Series(model.interactions_, dtype=object))
     return table
 
 
 def print_interactions(model: Any) -> None:
-    """An `AutoGECClassifier`'s interactions, and the cliques that hold them."""
+    """Print an `AutoGECClassifier`'s interactions, and the cliques that hold them."""
     heading, table = model.summary().interactions_section()
     if table.empty:
         click.echo(heading + "\n")
@@ -106,7 +106,11 @@ def describe_columns(X: pd.DataFrame) -> pd.DataFrame:
 
 
 def cliques_of(model: Any) -> list[Any]:
-    """The regions that add evidence; else a junction tree's cliques, or a graph's."""
+    """Return the cliques to show for a model or a learner.
+
+    They are its regions of positive counting number, or else the cliques of its junction tree or of
+    its graph.
+    """
     if hasattr(model, "factorization_"):
         return [region for region, count in model.factorization_ if count > 0]
     if isinstance(model, AutoGECClassifier):

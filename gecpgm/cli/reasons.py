@@ -1,4 +1,4 @@
-"""`gecpgm predict --reasons`: the features that speak most for a class, row by row."""
+"""`gecpgm predict --reasons`: the features that contribute most to each row's prediction."""
 
 from __future__ import annotations
 
@@ -25,9 +25,10 @@ def reason_names(classifier: Any, count: int) -> list[str]:
 
 
 def reason_columns(classifier: Any, X: pd.DataFrame, toward: Ints, count: int) -> list[list[Any]]:
-    """The columns of `reason_names`, for the class at each row's position in `toward`.
+    """Return the output columns of --reasons: each top feature, its value and its contribution.
 
-    A feature that speaks against the class is no reason, so a row may end in None.
+    `toward` holds the position of the class to explain for each row. A feature that counts against
+    the class is no reason, so a row may end in None.
     """
     found = np.empty((len(X), len(classifier.schema_.labels)))
     for k in np.unique(toward):

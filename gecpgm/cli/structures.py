@@ -1,4 +1,4 @@
-"""`gecpgm learn` and `gecpgm validate`."""
+"""The commands for structures: `gecpgm learn` and `gecpgm validate`."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from gecpgm.cli import options
 )
 @click.option(
     "--learner",
-    type=click.Choice([name for name in options.LEARNERS if name not in ("independent", "full")]),
+    type=click.Choice(options.LEARNERS),
     default="chow-liu",
     help="How to learn it.",
 )
@@ -64,11 +64,7 @@ def learn(
 @click.command()
 @click.argument("structure", type=options.FILE)
 @click.option("--graph", type=options.FILE, help="A graph whose edges it must cover.")
-@click.option(
-    "--data",
-    type=click.Path(exists=True, dir_okay=False, allow_dash=True),
-    help="A table to check it against.",
-)
+@click.option("--data", type=options.TABLE, help="A table to check it against.")
 @click.option("-t", "--target", metavar="COL", help="That table's column of labels, if any.")
 @click.option(
     "--alpha",

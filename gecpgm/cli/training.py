@@ -1,4 +1,4 @@
-"""`gecpgm fit` and `gecpgm evaluate`."""
+"""The commands that train models: `gecpgm fit` and `gecpgm evaluate`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The file's own weights, `--weight` and `--class-weight`, as one weight a row."""
+"""Combining a file's own weights, `--weight` and `--class-weight` into one weight per row."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""What every room shares: type aliases, error messages, seeds, and opening and writing files."""
+"""Helpers that every package shares: type aliases, error messages, seeds and file access."""

@@ -1,4 +1,4 @@
-"""Wording that error messages in every layer share."""
+"""Argument checks, shared wording of error messages, and `CollapseWarning`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _ALIKE = 0.7  # of difflib's ratio: "lable" is like "label" (0.8), but "age" not
 
 
 class CollapseWarning(UserWarning):
-    """A pooled model does worse than the class prior, or tempering has silenced it.
+    """Warns that a model predicts worse than the class prior, or was shrunk down to it.
 
     Examples
     --------
@@ -22,14 +22,14 @@ class CollapseWarning(UserWarning):
 
 
 def listing(items: Iterable[Any], most: int = 6) -> str:
-    """The first few items, quoted, and a count of the rest."""
+    """Return the first `most` items, quoted for a message, and a count of the rest."""
     every = list(items)
     shown = ", ".join(repr(item) for item in every[:most])
     return shown if len(every) <= most else f"{shown} and {len(every) - most:,} more"
 
 
 def did_you_mean(name: Any, known: Iterable[Any]) -> str:
-    """A sentence that suggests the nearest known name, or nothing."""
+    """Return " Did you mean ...?" with the known name nearest to `name`, or "" if none is near."""
     by_text = {str(option).casefold(): option for option in known}
     nearest = difflib.get_close_matches(str(name).casefold(), list(by_text), n=1, cutoff=_ALIKE)
     return f" Did you mean {by_text[nearest[0]]!r}?" if nearest else ""

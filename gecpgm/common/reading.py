@@ -1,4 +1,4 @@
-"""Opening the files that users hand in: pandas unpacks them, and chardet names their charset."""
+"""Opening input files: pandas decompresses them, and chardet detects their encoding."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def open_bytes(source: Source) -> Iterator[IO[bytes]]:
 
 
 def as_text(stream: IO[bytes], charset: str | None = None) -> io.TextIOWrapper:
-    """Read a stream from `open_bytes` as text, with its line ends as they are.
+    """Wrap a stream from `open_bytes` as text, leaving its line endings unchanged.
 
     Without `charset`, chardet names it. Reading raises UnicodeError at a byte that does not fit.
     """
@@ -98,7 +98,7 @@ def _compression(file: IO[bytes]) -> Any:
 
 
 def _sample(stream: IO[bytes]) -> bytes:
-    """Return a file's start, and the place where it stops being ASCII, as charsets differ there."""
+    """Return bytes for detecting a file's encoding: its start, and its first non-ASCII part."""
     start, block = stream.read(_BLOCK), b""
     while start.isascii() and block.isascii() and (block := stream.read(_BLOCK)):
         pass

@@ -1,4 +1,4 @@
-"""Seeds in the forms that scikit-learn takes, and the one way to draw some rows from many."""
+"""Conversion of `random_state` arguments, and subsampling of weighted rows."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _N_SEEDS = 2**31 - 1  # some libraries keep a seed in a signed 32-bit integer
 
 
 def plain_seed(seed: Seed) -> int | np.random.RandomState | None:
-    """A `Generator`, which scikit-learn refuses, gives its next integer."""
+    """Return a seed that scikit-learn accepts: a NumPy `Generator` is replaced by an integer."""
     return int(seed.integers(_N_SEEDS)) if isinstance(seed, np.random.Generator) else seed
 
 

@@ -1,4 +1,4 @@
-"""Type aliases: of arrays, and of the arguments that many public functions share; and TINY."""
+"""Type aliases for arrays and for arguments that many public functions share."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ TINY = 1e-300  # stands for 0 under a logarithm or a division
 
 # X, as a user gives it. A polars frame is ArrayLike.
 TableLike: TypeAlias = "ArrayLike | pd.DataFrame | sparse.sparray | sparse.spmatrix"
-# random_state
+# The `random_state` argument.
 Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
 # A column of X, by label or by position.
 Column: TypeAlias = Hashable

@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
-    """Fail before long work, not after it, if `path` cannot become a file."""
+    """Raise an error if no file can be written at `path`. Call it before starting long work."""
     target = Path(path)
     if target.is_dir():
         raise IsADirectoryError(f"Cannot write {target}: it is a folder.")

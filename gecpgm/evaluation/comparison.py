@@ -39,7 +39,7 @@ _N_SIZES, _LEAST_ROWS, _LEAST_ROWS_A_CLASS = 5, 20, 3
 
 
 class Predictions(NamedTuple):
-    """Held-out rows, fold after fold."""
+    """A model's held-out predictions and the true labels, concatenated over the folds."""
 
     y: np.ndarray
     probabilities: Floats  # (rows, classes)
@@ -54,7 +54,7 @@ class Predictions(NamedTuple):
 
 
 class _Job(NamedTuple):
-    """What each model is fitted and scored on."""
+    """The training and test rows of one fit in a cross-validation."""
 
     size: int  # the point on a learning curve; 0 if there is no curve
     train: Ints
@@ -62,7 +62,7 @@ class _Job(NamedTuple):
 
 
 def baselines() -> dict[str, BaseEstimator]:
-    """Naive Bayes and tuned logistic regression, in forms that take a raw frame.
+    """Return two baseline classifiers for raw frames: naive Bayes and logistic regression.
 
     Returns
     -------
@@ -136,7 +136,7 @@ def compare_with_predictions(
     random_state: Seed = 0,
     verbose: int = 0,
 ) -> tuple[pd.DataFrame, dict[str, Predictions]]:
-    """`compare`'s table, and each model's predictions for the held-out rows."""
+    """Return the table that `compare` gives, and each model's held-out predictions."""
     splits, (classes, codes) = _splits(cv, X, y, groups, random_state), encode_labels(y)
     jobs = [_Job(0, *split) for split in splits]
     results, predicted = _run(models, X, y, groups, sample_weight, jobs, verbose)
@@ -153,7 +153,7 @@ def compare_with_predictions(
 def fit_with_predictions(
     model: AutoGECClassifier, X: TableLike, y: ArrayLike, sample_weight: Any, groups: Any
 ) -> Predictions:
-    """Fit, and return the predictions that `cv_loss_` scores."""
+    """Fit an `AutoGECClassifier`, and return the held-out predictions behind its `cv_loss_`."""
     held_out = model.fit_held_out(X, y, sample_weight, groups)
     folds, classes = held_out.folds, model.classes_
     probabilities = softmax(per_class(folds.log_prior + held_out.evidence).T, axis=1)
@@ -174,7 +174,7 @@ def learning_curve(
     random_state: Seed = 0,
     verbose: int = 0,
 ) -> pd.DataFrame:
-    """`compare` on growing, stratified parts of each fold's training rows.
+    """Cross-validate models on growing, stratified subsets of each fold's training rows.
 
     Parameters
     ----------
@@ -204,13 +204,13 @@ def learning_curve(
         raise ValueError(f"sizes must lie from 2 to {most:,}, the rows that every fold trains on.")
     jobs = []
     for train, test in splits:
-        order = _interleaved(rng.permutation(train), codes)
+        order = _stratified_order(rng.permutation(train), codes)
         jobs += [_Job(size, np.sort(order[:size]), test) for size in sizes or ()]
     return _summary(_run(models, X, y, groups, sample_weight, jobs, verbose)[0])
 
 
-def _interleaved(rows: Ints, codes: Ints) -> Ints:
-    """The rows in an order whose every prefix is stratified."""
+def _stratified_order(rows: Ints, codes: Ints) -> Ints:
+    """Return the rows reordered so that every prefix has about the same class shares."""
     labels = pd.Series(codes[rows])
     by_class = labels.groupby(labels)
     progress = by_class.cumcount() / by_class.transform("size")  # through the row's own class
@@ -225,6 +225,7 @@ def _splits(cv: Any, X: Any, y: Any, groups: Any, random_state: Seed) -> list[Sp
 
 
 def _copies(X: Any, y: Any) -> Ints | None:
+    """Return labels that mark identical rows, which must share a fold, or None."""
     try:
         with warnings.catch_warnings(action="ignore", category=ColumnWarning):
             _, _, sample = encode_sample(BaseEstimator(), X, y)
@@ -242,7 +243,7 @@ def _run(
     jobs: list[_Job],
     verbose: int,
 ) -> tuple[pd.DataFrame, dict[str, list[Floats]]]:
-    """A row of scores a fit; and each model's probabilities for all of y's classes, by job."""
+    """Fit and score each model on each job; return the scores and each model's probabilities."""
     rows, (classes, codes) = [], encode_labels(y)
     predicted: dict[str, list[Floats]] = {name: [] for name in models}
     weights = None if sample_weight is None else np.asarray(sample_weight, float)
@@ -263,7 +264,7 @@ def _run(
             model = DummyClassifier()
         own_weights = np.ones(len(train)) if weights is None else weights[train]
         own_groups = None if groups is None else _safe_indexing(groups, train)
-        # Folds would repeat one another, and a value that one fold lacks is no fault in X.
+        # Column warnings come from the largest fold only; the others would repeat them.
         quiet = warnings.catch_warnings(action="ignore", category=ColumnWarning)
         with new_column_warnings(warned) if train is fullest else quiet:
             own_X, own_y = _safe_indexing(X, train), _safe_indexing(y, train)

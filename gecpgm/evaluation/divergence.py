@@ -1,4 +1,4 @@
-"""How far an approximation's posterior is from the exact one, with no data in the way."""
+"""Measuring how far an approximation's posterior is from a known model's exact posterior."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def posterior_kl(
     n_samples: int | None = None,
     random_state: Seed = None,
 ) -> pd.DataFrame:
-    """The expected KL divergence of each approximation's posterior from the exact one.
+    """Return the expected KL divergence of each approximation's posterior from the exact one.
 
     Every region gets its true P(y | x[r]), so what is measured is the error of the counting
     numbers alone: E over x of KL(P(y | x) || Q(y | x)), in nats. A probability of 0 is
@@ -117,7 +117,7 @@ def best_counts(
     n_samples: int | None = None,
     random_state: Seed = None,
 ) -> Factorization:
-    """The balanced counting numbers of least `posterior_kl`, on a structure's regions.
+    """Return the balanced counting numbers that minimise `posterior_kl` on given regions.
 
     The KL is convex in the counts, and balance is linear, so Newton's method finds the optimum.
     It shows how much of an approximation's error is its counts', and how much its regions'.
@@ -183,7 +183,7 @@ def best_counts(
 def _resolve(
     choice: Any, model: Any, class_node: Any, graph: nx.Graph, groups: str = "junction_tree"
 ) -> Resolved:
-    """A name or a function acts on the model's graph; a structure stands for itself."""
+    """Return the regions and counts for `choice`: a structure, or an approximation of `graph`."""
     schema, single = Schema.of(graph), isinstance(model, nx.Graph)
     if not (callable(choice) or isinstance(choice, str)):
         are_groups = isinstance(plain_form(choice, {*graph, class_node}), list)

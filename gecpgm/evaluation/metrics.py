@@ -1,4 +1,4 @@
-"""Figures of a classifier's quality, each beside the prior's and with an interval."""
+"""Classification metrics, with 95% intervals and the class prior's score for comparison."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def metrics(
     classes: Collection[Hashable],
     sample_weight: ArrayLike | None = None,
 ) -> dict[str, float]:
-    """Accuracy, log loss and AUC.
+    """Return the accuracy, log loss and AUC of predicted probabilities.
 
     Parameters
     ----------
@@ -67,7 +67,7 @@ def metrics(
 def positive_position(
     classes: Collection[Hashable], prior: Floats, positive: Hashable | None = None
 ) -> int | None:
-    """The class of interest: the one named, else the rarer of two, else none."""
+    """Return the positive class's position: the one named, else the rarer of two, else None."""
     if positive is None:
         return int(prior[1] <= prior[0]) if len(classes) == 2 else None
     if (position := int(class_positions([positive], classes)[0])) < 0:
@@ -77,7 +77,11 @@ def positive_position(
 
 
 def decide(probabilities: Floats, position: int | None, threshold: float | None) -> Ints:
-    """The class at `position` where it reaches the threshold, else the likeliest other."""
+    """Return the position of each row's predicted class.
+
+    Without a threshold it is the likeliest class. With one, it is the class at `position` where its
+    probability reaches the threshold, and the likeliest other class elsewhere.
+    """
     if threshold is None:
         return probabilities.argmax(axis=1)
     if not 0 <= threshold <= 1:
@@ -90,7 +94,7 @@ def decide(probabilities: Floats, position: int | None, threshold: float | None)
 
 
 def wilson(share: ArrayLike, n: ArrayLike) -> tuple[Floats, Floats]:
-    """Wilson's 95% score interval for a share of n rows."""
+    """Return the ends of Wilson's 95% score interval for a share of n rows."""
     p, size = np.asarray(share, float), np.asarray(n, float)
     shrinkage = _Z**2 / size
     middle = (p + shrinkage / 2) / (1 + shrinkage)
@@ -99,9 +103,10 @@ def wilson(share: ArrayLike, n: ArrayLike) -> tuple[Floats, Floats]:
 
 
 def _share(hits: np.ndarray, weights: Floats, units: Ints) -> tuple[float, float, float]:
-    """Return the weighted share of hits, and the ends of its interval.
+    """Return the weighted share of hits, and the ends of its 95% interval.
 
-    The rows count as fewer if their weights differ, or if those of a unit agree (Kish, 1965).
+    The effective number of rows is smaller if their weights differ, or if the rows of a group agree
+    (Kish, 1965). `units` holds each row's group.
     """
     if not weights.any():
         return np.nan, np.nan, np.nan
@@ -112,8 +117,10 @@ def _share(hits: np.ndarray, weights: Floats, units: Ints) -> tuple[float, float
     return share, float(lower), float(upper)
 
 
-def _areas(true: np.ndarray, ranks: Ints, weights: Floats) -> tuple[float, float]:
-    """AUC and average precision, from ranks (0 is the likeliest) that are sorted only once."""
+def _auc_and_average_precision(
+    true: np.ndarray, ranks: Ints, weights: Floats
+) -> tuple[float, float]:
+    """Return the weighted AUC and average precision, from ranks in which 0 is the likeliest."""
     hits, misses = np.bincount(ranks, weights * true), np.bincount(ranks, weights * ~true)
     if not hits.any() or not misses.any():
         return np.nan, np.nan
@@ -132,7 +139,7 @@ def _figures(
     units: Ints,
     n_resamples: int,
 ) -> dict[str, tuple[float, ...]]:
-    """Each figure's value and the ends of its interval. Rows of a unit are resampled together."""
+    """Return each metric's value and interval ends. `units` groups the rows for resampling."""
     given = np.where(truth >= 0, probabilities[np.arange(len(truth)), truth], 0)
     losses = -np.log(given.clip(_LEAST_PROBABILITY))
     ranked = [
@@ -141,7 +148,9 @@ def _figures(
     ]
 
     def measure(weights: Floats) -> list[float]:
-        areas = np.array([_areas(true, ranks, weights) for true, ranks in ranked])
+        areas = np.array(
+            [_auc_and_average_precision(true, ranks, weights) for true, ranks in ranked]
+        )
         areas = areas[~np.isnan(areas[:, 0])]
         means = areas.mean(axis=0) if len(areas) else [np.nan, np.nan]
         return [np.average(losses, weights=weights), *means]
@@ -173,7 +182,7 @@ def scorecard(
     sample_weight: ArrayLike | None = None,
     groups: ArrayLike | None = None,
 ) -> pd.DataFrame:
-    """Each figure with a 95% interval, beside that of a model that knows only the prior.
+    """Return classification metrics with 95% intervals, beside those of the class prior.
 
     Parameters
     ----------

@@ -1,4 +1,4 @@
-"""A known model's true posteriors, of all its features and of any region, over many states."""
+"""Exact posteriors of a known model, given all features or a region's, for `posterior_kl`."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ ModelLike: TypeAlias = nx.Graph | Sequence[nx.Graph] | Mapping[Any, nx.Graph]
 
 
 class KnownModel(NamedTuple):
-    """Factors are logarithms, over the positions of the graph's nodes."""
+    """A discrete model of known distribution: log factors per class, over feature positions."""
 
     graph: nx.Graph
     n_states: list[int]
@@ -41,28 +41,32 @@ class KnownModel(NamedTuple):
 
 
 class Truth(NamedTuple):
-    """States of the features lie along one axis or many, after that of the classes."""
+    """A known model's exact posteriors at every joint state of the features, or at a sample.
+
+    The first axis of an array is the class; the states lie along the remaining axes.
+    """
 
     weights: Floats  # (*states): they sum to 1
     log_posterior: Floats  # (classes, *states)
     log_prior: Floats  # broadcasts against that
-    log_joint: Callable[[Region], Floats]  # log P(y, x[region]); so does this
+    log_joint: Callable[[Region], Floats]  # log P(y, x[region]); broadcasts likewise
     sampled: bool
 
     def evidence(self, region: Region) -> Floats:
-        """log P(y | x[region]) - log P(y), up to a constant for each state."""
+        """Return log P(y | x[region]) - log P(y), up to a constant for each state."""
         logs = self.log_joint(region)
         # Measured from the likeliest class, so that a long region stays above _IMPOSSIBLE.
         likeliest = np.nan_to_num(logs.max(axis=0), neginf=0)
         return (logs - likeliest).clip(_IMPOSSIBLE) - self.log_prior
 
     def mean(self, values: Floats) -> tuple[float, float]:
-        """The expectation of a value at each state, and its standard error."""
+        """Return the expectation of `values` over the states, and its standard error."""
         error = values.std(ddof=1) / math.sqrt(values.size) if self.sampled else 0
         return float(np.vdot(self.weights, values)), float(error)
 
 
 def known_model(model: ModelLike, class_node: Hashable | None, priors: Any) -> KnownModel:
+    """Check pgmpy networks, and return them as log factors for each class."""
     if isinstance(model, nx.Graph):
         if priors is not None:
             raise ValueError(
@@ -110,7 +114,7 @@ def _shares(priors: Any, n_classes: int) -> Floats:
 
 
 def _union(graphs: list[nx.Graph]) -> nx.Graph:
-    """An edge's weight is its mean size in the graphs that give one, whatever their order."""
+    """Return the union of the graphs, each edge weighted by its mean absolute weight in them."""
     union = nx.compose_all(graphs)
     for u, v, attributes in union.edges(data=True):
         given = (graph.get_edge_data(u, v, {}).get("weight") for graph in graphs)
@@ -145,7 +149,10 @@ def _logged(table: FactorTable, position: Mapping[Any, int]) -> FactorTable:
 
 
 def truth_of(model: KnownModel, n_samples: int | None, random_state: Seed) -> Truth:
-    """A class that never occurs is left out, since its evidence would be 0 / 0."""
+    """Return a model's exact posteriors at all states, or at `n_samples` sampled ones.
+
+    A class that never occurs is left out, since its evidence would be 0 / 0.
+    """
     truth = _enumerated(model) if n_samples is None else _sampled(model, n_samples, random_state)
     occurs = truth.log_prior.ravel() > np.log(TINY)
     if occurs.all():
@@ -202,7 +209,11 @@ def _sampled(model: KnownModel, n_samples: int, random_state: Seed) -> Truth:
 
 
 def _calibrated(model: KnownModel) -> CalibratedTree:
-    """On the narrowest tree, which the approximations share; failing that, the smallest."""
+    """Return the model's calibrated junction tree, or raise an error if its tables are too large.
+
+    The tree of least width, which the approximations also use, is tried first; then the tree with
+    the fewest table entries.
+    """
     states = dict(enumerate(model.n_states))
     scopes = [scope for factors in model.log_factors for scope, _ in factors]
     graph = graph_of([*zip(states), *scopes])

@@ -1,4 +1,4 @@
-"""Tables in, model files in and out."""
+"""Reading table files, and saving and loading models."""
 
 from gecpgm.io.models.archive import load, save
 from gecpgm.io.tables.options import ReadOptions, TableWarning

@@ -49,6 +49,7 @@ def label_of(region: Region, width: int = _LABEL_WIDTH) -> str:
 
 
 def box_sizes(labels: Sequence[str]) -> Floats:
+    """Return the width and height, in inches, of the box that each label needs."""
     if not 0 < len(labels) <= MAX_BOXES:
         raise ValueError(
             f"This picture would have {len(labels):,} boxes; 1 to {MAX_BOXES} can be drawn."
@@ -70,14 +71,15 @@ def draw_boxes(
     centres: Floats,
     sizes: Floats,
     labels: Sequence[str],
-    cool: Sequence[bool],
+    is_blue: Sequence[bool],
     edges: Any,
     widths: float | list[float] = LINE,
-    key_rows: int = 1,
+    legend_rows: int = 1,
 ) -> Axes:
+    """Draw labelled boxes joined by lines: blue where `is_blue` is true, and orange elsewhere."""
     low = (centres - sizes / 2).min(axis=0) - _MARGIN
     high = (centres + sizes / 2).max(axis=0) + _MARGIN
-    low[1] -= _LEGEND_HEIGHT * key_rows
+    low[1] -= _LEGEND_HEIGHT * legend_rows
     spare = max(_LEGEND_WIDTH - (high[0] - low[0]), 0) / 2
     low[0], high[0] = low[0] - spare, high[0] + spare
     room = high - low if ax is None else np.divide(ax.bbox.size, ax.figure.dpi)
@@ -90,8 +92,8 @@ def draw_boxes(
             [centres[list(edge)] for edge in edges], colors=GREY, linewidths=widths, zorder=2
         )
     )
-    for (x, y), text, is_cool in zip(centres, labels, cool, strict=True):
-        face, rim = (PALE_BLUE, BLUE) if is_cool else (PALE_ORANGE, ORANGE)
+    for (x, y), text, blue in zip(centres, labels, is_blue, strict=True):
+        face, rim = (PALE_BLUE, BLUE) if blue else (PALE_ORANGE, ORANGE)
         box = {"boxstyle": "round,pad=0.25", "facecolor": face, "edgecolor": rim, "linewidth": 0.8}
         ax.text(
             x,
@@ -108,8 +110,8 @@ def draw_boxes(
     return ax
 
 
-def add_key(ax: Axes, entries: dict[str, Any]) -> Axes:
+def add_legend(ax: Axes, entries: dict[str, Any]) -> Axes:
     rows = 1 if len(entries) <= _LEGEND_COLUMNS else 2
     columns = -(-len(entries) // rows)
-    legend(ax, entries.values(), entries, loc="lower center", ncols=columns, borderaxespad=0)
+    legend(ax, entries, loc="lower center", ncols=columns, borderaxespad=0)
     return ax

@@ -1,4 +1,4 @@
-"""The function that a model has learned of a feature, a pair or a triple."""
+"""Plots of the function that a model has learned of one, two or three features."""
 
 from __future__ import annotations
 
@@ -19,7 +19,17 @@ from gecpgm.estimators.base import AdditiveClassifier
 from gecpgm.inspection.effects import effects_of_classes
 from gecpgm.plot.grids import MISSING, Grid, as_numbers
 from gecpgm.plot.models import column_values, score_units
-from gecpgm.plot.style import BLUE, GREY, INK, LITERAL, MAX_INCHES, ORANGE, axes, legend, short
+from gecpgm.plot.style import (
+    BLUE,
+    GREY,
+    INK,
+    LITERAL,
+    MAX_INCHES,
+    ORANGE,
+    axes,
+    legend_above,
+    short,
+)
 
 _SIZE = (6.2, 3.9)  # inches
 _DOTS = 400  # rows; more would hide the curve
@@ -93,7 +103,7 @@ def effect(
 
 
 def effect_by_class(model: AdditiveClassifier, feature: Any) -> Axes:
-    """Every class in one heat map: a row a class, a column a value or a combination of them."""
+    """Draw a feature's or an interaction's effect as one heat map, with a row for each class."""
     labels = model.classes_.tolist()
     grids = _grids(model, feature, model.effect(feature, label=labels[0]))
     scores = effects_of_classes(model, feature)
@@ -102,10 +112,10 @@ def effect_by_class(model: AdditiveClassifier, feature: Any) -> Axes:
     kept = np.all([np.isin(g.codes, c) for g, c in zip(grids, chosen, strict=True)], axis=0)
     ax = axes(None, _SIZE[0], min(1.4 + 0.8 * len(grids) + 0.17 * len(labels), MAX_INCHES))
     if len(grids) == 1:
-        _heat(ax, scores[:, chosen[0]], np.abs(scores).max(), "score")
+        _heat_map(ax, scores[:, chosen[0]], np.abs(scores).max(), "score")
         grids[0].mark_levels(ax.xaxis, chosen[0])
     else:
-        _heat(ax, scores[:, kept], np.abs(scores).max(), "score")
+        _heat_map(ax, scores[:, kept], np.abs(scores).max(), "score")
         cells = zip(*(grid.texts(grid.codes[kept]) for grid in grids), strict=True)
         texts = [", ".join(short(text, 12) for text in cell) for cell in cells]
         ax.set_xticks(range(len(texts)), texts, rotation=90, size=8, **LITERAL)
@@ -137,7 +147,10 @@ def _grids(model: Any, feature: Any, frame: pd.DataFrame) -> list[Grid]:
 
 
 def _with_interactions(model: Any, X: Any, j: int, label: Any) -> pd.Series | None:
-    """Some rows' contributions with their share of interactions, indexed by position."""
+    """Return feature j's contribution plus its share of interactions, for a sample of X's rows.
+
+    The result is indexed by row position. It is None if the feature has no interaction.
+    """
     shares = model.additive_model_.contributions.by_feature[[j]].toarray()[0]
     if np.count_nonzero(shares) == 1:
         return None
@@ -151,7 +164,7 @@ def _with_interactions(model: Any, X: Any, j: int, label: Any) -> pd.Series | No
 
 
 def _density(model: Any, j: int, grid: Grid) -> tuple[Floats, Floats] | None:
-    """A histogram's heights and edges, from the training quantiles if more than the ends."""
+    """Return the heights and bin edges of feature j's training histogram, or None if unknown."""
     if len(quantiles := model.distributions_.quantiles[j]) <= 2:
         return None
     scale = as_numbers(grid.values.dropna())
@@ -161,7 +174,10 @@ def _density(model: Any, j: int, grid: Grid) -> tuple[Floats, Floats] | None:
 
 
 def _shares(model: Any, j: int, grid: Grid) -> Floats | None:
-    """Each value's share of the training rows; for a number, to about a twentieth."""
+    """Return the share of training rows at each of feature j's values, or None if unknown.
+
+    For a numeric feature the shares come from quantiles, and are good to about 5%.
+    """
     if (seen := model.distributions_).why_guessed:
         return None
     if model.schema_.levels[j] is not None:
@@ -179,13 +195,8 @@ def _scatter(ax: Axes, x: Any, y: Any) -> dict[str, Any]:
     return {"rows, with interactions": dots}
 
 
-def _key(ax: Axes, entries: dict[str, Any]) -> None:
-    place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0}
-    legend(ax, entries.values(), entries, ncols=3, columnspacing=1, **place)
-
-
 def _band(ax: Axes, grid: Grid, codes: Any, values: Floats, colour: Any, shift: float = 0) -> Any:
-    """A curve in its band, and to its right the effect of missing."""
+    """Draw an effect curve with its band, and a marker for missing values; return the line."""
     x, scale = as_numbers(grid.values)[codes], as_numbers(grid.values.dropna())
     gap = np.isnan(x)
     (line,) = ax.plot(x[~gap], values[~gap, 0], color=colour, linewidth=2, zorder=3)
@@ -234,7 +245,7 @@ def _curve(
             heights, edges, fill=True, color=GREY, alpha=0.35, transform=ax.get_xaxis_transform()
         )
     _frame_curves(ax, grid, units)
-    _key(ax, entries)
+    legend_above(ax, entries)
     return ax
 
 
@@ -263,11 +274,13 @@ def _levels(
             ax.text(1.02, place, f"{text} of rows", size=8, va="center", transform=where)
     ax.set_ylim(len(at) - 0.4, -0.6)
     ax.set_xlabel(units, **LITERAL)
-    _key(ax, {"effect" if np.isnan(lower).all() else "effect, 95% interval": points, **entries})
+    legend_above(
+        ax, {"effect" if np.isnan(lower).all() else "effect, 95% interval": points, **entries}
+    )
     return ax
 
 
-def _heat(ax: Axes, scores: Floats, limit: float, units: str | None) -> None:
+def _heat_map(ax: Axes, scores: Floats, limit: float, units: str | None) -> None:
     limit = max(limit, TINY)
     style: dict[str, Any] = {"aspect": "auto", "origin": "lower", "interpolation": "nearest"}
     image = ax.imshow(scores, _DIVERGING, vmin=-limit, vmax=limit, **style)
@@ -288,14 +301,14 @@ def _pair(
             lines[text] = _band(ax, along, along.codes[own], values[own], colours[level], shift)
         _frame_curves(ax, along, units)
         if key:
-            _key(ax, lines)
+            legend_above(ax, lines)
             ax.get_legend().set_title(across.name)  # type: ignore[union-attr]
             ax.get_legend().get_title().set(**LITERAL)  # type: ignore[union-attr]
         return ax
     scores = np.full((len(across.values), len(along.values)), np.nan)
     scores[across.codes[rows], along.codes[rows]] = values[rows, 0]
     x, y = (g.choose(_LEVELS if g.continuous else _CELLS, values[:, 0]) for g in (along, across))
-    _heat(ax, scores[np.ix_(y, x)], np.abs(values[:, 0]).max(), units if key else None)
+    _heat_map(ax, scores[np.ix_(y, x)], np.abs(values[:, 0]).max(), units if key else None)
     for grid, chosen, axis, rule in (
         (along, x, ax.xaxis, ax.axvline),
         (across, y, ax.yaxis, ax.axhline),

@@ -1,4 +1,4 @@
-"""Where a clique tree is broken, marked on its picture."""
+"""Finding where a clique tree is invalid, and marking that on its picture."""
 
 from __future__ import annotations
 
@@ -27,7 +27,10 @@ _CYCLE, _CYCLE_CORE = 6.5, 4  # points: a white line on a wider dark one looks d
 
 
 class Gap(NamedTuple):
-    """Two boxes that hold a feature, and the boxes from one to the other; none if no path."""
+    """A break in running intersection: two cliques hold a feature, but the path between does not.
+
+    `path` lists the boxes from one clique to the other, and is empty if they are not connected.
+    """
 
     feature: Column
     ends: tuple[int, int]
@@ -41,9 +44,10 @@ class Faults(NamedTuple):
 
 
 def locate(tree: CliqueTree, boxes: nx.Graph) -> Faults:
-    """Place the violations in a graph whose nodes are the cliques and then the separators.
+    """Return a clique tree's gaps in running intersection, and its edges that lie on cycles.
 
-    Witnesses name cliques by content, which two may share, so only their features are used.
+    The nodes of `boxes` are the cliques and then the separators. A violation names cliques by
+    content, which two may share, so only its feature is used.
     """
     violations = list(tree_violations(tree))
     broken = dict.fromkeys(v.witness[0] for v in violations if v.kind == "running_intersection")
@@ -55,7 +59,7 @@ def locate(tree: CliqueTree, boxes: nx.Graph) -> Faults:
 
 
 def _gaps(tree: CliqueTree, boxes: nx.Graph, feature: Column) -> list[Gap]:
-    """Join the components of the cliques that hold the feature, nearest first."""
+    """Return the gaps that separate the cliques holding `feature`, shortest path first."""
     homes = {i for i, clique in enumerate(tree.cliques) if feature in clique}
     links = nx.empty_graph(sorted(homes))
     links.add_edges_from(edge for edge in tree.edges if homes.issuperset(edge))
@@ -70,7 +74,7 @@ def _gaps(tree: CliqueTree, boxes: nx.Graph, feature: Column) -> list[Gap]:
 
 
 def annotate(labels: Sequence[str], faults: Faults) -> list[str]:
-    """The labels, with a line for the broken features that a clique has, and those it lacks."""
+    """Return the cliques' labels with a line such as "[lacks age]" added for each violation."""
     notes: dict[tuple[str, int], dict[Column, None]] = defaultdict(dict)
     for gap in faults.gaps:
         for verb, cliques in (("has", gap.ends), ("lacks", gap.lacking)):
@@ -85,7 +89,7 @@ def annotate(labels: Sequence[str], faults: Faults) -> list[str]:
 
 
 def mark(ax: Axes, centres: Floats, boxes: Sequence[Text], faults: Faults) -> dict[str, Any]:
-    """Draw the faults over a tree's picture, and give the legend's entries."""
+    """Draw the violations over a clique tree's picture, and return the legend's entries."""
     entries: dict[str, Any] = {}
     if faults.cycle_edges:
         lines = [centres[list(edge)] for edge in faults.cycle_edges]

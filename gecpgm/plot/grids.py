@@ -30,7 +30,7 @@ def value_text(value: Any) -> str:
 
 
 def as_numbers(values: pd.Series) -> Floats:
-    """Dates become matplotlib's days, and what is not a number NaN."""
+    """Return values as floats for an axis: dates and durations in days, non-numbers as NaN."""
     if values.dtype.kind == "M":
         return np.asarray(dates.date2num(values.dt.tz_localize(None).to_numpy()))
     if values.dtype.kind == "m":
@@ -40,7 +40,7 @@ def as_numbers(values: pd.Series) -> Floats:
 
 @dataclass(frozen=True)
 class Grid:
-    """One feature's distinct values in a frame of effects, in order, and each row's among them."""
+    """One feature's axis in an effect plot: its distinct values, and each row's code among them."""
 
     name: str
     values: pd.Series
@@ -65,7 +65,10 @@ class Grid:
         return texts if distinct else [short(value, 32) for value in self.values.iloc[chosen]]
 
     def choose(self, most: int, strength: Floats) -> Ints:
-        """At most so many values and missing, in order: evenly spread, or the strongest levels."""
+        """Return the positions of up to `most` values to draw, followed by that of missing.
+
+        A continuous feature's are evenly spread; otherwise the levels of greatest `strength` win.
+        """
         present = np.flatnonzero(~self.missing)
         if len(present) > most and self.continuous:
             present = present[np.linspace(0, len(present) - 1, most).round().astype(int)]
@@ -80,7 +83,7 @@ class Grid:
         return f"{self.name} (the {len(chosen)} strongest of {len(self.values):,})"
 
     def mark_levels(self, axis: Axis, chosen: Ints) -> None:
-        """Ticks for the chosen values, at 0, 1, 2..."""
+        """Label an axis with the chosen values, placed at 0, 1, 2 and so on."""
         at = np.arange(len(chosen))
         if self.continuous:
             at = np.unique(np.linspace(0, len(chosen) - 1, _FEW).round().astype(int))
@@ -93,7 +96,7 @@ class Grid:
         axis.set_label_text(self.title(chosen), **LITERAL)
 
     def mark_scale(self, axis: Axis) -> None:
-        """Ticks in the units of `as_numbers`."""
+        """Give an axis ticks for numbers or dates, in the units of `as_numbers`."""
         if self.values.dtype.kind == "M":
             locator = dates.AutoDateLocator(minticks=3, maxticks=7)
             axis.set_major_locator(locator)

@@ -22,22 +22,22 @@ _LONG, _THIN = 10, 6  # a drawing this long, and this many times its thickness, 
 _STRESS_ROUNDS, _SEPARATING_ROUNDS = 200, 400
 _COINCIDENT = 1e-6  # the least distance that is divided by
 _TOUCHING = 0.01  # an overlap too small to see
-_SWELL = 1.002  # each round spreads the points a little, so that a jam comes loose
+_SWELL = 1.002  # each round spreads the points a little, so that stuck boxes come apart
 _BOX_GAP, _ROW_GAP = 0.3, 0.7  # between the turns of a coil, and the rows of `layers`
 _AIRY_WIDTH = 5.0  # narrower layers are spread out
 _STEEPNESS, _WIDEST_ROW_GAP = 0.1, 2.5  # wide layers lie further apart, or their lines would merge
 
 
 def arrange(graph: nx.Graph, sizes: Floats) -> Floats:
-    """Centres for nodes 0 .. n-1, whose boxes have these widths and heights."""
+    """Return box centres for a graph's nodes 0 .. n-1, given the boxes' widths and heights."""
     centres = np.zeros((len(graph), 2))
     parts = sorted(map(sorted, nx.connected_components(graph)), key=lambda part: (-len(part), part))
     extents = []
     for part in parts:
         linked = nx.relabel_nodes(graph.subgraph(part), {v: i for i, v in enumerate(part)})
-        options = [_separate(_place(graph, part, sizes[part]), sizes[part])]
+        options = [_separate(_stress_layout(graph, part, sizes[part]), sizes[part])]
         if len(part) > _FEW and nx.is_tree(linked):
-            options.append(_hang(linked, sizes[part]))
+            options.append(_tree_layout(linked, sizes[part]))
         own = min(options, key=lambda points: np.hypot(*np.ptp(points, axis=0)))
         centres[part] = own - (own - sizes[part] / 2).min(axis=0)
         extents.append((centres[part] + sizes[part] / 2).max(axis=0) + 2 * _GAP)
@@ -53,8 +53,8 @@ def arrange(graph: nx.Graph, sizes: Floats) -> Floats:
     return centres * (1, -1)
 
 
-def _place(graph: nx.Graph, part: list[int], sizes: Floats) -> Floats:
-    """Stress majorisation from classical scaling (Gansner, Koren and North, 2004).
+def _stress_layout(graph: nx.Graph, part: list[int], sizes: Floats) -> Floats:
+    """Lay out one component by stress majorisation (Gansner, Koren and North, 2004).
 
     networkx's Kamada-Kawai has the same objective, but leaves long graphs bent and twisted.
     """
@@ -80,15 +80,15 @@ def _place(graph: nx.Graph, part: list[int], sizes: Floats) -> Floats:
 
 
 def _classical_scaling(distances: Floats) -> Floats:
-    """Points in the plane whose inner products best fit these distances, long axis first."""
+    """Return 2-D points that fit the distances, by classical multidimensional scaling."""
     squares = distances**2
     inner = squares.mean(axis=0) + squares.mean(axis=1)[:, None] - squares - squares.mean()
     values, vectors = np.linalg.eigh(inner / 2)
     return vectors[:, :-3:-1] * np.sqrt(values[:-3:-1].clip(0))
 
 
-def _hang(tree: nx.Graph, sizes: Floats) -> Floats:
-    """A tidy tree from its centre, with subtrees packed by outline (Reingold and Tilford, 1981)."""
+def _tree_layout(tree: nx.Graph, sizes: Floats) -> Floats:
+    """Lay out a tree in rows below its centre node (Reingold and Tilford, 1981)."""
     rooted = nx.bfs_tree(tree, min(nx.center(tree)), sort_neighbors=sorted)
     points, rows = np.zeros((len(tree), 2)), list(nx.topological_generations(rooted))
     for above, row in itertools.pairwise(rows):
@@ -125,6 +125,7 @@ def _coil(points: Floats, margin: float) -> Floats:
 
 
 def _separate(points: Floats, sizes: Floats) -> Floats:
+    """Return the points pushed apart until their boxes no longer overlap."""
     needed = (sizes[:, None] + sizes) / 2 + _GAP
     for _ in range(_SEPARATING_ROUNDS):
         offsets = points[:, None] - points
@@ -140,7 +141,7 @@ def _separate(points: Floats, sizes: Floats) -> Floats:
 
 
 def largest_scale(centres: Floats, sizes: Floats, room: Floats) -> float:
-    """How large, up to 1, the boxes can be while they stay apart and inside the room."""
+    """Return the largest factor, up to 1, at which the boxes stay apart and inside `room`."""
     apart = np.abs(centres[:, None] - centres) / ((sizes[:, None] + sizes + _GAP) / 2)
     inside = 2 * np.minimum(centres, room - centres) / sizes
     return float(
@@ -149,7 +150,7 @@ def largest_scale(centres: Floats, sizes: Floats, room: Floats) -> float:
 
 
 def layers(levels: Ints, edges: list[tuple[int, int]], sizes: Floats) -> Floats:
-    """Rows by level, the first in order. Each later node is near the mean of those above it."""
+    """Return box centres in one row per level, each box near its parents in the rows above."""
     centres = np.zeros((len(levels), 2))
     rows = [np.flatnonzero(levels == level) for level in range(levels.max() + 1)]
     width = max((sizes[row, 0] + _GAP).sum() for row in rows)

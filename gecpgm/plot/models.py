@@ -1,4 +1,4 @@
-"""What a fitted classifier has learned, and how well."""
+"""Plots of a fitted classifier's explanations, importances and predictive quality."""
 
 from __future__ import annotations
 
@@ -20,7 +20,18 @@ from gecpgm.data.columns import read_columns
 from gecpgm.data.labels import class_positions
 from gecpgm.estimators.base import AdditiveClassifier
 from gecpgm.evaluation.metrics import decide, positive_position, wilson
-from gecpgm.plot.style import BLUE, GREY, INK, LITERAL, MAX_INCHES, ORANGE, axes, legend, short
+from gecpgm.plot.style import (
+    BLUE,
+    GREY,
+    INK,
+    LITERAL,
+    MAX_INCHES,
+    ORANGE,
+    axes,
+    legend,
+    legend_above,
+    short,
+)
 
 _SQUARE = (4.8, 4.6)  # inches, for two axes of probabilities
 _DARK = 0.55  # a cell shaded for more than this share needs white text
@@ -34,8 +45,8 @@ def _bars(ax: Axes | None, names: list[str], values: Any, colours: Any) -> Axes:
     return ax
 
 
-def _part(name: Any) -> str:
-    """An interaction's columns are shortened one by one, so that none is cut out."""
+def _part_label(name: Any) -> str:
+    """Return a short label for a feature or an interaction, shortening each column's name."""
     columns = str(name).split(" \u00d7 ")
     return " \u00d7 ".join(short(column, 48 if len(columns) == 1 else 24) for column in columns)
 
@@ -98,7 +109,7 @@ def explanation(
     order = np.argsort(-np.abs(values), kind="stable")
     shown = []
     for j in order[:top]:
-        text = _part(names[j])
+        text = _part_label(names[j])
         if j < model.n_features_in_:
             text += f" = {_cell(column_values(one, j).iloc[0])}"
         shown.append((text, values[j], BLUE if values[j] > 0 else ORANGE))
@@ -138,7 +149,7 @@ def importances(
     """
     table = model.importances(X).head(top)
     colours = [BLUE if partner is None else ORANGE for partner in table["partner"]]
-    ax = _bars(ax, [_part(name) for name in table.index], table["importance"], colours)
+    ax = _bars(ax, [_part_label(name) for name in table.index], table["importance"], colours)
     ax.set_xlabel("deviation of the contribution, in log odds")
     return ax
 
@@ -193,7 +204,7 @@ def precision_recall(
     if (called := decide(probabilities, position, threshold) == position).any():
         name = "as predicted" if threshold is None else f"at {threshold:g}"
         (entries[name],) = ax.plot(called[true].mean(), true[called].mean(), "o", color=ORANGE)
-    legend(ax, entries.values(), entries, ncols=3, loc="lower left", bbox_to_anchor=(0, 1))
+    legend_above(ax, entries)
     ax.set_xlabel(f"recall of {short(model.classes_[position])}", **LITERAL)
     ax.set(ylabel="precision", xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
     return ax
@@ -347,5 +358,5 @@ def learning_curve(
     ax.set(xscale="log", xlabel="training rows", ylabel=metric.replace("_", " "))
     ax.set_xticks(sorted(set(curve.index.get_level_values("rows"))))
     ax.xaxis.set(major_formatter=ScalarFormatter(), minor_formatter=NullFormatter())
-    legend(ax, lines.values(), lines)
+    legend(ax, lines)
     return ax

@@ -1,4 +1,4 @@
-"""Region graphs: regions in layers, each joined to the smallest that hold it."""
+"""Drawing a region graph: regions in layers, each joined to the smallest that contain it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from gecpgm.common.types import Floats
 from gecpgm.discovery import StructureLearner
 from gecpgm.estimators.base import Classifier
 from gecpgm.plot import layout
-from gecpgm.plot.boxes import LINE, add_key, box_sizes, draw_boxes, label_of
+from gecpgm.plot.boxes import LINE, add_legend, box_sizes, draw_boxes, label_of
 from gecpgm.plot.style import BLUE, GREY, ORANGE, PALE_BLUE, PALE_ORANGE
 from gecpgm.structure import as_factorization
 from gecpgm.structure.fitted import structure_of
@@ -74,20 +74,20 @@ def region_graph(
         "- takes it back": Patch(fc=PALE_ORANGE, ec=ORANGE),
         "contains": Line2D([], [], color=GREY),
     }
-    return add_key(ax, entries)
+    return add_legend(ax, entries)
 
 
 def _in_order(structure: Any) -> tuple[list[Region], list[float]]:
     form = as_factorization(structure_of(structure, "factorization_", "graph_"))
     schema = getattr(structure, "schema_", None)
-    order = sorted(form.features, key=_natural) if schema is None else schema.labels
+    order = sorted(form.features, key=_natural_key) if schema is None else schema.labels
     rank = {feature: i for i, feature in enumerate(order)}
     ranked = sorted((sorted(rank[v] for v in region), count) for region, count in form)
     return [tuple(order[i] for i in members) for members, _ in ranked], [c for _, c in ranked]
 
 
-def _natural(feature: Any) -> list[Any]:
-    """Numbers first, by value; then x2 before x10."""
+def _natural_key(feature: Any) -> list[Any]:
+    """Return a key for natural sorting: numbers first, by value, and then "x2" before "x10"."""
     if isinstance(feature, numbers.Real):
         return [0, feature]
     parts = re.split("([0-9]+)", str(feature))
@@ -97,7 +97,7 @@ def _natural(feature: Any) -> list[Any]:
 def _draw_layers(
     ax: Axes, centres: Floats, sizes: Floats, levels: Any, links: list[tuple[int, int]]
 ) -> None:
-    """Lines run from the foot of a box to the head of another; dashed, if past a layer."""
+    """Draw a band behind each layer, and the lines between boxes; dashed if they skip a layer."""
     half = sizes * [0, 0.5]
     for level in range(levels.max() + 1):
         middle, reach = centres[levels == level, 1][0], half[levels == level].max() + _BAND_MARGIN

@@ -1,4 +1,4 @@
-"""Regions shaded behind a network."""
+"""Shading the regions of a structure behind its drawn network."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _FAINTEST_FILL = 0.25  # many fill edges fade to this, so that the graph's own s
 def shade(
     ax: Axes, centres: Floats, graph: nx.Graph, counted: Sequence[tuple[Region, float]], kind: Kind
 ) -> dict[str, Any]:
-    """Shade the outermost regions behind the boxes just drawn, and give the legend's entries."""
+    """Shade the outermost regions behind a drawn network, and return the legend's entries."""
     position = {node: i for i, node in enumerate(graph)}
     regions = [(sorted(position[v] for v in region), c) for region, c in _outermost(counted)]
     entries: dict[str, Any] = {}
@@ -62,7 +62,7 @@ def shade(
 
 
 def _outermost(counted: Sequence[tuple[Region, float]]) -> list[tuple[Region, float]]:
-    """The regions that add evidence and lie inside no other that does."""
+    """Return the regions of positive counting number that lie inside no other such region."""
     adding = [(region, count) for region, count in counted if count > 0]
     homes = holders([region for region, _ in adding])
     members = [frozenset(region) for region, _ in adding]

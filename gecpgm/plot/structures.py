@@ -1,4 +1,4 @@
-"""Networks, junction trees and dendrograms."""
+"""Drawing Markov networks, junction trees and dendrograms."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from gecpgm.estimators.base import Classifier
 from gecpgm.estimators.interactions import HasInteractions
 from gecpgm.inspection.path import uses_all_pairs
 from gecpgm.plot import faults, layout, shading
-from gecpgm.plot.boxes import LINE, MAX_BOXES, add_key, box_sizes, draw_boxes, label_of
+from gecpgm.plot.boxes import LINE, MAX_BOXES, add_legend, box_sizes, draw_boxes, label_of
 from gecpgm.plot.style import (
     BLUE,
     GREY,
@@ -41,7 +41,7 @@ _THINNEST, _THICKEST = 0.4, 4.5  # the widths of edges, in points
 
 
 def _strongest(graph: nx.Graph, full: float = TINY) -> tuple[nx.Graph, list[float]]:
-    """The graph with only its heaviest edges, and a line's width for each."""
+    """Return a copy of the graph with only its heaviest edges, and a line width for each."""
     edges = sorted(graph.edges(data="weight", default=1.0), key=lambda edge: -edge[2])
     kept = nx.empty_graph(graph.nodes)
     kept.add_weighted_edges_from(edges[:_MAX_WEIGHTED_EDGES])
@@ -60,7 +60,7 @@ def _stability_graph(table: pd.DataFrame) -> nx.Graph:
 
 
 def _regions_in_use(source: Any) -> tuple[list[tuple[Region, float]], shading.Kind]:
-    """Regions with their counting numbers, and what they are called."""
+    """Return the regions to shade, with their counting numbers, and the legend's word for them."""
     if isinstance(source, HasInteractions):
         return [(region, 1) for region in source.interactions_ if len(region) > 2], "interaction"
     form = plain_form(structure_of(source, "clique_tree_", "factorization_", "graph_"))
@@ -132,11 +132,11 @@ def network(
     if interacts and uses_all_pairs(structure):
         name = "all pairs are used: these are no findings"
     if interacts and not n_edges:
-        return add_key(ax, {"no interaction: each feature acts alone": Patch(visible=False)})
+        return add_legend(ax, {"no interaction: each feature acts alone": Patch(visible=False)})
     entries: dict[str, Any] = {name: Line2D([], [], color=GREY)}
     if cliques:
         entries |= shading.shade(ax, centres, graph, *_regions_in_use(structure))
-    return add_key(ax, entries) if list(entries) != ["edge"] else ax
+    return add_legend(ax, entries) if list(entries) != ["edge"] else ax
 
 
 def junction_tree(
@@ -181,15 +181,15 @@ def junction_tree(
     labels = faults.annotate(labels, found)
     sizes, is_clique = box_sizes(labels), [i < len(tree.cliques) for i in graph]
     centres = layout.arrange(graph, sizes)
-    key_rows = 2 if found.gaps or found.cycle_edges else 1
-    ax = draw_boxes(ax, centres, sizes, labels, is_clique, graph.edges, key_rows=key_rows)
+    legend_rows = 2 if found.gaps or found.cycle_edges else 1
+    ax = draw_boxes(ax, centres, sizes, labels, is_clique, graph.edges, legend_rows=legend_rows)
     clique = "clique (each interaction lies in one)" if interacts else "clique"
     entries = {
         clique: Patch(fc=PALE_BLUE, ec=BLUE),
         "separator": Patch(fc=PALE_ORANGE, ec=ORANGE),
         **faults.mark(ax, centres, ax.texts[-len(labels) :], found),
     }
-    return add_key(ax, entries)
+    return add_legend(ax, entries)
 
 
 def dendrogram(clustering: FeatureClustering, ax: Axes | None = None) -> Axes:

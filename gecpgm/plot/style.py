@@ -1,10 +1,10 @@
-"""Colours, new axes, and text that is never read as mathematics."""
+"""What all plots share: colours, new axes, labels, legends and export to an image."""
 
 from __future__ import annotations
 
 import io
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 BLUE, ORANGE, GREY, INK = "#2a6fb0", "#d1620a", "#8a8f98", "#22262b"
 PALE_BLUE, PALE_ORANGE = "#dfecf8", "#fde8d4"
 RED = "#b3182b"
-# Text properties for users' names, in which a dollar sign is only that.
+# Text properties that stop matplotlib from reading a dollar sign in a name as mathematics.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 MAX_INCHES = 30  # a side of a figure that grows with the classes
 _DPI = 110
@@ -25,7 +25,7 @@ _OFF_SCREEN = ContextVar("off_screen", default=False)
 
 
 def axes(ax: Axes | None, width: float, height: float) -> Axes:
-    """The axes given, or those of a new figure of this size in inches."""
+    """Return `ax`, or if it is None the axes of a new figure of this size in inches."""
     if ax is None and _OFF_SCREEN.get():
         ax = Figure((width, height), layout="constrained").subplots()
     elif ax is None:
@@ -37,21 +37,27 @@ def axes(ax: Axes | None, width: float, height: float) -> Axes:
 
 
 def short(name: Any, most: int = 28) -> str:
-    """Shortened in the middle, since names often differ only at their ends."""
+    """Return a name shortened to about `most` characters by cutting out its middle."""
     text = str(name)
     return text if len(text) <= most else f"{text[: most // 2]}\u2026{text[1 - most // 2 :]}"
 
 
-def legend(ax: Axes, handles: Iterable[Any], labels: Iterable[Any], **options: Any) -> None:
-    handles = list(handles)
+def legend(ax: Axes, entries: dict[Any, Any], **options: Any) -> None:
+    """Add a legend from a dict of label to artist, with the labels shown literally."""
+    handles = list(entries.values())
     box = ax.legend(handles, ["x"] * len(handles), frameon=False, fontsize=9, **options)
-    for text, label in zip(box.get_texts(), labels, strict=True):
+    for text, label in zip(box.get_texts(), entries, strict=True):
         text.set(text=short(label, 40), **LITERAL)
+
+
+def legend_above(ax: Axes, entries: dict[str, Any]) -> None:
+    place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0}
+    legend(ax, entries, ncols=3, columnspacing=1, **place)
 
 
 @contextmanager
 def off_screen() -> Iterator[None]:
-    """New figures inside this block belong to no window, and to no list that must be closed."""
+    """Make this block's figures without pyplot, so they open no window and need no closing."""
     token = _OFF_SCREEN.set(True)
     try:
         with warnings.catch_warnings():
@@ -62,10 +68,10 @@ def off_screen() -> Iterator[None]:
 
 
 def image_bytes(ax: Axes, kind: str, *, cropped: bool = False) -> bytes:
-    """The figure as a file's content. An SVG keeps its text as text, and has no date.
+    """Return the figure of `ax` as the bytes of an image file of the given kind, such as "svg".
 
-    If `cropped`, the picture is cut round its labels, so they are measured once. Fitting them
-    into the figure's size measures them twice, and draws them twice.
+    An SVG keeps its text as text, and has no date. `cropped` trims the picture to its labels, which
+    is quicker than fitting the labels into the figure's size.
     """
     buffer, box = io.BytesIO(), None
     figure: Any = ax.figure

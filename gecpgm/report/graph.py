@@ -1,4 +1,4 @@
-"""The parts of a model that a report draws, and the graph that leads to them."""
+"""Choosing the features and interactions that a report draws, and laying out their graph."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from gecpgm.plot import layout
 from gecpgm.plot.boxes import box_sizes
 from gecpgm.plot.style import short
 
-# Each takes a picture, so these bound the page's size and the time to write it.
+# The most that are drawn. Each takes a picture, so these bound the page's size and time.
 _FEATURES, _INTERACTIONS = 36, 12
 _NEGLIGIBLE = 1e-9  # log odds: rounding error
 _PIXELS, _MARGIN = 104, 0.12  # an inch's pixels, which makes 9 points 13; and inches
@@ -33,9 +33,10 @@ class Part(NamedTuple):
 
 
 def drawn_parts(model: Any, ranking: pd.DataFrame) -> list[Part]:
-    """The strongest interactions, their features, and the strongest others; strongest first.
+    """Return the features and interactions that a report draws, strongest first.
 
-    Of a model that took all pairs together, only those that passed their own tests are drawn.
+    They are the strongest interactions, their features, and the strongest other features. Of a
+    model that uses all pairs, only the interactions that passed their own tests are drawn.
     """
     tests = _tests(model)
     position = {name: j for j, name in enumerate(model.schema_.names)}
@@ -71,7 +72,7 @@ def _tests(model: Any) -> dict[Clique, Test]:
 
 
 def linked_graph(parts: list[Part]) -> dict[str, Any]:
-    """Boxes and lines in pixels. A triple is a triangle, under the pairs' lines."""
+    """Return the pixel layout of the report's clickable graph of features and interactions."""
     features = [part for part in parts if len(part.columns) == 1]
     joint = sorted((p for p in parts if len(p.columns) > 1), key=lambda p: -len(p.columns))
     node = {part.columns[0]: i for i, part in enumerate(features)}

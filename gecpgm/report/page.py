@@ -1,4 +1,4 @@
-"""What the page says; the template says how it looks."""
+"""Computing the content of the HTML report. The template page.html lays it out."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def render_report(
     positive: Hashable | None = None,
     threshold: float | None = None,
 ) -> str:
-    """A page with a model's scores, and a graph whose nodes and edges lead to their effects.
+    """Return an HTML page with a model's scores, and a graph that links to its effects.
 
     It loads nothing from elsewhere and runs no script.
 
@@ -104,7 +104,7 @@ def write_report(
     positive: Hashable | None = None,
     threshold: float | None = None,
 ) -> None:
-    """Write `render_report`'s page, atomically.
+    """Write the HTML page of `render_report` to a file, atomically.
 
     Parameters
     ----------
@@ -151,7 +151,7 @@ def _effects(model: Any, X: Any, ranking: pd.DataFrame, position: int | None) ->
     if len(labels) == 2 and position is not None:
         labels = [labels[position]]
     shared = len(labels) > 1 and len(labels) * len(parts) > _PICTURES
-    # A dense model's share of interactions takes every pair's contribution for each picture.
+    # Drawing rows as dots needs every interaction's contribution, too slow if there are many.
     rows = X if (~alone).sum() <= _PICTURES else None
     images = {}
     for part in parts:

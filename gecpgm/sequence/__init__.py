@@ -1,4 +1,4 @@
-"""Three taggers on one chain inference: generative, discriminative, and the hybrid."""
+"""Taggers that label each token of a sequence: an HMM, a CRF and their hybrid."""
 
 from gecpgm.sequence.crf import CRFTagger
 from gecpgm.sequence.hmm import HMMTagger

@@ -17,11 +17,13 @@ from scipy.special import logsumexp
 from gecpgm.common.types import Floats, Ints
 from gecpgm.data.table import blocks
 
-# While transitions span less than this, what underflows in scaled probabilities can never matter.
+# If transition scores span less than this, underflow in scaled probabilities is harmless.
 _SAFE_SPAN = 200.0
 
 
 class Transitions(NamedTuple):
+    """A chain's scores, or counts, for label pairs and for first and last labels."""
+
     matrix: Floats  # (from, to)
     start: Floats
     end: Floats
@@ -35,6 +37,8 @@ class Posterior(NamedTuple):
 
 @dataclass(frozen=True)
 class Packing:
+    """The reordering of concatenated sequences by time step, so that a step is one slice."""
+
     order: Ints  # for each packed row, its row among the concatenated sequences
     widths: list[int]  # how many sequences reach each step
     last: Ints  # the packed rows that end a sequence
@@ -56,7 +60,7 @@ class Packing:
         return slice(0, self.widths[0] if self.widths else 0)
 
     def steps(self) -> Iterator[tuple[slice, slice]]:
-        """For each step after the first: the rows before, cut to those that go on, and its rows."""
+        """Yield the previous and the current tokens' slices of rows, for each later time step."""
         before = 0
         for width_before, width in zip(self.widths, self.widths[1:], strict=False):
             here = before + width_before
@@ -69,7 +73,7 @@ class Packing:
         return rows
 
     def count(self, labels: Ints, n_labels: int) -> Transitions:
-        """How often packed labels follow each other, start and end."""
+        """Return the counts of transitions, first labels and last labels in packed `labels`."""
         pairs = labels[self.previous] * n_labels + labels[self.first.stop :]
         return Transitions(
             np.bincount(pairs, minlength=n_labels**2).reshape(n_labels, -1).astype(float),
@@ -86,17 +90,21 @@ def _with_ends(emissions: Floats, transitions: Transitions, packing: Packing) ->
 
 
 def forward_backward(emissions: Floats, transitions: Transitions, packing: Packing) -> Posterior:
-    """The log partition function, each token's marginals, and the expected transitions."""
+    """Return the log partition function, each token's marginals and the expected transitions."""
     scores = _with_ends(emissions, transitions, packing)
     matrix = transitions.matrix
     safe = np.isfinite(matrix).all() and np.ptp(matrix) < _SAFE_SPAN
-    log_partition, marginals, pairs = (_scaled if safe else _in_logs)(scores, matrix, packing)
+    log_partition, marginals, pairs = (
+        _forward_backward_scaled if safe else _forward_backward_in_logs
+    )(scores, matrix, packing)
     ends = marginals[packing.first].sum(axis=0), marginals[packing.last].sum(axis=0)
     return Posterior(log_partition, marginals, Transitions(pairs, *ends))
 
 
-def _scaled(scores: Floats, matrix: Floats, packing: Packing) -> tuple[float, Floats, Floats]:
-    """In probabilities that are normalised at each step. Overwrites `scores`."""
+def _forward_backward_scaled(
+    scores: Floats, matrix: Floats, packing: Packing
+) -> tuple[float, Floats, Floats]:
+    """Run forward-backward on probabilities rescaled at each step. Overwrites `scores`."""
     maxima, ones = scores.max(axis=1), np.ones(len(matrix))
     scores -= maxima[:, None]
     local, moves = np.exp(scores, out=scores), np.exp(matrix - matrix.max())
@@ -118,8 +126,10 @@ def _scaled(scores: Floats, matrix: Floats, packing: Packing) -> tuple[float, Fl
     return float(log_partition), forward, pairs * moves
 
 
-def _in_logs(scores: Floats, matrix: Floats, packing: Packing) -> tuple[float, Floats, Floats]:
-    """The same in log space: slower, but nothing underflows."""
+def _forward_backward_in_logs(
+    scores: Floats, matrix: Floats, packing: Packing
+) -> tuple[float, Floats, Floats]:
+    """Run forward-backward in log space, which is slower than scaling but never underflows."""
     forward, norms = scores.copy(), np.empty((len(scores), 1))
     steps = list(packing.steps())
     for before, here in [(None, packing.first), *steps]:
@@ -136,7 +146,7 @@ def _in_logs(scores: Floats, matrix: Floats, packing: Packing) -> tuple[float, F
 
 
 def viterbi(emissions: Floats, transitions: Transitions, packing: Packing) -> Ints:
-    """Each sequence's best path, as packed labels."""
+    """Return the highest-scoring labels of each sequence, in packed order."""
     best = _with_ends(emissions, transitions, packing)
     into, steps = np.ascontiguousarray(transitions.matrix.T), list(packing.steps())
     for before, here in steps:

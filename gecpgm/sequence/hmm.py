@@ -141,7 +141,7 @@ class HMMTagger(Tagger):
         check_is_fitted(self, "transitions_")
         check_integer("length", length, least=0)
         rng = as_random_state(random_state)
-        # A row for each state, and last the start's, which state -1 picks.
+        # A row for each label's transitions. The start probabilities come last, at index -1.
         cumulative = np.exp([*self.transitions_, self.start_]).cumsum(axis=1)[:, :-1]
         path, state = np.empty(length, dtype=np.intp), -1
         for t, chance in enumerate(rng.uniform(size=length)):
@@ -170,13 +170,16 @@ class HMMTagger(Tagger):
 
 
 def _stored(X: Matrix, column: int) -> tuple[Ints, Floats]:
-    """The tokens that have a feature, be it 0, and their values."""
+    """Return the rows and values that a CSR matrix stores in a column, with explicit zeros."""
     entries = np.flatnonzero(X.indices == column)
     return np.searchsorted(X.indptr, entries, side="right") - 1, X.data[entries]
 
 
 def _gaussians(values: Floats, y: Ints, n_labels: int) -> Floats:
-    """Each label's mean and deviation. One token's worth of the overall spread keeps it above 0."""
+    """Return each label's mean and standard deviation of `values`, as two rows.
+
+    Each variance is smoothed by one token's worth of the overall variance, so that none is 0.
+    """
     centre, spread = values.mean(), values.std()
     standard, counts = (values - centre) / spread, np.bincount(y, minlength=n_labels)
     mean = np.bincount(y, standard, n_labels) / counts.clip(1)

@@ -115,7 +115,7 @@ class GECTagger(Tagger):
         return np.repeat(rng.permutation(len(filled)) % self.cv, filled)
 
     def _over_columns(self) -> tuple[Any, Approximation]:
-        """Return the structure over the templates' columns, and the approximation left to apply."""
+        """Return the structure over the token matrix's columns, and the approximation to apply."""
         structure, columns = self.structure, self.vocabulary_.columns
         if self.vocabulary_.form == "array" or is_learner(structure):
             return structure, self.approximation
@@ -136,6 +136,7 @@ class GECTagger(Tagger):
         return expanded, "junction_tree"
 
     def _fit_chain(self, evidence: Floats, y: Ints, packing: Packing) -> Transitions:
+        """Fit the emissions' scale and bias to held-out evidence, and return the transitions."""
         k = len(self.classes_)
         scores = evidence[packing.order] - evidence[packing.order].mean(axis=1, keepdims=True)
         spread = max(float(scores.std()), 1.0)

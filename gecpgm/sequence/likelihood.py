@@ -1,4 +1,4 @@
-"""A chain's conditional likelihood, and its maximisation, for emissions linear in weights."""
+"""The conditional likelihood of a linear chain with linear emissions, and its maximisation."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ LABEL_VARIANCE = 0.1  # a typical p (1 - p): a feature's sum of squares times th
 
 _PATIENCE = 10  # steps over which the gain is measured
 _LEAST_CURVATURE = 1e-2  # keeps the scale of an unobserved parameter finite without a penalty
-# The curvature is rough, so the diagonal preconditioner goes half way to Jacobi's -0.5.
+# The curvature is approximate, so the preconditioner's power is half of Jacobi's -0.5.
 _PRECONDITIONER_POWER = -0.25
 _LBFGS_TOLERANCES = {"ftol": 1e-14, "gtol": 1e-8}  # so tight that `tol` is what stops it
 _OUT_OF_STEPS = 1  # L-BFGS-B's status
@@ -26,11 +26,14 @@ _OUT_OF_STEPS = 1  # L-BFGS-B's status
 
 @dataclass(frozen=True)
 class ChainLikelihood:
-    """Parameters are the emission weights, then the transitions, start and end scores."""
+    """The L2-penalised negative conditional log likelihood of labels on a linear chain.
+
+    Its parameter vector holds the emission weights, then the transition, start and end scores.
+    """
 
     emit: Callable[[Floats], Floats]  # weights -> packed emissions
     adjoint: Callable[[Floats], Floats]  # its transpose
-    curvature: Floats  # a rough second derivative for each weight, to scale the search
+    curvature: Floats  # an approximate second derivative for each weight, to scale the search
     labels: Ints  # packed
     n_labels: int
     packing: Packing
@@ -57,7 +60,10 @@ class ChainLikelihood:
         return float(log_partition - fit + ridge), gradient + self.penalty * parameters
 
     def maximise(self, tol: float, max_iter: int) -> tuple[Floats, Transitions, int]:
-        """L-BFGS, until ten steps together gain less than `tol` of the loss."""
+        """Fit by L-BFGS, and return the emission weights, the transitions and the number of steps.
+
+        It stops when ten steps together lower the loss by less than the share `tol`.
+        """
         curvature = np.concatenate([self.curvature, LABEL_VARIANCE * self.observed])
         scale = (curvature + max(self.penalty, _LEAST_CURVATURE)) ** _PRECONDITIONER_POWER
         history: list[float] = []

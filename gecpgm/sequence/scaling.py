@@ -1,4 +1,4 @@
-"""Features on scales that would stall the search, or that the penalty would erase."""
+"""Standardising CRF features so large that they stall L-BFGS, or so small that L2 erases them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ _FAR = 10  # deviations from 0, beyond which a column is all but a second interc
 
 
 def standardise_extremes(X: Matrix) -> tuple[Matrix, Floats, Floats]:
-    """``(X - shift) / unit``, the shift and the unit. A sparse column with gaps is not shifted."""
+    """Return ``(X - shift) / unit``, `shift` and `unit`, standardising only extreme columns.
+
+    A sparse column is shifted only if it stores a value in every row.
+    """
     shift, unit = np.zeros(X.shape[1]), np.ones(X.shape[1])
     is_sparse = sparse.issparse(X)
     size = abs(X).max(axis=0).toarray().ravel() if is_sparse else np.abs(X).max(axis=0)

@@ -1,4 +1,4 @@
-"""What the three taggers share: they differ only in emissions and in how they are fitted."""
+"""The base class of the taggers, which differ only in their emissions and their fitting."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ Tokens: TypeAlias = "TableLike | Sequence[Mapping[str, Any] | Iterable[str] | st
 
 
 class Tagger(BaseEstimator, ABC):
+    """The base of the taggers. A subclass supplies emission scores and fits transitions."""
+
     decoder: str
 
     @abstractmethod
@@ -32,7 +34,7 @@ class Tagger(BaseEstimator, ABC):
 
     @abstractmethod
     def _emissions(self, sequences: list[Any]) -> Floats:
-        """Scores of shape (tokens, labels), for the concatenated sequences."""
+        """Return emission scores of shape (tokens, labels) for the concatenated sequences."""
 
     def fit(
         self, sequences: Iterable[Tokens], label_sequences: Iterable[Iterable[Hashable]]
@@ -72,12 +74,12 @@ class Tagger(BaseEstimator, ABC):
         return np.split(packing.unpack(found), np.cumsum(lengths))[:-1]
 
     def predict(self, sequences: Iterable[Tokens]) -> list[list[Any]]:
-        """The labels of each sequence, as lists."""
+        """Return a list of predicted labels for each sequence."""
         found = self._infer(sequences, self.decoder)
         return [label_list(self.classes_[f if f.ndim == 1 else f.argmax(axis=1)]) for f in found]
 
     def predict_marginals(self, sequences: Iterable[Tokens]) -> list[Floats]:
-        """For each sequence, an array (tokens, labels) of probabilities, in `classes_` order.
+        """Return each sequence's label probabilities, as (tokens, labels) in `classes_` order.
 
         Examples
         --------
@@ -91,7 +93,7 @@ class Tagger(BaseEstimator, ABC):
     def score(
         self, sequences: Iterable[Tokens], label_sequences: Iterable[Iterable[Hashable]]
     ) -> float:
-        """The share of tokens that are tagged correctly."""
+        """Return the share of tokens that are tagged correctly."""
         predicted = self.predict(sequences)
         truth = read_labels(label_sequences, np.array([len(each) for each in predicted], int))
         guesses = class_positions([label for each in predicted for label in each], self.classes_)

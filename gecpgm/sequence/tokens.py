@@ -1,4 +1,4 @@
-"""Sequences of arrays, feature dicts, lists of strings or words, as one matrix of tokens."""
+"""Encoding sequences of arrays, dicts, string lists or words as a matrix with a row per token."""
 
 from __future__ import annotations
 
@@ -27,9 +27,10 @@ _TEMPLATE_END = re.compile(r"=|:(?![^\[]*\])")  # a colon within brackets, as in
 
 @dataclass
 class Vocabulary:
-    """How tokens map to columns. A feature is a (template, value) pair.
+    """The mapping from token features to matrix columns.
 
-    A template that holds a quantity has one column, under the value None.
+    A feature is a (template, value) pair, such as ("suffix", "ing"). A numeric template has a
+    single column, under the value None.
     """
 
     form: Form
@@ -40,7 +41,7 @@ class Vocabulary:
 
     @property
     def numeric(self) -> dict[str, int]:
-        """The column of each template that holds a quantity."""
+        """The matrix column of each numeric template, by the template's name."""
         return {name: known[None] for name, known in self.columns.items() if None in known}
 
     @classmethod
@@ -53,13 +54,13 @@ class Vocabulary:
             vocabulary.width = _as_matrix(first, i).shape[1]
             vocabulary.names = tuple(first.columns) if isinstance(first, pd.DataFrame) else None
         elif numbers_are_symbols:
-            for template in vocabulary._quantities(sequences):
+            for template in vocabulary._numeric_templates(sequences):
                 vocabulary.columns[template] = {None: vocabulary.width}
                 vocabulary.width += 1
         return vocabulary, vocabulary.encode(sequences, grow=True)[0]
 
-    def _quantities(self, sequences: list[Any]) -> list[str]:
-        """The templates whose values are measurements: floats that are no flags or codes."""
+    def _numeric_templates(self, sequences: list[Any]) -> list[str]:
+        """Return the templates whose values are continuous: floats that are not flags or codes."""
         seen: dict[str, set[Any]] = {}
         for i, sequence in enumerate(sequences):
             if length_of(sequence) and _form_of(sequence) == "dicts":
@@ -71,7 +72,10 @@ class Vocabulary:
     def encode(
         self, sequences: list[Any], grow: bool = False
     ) -> tuple[Matrix, list[tuple[int, str]]]:
-        """The tokens as rows, and the row and template of each feature never seen before."""
+        """Return a matrix with a row per token, and the (row, template) of each unknown feature.
+
+        With `grow`, unknown features are given new columns instead.
+        """
         filled = [(i, sequence) for i, sequence in enumerate(sequences) if length_of(sequence)]
         for i, sequence in filled:
             if (form := _form_of(sequence)) != self.form and "array" in (form, self.form):
@@ -124,7 +128,7 @@ class Vocabulary:
             )
 
     def _in_order(self, part: Matrix, i: int) -> Matrix:
-        """A frame's columns, in the order of training."""
+        """Return sequence i with its columns in the training order, if it is a frame."""
         if self.names is None or not isinstance(part, pd.DataFrame):
             return part
         given = tuple(part.columns)
@@ -186,7 +190,7 @@ def _are_measurements(values: set[Any]) -> bool:
 
 
 def _match_by_value(known: dict[Any, int], symbol: Any, value: float) -> tuple[int | None, float]:
-    """The column and entry of a number that training saw as text, or the reverse."""
+    """Return the column and entry for a number that training saw as text, or the reverse."""
     if not isinstance(symbol, str):
         number = float(value if symbol is None else symbol)
         spellings = [repr(number).removesuffix(".0"), repr(number)]
@@ -243,7 +247,7 @@ def length_of(sequence: Any) -> int:
 
 
 def _as_pandas(sequence: Any) -> Any:
-    """Another library's frame as pandas', with its column names."""
+    """Return another library's data frame as a pandas frame, and anything else unchanged."""
     if isinstance(sequence, pd.DataFrame) or not hasattr(sequence, "columns") or not len(sequence):
         return sequence
     columns = read_columns(sequence)
@@ -264,7 +268,7 @@ def read_sequences(sequences: Iterable[Any]) -> tuple[list[Any], Ints]:
 
 
 def read_labels(label_sequences: Iterable[Any], lengths: Ints) -> list[Any]:
-    """All the labels in a row, once each sequence is known to have one a token."""
+    """Return all labels in one flat list, checking that each token has exactly one."""
     listed = list(label_sequences)
     if len(listed) != len(lengths):
         raise ValueError(f"There are {len(lengths)} sequences but {len(listed)} label sequences.")

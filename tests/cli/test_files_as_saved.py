@@ -1,4 +1,6 @@
 import io
+import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -60,12 +62,11 @@ def test_the_weights_of_an_arff_file_count_as_a_column_of_weights_does():
     )
 
 
-def test_a_report_on_a_long_sorted_file_sees_all_of_it(monkeypatch):
-    seen = []
-    monkeypatch.setattr("gecpgm.report.write_report", lambda m, X, y, *a, **k: seen.append((X, y)))
+def test_a_report_on_a_long_sorted_file_sees_all_of_it():
     save(GECClassifier().fit(X, Y), "m.gec")
     rows = "a,b,y\n" + "-1,0,no\n" * 120_000 + "1,0,yes\n" * 60_000
-    run("report m.gec -", input=rows)
-    ((rows, labels),) = seen
-    assert len(rows) == 100_000 and ((rows["a"] > 0) == (labels == "yes")).all()
-    assert (labels == "yes").mean() == pytest.approx(1 / 3, abs=0.01)
+    run("report m.gec - --positive yes", input=rows)
+    page = Path("report.html").read_text(encoding="utf-8")
+    (percent,) = re.findall(r"of 100,000 rows \(([\d.]+)%\)", page)
+    assert float(percent) == pytest.approx(100 / 3, abs=1)
+    assert "<strong>100.0%</strong>accuracy" in page  # each row kept its own label

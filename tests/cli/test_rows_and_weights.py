@@ -44,14 +44,18 @@ def test_an_id_survives_a_carriage_return_and_the_name_of_a_result():
 
 
 def test_predict_holds_a_bounded_number_of_probabilities(monkeypatch):
-    whole, sizes, real = run("predict m.gec train.csv").stdout, [], GECClassifier.predict_proba
-    monkeypatch.setattr("gecpgm.cli.applying._CELLS_A_BATCH", 60)
+    model = CliqueBayesClassifier().fit(pd.DataFrame({"x": np.arange(400.0)}), np.arange(400) // 4)
+    save(model, "many.gec")
+    X = pd.DataFrame({"x": np.arange(3000) % 400})
+    expected, sizes, real = model.predict(X), [], CliqueBayesClassifier.predict_proba
     monkeypatch.setattr(
-        GECClassifier, "predict_proba", lambda self, X: sizes.append(len(X)) or real(self, X)
+        CliqueBayesClassifier,
+        "predict_proba",
+        lambda self, X: sizes.append(len(X)) or real(self, X),
     )
-    parts = run("predict m.gec train.csv").stdout
-    pd.testing.assert_frame_equal(*(pd.read_csv(io.StringIO(text)) for text in (whole, parts)))
-    assert max(sizes) * 2 <= 60
+    written = run("predict many.gec -", input=X.to_csv(index=False)).stdout
+    assert pd.read_csv(io.StringIO(written))["prediction"].tolist() == expected.tolist()
+    assert max(sizes) < len(X)
 
 
 @pytest.mark.parametrize("seed", range(3))

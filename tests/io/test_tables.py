@@ -12,7 +12,6 @@ from pandas.testing import assert_frame_equal
 
 from gecpgm import GECClassifier
 from gecpgm.io import ReadOptions, TableWarning, iter_table, read_table
-from gecpgm.io.tables import locating
 
 pytestmark = pytest.mark.filterwarnings("ignore::gecpgm.io.TableWarning")
 
@@ -89,8 +88,7 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(name):
 
 
 @pytest.mark.parametrize("name", SAME)
-def test_it_also_predicts_alike_in_chunks(name, monkeypatch):
-    monkeypatch.setattr(locating, "_CELLS_A_CHUNK", 10)
+def test_it_also_predicts_alike_when_streamed(name):
     X, content = EXPECTED.drop(columns="label"), SAME[name]
     model = GECClassifier().fit(X, EXPECTED["label"])
     chunks = iter_table(
@@ -99,6 +97,21 @@ def test_it_also_predicts_alike_in_chunks(name, monkeypatch):
     np.testing.assert_allclose(
         np.vstack([model.predict_proba(x) for x, _ in chunks]), model.predict_proba(X)
     )
+
+
+@pytest.mark.parametrize("kind", ["csv", "arff", "parquet"])
+def test_a_long_file_comes_in_chunks_that_hold_every_row_in_order(kind):
+    X = pd.DataFrame(np.random.default_rng(0).integers(0, 9, (7000, 40))).add_prefix("x")
+    model = GECClassifier().fit(X[["x0", "x39"]][:20], [0, 1] * 10)
+    declared = "".join(f"@attribute {name} real\n" for name in X)
+    content = {
+        "csv": X.to_csv(index=False).encode(),
+        "arff": f"@relation r\n{declared}@data\n{X.to_csv(index=False, header=False)}".encode(),
+        "parquet": binary(X.to_parquet),
+    }[kind]
+    chunks = [chunk for chunk, _ in iter_table(io.BytesIO(content), model)]
+    assert len(chunks) > 1
+    np.testing.assert_array_equal(pd.concat(chunks), X[["x0", "x39"]])
 
 
 @pytest.mark.parametrize("name", ["clean", "gzip", "arff", "parquet", "excel"])

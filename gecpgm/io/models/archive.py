@@ -28,7 +28,7 @@ MAX_BYTES = 2**32  # unpacked; this and the document's limit stop a zip bomb
 _DOCUMENT = "model.json"
 _MAX_DOCUMENT_BYTES = 2**28
 
-# For each format version, what gives the records of the current one.
+# The decoder of each format version. All of them return records of the current version.
 _DECODERS = {1: version_1.Converter, 2: version_2.Converter, VERSION: Decoder}
 
 
@@ -129,7 +129,7 @@ def load(path: FilePath, *, trusted: Sequence[str] = (), max_bytes: int = MAX_BY
 
 
 class _Refusal(Exception):
-    """A file that need not be damaged. The message follows its path."""
+    """Raised for a file that is foreign, too large or too new. `load` puts the path first."""
 
 
 def _document(archive: zipfile.ZipFile, max_bytes: int) -> dict[str, Any]:
@@ -151,7 +151,11 @@ def _document(archive: zipfile.ZipFile, max_bytes: int) -> dict[str, Any]:
 
 
 class _Members:
-    """Each is read once, so a small file cannot fill memory by naming one again and again."""
+    """Reads the files inside a model's zip archive.
+
+    Each may be read only once, so that a small archive cannot fill memory by referring to one
+    member many times.
+    """
 
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self._archive, self._unread = archive, set(archive.namelist())

@@ -1,4 +1,4 @@
-"""Arguments that are code or foreign objects, replaced by the data that they gave."""
+"""Preparing an estimator's arguments for saving: code is replaced by the data it produced."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from gecpgm.structure.regions.named import APPROXIMATIONS
 
 
 def plain_structure(structure: Any, columns: Any = None) -> Any:
+    """Return a structure in a form that can be saved, converting other libraries' objects."""
     if type(structure) in (nx.Graph, nx.DiGraph) or isinstance(
         structure, list | tuple | str | None
     ):
@@ -27,6 +28,7 @@ def plain_structure(structure: Any, columns: Any = None) -> Any:
 
 
 def arguments_of(estimator: Any) -> dict[str, Any]:
+    """Return an estimator's arguments, with functions and foreign objects replaced by data."""
     params: dict[str, Any] = estimator.get_params(deep=False)
     if "structure" in params:
         params.update(_structure_arguments(estimator, params))
@@ -59,6 +61,7 @@ def arguments_of(estimator: Any) -> dict[str, Any]:
 
 
 def _structure_arguments(estimator: Any, params: dict[str, Any]) -> dict[str, Any]:
+    """Return savable `structure` and `approximation` arguments that give the same regions."""
     structure, approximation = params["structure"], params.get("approximation")
     on_templates = getattr(getattr(estimator, "vocabulary_", None), "form", "array") != "array"
     if on_factors := counts_on_factors(structure, approximation):  # a graph has no factors

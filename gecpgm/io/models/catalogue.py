@@ -1,4 +1,4 @@
-"""The public classes that a file may hold, to and from records. Nothing else is ever built."""
+"""Converts the library's public objects to and from records. Loading builds no other class."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _CLASSES = {public.__name__: public for public in _ESTIMATORS | STRUCTURES}
 
 
 def root_of(model: Any) -> Any:
-    """What a file holds for the argument of `save`."""
+    """Return what `save` stores for `model`: the estimator itself, or a structure in plain form."""
     if type(model) in _ESTIMATORS:
         return model
     if isinstance(model, BaseEstimator):
@@ -33,7 +33,7 @@ def root_of(model: Any) -> Any:
 
 
 def to_records(value: Any) -> Any:
-    """`value`, with a record in place of each of the library's objects."""
+    """Return `value` with each of the library's objects in it replaced by a `Record`."""
     public = type(value)
     if public in STRUCTURES:
         value = Record(public.__name__, STRUCTURES[public].write(value))
@@ -50,7 +50,7 @@ def to_records(value: Any) -> Any:
 
 
 def from_records(value: Any) -> Any:
-    """The reverse of `to_records`. Raises `Invalid` for a record that fails a check."""
+    """Rebuild the library's objects from records. Raise `Invalid` if a record fails a check."""
     if not isinstance(value, Record):
         return _map_items(from_records, value)
     if value.kind not in _CLASSES:
@@ -70,7 +70,7 @@ def _read_estimator(fields: Fields, public: type) -> Any:
 
 
 def _read_arguments(fields: Fields, public: type) -> Any:
-    """An argument that the file lacks gets its default, so a release can add arguments."""
+    """Build an unfitted estimator from saved arguments; any that the file lacks get defaults."""
     arguments, known = fields.rest(), public().get_params(deep=False)
     for name in arguments:
         require(name in known, name, f"be an argument of {public.__name__}")

@@ -1,4 +1,4 @@
-"""The fitted state of the classifiers."""
+"""Saving and loading the fitted state of the three classifiers."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ def _write_structure(model: Any) -> dict[str, Any]:
 
 
 def _read_structure(fields: Fields, model: Any) -> list[Region]:
-    """Return the regions, as column positions."""
+    """Load a classifier's structure and learner, and return its regions as column positions."""
     labels = model.schema_.labels
     regions = fields.value("regions", CliqueTree, Factorization)
     require_columns(regions, labels, "regions")
@@ -99,8 +99,8 @@ def _write_gec(model: Any) -> dict[str, Any]:
     }
 
 
-def read_score(fields: Fields, model: Any) -> None:
-    """Read the fields by which a `GECClassifier` or an `AutoGECClassifier` scores a row."""
+def read_predictor(fields: Fields, model: Any) -> None:
+    """Load the fields that a `GECClassifier` or an `AutoGECClassifier` needs to predict."""
     _read_data(fields, model)
     n_levels, prior = model.schema_.n_levels, model.class_prior_
     if isinstance(model, GECClassifier):
@@ -112,7 +112,7 @@ def read_score(fields: Fields, model: Any) -> None:
 
 
 def _read_gec(fields: Fields, model: Any) -> None:
-    read_score(fields, model)
+    read_predictor(fields, model)
     read_effects(fields, model)
     model.C_ = fields.number("C", finite=False, positive=True)
     model.scale_, model.n_iter_ = fields.number("scale"), fields.integer("n_iter")
@@ -170,7 +170,7 @@ def _write_auto(model: Any) -> dict[str, Any]:
 
 
 def _read_auto(fields: Fields, model: Any) -> None:
-    read_score(fields, model)
+    read_predictor(fields, model)
     labels = model.schema_.labels
     table = model.candidates_ = fields.value("candidates", pd.DataFrame)
     numbers = table.select_dtypes(float)

@@ -1,4 +1,4 @@
-"""Records of the way from a table to numbers: columns, preprocessing and basis functions."""
+"""Saving and loading what turns a table into numbers: schema, preprocessing and basis."""
 
 from __future__ import annotations
 
@@ -165,7 +165,11 @@ def read_functions(fields: Fields, n_levels: Ints) -> BasisFunctions:
 
 
 def _check_order(functions: BasisFunctions, n_levels: Ints) -> None:
-    """A category has its indicators. A number has its value, its cosines, and perhaps a flag."""
+    """Check that loaded basis functions are in the order that fitting would give them.
+
+    A categorical column has an indicator for each level. A numeric column has its value, then its
+    cosines, then perhaps an indicator of a missing value.
+    """
     owner, is_numeric = functions.owner, n_levels == NUMERIC
     n_cosines = np.zeros(len(n_levels), dtype=int)
     for j, spline in functions.splines.items():

@@ -1,4 +1,4 @@
-"""Records of class-conditional densities: tables and Gaussians, from a root."""
+"""Saving and loading class-conditional densities: conditional tables and Gaussians."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def write_density(network: Network) -> Record:
 
 
 def read_density(fields: Fields, n_classes: int, n_states: Ints) -> tuple[Network, set[int]]:
-    """The density, and the features that it is over."""
+    """Load a class-conditional density, and return it with the positions of its features."""
     context = n_classes, n_states
     tables = fields.records("tables", {"conditional table": _read_table}, *context)
     gaussians = fields.records("gaussians", {"conditional gaussian": _read_gaussian}, *context)

@@ -1,4 +1,4 @@
-"""Records of what `effect` needs beside the model: the columns' distributions, and the bands."""
+"""Saving and loading what `effect` needs: the columns' distributions and the error bands."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from gecpgm.model.bands import Bands, Layout
 
 
 def write_effects(model: Any) -> Record | None:
-    """Return the record of a classifier's distributions and bands; None with own sub-models."""
+    """Return the record of a model's column distributions and bands, or None if not additive."""
     return (
         None
         if model.additive_model_ is None
@@ -64,7 +64,8 @@ def _read_distributions(fields: Fields, n_levels: Ints) -> Distributions:
 def _read_bands(fields: Fields, model: AdditiveModel) -> Bands:
     layout, n_features = Layout(model), model.contributions.n_features
     parts = fields.ints("parts", None, stop=model.contributions.n_parts).tolist()
-    # A root is square, over a constant, an interaction's basis functions, and the part's terms.
+    # Each part's covariance has a square root matrix. Its rows are a constant, the basis functions
+    # if the part is an interaction, and the part's terms.
     n_removed = [1 if part < n_features else 1 + len(layout.functions_of(part)) for part in parts]
     widths = np.bincount(layout.part)[parts] + np.array(n_removed, np.intp)
     sizes = widths**2

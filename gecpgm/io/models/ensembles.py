@@ -1,4 +1,4 @@
-"""Records of what the discriminative models compute with: sub-models, terms and weights."""
+"""Saving and loading discriminative models: sub-models, terms and weights."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ from gecpgm.structure.region import Region
 
 
 def _n_outputs(n_classes: int) -> int:
-    """Two classes share one score, their log odds."""
+    """Return how many scores a model computes: one log odds for two classes, else one a class."""
     return 1 if n_classes == 2 else n_classes
 
 
@@ -127,7 +127,7 @@ def write_ensemble(ensemble: Ensemble) -> Record:
 def read_ensemble(
     fields: Fields, regions: Sequence[Region], n_levels: Ints, class_prior: Floats
 ) -> Ensemble:
-    """`regions` hold column positions."""
+    """Load a `GECClassifier`'s ensemble of sub-models. `regions` hold column positions."""
     submodels = fields.record("submodels", _SUBMODELS, regions, n_levels, len(class_prior))
     region_weights = fields.floats("region_weights", len(regions))
     change, share = None, 1.0

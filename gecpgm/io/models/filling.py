@@ -1,4 +1,4 @@
-"""The record of how a model fills a missing column."""
+"""Saving and loading the regression by which a model imputes missing values."""
 
 from __future__ import annotations
 

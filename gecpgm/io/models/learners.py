@@ -1,4 +1,4 @@
-"""The fitted state of the structure learners."""
+"""Saving and loading the fitted state of the structure learners."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from gecpgm.structure import Factorization, average
 
 
 def _write_names(learner: Any) -> dict[str, Any]:
-    """A learner has no schema to take these from, and none inside a classifier has them."""
+    """Return the field that saves a learner's column names; it is None if the learner has none."""
     names = getattr(learner, "feature_names_in_", None)
     return {"column_names": None if names is None else names.tolist()}
 
 
-def _keep(fields: Fields, learner: Any, structure: Any) -> None:
+def _set_structure(fields: Fields, learner: Any, structure: Any) -> None:
     learner.structure_, learner.n_features_in_ = structure, len(features_in(structure))
     if not fields.is_null("column_names"):
         names = fields.value("column_names", list)
@@ -35,7 +35,7 @@ def _write_graph(learner: Any) -> dict[str, Any]:
 
 
 def _read_graph(fields: Fields, learner: Any) -> None:
-    _keep(fields, learner, fields.value("structure", nx.Graph))
+    _set_structure(fields, learner, fields.value("structure", nx.Graph))
 
 
 def _write_chow_liu(learner: Any) -> dict[str, Any]:
@@ -47,7 +47,7 @@ def _read_chow_liu(fields: Fields, learner: Any) -> None:
         _read_graph(fields, learner)
         return
     learner.edge_stability_ = fields.value("edge_stability", dict)
-    _keep(fields, learner, fields.value("structure", Factorization))
+    _set_structure(fields, learner, fields.value("structure", Factorization))
     features = features_in(learner.structure_)
     valid = all(
         len(edge) == 2 and features.issuperset(edge) and 0 < share <= 1
@@ -90,7 +90,7 @@ def _read_clustering(fields: Fields, learner: Any) -> None:
     linkage = learner.linkage_ = fields.floats("linkage", len(leaves) - 1, 4)
     require(not len(linkage) or is_valid_linkage(linkage), "linkage", "be a dendrogram")
     learner.groups_ = learner.cut(fields.integer("n_groups", len(leaves) + 1))
-    _keep(fields, learner, learner.groups_)
+    _set_structure(fields, learner, learner.groups_)
 
 
 def _write_partitions(learner: Any) -> dict[str, Any]:
@@ -99,7 +99,7 @@ def _write_partitions(learner: Any) -> dict[str, Any]:
 
 def _read_partitions(fields: Fields, learner: Any) -> None:
     learner.partitions_ = fields.value("partitions", list)
-    _keep(fields, learner, average(learner.partitions_))
+    _set_structure(fields, learner, average(learner.partitions_))
     features = features_in(learner.structure_)
     for partition in learner.partitions_:
         require_columns(partition, features, "partitions")

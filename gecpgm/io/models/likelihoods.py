@@ -1,4 +1,4 @@
-"""The record of the density with which a learner scores rows."""
+"""Saving and loading the density by which a structure learner scores rows."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from gecpgm.io.models.records import Codec, Fields, Record, require
 
 
 def with_likelihood(codec: Codec) -> Codec:
-    """A learner's own fields, and the one that all learners share."""
+    """Return a learner's codec, extended to save and load its density (`density_`) too."""
 
     def write(learner: Any) -> dict[str, Any]:
         density = getattr(learner, "density_", None)

@@ -1,4 +1,4 @@
-"""Records, and the checks that every reader of one is made of."""
+"""Records, the named groups of fields in a model file, and the checks made in reading them."""
 
 from __future__ import annotations
 
@@ -16,21 +16,24 @@ Shape = tuple[int | None, ...]  # None stands for any length
 
 
 class Record:
-    """Named fields. The kind is a public class's name, or lower-case words for a part of one."""
+    """A group of named fields in a model file.
+
+    Its `kind` is a public class's name, or lower-case words for a part of such an object.
+    """
 
     def __init__(self, kind: str, fields: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         self.kind, self.fields = kind, {**(fields or {}), **named}
 
 
 class Codec(NamedTuple):
-    """How one public class is stored. For an estimator, this covers the fitted state."""
+    """The pair of functions that save and load one class (for an estimator, its fitted state)."""
 
     write: Callable[[Any], dict[str, Any]]
     read: Callable[..., Any]
 
 
 class Invalid(ValueError):
-    """What is wrong with a file, and the path of records and fields that leads there."""
+    """An error in a model file, with the path of records and fields at which it was found."""
 
     def __init__(self, problem: str, *path: str) -> None:
         super().__init__(problem, *path)
@@ -42,7 +45,7 @@ class Invalid(ValueError):
 
 @contextmanager
 def within(name: str) -> Iterator[None]:
-    """Put `name` on the path of any error."""
+    """Turn any error inside the block into an `Invalid` whose path starts with `name`."""
     try:
         yield
     except Invalid as error:
@@ -52,12 +55,13 @@ def within(name: str) -> Iterator[None]:
 
 
 def require(condition: Any, name: str, expected: str) -> None:
+    """Raise `Invalid`, saying "`name` must `expected`", unless `condition` holds."""
     if not condition:
         raise Invalid(f"must {expected}", name)
 
 
 class Fields:
-    """One record while it is read. Each field is taken once, and none may be left over."""
+    """A checking reader of one record's fields. Each must be read exactly once."""
 
     def __init__(self, record: Record, build: Callable[[Any], Any]) -> None:
         self._left, self._build = dict(record.fields), build
@@ -74,14 +78,14 @@ class Fields:
         return self._left.pop(name)
 
     def is_null(self, name: str) -> bool:
-        """Whether an optional field is null, in which case it is taken."""
+        """Return whether an optional field is null. A null field then counts as read."""
         return self._left.get(name) is None and self._take(name) is None
 
     def rest(self) -> dict[str, Any]:
         return {name: self.value(name) for name in list(self._left)}
 
     def value(self, name: str, *types: type) -> Any:
-        """A value of one of these types, or of any if none is given."""
+        """Return the field `name`, checking that it has one of `types` if any are given."""
         stored = self._take(name)
         with within(name):
             value = self._build(stored)
@@ -101,7 +105,7 @@ class Fields:
         return value
 
     def positions(self, name: str, stop: int) -> tuple[int, ...]:
-        """A few distinct positions, stored as a list."""
+        """Return the field `name`, checking that it lists distinct integers in [0, stop)."""
         values = self.value(name, list)
         in_range = all(type(value) is int and 0 <= value < stop for value in values)
         require(in_range, name, f"hold integers in [0, {stop})")
@@ -135,7 +139,7 @@ class Fields:
         return self._array(name, shape, "bool")
 
     def record(self, name: str, readers: Mapping[str, Callable[..., T]], *context: Any) -> T:
-        """A nested record, through the reader for its kind."""
+        """Load the nested record in field `name`, by the function in `readers` for its kind."""
         return self._nested(name, self._take(name), readers, context)
 
     def records(

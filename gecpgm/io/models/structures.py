@@ -1,4 +1,4 @@
-"""Records of structures, and checks that a structure is over a model's columns."""
+"""Saving and loading structures, and checking that one covers a model's columns."""
 
 from __future__ import annotations
 
@@ -59,6 +59,10 @@ def read_graph(fields: Fields, name: str, labels: Collection[Any]) -> nx.Graph:
 def tree_or_factorization(
     tree: CliqueTree | None, factorization: Factorization
 ) -> CliqueTree | Factorization:
-    """Whichever of the two the other was derived from: sub-models follow the regions' order."""
+    """Return the form of a model's structure to save: its clique tree, or its factorization.
+
+    Sub-models are stored in the order of the regions, so the tree will do only if it gives back the
+    same regions in the same order.
+    """
     derived = tree is not None and list(tree.to_factorization()) == list(factorization)
     return tree if tree is not None and derived else factorization

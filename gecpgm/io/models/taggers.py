@@ -1,4 +1,4 @@
-"""The fitted state of the taggers."""
+"""Saving and loading the fitted state of the sequence taggers."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def _write_chain(tagger: Any) -> dict[str, Any]:
 
 
 def _read_chain(fields: Fields, tagger: Any) -> tuple[int, int]:
-    """Return the number of labels, and of columns in the matrix of tokens."""
+    """Load the fields that all taggers share, and return the numbers of labels and of columns."""
     tagger.classes_ = read_classes(fields)
     tagger.vocabulary_ = fields.record("vocabulary", {"vocabulary": _read_vocabulary})
     n_labels = len(tagger.classes_)

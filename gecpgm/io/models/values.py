@@ -1,6 +1,7 @@
-"""Values to JSON and arrays, and back. Anything but a scalar or a list is ``{tag: content}``.
+"""Encoding values as JSON and arrays for a model file, and decoding them.
 
-This level knows none of the library's classes: they arrive and leave as records.
+Anything but a scalar or a list is written as ``{tag: content}``. This module knows none of the
+library's classes, which reach it as records.
 """
 
 from __future__ import annotations
@@ -50,7 +51,8 @@ AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     "time": (datetime.time, datetime.time.isoformat, datetime.time.fromisoformat),
 }
 
-# Plain holders of numbers that skops has no opinion on. gecpgm itself adds the first two.
+# Types that skops does not trust by default, but that hold only numbers. The first two come from
+# gecpgm's own calibration of sub-models.
 _HARMLESS = (
     "sklearn.calibration._CalibratedClassifier",
     "sklearn.calibration._SigmoidCalibration",
@@ -61,6 +63,8 @@ _HARMLESS = (
 
 
 class Encoder:
+    """Turns values into JSON, and collects in `members` the arrays to be stored beside it."""
+
     def __init__(self) -> None:
         self.members: dict[str, np.ndarray | bytes] = {}
 
@@ -141,13 +145,13 @@ class Encoder:
 
 
 def _are_foreign_models(values: Sequence[Any]) -> bool:
-    """None may stand among them, for a region without a model."""
+    """Return whether `values` are a user's estimators, with None for a region that has none."""
     present = [value for value in values if value is not None]
     return bool(present) and all(hasattr(value, "fit") for value in present)
 
 
 class Untrusted(Exception):
-    """Sub-models of types that nobody has vouched for. The message follows the file's path."""
+    """Raised when a file holds sub-models of types that neither skops nor the user trusts."""
 
 
 class Members(Protocol):
@@ -157,6 +161,8 @@ class Members(Protocol):
 
 
 class Decoder:
+    """Turns a model file's JSON and arrays back into values and records."""
+
     def __init__(self, members: Members, trusted: Sequence[str]) -> None:
         self._members, self._trusted = members, [*_HARMLESS, *trusted]
 

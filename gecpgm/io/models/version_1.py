@@ -26,6 +26,8 @@ _MAX_RATIO = 1e3
 
 
 class Converter(Decoder):
+    """Decodes a file of format version 1 into records of the current version."""
+
     def decode(self, node: Any) -> Any:
         match node:
             case {"estimator": [str() as name, dict() as arguments, dict() as attributes]}:
@@ -47,7 +49,7 @@ class Converter(Decoder):
 
 
 def _same(old: Old, *names: str) -> Old:
-    """Fields that keep their name, but for a trailing underscore."""
+    """Return the named attributes as fields of the same names, less any trailing underscore."""
     return {name.removesuffix("_"): old[name] for name in names}
 
 
@@ -101,7 +103,10 @@ def _atoms(old: Old) -> Record:
 
 
 def _logistic_regions(old: Old) -> Record:
-    """Weights were held in groups of like regions, as (members, outputs, terms a region)."""
+    """Convert logistic sub-models, whose weights version 1 grouped by the regions' shape.
+
+    Each group's weights had the shape (regions, outputs, terms of a region).
+    """
     groups = old["layout"]["groups"]
     regions = np.concatenate([np.repeat(g["members"], g["terms"].shape[1]) for g in groups])
     positions = np.concatenate([g["terms"].ravel() for g in groups])
@@ -215,7 +220,10 @@ def _gec(old: Old) -> Record:
 
 
 def _refinement(old: Old, submodels: Old) -> Record:
-    """Version 1 held the total: take away the log prior and the sub-models' share."""
+    """Return the record of what joint refinement added to the pooled sub-models' score.
+
+    Version 1 held the total score, so the log prior and the sub-models' share are subtracted.
+    """
     total, share = old["_model"], old["refine_share_"]
     factors: Floats = share * old["region_weights_"]
     entries = submodels["weights"] * np.repeat(factors, np.diff(submodels["starts"]))

@@ -19,7 +19,7 @@ from gecpgm.data.distributions import Distributions
 from gecpgm.fitting.smooth.rules import largest_clique
 from gecpgm.inspection.path import PATH_COLUMNS
 from gecpgm.io.models.catalogue import from_records
-from gecpgm.io.models.classifiers import read_score
+from gecpgm.io.models.classifiers import read_predictor
 from gecpgm.io.models.effects import effects_record
 from gecpgm.io.models.records import Fields, Record, require, within
 from gecpgm.io.models.values import Decoder
@@ -28,7 +28,7 @@ from gecpgm.model.bands import Bands, Layout
 from gecpgm.model.functions import Kind
 
 _CHANGED = {"AutoGECClassifier": AutoGECClassifier, "GECClassifier": GECClassifier}
-_RECIPE = "spreads", "curvature", "prior_variance"
+_VARIANCE_FIELDS = "spreads", "curvature", "prior_variance"
 _START, _EM_STEPS = 0.5, 3  # without a prior variance, each block's was found by these steps of EM
 _GUESSED_SIGMAS = 2.0  # half the range of a number whose distribution was not saved
 _WHY_GUESSED = (
@@ -38,18 +38,20 @@ _WHY_GUESSED = (
 
 
 class Converter(Decoder):
+    """Decodes a file of format version 2 into records of the current version."""
+
     def decode(self, node: Any) -> Any:
         return converted(super().decode(node))
 
 
 def converted(value: Any) -> Any:
-    """Return a value of version 2 as today's, changing a classifier's record in place."""
+    """Return a decoded value of version 2 in the current format. A record is changed in place."""
     if not (isinstance(value, Record) and value.kind in _CHANGED):
         return value
     if isinstance(fitted := value.fields.get("fitted"), Record):
         with within(value.kind), within("fitted"):
             classifier = _CHANGED[value.kind]()
-            read_score(Fields(fitted, from_records), classifier)
+            read_predictor(Fields(fitted, from_records), classifier)
             if (model := classifier.additive_model_) is not None:
                 _convert_effects(fitted.fields, model, classifier.schema_)
             if isinstance(classifier, AutoGECClassifier):
@@ -76,13 +78,15 @@ def _convert_effects(fitted: dict[str, Any], model: AdditiveModel, schema: Schem
         return
     with within("effects"):
         effects = fitted["effects"].fields
-        recipe = Record("effects", {name: effects.pop(name) for name in _RECIPE if name in effects})
+        recipe = Record(
+            "effects", {name: effects.pop(name) for name in _VARIANCE_FIELDS if name in effects}
+        )
         effects["term_variances"] = Fields(recipe, from_records).read(_term_variances, model)
         effects["why_guessed"] = ""
 
 
 def _guessed(model: AdditiveModel, schema: Schema) -> Distributions:
-    """Guess each number's range from how the model scales it, and take levels as equally common."""
+    """Guess unsaved column distributions: ranges from the scaling, levels as equally common."""
     functions, preprocessor = model.functions, model.preprocessor
     is_bit = functions.zero_or_one.copy()
     margin: Floats

@@ -1,4 +1,4 @@
-"""Weka's ARFF, with the types that its header declares.
+"""Reading Weka's ARFF files, with the column types that the header declares.
 
 liac-arff truncates `integer` values, and refuses dates, weights, trailing comments and tabs,
 all of which Weka allows. The format is small enough to tokenize here.
@@ -47,7 +47,7 @@ class _Attribute:
         return frozenset(self.levels)
 
     def value(self, token: str | None) -> Any:
-        """`token` is None where a sparse row leaves the value out."""
+        """Parse one cell of this attribute. `token` is None where a sparse row omits the value."""
         if token is None:
             zeros = {"numeric": 0.0, "date": datetime(1970, 1, 1)}
             return self.levels[0] if self.levels else zeros.get(self.kind)
@@ -60,7 +60,7 @@ class _Attribute:
             if self.date_format:
                 return _java_date(text, self.date_format)
             if self.kind == "date":
-                return _instant(datetime.fromisoformat(text))
+                return _utc_time(datetime.fromisoformat(text))
             if self.kind == "string" or text in self._known:
                 return text
         except ValueError:
@@ -75,7 +75,7 @@ class _Attribute:
         return pd.Series(values, dtype=float if self.kind == "numeric" else object)
 
 
-def _instant(moment: datetime, zone: str = "") -> np.datetime64:
+def _utc_time(moment: datetime, zone: str = "") -> np.datetime64:
     return in_utc(moment.replace(tzinfo=None), zone or moment.strftime("%z"))
 
 
@@ -87,12 +87,12 @@ def _java_date(text: str, form: str) -> np.datetime64:
     try:
         moment = datetime.strptime(text, form)
     except ValueError:  # "yy" takes a year in full too
-        return _instant(datetime.strptime(text, form.replace("%y", "%Y")), zone)
+        return _utc_time(datetime.strptime(text, form.replace("%y", "%Y")), zone)
     if "%y" in form:
         now = datetime.now()
         first = now.year - _YEARS_BACK + ((moment.month, moment.day) < (now.month, now.day))
         moment = moment.replace(year=first + (moment.year - first) % 100)
-    return _instant(moment, zone)
+    return _utc_time(moment, zone)
 
 
 def _unquoted(token: str) -> str:

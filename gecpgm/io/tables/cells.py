@@ -1,4 +1,4 @@
-"""A file's column: text to be guessed, or values of a declared type."""
+"""One column of a table file: text whose type is inferred, or values of a declared type."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def cells_of(
 
 @dataclass
 class Declared:
-    """A column whose file gives its type, which is believed."""
+    """A column whose type the file declares, as Parquet, ARFF and Excel do."""
 
     name: str
     raw: pd.Series
@@ -47,7 +47,7 @@ class Declared:
         return np.where(self.absent(), np.array(None), self.text())
 
     def as_cells(self, rows: Bools) -> Cells:
-        """Some rows as text to be parsed; the others are left empty."""
+        """Return the column as text to be parsed, with the cells outside `rows` left empty."""
         texts = np.full(len(rows), "", np.dtypes.StringDType())
         texts[rows] = [
             v.decode(errors="replace") if isinstance(v, bytes) else str(v)
@@ -55,8 +55,11 @@ class Declared:
         ]
         return Cells(self.name, texts, self.lines, self.given)
 
-    def measured(self, dated: bool, learned: Convention, marks: set[str]) -> pd.Series:
-        """Numbers or dates. A cell of another type is parsed, so that an error names its line."""
+    def numbers_or_dates(self, dated: bool, learned: Convention, marks: set[str]) -> pd.Series:
+        """Return the column as dates if `dated`, or else as numbers.
+
+        A cell of another type is parsed as text, so that an error can name its line.
+        """
         values = without_missing(self.values(), learned.missing)
         if values.dtype.kind != "O":
             return values
@@ -71,7 +74,7 @@ class Declared:
         return values.mask(odd, parsed).infer_objects()
 
     def text(self) -> np.ndarray:
-        """The cells as text, for an ID or a label."""
+        """Return the cells as strings for an ID or a label, with 1.0 written as 1."""
         cells = self.raw.astype(object).where(self.raw.notna(), "")
         whole = (int(v) if isinstance(v, float) and v.is_integer() else v for v in cells)
         return np.array([str(v) for v in whole], dtype=object)
@@ -82,14 +85,17 @@ def _is_heterozygote(text: str) -> bool:
 
 
 def _without_needless_zeros(texts: list[str], absent: Bools) -> list[str]:
-    """Write 1.0 as 1 if all are whole numbers, to which a gap in a column makes pandas add .0."""
+    """Return the texts with "1.0" shortened to "1", if all of them are whole numbers.
+
+    pandas writes integers with ".0" when their column has a missing value.
+    """
     short = [category_key(text, keep_case=True) for text in texts]
     present = (text for text, gone in zip(short, absent, strict=True) if not gone)
     return short if all(text.lstrip("+-").isdecimal() for text in present) else texts
 
 
 class Cells(Text):
-    """A column of delimited text."""
+    """A column of text from a table file, to be parsed as numbers, dates or categories."""
 
     place = "on line"
     stray = (
@@ -107,12 +113,12 @@ class Cells(Text):
         return without_missing(texts.where(texts != "", None), self.given.missing)
 
     def keeps_case(self) -> bool:
-        """Whether letter case tells categories apart, as it does genotypes such as Aa."""
+        """Return whether letter case distinguishes categories, as in the genotypes AA and Aa."""
         distinct = self._factorized.texts
         return self.given.keep_case or any(map(_is_heterozygote, distinct))
 
     def absent(self) -> Bools:
-        """For each row, whether its cell is missing when read as a category."""
+        """Return a mask of the missing cells, when the column is read as categories."""
         return self._absent_levels()[self._factorized.codes]
 
     def _absent_levels(self) -> Bools:
@@ -126,7 +132,7 @@ class Cells(Text):
         return self._among(spellings)
 
     def categories(self) -> np.ndarray:
-        """Text or None; spellings of one category take the commonest form."""
+        """Return each row's category, or None. Variant spellings become the commonest one."""
         codes, distinct = self._factorized
         absent = self._absent_levels()
         spellings = _without_needless_zeros(distinct, absent)
@@ -153,5 +159,5 @@ class Cells(Text):
                 return
 
     def text(self) -> np.ndarray:
-        """The cells as they stand, for an ID."""
+        """Return the cells as strings, stripped but not parsed, as an ID column needs."""
         return np.strings.strip(self.raw).astype(object)

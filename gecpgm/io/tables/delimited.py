@@ -1,7 +1,7 @@
-"""Lines of text to rows of cells.
+"""Splitting delimited text, such as CSV, into rows of cells.
 
-The standard library's reader does the splitting. Unlike pandas's it tells each row's
-line, and leaves rows of unequal length for the caller to judge.
+The standard library's reader does the splitting. Unlike pandas's it tells each row's line, and
+leaves rows of unequal length for the caller to judge.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from gecpgm.io.tables.header import NUMBER, is_missing
-from gecpgm.io.tables.names import key
+from gecpgm.io.tables.names import name_key
 from gecpgm.io.tables.options import MAX_COLUMNS, MAX_LINE
 
 Row = tuple[int, list[Any]]  # a line number, and the cells
@@ -25,14 +25,17 @@ _HEADER_ROWS = 50  # those searched for a known column name
 # A separator scores the share of lines that it splits evenly. Except:
 _ONE_COLUMN = 0.6  # the score of not splitting at all
 _SPACE_DISCOUNT = 0.7  # spaces also occur within cells
-# A line with more is refused unsplit. The margin is for separators within quotes.
+# A line with more separators is refused. The factor allows for separators within quotes.
 _MAX_SEPARATORS = 4 * MAX_COLUMNS
 
 
 def split_lines(
     lines: Iterator[str], separator: str | None, expected: Collection[str]
 ) -> tuple[str, Iterator[Row]]:
-    """The separator, and the rows. `expected` holds the keys of known column names."""
+    """Return a text file's separator, guessed if not given, and its rows of cells.
+
+    `expected` holds the known column names, as `name_key` normalises them.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
     head, size = [], 0
     for line in lines:
@@ -51,7 +54,7 @@ def split_lines(
 def _separator_score(
     head: list[str], separator: str, expected: Collection[str]
 ) -> tuple[bool, float]:
-    """Whether it splits off a known column name, and how evenly it splits the lines."""
+    """Score a candidate separator: whether it yields a known name, then how evenly it splits."""
     try:
         rows = [row for row in _reader(head, separator) if any(map(str.strip, row))]
     except csv.Error:
@@ -62,7 +65,7 @@ def _separator_score(
         return False, _ONE_COLUMN * (separator == ",")
     count += len(rows[0]) == width - 1 > 1  # R's header has no field for the row names
     named = any(
-        key(cell) in expected
+        name_key(cell) in expected
         for row in rows[:_HEADER_ROWS]
         if len(row) >= width - 1
         for cell in row
@@ -107,7 +110,7 @@ def _rows(lines: Iterator[str], separator: str) -> Iterator[Row]:
 
 
 def _are_rows(lines: list[str], separator: str, widths: set[int]) -> bool:
-    """Whether the lines that a quote joins are rows of the table, and not one cell's prose.
+    """Return whether a quoted cell of several lines is really rows joined by a stray quote.
 
     The first line, the last and most others have the table's width. Prose that happens to have
     it too differs from line to line in whether a space follows the separator.

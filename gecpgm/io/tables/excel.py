@@ -1,4 +1,4 @@
-"""Excel workbooks, with the type that each cell has."""
+"""Reading Excel workbooks, keeping the type of each cell."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from gecpgm.data.text import Text
 from gecpgm.io.tables.delimited import Row
 from gecpgm.io.tables.header import is_missing
 from gecpgm.io.tables.locating import Chunk, IsValue, RawTable, find_table
-from gecpgm.io.tables.names import key
+from gecpgm.io.tables.names import name_key
 from gecpgm.io.tables.options import ReadOptions, damaged, note
 
 _MAX_WORKBOOK_BYTES = 2**32
@@ -27,7 +27,7 @@ _SHEET_HEAD = 200  # rows of each sheet that are searched for the table
 
 
 class _Merge(NamedTuple):
-    """A block of merged cells: its rows and columns from 0, without the ends."""
+    """A block of merged cells. Positions count from 0, and `bottom` and `right` are exclusive."""
 
     top: int
     bottom: int
@@ -35,27 +35,27 @@ class _Merge(NamedTuple):
     right: int
 
 
-class _Shown(str):
-    """A cell that is not text. Its look serves to find the table; its value is the data."""
+class _TypedCell(str):
+    """A workbook's number or date as a string, for finding the table; `value` is the original."""
 
     value: Any
 
 
-def _shown(value: Any) -> str:
+def _as_cell(value: Any) -> str:
     if value is None or value != value or isinstance(value, str):
         return value if isinstance(value, str) else ""
     whole = isinstance(value, float) and value.is_integer()
-    cell = _Shown(str(int(value) if whole else value).removesuffix(" 00:00:00"))
+    cell = _TypedCell(str(int(value) if whole else value).removesuffix(" 00:00:00"))
     cell.value = pd.Timedelta(str(value)) if isinstance(value, datetime.time) else value
     return cell
 
 
 def _value(cell: str) -> Any:
-    return cell.value if isinstance(cell, _Shown) else cell.strip() or None
+    return cell.value if isinstance(cell, _TypedCell) else cell.strip() or None
 
 
-def _typed(rows: Iterator[Row], width: int) -> Iterator[Chunk]:
-    """One chunk, since a column's type depends on all of its cells."""
+def _typed_chunk(rows: Iterator[Row], width: int) -> Iterator[Chunk]:
+    """Yield a sheet's rows as one chunk, since a column's type depends on all of its cells."""
     lines: list[int] = []
     columns: list[list[Any]] = [[] for _ in range(width)]
     for line, cells in rows:
@@ -67,7 +67,7 @@ def _typed(rows: Iterator[Row], width: int) -> Iterator[Chunk]:
 
 
 def _column(values: list[Any]) -> np.ndarray | pd.Series:
-    """A column with its cells' types, or as text to be parsed if it spells numbers or dates."""
+    """Return a sheet's column as a typed Series, or as text if it spells out numbers or dates."""
     series = pd.Series(values, dtype=float if all(v is None for v in values) else None)
     if pd.api.types.infer_dtype(series) != "string":
         return series
@@ -77,7 +77,7 @@ def _column(values: list[Any]) -> np.ndarray | pd.Series:
 
 
 def _are_codes(texts: set[str]) -> bool:
-    """Whether text cells are codes: 007, 1.1 beside 1.10, or digits that all have one length."""
+    """Return whether digit strings are codes, not numbers: 007, 1.1 with 1.10, or equal lengths."""
     present = [text for text in texts if not is_missing(text)]
     return (
         (all(map(str.isdecimal, present)) and len(set(map(len, present))) <= 1)
@@ -93,46 +93,53 @@ def read_workbook(
     expected: Collection[str],
     every_row: IsValue | None,
 ) -> RawTable:
+    """Return the table in a workbook: on the named sheet, or on the only one that fits."""
     with damaged("Excel"):
         sheets = _xlsx_sheets(stream) if zipped else _xls_sheets(stream)
     heads = {name: list(itertools.islice(rows, _SHEET_HEAD)) for name, rows in sheets.items()}
     if (sheet := options.sheet) is not None:
-        chosen = [name for name in sheets if key(name) == key(sheet)]
+        chosen = [name for name in sheets if name_key(name) == name_key(sheet)]
         if not chosen:
             raise ValueError(f"There is no sheet {sheet!r}; there are {listing(sheets)}.")
     else:
         cells = {
-            name: {key(c) for _, row in rows for c in row} - {""} for name, rows in heads.items()
+            name: {name_key(c) for _, row in rows for c in row} - {""}
+            for name, rows in heads.items()
         }
         chosen = [name for name in sheets if cells[name] & set(expected)]
         chosen = chosen or [name for name in sheets if cells[name]] or list(sheets)[:1]
     if len(chosen) != 1:
         raise ValueError(f"The sheets {listing(chosen)} all hold tables. Choose one with --sheet.")
     rows = itertools.chain(heads[chosen[0]], sheets[chosen[0]])
-    return find_table(rows, expected, has_header=options.header, every_row=every_row, gather=_typed)
+    return find_table(
+        rows, expected, has_header=options.header, every_row=every_row, gather=_typed_chunk
+    )
 
 
 def _numbered(rows: Iterable[list[Any]], merges: list[_Merge]) -> Iterator[Row]:
-    """A sheet's rows, never shorter than an earlier one: it does not store trailing blanks."""
+    """Yield a sheet's rows with their numbers, padded with blanks and with merged cells filled."""
     width, waiting = 0, sorted(merges, reverse=True)
     covering: dict[_Merge, str] = {}  # the blocks that reach this row, with their first cells
     with damaged("Excel"):
         for i, row in enumerate(rows):
             width = max(width, len(row))
-            cells = [_shown(cell) for cell in row] + [""] * (width - len(row))
+            cells = [_as_cell(cell) for cell in row] + [""] * (width - len(row))
             while waiting and waiting[-1].top <= i:
                 if (merge := waiting.pop()).left < width:
                     covering[merge] = cells[merge.left]
             covering = {merge: first for merge, first in covering.items() if i < merge.bottom}
             if any(cells):  # otherwise the merges only make the row above taller
                 for merge, first in covering.items():
-                    _spread(first, cells, merge)
+                    _fill_merged(first, cells, merge)
             yield i + 1, cells
 
 
-def _spread(first: str, cells: list[str], merge: _Merge) -> None:
-    """Give a block's value to its cells in a row. It shows once, so a wide title is no header."""
-    unseen = _Shown("")
+def _fill_merged(first: str, cells: list[str], merge: _Merge) -> None:
+    """Copy a merged block's value to its cells in one row.
+
+    The copies look blank, so that a title merged across the table is not taken for the header.
+    """
+    unseen = _TypedCell("")
     unseen.value = _value(first)
     cells[merge.left] = first
     for j in range(merge.left + 1, min(merge.right, len(cells))):
@@ -161,7 +168,7 @@ def _xlsx_sheets(stream: IO[bytes]) -> dict[str, Iterator[Row]]:
 
 
 def _xlsx_merges(archive: zipfile.ZipFile, part: str) -> list[_Merge]:
-    """openpyxl lists merged cells only if it holds every cell, so they come from the XML."""
+    """Return a sheet's merged blocks from its XML; openpyxl omits them in read-only mode."""
     from openpyxl.utils import range_boundaries
 
     merges = []
@@ -179,7 +186,10 @@ def _xlsx_merges(archive: zipfile.ZipFile, part: str) -> list[_Merge]:
 
 
 def _stored_values(sheet: Any, formulas: Any) -> Iterator[list[Any]]:
-    """openpyxl shows either a sheet's values or its formulas, so the two are read in step."""
+    """Yield a sheet's rows of stored values, and warn of formulas that were never computed.
+
+    openpyxl shows either a sheet's values or its formulas, so the two are read in step.
+    """
     sheet.reset_dimensions()
     formulas.reset_dimensions()
     uncomputed = []

@@ -1,4 +1,4 @@
-"""Every kind of table file, told apart by its content, as a header and chunks of cells."""
+"""Detecting a table file's format from its content, and opening it with the right reader."""
 
 from __future__ import annotations
 
@@ -26,7 +26,11 @@ def open_table(
     expected: Collection[str],
     every_row: IsValue | None = None,
 ) -> Iterator[RawTable]:
-    """`every_row` is for prediction, where whatever might be a row must get an answer."""
+    """Open a table file of any format, and yield its column names and chunks of cells.
+
+    `expected` holds the known column names. Prediction passes `every_row`, so that a line which
+    might be a row is kept and gets an answer.
+    """
     with open_bytes(source) as stream:
         signature = stream.read(len(_PARQUET))
         stream.seek(0)

@@ -1,4 +1,4 @@
-"""What a table's first row is: a header or data, and which of its columns only name the rows."""
+"""Heuristics that tell a header from data, and an exported index from a feature."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from gecpgm.data.dates import is_date
 from gecpgm.data.spelling import MISSING_AMONG_NUMBERS, tidy
-from gecpgm.io.tables.names import key
+from gecpgm.io.tables.names import name_key
 
 NUMBER = re.compile(r"\W*\d[\d\W]*(e[+-]?\d+)?", re.IGNORECASE)  # loosely: also 12% and 10:30
 _PLAIN = re.compile(r"[+-]?\d+(\.\d+)?")
@@ -20,7 +20,7 @@ _SERIES = 3  # this many numbers in equal steps are names, such as years
 # What pandas and readr call a column that came without a name.
 _UNNAMED = re.compile(r"|Unnamed: ?\d+(\.\d+)*|\.\.\.\d+")
 _ROW_NAMES = re.compile(r"row[._ ]?names?|__index_level_\d+__|__null_dask_index__", re.IGNORECASE)
-# Exporters use these names too, but so might a feature, so the cells have a say.
+# Exporters use these names too, but so might a feature, so the cells are checked as well.
 _ROW_NUMBERS = re.compile(r"index|level_0|row[._ ]?(id|nr|num|number)", re.IGNORECASE)
 _FIRST_UNNAMED = re.compile(r"X(\.\d+)?|X1|V1|_c0|row")  # by R and Spark, whatever it holds
 
@@ -29,29 +29,29 @@ def is_missing(cell: str) -> bool:
     return cell.strip().casefold() in MISSING_AMONG_NUMBERS
 
 
-def _is_measured(cell: str) -> bool:
+def _is_number_or_date(cell: str) -> bool:
     return bool(NUMBER.fullmatch(cell)) or is_date(cell)
 
 
 def looks_like_data(first: list[str], below: list[list[str]], expected: Collection[str]) -> bool:
-    """Whether the row that should be the header is a row like those below it.
+    """Return whether a table's first row looks like the data below it, and not like a header.
 
     A word above numbers, or a known name, makes it a header. Otherwise each cell votes by whether
     it is typical of its column, and numbers in equal steps, such as years, abstain.
     """
-    if len(expected) > 1 and set(expected) <= set(map(key, first)):
+    if len(expected) > 1 and set(expected) <= set(map(name_key, first)):
         return False
     others, number_votes, word_votes = [row for row in below if row != first], 0, 0
     for j, cell in enumerate(map(tidy, first)):
         column = [tidy(row[j]) for row in others if j < len(row) and not is_missing(row[j])]
-        holds_numbers = sum(map(_is_measured, column)) > len(column) / 2
+        holds_numbers = sum(map(_is_number_or_date, column)) > len(column) / 2
         if is_missing(cell):
             continue
-        if _is_measured(cell) and (holds_numbers or not others):
+        if _is_number_or_date(cell) and (holds_numbers or not others):
             number_votes += 2 * _is_typical_number(cell, column)
         elif cell in column:
-            word_votes += key(cell) not in expected
-        elif holds_numbers or key(cell) in expected:
+            word_votes += name_key(cell) not in expected
+        elif holds_numbers or name_key(cell) in expected:
             return False
         elif column:
             is_only_name = _NAME.fullmatch(cell) and not any(map(_NAME.fullmatch, column))
@@ -60,7 +60,7 @@ def looks_like_data(first: list[str], below: list[list[str]], expected: Collecti
 
 
 def _is_typical_number(cell: str, column: list[str]) -> bool:
-    """Whether a number or a date is written as some of its column are, and lies near them."""
+    """Return whether a number or a date matches its column's format and lies near its values."""
     if column and _form(cell) not in set(map(_form, column)):
         return False
     if not (
@@ -72,7 +72,7 @@ def _is_typical_number(cell: str, column: list[str]) -> bool:
 
 
 def _form(cell: str) -> str:
-    """Return how a number or a date is written, without its digits, sign and separators."""
+    """Return the punctuation pattern of a number or a date, such as "9:9" for "10:30"."""
     return re.sub(r"[\w.,]+", "9", cell.lstrip("+-"))
 
 
@@ -84,23 +84,23 @@ def _is_series(row: list[str]) -> bool:
 
 
 def are_units(row: list[str], below: list[list[str]]) -> bool:
-    """Whether a row holds only units in brackets, which the rows below it do not."""
+    """Return whether a row holds only units in brackets, such as "[kg]", unlike the rows below."""
     units = {j: cell.strip() for j, cell in enumerate(row) if not is_missing(cell)}
     later = (cells[j].strip() for cells in below for j in units if j < len(cells))
     are_bracketed = bool(units) and all(map(_UNIT.fullmatch, units.values()))
     return are_bracketed and not any(map(_UNIT.fullmatch, later))
 
 
-def may_name_rows(name: str) -> bool:
-    """Whether exporters give this name to an index."""
+def may_be_index(name: str) -> bool:
+    """Return whether pandas, R or Spark might give this column name to an exported index."""
     return any(
         each.fullmatch(name) for each in (_UNNAMED, _ROW_NAMES, _ROW_NUMBERS, _FIRST_UNNAMED)
     )
 
 
-def names_rows(names: Sequence[str], j: int, cells: Sequence[str]) -> bool:
-    """Whether column j, for which `may_name_rows` holds, is an exported index."""
-    name, is_leading = names[j], all(map(may_name_rows, names[:j]))
+def is_index(names: Sequence[str], j: int, cells: Sequence[str]) -> bool:
+    """Return whether column j, whose name passes `may_be_index`, is an exported index."""
+    name, is_leading = names[j], all(map(may_be_index, names[:j]))
     if _ROW_NAMES.fullmatch(name) or (is_leading and _UNNAMED.fullmatch(name)):
         return True
     if not all(cell.isdecimal() for cell in cells):

@@ -16,7 +16,7 @@ from gecpgm.common.types import Floats, Ints
 from gecpgm.data.spelling import tidy
 from gecpgm.io.tables.delimited import Row
 from gecpgm.io.tables.header import NUMBER, are_units, looks_like_data
-from gecpgm.io.tables.names import key
+from gecpgm.io.tables.names import name_key
 from gecpgm.io.tables.options import MAX_COLUMNS, note
 
 _CELLS_A_CHUNK = 2**18  # bounds the memory that prediction takes
@@ -27,20 +27,24 @@ _NAMED_SHARE = 0.75  # a header names this share of the columns; a title fills f
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totale|totaal)\W*", re.IGNORECASE)
 _REMARK = re.compile(r"[#*]+ |(source|note)s?: ", re.IGNORECASE)
 
-# Given when every row with content is wanted: whether a column, by name, could hold a cell.
+# Given when no possible row may be skipped: whether a column, by name, could hold a cell.
 IsValue = Callable[[str, str], bool]
 
 
 @dataclass(frozen=True)
 class Chunk:
+    """Consecutive rows of a table file, stored by column, with their line numbers."""
+
     lines: Ints
-    # An array is text to be guessed. A Series has the type that its file declares, and is believed.
+    # An array is text whose type must be inferred. A Series has the type that its file declares.
     columns: list[np.ndarray | pd.Series]
     weights: Floats | None = None  # the rows' own, in ARFF
 
 
 @dataclass(frozen=True)
 class RawTable:
+    """An opened table file: its column names, and its unparsed rows in chunks."""
+
     names: list[str]  # "" where the header is blank
     chunks: Iterator[Chunk]
     separator: str = ","
@@ -72,6 +76,7 @@ def find_table(
     every_row: IsValue | None = None,
     gather: Callable[[Iterator[Row], int], Iterator[Chunk]] = _chunked,
 ) -> RawTable:
+    """Find the header among a file's rows, and return the table that starts there."""
     empty: list[int] = []
     rows = _with_content(rows, empty)
     head, size = [], 0
@@ -91,7 +96,7 @@ def find_table(
     names = check_names([tidy(cell) for cell in header])
 
     def body() -> Iterator[Row]:
-        regular = _regular(itertools.chain(below, rows), header, every_row)
+        regular = _data_rows(itertools.chain(below, rows), header, every_row)
         yield from _without_totals(regular, every_row)
         if every_row and (skipped := [line for line in empty if line > start]):
             note(f"Skipped wholly empty lines: {listing(skipped, _MOST_LINES)}.")
@@ -123,7 +128,7 @@ def _split_at_header(
 
 
 def _with_content(rows: Iterator[Row], empty: list[int]) -> Iterator[Row]:
-    """Adds the other rows' lines to `empty`."""
+    """Yield the rows that are not blank, and append the line numbers of the others to `empty`."""
     for line, cells in rows:
         if "".join(cells).strip():
             yield line, cells
@@ -132,7 +137,7 @@ def _with_content(rows: Iterator[Row], empty: list[int]) -> Iterator[Row]:
 
 
 def _start_with_row_names(rows: list[list[str]], n_names: int) -> bool:
-    """Whether each row starts with a name of its own, for which R's header has no field."""
+    """Return whether each row starts with a row name that has no header field, as R writes."""
     are_wider = all(len(cells) == n_names + 1 for cells in rows)
     are_distinct = len({cells[0].strip() for cells in rows}) == len(rows)
     are_measured = any(re.fullmatch(r" *[+-]?\d*[.,]\d+ *", cells[0]) for cells in rows)
@@ -142,17 +147,20 @@ def _start_with_row_names(rows: list[list[str]], n_names: int) -> bool:
 
 
 def _lacks_only_row_names(row: list[str], below: list[str], expected: Collection[str]) -> bool:
-    """Whether it is a header as pandas and R write it, with nothing above the row names."""
+    """Return whether `row` is a header that lacks only a name for the index, as pandas writes."""
     names = list(itertools.dropwhile(lambda cell: not cell.strip(), row))
-    if _filled(names) < len(names) or any(key(cell) in expected for cell in below):
+    if _filled(names) < len(names) or any(name_key(cell) in expected for cell in below):
         return False
-    if any(key(cell) in expected for cell in names):
+    if any(name_key(cell) in expected for cell in names):
         return len(below) - len(row) in (0, 1)
     return len(names) == len(below) - 1 and any(map(NUMBER.fullmatch, below))
 
 
 def _header_position(head: list[list[str]], expected: Collection[str]) -> int:
-    """The first row that names most of the columns; one with a known name, if there is one."""
+    """Return the position of the header among a file's first rows.
+
+    It is the first row that fills most columns; a row with a known column name is preferred.
+    """
     use = Counter(j for cells in head for j, cell in enumerate(cells) if cell.strip())
     width = sum(1 for count in use.values() if count > len(head) / 2)
     full = [
@@ -162,7 +170,7 @@ def _header_position(head: list[list[str]], expected: Collection[str]) -> int:
         or (i + 1 < len(head) and _lacks_only_row_names(cells, head[i + 1], expected))
     ]
     full = [i for i in full if not head[i][0].startswith("# ") or len(head[i]) == len(head[-1])]
-    named = [i for i in full if any(key(cell) in expected for cell in head[i])]
+    named = [i for i in full if any(name_key(cell) in expected for cell in head[i])]
     if not named and full:
         # A title with a separator in it is still narrower than the header below it.
         named = [i for i in full if len(head[i]) >= min(len(cells) for cells in head[-3:]) - 1]
@@ -177,8 +185,8 @@ def check_names(names: list[str]) -> list[str]:
     return names
 
 
-def _regular(rows: Iterator[Row], header: list[str], every_row: IsValue | None) -> Iterator[Row]:
-    """Rows as wide as the header."""
+def _data_rows(rows: Iterator[Row], header: list[str], every_row: IsValue | None) -> Iterator[Row]:
+    """Yield rows padded to the header's width, skipping remarks and repeated headers."""
     width, short, skipped = len(header), [], []
     remarks: list[Row] = []  # a lone cell of words is a footnote, unless more rows follow
     for line, cells in rows:
@@ -213,12 +221,15 @@ def _is_remark(cells: list[str], first: str, every_row: IsValue | None) -> bool:
     lone = not "".join(cells[1:]).strip() and (len(cells) == 1 or " " in cells[0].strip())
     if not (lone and every_row):
         return lone
-    # Only a line that says that it is a remark, or that cannot be a row.
+    # In prediction, skip only a line that is marked as a remark or that cannot be a row.
     return bool(len(cells) == 1 and _REMARK.match(cells[0])) or not every_row(first, cells[0])
 
 
 def _without_totals(rows: Iterator[Row], every_row: IsValue | None) -> Iterator[Row]:
-    """A last row of totals starts with a word that no other row does, and then has numbers."""
+    """Yield the rows, dropping a last row of totals unless `every_row` is given.
+
+    Such a row starts with a word like "Total", as no other row does, and then has only numbers.
+    """
     held, n_headed = None, 0
     for row in rows:
         if held:

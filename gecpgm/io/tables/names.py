@@ -12,22 +12,22 @@ from gecpgm.data.spelling import narrow, tidy
 _MAX_SUGGESTED = 3000  # with more columns, looking for a similar name takes too long
 
 
-def key(name: Any) -> str:
-    """What two spellings of one column name share."""
+def name_key(name: Any) -> str:
+    """Return a column name normalised for matching: case, spaces, "-" and "_" are unified."""
     return re.sub(r"[\s_-]+", "_", narrow(tidy(name)).casefold())
 
 
 def match(wanted: Sequence[Any], names: Sequence[str]) -> list[int | None]:
-    """Where each wanted name stands; an exact match wins over one that ignores case."""
+    """Return each wanted name's position in `names`, or None. An exact match beats a loose one."""
     exact = {name: j for j, name in enumerate(names)}
     taken = {tidy(name) for name in wanted}
     loose: dict[str, list[int]] = {}
     for j, name in enumerate(names):
         if name not in taken:
-            loose.setdefault(key(name), []).append(j)
+            loose.setdefault(name_key(name), []).append(j)
     found = []
     for name in wanted:
-        options = [exact[tidy(name)]] if tidy(name) in exact else loose.get(key(name), [])
+        options = [exact[tidy(name)]] if tidy(name) in exact else loose.get(name_key(name), [])
         if len(options) > 1:
             raise ValueError(f"{name!r} could mean any of {listing(names[j] for j in options)}.")
         found.append(options[0] if options else None)
@@ -35,6 +35,7 @@ def match(wanted: Sequence[Any], names: Sequence[str]) -> list[int | None]:
 
 
 def locate(wanted: Sequence[Any], names: Sequence[str]) -> list[int]:
+    """Return each wanted name's position in `names`, or raise an error with a suggestion."""
     found = match(wanted, names)
     absent = [name for name, j in zip(wanted, found, strict=True) if j is None]
     if absent:

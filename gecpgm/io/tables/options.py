@@ -14,7 +14,7 @@ MAX_LINE = 2**24  # characters
 
 
 class TableWarning(UserWarning):
-    """The reader skipped, merged or assumed something, and says what.
+    """Warns that the table reader skipped, merged or assumed something.
 
     Examples
     --------
@@ -28,12 +28,13 @@ class TableWarning(UserWarning):
 
 
 def note(message: str) -> None:
+    """Issue a `TableWarning`."""
     warnings.warn(message, TableWarning, stacklevel=3)
 
 
 @contextmanager
 def damaged(kind: str) -> Iterator[None]:
-    """Readers of binary formats raise many types on a broken file; users need one message."""
+    """Turn any error inside the block into one ValueError that says the file is unreadable."""
     try:
         yield
     except Exception as error:
@@ -42,7 +43,7 @@ def damaged(kind: str) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Answers for a file that is ambiguous. Most files need none.
+    """Options for reading a table file that is ambiguous. Most files need none.
 
     Parameters
     ----------

@@ -1,4 +1,4 @@
-"""Parquet, with the types that its schema declares."""
+"""Reading Parquet files, with the column types that the schema declares."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The one reader of users' tables."""
+"""`read_table`, which reads a whole table file into a data frame."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ from gecpgm.common.reading import Source
 from gecpgm.data.spelling import CATEGORICAL, CONVENTIONS, Convention
 from gecpgm.io.tables.cells import Cells, Declared, cells_of
 from gecpgm.io.tables.formats import open_table
-from gecpgm.io.tables.header import may_name_rows, names_rows
+from gecpgm.io.tables.header import is_index, may_be_index
 from gecpgm.io.tables.locating import IsValue, RawTable
-from gecpgm.io.tables.names import key, locate
+from gecpgm.io.tables.names import locate, name_key
 from gecpgm.io.tables.options import ReadOptions, note
 
 _ROWS_A_CLASS = 10  # with this many on average, a class of one row looks like a slip
@@ -31,8 +31,9 @@ _INT64 = re.compile(r"0|-?[1-9]\d{0,17}")  # no leading zero, and too short to o
 def opened(
     source: Source, options: ReadOptions, expected: Sequence[Any], every_row: IsValue | None = None
 ) -> Iterator[RawTable]:
+    """Open a table file as `open_table` does, and put the file's name into any error."""
     try:
-        with open_table(source, options, {key(name) for name in expected}, every_row) as table:
+        with open_table(source, options, {name_key(name) for name in expected}, every_row) as table:
             yield table
     except ValueError as error:
         name = source if isinstance(source, str | os.PathLike) and source != "-" else "input"
@@ -97,9 +98,9 @@ def read_table(
         skipped = set(locate(ignore, table.names)) - set(at)
         columns, row_weights = _gather(table, options)
         candidates = sorted(set(range(len(columns))) - {*at, *named, *skipped})
-        skipped |= {j for j in candidates if _is_filler(table, j, columns[j])}
+        skipped |= {j for j in candidates if _is_index_or_blank(table, j, columns[j])}
         if at:
-            columns = _labelled(columns, at[0])
+            columns = _drop_unlabelled(columns, at[0])
         kept = {j: cells for j, cells in enumerate(columns) if j not in skipped}
         guessed = {j: cells for j, cells in kept.items() if isinstance(cells, Cells)}
         numeric = {j for j, c in guessed.items() if j not in {*at, *forced} and c.is_numeric()}
@@ -114,11 +115,11 @@ def read_table(
             if isinstance(cells, Declared):
                 read[cells.name] = cells.categories() if j in forced else cells.values()
                 if j not in forced and pd.api.types.infer_dtype(cells.raw).startswith("mixed"):
-                    # Cells of several types declare no kind, so most of them decide.
+                    # A column of mixed types is read as numbers or dates if most cells are.
                     whole = cells.as_cells(np.ones(len(cells.raw), dtype=bool))
                     if not ((dated := whole.is_dates()) or whole.is_numeric()):
                         continue
-                    read[cells.name] = cells.measured(dated, Convention(), marks)
+                    read[cells.name] = cells.numbers_or_dates(dated, Convention(), marks)
             elif j in numeric:
                 read[cells.name] = cells.numbers(marks, table.separator)
                 if len(own := cells.marks(marks)) == 1:
@@ -148,7 +149,7 @@ def column_names(table: RawTable) -> list[str]:
 
 
 def _gather(table: RawTable, options: ReadOptions) -> tuple[list[Cells | Declared], pd.Series]:
-    """Return the whole columns, and the rows' weights by line."""
+    """Join a table's chunks; return its whole columns, and the row weights by line number."""
     chunks = list(table.chunks)
     if not chunks:
         raise ValueError("The file has a header but no rows.")
@@ -168,7 +169,7 @@ def _joined(parts: list[Any]) -> np.ndarray | pd.Series:
     return np.concatenate(parts)
 
 
-def _labelled(columns: list[Cells | Declared], target: int) -> list[Cells | Declared]:
+def _drop_unlabelled(columns: list[Cells | Declared], target: int) -> list[Cells | Declared]:
     absent, lines = columns[target].absent(), columns[target].lines
     if absent.all():
         raise ValueError(f"Column {columns[target].name!r} holds no label.")
@@ -180,15 +181,15 @@ def _labelled(columns: list[Cells | Declared], target: int) -> list[Cells | Decl
     return [c.take(~absent) for c in columns]
 
 
-def _is_filler(table: RawTable, j: int, cells: Cells | Declared) -> bool:
-    """Whether a column is an index, or has neither a name nor a value."""
+def _is_index_or_blank(table: RawTable, j: int, cells: Cells | Declared) -> bool:
+    """Return whether column j is an exported index, or has neither a name nor any value."""
     if j not in table.index:
-        if not may_name_rows(table.names[j]):
+        if not may_be_index(table.names[j]):
             return False
         texts = cells.text().tolist()
         if not table.names[j] and not any(texts):
             return True
-        if not names_rows(table.names, j, texts):
+        if not is_index(table.names, j, texts):
             return False
     note(f"Left out {repr(cells.name) if table.names[j] else cells.name}, which names the rows.")
     return True

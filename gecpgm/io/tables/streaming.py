@@ -1,4 +1,4 @@
-"""Reading a table in chunks for prediction, by the rules that a model learned in training."""
+"""Reading a table in chunks for prediction, parsed as the model's training data was."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from gecpgm.common.messages import listing
 from gecpgm.common.reading import Source
 from gecpgm.data import Schema
 from gecpgm.data.matching import is_text, match_levels
-from gecpgm.data.spelling import Convention, tidy
+from gecpgm.data.spelling import Convention
 from gecpgm.data.text import Text
 from gecpgm.estimators.base import Classifier
 from gecpgm.io.tables.cells import Cells, Declared, cells_of
@@ -102,8 +102,8 @@ def _positions(table: RawTable, schema: Schema, used: list[int]) -> list[int]:
 
 
 def _is_value(schema: Schema, options: ReadOptions, name: str, cell: str) -> bool:
-    """Whether a column could hold the cell: all but words among numbers or dates."""
-    (j,) = match([tidy(name)], schema.names)
+    """Return whether column `name` could hold `cell`. Only words among numbers or dates fail."""
+    (j,) = match([name], schema.names)
     if j is None or schema.levels[j] is not None:
         return True
     missing = (*options.missing, *schema.convention(j).missing)
@@ -111,15 +111,15 @@ def _is_value(schema: Schema, options: ReadOptions, name: str, cell: str) -> boo
 
 
 def _decoded(levels: Sequence[Any], codes: np.ndarray) -> pd.Series:
-    """Each code's level, or None for -1."""
+    """Return the level that each integer code stands for, and None for the code -1."""
     choices = pd.Series([*levels, None], dtype=object).to_numpy()
     return pd.Series(choices[codes], dtype=object)
 
 
 class _ChunkParser:
-    """Reads a file's columns as training's were read, here where an error can name the line.
+    """Parses a file's chunks as the training data was parsed, with line numbers in errors.
 
-    A decimal mark or a date order that one chunk shows holds for the next.
+    A decimal mark or a date order that one chunk reveals also applies to later chunks.
     """
 
     def __init__(self, schema: Schema, separator: str) -> None:
@@ -129,7 +129,7 @@ class _ChunkParser:
         self._reported: set[int] = set()  # the columns whose new values have had a note
 
     def parse(self, columns: dict[int, Cells | Declared]) -> dict[Any, Any]:
-        """From cells by the feature's position to values by its label."""
+        """Parse one chunk's cells, keyed by feature position, into values keyed by column label."""
         schema = self._schema
         for j, cells in columns.items():
             if schema.levels[j] is None and j not in self._day_first:
@@ -156,7 +156,7 @@ class _ChunkParser:
     def _numbers_or_dates(self, j: int, cells: Cells | Declared) -> np.ndarray | pd.Series:
         learned, dated = self._schema.convention(j), j in self._day_first
         if isinstance(cells, Declared):
-            return cells.measured(dated, learned, self._marks)
+            return cells.numbers_or_dates(dated, learned, self._marks)
         if learned.missing:
             missing = (*cells.given.missing, *learned.missing)
             cells = replace(cells, given=replace(cells.given, missing=missing))
