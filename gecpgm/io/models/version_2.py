@@ -89,6 +89,7 @@ def _guessed(model: AdditiveModel, schema: Schema) -> Distributions:
     """Guess unsaved column distributions: ranges from the scaling, levels as equally common."""
     functions, preprocessor = model.functions, model.preprocessor
     is_bit = functions.zero_or_one.copy()
+    centre: Floats
     margin: Floats
     if preprocessor is None:
         first = functions.starts[:-1]
