@@ -1,4 +1,4 @@
-"""A user's table as numbers, once, for everyone."""
+"""Turns a user's table into arrays of numbers, which is the only form that the models see."""
 
 from gecpgm.data.kinds import ColumnWarning
 from gecpgm.data.sample import Sample, encode_labels, encode_sample, encode_table

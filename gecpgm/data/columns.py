@@ -26,7 +26,7 @@ _SNIFFED_ROWS = 1000  # of a list of rows, those searched for text
 
 @dataclass(frozen=True)
 class Columns:
-    """Holds a numeric `matrix`, or else a `frame` whose columns need a look each."""
+    """A user's X before encoding: a `matrix` if it is all numbers, and otherwise a `frame`."""
 
     labels: tuple[Any, ...] | None
     matrix: Matrix | None
@@ -45,12 +45,13 @@ class Columns:
 
     @cached_property
     def _series(self) -> list[pd.Series]:
-        """Taken once, since pandas needs longer to hand out a short column than we to read it."""
+        """The frame's columns, cached because pandas is slow to hand one out."""
         assert self.frame is not None
         return [series for _, series in self.frame.items()]
 
 
 def read_columns(X: Any) -> Columns:
+    """Check that X is a table, and return its labels and columns."""
     labels, conventions = None, {}
     X = _frame_as_pandas(unmasked(X))
     if isinstance(X, pd.DataFrame):
@@ -126,7 +127,7 @@ def as_instant(date: Any) -> pd.Timestamp:
 
 
 def as_numbers(series: pd.Series, label: Any) -> Floats:
-    """A column as floats; dates count days since 1970 and durations count days."""
+    """Return a column as floats, with dates as days since 1970 and durations as days."""
     kind = pd.api.types.infer_dtype(series, skipna=True)
     if kind == "complex":
         raise ValueError(f"Complex data not supported: column {label!r} is complex.")
@@ -153,7 +154,7 @@ def as_numbers(series: pd.Series, label: Any) -> Floats:
 
 
 def factorize(series: pd.Series, label: Any) -> tuple[Any, list[Any]]:
-    """A code a row (-1 if missing), and the distinct values as plain Python objects."""
+    """Return each row's code (-1 if missing), and the distinct values as Python objects."""
     try:
         is_coded = isinstance(series.dtype, pd.CategoricalDtype)
         codes, distinct = _renumbered(series.array) if is_coded else pd.factorize(series)
@@ -165,7 +166,7 @@ def factorize(series: pd.Series, label: Any) -> tuple[Any, list[Any]]:
 
 
 def _renumbered(column: pd.Categorical) -> tuple[Ints, pd.Index]:
-    """`pandas.factorize`, several times faster on codes that are there already."""
+    """Do what `pandas.factorize` does, but faster, by reusing a categorical's own codes."""
     used = pd.unique(column.codes[column.codes >= 0])
     new_codes = np.full(len(column.categories) + 1, -1)
     new_codes[used] = np.arange(len(used))

@@ -1,4 +1,4 @@
-"""Dates as people write them."""
+"""Parsing dates, times and time zones from the ways in which people commonly write them."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ _ZONES = {
 
 
 class DateError(ValueError):
-    """A text that cannot be read. The message completes "The dates ..."."""
+    """A date that cannot be read. Its message completes a sentence that begins "The dates"."""
 
     def __init__(self, fault: str, text: str) -> None:
         super().__init__(fault)
@@ -74,7 +74,7 @@ def parse_dates(
 ) -> tuple[np.ndarray, bool | None]:
     """Return the instants in UTC, and whether the day comes first.
 
-    Each text passes `is_date`. `day_first` settles an order that the texts leave open.
+    Each text passes `is_date`. `day_first` gives the order if the texts do not show it.
     """
     fields = {}
     for text in texts:
@@ -87,7 +87,7 @@ def parse_dates(
 
 
 def _order(fields: dict[str, dict[str, str]], day_first: bool | None) -> bool | None:
-    """Whether the day comes first in 01/02/2024; the first number above 12 shows it."""
+    """Return whether the day comes first in dates like 01/02/2024, as a number above 12 shows."""
     pairs = {
         text: (int(f["first"]), int(f["second"])) for text, f in fields.items() if "first" in f
     }

@@ -22,7 +22,10 @@ _DRAWS = 1000  # rows that the inner quantiles are read from, to within about 0.
 
 @dataclass(frozen=True)
 class Distributions:
-    """Levels stand end to end, in the order of their columns. An unused column has none."""
+    """Each column's quantiles or category shares in training, and its share of missing values.
+
+    The arrays of levels hold every categorical column's, one column after another.
+    """
 
     # (features, points), at even steps from the least value to the greatest; NaN for a
     # category. A sparse table has only those two.
@@ -35,7 +38,10 @@ class Distributions:
 
     @classmethod
     def learn(cls, sample: Sample, schema: Schema, X: Any) -> Distributions:
-        """`X` is the user's table, which knows the order of its categories."""
+        """Measure the distributions of a sample.
+
+        `X` is the user's own table, from which the order of an ordered categorical is read.
+        """
         table, shares = sample.table, sample.weights / sample.weights.sum()
         quantiles = _quantiles(sample)
         quantiles[table.n_levels != NUMERIC] = np.nan
@@ -50,7 +56,7 @@ class Distributions:
         return cls(quantiles, whole, missing, np.concatenate(level_shares), np.concatenate(ranks))
 
     def levels(self, schema: Schema, feature: int) -> tuple[Ints, Floats]:
-        """A category's codes in their order, and the share of each."""
+        """Return a categorical feature's codes in display order, and the share of each."""
         first = schema.n_levels[:feature].clip(0).sum()
         own = slice(first, first + schema.n_levels[feature])
         codes = np.argsort(self.level_ranks[own], kind="stable")

@@ -1,4 +1,4 @@
-"""What a training column is: numbers, dates, categories, or of no use."""
+"""Deciding whether a training column holds numbers, dates or categories, or is unusable."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ from gecpgm.data.spelling import Convention
 from gecpgm.data.text import Text
 
 FEW_LEVELS = 20  # a column with no more values than this is not taken for measurements
-_ID_SHARE = 0.8  # of rows whose value is too rare to store; an ID may have a common filler
-_MEASURED_SHARE = 0.25  # distinct values a row, past which digits are not recurring codes
+_ID_SHARE = 0.8  # a column is taken for an ID if this share of its rows hold rare values
+_MEASURED_SHARE = 0.25  # with more distinct values a row, digits are numbers and not codes
 
 
 class ColumnWarning(UserWarning):
@@ -43,7 +43,7 @@ def warn(message: str) -> None:
 
 @contextmanager
 def new_column_warnings(said: set[str]) -> Iterator[None]:
-    """Lets through the column warnings that are not yet in `said`, and adds them to it."""
+    """Let through only the column warnings that are not in `said`, and add them to it."""
     with warnings.catch_warnings(record=True) as caught:
         yield
     for each in caught:
@@ -53,6 +53,8 @@ def new_column_warnings(said: set[str]) -> Iterator[None]:
 
 
 class Kind(NamedTuple):
+    """What a training column holds: its categories, or numbers, or dates, and their spelling."""
+
     levels: tuple[Any, ...] | None  # None for numbers and dates, and empty if unused
     dated: bool
     convention: Convention
@@ -62,7 +64,7 @@ UNUSED = Kind((), False, Convention())
 
 
 def has_measurements(frame: pd.DataFrame) -> bool:
-    """Whether a numeric column has many values, so that rows are individuals and not cells."""
+    """Return whether some numeric column has many values, which rules out a table of counts."""
     return any(
         not holds_categories(series) and series.nunique() > FEW_LEVELS
         for _, series in frame.items()
@@ -102,7 +104,7 @@ def learn_kind(
 
 
 def _spelled_kind(series: pd.Series, label: Any, n_distinct: int) -> Kind | None:
-    """Numbers or dates, if that is what a column with text in it holds."""
+    """Return the kind of a text column that spells numbers or dates, and otherwise None."""
     spelled = is_text(series)
     if n_distinct <= FEW_LEVELS or not spelled.any():
         return None

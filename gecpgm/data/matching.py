@@ -1,4 +1,4 @@
-"""Later values as training's levels, numbers and dates, whatever their dtype."""
+"""Matching the values given to `predict` to training's categories, numbers and dates."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def _text(value: Any) -> str | None:
 
 
 def _meaning(value: Any, day_first: bool | None = None) -> Any:
-    """The number or the instant that a value is or spells; otherwise its text."""
+    """Return the number or the timestamp that a value is or spells, or else its text."""
     if (text := _text(value)) is None:
         if isinstance(value, datetime.date):
             return as_instant(value)
@@ -47,7 +47,7 @@ def _meaning(value: Any, day_first: bool | None = None) -> Any:
 
 
 def _as_float32(value: Any) -> float | None:
-    """A fraction as float32 holds it."""
+    """Return a number that is not whole at float32 precision, and None for any other value."""
     number = _meaning(value)
     if isinstance(number, Decimal) and number != number.to_integral_value():
         return float(np.float32(number))
@@ -61,9 +61,10 @@ def _folded(value: Any) -> str | None:
 def match_levels(
     series: pd.Series, levels: Sequence[Any], label: Any, convention: Convention
 ) -> tuple[Ints, Bools]:
-    """Each row's position among the levels or -1, and which rows hold an unseen value.
+    """Return each row's position among `levels` (or -1), and which rows hold an unseen value.
 
-    Keys are tried from the strictest on, and one that fits two levels matches neither.
+    Values are compared exactly first, and then ever more loosely: as tidied text, as numbers or
+    dates, and without case. A value that fits two levels equally well matches neither.
     """
     codes, distinct = factorize(without_missing(series, convention.missing), label)
     keys: list[Callable[[Any], Any]] = [
@@ -93,7 +94,7 @@ def match_levels(
 
 
 def without_missing(series: pd.Series, spellings: Sequence[str]) -> pd.Series:
-    """The series, less the values that the user has called missing."""
+    """Return the series with NaN wherever it holds one of the user's spellings of missing."""
     if not spellings:
         return series
     gone = {*map(_meaning, spellings), *map(_folded, spellings)}
@@ -103,7 +104,7 @@ def without_missing(series: pd.Series, spellings: Sequence[str]) -> pd.Series:
 
 
 def is_text(series: pd.Series) -> Bools:
-    """Which cells are strings or bytes."""
+    """Return which cells are strings or bytes."""
     if series.dtype.kind in "fiubmMc":
         return np.zeros(len(series), dtype=bool)
     return np.array([isinstance(v, str | bytes) for v in series.tolist()], dtype=bool)
@@ -112,7 +113,7 @@ def is_text(series: pd.Series) -> Bools:
 def match_numbers(
     series: pd.Series, label: Any, convention: Convention, dated: bool, table_marks: set[str]
 ) -> Floats:
-    """A column of numbers, or of dates as days. Only its text is parsed."""
+    """Return a numeric column as floats, or a date column as days, parsing any text in it."""
     series = without_missing(series, convention.missing)
     if isinstance(series.dtype, pd.CategoricalDtype):
         series = series.astype(object)

@@ -1,4 +1,4 @@
-"""A raw table made safe to multiply: no outliers, no rare levels, no missing categories."""
+"""Preprocessing for the smooth model: it clips outliers and pools rare categories."""
 
 from __future__ import annotations
 
@@ -16,15 +16,16 @@ from gecpgm.data.table import NUMERIC, Table, quantiles
 # A column's moments are taken once it is winsorized at so many spans beyond these quantiles.
 _BULK, _FENCE_SPANS = (0.05, 0.95), 3
 _ROUNDING = 1e-13  # a deviation under this share of the mean is that of a constant
-_LONE_WEIGHT = 1.5  # between one row and two: a wide column's levels below it are pooled
+_LONE_WEIGHT = 1.5  # in a column of many levels, those of less weight (one row) are pooled
 
 
 @dataclass(frozen=True)
 class Preprocessor:
-    """Numbers are clipped softly past 2 sigma, and one with two values becomes a category.
+    """Standardises and clips numbers, and renumbers categories, as learned from a sample.
 
-    Categories are renumbered by falling frequency, with missing as one more if training
-    saw it. Sparse values grow logarithmically, since a word's tenth use says little.
+    Numbers are clipped softly past 2 sigma, and one with two values becomes a category. Categories
+    are renumbered by falling frequency, with missing as one more if training saw it. Sparse values
+    grow logarithmically, since a word's tenth use says little.
     """
 
     centre: Floats
@@ -67,7 +68,7 @@ class Preprocessor:
 
     @property
     def bound(self) -> float:
-        """No number comes out larger in size."""
+        """The largest absolute value that a preprocessed number can have."""
         if self.for_sparse:
             return float(np.log2(1 + self.max_ratio))
         return self.straight / self.clip + 1
@@ -91,7 +92,7 @@ class Preprocessor:
 
 
 def _robust_moments(values: Floats, weights: Floats) -> tuple[float, float]:
-    """The mean and deviation, once wild values are pulled in to where they cannot set them."""
+    """Return the mean and standard deviation of some values, after clipping far outliers."""
     low, high = quantiles(values, weights, np.array(_BULK))
     if high > low:
         margin = _FENCE_SPANS * (high - low)
@@ -102,7 +103,10 @@ def _robust_moments(values: Floats, weights: Floats) -> tuple[float, float]:
 
 
 def _by_frequency(column: Floats, weights: Floats, n_levels: int) -> Floats:
-    """The new code of each level and of missing. Rare ones share the last; unseen ones get NaN."""
+    """Return new codes, commonest first, for each level and then for missing.
+
+    Rare levels share the last code, and those that never occur get NaN.
+    """
     totals = np.bincount(np.nan_to_num(column, nan=n_levels).astype(np.intp), weights, n_levels + 1)
     order = np.argsort(-totals, kind="stable")
     least = _LONE_WEIGHT if n_levels > FEW_LEVELS else 0

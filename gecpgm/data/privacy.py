@@ -11,7 +11,7 @@ from scipy.ndimage import median_filter
 
 from gecpgm.common.types import TINY, Bools, Floats
 
-COMMON_ROWS = 4  # a value that this many rows hold points to none of them
+COMMON_ROWS = 4  # a value that this many rows hold identifies none of them
 _COMMON_SHARE = 0.1  # of the rows; in a tiny table no value could reach the counts above
 _FEW_RARE = 1 / 3  # of a column's values; with more, the rare ones may be names or notes
 _STEPS_A_GAP = 4  # so rounding moves a point by an eighth of the gap to its neighbour at most
@@ -34,7 +34,9 @@ def storable_levels(counts: Floats, n_rows: float) -> Bools:
 
 
 def round_to_gaps(values: Floats, gaps: Floats, direction: Floats | int = 0) -> Floats:
-    """Round each value to a power of ten well below its gap; down if `direction` is -1, up if 1.
+    """Round each value to a multiple of a power of ten that is well below its entry in `gaps`.
+
+    It is rounded down where `direction` is -1, up where it is 1, and otherwise to the nearest.
 
     A value whose gap is 0 or missing stays as it is.
     """
@@ -49,7 +51,10 @@ def round_to_gaps(values: Floats, gaps: Floats, direction: Floats | int = 0) -> 
 
 
 def round_rising(points: Floats) -> Floats:
-    """Round rising points (along the last axis) to their spacing, and the two ends outward."""
+    """Round sorted points to a precision that suits their spacing, along the last axis.
+
+    The two ends are rounded outward, so that the range never shrinks.
+    """
     gaps = np.diff(points)
     padded = np.concatenate([gaps[..., :1], gaps, gaps[..., -1:]], axis=-1)
     padded = np.where(padded > 0, padded, np.nan)  # a tie says nothing of the spacing
@@ -63,5 +68,5 @@ def round_rising(points: Floats) -> Floats:
 
 
 def round_between(low: Floats, high: Floats) -> Floats:
-    """Return a round number near the middle of each gap, from which neither end can be read."""
+    """Return a round number about midway between `low` and `high`, which reveals neither."""
     return round_to_gaps(low / 2 + high / 2, high / 2 - low / 2)

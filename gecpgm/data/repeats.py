@@ -1,4 +1,4 @@
-"""Rows that occur more than once: copies of one observation, or cells that recur by nature.
+"""Finding equal rows, and deciding whether they are copies or separate observations.
 
 A copy says nothing new, so it must not vouch for its original across folds. But in a small
 table of cells, equal rows are separate observations, and each fold needs some of every cell.
@@ -17,8 +17,8 @@ from gecpgm.common.types import Floats, Ints
 from gecpgm.data.sample import Sample
 from gecpgm.data.table import Table, blocks
 
-# Rows recur by nature if equal ones differ in class this often, beside any two rows; or if
-# independent columns would give this share of the coincidences.
+# Equal rows are separate observations if they differ in class at least this share as often as any
+# two rows do; or if independent columns would explain this share of the equal pairs.
 _DISAGREEMENT, _BY_CHANCE = 0.1, 0.1
 _MAX_SPLIT_ROWS = 20_000  # about the most rows that counts are expanded to
 _MAX_COUNT = 2**53  # past this every float is whole, so being whole says nothing
@@ -26,12 +26,17 @@ _HEAVIEST = 0.99  # the quantile past which a few heavy rows do not lower the ef
 
 
 class Repeats(NamedTuple):
+    """Which rows of a sample are equal, and whether that is natural or due to copying.
+
+    `by_nature` is True if equal rows are separate observations, as among a few categorical columns.
+    """
+
     cells: Ints  # equal rows have equal numbers, in order of first occurrence
     by_nature: bool
 
     @classmethod
     def find(cls, sample: Sample, counts: Floats | None = None) -> Repeats:
-        """`counts` says how often each row stands for itself."""
+        """Find the equal rows of a sample, in which row i stands for ``counts[i]`` observations."""
         cells = pd.factorize(_hashes(sample.table))[0]
         counts = np.ones(len(sample)) if counts is None else counts
         totals = np.bincount(cells, counts)
@@ -48,12 +53,12 @@ class Repeats(NamedTuple):
 
     @property
     def copies(self) -> Ints | None:
-        """The groups of rows that must share a fold, if there are any."""
+        """A number for each row that its copies share, or None if no row is a copy."""
         return None if self.by_nature or self.cells.max() + 1 == len(self.cells) else self.cells
 
 
 def _hashes(table: Table) -> np.ndarray:
-    """One a row. A sparse row's is the sum of its entries' hashes."""
+    """Return a hash of each row. A sparse row's is the sum of its entries' hashes."""
     if not table.is_sparse:
         # Adding 0 turns -0.0 into 0.0.
         parts = (table.take(rows).dense() + 0.0 for rows in blocks(table.n_rows, table.n_features))
@@ -67,7 +72,7 @@ def _hashes(table: Table) -> np.ndarray:
 
 
 def _often_coincide(distinct: Table, least: float) -> bool:
-    """Whether two rows would be equal with at least this chance, were the columns independent."""
+    """Return whether independent columns would make two rows equal with a chance of `least`."""
     chance = 1.0
     for j in range(distinct.n_features):
         values, counts = np.unique(distinct.column(j), return_counts=True)
@@ -83,7 +88,7 @@ def are_counts(weights: Floats) -> bool:
 
 
 def counts_of(sample: Sample, sample_weight: ArrayLike | None) -> Floats | None:
-    """The user's weights, if they are whole numbers that may count rows."""
+    """Return the user's weights if they are whole numbers that may count rows, or else None."""
     weights = np.asarray(1.0 if sample_weight is None else sample_weight, dtype=float)
     if weights.ndim == 0 or not are_counts(weights) or (weights[sample.rows] == 1).all():
         return None
@@ -126,14 +131,17 @@ def merge_equal_rows(sample: Sample, *tags: np.ndarray) -> tuple[Sample, Ints]:
 
 
 def split_counts(sample: Sample, counts: Floats) -> Sample:
-    """A row for each observation, as far as is affordable, so that folds can share them out."""
+    """Expand a table of counts into about a row an observation, so that folds can split a count.
+
+    Past `_MAX_SPLIT_ROWS` observations, each new row stands for several.
+    """
     pieces = np.ceil(counts * min(_MAX_SPLIT_ROWS / counts.sum(), 1)).astype(np.intp)
     shared = replace(sample, weights=sample.weights / pieces)
     return shared.take(np.repeat(np.arange(len(sample)), pieces))
 
 
 def effective_weights(sample: Sample, repeats: Repeats, counts: Floats | None) -> Floats:
-    """The weights, scaled to sum to the number of independent observations (Kish, 1965)."""
+    """Return the weights, scaled to sum to the effective sample size (Kish, 1965)."""
     weights = sample.weights / sample.weights.max()
     if repeats.by_nature:
         each = weights if counts is None else weights / counts
@@ -152,7 +160,10 @@ def independent(sample: Sample) -> Sample:
 
 
 def design_effect(sample: Sample, groups: Ints, copies: Ints | None) -> float:
-    """Return how many rows are worth one, given that classes agree within groups (Kish, 1965)."""
+    """Return the design effect of groups: how many rows are worth one independent row.
+
+    It grows as the rows of a group agree in class (Kish, 1965).
+    """
     errors = (sample.y == np.arange(sample.n_classes)[:, None]) - sample.class_shares[:, None]
     apart = np.arange(len(sample)) if copies is None else copies
     together, alone = (

@@ -61,13 +61,13 @@ class Sample:
         return len(self.y)
 
     def take(self, rows: Any) -> Sample:
-        """Some rows, by positions, a mask or a slice."""
+        """Return the sample of some rows, given as positions, a mask or a slice."""
         return Sample(
             self.table.take(rows), self.y[rows], self.weights[rows], self.n_classes, self.rows[rows]
         )
 
     def thinned(self, most: float) -> Sample:
-        """At most `most` rows drawn at random, with weights that stand for all the rows."""
+        """Return at most `most` random rows, reweighted to stand for the whole sample."""
         if len(self) <= most:
             return self
         rows, weights = draw_rows(self.weights, most)
@@ -125,7 +125,10 @@ def encode_sample(
 
 
 def _row_counts(sample_weight: Any, y: Ints, rows: Ints) -> Floats | None:
-    """The weights of `rows`, if they are whole numbers that do more than weigh the classes."""
+    """Return the weights of `rows` if they look like counts of observations, or else None.
+
+    They do if they are whole numbers that vary within some class.
+    """
     if np.ndim(given := np.asarray(sample_weight)) == 0:
         return None
     counts = given.astype(float)[rows]
@@ -156,7 +159,7 @@ def encode_table(
 
 
 def checked_columns(estimator: Any, schema: Schema, X: Any) -> Columns:
-    """X's columns, once they are known to be those that `fit` saw."""
+    """Return X's columns, after checking that they are those that `fit` saw."""
     if isinstance(X, pd.DataFrame) and schema.from_frame and X.shape[1] < len(schema.labels):
         described = zip(schema.labels, schema.levels, strict=True)
         kept = [label for label, levels in described if levels != () or label in X]
@@ -186,7 +189,7 @@ def _sync_names(estimator: Any, columns: Columns, reset: bool) -> None:
 
 
 def encode_labels(y: Any) -> tuple[np.ndarray, Ints]:
-    """The sorted classes, and each row's position among them."""
+    """Return the sorted classes, and each row's position among them."""
     if isinstance(y, list | tuple) and y:
         mixed = len({type(label) for label in y}) > 1
         if mixed or isinstance(y[0], tuple):

@@ -60,7 +60,7 @@ class Schema:
 
     @classmethod
     def of(cls, labels: Iterable[Any]) -> Schema:
-        """Numeric columns with these labels.
+        """Make a schema of numeric columns with these labels.
 
         :meta private:
         """
@@ -121,7 +121,7 @@ class Schema:
         return cls(labels, tuple(levels), columns.labels is not None, tuple(dates), special)
 
     def convention(self, j: int) -> Convention:
-        """How a column was written in training.
+        """Return how column `j` was spelled in training: its decimal mark, date order and so on.
 
         :meta private:
         """
@@ -143,7 +143,7 @@ class Schema:
         return [str(label) if self.from_frame else f"x{label}" for label in self.labels]
 
     def find(self, node: Any) -> int | None:
-        """The column that a label or a position names; a label wins."""
+        """Return the position of the column with this label, or else at this position, or None."""
         if node in self.positions:
             return self.positions[node]
         is_position = isinstance(node, numbers.Integral) and 0 <= int(node) < len(self.labels)
@@ -159,7 +159,9 @@ class Schema:
         return found
 
     def encode(self, columns: Columns, report: bool = True) -> Table:
-        """A category that training never saw becomes missing, with a warning if `report`.
+        """Encode some columns as a table of numbers and category codes, as in training.
+
+        A category that training never saw becomes missing, with a warning if `report`.
 
         :meta private:
         """
@@ -219,7 +221,7 @@ class Schema:
 
 
 def _chosen(categorical_features: Any, schema: Schema) -> set[int]:
-    """Columns to treat as categories, beyond those whose type says so."""
+    """Return the positions of the columns that `categorical_features` names."""
     if categorical_features is None or (
         isinstance(categorical_features, str) and categorical_features == "from_dtype"
     ):

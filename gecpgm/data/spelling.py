@@ -46,7 +46,7 @@ class Convention:
 
 
 def tidy(cell: Any) -> str:
-    """A cell as text, with its spacing and accents in one form."""
+    """Return a cell as text, with its spacing and accents normalised."""
     text = "" if cell is None else str(cell)
     if not text.isascii():
         text = _INVISIBLE.sub("", unicodedata.normalize("NFC", text))
@@ -54,12 +54,15 @@ def tidy(cell: Any) -> str:
 
 
 def narrow(text: str) -> str:
-    """Full-width digits and letters as ASCII. NFKC would also turn 5 squared into 52."""
+    """Return the text with its full-width digits and letters turned into ASCII.
+
+    Unicode's NFKC form is not used, since it would also turn 5 squared into 52.
+    """
     return text if text.isascii() else text.translate(_FULL_WIDTH)
 
 
 def to_number(text: str, mark: str) -> float:
-    """The number that a cell spells with this decimal mark, or NaN."""
+    """Return the number that a cell spells with this decimal mark, or NaN."""
     text, factor = _ORNAMENTS.sub("", narrow(text).replace("\u2212", "-")).strip(), 1.0
     if text.startswith("(") and text.endswith(")"):
         text, factor = text[1:-1], -1.0
@@ -73,7 +76,7 @@ def to_number(text: str, mark: str) -> float:
 
 
 def category_key(value: Any, keep_case: bool = False) -> str:
-    """What two spellings of one category share: "Yes." and "yes", or "1.0" and "1"."""
+    """Return a key under which two spellings of a category, such as "Yes." and "yes", agree."""
     text = narrow(tidy(value))
     if DECIMAL.fullmatch(text):
         return f"{float(text.replace(',', '.')):.15g}"

@@ -1,4 +1,4 @@
-"""The one form in which every layer above sees data."""
+"""The encoded table of numbers and category codes, which is what every model reads."""
 
 from __future__ import annotations
 
@@ -64,24 +64,24 @@ class Table:
         return self.values.tocsc() if self.is_sparse else self.values
 
     def take(self, rows: ArrayLike | slice) -> Table:
-        """Some rows, by positions, a mask or a slice."""
+        """Return the table of some rows, given as positions, a mask or a slice."""
         return Table(self.values[rows], self.n_levels, self.has_missing)
 
     def select(self, features: Any) -> Table:
-        """Some columns, by positions, a mask or a slice."""
+        """Return the table of some columns, given as positions, a mask or a slice."""
         return Table(self.values[:, features], self.n_levels[features], self.has_missing)
 
     def dense(self, features: ArrayLike | slice = slice(None)) -> Floats:
-        """Some columns, as a new array."""
+        """Return some columns as a new dense array of floats."""
         block = self._by_column[:, features]
         return np.array(block.toarray() if self.is_sparse else block, dtype=float, order="F")
 
     def column(self, feature: int) -> Floats:
-        """One column, as a new array of floats."""
+        """Return one column as a new array of floats."""
         return self.dense([feature])[:, 0]
 
     def zero_or_one(self) -> Bools:
-        """Which features are numeric and hold nothing but 0, 1 and NaN."""
+        """Return which features are numeric and hold nothing but 0, 1 and NaN."""
         found = self.n_levels == NUMERIC
         if self.is_sparse:
             found[self.values.indices[~_is_bit(self.values.data)]] = False
@@ -93,7 +93,7 @@ class Table:
         return found
 
     def missing(self) -> sparse.csr_array:
-        """1 where a value is missing."""
+        """Return a sparse (rows, features) array that is 1 where a value is missing."""
         if not self.has_missing:
             return sparse.csr_array(self.values.shape)
         if not self.is_sparse:
@@ -109,13 +109,13 @@ def _is_bit(values: Floats) -> Bools:
 
 
 def blocks(length: int, width: int, entries: int = 2**20) -> Iterator[slice]:
-    """Slices that cover `length` items of `width` entries each, about `entries` at a time."""
+    """Return slices that cut `length` items of `width` entries into chunks of about `entries`."""
     # Not sklearn's gen_batches: its argument checks would slow the prediction of a single row.
     step = max(1, entries // max(width, 1))
     return (slice(start, min(start + step, length)) for start in range(0, length, step))
 
 
 def quantiles(values: Floats, weights: Floats, levels: Floats) -> Floats:
-    """Observed values at the given cumulative weights; a weight of 2 equals a repeated row."""
+    """Return the weighted quantiles at `levels`; a weight of 2 counts as a repeated row."""
     reached = np.maximum(levels - _ROUNDING, 0)
     return np.quantile(values, reached, weights=weights, method="inverted_cdf")

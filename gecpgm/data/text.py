@@ -1,4 +1,4 @@
-"""A column of text as numbers or dates, whether it comes from a file or from a frame."""
+"""Parsing a column of text as numbers or dates, whether it comes from a file or a frame."""
 
 from __future__ import annotations
 
@@ -22,7 +22,8 @@ from gecpgm.data.spelling import (
 )
 
 _QUOTED = 60  # characters of a cell that a message shows
-# Numbers among words are categories if they are few, and each word has this many rows and share.
+# A column of numbers and words holds categories if it has at most so many distinct numbers, and
+# each word is in at least so many rows, and in such a share of them.
 _FEW_NUMBERS, _COMMON_ROWS, _COMMON_SHARE = 10, 3, 0.05
 
 
@@ -33,7 +34,11 @@ class _Factorized(NamedTuple):
 
 @dataclass
 class Text:
-    """Cells, where they stand, and what the user has said about their spelling."""
+    """A column of text cells, which can be parsed as numbers or as dates.
+
+    `lines` holds each cell's row or line number, for errors. `given` is what the user has said
+    about the column's spelling.
+    """
 
     name: Any
     raw: np.ndarray
@@ -50,7 +55,7 @@ class Text:
 
     @classmethod
     def of(cls, series: pd.Series, name: Any, missing: tuple[str, ...] = ()) -> Text:
-        """The strings of a series; its other cells are left empty."""
+        """Make a text column from the strings of a series; its other cells are left empty."""
         texts = [v.decode(errors="replace") if isinstance(v, bytes) else v for v in series.tolist()]
         raw = np.array([v if isinstance(v, str) else "" for v in texts], np.dtypes.StringDType())
         return cls(name, raw, np.arange(len(raw)), Convention(missing=missing))
@@ -84,7 +89,7 @@ class Text:
 
     @cached_property
     def _plain(self) -> Floats | None:
-        """The numbers, if every cell is one that Python reads, or is empty."""
+        """The cells as floats if `float` can read all that are not empty, or else None."""
         if self.given.missing or self._contain("_").any():  # Python reads 1_000
             return None
         try:
@@ -94,7 +99,7 @@ class Text:
 
     @cached_property
     def _readings(self) -> dict[str, Floats]:
-        """Each distinct cell's number under each decimal mark."""
+        """For each decimal mark, the number that each distinct cell spells with it, or NaN."""
         cells = zip(self._factorized.texts, self._blank, strict=True)
         texts = ["" if is_blank else text for text, is_blank in cells]
         return {mark: np.array([to_number(text, mark) for text in texts]) for mark in ".,"}
@@ -106,12 +111,12 @@ class Text:
         return neither & ~self._blank
 
     def has_strays(self, dated: bool) -> bool:
-        """Whether some cell is neither missing nor a number, or if `dated`, a date."""
+        """Return whether some cell is neither missing nor a number (a date, if `dated`)."""
         strays = ~self._dated & ~self._blank if dated else self._words
         return bool(strays.any())
 
     def is_numeric(self) -> bool:
-        """Whether it is meant to hold numbers, stray words notwithstanding."""
+        """Return whether the column is meant to hold numbers, even if a few cells are words."""
         if self._plain is not None:
             return True
         spelled = ~self._words & ~self._blank
@@ -124,16 +129,20 @@ class Text:
         return bool(n_numbers >= words.sum() and not levels)
 
     def decimal_marks(self) -> set[str]:
-        """The marks that some cell can only be read with."""
+        """Return the decimal marks that the cells prove, as "1,5" proves a comma."""
         if self._plain is not None:
             dotted = self.raw[self._contain(".")]
-            settled = any(np.isnan(to_number(str(text).strip(), ",")) for text in dotted)
-            return {"."} if settled else set()
+            is_unambiguous = any(np.isnan(to_number(str(text).strip(), ",")) for text in dotted)
+            return {"."} if is_unambiguous else set()
         point, comma = (np.isnan(self._readings[mark]) for mark in ".,")
         return {mark for mark, only in ((".", comma & ~point), (",", point & ~comma)) if only.any()}
 
     def marks(self, table_marks: set[str], learned: str | None = None) -> set[str]:
-        """The decimal marks in force; more than one, or none, leaves 1,234 open."""
+        """Return the decimal marks to read this column with; exactly one means that it is known.
+
+        The user's choice comes first, then what the column proves, then what the rest of the table
+        proves (`table_marks`), and last the mark that was `learned` in training.
+        """
         if self.given.decimal:
             return {self.given.decimal}
         found = self.decimal_marks() or table_marks
@@ -142,7 +151,7 @@ class Text:
     def numbers(
         self, table_marks: set[str], separator: str = "", learned: str | None = None
     ) -> Floats:
-        """A cell such as 1,234 follows its column, or else its table, or else training."""
+        """Return the cells as floats. An ambiguous one, such as 1,234, is read as `marks` says."""
         marks = self.marks(table_marks, learned)
         if self._plain is not None and (marks == {"."} or not self._contain(".").any()):
             values = self._plain
@@ -178,14 +187,17 @@ class Text:
         return np.array([is_date(text) for text in self._factorized.texts], dtype=bool)
 
     def is_dates(self) -> bool:
-        """Whether it is meant to hold dates, stray words notwithstanding."""
+        """Return whether the column is meant to hold dates, even if a few cells are words."""
         present, texts = ~self._blank, self._factorized.texts
         if any(TWO_NUMBERS.fullmatch(texts[i]) for i in np.flatnonzero(~self._dated)):
             return False  # beside 2019-20, 2011-12 is a season or a code, and no month
         return bool(self._counts[self._dated].sum() > self._counts[present].sum() / 2)
 
     def dates(self, day_first: bool | None = None) -> tuple[pd.Series, bool | None]:
-        """The dates, and their order: the cells' own if they show it, or else `day_first`."""
+        """Return the cells as dates, and whether their day comes before their month.
+
+        The argument `day_first` is used only if the cells do not show the order themselves.
+        """
         codes, distinct = self._factorized
         advice = self.date_advice
         if (stray := ~self._dated & ~self._blank).any():

@@ -1,1 +1,1 @@
-"""The estimators. They compose the layers below, and compute little themselves."""
+"""The three classifiers. They check their arguments, call `fitting`, and keep the results."""

@@ -182,7 +182,7 @@ class AutoGECClassifier(HasInteractions, AdditiveClassifier):
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """Make the nested fits, and keep one.
+        """Fit the additive model and then richer ones, and keep the simplest that is good enough.
 
         Parameters
         ----------
@@ -203,7 +203,9 @@ class AutoGECClassifier(HasInteractions, AdditiveClassifier):
         return self
 
     def fit_held_out(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> HeldOut:
-        """Fit, and return the evidence that `cv_loss_` scores, which holds rows and is not kept.
+        """Fit, and return the held-out evidence that `cv_loss_` scores.
+
+        It holds training rows, and so is not stored on the model.
 
         :meta private:
         """

@@ -33,7 +33,7 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
 
     @abstractmethod
     def _scores(self, X: Any) -> Floats:
-        """(outputs, rows): the second class's log odds, or a score a class if there are more."""
+        """Return the scores (outputs, rows): the log odds for two classes, or else one a class."""
 
     def _table(self, X: Any) -> Table:
         check_is_fitted(self)
@@ -41,28 +41,31 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
         return encode_table(self, self.schema_, X, 0.0 if seen is None else seen.missing)
 
     def decision_function(self, X: TableLike) -> Floats:
-        """The log odds of ``classes_[1]``; with more classes, a score for each."""
+        """Return the log odds of ``classes_[1]``; with more classes, a score for each."""
         scores = self._scores(X)
         return scores[0] if len(scores) == 1 else scores.T
 
     def predict_proba(self, X: TableLike) -> Floats:
-        """Probabilities of shape (n_samples, n_classes), in the order of `classes_`."""
+        """Return probabilities of shape (n_samples, n_classes), in the order of `classes_`."""
         scores = self._scores(X)
         if len(scores) == 1:
             return expit(np.column_stack([-scores[0], scores[0]]))
         return softmax(scores.T, axis=1)
 
     def predict_log_proba(self, X: TableLike) -> Floats:
-        """The logarithm of `predict_proba`, computed without underflow."""
+        """Return the logarithm of `predict_proba`, computed without underflow."""
         return log_softmax(per_class(self._scores(X)).T, axis=1)
 
     def predict(self, X: TableLike) -> np.ndarray:
-        """The likeliest class of each row."""
+        """Return the likeliest class of each row."""
         best = per_class(self._scores(X)).argmax(axis=0)
         return self.classes_[best]
 
     def score(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The share of rows predicted correctly. A label outside `classes_` counts as wrong."""
+        """Return the share of rows predicted correctly.
+
+        A label outside `classes_` counts as wrong.
+        """
         predicted = class_positions(self.predict(X), self.classes_)
         given, known = label_list(y), label_list(self.classes_)
         truth = class_positions(given, known)
@@ -87,6 +90,6 @@ class AdditiveClassifier(Classifier, HasEffects, HasExplanations, ExportsToPgmpy
 
 
 def name_of(y: Any) -> Any:
-    """The name that a series gives the class, if it has one."""
+    """Return the name of the target `y` if it is a named series, or else None."""
     name = getattr(y, "name", None)
     return None if isinstance(name, str) and not name else name

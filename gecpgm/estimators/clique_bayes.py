@@ -1,4 +1,4 @@
-"""The generative twin of the graphical ensemble classifier."""
+"""The generative counterpart of the graphical ensemble classifier."""
 
 from __future__ import annotations
 
@@ -28,6 +28,7 @@ from gecpgm.estimators.base import Classifier, name_of
 from gecpgm.estimators.collapse import warn_of_collapse
 from gecpgm.estimators.structured import HasStructure
 from gecpgm.fitting.refitting import refitting
+from gecpgm.inspection.networks import class_node_name
 from gecpgm.model.outputs import as_outputs
 from gecpgm.structure import CliqueTree
 from gecpgm.structure.forms import rewrite
@@ -167,7 +168,7 @@ class CliqueBayesClassifier(HasStructure, Classifier):
         return Smoothing(self.alpha, self.covariance == "tied", shrinkage)
 
     def _trees(self, sample: Sample, discrete: set[int]) -> list[CliqueTree]:
-        """One strong tree over column positions, or else one clique for each region."""
+        """Return one strong junction tree of column positions, or else a tree for each region."""
         schema, structure = self.schema_, self.structure
         if (
             structure is None
@@ -226,7 +227,7 @@ class CliqueBayesClassifier(HasStructure, Classifier):
         return self.networks_[0]
 
     def score_samples(self, X: TableLike) -> Floats:
-        """Each row's log density, with the class and any missing values summed out.
+        """Return each row's log density, with the class and any missing values summed out.
 
         Among rows that observe the same columns, a low value marks an unusual one.
 
@@ -273,7 +274,7 @@ class CliqueBayesClassifier(HasStructure, Classifier):
         return draw_features(self, y, rng), self.classes_[y]
 
     def to_pgmpy(self) -> Any:
-        """The same distribution as a pgmpy ``DiscreteBayesianNetwork``, with its tables.
+        """Return the fitted distribution as a pgmpy ``DiscreteBayesianNetwork``, with its tables.
 
         The class is a parent of every feature. Its node is `class_node`, or else
         ``y.name``, or else "class". Every feature must be discrete.
@@ -282,8 +283,7 @@ class CliqueBayesClassifier(HasStructure, Classifier):
         if network.gaussians:
             numeric = listing(schema.labels[j] for j in np.flatnonzero(self.n_states_ == NUMERIC))
             raise ValueError(f"to_pgmpy needs discrete features, but these are numeric: {numeric}.")
-        names = (self.class_node, self.target_name_, "class", "<class>")
-        target = next(name for name in names if name is not None and name not in schema.labels)
+        target = class_node_name(self.class_node, self.target_name_, schema.labels)
         states = {target: self.classes_.tolist()}
         for label, levels in zip(schema.labels, schema.levels, strict=True):
             states[label] = [0, 1] if levels is None else list(levels) or ["missing"]
@@ -297,7 +297,7 @@ class CliqueBayesClassifier(HasStructure, Classifier):
 
 
 def draw_features(model: CliqueBayesClassifier, y: Ints, rng: np.random.RandomState) -> Any:
-    """Rows of the given classes, in the form that `fit` was given."""
+    """Draw a row of features for each class in `y`, as a frame if `fit` was given one."""
     schema = model.schema_
     values = sample_features(model._network("sample"), y, len(schema.labels), rng)
     if model.unskewing_:

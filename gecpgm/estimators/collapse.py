@@ -44,9 +44,11 @@ def warn_of_collapse(
     tempering: str = "",
     stacklevel: int = 3,
 ) -> None:
-    """`scores_of` gives (outputs, rows) for rows of `sample`. `tempering` says how to temper.
+    """Warn if a pooled model does worse than the class prior, or tempering leaves little of it.
 
-    Classes weigh as in the model's `prior`, which may hold its sub-models' own class weights.
+    `scores_of` returns the scores (outputs, rows) of some rows of `sample`. `tempering` is a
+    sentence of advice on how to temper this model. Classes weigh as in the model's `prior`, which
+    may include its sub-models' own class weights.
     """
     rows, weights = _spread_over_classes(sample)
     y = sample.y[rows]
@@ -87,14 +89,14 @@ def warn_if_tempering_fails(
 
 
 def _losses(scores: Floats, targets: Targets) -> tuple[float, float]:
-    """The log loss; and the Brier score, up to a constant, which a few wild rows cannot sway."""
+    """Return the log loss, and the Brier score up to a constant, which outliers sway less."""
     p = probabilities(scores)
     brier = (targets.totals * p**2 - 2 * targets.counts * p).sum()
     return float(log_loss(scores, targets)), float(brier)
 
 
 def _spread_over_classes(sample: Sample) -> tuple[Ints, Floats]:
-    """Some rows of each class, and weights, so that neither sorting nor a rare class misleads."""
+    """Return some rows drawn from each class, and weights with which they stand for the rest."""
     most = max(_ROWS // sample.n_classes, _ROWS_A_CLASS)
     order = np.argsort(sample.y, kind="stable")
     by_class = np.split(order, np.cumsum(np.bincount(sample.y))[:-1])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -25,23 +24,20 @@ from gecpgm.common.types import (
 )
 from gecpgm.data import Sample, encode_sample
 from gecpgm.data.distributions import Distributions
-from gecpgm.data.repeats import Repeats, counts_of, split_counts
 from gecpgm.data.sample import checked_columns
 from gecpgm.discovery.resolution import StructureChoice, resolve
 from gecpgm.estimators.base import AdditiveClassifier, name_of
 from gecpgm.estimators.collapse import warn_if_tempering_fails, warn_of_collapse
 from gecpgm.estimators.specification import Arguments
+from gecpgm.estimators.splitting import tuning_folds
 from gecpgm.estimators.structured import HasStructure
 from gecpgm.fitting.bands import fit_bands
 from gecpgm.fitting.ensemble.fitting import Fit, Pooling, check_pooling, fit_ensemble
 from gecpgm.fitting.folds import Folds, Given
 from gecpgm.fitting.purity import purified
 from gecpgm.fitting.refitting import refitting
-from gecpgm.fitting.submodels.foreign import (
-    ForeignRegions,
-    Inputs,
-    SubmodelChoice,
-)
+from gecpgm.fitting.submodels.foreign import ForeignRegions, Inputs, SubmodelChoice
+from gecpgm.inspection.coefficients import HasCoefficients
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.outputs import per_class
 from gecpgm.model.terms import BasisName
@@ -51,7 +47,7 @@ from gecpgm.structure.regions.named import Approximation
 from gecpgm.structure.triangulation.junction import exact_tree
 
 
-class GECClassifier(HasStructure, AdditiveClassifier):
+class GECClassifier(HasStructure, AdditiveClassifier, HasCoefficients):
     """A small discriminative model for each region of a structure, pooled by counting numbers.
 
     ``score(y | x) = log P(y) + sum of c[r] * (log P(y | x[r]) - log P(y))``. One region is
@@ -257,7 +253,8 @@ class GECClassifier(HasStructure, AdditiveClassifier):
         regions = self._find_regions(sample)
         folds = Folds(sample, [])
         if hold_out or len(arguments.Cs) > 1 or self.pooling != "exact" or self.refine == "cv":
-            folds = self._folds(sample, Given(X, y, groups), sample_weight)
+            given = Given(X, y, groups)
+            folds = tuning_folds(self.cv, sample, given, sample_weight, self.random_state)
         check_pooling(self.pooling, regions, folds)
         specification = arguments.specify(
             X, folds.sample, self.classes_, self.factorization_, regions
@@ -274,16 +271,6 @@ class GECClassifier(HasStructure, AdditiveClassifier):
             self.distributions_ = Distributions.learn(sample, self.schema_, X)
             self.bands_ = fit_bands(self.additive_model_, sample, fit.prior_variances())
         return fit, folds, source
-
-    def _folds(self, sample: Sample, given: Given, sample_weight: Any) -> Folds:
-        copies = None
-        if isinstance(self.cv, numbers.Integral):
-            counts = counts_of(sample, sample_weight)
-            repeats = Repeats.find(sample, counts)
-            if repeats.by_nature and counts is not None:
-                sample = split_counts(sample, counts)
-            copies = repeats.copies
-        return Folds.make(self.cv, sample, given, self.random_state, copies)
 
     def _find_regions(self, sample: Sample) -> list[Region]:
         resolved = resolve(
@@ -346,12 +333,8 @@ class GECClassifier(HasStructure, AdditiveClassifier):
         inputs = self._inputs(X)
         return self.ensemble_.scores(inputs)
 
-    @property
-    def _submodels(self) -> Any:
-        return self.ensemble_.submodels
-
     def region_scores(self, X: TableLike) -> Floats:
-        """Each region's evidence, ``log P(y | x[r]) - log P(y)``, before any refinement.
+        """Return each region's evidence, ``log P(y | x[r]) - log P(y)``, before any refinement.
 
         Returns
         -------
@@ -359,37 +342,13 @@ class GECClassifier(HasStructure, AdditiveClassifier):
             In step with ``factorization_.regions``; 0 where a region observes nothing.
         """
         inputs = self._inputs(X)
-        return self._submodels.log_ratios(inputs).transpose(2, 0, 1)
-
-    def _linear_part(self, wanted: str) -> tuple[Floats, Floats]:
-        model = self._additive_model(wanted, AttributeError)
-        weights, intercept = model.polynomial.coefficients(model.functions)
-        return np.hstack([weights, *(each.weights for each in model.polynomial.lookups)]), intercept
-
-    @property
-    def coef_(self) -> Floats:
-        """The pooled weights, of shape (1 or n_classes, n_terms), in step with `term_names_`.
-
-        For the linear basis they are in the units of X. They are exact for complete rows.
-        """
-        return self._linear_part("coef_")[0]
-
-    @property
-    def intercept_(self) -> Floats:
-        """The pooled intercept, of shape (1 or n_classes,), with the log prior in it."""
-        return self._linear_part("intercept_")[1]
-
-    @cached_property
-    def term_names_(self) -> list[str]:
-        """Names such as ``age``, ``job=clerk``, ``age^2``, ``age * job=clerk`` and ``s1(age)``."""
-        model = self._additive_model("term_names_", AttributeError)
-        cells = [name for each in model.polynomial.lookups for name in each.names(self.schema_)]
-        return model.polynomial.terms.names(model.functions.names(self.schema_)) + cells
+        return self.ensemble_.submodels.log_ratios(inputs).transpose(2, 0, 1)
 
     @cached_property
     def submodels_(self) -> list[Any]:
-        """In step with ``factorization_.regions``: fitted estimators, or `LogisticSubmodel`."""
+        """Fitted estimators or `LogisticSubmodel`, one for each of ``factorization_.regions``."""
         check_is_fitted(self)
-        if isinstance(self._submodels, ForeignRegions):
-            return list(self._submodels.models)
-        return self._submodels.describe(self.factorization_.regions, self.schema_)
+        submodels = self.ensemble_.submodels
+        if isinstance(submodels, ForeignRegions):
+            return list(submodels.models)
+        return submodels.describe(self.factorization_.regions, self.schema_)

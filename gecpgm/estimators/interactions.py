@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class HasInteractions:
-    """All are read from the model's terms, so none can disagree with what predicts."""
+    """Gives a classifier `interactions_` and their graph, read from its fitted terms."""
 
     schema_: Schema
     additive_model_: AdditiveModel
@@ -51,7 +51,10 @@ class HasInteractions:
 
     @cached_property
     def graph_(self) -> nx.Graph:
-        """An edge wherever two columns interact; its ``weight`` is their deviation in log odds."""
+        """A graph with an edge wherever two columns interact.
+
+        An edge's ``weight`` is the standard deviation of the interaction, in log odds.
+        """
         return weighted_graph(self._strength_by_edge(), self.schema_)
 
     @cached_property

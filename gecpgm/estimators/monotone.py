@@ -16,7 +16,7 @@ MonotonicConstraints = Mapping[Any, int] | ArrayLike | None
 
 
 def constrained_positions(monotonic_cst: MonotonicConstraints, schema: Schema) -> dict[int, int]:
-    """The sign, 1 or -1, of each constrained column, by rising position.
+    """Return the sign, 1 or -1, of each constrained column, by rising position.
 
     A column that is unused, or a boolean with one value, obeys either sign and is left out.
     """
@@ -38,7 +38,7 @@ def constrained_positions(monotonic_cst: MonotonicConstraints, schema: Schema) -
 def checked_signs(
     monotonic_cst: MonotonicConstraints, schema: Schema, n_classes: int
 ) -> dict[int, int]:
-    """`constrained_positions`, for a fit to so many classes."""
+    """Return the sign of each constrained column, refusing constraints on over two classes."""
     signs = constrained_positions(monotonic_cst, schema)
     if signs and n_classes != 2:
         raise ValueError(

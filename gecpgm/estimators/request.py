@@ -19,6 +19,8 @@ Interactions: TypeAlias = Literal["auto", "all"] | int | Iterable[Collection[Col
 
 
 class Request(NamedTuple):
+    """The rules that the arguments set for interactions, and whether all pairs are demanded."""
+
     rules: Rules
     every_pair: bool
 

@@ -82,7 +82,7 @@ class Arguments:
         factorization: Factorization,
         regions: list[Region],
     ) -> Specification:
-        """Say what to fit. `regions` are those of `factorization`, as column positions."""
+        """Build the specification to fit. `regions` are `factorization`'s, as column positions."""
         counts, labelled = np.array(factorization.counting_numbers), factorization.regions
         source: Source
         refinement: Refinement

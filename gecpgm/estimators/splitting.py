@@ -1,7 +1,8 @@
-"""Which rows an `AutoGECClassifier` holds out, and how much related rows count."""
+"""Which rows the classifiers hold out, and how much related rows count."""
 
 from __future__ import annotations
 
+import numbers
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,7 +12,7 @@ import pandas as pd
 
 from gecpgm.common.types import Seed
 from gecpgm.data import Sample
-from gecpgm.data.repeats import Repeats, design_effect
+from gecpgm.data.repeats import Repeats, counts_of, design_effect, split_counts
 from gecpgm.fitting.folds import Folds, Given, merge_copies
 from gecpgm.fitting.smooth.laplace import MAX_FACTORED
 
@@ -19,12 +20,26 @@ _N_FOLDS = 5
 _HELD_OUT_ROWS = 2000  # enough to choose by, so larger tables use fewer of their folds
 
 
+def tuning_folds(cv: Any, sample: Sample, given: Given, sample_weight: Any, seed: Seed) -> Folds:
+    """Return the folds on which a `GECClassifier` tunes its C, pooling and refinement."""
+    copies = None
+    if isinstance(cv, numbers.Integral):
+        counts = counts_of(sample, sample_weight)
+        repeats = Repeats.find(sample, counts)
+        if repeats.by_nature and counts is not None:
+            sample = split_counts(sample, counts)
+        copies = repeats.copies
+    return Folds.make(cv, sample, given, seed, copies)
+
+
 def is_automatic(cv: Any) -> bool:
     return cv is None or (isinstance(cv, str) and cv == "auto")
 
 
 def folds_for(cv: Any, sample: Sample, repeats: Repeats, given: Given, seed: Seed) -> list[Folds]:
-    """Return folds that hold out every row, for the prior mean, and those that score each fit.
+    """Return an `AutoGECClassifier`'s folds for its prior mean, and those that score its fits.
+
+    The first hold out every row once.
 
     In their sample, copies of a row are merged.
     """

@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 
 class HasStructure:
-    """pgmpy's objects are built on first use, since importing it takes seconds."""
+    """Gives a classifier the fitted attributes that describe its structure, such as `graph_`.
+
+    pgmpy's objects are built on first use, since importing it takes seconds.
+    """
 
     def _keep_structure(self, resolved: Resolved) -> None:
         self.factorization_ = resolved.factorization

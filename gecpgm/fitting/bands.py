@@ -18,18 +18,16 @@ from gecpgm.data.table import blocks
 from gecpgm.fitting.smooth.posterior import flattening
 from gecpgm.fitting.solvers.loss import probabilities
 from gecpgm.model.additive import AdditiveModel
-from gecpgm.model.bands import Bands, Layout
+from gecpgm.model.bands import JITTER, Bands, Layout, regularised
 from gecpgm.model.lookups import Curve, cells_of
 from gecpgm.model.polynomial import Polynomial
 from gecpgm.model.terms import Terms
 
 _MAIN_TERMS, _INTERACTION_TERMS = 300, 200  # in the shared Hessian, whose cost is their square
 _ENTRIES, _MOST_ROWS = 2**20, 20_000  # of the design, past which rows are thinned
-_LOG_VARIANCE_ERROR = 1.4  # of a log variance that rests on one degree of freedom
-_LEAST_VARIANCE = 1e-12  # of a term that the fit left out
+_LOG_VARIANCE_ERROR = 1.4  # the standard error of a log variance with one degree of freedom
+_LEAST_VARIANCE = 1e-12  # the prior variance given to a term that the fit left out
 _IN_CACHE = 2**15  # entries
-_RIDGE = 1e-4  # of a function's variance, as in purification
-_JITTER = 1e-10  # of the diagonal: a category's indicators are collinear
 
 
 class _Rows(NamedTuple):
@@ -39,7 +37,11 @@ class _Rows(NamedTuple):
 
 
 def fit_bands(model: AdditiveModel, sample: Sample, prior: Polynomial) -> Bands:
-    """`sample` is preprocessed. The weights of `prior` are the prior variances of the model's."""
+    """Compute the posterior covariances of a fitted model's weights, for `effect`'s intervals.
+
+    `sample` must be preprocessed. The weights of `prior` are the prior variances of the model's
+    weights.
+    """
     layout, total = Layout(model), sample.weights.sum()
     width = min(len(layout.terms), _MAIN_TERMS + _INTERACTION_TERMS)
     n_rows = min(_ENTRIES // width, _MOST_ROWS)
@@ -77,8 +79,8 @@ def fit_bands(model: AdditiveModel, sample: Sample, prior: Polynomial) -> Bands:
 
 
 def _curvature(p: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """Each row's for the average output, and how much more variance each output has."""
-    each = (p * (1 - p)).clip(_JITTER) * weights
+    """Return each row's curvature for the average output, and each output's variance factor."""
+    each = (p * (1 - p)).clip(JITTER) * weights
     if (k := len(p)) == 1:
         return each[0], np.ones(1)
     # A class's score is measured from the mean of all, and is the less sure the more rarely it
@@ -89,7 +91,7 @@ def _curvature(p: Floats, weights: Floats) -> tuple[Floats, Floats]:
 
 
 def _strongest(layout: Layout, spreads: Floats) -> list[int]:
-    """The parts that share the Hessian, ascending."""
+    """Return the strongest features and interactions, ascending, which share one Hessian."""
     parts, variances = layout.model.contributions, (layout.weights**2).mean(axis=0) * spreads
     order = np.argsort(-np.bincount(layout.part, variances, parts.n_parts), kind="stable")
     sizes, found = np.bincount(layout.part, minlength=parts.n_parts), []
@@ -112,7 +114,7 @@ def _roots(
     for part, own in spans.items() if layout.model.purification is not None else ():
         removed = layout.removed(rows.values, part)
         gram = (removed * rows.weights) @ removed.T
-        projection = np.linalg.inv(gram + np.diag(_RIDGE * gram.diagonal() + _JITTER)) @ removed
+        projection = np.linalg.inv(regularised(gram)) @ removed
         moved[part] = (projection * rows.weights) @ design[own].T
         design[own] -= moved[part].T @ removed
         squares = ((fitted[:, own] @ design[own]) ** 2).sum(axis=0) / max(len(fitted) - 1, 1)
@@ -144,7 +146,7 @@ def _roots(
 
 
 def _shrinkage(root: Floats, fitted: Floats, prior_variances: Floats, rows: _Rows) -> Floats:
-    """Return how much further from 0 the true weights may well be, as more rows for `root`.
+    """Return the error that shrinkage toward 0 adds, as more rows for the covariance's `root`.
 
     The prior variances are estimates, which counts through the slope of the weights in their
     logarithm (Kass and Steffey, 1989). And weights that predict well are flatter than the true
@@ -163,6 +165,6 @@ def _shared_root(design: Floats, curvature: Floats, prior_variances: Floats) -> 
     design = design - (design @ curvature / curvature.sum())[:, None]  # the intercept
     design *= np.sqrt(curvature)
     hessian = design @ design.T
-    added = 1 / prior_variances + _JITTER * hessian.diagonal() + TINY
+    added = 1 / prior_variances + JITTER * hessian.diagonal() + TINY
     lower = linalg.cholesky(hessian + np.diag(added), lower=True)
     return linalg.lapack.dtrtri(lower, lower=True)[0]

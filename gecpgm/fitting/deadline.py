@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 
 class Deadline(NamedTuple):
-    """By the wall clock, which other processes and machines share."""
+    """A time at which to stop, by the wall clock, so that other processes can share it."""
 
     at: float = math.inf
 
@@ -21,7 +21,7 @@ class Deadline(NamedTuple):
         return time.time() > self.at
 
     def share(self, fraction: float) -> Deadline:
-        """When this much of the time that is left has gone."""
+        """Return the earlier deadline at which this fraction of the remaining time has gone."""
         now = time.time()
         return Deadline(now + fraction * (self.at - now))
 

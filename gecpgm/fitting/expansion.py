@@ -12,12 +12,15 @@ from gecpgm.model.functions import BasisFunctions
 
 @dataclass(frozen=True)
 class Expansion:
-    """`values` is built on first use: discrete regions are fitted from counts, without it."""
+    """A training sample with its basis functions, which are evaluated only when needed.
+
+    Discrete regions are fitted from counts, and so never need them.
+    """
 
     sample: Sample
     functions: BasisFunctions
 
     @cached_property
     def values(self) -> Matrix:
-        """(functions, rows)."""
+        """The basis functions' values on the sample, of shape (functions, rows)."""
         return self.functions.transform(self.sample.table)

@@ -28,7 +28,9 @@ def learn_filling(
     interactions: Collection[tuple[int, ...]],
     constrained: Collection[int] = (),
 ) -> Filling | None:
-    """From preprocessed rows. None if they are sparse, or no column in use can be filled.
+    """Learn from preprocessed rows how to impute the columns that were never missing.
+
+    Return None if the rows are sparse, or if no column that the model uses can be imputed.
 
     A monotone constraint must survive filling. So a `constrained` feature fills no other, and
     its partners are not filled, since a regression can leave the range that it was checked on.

@@ -36,7 +36,7 @@ class Given(NamedTuple):
 def stratified_splits(
     y: Ints, n_splits: int, groups: Any = None, random_state: Any = None, copies: Ints | None = None
 ) -> list[Split]:
-    """Shuffled, stratified folds that put up with classes of fewer rows than folds.
+    """Return shuffled, stratified splits, even if a class has fewer rows than there are folds.
 
     Without a seed the shuffle is a fixed one, since a sorted table would give unlike folds.
     Rows of one group share a fold, and so do those with one number in `copies`.
@@ -68,7 +68,7 @@ def stratified_splits(
 
 
 def _joined(groups: Ints, copies: Ints) -> Ints:
-    """Groups that share a row become one, unless most rows would then be in a single group."""
+    """Merge the groups that hold copies of one row, unless one group would get most rows."""
     links = sparse.csr_array((np.ones(len(groups)), (groups, copies)))
     joined = connected_components(links @ links.T)[1][groups]
     return joined if np.bincount(joined).max() <= len(groups) / 2 else groups
@@ -76,7 +76,9 @@ def _joined(groups: Ints, copies: Ints) -> Ints:
 
 @dataclass(frozen=True)
 class Folds:
-    """Splits whose training rows hold two classes or more; there may be none.
+    """Cross-validation splits of a sample, each with two or more classes to train on.
+
+    There may be no split at all.
 
     A held-out row is dropped if its class is not among the training rows: no setting
     could predict it, so it says nothing about which is best.
@@ -118,7 +120,10 @@ class Folds:
 
     @classmethod
     def leave_one_out(cls, sample: Sample, copies: Ints | None) -> Folds:
-        """Stand for holding out each row in turn, with its copies, as one split of all rows."""
+        """Return folds that mean leaving out each row in turn, together with its copies.
+
+        They are stored as a single split of all the rows, with `one_at_a_time` set.
+        """
         rows = np.arange(len(sample))
         return cls(sample, [(rows, rows)], copies, one_at_a_time=True)
 
@@ -137,7 +142,7 @@ class Folds:
 
     @cached_property
     def smoothed_targets(self) -> Targets:
-        """Label smoothing: a quarter of a row's labels come from the prior (Platt, 1999).
+        """The held-out labels, moved toward the prior by a quarter of a row in all (Platt, 1999).
 
         A few rows without an error then do not justify certainty. A whole row
         costs too much where the classes really are apart.
@@ -148,7 +153,7 @@ class Folds:
 
     @cached_property
     def log_prior(self) -> Floats:
-        """(outputs, held-out rows): the prior of the rows that each was predicted from."""
+        """For each held-out row, the log prior of its fold's training rows: (outputs, rows)."""
         return np.hstack(
             [
                 log_prior_of(self.sample, train).repeat(len(test), axis=1)
@@ -170,7 +175,7 @@ class HeldOut:
 
     @cached_property
     def _losses(self) -> Floats:
-        """Of each row, times its weight."""
+        """The log loss of each held-out row, times its weight."""
         scores = self.folds.log_prior + self.evidence
         fit = (self.folds.targets.counts * scores).sum(axis=0)
         return self._weights * log_normaliser(scores)[0] - fit
@@ -186,7 +191,7 @@ class HeldOut:
         return float(np.average(right, weights=self._weights))
 
     def error_of_gap(self, other: HeldOut) -> float:
-        """The standard error of the difference between two losses, paired row by row."""
+        """Return the standard error of the gap to another model's loss on the same rows."""
         deviations = self._losses - other._losses - (self.loss - other.loss) * self._weights
         if self.folds.copies is not None:
             deviations = np.bincount(self.folds.copies[self.folds.rows], deviations).astype(float)
@@ -194,7 +199,7 @@ class HeldOut:
 
 
 def merge_copies(*several: Folds) -> list[Folds]:
-    """Return some folds of one sample, with the copies that they all keep together as one row."""
+    """Return several `Folds` of one sample, with equal rows merged unless a split parts them."""
     sample, copies = several[0].sample, several[0].copies
     sides = np.zeros(len(sample), np.intp)
     for rows in (rows for folds in several for split in folds.splits for rows in split):
@@ -212,7 +217,7 @@ def targets_of(sample: Sample, rows: Any = slice(None)) -> Targets:
 
 
 def log_prior_of(sample: Sample, rows: Any = slice(None)) -> Floats:
-    """(outputs, 1)."""
+    """Return the class prior of some rows as scores, of shape (outputs, 1)."""
     return prior_scores(class_prior_of(sample, rows))
 
 

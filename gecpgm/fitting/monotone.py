@@ -30,14 +30,17 @@ _MAX_FACTORS = 100  # the weaker interactions share the last, which bounds a den
 _MAX_ADJUSTED = 300  # main-effect terms that may make up for the change, the strongest first
 _MAX_ENTRIES, _ROWS = 2**24, (2000, 20_000)  # rows are thinned to fit; the least and the most
 # Penalties toward the unconstrained model, in the units of curvature (four rows at even odds).
-_STAY = 1.0  # settles what few rows speak of, such as the segments past the training range
-_FREE = 1e-6  # for the intercept and the effect of missing: it only keeps the system regular
+_RIDGE = 1.0  # decides what few rows inform, such as the segments past the training range
+_WEAK_RIDGE = 1e-6  # for the intercept and the effect of missing: it only keeps the system regular
 _ROUNDING = 1e-12  # of a score: a fall this small is no violation
 _MAX_PASSES = 30  # solver steps an unknown; it needs about one
 
 
 class _Ramps(NamedTuple):
-    """For each segment of an ascent, the curve that rises by 1 there, with mean 0 in training."""
+    """A basis for a constrained feature's curve, with one ramp between each two knots.
+
+    A ramp rises by 1 between its knots, is flat elsewhere, and has a mean of 0 in training.
+    """
 
     knots: Floats
     at_knots: Floats  # (segments, knots)
@@ -55,7 +58,11 @@ class _Ramps(NamedTuple):
 
 
 def monotone(model: AdditiveModel, sample: Sample, signs: dict[int, int]) -> AdditiveModel:
-    """`model` is not yet purified, and `sample` is preprocessed. If it obeys, it is unchanged."""
+    """Return the nearest model whose score moves with each feature as `signs` says.
+
+    `model` must not yet be purified, and `sample` must be preprocessed. A model that already obeys
+    is returned unchanged.
+    """
     if not signs:
         return model
     ascents = [Ascent.of(model, feature, sign) for feature, sign in signs.items()]
@@ -84,7 +91,7 @@ def monotone(model: AdditiveModel, sample: Sample, signs: dict[int, int]) -> Add
     n_free = 1 + len(adjusted)
     old_rises = [np.diff(ascent.own_terms(model, ascent.values)) for ascent in ascents]
     before = np.concatenate([np.zeros(n_free), np.ones(n_groups), *old_rises])
-    ridge = np.where(np.arange(len(design)) <= len(of_missing), _FREE, _STAY)
+    ridge = np.where(np.arange(len(design)) <= len(of_missing), _WEAK_RIDGE, _RIDGE)
     scores = polynomial.on_rows(values, table)[0]
     weighted = design * (sample.weights * special.expit(scores) * special.expit(-scores))
     gram = weighted @ design.T + np.diag(ridge)
@@ -104,12 +111,15 @@ def monotone(model: AdditiveModel, sample: Sample, signs: dict[int, int]) -> Add
 
 
 def has_curves(model: AdditiveModel) -> bool:
-    """Whether `monotone` had to move this model."""
+    """Return whether `monotone` had to change this model, which leaves curves in it."""
     return any(isinstance(lookup, Curve) for lookup in model.polynomial.lookups)
 
 
 def _interaction_groups(model: AdditiveModel, ascents: list[Ascent]) -> tuple[Ints, Floats]:
-    """Each term's factor, or -1; and (segments, factors), the least rise of each factor's terms."""
+    """Group the constrained features' interactions by the factor that will multiply them.
+
+    Return each term's group (or -1), and each group's least rise, of shape (segments, groups).
+    """
     parts, constrained = model.contributions, [ascent.feature for ascent in ascents]
     touched = np.flatnonzero(np.isin(parts.members, constrained).any(axis=1))
     touched = touched[np.argsort(-parts.weight_norms()[touched], kind="stable")]
@@ -131,7 +141,7 @@ def _interaction_groups(model: AdditiveModel, ascents: list[Ascent]) -> tuple[In
 def _without_constrained(
     model: AdditiveModel, ascents: list[Ascent], groups: Ints
 ) -> tuple[Polynomial, Ints]:
-    """What no constrained value can move; and those features' functions that mark missing."""
+    """Return the terms that no constrained value affects, and those features' missing flags."""
     polynomial, constrained = model.polynomial, [ascent.feature for ascent in ascents]
     is_level = np.concatenate([np.ptp(ascent.values, axis=1) == 0 for ascent in ascents])
     of_missing = model.functions.positions_of(constrained)[is_level]

@@ -24,7 +24,10 @@ def _controller() -> ThreadpoolController:
 
 
 def one_blas_thread() -> AbstractContextManager[Any]:
-    """Tasks never oversubscribe the cores, and round alike whatever `n_jobs` is."""
+    """Return a context that limits BLAS to one thread.
+
+    Tasks then never oversubscribe the cores, and round alike whatever `n_jobs` is.
+    """
     return _controller().limit(limits=1, user_api="blas")  # type: ignore[no-any-return]
 
 
@@ -36,7 +39,7 @@ def _on_one_thread(function: Callable[[Task], Result], task: Task) -> Result:
 def each_task(
     function: Callable[[Task], Result], tasks: Sequence[Task], n_jobs: int | None = 1
 ) -> list[Result]:
-    """A `Mapper`, once `n_jobs` is bound."""
+    """Apply a function to each task through joblib, and return the results in order."""
     return run_tasks(function, tasks, [1] * len(tasks), n_jobs)
 
 
@@ -48,7 +51,10 @@ def run_tasks(
     verbose: int = 0,
     threads: bool = True,
 ) -> list[Result]:
-    """`tasks` is consumed lazily. `sizes` says how many regions each holds, for the bar."""
+    """Apply a function to each task through joblib, with a progress bar if `verbose`.
+
+    `tasks` is consumed lazily. `sizes` says how many regions each task holds, for the bar.
+    """
     results: Iterator[Result] = map(function, tasks)
     found = []
     with (

@@ -14,10 +14,9 @@ import numpy as np
 from gecpgm.common.types import Floats, Ints
 from gecpgm.data import Sample
 from gecpgm.model.additive import AdditiveModel
-from gecpgm.model.contributions import Contributions, Purification
+from gecpgm.model.contributions import PURIFICATION_RIDGE, Contributions, Purification
 from gecpgm.model.terms import ALONE
 
-_RIDGE = 1e-4  # of a function's variance: a value and its first cosine are nearly collinear
 _WORK = 2**26  # products of a weight and a row, past which rows are thinned
 _PURIFYING_ROWS, _MEASURING_ROWS = (400, 50_000), (100, 5000)  # the least and the most
 _MAX_ENTRIES = 2**24
@@ -25,7 +24,10 @@ _JITTER = 1e-12  # for a function that does not vary
 
 
 class Strengths(NamedTuple):
-    """Deviations over the training rows, as the root mean square over the outputs."""
+    """The standard deviation of each contribution on the training rows.
+
+    With several outputs it is their root mean square.
+    """
 
     interactions: Floats
     features: Floats  # with their shares of the interactions
@@ -77,10 +79,13 @@ def _purify(parts: Contributions, sample: Sample) -> Purification:
 def _regress(
     interactions: Ints, functions: Ints, moments: Floats, weighted: Floats, values: Floats
 ) -> Floats:
-    """(outputs, entries). Interactions with equally many functions are solved together."""
+    """Regress each interaction on its features' functions; return the weights (outputs, entries).
+
+    Interactions with equally many functions are solved together.
+    """
     used, places = np.unique(functions, return_inverse=True)
     covariance = weighted[used] @ values[used].T
-    covariance[np.diag_indices(len(used))] += _RIDGE * covariance.diagonal() + _JITTER
+    covariance[np.diag_indices(len(used))] += PURIFICATION_RIDGE * covariance.diagonal() + _JITTER
     sizes, weights = np.bincount(interactions), np.empty_like(moments)
     firsts = np.cumsum(sizes) - sizes
     for size in np.unique(sizes):

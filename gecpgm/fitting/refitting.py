@@ -9,7 +9,7 @@ from typing import Any
 
 
 def _is_cached(estimator: Any, name: str) -> bool:
-    """Whether an attribute is only a cache, built again on first use."""
+    """Return whether an attribute is a cached property, which is rebuilt on first use."""
     return isinstance(getattr(type(estimator), name, None), cached_property)
 
 

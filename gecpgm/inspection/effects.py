@@ -28,7 +28,7 @@ class HasEffects(Inspectable):
     def effect(
         self, features: Column | Sequence[Column], *, label: Hashable = None, level: float = 0.95
     ) -> pd.DataFrame:
-        """What a feature or an interaction adds to the score, on a grid, with an interval.
+        """Return what a feature or an interaction adds to the score, on a grid, with an interval.
 
         The interval holds at each point separately. It is a Laplace approximation at the
         fitted model, conditional on the terms that were kept, on their penalties, and on the
@@ -119,7 +119,7 @@ class HasEffects(Inspectable):
         return positions, parts.n_features + held.index(clique)
 
     def _find_output(self, label: Any) -> tuple[int, int]:
-        """The row of scores, and its sign."""
+        """Return the output that holds a class's score, and the sign to multiply it by."""
         known = self.classes_.tolist()
         if label is None and len(known) == 2:
             return 0, 1
@@ -131,7 +131,7 @@ class HasEffects(Inspectable):
 
 
 def effects_of_classes(classifier: HasEffects, features: Any) -> Floats:
-    """(classes, points): the ``effect`` column for every label, without the cost of bands."""
+    """Return `effect`'s values for every class, of shape (classes, points), without intervals."""
     model = classifier.additive_model_
     assert model is not None
     positions, part = classifier._find_part(model, features)

@@ -1,4 +1,4 @@
-"""Contributions under the user's column names, for the classifiers that are one polynomial."""
+"""The methods that explain an additive classifier's scores under the user's column names."""
 
 from __future__ import annotations
 
@@ -97,7 +97,7 @@ class HasExplanations(Inspectable):
         return pd.DataFrame(values, index, pd.Index(columns, tupleize_cols=False))
 
     def summary(self) -> Summary:
-        """The terms kept, the columns dropped, and the held-out score beside the prior's.
+        """Summarise the terms kept, the columns dropped, and the held-out score.
 
         It needs no data, so it works on a loaded model.
 
@@ -119,7 +119,7 @@ class HasExplanations(Inspectable):
         return summarize(self, self._part_names(self._additive_model("summary").contributions))
 
     def importances(self, X: TableLike) -> pd.DataFrame:
-        """How far each feature and each interaction moves the score, over some rows.
+        """Measure how far each feature and each interaction moves the score, over some rows.
 
         Parameters
         ----------

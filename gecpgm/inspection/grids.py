@@ -20,7 +20,10 @@ _SECONDS_A_DAY = 86_400
 
 
 def axis(model: AdditiveModel, schema: Schema, seen: Distributions, j: int, n_axes: int) -> Floats:
-    """One feature's values or codes, with NaN last if training saw it missing."""
+    """Return the values or codes at which to evaluate feature `j`, in a grid of `n_axes`.
+
+    NaN comes last if training saw the feature missing.
+    """
     if schema.levels[j] is None:
         points = seen.quantiles[j]
         if not _is_recoded(model, j):
@@ -36,14 +39,14 @@ def axis(model: AdditiveModel, schema: Schema, seen: Distributions, j: int, n_ax
 
 
 def table_at(schema: Schema, positions: list[int], points: Floats) -> Table:
-    """Rows with `points` in some columns. The rest are observed, and do not enter their parts."""
+    """Return a table with `points` in the columns at `positions`, and placeholders elsewhere."""
     values = np.tile(np.where(schema.n_levels == 0, np.nan, 0.0), (len(points), 1))
     values[:, positions] = points
     return Table(values, schema.n_levels, bool(np.isnan(values).any()))
 
 
 def _is_recoded(model: AdditiveModel, j: int) -> bool:
-    """Whether a number has just two values, which the model reads as categories."""
+    """Return whether a number has just two values, which the model reads as categories."""
     return model.preprocessor is not None and j in model.preprocessor.codes
 
 

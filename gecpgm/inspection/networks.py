@@ -1,9 +1,9 @@
-"""The way back to pgmpy, for the classifiers that are one polynomial."""
+"""Exporting an additive classifier as a pgmpy Markov network."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,13 +21,19 @@ _MAX_INTERACTIONS = 500  # pgmpy multiplies in a factor for each, on every query
 _MAX_ENTRIES = 2**21  # in all factors; measuring a triple's error takes 27 times its own
 
 
+def class_node_name(class_node: Column, target_name: Any, labels: tuple[Any, ...]) -> Column:
+    """Return a name for the class in an exported network, which no column has."""
+    choices = (class_node, target_name, "class", "<class>")
+    return next(name for name in choices if name is not None and name not in labels)
+
+
 class ExportsToPgmpy(Inspectable):
     """Gives a classifier the methods `to_pgmpy` and `pgmpy_evidence`."""
 
     class_node: Column
 
     def to_pgmpy(self, bins: Bins = None) -> DiscreteMarkovNetwork:
-        """A Markov network whose posterior, given a complete row, is `predict_proba`.
+        """Return a Markov network whose posterior, given a complete row, is `predict_proba`.
 
         It has a factor over the class, and one over the class and each term. It models the
         class given the features, and says nothing of how the features are distributed.
@@ -73,8 +79,7 @@ class ExportsToPgmpy(Inspectable):
                 f"The model is too dense for pgmpy: its factors need {n_entries:,} entries, "
                 f"and the limit is {_MAX_ENTRIES:,}. {remedy}, or ask for fewer bins."
             )
-        choices = (self.class_node, self.target_name_, "class", "<class>")
-        target = next(name for name in choices if name is not None and name not in labels)
+        target = class_node_name(self.class_node, self.target_name_, labels)
         names = {target: self.classes_.tolist()} | {labels[j]: s.names for j, s in states.items()}
         tables = list(tabulation.tables())
         unspent = state_weights({(j,): len(own.names) for j, own in states.items()})
@@ -89,7 +94,7 @@ class ExportsToPgmpy(Inspectable):
         return network
 
     def pgmpy_evidence(self, X: TableLike, bins: Bins = None) -> list[dict[Column, Hashable]]:
-        """Each row as states of ``to_pgmpy(bins)``, to give as a query's ``evidence``.
+        """Return each row as states of ``to_pgmpy(bins)``, to give as a query's ``evidence``.
 
         Parameters
         ----------

@@ -44,7 +44,7 @@ def path_table(
 
 
 def uses_all_pairs(model: Any) -> bool:
-    """Whether a fitted classifier took all pairs together, rather than each on its own merit."""
+    """Return whether a fitted classifier took all pairs together, without testing each."""
     return hasattr(model, "path_") and ALL_PAIRS in model.path_.query("chosen")["name"].tolist()
 
 

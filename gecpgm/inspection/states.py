@@ -24,12 +24,14 @@ _PROBES = np.array([1e-9, 0.5, 1.0])  # a bin's ends and middle; it is open on t
 
 
 class States(NamedTuple):
+    """The discrete states of one column: its categories, or the bins of a number."""
+
     names: list[Any]
     probes: Floats  # (states, probes a state): raw values, of which the middle one stands for it
     cuts: Floats | None = None  # between a number's bins
 
     def of(self, column: Floats) -> Ints:
-        """Each value's state, or -1."""
+        """Return the position of each value's state, or -1 if it has none."""
         middles = self.probes[:, self.probes.shape[1] // 2]
         if self.cuts is None:
             return pd.Index(middles).get_indexer(column)
@@ -40,7 +42,7 @@ class States(NamedTuple):
 def states_of(
     model: AdditiveModel, schema: Schema, seen: Distributions, bins: Bins
 ) -> dict[int, States]:
-    """For each feature that the score depends on."""
+    """Return the discrete states of each feature that the score depends on, by position."""
     if isinstance(bins, Mapping):
         numeric = {schema.labels[j] for j, levels in enumerate(schema.levels) if levels is None}
         if others := [label for label in bins if label not in numeric]:
@@ -80,7 +82,11 @@ def _states(model: AdditiveModel, schema: Schema, seen: Distributions, j: int, b
 
 
 def _spans_bits(seen: Distributions, j: int) -> bool:
-    """Preprocessing turns a sparse column of 0 and any one number into bits, too."""
+    """Return whether a column's raw quantiles are all 0 or 1.
+
+    The model alone cannot tell, since preprocessing also turns a sparse column of 0 and any one
+    number into 0 and 1.
+    """
     return bool(np.isin(seen.quantiles[j], (0, 1)).all())
 
 

@@ -109,7 +109,7 @@ class Summary:
         ), found
 
     def to_text(self, *, with_scores: bool = True) -> str:
-        """The strongest terms, in plain text.
+        """Return the summary as plain text, with only the strongest terms.
 
         Parameters
         ----------
@@ -162,7 +162,7 @@ def _rest(table: pd.DataFrame) -> list[str]:
 
 
 def _aligned(table: pd.DataFrame) -> list[str]:
-    """Text to the left, numbers to the right."""
+    """Return a table as lines of text, with words aligned left and numbers right."""
     columns, numeric = [], set(table.select_dtypes(float))
     for name, cells in _cells(table).items():
         texts = [str(name), *cells]
@@ -172,7 +172,10 @@ def _aligned(table: pd.DataFrame) -> list[str]:
 
 
 def summarize(model: Any, part_names: list[Any]) -> Summary:
-    """`part_names` name the features, and then the interactions."""
+    """Build a fitted classifier's summary.
+
+    `part_names` name its features, then its interactions.
+    """
     n_features, classes = len(model.schema_.labels), model.classes_.tolist()
     names, joined = part_names[:n_features], part_names[n_features:]
     kept = _kept_features(model)
@@ -211,7 +214,7 @@ def _features(model: Any, kept: list[int], names: list[Any]) -> pd.DataFrame:
 
 
 def _curves(model: Any, kept: list[int]) -> Iterator[pd.DataFrame]:
-    """Each feature's `effect` without that of missing: a row a value, a column an output.
+    """Yield each kept feature's effect as a frame, with a row a value and a column an output.
 
     A feature's own part depends on no other, so one table holds every grid, side by side.
     """

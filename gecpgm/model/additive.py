@@ -21,7 +21,7 @@ _SPARSE_ROW_ENTRIES = 100  # a guess, to size the blocks of sparse rows
 
 @dataclass(frozen=True)
 class AdditiveModel:
-    """Table -> preprocessor -> basis functions -> polynomial -> scores."""
+    """A fitted model that scores a table: it preprocesses, expands into functions, and weighs."""
 
     functions: BasisFunctions
     polynomial: Polynomial
@@ -31,11 +31,15 @@ class AdditiveModel:
 
     @cached_property
     def contributions(self) -> Contributions:
-        """It reads tables that have been through `preprocess`."""
+        """The split of the score among features and interactions. It takes preprocessed tables."""
         return Contributions(self.polynomial, self.functions, self.purification, self.filling)
 
     def filled_by(self, filling: Filling | None) -> AdditiveModel:
-        """A region with a filled feature is never silent, so it takes nothing back."""
+        """Return the model that imputes missing columns by `filling`.
+
+        A region with an imputed feature is never wholly unobserved, so its correction for that is
+        dropped.
+        """
         if filling is None:
             return self
         is_filled = np.bincount(
@@ -43,8 +47,8 @@ class AdditiveModel:
         )
         offsets = []
         for each in self.polynomial.offsets:
-            can_be_silent = each.regions.membership(len(is_filled)) @ is_filled == 0
-            offsets.append(replace(each, scores=each.scores * can_be_silent))
+            can_be_unobserved = each.regions.membership(len(is_filled)) @ is_filled == 0
+            offsets.append(replace(each, scores=each.scores * can_be_unobserved))
         polynomial = replace(self.polynomial, offsets=tuple(offsets))
         return replace(self, polynomial=polynomial, filling=filling)
 
@@ -52,7 +56,7 @@ class AdditiveModel:
         return table if self.preprocessor is None else self.preprocessor.apply(table)
 
     def scores(self, table: Table) -> Floats:
-        """(outputs, rows)."""
+        """Return the scores of a table that is not yet preprocessed, of shape (outputs, rows)."""
         if self.preprocessor is None:
             return self.polynomial.scores(self.functions, table)
         width = _SPARSE_ROW_ENTRIES if self.preprocessor.for_sparse else table.n_features

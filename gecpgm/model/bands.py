@@ -14,26 +14,33 @@ import numpy as np
 from gecpgm.common.types import Floats, Ints, Matrix
 from gecpgm.data import Table
 from gecpgm.model.additive import AdditiveModel
-from gecpgm.model.contributions import interactions_of
+from gecpgm.model.contributions import PURIFICATION_RIDGE, interactions_of
 from gecpgm.model.lookups import Curve, cells_of
 from gecpgm.model.matrices import as_dense
 from gecpgm.model.slopes import functions_at
 from gecpgm.model.terms import ALONE, Terms
 
-_RIDGE = 1e-4  # of a function's variance, as in purification
-_JITTER = 1e-10  # of the diagonal: a category's indicators are collinear
+JITTER = 1e-10  # added to a diagonal, since a category's indicators are collinear
+
+
+def regularised(gram: Floats) -> Floats:
+    """Return the Gram matrix of some basis functions, with the ridge that purification uses."""
+    return gram + np.diag(PURIFICATION_RIDGE * gram.diagonal() + JITTER)
 
 
 def _nearest_weights(model: AdditiveModel, curve: Curve) -> Floats:
-    """(outputs, the feature's functions): least squares at the curve's knots and at missing."""
+    """Return the weights (outputs, functions) on a feature's functions that best match a curve.
+
+    They are fitted by least squares, at the curve's knots and at a missing value.
+    """
     values = functions_at(model, curve.feature, np.append(curve.edges, np.nan))
     values = values - values.mean(axis=1, keepdims=True)
     gram, moments = values @ values.T, values[:, :-1] @ curve.weights.T
-    return np.linalg.solve(gram + np.diag(_RIDGE * gram.diagonal() + _JITTER), moments).T
+    return np.linalg.solve(regularised(gram), moments).T
 
 
 class Layout:
-    """Which terms belong to each part, with their weights."""
+    """A model's terms and weights, with the feature or interaction that each belongs to."""
 
     def __init__(self, model: AdditiveModel) -> None:
         self.model, functions, polynomial = model, model.functions, model.polynomial
@@ -49,7 +56,7 @@ class Layout:
         self.weights = np.hstack([linear, polynomial.weights[:, polynomial.is_product]])
 
     def functions_of(self, part: int) -> Ints:
-        """Those of an interaction's features."""
+        """Return the positions of the basis functions of an interaction's features."""
         parts = self.model.contributions
         members = parts.members[part - parts.n_features]
         return parts.functions.positions_of(members[members != ALONE].tolist())
@@ -59,7 +66,7 @@ class Layout:
         return found - self.model.functions.mean[own, None]
 
     def design(self, values: Matrix, chosen: Ints) -> Floats:
-        """(terms, rows), measured from the mean row as `Contributions` does."""
+        """Return the values (terms, rows) of the chosen terms, measured from the mean row."""
         factors = self.terms[chosen].factors
         used = np.unique(factors[factors != ALONE])
         terms = Terms(*np.where(factors == ALONE, ALONE, np.searchsorted(used, factors)))
@@ -70,7 +77,10 @@ class Layout:
         return found
 
     def removed(self, values: Matrix, part: int) -> Floats:
-        """What purification takes out of a part: a constant, and an interaction's features."""
+        """Return the regressors (regressors, rows) whose fit purification subtracts from a part.
+
+        They are a constant and, for an interaction, its features' centred functions.
+        """
         ones = np.ones((1, values.shape[1]))
         if part < self.model.contributions.n_features:
             return ones
@@ -79,15 +89,18 @@ class Layout:
 
 @dataclass(frozen=True)
 class Bands:
-    """Variances are those of the average output, until `class_factors` multiplies them."""
+    """The stored posterior covariances from which `effect` computes its intervals.
 
-    roots: dict[int, Floats]  # part -> a square, over `Layout.removed` and then its terms
+    They are for the average output, and `class_factors` scales them to each class.
+    """
+
+    roots: dict[int, Floats]  # by part, its covariance's root: `Layout.removed`, then terms
     term_variances: Floats  # of each of `Layout.terms`, for the parts without a root
     cell_variances: Floats  # of each lookup's cells and its missing one, end to end
     class_factors: Floats  # (outputs,)
 
     def deviations(self, model: AdditiveModel, part: int, table: Table, output: int) -> Floats:
-        """The posterior deviation of a part, at each row of a preprocessed table."""
+        """Return a part's posterior standard deviation at each row of a preprocessed table."""
         layout, values = Layout(model), model.functions.transform(table)
         chosen = np.flatnonzero(layout.part == part)
         design = layout.design(values, chosen)

@@ -1,4 +1,8 @@
-"""A polynomial's score, split exactly among a baseline, the features and their interactions."""
+"""Splitting an additive model's score exactly among a baseline, features and interactions.
+
+A "part" is one feature's main effect or one interaction. Parts are numbered with the features
+first.
+"""
 
 from __future__ import annotations
 
@@ -19,11 +23,14 @@ from gecpgm.model.matrices import as_dense
 from gecpgm.model.polynomial import Polynomial
 from gecpgm.model.terms import ALONE, Terms
 
-_DENSE_FORM = 50  # a form is held dense if at least one entry in this many is a product
+# The ridge penalty of purification's regressions, as a share of each function's variance. It is
+# needed because a number and its first cosine are nearly collinear.
+PURIFICATION_RIDGE = 1e-4
+_DENSE_FORM = 50  # a matrix of product weights is dense if one entry in this many is used
 
 
 class Purification(NamedTuple):
-    """What each part hands down: an interaction to its features, and every part to the baseline.
+    """The shifts that leave in each interaction only what its features cannot explain alone.
 
     Each of `Contributions.entries` moves its weight times a centred function from an
     interaction to the function's own feature. The score stays as it is.
@@ -34,9 +41,10 @@ class Purification(NamedTuple):
 
 
 def interactions_of(terms: Terms, functions: BasisFunctions) -> tuple[Ints, Ints]:
-    """The sets of features that some term multiplies, and each term's part.
+    """Return the sets of features that some terms multiply, and the part of each term.
 
-    The sets are rows of three, padded with ALONE. Parts count the features, and then the sets.
+    The sets have the shape (interactions, 3), padded with ALONE. Parts number the features first,
+    and then these sets.
     """
     n_features, owner = len(functions.zero_or_one), np.append(functions.owner, ALONE)
     u, v, w = (
@@ -55,10 +63,14 @@ def interactions_of(terms: Terms, functions: BasisFunctions) -> tuple[Ints, Ints
 
 @dataclass(frozen=True)
 class Contributions:
-    """Everything is measured from the mean row, so shifting a column changes nothing.
+    """Computes what each feature and each interaction adds to a row's score.
+
+    Everything is measured from the mean row, so shifting a column changes nothing. With A and B the
+    means of a and b:
 
     w a b = w (a - A)(b - B) + w B (a - A) + w A (b - B) + w A B: a pair's part, two features'
-    parts, and the baseline's. What a silent region takes back is shared among its features.
+    parts, and the baseline's. The correction for a region with no observed feature is shared
+    among that region's features.
     """
 
     model: Polynomial
@@ -67,13 +79,13 @@ class Contributions:
     filling: Filling | None = None
 
     def values(self, table: Table) -> Matrix:
-        """(functions, rows), with missing columns filled as the model fills them."""
+        """Return the basis functions' values (functions, rows), with missing columns filled in."""
         if self.filling is None:
             return self.functions.transform(table)
         return self.filling.values(self.functions, table)
 
     def scores(self, table: Table) -> Floats:
-        """(outputs, rows): what the baseline and the parts sum to."""
+        """Return the scores (outputs, rows), which the baseline and the parts sum to."""
         if self.filling is None or not table.has_missing:
             return self.model.scores(self.functions, table)
         pieces = (table.take(rows) for rows in blocks(table.n_rows, len(self.functions), 2**21))
@@ -89,12 +101,12 @@ class Contributions:
 
     @property
     def members(self) -> Ints:
-        """(interactions, 3): their features, padded with ALONE."""
+        """The features of each interaction, of shape (interactions, 3), padded with ALONE."""
         return self._places[0]
 
     @property
     def term_parts(self) -> Ints:
-        """The part that each term belongs to."""
+        """For each term, the number of the feature or interaction that it belongs to."""
         return self._places[1]
 
     @property
@@ -107,7 +119,7 @@ class Contributions:
 
     @cached_property
     def entries(self) -> tuple[Ints, Ints]:
-        """Each interaction, once for every function of its features; and those functions."""
+        """Two arrays that pair each interaction with each basis function of its features."""
         interaction, slot = (self.members != ALONE).nonzero()
         features, starts = self.members[interaction, slot], self.functions.starts
         sizes = np.diff(starts)[features]
@@ -121,7 +133,7 @@ class Contributions:
 
     @cached_property
     def by_feature(self) -> sparse.csr_array:
-        """(features, parts): its own part, and an even share of each of its interactions."""
+        """The (features, parts) matrix that shares each interaction evenly among its features."""
         held = self.members != ALONE
         shares = np.repeat(1 / held.sum(axis=1), held.sum(axis=1))
         shape = (self.n_features, len(self.members))
@@ -133,7 +145,10 @@ class Contributions:
         return self.model.terms[self.model.terms.is_pair].paired_functions()
 
     def _upper(self, output: int) -> Matrix:
-        """An upper triangular W with pairs = a' W a, over `_paired`."""
+        """Return the upper triangular W for which the products of two functions sum to a' W a.
+
+        Here a holds the values of the functions in `_paired`.
+        """
         weights, size = self.model.weights[output, self.model.terms.is_pair], len(self._paired[0])
         if size**2 > _DENSE_FORM * len(weights):
             return sparse.csr_array((weights, tuple(self._paired[1])), (size, size))
@@ -162,7 +177,10 @@ class Contributions:
         return sparse.csr_array((ones, np.arange(len(ones)), self.functions.starts))
 
     def of_values(self, centred: Floats, output: int) -> Floats:
-        """(parts, rows), without what is read from the table: lookups and silent regions."""
+        """Return the contributions (parts, rows) of the terms, from centred function values.
+
+        Lookups and the corrections for missing values are left out, since they need the table.
+        """
         upper, terms = self._upper(output), self.model.terms
         slopes, found = self._slopes(output, upper), np.zeros((self.n_parts, centred.shape[1]))
         if sparse.issparse(upper):
@@ -186,7 +204,7 @@ class Contributions:
         return found
 
     def _of_values_by_feature(self, centred: Floats, output: int) -> Floats:
-        """``by_feature @ of_values``, without a row for each pair."""
+        """Return ``by_feature @ of_values(...)``, without holding a row for each pair in memory."""
         upper, used, terms = self._upper(output), self._paired[0], self.model.terms
         slopes, found = self._slopes(output, upper), np.zeros((self.n_features, centred.shape[1]))
         if (triples := terms.third != ALONE).any():
@@ -215,7 +233,11 @@ class Contributions:
 
     @cached_property
     def _stretches(self) -> list[tuple[slice, Ints]]:
-        """For each feature in a dense form: its functions, and the parts of those from it on."""
+        """For each feature in `_paired`, its slice of those functions and its products' parts.
+
+        The parts are those of its products with each function from its own first one on, or -1 for
+        none.
+        """
         owner, (i, j) = self.functions.owner[self._paired[0]], self._paired[1]
         part = np.full((len(owner), len(owner)), -1)
         part[i, j] = self.term_parts[self.model.terms.is_pair]
@@ -238,11 +260,18 @@ class Contributions:
                 found[parts[partners[firsts]]] += gather @ products
 
     def of(self, table: Table, output: int, *, by_feature: bool = False) -> Floats:
-        """(parts, rows); or (features, rows), with the interactions shared as in `by_feature`."""
+        """Return each part's contribution to one output, of shape (parts, rows).
+
+        With `by_feature` the shape is (features, rows), and each interaction is shared among its
+        features.
+        """
         return self._of_blocks(table, self._centred_blocks(table), output, by_feature)
 
     def of_each_output(self, table: Table) -> Iterator[Floats]:
-        """`of`, for every output in turn. The table is expanded once, and held whole."""
+        """Yield the contributions (parts, rows) to each output in turn.
+
+        The basis functions are evaluated once, and held in memory for all the rows.
+        """
         centred = list(self._centred_blocks(table))
         for output in range(len(self.model.intercept)):
             yield self._of_blocks(table, centred, output, by_feature=False)
@@ -263,11 +292,11 @@ class Contributions:
         for offsets in self.model.offsets if table.has_missing else ():
             regions = offsets.regions
             each = sparse.diags_array(offsets.scores[output] / regions.sizes)
-            shares = each @ regions.silent(table)
+            shares = each @ regions.unobserved(table)
             found[: self.n_features] -= (regions.membership(self.n_features).T @ shares).toarray()
         return found
 
     def weight_norms(self) -> Floats:
-        """For each interaction: a guide to its strength, without rows to measure it on."""
+        """Return the norm of each interaction's weights, a measure of strength without data."""
         squares = (self.model.weights**2).mean(axis=0)
         return np.bincount(self.term_parts, squares, self.n_parts)[self.n_features :] ** 0.5

@@ -1,4 +1,4 @@
-"""A filled column is no reason for a score: its contribution goes to the columns that filled it."""
+"""Crediting an imputed column's contribution to the observed columns that it was imputed from."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from gecpgm.model.contributions import Contributions
 
 
 def credited(parts: Contributions, table: Table, output: int, *, by_feature: bool) -> Floats:
-    """Return `Contributions.of`, with nothing left on a filled feature or on its interactions.
+    """Return the contributions, with those of imputed features moved to the observed ones.
 
     A filled feature's own effect is linear in the observed basis functions, so it splits exactly
     among their features. Its share of any interaction follows, in proportion to those pieces.

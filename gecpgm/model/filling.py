@@ -1,4 +1,4 @@
-"""A column that training never saw missing, filled from the others by ridge regression.
+"""Imputing a column that training never saw missing, by ridge regression on the others.
 
 Each basis function is filled by its own conditional mean, since the score needs E f(x), not
 f(E x). With P the inverse of the regressors' penalised covariance, the missing regressors m
@@ -20,7 +20,7 @@ from gecpgm.model.matrices import as_dense
 
 @dataclass(frozen=True)
 class Filling:
-    """Moments of some centred basis functions."""
+    """The regressions that impute a missing feature's basis functions from the observed ones."""
 
     features: Ints  # those that training never saw missing
     regressors: Ints  # functions
@@ -29,7 +29,7 @@ class Filling:
     slopes: Floats  # (targets, regressors)
 
     def values(self, functions: BasisFunctions, table: Table) -> Matrix:
-        """(functions, rows) of a preprocessed table, with the missing ones filled."""
+        """Return the function values (functions, rows) of a preprocessed table, after imputing."""
         values = functions.transform(table)
         for rows, is_missing in self.patterns(functions, table):
             values = as_dense(values)
@@ -41,7 +41,10 @@ class Filling:
         return values
 
     def patterns(self, functions: BasisFunctions, table: Table) -> Iterator[tuple[Ints, Bools]]:
-        """Yield the rows that need filling, grouped by the features they lack, and those."""
+        """Yield each group of rows that lack the same features, and a mask of those features.
+
+        Only rows that have something to impute are included.
+        """
         if not table.has_missing:
             return
         absent = np.zeros(table.values.shape, bool)

@@ -24,6 +24,8 @@ _FLAT_SPARSE = 1e-12  # the same for a variance found by subtraction, relative t
 
 
 class Kind(IntEnum):
+    """The kinds of basis function that a feature can have."""
+
     VALUE = 0
     LEVEL = 1
     COSINE = 2
@@ -32,7 +34,11 @@ class Kind(IntEnum):
 
 @dataclass(frozen=True)
 class BasisFunctions:
-    """A function is ``(raw - centre) / scale``, or `mean` where its feature is missing."""
+    """All the functions of single features from which a model's terms are built.
+
+    The arrays have an entry for each function. A function's value is ``(raw - centre) / scale``, or
+    `mean` where its feature is missing.
+    """
 
     owner: Ints  # each function's feature, ascending
     kind: Ints
@@ -54,7 +60,10 @@ class BasisFunctions:
         indicate_missing: bool = False,
         max_levels: int | None = None,
     ) -> BasisFunctions:
-        """With `max_levels`, only that many of a column's commonest levels get an indicator."""
+        """Choose each feature's basis functions, and measure their means and scales on a sample.
+
+        With `max_levels`, only that many of a column's commonest levels get an indicator.
+        """
         table, weights = sample.table, sample.weights
         bits, numeric = table.zero_or_one(), table.n_levels == NUMERIC
         splines = {}
@@ -102,7 +111,7 @@ class BasisFunctions:
         return cls(owner, kind, index, zeros, zeros + 1, zeros, bits, splines)
 
     def _moments(self, sample: Sample, with_spread: bool) -> tuple[Floats, Floats]:
-        """Each raw function's weighted mean and deviation, over the rows that observe it."""
+        """Return each unscaled function's mean and deviation, over the rows that observe it."""
         table, weights = sample.table, sample.weights
         seen = np.full(len(self), weights.sum())
         if table.has_missing:
@@ -134,12 +143,12 @@ class BasisFunctions:
 
     @cached_property
     def starts(self) -> Ints:
-        """Where each feature's functions begin, and where the last one's end."""
+        """The position of each feature's first function, and last the number of functions."""
         return np.searchsorted(self.owner, np.arange(len(self.zero_or_one) + 1))
 
     @cached_property
     def is_identity(self) -> bool:
-        """Whether each feature is one function, its own value, up to centre and scale."""
+        """Whether each feature's only function is its own value, perhaps centred and scaled."""
         return bool((self.kind == Kind.VALUE).all())
 
     def stays_sparse(self, table: Table) -> bool:
@@ -148,7 +157,10 @@ class BasisFunctions:
         return table.is_sparse or bool(wide and not self.centre[self.kind == Kind.LEVEL].any())
 
     def transform(self, table: Table) -> Matrix:
-        """Shape (functions, rows); sparse if the table is, or if its indicators would be huge."""
+        """Return the functions' values on a table, of shape (functions, rows).
+
+        The result is sparse if the table is, or if dense indicators would be huge.
+        """
         return self._sparse(table) if self.stays_sparse(table) else self._dense(table)
 
     def _dense(self, table: Table) -> Floats:
@@ -205,7 +217,7 @@ class BasisFunctions:
         return np.concatenate([np.arange(self.starts[j], self.starts[j + 1]) for j in features])
 
     def select(self, features: Sequence[int]) -> BasisFunctions:
-        """Those of some ascending features, which are numbered anew."""
+        """Return the functions of some ascending features, which are renumbered from 0."""
         own = self.positions_of(features)
         identity = np.searchsorted(features, self.owner[own]), self.kind[own], self.index[own]
         moments = self.centre[own], self.scale[own], self.mean[own]

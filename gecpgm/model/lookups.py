@@ -15,20 +15,23 @@ from gecpgm.data import Schema, Table
 
 
 def cells_of(column: Floats, edges: Floats) -> Ints:
-    """Each row's cell, from 0 to ``len(edges)``; one more where it is missing."""
+    """Return each row's cell, from 0 to ``len(edges)``, or ``len(edges) + 1`` if it is missing."""
     return np.where(np.isnan(column), len(edges) + 1, np.searchsorted(edges, column))
 
 
 @dataclass(frozen=True)
 class Lookup:
-    """The weights average 0 over the training rows, and a missing value adds 0."""
+    """A step function of one feature, with a weight for each of its levels or bins.
+
+    The weights average 0 over the training rows, and a missing value adds 0.
+    """
 
     feature: int
     edges: Floats  # (cells - 1,), rising; a category's lie between its codes
     weights: Floats  # (outputs, cells)
 
     def scores(self, table: Table) -> Floats:
-        """(outputs, rows)."""
+        """Return the weight of each row's cell, of shape (outputs, rows)."""
         padded = np.column_stack([self.weights, np.zeros(len(self.weights))])
         return padded.take(cells_of(table.column(self.feature), self.edges), axis=1)
 
@@ -44,7 +47,7 @@ class Lookup:
 
 @dataclass(frozen=True)
 class Curve(Lookup):
-    """A lookup with a weight at each edge, which it interpolates between them."""
+    """A piecewise linear function of one feature, with a weight at each of its `edges`."""
 
     def scores(self, table: Table) -> Floats:
         column = table.column(self.feature)
@@ -52,7 +55,7 @@ class Curve(Lookup):
 
 
 def summed(lookups: Iterable[Lookup]) -> tuple[Lookup, ...]:
-    """One for each feature. Those of one feature have the same edges."""
+    """Add up the lookups of each feature, which must have the same edges."""
     found: dict[int, Lookup] = {}
     for lookup in lookups:
         before = found[lookup.feature].weights if lookup.feature in found else 0

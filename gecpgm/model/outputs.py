@@ -8,15 +8,21 @@ from gecpgm.common.types import TINY, Floats
 
 
 def per_class(scores: Floats) -> Floats:
-    """Scores with one row a class, centred if there was one output."""
+    """Convert scores from (..., outputs, rows) to (..., classes, rows).
+
+    A single output, the log odds s, becomes -s / 2 and s / 2.
+    """
     return np.concatenate([-scores / 2, scores / 2], axis=-2) if scores.shape[-2] == 1 else scores
 
 
 def as_outputs(by_class: Floats) -> Floats:
-    """The reverse of `per_class`."""
+    """Convert scores from (..., classes, rows) to (..., outputs, rows), undoing `per_class`."""
     return by_class[..., 1:, :] - by_class[..., :1, :] if by_class.shape[-2] == 2 else by_class
 
 
 def prior_scores(class_prior: Floats) -> Floats:
-    """(outputs, 1). A class with no row gets a score that nothing can outweigh."""
+    """Return the class prior as scores, of shape (outputs, 1).
+
+    A class of probability 0 gets a score so low that no evidence can outweigh it.
+    """
     return as_outputs(np.log(class_prior.clip(TINY))[:, None])

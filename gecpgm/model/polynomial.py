@@ -1,4 +1,4 @@
-"""One weight matrix over terms: what pooling, refinement and averaging all produce."""
+"""A weighted sum of basis functions and their products: the form of every built-in model."""
 
 from __future__ import annotations
 
@@ -17,14 +17,18 @@ from gecpgm.model.lookups import Lookup, summed
 from gecpgm.model.regions import RegionIndex
 from gecpgm.model.terms import ALONE, Terms
 
-# Of a listed product and of each weight on it, in entries of a dense quadratic form.
+# The time to evaluate one product, and each weight on it, in entries of a dense quadratic form.
 _PRODUCT_COST, _WEIGHT_COST = 100, 4
 _MAX_FORM_ENTRIES = 2**25
 
 
 @dataclass(frozen=True)
 class MissingOffsets:
-    """What each region adds when all its features are imputed; such a row gets it taken back."""
+    """What each region scores when all its features are imputed.
+
+    It is subtracted from a row that observes none of the region, so that the region gives no
+    evidence there.
+    """
 
     regions: RegionIndex
     scores: Floats  # (outputs, regions)
@@ -32,6 +36,8 @@ class MissingOffsets:
 
 @dataclass(frozen=True)
 class Polynomial:
+    """A score: an intercept, weighted terms, lookups, and corrections for missing values."""
+
     terms: Terms
     weights: Floats  # (outputs, terms)
     intercept: Floats  # (outputs,)
@@ -40,6 +46,7 @@ class Polynomial:
 
     @classmethod
     def combine(cls, parts: Sequence[Polynomial], factors: Sequence[float] | Floats) -> Polynomial:
+        """Return the sum of some polynomials, each times its factor."""
         terms, places = Terms.merge([part.terms for part in parts])
         weights = np.zeros((len(parts[0].intercept), len(terms)))
         intercept, offsets = np.zeros(len(weights)), []
@@ -60,7 +67,7 @@ class Polynomial:
         )
 
     def centred(self, sample: Sample) -> Polynomial:
-        """Return it with each lookup's mean over some rows moved to the intercept."""
+        """Return the same score, with each lookup's mean over a sample moved to the intercept."""
         intercept, lookups = self.intercept.copy(), []
         for lookup in self.lookups:
             seen = sample.weights @ ~np.isnan(sample.table.column(lookup.feature))
@@ -76,7 +83,7 @@ class Polynomial:
         return replace(self, terms=self.terms[used], weights=self.weights.compress(used, axis=1))
 
     def shifted(self, offset: Floats) -> Polynomial:
-        """With `offset`, of shape (outputs, 1), added to every score."""
+        """Return the polynomial with `offset`, of shape (outputs, 1), added to every score."""
         return replace(self, intercept=self.intercept + offset[:, 0])
 
     @cached_property
@@ -84,7 +91,7 @@ class Polynomial:
         return self.terms.is_product
 
     def features(self, functions: BasisFunctions) -> list[int]:
-        """Those that some term or lookup reads, ascending."""
+        """Return the sorted positions of the features that the polynomial uses."""
         factors = self.terms.factors
         in_terms = functions.owner[factors[factors != ALONE]].tolist()
         return sorted({*in_terms, *(lookup.feature for lookup in self.lookups)})
@@ -96,7 +103,10 @@ class Polynomial:
 
     @cached_property
     def _forms(self) -> tuple[Ints, Floats] | None:
-        """If products are dense among some functions: those, and a symmetric matrix an output."""
+        """The products of two functions as quadratic forms, or None if listing them is cheaper.
+
+        It is the functions that they use, and a symmetric matrix over those for each output.
+        """
         products = self.terms[self.terms.is_pair]
         used, at = products.paired_functions()
         n_outputs = len(self.intercept)
@@ -109,7 +119,10 @@ class Polynomial:
         return used, forms + forms.transpose(0, 2, 1)
 
     def evaluate(self, values: Matrix) -> Floats:
-        """(outputs, rows) from functions, without what `from_table` adds."""
+        """Return the intercept plus the terms (outputs, rows), from the functions' values.
+
+        `from_table` gives the rest of the score.
+        """
         scores = self.linear_weights(values.shape[0]) @ values + self.intercept[:, None]
         if not self.is_product.any():
             return scores
@@ -130,25 +143,25 @@ class Polynomial:
         return scores
 
     def from_table(self, table: Table) -> Floats | float:
-        """The lookups, less what a region with no observed feature must take back."""
+        """Return the lookups' scores, less the offsets of regions with no observed feature."""
         scores = sum(lookup.scores(table) for lookup in self.lookups)
         for each in self.offsets if table.has_missing else ():
-            scores = scores - each.scores @ each.regions.silent(table)
+            scores = scores - each.scores @ each.regions.unobserved(table)
         return scores
 
     def on_rows(self, values: Matrix, table: Table) -> Floats:
-        """(outputs, rows), for a table whose functions are at hand."""
+        """Return the scores (outputs, rows) of a table whose function `values` are known."""
         return self.evaluate(values) + self.from_table(table)
 
     def coefficients(self, functions: BasisFunctions) -> tuple[Floats, Floats]:
-        """Weights and intercept; without products, on the functions before centring and scaling."""
+        """Return the weights and the intercept, in the units of X if there are no products."""
         if self.is_product.any():
             return self.weights, self.intercept
         weights = self.weights / functions.scale[self.terms.first]
         return weights, self.intercept - weights @ functions.centre[self.terms.first]
 
     def scores(self, functions: BasisFunctions, table: Table) -> Floats:
-        """(outputs, rows), built a block of rows at a time."""
+        """Return the scores (outputs, rows) of a table, working on a block of rows at a time."""
         is_linear = functions.is_identity and self.terms.are_the_functions(len(functions))
         if is_linear and not (table.has_missing or self.lookups):
             weights, intercept = self.coefficients(functions)

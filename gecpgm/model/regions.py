@@ -1,4 +1,4 @@
-"""Regions of column positions as flat arrays, and the rows on which they observe nothing."""
+"""Regions of column positions, stored as flat arrays."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from gecpgm.structure.region import Region
 
 @dataclass(frozen=True)
 class RegionIndex:
+    """A list of regions, as their sizes and one flat array of their features."""
+
     sizes: Ints  # (regions,)
     features: Ints  # the regions' features, end to end
 
@@ -28,13 +30,13 @@ class RegionIndex:
         return len(self.sizes)
 
     def membership(self, n_features: int) -> sparse.csr_array:
-        """(regions, features)."""
+        """Return a sparse (regions, features) array that is 1 where a region holds a feature."""
         starts = np.append(0, np.cumsum(self.sizes))
         shape = (len(self.sizes), n_features)
         return sparse.csr_array((np.ones(len(self.features)), self.features, starts), shape)
 
-    def silent(self, table: Table) -> sparse.csr_array:
-        """(regions, rows): 1 where a region has no observed feature."""
+    def unobserved(self, table: Table) -> sparse.csr_array:
+        """Return a sparse (regions, rows) array, 1 where a region has no observed feature."""
         counts = (self.membership(table.n_features) @ table.missing().T).tocsr()
         counts.data = (counts.data == np.repeat(self.sizes, np.diff(counts.indptr))) * 1.0
         return counts

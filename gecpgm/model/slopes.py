@@ -1,4 +1,4 @@
-"""The least that each part of a two-class score can rise along a feature, over all rows.
+"""Lower bounds on a two-class score's slope along a feature, for monotone constraints.
 
 A preprocessed number is bounded, and its functions are linear between knots. An interaction is
 linear in each feature's functions, so its extremes lie at its features' knots, levels or missing.
@@ -20,7 +20,10 @@ from gecpgm.model.terms import ALONE
 
 
 def knots_of(model: AdditiveModel, feature: int) -> Floats:
-    """A category's codes; or a number's knots, and the two ends that no value can pass."""
+    """Return the preprocessed values at which a feature's functions can bend.
+
+    They are a category's codes, or a number's knots and the two bounds that no value can pass.
+    """
     preprocessor, spline = model.preprocessor, model.functions.splines.get(feature)
     assert preprocessor is not None
     if preprocessor.n_levels[feature] != NUMERIC:
@@ -30,14 +33,17 @@ def knots_of(model: AdditiveModel, feature: int) -> Floats:
 
 
 def functions_at(model: AdditiveModel, feature: int, points: Floats) -> Floats:
-    """(the feature's functions, points)."""
+    """Return one feature's functions at some preprocessed values, of shape (functions, points)."""
     assert model.preprocessor is not None
     table = Table(points[:, None], model.preprocessor.n_levels[[feature]], has_missing=True)
     return as_dense(model.functions.select([feature]).transform(table))
 
 
 def corners_of(model: AdditiveModel, feature: int) -> Floats:
-    """(the feature's functions, corners): in any row, they are a weighted mean of these."""
+    """Return the extreme values (functions, corners) that one feature's functions can take.
+
+    Their values in any row are a weighted mean of these columns.
+    """
     points = np.append(knots_of(model, feature), np.nan)
     return np.unique(functions_at(model, feature, points), axis=1)
 
@@ -58,7 +64,7 @@ class Ascent:
         return cls(feature, points, functions_at(model, feature, points))
 
     def own_terms(self, model: AdditiveModel, values: Floats) -> Floats:
-        """The sum of the terms that hold this feature alone, given its functions."""
+        """Return this feature's main effect at some points, given its functions' `values` there."""
         functions, polynomial = model.functions, model.polynomial
         own = polynomial.select(model.contributions.term_parts == self.feature)
         padded = np.zeros((len(functions), values.shape[1]))
@@ -66,7 +72,10 @@ class Ascent:
         return own.weights[0] @ own.terms.evaluate(padded)
 
     def least_own_rise(self, model: AdditiveModel) -> Floats:
-        """For each segment, the least slope times the length; -inf if a lookup steps down."""
+        """Return the main effect's least slope between each two knots, times their distance.
+
+        It is -inf if the feature has a lookup that steps the wrong way.
+        """
         at_knots = self.own_terms(model, self.values)
         halfway = self.own_terms(model, (self.values[:, 1:] + self.values[:, :-1]) / 2)
         # A square makes the segment a parabola, whose slope is least at one end.
@@ -80,7 +89,10 @@ class Ascent:
     def least_rise(
         self, model: AdditiveModel, interaction: Polynomial, corners: dict[int, Floats]
     ) -> Floats:
-        """For each segment, one interaction's least rise over the `corners` of the partners."""
+        """Return an interaction's least rise between each two knots, over its other features.
+
+        `corners` holds `corners_of` each of those features.
+        """
         functions = model.functions
         factors = [factor for factor in interaction.terms.factors if factor[0] != ALONE]
         factors.sort(key=lambda factor: functions.owner[factor[0]] != self.feature)

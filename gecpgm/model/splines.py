@@ -20,6 +20,8 @@ _MAX_KNOTS = 40  # five to a half period of the eighth cosine
 
 @dataclass(frozen=True)
 class Spline:
+    """The cosine basis functions of one number, interpolated linearly between knots."""
+
     knots: Floats
     values: Floats  # (cosines, knots)
 
@@ -28,7 +30,7 @@ class Spline:
         return len(self.values)
 
     def __call__(self, column: Floats) -> Floats:
-        """(cosines, rows); NaN where the column is."""
+        """Return the cosines of a column, of shape (cosines, rows); NaN where it is missing."""
         position = np.interp(column, self.knots, np.arange(len(self.knots)))
         left = np.fmin(position, len(self.knots) - 2).astype(np.intp)
         start = self.values.take(left, axis=1)
@@ -36,7 +38,10 @@ class Spline:
 
 
 def fit_spline(column: Floats, weights: Floats, n_cosines: int, keep_zero: bool) -> Spline | None:
-    """None for a column of two values or fewer. `keep_zero` maps 0 to 0, for sparse input."""
+    """Place knots on a column and return its cosines, or None if it has under three values.
+
+    With `keep_zero` every function is 0 at 0, so that sparse input stays sparse.
+    """
     seen = ~np.isnan(column)
     knots, inverse = np.unique(column[seen], return_inverse=True)
     if len(knots) <= 2:

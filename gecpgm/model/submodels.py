@@ -34,9 +34,10 @@ class LogisticSubmodel:
 
 @dataclass(frozen=True)
 class LogisticRegions:
-    """Region r weighs ``terms[positions[own]]`` by ``weights[:, own]``.
+    """The fitted logistic regressions of all regions, stored as a sparse matrix over shared terms.
 
-    Here ``own`` is ``starts[r] : starts[r + 1]``, as in a CSR matrix of regions by terms.
+    Region r weighs ``terms[positions[own]]`` by ``weights[:, own]``, where ``own`` is the slice
+    from ``starts[r]`` to ``starts[r + 1]``.
     """
 
     functions: BasisFunctions
@@ -50,12 +51,12 @@ class LogisticRegions:
     lookups: tuple[tuple[int, Lookup], ...] = ()  # each with its region
 
     def _matrices(self) -> list[sparse.csr_array]:
-        """For each output, (regions, terms)."""
+        """Return the weights as a sparse (regions, terms) matrix for each output."""
         shape = (len(self.regions), len(self.terms))
         return [sparse.csr_array((row, self.positions, self.starts), shape) for row in self.weights]
 
     def scores_when_imputed(self) -> Floats:
-        """(outputs, regions): the evidence on a row of which every feature is imputed."""
+        """Return each region's evidence (outputs, regions) with all its features at their means."""
         at_means = self.terms.evaluate(self.functions.mean[:, None])[:, 0]
         return self.intercepts.T + [matrix @ at_means for matrix in self._matrices()]
 
@@ -71,7 +72,7 @@ class LogisticRegions:
         return Polynomial(self.terms, np.array(weights, float), intercept, (offsets,), lookups)
 
     def evidence(self, table: Table) -> Floats:
-        """(regions, outputs, rows), each up to a constant for the row."""
+        """Return each region's evidence (regions, outputs, rows), up to a constant for each row."""
         found, matrices = np.empty((*self.intercepts.shape, table.n_rows)), self._matrices()
         for rows in blocks(table.n_rows, 1 if table.is_sparse else len(self.terms), 2**22):
             design = self.terms.evaluate(self.functions.transform(table.take(rows)))
@@ -83,17 +84,17 @@ class LogisticRegions:
             found[region] += lookup.scores(table)
         if not table.has_missing:
             return found
-        silent = self.regions.silent(table).toarray() > 0
-        return np.where(silent[:, None], 0, found)
+        unobserved = self.regions.unobserved(table).toarray() > 0
+        return np.where(unobserved[:, None], 0, found)
 
     def log_ratios(self, table: Table) -> Floats:
-        """(regions, classes, rows): log P(y | x[r]) - log P(y)."""
+        """Return log P(y | x[r]) - log P(y) for each region r: (regions, classes, rows)."""
         priors = self.log_priors[:, :, None]
         log_posteriors = log_softmax(per_class(priors + self.evidence(table)), axis=1)
         return log_posteriors - log_softmax(per_class(priors), axis=1)
 
     def describe(self, labels: Sequence[Region], schema: Schema) -> list[LogisticSubmodel]:
-        """Each region for a user to read, from the regions' labels."""
+        """Return a `LogisticSubmodel` for each region; `labels` are the regions by column label."""
         names = self.terms.names(self.functions.names(schema))
         linear, found = not self.terms.is_product.any(), []
         for r, region in enumerate(labels):

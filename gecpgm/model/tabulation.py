@@ -18,6 +18,8 @@ from gecpgm.model.outputs import per_class
 
 
 class ScoreTable(NamedTuple):
+    """One part's score for each class, at each combination of its features' states."""
+
     features: tuple[int, ...]
     scores: Floats  # (classes, each feature's states)
     error: float  # the most that a log odds differs between a state's probes and its middle one
@@ -25,12 +27,17 @@ class ScoreTable(NamedTuple):
 
 @dataclass(frozen=True)
 class Tabulation:
+    """Evaluates an additive model on discrete states of its features, to export it as tables.
+
+    A state's probes are the raw values at which it is evaluated, such as a bin's ends and middle.
+    """
+
     model: AdditiveModel
     n_levels: Ints  # of the raw table
     probes: Mapping[int, Floats]  # by feature, raw values of shape (states, probes a state)
 
     def tables(self) -> Iterator[ScoreTable]:
-        """They sum to the model's score."""
+        """Yield tables of scores, one for each part of the model, which sum to its score."""
         polynomial = self.model.polynomial
         yield ScoreTable((), per_class(polynomial.intercept[:, None])[:, 0], 0.0)
         _, parts = interactions_of(polynomial.terms, self.model.functions)
@@ -73,7 +80,7 @@ class Tabulation:
         return self.model.preprocess(Table(rows, self.n_levels, has_missing=True))
 
     def _weights(self, features: tuple[int, ...], chosen: Ints) -> Floats:
-        """(outputs, each feature's functions)."""
+        """Return an interaction's weights, with an axis for the outputs and one a feature."""
         polynomial, starts = self.model.polynomial, self.model.functions.starts
         weights = np.zeros((len(polynomial.intercept), *np.diff(starts)[list(features)]))
         factors = polynomial.terms[chosen].factors

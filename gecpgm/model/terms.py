@@ -19,12 +19,15 @@ MAX_PRODUCT_BYTES = 2**31  # of one design matrix
 
 
 class TooLarge(ValueError):
-    """A basis that would not fit in memory."""
+    """Raised when the terms that were asked for would not fit in memory."""
 
 
 @dataclass(frozen=True)
 class Terms:
-    """Each term is the product of up to three functions, in ascending order; ALONE pads."""
+    """A list of terms, each the product of one, two or three basis functions.
+
+    A term's functions are in ascending order, and ALONE stands for a factor that it lacks.
+    """
 
     first: Ints
     second: Ints
@@ -38,20 +41,20 @@ class Terms:
 
     @classmethod
     def of(cls, *factors: Ints) -> Terms:
-        """From one, two or three arrays of functions."""
+        """Make terms from one, two or three arrays, which hold the positions of their factors."""
         padding = [np.full_like(factors[0], ALONE)] * (3 - len(factors))
         return cls(*factors, *padding)
 
     @classmethod
     def products(cls, factors: Sequence[Ints]) -> Terms:
-        """Every product of one function from each array."""
+        """Return every product of one function from each array."""
         shape = tuple(map(len, factors))
         places = np.indices(shape).reshape(len(shape), -1)
         return cls.of(*(own[at] for own, at in zip(factors, places, strict=True)))
 
     @classmethod
     def join(cls, parts: Sequence[Terms]) -> Terms:
-        """End to end."""
+        """Return several lists of terms as one, in order and with any duplicates."""
         factors = (
             [getattr(part, name).ravel() for part in parts] for name in ("first", "second", "third")
         )
@@ -59,7 +62,10 @@ class Terms:
 
     @classmethod
     def merge(cls, parts: Sequence[Terms]) -> tuple[Terms, list[Ints]]:
-        """The distinct terms, fewest factors first, and where each part's stand among them."""
+        """Return the distinct terms of several lists, and the positions of each list's among them.
+
+        Terms with fewer factors come first.
+        """
         terms = cls.join(parts)
         # One integer a term, 31 bits a factor. A triple holds the rank of its first two.
         keys = np.where(terms.is_product, (terms.first + 1) << 31 | terms.second, terms.first)
@@ -87,7 +93,7 @@ class Terms:
         return np.array_equal(self.first, np.arange(n_functions)) and not self.is_product.any()
 
     def evaluate(self, functions: Matrix) -> Matrix:
-        """Shape (terms, rows), as a new matrix, from `BasisFunctions.transform`'s."""
+        """Return the terms' values (terms, rows) as a new matrix, from the functions' values."""
         values = functions[self.first]
         for factor in (self.second, self.third):
             products = np.flatnonzero(factor != ALONE)
@@ -103,7 +109,7 @@ class Terms:
         return values
 
     def paired_functions(self) -> tuple[Ints, Ints]:
-        """For products of two: their functions, and each one's positions (2, terms) among those."""
+        """Return the functions that these pairs use, and each pair's places (2, terms) in them."""
         both = np.array([self.first, self.second])
         used = np.bincount(both.ravel()) > 0
         return np.flatnonzero(used), (np.cumsum(used) - 1)[both]
@@ -119,7 +125,7 @@ class Terms:
 
 @dataclass(frozen=True)
 class Basis:
-    """Each function's prior scale, alone and in products; 0 leaves it out."""
+    """The prior deviation of each function's weight, alone and in products; 0 leaves it out."""
 
     alone: Floats
     paired: Floats

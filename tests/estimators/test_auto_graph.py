@@ -10,12 +10,11 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
 from sklearn.datasets import load_digits, load_wine
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import log_loss
-from sklearn.preprocessing import SplineTransformer
+from sklearn.preprocessing import PolynomialFeatures, SplineTransformer
 
 from gecpgm import AutoGECClassifier
-from gecpgm.fitting.smooth.prior_mean import PriorMean
 from gecpgm.structure import validate
 from tests.examples import as_sets, mixed, planted, towns_and_a_triple
 
@@ -174,17 +173,20 @@ def test_a_long_table_finds_a_spike_that_no_curve_can():
     assert at - max(before, after) > 1.5
 
 
-def test_the_gecs_of_the_prior_mean_help_with_few_rows(monkeypatch):
-    def loss(seed):
+def test_the_gecs_of_the_prior_mean_help_with_few_rows():
+    def losses(seed):
         rng = np.random.RandomState(seed)
         y, X = np.arange(1040) % 2, rng.normal(size=(1040, 12))
         for j in range(1, 12):  # a chain whose links are stronger in one class
             X[:, j] = np.where(y, 0.8, 0.2) * X[:, j - 1] + np.where(y, 0.6, 0.98) * X[:, j]
-        return log_loss(y[40:], AutoGECClassifier().fit(X[:40], y[:40]).predict_proba(X[40:]))
+        model = AutoGECClassifier().fit(X[:40], y[:40])
+        products = PolynomialFeatures().fit_transform(X)
+        plain = (LogisticRegression(C=C).fit(products[:40], y[:40]) for C in (0.01, 0.1, 1))
+        best = min(log_loss(y[40:], each.predict_proba(products[40:])) for each in plain)
+        return log_loss(y[40:], model.predict_proba(X[40:])), best
 
-    with_gec = sum(map(loss, range(3)))
-    monkeypatch.setattr(PriorMean, "pairwise", lambda *_: [])
-    assert with_gec < 0.95 * sum(map(loss, range(3)))
+    with_gecs, products_alone = np.sum([losses(seed) for seed in range(3)], axis=0)
+    assert with_gecs < 0.95 * products_alone
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from gecpgm import AutoGECClassifier, GECClassifier
 from gecpgm.evaluation import compare
-from gecpgm.fitting.ensemble import fitting, sources
-from tests.examples import numbers, planted
+from tests.examples import planted
 
 COPIES = {
     "twice": lambda y: np.tile(np.arange(len(y)), 2),
@@ -80,11 +79,11 @@ def test_idle_columns_get_little_and_a_straight_effect_is_nearly_a_line():
     assert sum(map(is_clean, range(6))) >= 5  # noise does look like an effect now and then
 
 
-def test_a_stacking_past_its_limit_is_refused_before_any_fit(monkeypatch):
-    monkeypatch.setattr(fitting, "_MAX_STACKED_ENTRIES", 100)
-    monkeypatch.setattr(sources.LogisticSource, "fit", None)
-    with pytest.raises(ValueError, match="Stacking 7 regions on 200 rows is too large"):
-        GECClassifier(pooling="stacked").fit(*numbers())
+def test_a_stacking_past_its_limit_is_refused_before_any_fit():
+    X, y = np.random.RandomState(0).normal(size=(3000, 300)), np.arange(3000) % 300
+    cannot_fit = KNeighborsClassifier(n_neighbors=-1)
+    with pytest.raises(ValueError, match="Stacking 300 regions on 3,000 rows is too large"):
+        GECClassifier("independent", estimator=cannot_fit, pooling="stacked").fit(X, y)
 
 
 def test_copies_of_one_row_a_class_can_be_fitted():

@@ -81,17 +81,16 @@ def test_an_unpenalised_model_has_wald_intervals(form):
     np.testing.assert_allclose(found.upper - found.effect, expected, rtol=1e-3)
 
 
-def test_a_column_outside_the_shared_hessian_has_nearly_the_same_band(monkeypatch):
+def test_a_column_outside_the_shared_hessian_has_nearly_the_exact_band():
     rng = np.random.default_rng(2)
-    X = rng.normal(size=(900, 4))
-    y = X[:, 0] + rng.logistic(size=900) > 0
-    shared = GECClassifier("full").fit(X, y).effect(3)
-    monkeypatch.setattr("gecpgm.fitting.bands._MAIN_TERMS", 1)
-    alone = GECClassifier("full").fit(X, y)
-    assert list(alone.bands_.roots) == [0]
-    np.testing.assert_allclose(
-        alone.effect(3).eval("upper - lower"), shared.eval("upper - lower"), 0.03
-    )
+    X = rng.normal(size=(8000, 302))
+    model = GECClassifier("full").fit(X, X[:, 0] + rng.logistic(size=len(X)) > 0)
+    j = min(set(range(302)) - set(model.bands_.roots))
+    p, centred = model.predict_proba(X)[:, 1], X - X.mean(axis=0)
+    error = np.linalg.inv((centred.T * p * (1 - p)) @ centred + np.eye(302))[j, j] ** 0.5
+    found = model.effect(j)
+    expected = 1.959964 * error * abs(found[f"x{j}"] - X[:, j].mean())
+    np.testing.assert_allclose(found.upper - found.effect, expected, rtol=0.06)
 
 
 @pytest.mark.parametrize("name", ["auto", "auto-dates", "auto-sparse", "gec-missing", "gec-spline"])

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import log_loss
 
 from gecpgm import AutoGECClassifier, GECClassifier, load, save
-from tests.examples import mixed, numbers
+from tests.examples import mixed
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
@@ -31,16 +31,17 @@ def test_a_feature_gets_its_own_term_and_an_even_share_of_its_interactions(model
     pd.testing.assert_frame_equal(model.explain(X, by="feature"), expected, atol=1e-9)
 
 
-def test_a_dense_model_explains_by_feature_more_rows_than_it_can_by_term(monkeypatch):
-    X, y = numbers(60, [f"x{j}" for j in range(20)])
-    model = GECClassifier("full", basis="quadratic").fit(X, y)
-    monkeypatch.setattr("gecpgm.inspection.explanation._MAX_CELLS", 60 * 20)
+def test_a_dense_model_explains_by_feature_more_rows_than_it_can_by_term():
+    X = np.random.RandomState(0).normal(size=(14_000, 200))
+    model = GECClassifier("full", basis="quadratic").fit(X[:60], X[:60, 0] > 0)
     with pytest.raises(ValueError, match="too large"):
         model.explain(X)
     assert_allclose(model.explain(X, by="feature").sum(axis=1), model.decision_function(X))
     with pytest.raises(ValueError, match="by must be one of"):
         model.explain(X, by="column")
-    assert len(model.summary().interactions) == 190 and len(str(model.summary()).splitlines()) < 45
+    assert (
+        len(model.summary().interactions) == 19_900 and len(str(model.summary()).splitlines()) < 45
+    )
 
 
 def test_a_summary_finds_planted_directions_and_survives_saving(tmp_path):

@@ -1,1 +1,1 @@
-"""From sub-models to one score: folds, pooling, refinement and averaging."""
+"""Combining sub-models into one score, by pooling their evidence and refining the result."""

@@ -25,7 +25,10 @@ class Balance:
         self._solve = splu(gram.tocsc()).solve
 
     def nearest(self, counts: Floats, total: float = 1.0) -> Floats:
-        """The orthogonal projection. A `total` of 0 gives a change that keeps counts balanced."""
+        """Return the nearest counts under which each feature's sum to `total`.
+
+        A `total` of 0 gives a direction in which balanced counts can move and stay balanced.
+        """
         for _ in range(_REFINEMENTS):
             counts = counts + self._holds.T @ self._solve(total - self._holds @ counts)
         return counts
@@ -36,5 +39,5 @@ class Balance:
 
 
 def never_zero(counts: Floats) -> Floats:
-    """A `Factorization` drops a region of count 0, but its sub-model must keep its place."""
+    """Replace counts of 0 by a tiny one, since a `Factorization` would drop their regions."""
     return np.where(np.abs(counts) < NEGLIGIBLE, NEGLIGIBLE, counts)

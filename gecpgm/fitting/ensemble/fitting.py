@@ -28,7 +28,7 @@ Pooling = Literal["exact", "tempered", "stacked", "balanced"]
 
 @dataclass(frozen=True)
 class Specification:
-    """What to fit."""
+    """All that `fit_ensemble` needs: the sub-models' source, the Cs, pooling and refinement."""
 
     source: Source
     Cs: Sequence[float] = (1.0,)
@@ -40,7 +40,10 @@ class Specification:
 
 
 class Pooled(NamedTuple):
-    """The sub-models, pooled. Without folds `evidence` is empty, and the middle C stands."""
+    """The pooled sub-models at the chosen C, before any refinement.
+
+    Without folds, `evidence` is empty and C is the middle one of those given.
+    """
 
     C: float
     scale: float
@@ -51,12 +54,14 @@ class Pooled(NamedTuple):
 
 
 class Fit(NamedTuple):
+    """A fitted GEC, with the results of its pooling and of any refinement."""
+
     ensemble: Ensemble
     pooled: Pooled
     refined: Refined | None
 
     def held_out(self, folds: Folds) -> Floats:
-        """Return the evidence, of shape (outputs, rows), in the order of `Folds.rows`."""
+        """Return the out-of-fold evidence (outputs, rows), in the order of `Folds.rows`."""
         posterior = None if self.refined is None else self.refined.posterior
         if posterior is not None and posterior.candidates:
             return held_out_evidence(posterior, folds)
@@ -119,7 +124,7 @@ def _fit_fold(source: Source, C: float, sample: Sample, train: Ints) -> Ensemble
 
 
 def check_pooling(pooling: Pooling, regions: Sequence[Region], folds: Folds) -> None:
-    """Refuse, before anything is fitted, a weight for each region that could not be learned."""
+    """Raise an error before any fitting if stacked or balanced pooling cannot be learned."""
     n_classes, n_rows = folds.sample.n_classes, sum(len(test) for _, test in folds.splits)
     size = len(regions) * n_rows * (1 if n_classes == 2 else n_classes)
     if pooling in ("stacked", "balanced") and size > _MAX_STACKED_ENTRIES:
@@ -135,7 +140,7 @@ def check_pooling(pooling: Pooling, regions: Sequence[Region], folds: Folds) -> 
 
 
 def _by_region(by_fold: list[Any], held_out: list[Any]) -> Floats:
-    """(regions, outputs, held-out rows)."""
+    """Return each region's out-of-fold evidence, of shape (regions, outputs, held-out rows)."""
     return np.dstack([f.submodels.evidence(x) for f, x in zip(by_fold, held_out, strict=True)])
 
 

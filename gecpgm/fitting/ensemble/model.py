@@ -17,9 +17,10 @@ from gecpgm.model.submodels import LogisticRegions
 
 @dataclass(frozen=True)
 class Ensemble:
-    """``score = log prior + share * sum of region_weights * evidence + refinement``.
+    """A fitted GEC: its sub-models, the weights that pool them, and any refinement.
 
-    Methods take a `Table` for the built-in sub-models, and `Inputs` for a user's own.
+    Its score is ``log prior + share * sum of region_weights * evidence + refinement``. Methods take
+    a `Table` for the built-in sub-models, and `Inputs` for a user's own.
     """
 
     submodels: LogisticRegions | ForeignRegions
@@ -31,7 +32,7 @@ class Ensemble:
 
     @cached_property
     def polynomial(self) -> Polynomial:
-        """The score less the log prior. A user's own sub-models have none."""
+        """The score less the log prior, as one polynomial. Only built-in sub-models have one."""
         assert not isinstance(self.submodels, ForeignRegions)
         pooled = self.submodels.pooled(self.region_weights)
         if self.refinement is None:
@@ -46,7 +47,7 @@ class Ensemble:
         return AdditiveModel(self.submodels.functions, with_prior, None, self.purification)
 
     def evidence(self, inputs: Any) -> Floats:
-        """(outputs, rows): the score less the log prior."""
+        """Return the score less the log prior, of shape (outputs, rows)."""
         if isinstance(self.submodels, ForeignRegions):
             return self.submodels.pooled_evidence(inputs, self.region_weights)
         return self.polynomial.scores(self.submodels.functions, inputs)

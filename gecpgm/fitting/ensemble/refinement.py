@@ -25,6 +25,8 @@ NO_CHANGE = 1e100  # a penalty under which nothing moves
 
 
 class Refined(NamedTuple):
+    """The result of refinement: the new score is ``share * pooled + change``."""
+
     change: Polynomial
     share: float  # of the pooled model, which the change is added to
     penalty: float
@@ -33,8 +35,10 @@ class Refined(NamedTuple):
 
 
 class Refinement(Protocol):
+    """A way to refit a pooled model's weights jointly."""
+
     def __call__(self, pooled: Polynomial, held_out: Floats, folds: Folds) -> Refined:
-        """`held_out` is the pooled model's evidence on the rows that `folds` holds out."""
+        """Refine a pooled model, whose out-of-fold evidence on `folds` is `held_out`."""
 
 
 def _learning_the_share(
@@ -51,7 +55,10 @@ def _learning_the_share(
 
 @dataclass(frozen=True)
 class OfTerms:
-    """Refines the sub-models' own terms, under one penalty. None learns it, and the share."""
+    """Refits the weights of the sub-models' own terms jointly, under one ridge penalty.
+
+    If `penalty` is None it is learned, and so is the share of the pooled model to keep.
+    """
 
     data: Expansion
     terms: Terms
@@ -88,9 +95,10 @@ class OfTerms:
 
 @dataclass(frozen=True)
 class Smooth:
-    """Refines by the smooth model. The penalty multiplies those that it learns.
+    """Refines a pooled model by adding the smooth model's terms to it.
 
-    None leaves them as they are, and learns the share.
+    `penalty` multiplies the penalties that the smooth model learns. If it is None they are left as
+    they are, and the share of the pooled model to keep is learned.
     """
 
     data: Expansion

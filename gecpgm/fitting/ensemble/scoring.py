@@ -34,7 +34,7 @@ def score_held_out(folds: Folds, scores: Floats, scoring: Any, classes: np.ndarr
 
 
 class _Scored(ClassifierMixin, BaseEstimator):
-    """Held-out scores behind a classifier's face, for scikit-learn's scorers. X is row numbers."""
+    """A stand-in classifier that hands stored scores to a scorer. Its X is row numbers."""
 
     def __init__(self, scores: Floats, classes_: np.ndarray) -> None:
         self.scores = scores

@@ -1,4 +1,4 @@
-"""Where sub-models come from, behind one face: fit on some rows, and read some rows."""
+"""One interface for fitting the three kinds of sub-model: logistic, smooth and a user's own."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ _FLAT_C = 1e12  # as good as no penalty, and finite
 
 
 class Submodels(NamedTuple):
+    """A fitted sub-model for each region, with what pooling needs to know about them."""
+
     fitted: LogisticRegions | ForeignRegions
     counts: Floats  # the regions' counting numbers
     prior_variances: Polynomial | None = None  # of the built-in sub-models' weights
@@ -33,14 +35,18 @@ class Submodels(NamedTuple):
 
 
 class Source(Protocol):
+    """Fits a sub-model to each region, on any subset of the training rows."""
+
     def fit(self, rows: Rows, C: float, verbose: int = 0) -> Submodels: ...
 
     def inputs(self, rows: Rows) -> Any:
-        """Some training rows, as the fitted sub-models read them."""
+        """Return some training rows in the form that the fitted sub-models read."""
 
 
 @dataclass(frozen=True)
 class LogisticSource:
+    """Fits a ridge logistic regression to each region's listed terms."""
+
     fitter: RegionFitter
     terms: RegionTerms
     counts: Floats
@@ -63,6 +69,8 @@ class LogisticSource:
 
 @dataclass(frozen=True)
 class SmoothSource:
+    """Fits the smooth model to each region. It learns its own penalties, and ignores C."""
+
     data: Expansion
     regions: Sequence[Region]
     counts: Floats
@@ -79,6 +87,8 @@ class SmoothSource:
 
 @dataclass(frozen=True)
 class ForeignSource:
+    """Fits a user's own classifier to each region."""
+
     sample: Sample
     classes: np.ndarray
     models: list[Any]

@@ -1,4 +1,4 @@
-"""The blocks that a table offers. Nothing here looks at the classes."""
+"""Building the smooth model's blocks of terms from a table. Nothing here looks at the classes."""
 
 from __future__ import annotations
 
@@ -66,7 +66,11 @@ def learn_functions(sample: Sample, indicate_missing: bool) -> BasisFunctions:
 
 
 class SmoothBasis:
-    """A `shape` below is a relative prior deviation for each function; 0 leaves it out."""
+    """Builds the blocks of terms that the smooth model can use on one sample.
+
+    A `shape` in its methods is an array with a relative prior deviation for each basis function,
+    where 0 leaves the function out.
+    """
 
     def __init__(self, data: Expansion) -> None:
         self.data, functions, sample = data, data.functions, data.sample
@@ -90,7 +94,7 @@ class SmoothBasis:
         self._shapes: dict[int, Floats] = {}
 
     def paired(self, n_cosines: int) -> Floats:
-        """Return the shape of the functions in a product that may bend so much."""
+        """Return each function's relative prior deviation in products, with up to `n_cosines`."""
         if n_cosines not in self._shapes:
             has_cosines = self.is_curved[self.owner] & (n_cosines > 0)
             straight = (
@@ -101,7 +105,7 @@ class SmoothBasis:
         return self._shapes[n_cosines]
 
     def additive(self) -> Blocks:
-        """Return the intercept, the lines and curves of all features, and the wide categories."""
+        """Return the blocks of main effects: intercept, lines, curves and wide categories."""
         n_levels = self.data.sample.table.n_levels
         lines = self.straight * (n_levels[self.owner] <= MAX_INDICATORS)
         found: Blocks = {"constant": self._constant()}
@@ -140,7 +144,7 @@ class SmoothBasis:
 
     @cached_property
     def bins(self) -> Blocks:
-        """For each number, bins of about equal weight, if they are finer than its cosines."""
+        """A block of bins for each number that has enough values to be finer than its cosines."""
         sample, found = self.data.sample, Blocks()
         for j in np.flatnonzero(self.is_curved).tolist():
             if len(edges := _bin_edges(sample.table.column(j), sample.weights)) > N_COSINES:
@@ -148,19 +152,22 @@ class SmoothBasis:
         return found
 
     def clique(self, clique: Clique, n_cosines: int, most_terms: float) -> Block | None:
-        """Return the products of one function from each feature, unless none or too many."""
+        """Return the block of products of one function from each feature of a clique.
+
+        It is None if there is no such product, or more than `most_terms`.
+        """
         starts, shape = self.data.functions.starts, self.paired(n_cosines)
         factors = [starts[j] + np.flatnonzero(shape[starts[j] : starts[j + 1]]) for j in clique]
         if not 0 < math.prod(map(len, factors)) <= most_terms:
             return None
         deviations = reduce(np.multiply.outer, [shape[own] for own in factors]).ravel()
-        return self._listed(Terms.products(factors), deviations, _CLIQUE)
+        return self._clique_block(Terms.products(factors), deviations)
 
     def products_in(self, polynomial: Polynomial) -> Blocks:
         """Return a block of the products of two features that a polynomial holds."""
         terms = polynomial.terms[polynomial.is_product]
         terms = terms[self.owner[terms.first] != self.owner[terms.second]]
-        return {"given": self._listed(terms, np.ones(len(terms)), _CLIQUE)} if len(terms) else {}
+        return {"given": self._clique_block(terms, np.ones(len(terms)))} if len(terms) else {}
 
     def ridge(self, terms: Terms, deviations: Floats) -> Blocks:
         """Return an intercept and some terms under one variance, as ridge regression has."""
@@ -172,11 +179,12 @@ class SmoothBasis:
         block = Block(values.astype(SINGLE), tamed, _LINES, terms, centres=centres)
         return {"constant": self._constant(), "terms": block.normalised(self._shares)}
 
-    def _listed(self, terms: Terms, deviations: Floats, prior: Hyperprior) -> Block:
-        return Block(terms.evaluate(self.values), deviations, prior, terms).normalised(self._shares)
+    def _clique_block(self, terms: Terms, deviations: Floats) -> Block:
+        block = Block(terms.evaluate(self.values), deviations, _CLIQUE, terms)
+        return block.normalised(self._shares)
 
     def strongest(self, shape: Floats, relevance: Floats, most: float) -> Floats:
-        """Return a shape for only the most relevant features, with at most so many functions."""
+        """Return `shape` with 0 for all but the most relevant features, up to `most` functions."""
         order = np.argsort(-relevance, kind="stable")
         sizes = np.bincount(self.owner, shape > 0, self.n_features)[order]
         return shape * np.isin(self.owner, order[np.cumsum(sizes) <= most])
@@ -208,7 +216,7 @@ class SmoothBasis:
 
 
 def _is_pairable(functions: BasisFunctions, n_rows: float) -> Bools:
-    """Products leave out missing indicators and rare levels, which too few rows inform."""
+    """Return which functions may enter products: not missing indicators, nor rare levels."""
     is_level = functions.kind == Kind.LEVEL
     share = functions.centre + functions.mean
     by_share = np.lexsort((-share * is_level, functions.owner))
@@ -218,7 +226,7 @@ def _is_pairable(functions: BasisFunctions, n_rows: float) -> Bools:
 
 
 def _bin_edges(column: Floats, weights: Floats) -> Floats:
-    """Cut at quantiles, but give a bin of its own to any value that could fill one."""
+    """Return bin edges at a column's quantiles, giving any very common value its own bin."""
     seen = ~np.isnan(column)
     n_bins = min(round(weights[seen].sum()) // _ROWS_A_BIN, _MAX_BINS)
     if n_bins <= N_COSINES:

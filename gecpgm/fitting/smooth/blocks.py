@@ -29,7 +29,7 @@ _IN_CACHE = 2**17  # entries
 
 
 class Hyperprior(NamedTuple):
-    """What is believed of a block's variances before any label is seen."""
+    """The prior on a block's variances, before any label is seen."""
 
     variance: float  # the median of what the whole block adds to the variance of a score
     tie: float = 0.0  # the share of a feature's relevance that its log variance takes
@@ -38,7 +38,7 @@ class Hyperprior(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """A weight for each row of `values`."""
+    """A group of terms, one for each row of `values`, with a normal prior on their weights."""
 
     degree: ClassVar[int] = 1  # functions in a term
 
@@ -66,7 +66,7 @@ class Block:
         return float((self._scaled**2 @ shares.astype(SINGLE)).sum()) ** self.degree
 
     def normalised(self, shares: Floats) -> Self:
-        """Return the block with a `mean_variance` of 1."""
+        """Return the block rescaled to add a prior variance of 1 to the average row's score."""
         size = self.mean_variance(shares) ** (0.5 / self.degree)
         return replace(self, deviations=self.deviations / (size or 1.0))
 
@@ -91,11 +91,11 @@ class Block:
         return as_dense(self._scaled.T @ self._scaled)
 
     def by_function(self, by_term: Floats) -> Floats:
-        """Share a number for each term among its functions."""
+        """Convert a number for each term to one for each function, by sharing among its factors."""
         return by_term
 
     def quadratic(self, matrix: Floats) -> Floats:
-        """Return ``by_function`` of the diagonal of ``design @ matrix @ design.T``."""
+        """Return the diagonal of ``design @ matrix @ design.T``, summed for each function."""
         parts = (self._scaled[own] for own in blocks(len(self), len(matrix), 2**22))
         return np.concatenate([(part * (part @ matrix)).sum(axis=1) for part in parts])
 
@@ -116,7 +116,7 @@ class Block:
 
 
 class Constant(Block):
-    """The intercept."""
+    """The block that holds only the intercept."""
 
     def polynomial(self, weights: Floats) -> Polynomial:
         return Polynomial(NO_TERMS, weights[:, :0], weights[:, 0])
@@ -124,7 +124,7 @@ class Constant(Block):
 
 @dataclass(frozen=True, eq=False)
 class Cells(Block):
-    """A weight for each level of a wide category, or for each bin of a number."""
+    """A block with a weight for each level of a wide category, or for each bin of a number."""
 
     feature: int = field(kw_only=True)
     edges: Floats = field(kw_only=True)
@@ -135,7 +135,7 @@ class Cells(Block):
 
     @staticmethod
     def indicators(cells: Ints, n_cells: int) -> Matrix:
-        """Return a sparse (cells, rows) array. A row past the last cell is in none."""
+        """Return which cell each row is in, as a sparse (cells, rows) array; missing is in none."""
         rows = np.flatnonzero(cells < n_cells)
         entries = np.ones(len(rows), SINGLE), (cells[rows], rows)
         return sparse.csr_array(entries, (n_cells, len(cells)))
@@ -143,7 +143,7 @@ class Cells(Block):
 
 @dataclass(frozen=True, eq=False)
 class Products(Block):
-    """A weight for each product of two functions. The products are never stored.
+    """A block with a weight for each product of two functions. The products are never stored.
 
     The kernel is the square of the functions' own, less the products that are not `allowed`.
     """
@@ -169,7 +169,7 @@ class Products(Block):
         return self.values[i] * self.values[j] * self.scales.astype(SINGLE)[:, None]
 
     def _forms(self, weights: Floats) -> Floats:
-        """Return an upper triangular matrix for each output."""
+        """Arrange the products' weights as an upper triangular matrix for each output."""
         forms = np.zeros((len(weights), *self.allowed.shape), weights.dtype)
         i, j = self._pairs
         forms[:, i, j] = weights
@@ -180,7 +180,7 @@ class Products(Block):
         return self.values.T.copy()
 
     def _pieces(self, wanted: Bools) -> Iterator[tuple[Ints, Floats]]:
-        """Yield some rows and their values, a few at a time. With many classes, most are sure."""
+        """Yield the `wanted` rows and their function values, in chunks that fit in the cache."""
         rows = np.flatnonzero(wanted)
         for part in blocks(len(rows), len(self.values), _IN_CACHE):
             yield rows[part], self._by_row.take(rows[part], axis=0)
@@ -207,7 +207,7 @@ class Products(Block):
         return self._scaled.T @ self._scaled
 
     def _denied(self) -> list[tuple[Bools, Floats]]:
-        """Group the functions by the partners that they are denied, with those partners' values."""
+        """Return groups of functions, each with the values of those that it may not multiply."""
         patterns = {row.tobytes(): row for row in self.allowed[~self.allowed.all(axis=1)]}
         return [
             ((self.allowed == row).all(axis=1), self._scaled[~row]) for row in patterns.values()

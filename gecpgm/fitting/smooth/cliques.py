@@ -21,33 +21,35 @@ from gecpgm.fitting.smooth.posterior import Posterior
 from gecpgm.fitting.smooth.rules import Clique, Rules
 from gecpgm.fitting.smooth.screening import ranked_cliques
 
-_VARIANCES = np.geomspace(0.01, 10, 7)  # that a block may add to the score, equally likely
-_LEAST_RIVALS, _MARGIN = 20, 1.0  # the threshold is the log of the rivals, plus this margin
+_VARIANCES = np.geomspace(0.01, 10, 7)  # a block's possible variances, equally likely a priori
+_LEAST_CANDIDATES, _MARGIN = 20, 1.0  # the threshold is the log of the candidates, plus this margin
 _PATIENCE = 3  # a ranking is followed until this many cliques in a row have failed
 _MAX_RANKED = 500  # and no further than this, since the rules may refuse nearly all
-_MAX_TERMS = 256  # of a clique that is tried unasked
+_MAX_TERMS = 256  # the most terms in a clique's block, unless the user requires the clique
 _SCREENED_COSINES = {2: 3, 3: 2}
 _ROWS_A_TERM = 10  # a curved clique gets as many cosines as leave this many rows for each term
 # The terms of all tested cliques, for one output. A table that needs more is served by all pairs.
-_ROOM = 800
+_TERM_BUDGET = 800
 _MAX_PASSES, _ROUNDS_A_PASS = 3, 3  # a block arrives with a fair variance, so few rounds will do
 
 
 class Name(NamedTuple):
-    """Names a clique's block."""
+    """The key of a clique's block: its features, and whether its products include cosines."""
 
     clique: Clique
     curved: bool
 
 
 class Test(NamedTuple):
+    """A clique's log Bayes factor, and whether it exceeds its threshold."""
+
     log_bayes_factor: float
     passed: bool
 
 
-def threshold(n_rivals: int) -> float:
-    """Return the log Bayes factor that one of so many blocks needs."""
-    return float(np.log(max(n_rivals, _LEAST_RIVALS)) + _MARGIN)
+def threshold(n_candidates: int) -> float:
+    """Return the log Bayes factor that a block must exceed, as one of so many candidates."""
+    return float(np.log(max(n_candidates, _LEAST_CANDIDATES)) + _MARGIN)
 
 
 def _bayes_factor(squares: Floats, sizes: Floats, coupling: float) -> tuple[float, float]:
@@ -62,10 +64,11 @@ def _bayes_factor(squares: Floats, sizes: Floats, coupling: float) -> tuple[floa
     return float(np.logaddexp.reduce(logs) - np.log(len(logs))), float(_VARIANCES[logs.argmax()])
 
 
-class _Newcomers:
-    """Tests blocks that a posterior lacks, and adds them in its normal approximation.
+class _CandidateBlocks:
+    """Tests blocks that a posterior lacks, by its normal approximation and without refitting.
 
-    The update is Tipping and Faul's (2003), so that two blocks cannot claim one interaction.
+    After `add`, later tests are conditional on the added block (Tipping and Faul, 2003), so that
+    two blocks cannot claim one interaction.
     """
 
     def __init__(self, posterior: Posterior, blocks: dict[Name, Block]) -> None:
@@ -91,7 +94,7 @@ class _Newcomers:
         self._gram -= self._gram[:, :, own] @ gain
 
 
-def _test_held(posterior: Posterior, name: Name, needed: float) -> tuple[float, Posterior]:
+def _test_fitted(posterior: Posterior, name: Name, needed: float) -> tuple[float, Posterior]:
     """Return a fitted block's log Bayes factor and, unless it passes, the posterior without it.
 
     The normal approximation understates a block that nearly separates the classes (Hauck and
@@ -126,16 +129,16 @@ class CliqueSearch:
         self._factors: dict[Name, float] = {}  # each fitted block's latest log Bayes factor
 
     def grown(self, posterior: Posterior, deadline: Deadline = NEVER) -> Posterior:
-        """Return the posterior with all that passes, or the very same one if nothing does."""
+        """Return the posterior with every block that passes added; the same object if none does."""
         grown = posterior
         for _ in range(_MAX_PASSES):
-            if deadline.passed or not (blocks := self._newcomers(grown)):
+            if deadline.passed or not (blocks := self._blocks_to_add(grown)):
                 break
             grown = self._pruned(grown.adding(blocks).fitted(deadline, _ROUNDS_A_PASS))
         return posterior if grown.blocks.keys() == posterior.blocks.keys() else grown
 
     def tests(self, posterior: Posterior) -> dict[Clique, Test]:
-        """Return the test of each clique in a grown posterior: the sum over its blocks."""
+        """Return each fitted clique's log Bayes factor, summed over its blocks, and its verdict."""
         found: dict[Clique, Test] = {}
         for name in _cliques(posterior):
             factor = self._factors[name] + found.get(name.clique, (0.0,))[0]
@@ -146,7 +149,10 @@ class CliqueSearch:
         return threshold(self._rules.n_candidates(len(name.clique), self._basis.n_features))
 
     def _is_wanted(self, name: Name, others: Iterable[Name]) -> bool:
-        """Whether the rules want a block whatever its test says. A clique needs only one."""
+        """Return whether the rules demand a block even if it fails its test.
+
+        They do not if the same clique's other block, straight or curved, is among `others`.
+        """
         wanted = self._rules.fill or name.clique in self._rules.required
         return wanted and Name(name.clique, not name.curved) not in others
 
@@ -154,54 +160,60 @@ class CliqueSearch:
         """Test each fitted block given all else, the newest first, and drop those that fail."""
         before = posterior
         for name in reversed(_cliques(posterior)):
-            self._factors[name], verdict = _test_held(posterior, name, self._threshold(name))
+            self._factors[name], verdict = _test_fitted(posterior, name, self._threshold(name))
             if verdict is not posterior and not self._is_wanted(name, _cliques(posterior)):
                 posterior = verdict
                 self._rejected.add(name)
         # A block that was tested beside one since dropped must be tested again.
         return posterior if posterior is before else self._pruned(posterior)
 
-    def _newcomers(self, posterior: Posterior) -> Blocks:
+    def _blocks_to_add(self, posterior: Posterior) -> Blocks:
         """Return the blocks that pass, the strongest first, each tested given those before it."""
         held, added = list(_cliques(posterior)), self._passing_bins(posterior)
         used = sum(len(posterior.blocks[name]) for name in held)
-        room = int(_ROOM / len(posterior.scores) ** (1 / 3)) - used
+        budget = int(_TERM_BUDGET / len(posterior.scores) ** (1 / 3)) - used
         rankings = self._rankings(posterior, held)
-        found = [each for names in rankings for each in self._passing(posterior, names, room)]
+        found = [each for names in rankings for each in self._passing(posterior, names, budget)]
         blocks = {}
         for _, name, block in sorted(found, key=lambda each: -each[0]):
-            if len(block) <= room or self._is_wanted(name, ()):
-                blocks[name], room = block, room - len(block)
+            if len(block) <= budget or self._is_wanted(name, ()):
+                blocks[name], budget = block, budget - len(block)
         if not blocks:
             return added
-        newcomers = _Newcomers(posterior, blocks)
+        candidates = _CandidateBlocks(posterior, blocks)
         for name, block in blocks.items():
-            factor, variance = newcomers.test(name)
+            factor, variance = candidates.test(name)
             is_due = factor > self._threshold(name) or self._is_wanted(name, held)
             if is_due and self._rules.admit(name.clique, {each.clique for each in held}):
-                newcomers.add(name, variance)
+                candidates.add(name, variance)
                 held.append(name)
                 added[name] = _with_variance(block, variance)
         return added
 
     def _passing(
-        self, posterior: Posterior, names: Iterable[Name], room: int
+        self, posterior: Posterior, names: Iterable[Name], budget: int
     ) -> Iterator[tuple[float, Name, Block]]:
-        """Follow a ranking, and yield each block that passes by itself, after its margin."""
+        """Test ranked blocks one by one, and yield (margin, name, block) for each that passes.
+
+        The margin is the log Bayes factor less its threshold. Blocks that the rules demand are
+        yielded even if they fail, and `budget` limits the terms of the others.
+        """
         rules, failures = self._rules, 0
         n_wanted = (rules.max_interactions or 0) if rules.fill else 0
         for name in names:
             is_required = name.clique in rules.required
             is_wanted = is_required or n_wanted > 0
-            if not is_wanted and (failures >= _PATIENCE or room <= 0):
+            if not is_wanted and (failures >= _PATIENCE or budget <= 0):
                 return
             block = self._block(name, np.inf if is_required else _MAX_TERMS)
             if block is None:
                 continue
-            margin = _Newcomers(posterior, {name: block}).test(name)[0] - self._threshold(name)
+            margin = _CandidateBlocks(posterior, {name: block}).test(name)[0] - self._threshold(
+                name
+            )
             failures = 0 if margin > 0 else failures + 1
             if margin > 0 or is_wanted:
-                room, n_wanted = room - len(block), n_wanted - 1
+                budget, n_wanted = budget - len(block), n_wanted - 1
                 yield margin, name, block
 
     def _passing_bins(self, posterior: Posterior) -> Blocks:
@@ -221,7 +233,7 @@ class CliqueSearch:
         return self._basis.clique(name.clique, n_cosines if name.curved else 0, most_terms)
 
     def _rankings(self, posterior: Posterior, held: list[Name]) -> Iterator[Iterable[Name]]:
-        """Yield the open cliques of each size and shape, the most promising first."""
+        """Yield a ranking of the cliques not yet added, for each size, straight or curved."""
         rules, basis, cliques = self._rules, self._basis, {name.clique for name in held}
 
         def is_open(name: Name) -> bool:

@@ -45,14 +45,14 @@ def _influence_through_variances(posterior: Posterior, rows: Ints) -> Floats:
     for block, weights, squares, freedom in every:
         if block.features is None:
             continue
-        doubts = posterior.variances.doubts(block, squares, freedom)
+        uncertainties = posterior.variances.uncertainties(block, squares, freedom)
         if block.degree == 1:  # a weight that the rows determine does not follow its variance
             weights = weights * (1 - freedom * posterior.laplace.coupling / len(weights)).clip(0, 1)
         for part in blocks(len(rows), n_features * len(weights), 2**24):
             own, residuals = block.take(rows[part]), posterior.residuals[:, rows[part]]
             slopes = [own.by_feature(each, n_features) for each in weights]
             pull = sum(slope * each for slope, each in zip(slopes, residuals, strict=True))
-            steps: Any = pull * (retained * doubts[:, None])
+            steps: Any = pull * (retained * uncertainties[:, None])
             # However far a variance falls, it takes away no more than the feature's part.
             steps = steps.tanh() if sparse.issparse(steps) else np.tanh(steps)
             found[:, part] += [(slope * steps).sum(axis=0) for slope in slopes]

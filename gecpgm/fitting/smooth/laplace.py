@@ -28,12 +28,12 @@ _HESSIAN_WORK = 2**29  # multiplications; past this, a Hessian is estimated from
 _ROWS_A_TERM = 6  # but from no fewer than this
 # The surest rows are skipped, up to these shares of the curvature: in a factor, and in finding
 # the direction of a step.
-_UNFACTORED, _UNSTEERED = 1e-2, 1e-3
+_SKIPPED_IN_FACTOR, _SKIPPED_IN_STEP = 1e-2, 1e-3
 _JITTER = 1e-5  # of the diagonal, for what single precision loses
 
 
 def _affordable_side(n_outputs: int) -> int:
-    """Return the side of the largest matrix that can be factored for each output."""
+    """Return the side of the largest matrix that is affordable to factor once for each output."""
     return int(MAX_FACTORED / n_outputs ** (1 / 3))
 
 
@@ -45,14 +45,14 @@ def laplace(blocks: Sequence[Block], p: Floats, totals: Floats) -> Laplace:
 
 
 def _cholesky(matrix: Floats) -> Floats:
-    """Return the lower root of the identity plus a Gram matrix, which is overwritten."""
+    """Return the lower Cholesky factor of the identity plus `matrix`, which is overwritten."""
     diagonal = np.einsum("ii->i", matrix)
     diagonal += 1 + _JITTER * diagonal
     return linalg.cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
 
 
 def _inverse(root: Floats) -> Floats:
-    """Return the inverse of a matrix, from its lower root."""
+    """Return the inverse of a matrix, from its lower Cholesky factor."""
     lower = lapack.spotri(root, lower=True)[0]
     inverse = lower + lower.T
     np.einsum("ii->i", inverse)[:] /= 2
@@ -63,19 +63,19 @@ def _whiten(root: Floats, columns: Floats) -> Floats:
     return lapack.strtrs(root, columns, lower=True)[0].astype(float)
 
 
-def _is_doubtful(curvature: Floats, share: float) -> Bools:
-    """Return False for the surest rows, which together hold a negligible share of the curvature."""
+def _is_uncertain(curvature: Floats, share: float) -> Bools:
+    """Return False for the most confident rows, which together hold `share` of the curvature."""
     rising = np.sort(curvature)
     return curvature >= rising[np.searchsorted(np.cumsum(rising), share * rising.sum())]
 
 
 def _drawn(curvature: Floats, most: float) -> tuple[Ints, Floats]:
-    """Return the rows that stand for an output's curvature, and the curvature of each."""
-    return draw_rows(curvature * _is_doubtful(curvature, _UNFACTORED), most)
+    """Return at most `most` uncertain rows to estimate a Hessian from, and their curvatures."""
+    return draw_rows(curvature * _is_uncertain(curvature, _SKIPPED_IN_FACTOR), most)
 
 
 class _RowFactor:
-    """One output's residual precision on some rows, from their kernel."""
+    """A Cholesky factor that applies one output's residual precision, (K + 1 / W)^-1."""
 
     def __init__(self, rows: Ints, curvature: Floats, kernel: Floats) -> None:
         self.rows, self.curvature = rows, curvature
@@ -121,7 +121,7 @@ class _DrawnRowFactor(_RowFactor):
 
 
 class _TermFactor:
-    """One output's inverse Hessian over the terms."""
+    """A Cholesky factor of one output's Hessian in the terms' weights."""
 
     def __init__(self, rows: Ints, curvature: Floats, blocks: Sequence[Block]) -> None:
         self.rows, self.curvature, self._blocks = rows, curvature, blocks
@@ -167,14 +167,14 @@ def _adjoint(blocks: Sequence[Block], residuals: Floats) -> Floats:
 
 
 def _without_common_part(by_output: Floats) -> Floats:
-    """Adding the same to every class's score changes nothing, so no step should."""
+    """Subtract the mean over the classes, since adding the same to every class changes nothing."""
     return by_output - by_output.mean(axis=0) if len(by_output) > 1 else by_output
 
 
 class Laplace(Problem):
-    """What both forms share.
+    """A normal approximation to the weights' posterior; the base of `ByRows` and `ByTerms`.
 
-    With more than two classes, a row's doubt lies between rival classes, and each class's factor
+    With more than two classes, a row is uncertain between rival classes, and each class's factor
     sees only its own side of it. `coupling` makes up for that: the curvature is multiplied by
     it, and what is summed over the classes is divided by it. It is exact for two rivals.
     """
@@ -227,9 +227,10 @@ class Laplace(Problem):
 
 
 class ByRows(Laplace):
-    """For more terms than rows. The weights are a combination of the rows' terms.
+    """The Laplace approximation in kernel form, for problems with more terms than rows.
 
-    The parameters hold that combination's coefficients, and beside them its scores.
+    The weights are a linear combination of the rows' terms. The parameters stack that combination's
+    coefficients and the scores that they give, each of shape (outputs, rows).
     """
 
     forcing = 0.001  # its steps are cheap beside the factoring
@@ -244,10 +245,10 @@ class ByRows(Laplace):
         self._factors = [_RowFactor(r, own, kernel[r].take(r, axis=1)) for r, own in drawn]
         self._kernel = kernel.astype(float)
 
-    def forward(self, parameters: Floats, rough: bool = False) -> Floats:
+    def forward(self, parameters: Floats, approximate: bool = False) -> Floats:
         return parameters[1]
 
-    def adjoint(self, residuals: Floats, rough: bool = False) -> Floats:
+    def adjoint(self, residuals: Floats, approximate: bool = False) -> Floats:
         return np.array([residuals, residuals @ self._kernel])
 
     def inner(self, left: Floats, right: Floats) -> float:
@@ -281,7 +282,9 @@ class ByRows(Laplace):
 
 
 class ByTerms(Laplace):
-    """For more rows than terms, or too many of both. The parameters are standardised weights.
+    """The Laplace approximation in the weights, for more rows than terms or very many of both.
+
+    The parameters are the standardised weights.
 
     A row lies in one cell of a lookup, so cells are taken as independent of all else, and their
     Hessian is a histogram. Their blocks must come last.
@@ -306,15 +309,15 @@ class ByTerms(Laplace):
                 MAX_FACTORED,
             )
         self._factors = [factor(*_drawn(own, side), self._joint) for own in self.curvature]
-        self._doubtful = np.array([_is_doubtful(own, _UNSTEERED) for own in self.curvature])
+        self._uncertain = np.array([_is_uncertain(own, _SKIPPED_IN_STEP) for own in self.curvature])
 
-    def forward(self, parameters: Floats, rough: bool = False) -> Floats:
-        if not rough:
+    def forward(self, parameters: Floats, approximate: bool = False) -> Floats:
+        if not approximate:
             return _forward(self._merged, parameters)
-        return _forward(self._merged, parameters, self._doubtful) * self._doubtful
+        return _forward(self._merged, parameters, self._uncertain) * self._uncertain
 
-    def adjoint(self, residuals: Floats, rough: bool = False) -> Floats:
-        return _adjoint(self._merged, residuals * self._doubtful if rough else residuals)
+    def adjoint(self, residuals: Floats, approximate: bool = False) -> Floats:
+        return _adjoint(self._merged, residuals * self._uncertain if approximate else residuals)
 
     def precondition(self, gradient: Floats) -> Floats:
         joint, cells = np.split(gradient, [self._n_joint], axis=1)

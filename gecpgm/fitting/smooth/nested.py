@@ -23,14 +23,16 @@ GIVEN = "given structure"
 ALL_PAIRS = "all pairs"
 
 _SCALE_PENALTY = 3.0  # on the squared log of the scale: a posterior is nearly calibrated already
-_ALL_PAIRS_GAIN = 0.04  # of the held-out loss; nobody can read every pair, so they must pay
+_ALL_PAIRS_GAIN = 0.04  # of the held-out loss; all pairs are hard to read, so must gain this
 _WIDENING, _MAX_WIDENINGS = 8.0, 4  # a factor on the variance of all pairs, and how often
-_ALL_PAIRS_ROUNDS = 3  # after the first; each is dear, and widening does the rest
+_ALL_PAIRS_ROUNDS = 3  # after the first; each is slow, and raising the variance does the rest
 _LOSS_FLOOR = 0.005  # added to a loss, since a share of next to nothing is worth nothing
 
 
 @dataclass(frozen=True, eq=False)
 class NestedFit:
+    """One of the automatic model's successive fits, calibrated, with its held-out evidence."""
+
     name: str
     posterior: Posterior
     scale: float  # calibrates the evidence
@@ -54,7 +56,7 @@ class NestedFit:
         return self.posterior.prior_variances().scaled(self.scale**2)
 
     def improves_on(self, simpler: NestedFit) -> bool:
-        """Whether this fit is worth what it adds to a simpler one."""
+        """Return whether this fit gains enough to be preferred to a simpler one."""
         gain = simpler.held_out.loss - self.held_out.loss
         if self.name == ALL_PAIRS:
             least = _ALL_PAIRS_GAIN * (self.held_out.loss + _LOSS_FLOOR)
@@ -70,7 +72,7 @@ def nested_fits(
     folds: Folds,
     deadline: Deadline,
 ) -> Iterator[NestedFit]:
-    """Yield the fits that the rules allow and the time permits. There is always the first."""
+    """Yield the additive fit, then each richer one that the rules and the deadline allow."""
     posterior = Posterior.empty(folds.sample).adding(basis.additive(), prior_mean.additive())
     fit = NestedFit.of(ADDITIVE, posterior.fitted(deadline), folds, {})
     yield fit

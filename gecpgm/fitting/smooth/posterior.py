@@ -22,9 +22,10 @@ from gecpgm.fitting.solvers.newton import Solution, minimise
 from gecpgm.model.polynomial import Polynomial
 
 _MAX_ROUNDS, _MAX_NEWTON_STEPS, _STEPS_A_FACTOR = 12, 60, 6
-# Gains that are not worth another step, as shares of the log loss: of a Newton step within a
-# round, of one after the last round, and of a round, which must also gain so many nats.
-_ROUGH, _FINE, _SETTLED, _SETTLED_NATS = 2e-2, 3e-3, 3e-4, 0.15
+# Tolerances, as shares of the log loss. Newton's method stops at a gain of `_COARSE` between
+# updates of the variances, and of `_FINE` after the last. The updates stop at a gain of
+# `_CONVERGED`, or of `_CONVERGED_NATS` nats.
+_COARSE, _FINE, _CONVERGED, _CONVERGED_NATS = 2e-2, 3e-3, 3e-4, 0.15
 _FINE_NATS = 2.0  # and the last solve leaves no more than this, so that it can test cliques
 _MAX_FACTORINGS, _STALE = 4, 0.15  # the change in curvature that calls for a new factor
 _TRUST_DEVIATION = 3.0  # of the prior on the deviation that a GEC adds to the scores
@@ -35,12 +36,12 @@ _PROBIT = np.pi / 8  # makes the normal distribution function match the logistic
 
 
 def flattening(variance: float) -> float:
-    """Return the factor on log odds that allows for so much doubt about them (MacKay, 1992)."""
+    """Return the factor that shrinks log odds to allow for their variance (MacKay, 1992)."""
     return float((1 + _PROBIT * variance) ** -0.5)
 
 
 class Candidate(NamedTuple):
-    """A GEC of the prior mean."""
+    """A GEC whose evidence may enter the prior mean, multiplied by a learned trust."""
 
     name: str
     model: Polynomial  # fitted on all the rows
@@ -67,14 +68,17 @@ class Posterior:
 
     @classmethod
     def empty(cls, sample: Sample, evidence: Floats | float = 0.0) -> Posterior:
-        """Return the class prior, plus any evidence that is to be taken as it is."""
+        """Return a posterior with no terms, whose scores are the log prior plus `evidence`."""
         base = log_prior_of(sample).repeat(len(sample), axis=1) + evidence
         return cls(sample, Variances(np.zeros(sample.table.n_features)), base, base)
 
     def adding(
         self, blocks: Mapping[Hashable, Block], candidates: Sequence[Candidate] = ()
     ) -> Posterior:
-        """Return it with more blocks and GECs, not yet fitted. `ByTerms` needs cells last."""
+        """Return a copy with more blocks and GECs, which is not yet fitted to them.
+
+        Blocks of `Cells` are put last, as `ByTerms` needs.
+        """
         every = {**self.blocks, **blocks}.items()
         return replace(
             self,
@@ -85,12 +89,12 @@ class Posterior:
 
     def fitted(self, deadline: Deadline = NEVER, max_rounds: int = _MAX_ROUNDS) -> Posterior:
         """Alternate Newton's method on the weights with updates of the variances and trusts."""
-        state = self if self.weights else self._solved(_ROUGH)
+        state = self if self.weights else self._solved(_COARSE)
         for _ in range(max_rounds):
             if deadline.passed:
                 break
-            state, gain = state._solved(_ROUGH)._updated()
-            if gain < max(_SETTLED * state._loss, _SETTLED_NATS):
+            state, gain = state._solved(_COARSE)._updated()
+            if gain < max(_CONVERGED * state._loss, _CONVERGED_NATS):
                 break
         return state._converged(deadline)
 
@@ -111,7 +115,7 @@ class Posterior:
         return float(log_loss(self.scores, self.targets)) + penalty
 
     def _converged(self, deadline: Deadline = NEVER) -> Posterior:
-        """Solve until the curvature that was factored is that of the solution."""
+        """Solve for the weights and refactor the Hessian, until the curvature stops changing."""
         state = self
         for _ in range(_MAX_FACTORINGS):
             state, before = state._solved(min(_FINE, _FINE_NATS / state._loss)), state._curvature
@@ -168,7 +172,7 @@ class Posterior:
 
     @cached_property
     def _loss(self) -> float:
-        """About the objective, even before any solving: the scale of every tolerance."""
+        """An estimate of `objective` that needs no solve; tolerances are relative to it."""
         penalty = abs(np.vdot(self.residuals, self.scores - self.offset)) / 2
         return float(log_loss(self.scores, self.targets) + penalty)
 
@@ -185,7 +189,7 @@ class Posterior:
 
     @cached_property
     def usage(self) -> tuple[list[Floats], list[Floats]]:
-        """For each function of each block: its squared standardised weights, and its freedom."""
+        """For each block, its functions' squared standardised weights and degrees of freedom."""
         freedom = [own.clip(0) for own in self.laplace.freedom()]
         # The mode lies nearer 0 than the mean does, the more so the less sure the scores are, so
         # Laplace's approximation alone would make the variances too small.
@@ -230,7 +234,7 @@ class Posterior:
         ).scores
 
     def correction(self) -> Polynomial:
-        """Return what the blocks add to the prior mean."""
+        """Return the fitted blocks as one polynomial: what they add to the prior mean."""
         pairs = zip(self.laplace.blocks, self.weights.values(), strict=True)
         parts = [block.polynomial(weights) for block, weights in pairs]
         return Polynomial.combine(parts, np.ones(len(parts))).centred(self.sample)
@@ -242,9 +246,9 @@ class Posterior:
         return Polynomial.combine(parts, [1.0, *self.trusts[trusted]])
 
     def prior_variances(self) -> Polynomial:
-        """Return a polynomial of one output, whose weights are how far each term may be from 0.
+        """Return a polynomial of one output whose weights are the prior variances of the terms.
 
-        That is its block's variance, plus the square of its weight in the prior mean.
+        A term's is its block's variance, plus the square of its weight in the prior mean.
         """
         parts = [block.variances() for block in self.laplace.blocks]
         for trust, (_, model, _) in zip(self.trusts, self.candidates, strict=True):

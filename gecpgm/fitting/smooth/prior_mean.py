@@ -1,4 +1,4 @@
-"""The GECs and generative twins whose evidence is the smooth model's prior mean.
+"""The GECs and Gaussian classifiers whose evidence is the smooth model's prior mean.
 
 They learn from few rows, and the blocks correct them as rows come. Each is fitted once for each
 fold, so that its trust is learned from evidence on rows that it did not see.
@@ -45,7 +45,7 @@ _VARIANCE_FLOOR = 0.1  # of a function's variance, added to that diagonal: a cla
 
 
 class PriorMean:
-    """Makes the candidates that there is time for.
+    """Fits the GECs of the prior mean out of fold, skipping those that the deadline rules out.
 
     `splits` hold out each row once, and `each` maps a function over them.
     """
@@ -57,7 +57,7 @@ class PriorMean:
         self._sample, self._gec = basis.data.sample, _Gec(basis, RegionFitter(basis.data))
 
     def additive(self) -> list[Candidate]:
-        """Return the candidates that hold no interaction."""
+        """Return the GECs without interactions: naive Bayes and a shared-covariance Gaussian."""
         basis, singletons = self._basis, [(j,) for j in range(self._basis.n_features)]
         return self._candidates(
             {
@@ -67,7 +67,10 @@ class PriorMean:
         )
 
     def pairwise(self, forbidden: Collection[Clique]) -> list[Candidate]:
-        """Return the candidates in which any pair may interact, unless it is forbidden."""
+        """Return the GECs with interactions: a Chow-Liu tree, and a Gaussian for each class.
+
+        Neither multiplies a `forbidden` pair.
+        """
         basis, edges = self._basis, _chow_liu(self._basis, forbidden)
         degrees = np.bincount(np.ravel(edges).astype(np.intp), minlength=basis.n_features)
         alone = np.flatnonzero(degrees != 1)
@@ -110,7 +113,7 @@ class PriorMean:
         return Candidate(name, model, evidence)
 
     def _thinned(self, rows: Ints) -> Ints:
-        """Draw from the common classes, so that the rare ones stay whole."""
+        """Return at most `MAX_ROWS` of some rows, dropping those of the common classes first."""
         y = self._sample.y[rows]
         return rows[draw_rows(1 / np.bincount(y)[y], MAX_ROWS)[0]]
 
@@ -141,7 +144,7 @@ class _Gec:
 
 @dataclass(frozen=True)
 class _Moments:
-    """Of the functions that tell the classes apart best, on some rows."""
+    """The class means and residuals of the basis functions that best separate the classes."""
 
     used: Ints
     means: Floats  # (classes, functions)
@@ -165,7 +168,7 @@ class _Moments:
 
 @dataclass(frozen=True)
 class _Gaussian:
-    """The generative twin of one clique over all features."""
+    """Fits a Gaussian classifier to the basis functions: LDA, or QDA if `by_class`."""
 
     basis: SmoothBasis
     shape: Floats
@@ -199,7 +202,7 @@ class _Gaussian:
 
 
 def _chow_liu(basis: SmoothBasis, forbidden: Collection[Clique]) -> list[Clique]:
-    """Return a spanning tree of the squared correlations within the classes."""
+    """Return the edges of the maximum spanning tree of squared correlations within classes."""
     sample = basis.data.sample
     moments = _Moments.of(basis, basis.paired(0), draw_rows(np.ones(len(sample)), MAX_ROWS)[0])
     errors = moments.errors / np.linalg.norm(moments.errors, axis=1, keepdims=True).clip(1e-6)

@@ -1,4 +1,4 @@
-"""Which sets of features may interact."""
+"""The rules that say which sets of features may interact."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ from gecpgm.structure import CliqueTree, junction_tree
 Clique = tuple[int, ...]  # column positions, ascending
 
 MAX_ORDER = 3  # features in one product
-_GREEDY_EDGES = 3000
-_LISTED = 20  # cliques a region, as in one of five features
+_GREEDY_EDGES = 3000  # a graph with more is too slow to triangulate by a greedy order
+_LISTED = 20  # cliques are listed up to this many a region, as a region of five features has
 
 
 @dataclass(frozen=True)
 class Rules:
-    """Over column positions, each clique ascending."""
+    """Limits on a model's interactions, each of which is a sorted tuple of column positions."""
 
     max_interactions: int | None = None
     max_clique_size: int | None = None  # of the junction tree, fill edges included
@@ -34,7 +34,11 @@ class Rules:
 
     @classmethod
     def within(cls, regions: Sequence[Sequence[int]]) -> Rules:
-        """Cliques inside some regions. If they are few, each is tested by itself."""
+        """Return rules that allow only cliques inside some regions.
+
+        If there are few such cliques they are listed, so that each is tested without being screened
+        first.
+        """
         sizes = range(2, MAX_ORDER + 1)
         if sum(math.comb(len(r), size) for r in regions for size in sizes) > _LISTED * len(regions):
             return cls(regions=tuple(map(frozenset, regions)))
@@ -63,7 +67,7 @@ class Rules:
         return self == Rules(forbidden=self.forbidden)
 
     def admit(self, clique: Clique, held: Collection[Clique]) -> bool:
-        """Whether a model that holds some cliques may take one more."""
+        """Return whether a model that already has the cliques `held` may add `clique`."""
         if clique in self.required:
             return True
         if self.only is not None and clique not in self.only:
@@ -81,9 +85,7 @@ class Rules:
         return self.max_clique_size is None or largest_clique(cliques) <= self.max_clique_size
 
     def allow(self, cliques: Collection[Clique]) -> bool:
-        """Whether a finished model keeps to the rules."""
-        if self.only is not None and not set(self.only).issuperset(cliques):
-            return False
+        """Return whether some cliques have no forbidden pair, and keep to the limits on size."""
         pairs = (pair for clique in cliques for pair in itertools.combinations(clique, 2))
         return (not self.forbidden or self.forbidden.isdisjoint(pairs)) and self._within_limits(
             cliques
@@ -91,12 +93,12 @@ class Rules:
 
 
 def quick_junction_tree(graph: nx.Graph) -> CliqueTree:
-    """Greedy orders are slow on a dense graph, whose largest clique is plain anyway."""
+    """Return a junction tree, by maximum cardinality search if greedy orders would be slow."""
     return junction_tree(graph, order="auto" if graph.number_of_edges() <= _GREEDY_EDGES else "mcs")
 
 
 def largest_clique(cliques: Iterable[Clique]) -> int:
-    """In the junction tree of their graph."""
+    """Return the size of the largest clique in a junction tree that covers these cliques."""
     pairs = {pair for clique in cliques for pair in itertools.combinations(clique, 2)}
     features = sorted({j for pair in pairs for j in pair})
     if len(pairs) == math.comb(len(features), 2):

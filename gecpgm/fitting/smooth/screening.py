@@ -50,7 +50,7 @@ def ranked_cliques(
 
 
 def _moments(values: Floats, residuals: Floats, starts: Ints) -> tuple[Floats, Floats]:
-    """Return, for each pair of features, its squared scores' excess over chance and its variance.
+    """Return how far each pair of features' squared scores exceed chance, and the variance.
 
     `residuals` has the shape (outputs, factors, rows), and is already times any third factor.
     """

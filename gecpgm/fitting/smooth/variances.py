@@ -29,7 +29,7 @@ _NEWTON_STEPS = 5
 
 
 class _Usage(NamedTuple):
-    """For each of some variances, the sums over the weights under it."""
+    """For each prior variance, its weights' summed squares and their degrees of freedom."""
 
     squares: Floats
     freedom: Floats
@@ -41,13 +41,17 @@ class _Usage(NamedTuple):
         return cls(*block.degree * np.array(sums, float))
 
     def after(self, step: Floats) -> _Usage:
-        """Return them as they would be after a step in the log variance."""
+        """Return the sums as they would be after a step in the log variance."""
         return _Usage(self.squares * np.exp(-step), self.freedom)
 
 
 @dataclass(frozen=True)
 class Variances:
-    """All are logarithms, measured from the hyperprior's median. Blocks go by their names."""
+    """The learned prior variances of the weights, as logs relative to the hyperprior's median.
+
+    `levels` has one for each block, by name; `relevance` one for each feature; and `own` one for
+    each feature within each block.
+    """
 
     relevance: Floats  # (features,)
     spread: float = 1.0  # the deviation of relevance among the features
@@ -55,11 +59,11 @@ class Variances:
     own: dict[Hashable, Floats] = field(default_factory=dict)  # each of shape (features,)
 
     def of_block(self, name: Hashable, block: Block) -> float:
-        """Return what a normalised block adds to the variance of a score, relevance aside."""
+        """Return the prior variance that a block adds to a score, before features' relevance."""
         return block.hyperprior.variance * float(np.exp(self.levels.get(name, 0.0)))
 
     def times(self, names: Collection[Hashable], factor: float) -> Variances:
-        """Return these variances, with those of some blocks times a factor."""
+        """Return a copy in which the variances of the named blocks are multiplied by a factor."""
         raised = {name: self.levels.get(name, 0.0) + np.log(factor) for name in names}
         return replace(self, levels=self.levels | raised)
 
@@ -75,9 +79,10 @@ class Variances:
     def updated(
         self, blocks: Mapping[Hashable, Block], squares: list[Floats], freedom: list[Floats]
     ) -> tuple[Variances, float]:
-        """Take one step, from each function's squared weights and degrees of freedom.
+        """Return the variances after one update, and the log marginal likelihood that it gains.
 
-        Also return about how much the log marginal likelihood gains by it.
+        `squares` and `freedom` hold, for each block, its functions' squared standardised weights
+        and their degrees of freedom.
         """
         levels = np.array([self.levels.get(name, 0.0) for name in blocks])
         totals = (np.array([own.sum() for own in each]) for each in (squares, freedom))
@@ -104,7 +109,7 @@ class Variances:
                 own[name], gain = before + _lengthened(step), gain + own_gain
         return Variances(relevance, self._spread(relevance, tied[1]), new_levels, own), gain
 
-    def doubts(self, block: Block, squares: Floats, freedom: Floats) -> Floats:
+    def uncertainties(self, block: Block, squares: Floats, freedom: Floats) -> Floats:
         """Return the posterior variance of each feature's log variance in a block."""
         prior = (block.hyperprior.tie * self.spread) ** 2 + block.hyperprior.own**2
         usage = _Usage.by_feature(block, squares, freedom, len(self.relevance))
@@ -114,7 +119,7 @@ class Variances:
         return prior / (1 + prior * information).clip(_LEAST_PRECISION)
 
     def _spread(self, relevance: Floats, freedom: Floats) -> float:
-        """Apply MacKay's rule one level up, to the variance of the relevances."""
+        """Return a new deviation of relevance among the features, by MacKay's update."""
         information = _information(freedom)
         determined = (information / (information + self.spread**-2)).sum()
         variance = (relevance @ relevance + _SPREAD_FEATURES) / (determined + _SPREAD_FEATURES)
@@ -122,7 +127,7 @@ class Variances:
 
 
 def _information(freedom: Any) -> Floats:
-    """Return about the Fisher information on a log variance, from the freedom used under it."""
+    """Approximate the Fisher information on a log variance from its degrees of freedom."""
     return freedom**2 / (freedom + 1) / 2
 
 
@@ -131,7 +136,7 @@ def _lengthened(steps: Floats) -> Floats:
 
 
 def _step(usage: _Usage, logs: Floats, deviation: float) -> tuple[Floats, float]:
-    """Return the steps in some log variances, and their gain.
+    """Return the best steps in some log variances, and the log marginal likelihood gained.
 
     Each maximises -(squares / exp(step) + freedom * step) / 2 under a normal hyperprior.
     """

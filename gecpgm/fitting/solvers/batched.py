@@ -36,7 +36,7 @@ class BatchSolution(NamedTuple):
 def solve_batch(
     design: Floats, targets: Targets, penalty: float, tol: float, max_iter: int
 ) -> BatchSolution:
-    """Fit each problem, with an unpenalised intercept on top of its log prior.
+    """Fit many small ridge logistic regressions, each with an unpenalised intercept.
 
     `design` is (problems, 1 + terms, rows), with room for the constant first, and is
     overwritten. `targets` has a first axis of that length, or of 1.
@@ -52,9 +52,9 @@ def solve_batch(
     converged, n_steps = np.zeros(len(design), dtype=bool), 0
     if design.shape[2] >= _SINGLE_PRECISION_ROWS:
         # Single precision is three times as fast, and often precise enough.
-        rough = design.astype(np.float32), targets.astype(np.float32), ridge
+        single = design.astype(np.float32), targets.astype(np.float32), ridge
         converged, n_steps = _newton(
-            *rough, weights, tol, min(max_iter - 1, _SINGLE_PRECISION_STEPS)
+            *single, weights, tol, min(max_iter - 1, _SINGLE_PRECISION_STEPS)
         )
     if not converged.all():
         left = np.flatnonzero(~converged) if converged.any() else slice(None)
@@ -94,7 +94,9 @@ def _subset(targets: Targets, problems: Any) -> Targets:
 def _newton(
     design: Floats, targets: Targets, ridge: Floats, out: Floats, tol: float, max_iter: int
 ) -> tuple[Bools, int]:
-    """Improve `out` in place. A last step under sqrt(tol) leaves an error near tol.
+    """Take Newton steps on the weights `out` in place; return which converged, and the steps.
+
+    It stops at a step under sqrt(tol), which leaves an error near tol.
 
     In single precision a problem counts as converged only if rounding in its gradient,
     judged by solving for a probe of that size, cannot move it by tol either.
@@ -190,7 +192,7 @@ def _curvature(x: Floats, p: Floats, expected: Floats) -> Floats:
 
 
 def _cross(a: Floats, b: Floats) -> Floats:
-    """a @ b.T for each problem. For a few rows each, BLAS's dot beats its matrix product."""
+    """Return a @ b.T for each problem, by dot products if there are few rows, as that is faster."""
     n_pairs = a.shape[1] * b.shape[1]
     if n_pairs > _FEW_PAIRS:
         return _in_pieces(lambda u, v: u @ v.mT, a, b, len(a) * n_pairs)
@@ -206,7 +208,7 @@ def _dots(a: Floats, b: Floats) -> Floats:
 def _in_pieces(
     product: Callable[[Floats, Floats], Floats], a: Floats, b: Floats, n_results: int
 ) -> Floats:
-    """A sum over the last axis, cut up so that other threads can run meanwhile."""
+    """Return ``product(a, b)``, a sum over the last axis, in pieces so that it releases the GIL."""
     n_pieces = 1 + _GIL_RESULTS // n_results
     length = a.shape[2] // n_pieces
     if n_pieces == 1 or length < _SHORTEST_PIECE:

@@ -12,6 +12,8 @@ _LEAST_EXPONENT = -40  # far below this lie denormal numbers, which make every l
 
 
 class Targets(NamedTuple):
+    """The weighted class labels of some rows, in the shape of the scores."""
+
     counts: Floats  # (..., outputs, rows): the weight of each output's class
     totals: Floats  # (..., 1, rows): the weight of all classes
 
@@ -24,7 +26,7 @@ class Targets(NamedTuple):
         return Targets(self.counts.astype(dtype, copy=False), self.totals.astype(dtype, copy=False))
 
     def log_prior(self) -> Floats:
-        """The scores, of shape (..., outputs, 1), that predict the classes' shares."""
+        """Return the scores, of shape (..., outputs, 1), that predict the classes' shares."""
         counts = self.counts.sum(axis=-1, keepdims=True)
         if counts.shape[-2] > 1:
             return np.log(counts.clip(TINY))
@@ -56,13 +58,13 @@ def log_normaliser(scores: Floats) -> Floats:
 
 
 def log_loss(scores: Floats, targets: Targets) -> Any:
-    """Summed over rows, for each item of a batch."""
+    """Return the weighted log loss summed over the rows, for each problem of a batch."""
     fit = (targets.counts * scores).sum(axis=-2, keepdims=True)
     return (targets.totals * log_normaliser(scores) - fit).sum(axis=(-2, -1), dtype=float)
 
 
 def curvature_product(p: Floats, totals: Floats, change: Floats) -> Floats:
-    """The loss's Hessian in the scores, times a change of scores."""
+    """Multiply a `change` of scores by the loss's Hessian at the probabilities `p`."""
     weighted = p * change
     weighted -= p * (weighted if p.shape[-2] == 1 else weighted.sum(axis=-2, keepdims=True))
     weighted *= totals

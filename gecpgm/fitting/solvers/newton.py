@@ -19,7 +19,7 @@ _DAMPING, _DAMPING_DECAY = 0.3, 3
 class Problem(ABC):
     """A linear map from parameters to scores, a quadratic penalty, and a preconditioner.
 
-    With `rough`, a product only sets a direction, so it may use single precision.
+    With `approximate`, a product only sets a direction, so it may be less precise.
     """
 
     # Conjugate gradients stop at this relative residual or less (Nocedal and Wright, 2006, 7.1).
@@ -27,11 +27,11 @@ class Problem(ABC):
     max_cg_steps = 300  # past this a new Newton step gains more than a better direction
 
     @abstractmethod
-    def forward(self, parameters: Floats, rough: bool = False) -> Floats:
+    def forward(self, parameters: Floats, approximate: bool = False) -> Floats:
         """Return the scores, of shape (outputs, rows)."""
 
     @abstractmethod
-    def adjoint(self, residuals: Floats, rough: bool = False) -> Floats:
+    def adjoint(self, residuals: Floats, approximate: bool = False) -> Floats:
         """Apply the transpose of `forward`."""
 
     @abstractmethod
@@ -47,7 +47,7 @@ class Problem(ABC):
         return float(np.vdot(left, right))
 
     def prepare(self, p: Floats, totals: Floats) -> None:  # noqa: B027
-        """Let the preconditioner follow the probabilities of a new Newton step."""
+        """Update the preconditioner for the class probabilities `p` of a new Newton step."""
 
     def refactor(self) -> bool:
         """Let the preconditioner improve itself within a step, and return whether it did."""
@@ -55,6 +55,8 @@ class Problem(ABC):
 
 
 class Solution(NamedTuple):
+    """Where `minimise` stopped, and whether it had converged."""
+
     parameters: Floats
     scores: Floats  # with the offset
     converged: bool
@@ -136,8 +138,8 @@ def _direction(
         if size <= goal:
             break
         direction = preconditioned + size / last * direction
-        bent = curvature_product(p, totals, problem.forward(direction, rough=True))
-        hessian_product = problem.adjoint(bent, rough=True) + problem.shrinkage(direction)
+        bent = curvature_product(p, totals, problem.forward(direction, approximate=True))
+        hessian_product = problem.adjoint(bent, approximate=True) + problem.shrinkage(direction)
         if (curvature := problem.inner(direction, hessian_product)) <= 0:
             break
         step += size / curvature * direction

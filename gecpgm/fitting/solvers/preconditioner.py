@@ -1,4 +1,4 @@
-"""A rough inverse of a wide problem's Hessian, as cheap as the problem allows."""
+"""An approximate inverse of the Hessian, which speeds up `solve_wide`'s conjugate gradients."""
 
 from __future__ import annotations
 
@@ -19,10 +19,11 @@ _MISSED_DRAW = 0.3  # of one draw's curvature, for a rare term that thinning may
 
 
 class Preconditioner:
-    """Starts as a diagonal, and inverts each class's own block once that has paid for itself.
+    """Applies an approximate inverse Hessian to a residual.
 
-    Either way the terms are centred under the current curvature, which parts them from
-    the intercept.
+    It starts as a diagonal. Once enough steps have been spent to justify the cost, it factors each
+    class's own block instead. Either way the terms are centred under the current curvature, which
+    decouples them from the intercept.
     """
 
     def __init__(self, design: Matrix, shift: Floats, ridge: Floats) -> None:
@@ -40,7 +41,7 @@ class Preconditioner:
         return np.vecdot(self._design, self._design) / self._design.shape[1]
 
     def update(self, curvature: Floats) -> None:
-        """`curvature` is (outputs, rows)."""
+        """Rebuild the diagonal and the centring for a new `curvature`, of shape (outputs, rows)."""
         self._mass = curvature.sum(axis=1, keepdims=True, dtype=float) + TINY
         self._shares = (curvature / self._mass).astype(self._design.dtype)
         self._means = self._averages(self._design)

@@ -54,7 +54,11 @@ def _fits_single_precision(design: Matrix) -> bool:
 
 
 class _Problem(Problem):
-    """Parameters are (outputs, terms + 1): weights on centred terms, then the intercept."""
+    """Ridge logistic regression on one design matrix, in the form that `minimise` takes.
+
+    The parameters have the shape (outputs, terms + 1): weights on centred terms, then the
+    intercept.
+    """
 
     def __init__(
         self,
@@ -73,17 +77,18 @@ class _Problem(Problem):
                 # The penalty keeps the weights in the span of the rows.
                 self.span, design = linalg.qr(design, mode="economic", check_finite=False)
             self.shift = np.zeros(len(design))
-        self.exact = self.rough = (design, design.T)
+        self.exact = self.approximate = (design, design.T)
         small = design.size < _SINGLE_PRECISION_ENTRIES
         if not small and _fits_single_precision(design):
             single = design.astype(np.float32)  # a Newton direction need not be exact
-            self.rough = (single, single.T)
+            self.approximate = (single, single.T)
         floor = _LEAST_PENALTY * targets.totals.sum()
         self.ridge = np.append(np.full(design.shape[0], max(penalty, floor)), intercept_penalty)
-        self.preconditioner = Preconditioner(self.rough[0], self.shift, self.ridge)
+        self.preconditioner = Preconditioner(self.approximate[0], self.shift, self.ridge)
 
-    def forward(self, parameters: Floats, rough: bool = False) -> Floats:
-        (design, transposed), weights = self.rough if rough else self.exact, parameters[:, :-1]
+    def forward(self, parameters: Floats, approximate: bool = False) -> Floats:
+        design, transposed = self.approximate if approximate else self.exact
+        weights = parameters[:, :-1]
         if sparse.issparse(design):
             scores = (transposed @ weights.T.astype(design.dtype, order="C")).T
         else:
@@ -91,8 +96,8 @@ class _Problem(Problem):
         constant = parameters[:, -1] - weights @ self.shift
         return np.add(scores, constant[:, None], order="C")
 
-    def adjoint(self, residuals: Floats, rough: bool = False) -> Floats:
-        design = (self.rough if rough else self.exact)[0]
+    def adjoint(self, residuals: Floats, approximate: bool = False) -> Floats:
+        design = (self.approximate if approximate else self.exact)[0]
         out = np.empty((len(residuals), len(self.ridge)))
         out[:, -1] = residuals.sum(axis=1)
         by_row = residuals.T.astype(design.dtype, copy=False)
@@ -105,7 +110,7 @@ class _Problem(Problem):
         return self.ridge * parameters
 
     def prepare(self, p: Floats, totals: Floats) -> None:
-        self.preconditioner.update((totals * p * (1 - p)).astype(self.rough[0].dtype))
+        self.preconditioner.update((totals * p * (1 - p)).astype(self.approximate[0].dtype))
 
     def refactor(self) -> bool:
         return self.preconditioner.refactor_if_due()

@@ -30,6 +30,8 @@ class SolverSettings(NamedTuple):
 
 
 class Fits(NamedTuple):
+    """The fitted weights of each region in a batch."""
+
     weights: Floats  # (regions, outputs, terms)
     intercepts: Floats  # (regions, outputs), less the log prior
     log_priors: Floats  # (regions, outputs), of the rows that each region saw
@@ -43,6 +45,8 @@ def is_small(n_terms: int, n_outputs: int) -> bool:
 
 @dataclass(frozen=True)
 class Batch:
+    """Regions with the same layout of terms, and all the data needed to fit them."""
+
     terms: Terms  # (regions, terms), over the rows of `functions`
     scales: Floats  # (terms,)
     functions: Matrix  # (functions, rows); for patterns, (functions, codes)
@@ -69,7 +73,7 @@ class Batch:
         return Fits(weights * self.scales, intercepts, priors, converged, n_steps)
 
     def _problem(self) -> tuple[Matrix, Targets]:
-        """The functions, by row or by pattern, and the targets with an axis for the regions."""
+        """Return the function values, by row or by pattern, and the targets of each region."""
         raise NotImplementedError
 
     def _design(self, functions: Matrix) -> Floats:
@@ -97,31 +101,35 @@ class Batch:
 
 @dataclass(frozen=True)
 class RowBatch(Batch):
-    silent: Bools | None  # (regions, rows)
+    """A batch of regions that are fitted to the rows themselves."""
+
+    unobserved: Bools | None  # (regions, rows)
 
     def _problem(self) -> tuple[Matrix, Targets]:
         counts, totals = Targets.of(self.y, self.weights, self.n_classes)
         shares = (
             np.ones((1, 1, 1))
-            if self.silent is None
-            else np.where(self.silent, UNOBSERVED, 1)[:, None]
+            if self.unobserved is None
+            else np.where(self.unobserved, UNOBSERVED, 1)[:, None]
         )
         return self.functions, Targets(counts * shares, totals * shares)
 
 
 @dataclass(frozen=True)
 class PatternBatch(Batch):
+    """A batch of discrete regions that are fitted to the counts of their value patterns."""
+
     codes: Matrix  # (features, rows)
     features: Ints  # (regions, size), over the rows of `codes`
     radix: Ints  # (size,)
     slots: Ints  # for each row of `functions`, which feature of its region it is of
-    can_be_silent: bool  # the last pattern has every feature missing
+    can_be_unobserved: bool  # the last pattern has every feature missing
 
     def _problem(self) -> tuple[Matrix, Targets]:
         codes: Matrix = as_dense(self.codes)
         weights = None if (self.weights == 1).all() else self.weights
         counts = count_patterns(codes, self.features, self.radix, self.y, weights, self.n_classes)
-        if self.can_be_silent:
+        if self.can_be_unobserved:
             counts[:, :, -1] *= UNOBSERVED
         digits = np.indices(self.radix.tolist()).reshape(len(self.radix), -1)
         if not (occurs := counts.any(axis=(0, 1))).all():

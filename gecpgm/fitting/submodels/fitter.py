@@ -44,7 +44,7 @@ class FittedRegions(NamedTuple):
 
 
 class RegionFitter:
-    """Everything about fitting some regions that does not change with the rows or with C."""
+    """Fits logistic sub-models to regions of one sample, on any of its rows and at any C."""
 
     def __init__(self, data: Expansion) -> None:
         self.data, self._codes = data, Codes.of(data.sample.table, data.functions)
@@ -63,7 +63,7 @@ class RegionFitter:
         n_jobs: int | None = None,
         verbose: int = 0,
     ) -> FittedRegions:
-        """Fit on some rows. A class with no row among them gets no evidence."""
+        """Fit each listed region on some rows. A class with no row among them gets no evidence."""
         present, y = np.unique(self.data.sample.y[rows], return_inverse=True)
         n_outputs = 1 if len(present) == 2 else len(present)
         parts = [part for group in listed.groups for part in self._split(group, len(y), n_outputs)]
@@ -72,7 +72,7 @@ class RegionFitter:
         return self._assemble(listed, parts, fits, present)
 
     def _n_patterns(self, group: Group, n_rows: int) -> int:
-        """How many patterns the group's regions have, or 0 if rows are the better unit."""
+        """Return how many value patterns a group's regions have, or 0 to fit them row by row."""
         radix = self._codes.radix[group.features[0]]
         count = math.prod(radix.tolist()) if len(radix) <= _MAX_PATTERN_FEATURES else 0
         return count if count <= n_rows // 2 else 0
@@ -95,14 +95,16 @@ class RegionFitter:
         codes, functions, sample = self._codes, self.data.functions, self.data.sample
         scales = listed.basis.scales(terms[0])
         problem = y, sample.weights[rows], int(y.max()) + 1, settings
-        can_be_silent = bool(codes.incomplete[features[0]].all())
+        can_be_unobserved = bool(codes.incomplete[features[0]].all())
         if not self._n_patterns(group, len(y)):
             used, local = _renumber(terms, 0)
-            silent = None
-            if can_be_silent:
+            unobserved = None
+            if can_be_unobserved:
                 regions = RegionIndex(np.full(len(features), features.shape[1]), features.ravel())
-                silent = regions.silent(sample.table).toarray()[:, rows] > 0
-            return RowBatch(local, scales, _take(self.data.values, used, rows), *problem, silent)
+                unobserved = regions.unobserved(sample.table).toarray()[:, rows] > 0
+            return RowBatch(
+                local, scales, _take(self.data.values, used, rows), *problem, unobserved
+            )
         # A function's value by pattern depends on its region, so each region gets a copy.
         used, local = _renumber(terms, np.arange(len(features))[:, None] * len(functions))
         region, function = np.divmod(used, len(functions))
@@ -116,7 +118,7 @@ class RegionFitter:
             features=places.reshape(features.shape),
             radix=codes.radix[features[0]],
             slots=(features[region] == functions.owner[function, None]).argmax(axis=1),
-            can_be_silent=can_be_silent,
+            can_be_unobserved=can_be_unobserved,
         )
 
     def _assemble(
@@ -148,7 +150,7 @@ class RegionFitter:
 
 
 def _renumber(terms: Terms, shift: Ints | int) -> tuple[Ints, Terms]:
-    """The functions that some terms use, each plus `shift`, and the terms over those alone."""
+    """Return the functions that some terms use, plus `shift`, and the terms renumbered to those."""
     factors = np.array([terms.first, np.where(terms.is_product, terms.second, terms.first)])
     used, places = np.unique(factors + shift, return_inverse=True)
     first, second = places.reshape(factors.shape)
@@ -156,7 +158,7 @@ def _renumber(terms: Terms, shift: Ints | int) -> tuple[Ints, Terms]:
 
 
 def _take(matrix: Matrix, used: Ints, rows: Rows) -> Matrix:
-    """Some functions at some rows, without a copy if they are a stretch of a dense matrix."""
+    """Return the `used` functions at some rows, without a copy where a slice will do."""
     is_stretch = used[-1] - used[0] + 1 == len(used)
     if len(used) < matrix.shape[0]:
         matrix = matrix[used[0] : used[-1] + 1] if is_stretch else matrix[used]

@@ -92,6 +92,8 @@ def _first_step(model: Any) -> Any:
 
 @dataclass(frozen=True)
 class ForeignRegions:
+    """A user's own classifiers, one fitted to each region."""
+
     functions: BasisFunctions | None  # None if the models get the user's own columns
     regions: tuple[Region, ...]
     models: tuple[Any, ...]  # None where the rows that observe a region hold one class
@@ -113,11 +115,11 @@ class ForeignRegions:
         return found
 
     def log_ratios(self, inputs: Inputs) -> Floats:
-        """(regions, classes, rows)."""
+        """Return log P(y | x[r]) - log P(y) for each region r: (regions, classes, rows)."""
         return np.array([self._evidence_of(r, inputs) for r in range(len(self.regions))])
 
     def evidence(self, inputs: Inputs) -> Floats:
-        """(regions, outputs, rows)."""
+        """Return each region's evidence, of shape (regions, outputs, rows)."""
         return as_outputs(self.log_ratios(inputs))
 
     def pooled_evidence(self, inputs: Inputs, counts: Floats) -> Floats:
@@ -126,7 +128,7 @@ class ForeignRegions:
 
 
 def choose_models(estimator: Any, regions: Sequence[Region], seed: Any) -> list[Any]:
-    """An unfitted classifier for each region, which is given by its labels."""
+    """Return a seeded, unfitted classifier for each region, as the argument `estimator` says."""
     models, listed = [], estimator if isinstance(estimator, Mapping) else {}
     seed = plain_seed(seed)
     by_set = {frozenset(as_region(key)): value for key, value in listed.items()}
@@ -163,10 +165,10 @@ def fit_foreign(
     n_jobs: int | None,
     verbose: int = 0,
 ) -> tuple[ForeignRegions, Floats]:
-    """Fit a model to each region, and also return the factor by which they tilt each class.
+    """Fit a model to each region, and also return the factor by which they reweight each class.
 
-    Their evidence leaves that tilt out, so that the pooled prior can apply it once. Models that
-    disagree about it are averaged in the logarithm.
+    Class weights or priors of the models' own cause that factor. Their evidence leaves it out, so
+    that the pooled prior can apply it once. If the models disagree, it is their geometric mean.
     """
     labels = (
         np.arange(len(classes)) if any(map(_needs_codes, models)) else labels_for_sklearn(classes)
@@ -188,13 +190,13 @@ def fit_foreign(
 
 
 def _needs_codes(model: Any) -> bool:
-    """XGBoost takes no labels but 0, 1 and so on."""
+    """Return whether a model contains XGBoost, which takes no labels but 0, 1 and so on."""
     parts = (model, *model.get_params().values())
     return any(type(part).__module__.startswith("xgboost.") for part in parts)
 
 
 def _with_coded_weights(model: Any, classes: np.ndarray) -> Any:
-    """A clone whose class weights name the classes by position."""
+    """Return a clone whose class weights name the classes by position."""
     coded = {}
     for name, weights in model.get_params().items():
         if name.split("__")[-1] == "class_weight" and isinstance(weights, dict):
@@ -209,7 +211,7 @@ def _with_coded_weights(model: Any, classes: np.ndarray) -> Any:
 
 
 def _fit_one(task: tuple[Any, Any, Ints, Floats, np.ndarray]) -> tuple[Any, Floats, Floats | None]:
-    """Return the fitted model, the prior built into it, and how that tilts each class's share."""
+    """Fit one model; return it, its built-in prior, and that prior over the classes' shares."""
     model, X, y, weights, labels = task
     if len(np.unique(y)) < 2:
         return None, np.ones(len(labels)), None

@@ -22,7 +22,7 @@ _BYTES_A_LISTED_TERM = 64  # its two functions, and the sorting that merges it w
 
 @dataclass(frozen=True)
 class Group:
-    """Regions whose terms have one pattern."""
+    """Regions whose terms have the same layout, so that they can be solved as one batch."""
 
     members: Ints  # positions in the list of regions
     features: Ints  # (members, region size)
@@ -31,6 +31,8 @@ class Group:
 
 @dataclass(frozen=True)
 class RegionTerms:
+    """The terms of all regions, with the regions grouped by the layout of their terms."""
+
     regions: RegionIndex
     basis: Basis
     terms: Terms  # each once, however many regions hold it
@@ -72,7 +74,11 @@ def list_terms(
 
 
 def _like_regions(regions: Sequence[Region], trait: Ints) -> Iterator[tuple[Ints, Ints]]:
-    """Each group's positions, and its features (members, size) sorted by their trait."""
+    """Group the regions whose features have the same traits.
+
+    Yield each group's positions among the regions, and its features (members, size) sorted by
+    trait.
+    """
     by_size: dict[int, list[int]] = {}
     for position, region in enumerate(regions):
         by_size.setdefault(len(region), []).append(position)
@@ -86,7 +92,7 @@ def _like_regions(regions: Sequence[Region], trait: Ints) -> Iterator[tuple[Ints
 
 
 def _number_rows(rows: Ints) -> Ints:
-    """Equal rows get equal numbers."""
+    """Return a number for each row of an array, which equal rows share."""
     if (rows == rows[0]).all():
         return np.zeros(len(rows), dtype=np.intp)
     return np.unique(rows, axis=0, return_inverse=True)[1].ravel()
@@ -102,7 +108,10 @@ def _refuse_if_large(n_products: int, n_bytes: int, region: str) -> None:
 
 
 def _functions_of(features: Ints, functions: BasisFunctions) -> tuple[Ints, Ints]:
-    """For like regions (regions, size): their functions, and the slot that each is of."""
+    """Return the functions (regions, functions) of a group of regions, and each one's slot.
+
+    A slot is the position of the function's feature within its region.
+    """
     sizes = np.diff(functions.starts)[features[0]]
     slot = np.repeat(np.arange(len(sizes)), sizes)
     offset = np.arange(len(slot)) - (np.cumsum(sizes) - sizes)[slot]
@@ -112,7 +121,10 @@ def _functions_of(features: Ints, functions: BasisFunctions) -> tuple[Ints, Ints
 def _with_products(
     own: Ints, slot: Ints, i: Ints, j: Ints, functions: BasisFunctions, basis: Basis
 ) -> Terms:
-    """The functions alone, and of the pairs (i, j) those across features and the true squares."""
+    """Return a group's terms: its functions alone, and the useful ones of the products (i, j).
+
+    A product is kept if it joins two features, or squares a number that is not just 0 or 1.
+    """
     typical = own[0]
     is_value = functions.kind[typical] == Kind.VALUE
     squarable = is_value & ~functions.zero_or_one[functions.owner[typical]]
@@ -134,7 +146,10 @@ def _all_terms(features: Ints, functions: BasisFunctions, basis: Basis) -> Terms
 
 
 def _occurring_terms(features: Ints, data: Expansion, basis: Basis, region: str) -> Terms:
-    """Only the products that are ever non-zero: the penalty holds the others at 0."""
+    """Return a sparse region's terms, without the products that are 0 on every row.
+
+    The penalty would hold the weights of those at 0 anyway.
+    """
     own, slot = _functions_of(features[None], data.functions)
     paired = np.flatnonzero(basis.paired[own[0]])
     marks = abs(data.values[own[0, paired]])

@@ -1,4 +1,4 @@
-"""Discrete regions, collapsed from rows into counts of patterns."""
+"""Counting the patterns of values in discrete regions, to fit them from counts and not rows."""
 
 from __future__ import annotations
 
@@ -53,7 +53,10 @@ class Codes:
 def count_patterns(
     codes: Ints, features: Ints, radix: Ints, y: Ints, weights: Floats | None, n_classes: int
 ) -> Floats:
-    """(regions, classes, patterns), with the patterns in row-major order of `radix`."""
+    """Return the weight of each pattern of values, of shape (regions, classes, patterns).
+
+    The patterns are in row-major order of `radix`, the number of codes of each feature.
+    """
     n_patterns = int(np.prod(radix))
     size = n_classes * n_patterns
     if weights is None and size <= _MAX_BIT_CELLS and (radix == 2).all():
@@ -74,7 +77,7 @@ def count_patterns(
 
 
 def _count_bits(codes: Ints, features: Ints, y: Ints, n_classes: int) -> Floats:
-    """The same for 0/1 features and equal weights, 64 rows at a time."""
+    """Count the patterns of 0/1 features in unweighted rows, by bit operations on 64 at a time."""
 
     def packed(bits: np.ndarray) -> np.ndarray:
         octets = np.packbits(bits, axis=1)

@@ -43,8 +43,8 @@ class _Fit(NamedTuple):
 
 def _fit_region(task: _Task) -> _Fit:
     table = task.sample.table
-    silent = table.missing().sum(axis=1) == table.n_features
-    sample = replace(task.sample, weights=task.sample.weights * np.where(silent, UNOBSERVED, 1))
+    unobserved = table.missing().sum(axis=1) == table.n_features
+    sample = replace(task.sample, weights=task.sample.weights * np.where(unobserved, UNOBSERVED, 1))
     sample, _ = merge_equal_rows(sample)
     basis = SmoothBasis(Expansion(sample, task.functions))
     posterior = Posterior.empty(sample).adding(basis.additive()).fitted()

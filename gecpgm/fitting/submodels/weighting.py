@@ -1,4 +1,4 @@
-"""Row weights and groups on their way to a user's classifier, with metadata routing on or off."""
+"""Passing row weights and groups to a user's classifier, with metadata routing on or off."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from gecpgm.common.types import Floats
 
 
 def final_step(model: Any) -> tuple[Any, str]:
-    """The classifier inside pipelines and searches, and the prefix of its fit parameters."""
+    """Return the classifier inside pipelines and searches, and the prefix of its fit parameters."""
     prefix = ""
     while isinstance(model, Pipeline | GridSearchCV | RandomizedSearchCV):
         if isinstance(model, Pipeline):

@@ -1,3 +1,4 @@
+import operator
 import os
 import subprocess
 import sys
@@ -16,7 +17,6 @@ from gecpgm import AutoGECClassifier, GECClassifier, load
 from gecpgm.cli import main
 from gecpgm.datasets import make_markov_classification
 from gecpgm.fitting import parallel
-from gecpgm.fitting.submodels import fitter
 from tests.examples import mixed
 
 CHAIN = nx.path_graph(300)
@@ -46,16 +46,23 @@ def test_threads_give_the_same_bits(problem):
     assert_array_equal(*(AutoGECClassifier(n_jobs=n).fit(X, y).predict_proba(X) for n in (None, 2)))
 
 
-def test_a_task_carries_only_its_own_columns(problem, monkeypatch):
-    carried, run = [], fitter.run_tasks
+def tasks_sent_by(model, X, y):
+    """Fit a model, and return the tasks that it hands to joblib's backend."""
+    sent = []
 
-    def spy(function, tasks, *rest):
-        carried.extend(tasks)
-        return run(function, carried, *rest)
+    class Recording(joblib.parallel.ThreadingBackend):
+        def submit(self, batch, callback=None):
+            sent.extend(arguments[-1] for _, arguments, _ in batch.items)
+            return super().submit(batch, callback)
 
-    monkeypatch.setattr(fitter, "run_tasks", spy)
-    GECClassifier(CHAIN).fit(*problem[:2])
-    assert len(carried) > 2 and all(len(task.functions) <= len(task.terms) + 1 for task in carried)
+    with joblib.parallel_config(backend=Recording(), n_jobs=2):
+        model.fit(X, y)
+    return sent
+
+
+def test_a_task_carries_only_its_own_columns(problem):
+    sent = tasks_sent_by(GECClassifier(CHAIN), *problem[:2])
+    assert len(sent) > 2 and all(len(task.functions) <= len(task.terms) + 1 for task in sent)
 
 
 def test_a_cluster_gives_the_same_model_and_both_workers_work(problem, client):
@@ -66,38 +73,20 @@ def test_a_cluster_gives_the_same_model_and_both_workers_work(problem, client):
     assert len({task["worker"] for task in stream.data}) == 2
 
 
-class Traced:
-    """A task's function, which leaves a file named after the process that ran it."""
-
-    def __init__(self, function, folder):
-        self.function, self.folder = function, folder
-
-    def __call__(self, task):
-        (self.folder / str(os.getpid())).touch()
-        return self.function(task)
-
-
 @pytest.mark.parametrize("backend", ["dask", "loky", "multiprocessing"])
 @pytest.mark.parametrize(
     "model",
     [AutoGECClassifier(), GECClassifier(basis="smooth", refine="cv")],
     ids=["auto", "smooth"],
 )
-def test_other_processes_do_the_work_and_give_the_same_bits(
-    model, backend, client, tmp_path, monkeypatch
-):
+def test_other_processes_do_the_work_and_give_the_same_bits(model, backend, client):
     X, y = mixed()  # on these rows Auto goes on to its dense candidates
+    assert tasks_sent_by(clone(model), X, y)
     expected = clone(model).set_params(n_jobs=1).fit(X, y).predict_proba(X)
-    delayed = parallel.delayed
-
-    def traced(run):
-        return lambda function, task: delayed(run)(Traced(function, tmp_path), task)
-
-    monkeypatch.setattr(parallel, "delayed", traced)
     with joblib.parallel_config(backend=backend, n_jobs=2):
         assert_array_equal(clone(model).fit(X, y).predict_proba(X), expected)
-    processes = {int(path.name) for path in tmp_path.iterdir()}
-    assert processes and os.getpid() not in processes
+        processes = set(parallel.each_task(operator.call, [os.getpid] * 4, n_jobs=None))
+    assert os.getpid() not in processes
     if backend == "dask":
         assert processes <= set(client.run(os.getpid).values())
 
