@@ -14,6 +14,7 @@ import numpy as np
 
 from gecpgm.common.types import Floats
 from gecpgm.data.privacy import round_rising
+from gecpgm.model.cosines import cosine_basis, mid_ranks
 
 _MAX_KNOTS = 40  # five to a half period of the eighth cosine
 
@@ -47,7 +48,7 @@ def fit_spline(column: Floats, weights: Floats, n_cosines: int, keep_zero: bool)
     if len(knots) <= 2:
         return None
     mass = np.bincount(inverse, weights[seen])
-    rank = (np.cumsum(mass) - mass / 2) / mass.sum()
+    rank = mid_ranks(mass)
     u = (rank + (knots - knots[0]) / (knots[-1] - knots[0])) / 2
     even = np.linspace(u[0], u[-1], _MAX_KNOTS) if len(knots) > _MAX_KNOTS else u
     kept = knots[np.unique(np.searchsorted(u, even).clip(max=len(u) - 1))]
@@ -55,6 +56,5 @@ def fit_spline(column: Floats, weights: Floats, n_cosines: int, keep_zero: bool)
     centre, scale = np.average(knots, weights=mass), kept.std()
     rounded = np.unique(centre + scale * round_rising((kept - centre) / scale))
     knots, u = rounded, np.interp(rounded, knots, u)
-    frequencies = np.arange(1, n_cosines + 1)[:, None]
-    spline = Spline(knots, np.sqrt(2) * np.cos(np.pi * frequencies * u))
+    spline = Spline(knots, np.sqrt(2) * cosine_basis(u, np.arange(1, n_cosines + 1)))
     return Spline(knots, spline.values - spline(np.zeros(1))) if keep_zero else spline
