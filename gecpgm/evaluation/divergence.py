@@ -18,7 +18,7 @@ from gecpgm.evaluation.truth import MAX_ENTRIES, ModelLike, known_model, truth_o
 from gecpgm.fitting.ensemble.balancing import Balance
 from gecpgm.fitting.ensemble.pooling import weights_near
 from gecpgm.fitting.solvers.loss import Targets
-from gecpgm.model.outputs import as_outputs
+from gecpgm.model.outputs import as_outputs, count_outputs
 from gecpgm.structure import Factorization
 from gecpgm.structure.factorization import with_singletons
 from gecpgm.structure.forms import StructureLike, plain_form, without
@@ -158,7 +158,7 @@ def best_counts(
         regions, counts = with_singletons(given)
     truth = truth_of(known, n_samples, random_state)
     n_classes, n_states = len(truth.log_prior), truth.weights.size
-    n_outputs = 1 if n_classes == 2 else n_classes
+    n_outputs = count_outputs(n_classes)
     if len(regions) * n_outputs * n_states > MAX_ENTRIES:
         raise ValueError(
             f"The evidence of {len(regions):,} regions at {n_states:,} states passes 2 GiB. "

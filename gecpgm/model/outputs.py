@@ -7,6 +7,11 @@ import numpy as np
 from gecpgm.common.types import TINY, Floats
 
 
+def count_outputs(n_classes: int) -> int:
+    """Return how many scores a model computes: one log odds for two classes, else one a class."""
+    return 1 if n_classes == 2 else n_classes
+
+
 def per_class(scores: Floats) -> Floats:
     """Convert scores from (..., outputs, rows) to (..., classes, rows).
 

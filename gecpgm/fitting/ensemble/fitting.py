@@ -18,6 +18,7 @@ from gecpgm.fitting.ensemble.scoring import score_held_out
 from gecpgm.fitting.ensemble.sources import Source, Submodels
 from gecpgm.fitting.folds import Folds, class_prior_of
 from gecpgm.fitting.smooth.held_out import held_out_evidence
+from gecpgm.model.outputs import count_outputs
 from gecpgm.model.polynomial import Polynomial
 from gecpgm.structure.region import Region
 
@@ -126,7 +127,7 @@ def _fit_fold(source: Source, C: float, sample: Sample, train: Ints) -> Ensemble
 def check_pooling(pooling: Pooling, regions: Sequence[Region], folds: Folds) -> None:
     """Raise an error before any fitting if stacked or balanced pooling cannot be learned."""
     n_classes, n_rows = folds.sample.n_classes, sum(len(test) for _, test in folds.splits)
-    size = len(regions) * n_rows * (1 if n_classes == 2 else n_classes)
+    size = len(regions) * n_rows * count_outputs(n_classes)
     if pooling in ("stacked", "balanced") and size > _MAX_STACKED_ENTRIES:
         raise ValueError(
             f"Stacking {len(regions):,} regions on {n_rows:,} rows is too large "

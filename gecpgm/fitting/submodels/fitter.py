@@ -23,6 +23,7 @@ from gecpgm.fitting.submodels.batches import (
 from gecpgm.fitting.submodels.grouping import Group, RegionTerms, list_terms
 from gecpgm.fitting.submodels.patterns import Codes
 from gecpgm.model.matrices import take_columns
+from gecpgm.model.outputs import count_outputs
 from gecpgm.model.regions import RegionIndex
 from gecpgm.model.submodels import LogisticRegions
 from gecpgm.model.terms import ALONE, Basis, Terms
@@ -65,7 +66,7 @@ class RegionFitter:
     ) -> FittedRegions:
         """Fit each listed region on some rows. A class with no row among them gets no evidence."""
         present, y = np.unique(self.data.sample.y[rows], return_inverse=True)
-        n_outputs = 1 if len(present) == 2 else len(present)
+        n_outputs = count_outputs(len(present))
         parts = [part for group in listed.groups for part in self._split(group, len(y), n_outputs)]
         batches = (self._batch(listed, part, rows, y, settings) for part in parts)
         fits = run_tasks(Batch.fit, batches, [len(part.members) for part in parts], n_jobs, verbose)

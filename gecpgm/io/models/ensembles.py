@@ -22,16 +22,12 @@ from gecpgm.io.models.records import Fields, Record, require
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.contributions import Purification
 from gecpgm.model.lookups import Curve, Lookup
+from gecpgm.model.outputs import count_outputs
 from gecpgm.model.polynomial import MissingOffsets, Polynomial
 from gecpgm.model.regions import RegionIndex
 from gecpgm.model.submodels import LogisticRegions
 from gecpgm.model.terms import ALONE, Terms
 from gecpgm.structure.region import Region
-
-
-def _n_outputs(n_classes: int) -> int:
-    """Return how many scores a model computes: one log odds for two classes, else one a class."""
-    return 1 if n_classes == 2 else n_classes
 
 
 def _write_terms(terms: Terms) -> Record:
@@ -171,7 +167,7 @@ def _read_logistic(
     require(divides, "starts", "rise from 0 to the number of positions")
     descents = np.flatnonzero(np.diff(positions) <= 0) + 1
     require(np.isin(descents, starts).all(), "positions", "ascend within each region")
-    n_outputs = _n_outputs(n_classes)
+    n_outputs = count_outputs(n_classes)
 
     def read_lookup(own: Fields) -> tuple[int, Lookup]:
         return own.integer("region", len(regions)), _read_lookup(own, len(n_levels), n_outputs)
@@ -257,7 +253,7 @@ def write_additive_model(model: AdditiveModel) -> Record:
 
 
 def read_additive_model(fields: Fields, n_levels: Ints, n_classes: int) -> AdditiveModel:
-    n_outputs = _n_outputs(n_classes)
+    n_outputs = count_outputs(n_classes)
     preprocessor = fields.record("preprocessing", {"preprocessing": read_preprocessing}, n_levels)
     functions = fields.record(
         "functions", {"basis functions": read_functions}, preprocessor.n_levels
