@@ -139,7 +139,11 @@ def _figures(
     units: Ints,
     n_resamples: int,
 ) -> dict[str, tuple[float, ...]]:
-    """Return each metric's value and interval ends. `units` groups the rows for resampling."""
+    """Return each metric's value and the two ends of its interval, by its name.
+
+    `position` is the positive class, or None to average over the classes. The rows of one unit
+    are resampled together.
+    """
     given = np.where(truth >= 0, probabilities[np.arange(len(truth)), truth], 0)
     losses = -np.log(given.clip(_LEAST_PROBABILITY))
     ranked = [

@@ -79,7 +79,10 @@ def fit_bands(model: AdditiveModel, sample: Sample, prior: Polynomial) -> Bands:
 
 
 def _curvature(p: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """Return each row's curvature for the average output, and each output's variance factor."""
+    """Return each row's weighted p (1 - p), averaged over the outputs, and a factor an output.
+
+    The factor turns a variance found from that average into the output's own.
+    """
     each = (p * (1 - p)).clip(JITTER) * weights
     if (k := len(p)) == 1:
         return each[0], np.ones(1)

@@ -100,6 +100,11 @@ class Summary:
             return "Interactions in the score: none. Each feature acts alone.", table
         unit = " (strength is a deviation in log odds)" if "strength" in table else ""
         if not self.all_pairs:
+            if "passed" in table and table["log_bayes_factor"].isna().all():
+                table, unit = (
+                    table.drop(columns=["log_bayes_factor", "passed"]),
+                    f", untested{unit}",
+                )
             return f"Interactions in the score: {len(table):,}{unit}", table
         found = table[table["passed"]] if "passed" in table else table[:0]
         verdict = f"These also passed a test of their own{unit}:"
@@ -247,7 +252,7 @@ def _direction(curve: pd.Series, is_numeric: bool) -> str:
 def _interactions(model: Any, names: list[Any]) -> pd.DataFrame:
     parts = model.additive_model_.contributions
     index = pd.Index(names, object, name="columns")
-    if hasattr(model, "path_"):
+    if hasattr(model, "path_") and not model.distributions_.why_guessed:
         table = pd.DataFrame({"strength": model.interaction_strengths_}, index)
         table["log_bayes_factor"], table["passed"] = model.tests_
     else:

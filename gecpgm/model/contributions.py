@@ -204,7 +204,10 @@ class Contributions:
         return found
 
     def _of_values_by_feature(self, centred: Floats, output: int) -> Floats:
-        """Return ``by_feature @ of_values(...)``, without holding a row for each pair in memory."""
+        """Return each feature's contribution, (features, rows), with interactions shared evenly.
+
+        It equals ``by_feature @ of_values``, but builds no row for each pair.
+        """
         upper, used, terms = self._upper(output), self._paired[0], self.model.terms
         slopes, found = self._slopes(output, upper), np.zeros((self.n_features, centred.shape[1]))
         if (triples := terms.third != ALONE).any():

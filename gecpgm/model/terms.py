@@ -14,6 +14,8 @@ from gecpgm.data.table import blocks
 from gecpgm.model.functions import BasisFunctions, Kind
 
 BasisName = Literal["linear", "quadratic", "spline", "smooth"]
+# Whether each fixed basis has curves, and whether it has products. "smooth" chooses its own terms.
+_CONTENTS = {"linear": (False, False), "quadratic": (False, True), "spline": (True, True)}
 ALONE = -1  # in place of a factor that a term lacks
 MAX_PRODUCT_BYTES = 2**31  # of one design matrix
 
@@ -133,8 +135,9 @@ class Basis:
     @classmethod
     def named(cls, name: BasisName, functions: BasisFunctions) -> Basis:
         cosines = functions.kind == Kind.COSINE
-        alone = np.where(cosines, (name == "spline") / functions.index.clip(1), 1.0)
-        paired = np.isin(functions.kind, (Kind.VALUE, Kind.LEVEL)) * float(name != "linear")
+        has_curves, has_products = _CONTENTS[name]
+        alone = np.where(cosines, has_curves / functions.index.clip(1), 1.0)
+        paired = np.isin(functions.kind, (Kind.VALUE, Kind.LEVEL)) * float(has_products)
         return cls(alone, paired)
 
     def scales(self, terms: Terms) -> Floats:

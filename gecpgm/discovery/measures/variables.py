@@ -70,7 +70,10 @@ class Variable:
 
     @cached_property
     def terms(self) -> list[Floats]:
-        """The regressors for this column as a parent: (terms, rows) arrays, smoothest first."""
+        """Return the groups of regressors, each (terms, rows), by which this column predicts others.
+
+        They are a category's indicators, or a number's line and curves; then a flag for any gaps.
+        """
         if not self.is_number:
             return [(self.codes == np.arange(1, self.n_codes)[:, None]).astype(float)]
         cosines = self._padded(cosine_basis(self._ranks, np.arange(1, _N_COSINES + 1)))

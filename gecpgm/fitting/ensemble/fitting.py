@@ -78,7 +78,10 @@ class Fit(NamedTuple):
 
 
 def fit_ensemble(sample: Sample, specification: Specification, folds: Folds, verbose: int) -> Fit:
-    """Fit a specification on `sample`, and score it on the rows that `folds` holds out."""
+    """Fit the sub-models, pool them, and refine the result if asked.
+
+    `folds`, which may have no splits, tunes C, the pooling and the refinement.
+    """
     pooled = _pool(sample, specification, folds, verbose)
     if specification.refinement is None:
         return Fit(pooled.ensemble, pooled, None)

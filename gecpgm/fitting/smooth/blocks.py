@@ -169,7 +169,7 @@ class Products(Block):
         return self.values[i] * self.values[j] * self.scales.astype(SINGLE)[:, None]
 
     def _forms(self, weights: Floats) -> Floats:
-        """Arrange the products' weights as an upper triangular matrix for each output."""
+        """Return a triangular W for each output, where W[i, j] weighs function i times j."""
         forms = np.zeros((len(weights), *self.allowed.shape), weights.dtype)
         i, j = self._pairs
         forms[:, i, j] = weights

@@ -87,7 +87,10 @@ class PriorMean:
     def given(
         self, structure: Structure, rules: Rules, held: Collection[Clique]
     ) -> list[Candidate]:
-        """Return the GEC of a user's structure, less the interactions that the rules refuse."""
+        """Return the GEC of a user's structure, as a candidate for the prior mean.
+
+        It keeps its interactions, strongest first, if `rules` admit them beside the cliques `held`.
+        """
 
         def learner(rows: Ints) -> Polynomial:
             model = self._gec.learner(*structure(rows))(rows)
