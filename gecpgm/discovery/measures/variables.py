@@ -70,7 +70,7 @@ class Variable:
 
     @cached_property
     def terms(self) -> list[Floats]:
-        """Return the groups of regressors, each (terms, rows), by which this column predicts others.
+        """Return the groups of regressors, each (terms, rows), by which it predicts others.
 
         They are a category's indicators, or a number's line and curves; then a flag for any gaps.
         """
