@@ -28,7 +28,7 @@ class kernel(Generic[Arguments, Result]):
     def _compiled(self) -> Any:
         import numba
 
-        options = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
+        options: Any = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
         try:
             return numba.njit(self._function, cache=True, **options)
         except RuntimeError:  # neither the package's folder nor the user's cache can be written

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, sparse
 
+from gecpgm.common.seeds import draw_rows
 from gecpgm.common.types import Floats, Ints
 from gecpgm.data.kinds import FEW_LEVELS
 from gecpgm.data.privacy import are_few, round_between, round_to_gaps
@@ -15,6 +16,7 @@ from gecpgm.data.table import NUMERIC, Table, quantiles
 
 # A column's moments are taken once it is winsorized at so many spans beyond these quantiles.
 _BULK, _FENCE_SPANS = (0.05, 0.95), 3
+_MOMENT_ROWS = 50_000  # they give a mean to a two-hundredth of the deviation
 _ROUNDING = 1e-13  # a deviation under this share of the mean is that of a constant
 _LONE_WEIGHT = 1.5  # in a column of many levels, those of less weight (one row) are pooled
 
@@ -93,6 +95,8 @@ class Preprocessor:
 
 def _robust_moments(values: Floats, weights: Floats) -> tuple[float, float]:
     """Return the mean and standard deviation of some values, after clipping far outliers."""
+    rows, weights = draw_rows(weights, _MOMENT_ROWS)
+    values = values[rows]
     low, high = quantiles(values, weights, np.array(_BULK))
     if high > low:
         margin = _FENCE_SPANS * (high - low)

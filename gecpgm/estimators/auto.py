@@ -48,26 +48,31 @@ from gecpgm.estimators.base import AdditiveClassifier, name_of
 from gecpgm.estimators.interactions import HasInteractions
 from gecpgm.estimators.monotone import MonotonicConstraints, checked_signs
 from gecpgm.estimators.request import Interactions, Request
-from gecpgm.estimators.splitting import allowing_for, folds_for, is_automatic
+from gecpgm.estimators.splitting import allowing_for, drawn_for_learning, folds_for, is_automatic
 from gecpgm.fitting.bands import fit_bands
 from gecpgm.fitting.deadline import Deadline
 from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.filling import learn_filling
-from gecpgm.fitting.folds import Given, HeldOut, log_prior_of
+from gecpgm.fitting.folds import Folds, Given, HeldOut, log_prior_of
 from gecpgm.fitting.monotone import has_curves, monotone
 from gecpgm.fitting.parallel import each_task, one_blas_thread
 from gecpgm.fitting.purity import purified, strengths
 from gecpgm.fitting.refitting import refitting
+from gecpgm.fitting.sizes import learning_rows, within_memory
+from gecpgm.fitting.smooth.all_rows import fitted_to_all_rows
 from gecpgm.fitting.smooth.basis import SmoothBasis, learn_functions
 from gecpgm.fitting.smooth.nested import ALL_PAIRS, NestedFit, choose, nested_fits
 from gecpgm.fitting.smooth.prior_mean import MAX_ROWS, PriorMean
 from gecpgm.inspection.path import Tests, candidates_table, path_table
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.contributions import Contributions
+from gecpgm.model.polynomial import Polynomial
 from gecpgm.structure import as_graph
 from gecpgm.structure.region import Region
 
-_FITTING_SHARE = 0.8  # of a time budget; the rest is for the last round, purifying and the bands
+# Shares of the time that is left: for fitting, before purifying and the bands; for a long table's
+# drawn rows, before the pass over all of them; and for beginning the GECs of the prior mean.
+_FITTING_SHARE, _DRAWN_SHARE, _PRIOR_MEAN_SHARE = 0.9, 0.65, 0.6
 
 
 class AutoGECClassifier(HasInteractions, AdditiveClassifier):
@@ -212,26 +217,36 @@ class AutoGECClassifier(HasInteractions, AdditiveClassifier):
         if self.time_budget is not None:
             check_positive("time_budget", self.time_budget)
         deadline = Deadline.after(self.time_budget).share(_FITTING_SHARE)
-        with refitting(self), one_blas_thread():
-            sample, repeats = self._sample(X, y, sample_weight)
+        with refitting(self), one_blas_thread(), within_memory("AutoGECClassifier"):
+            whole, repeats = self._sample(X, y, sample_weight)
             request = self._request()
             signs = checked_signs(self.monotonic_cst, self.schema_, len(self.classes_))
-            self.distributions_ = Distributions.learn(sample, self.schema_, X)
-            partition, folds = folds_for(self.cv, sample, repeats, Given(X, y, groups), self._seed)
-            preprocessor = Preprocessor.learn(folds.sample)
-            sample = allowing_for(groups, folds)
+            self.distributions_ = Distributions.learn(whole, self.schema_, X)
+            drawn = drawn_for_learning(whole, learning_rows(whole, self.time_budget))
+            if is_long := drawn is not whole:
+                repeats = Repeats.find(drawn)._replace(by_nature=repeats.by_nature)
+            partition, folds = folds_for(self.cv, drawn, repeats, Given(X, y, groups), self._seed)
+            preprocessor = Preprocessor.learn(whole if is_long else folds.sample)
+            sample = allowing_for(groups, folds.sample, folds.copies)
             sample = replace(sample, table=preprocessor.apply(sample.table))
-            folds = replace(folds, sample=sample)
-
             data = Expansion(sample, learn_functions(sample, indicate_missing=True))
-            basis, each = SmoothBasis(data), partial(each_task, n_jobs=self.n_jobs)
-            prior_mean = PriorMean(basis, partition.splits, each, deadline)
-            structure = None if self.structure is None else partial(self._regions, sample)
-            pending = nested_fits(basis, prior_mean, request.rules, structure, folds, deadline)
-            fits = list(tqdm(pending, "Fitting", unit=" fits") if self.verbose else pending)
+            cutoff = deadline.share(_DRAWN_SHARE) if is_long else deadline
+            folds = replace(folds, sample=sample)
+            fits = self._nested_fits(data, request, partition, folds, cutoff)
             chosen = fits[-1] if request.every_pair else choose(fits)
 
-            self._keep(chosen, data, preprocessor, signs)
+            evidence, self.scale_ = chosen.polynomial, chosen.scale
+            if is_long:
+                whole = allowing_for(groups, whole, None)
+                refitted = fitted_to_all_rows(
+                    chosen.posterior, data.functions, preprocessor, whole, self.n_jobs, deadline
+                )
+                if refitted is not None:  # the more rows, the less there is to calibrate
+                    self.scale_ = chosen.scale ** (len(drawn) / len(whole))
+                    evidence = refitted.scaled(self.scale_)
+                    weights = sample.weights * (whole.weights.sum() / sample.weights.sum())
+                    data = Expansion(replace(sample, weights=weights), data.functions)
+            self._keep(chosen, evidence, data, preprocessor, signs)
             self.path_ = path_table(fits, chosen, data.functions)
             self.candidates_ = candidates_table(fits, chosen)
             self._warn_if_short_of(request, chosen)
@@ -240,6 +255,15 @@ class AutoGECClassifier(HasInteractions, AdditiveClassifier):
                 resolved = self._resolved(sample.thinned(MAX_ROWS))
                 self.source_graph_ = resolved.graph or as_graph(resolved.factorization)
         return chosen.held_out
+
+    def _nested_fits(
+        self, data: Expansion, request: Request, partition: Folds, folds: Folds, cutoff: Deadline
+    ) -> list[NestedFit]:
+        basis, each = SmoothBasis(data), partial(each_task, n_jobs=self.n_jobs)
+        prior_mean = PriorMean(basis, partition.splits, each, cutoff.share(_PRIOR_MEAN_SHARE))
+        structure = None if self.structure is None else partial(self._regions, data.sample)
+        pending = nested_fits(basis, prior_mean, request.rules, structure, folds, cutoff)
+        return list(tqdm(pending, "Fitting", unit=" fits") if self.verbose else pending)
 
     @property
     def _seed(self) -> Seed:
@@ -300,9 +324,14 @@ class AutoGECClassifier(HasInteractions, AdditiveClassifier):
         return resolved.regions(self.schema_), np.array(resolved.factorization.counting_numbers)
 
     def _keep(
-        self, chosen: NestedFit, data: Expansion, preprocessor: Preprocessor, signs: dict[int, int]
+        self,
+        chosen: NestedFit,
+        evidence: Polynomial,
+        data: Expansion,
+        preprocessor: Preprocessor,
+        signs: dict[int, int],
     ) -> None:
-        polynomial = chosen.polynomial.shifted(log_prior_of(data.sample))
+        polynomial = evidence.shifted(log_prior_of(data.sample))
         model = AdditiveModel(data.functions, polynomial, preprocessor)
         model = purified(monotone(model, data.sample, signs), data.sample)
         measured = strengths(model.contributions, data.sample)
@@ -313,7 +342,6 @@ class AutoGECClassifier(HasInteractions, AdditiveClassifier):
         self.tests_ = Tests.of(chosen, cliques)
         self.feature_importances_ = measured.features / max(measured.features.sum(), TINY)
         self.bands_ = fit_bands(model, data.sample, chosen.prior_variances())
-        self.scale_ = chosen.scale
         self.cv_loss_, self.cv_accuracy_ = chosen.held_out.loss, chosen.held_out.accuracy
 
     def _warn_if_short_of(self, request: Request, chosen: NestedFit) -> None:

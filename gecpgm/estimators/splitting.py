@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gecpgm.common.types import Seed
+from gecpgm.common.seeds import draw_rows
+from gecpgm.common.types import Ints, Seed
 from gecpgm.data import Sample
 from gecpgm.data.repeats import Repeats, counts_of, design_effect, split_counts
 from gecpgm.fitting.folds import Folds, Given, merge_copies
@@ -65,10 +66,26 @@ def folds_for(cv: Any, sample: Sample, repeats: Repeats, given: Given, seed: See
     return [partition, scoring] if repeats.by_nature else merge_copies(partition, scoring)
 
 
-def allowing_for(groups: Any, folds: Folds) -> Sample:
-    """Return the folds' sample, with its weights divided by the design effect of any groups."""
-    sample = folds.sample
+def drawn_for_learning(sample: Sample, most: float) -> Sample:
+    """Return at most so many rows, weighted to hold what information they have and no more.
+
+    They are drawn from the common classes first, so that the rare ones stay whole.
+    """
+    if len(sample) <= most:
+        return sample
+    rows, raised = draw_rows(sample.weights / sample.class_totals[sample.y], most)
+    drawn = sample.take(rows)
+    weights = raised * sample.class_totals[drawn.y] / np.bincount(drawn.y, raised)[drawn.y]
+    # A row that stands for many is no surer than itself. So the weights are scaled until the
+    # variance of the log likelihood's slope, at the prior, equals its curvature (Kish, 1965).
+    squared_errors = (1 - sample.class_shares[drawn.y]) ** 2
+    stands_for = np.average(weights / drawn.weights, weights=weights * squared_errors)
+    return replace(drawn, weights=weights / stands_for)
+
+
+def allowing_for(groups: Any, sample: Sample, copies: Ints | None) -> Sample:
+    """Return a sample, with its weights divided by the design effect of any groups."""
     if groups is None:
         return sample
     codes = pd.factorize(np.asarray(groups).astype(str))[0][sample.rows]
-    return replace(sample, weights=sample.weights / design_effect(sample, codes, folds.copies))
+    return replace(sample, weights=sample.weights / design_effect(sample, codes, copies))

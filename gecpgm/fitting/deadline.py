@@ -7,6 +7,10 @@ import time
 from typing import NamedTuple
 
 
+class OutOfTime(Exception):
+    """Abandons work that cannot be finished within the time budget."""
+
+
 class Deadline(NamedTuple):
     """A time at which to stop, by the wall clock, so that other processes can share it."""
 
@@ -19,6 +23,11 @@ class Deadline(NamedTuple):
     @property
     def passed(self) -> bool:
         return time.time() > self.at
+
+    def check(self) -> None:
+        """Raise `OutOfTime` if the deadline has passed."""
+        if self.passed:
+            raise OutOfTime
 
     def share(self, fraction: float) -> Deadline:
         """Return the earlier deadline at which this fraction of the remaining time has gone."""

@@ -19,7 +19,6 @@ from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.smooth.blocks import SINGLE, Block, Cells, Constant, Hyperprior, Products
 from gecpgm.fitting.smooth.rules import Clique
 from gecpgm.model.functions import BasisFunctions, Kind
-from gecpgm.model.lookups import cells_of
 from gecpgm.model.matrices import as_dense, take_columns
 from gecpgm.model.polynomial import Polynomial
 from gecpgm.model.terms import Terms
@@ -138,9 +137,8 @@ class SmoothBasis:
         return mixing.astype(SINGLE) @ values, np.ones(rank), Terms.of(used), mixing
 
     def _cells(self, feature: int, edges: Floats) -> Cells:
-        cells = cells_of(self.data.sample.table.column(feature), edges)
-        values = Cells.indicators(cells, len(edges) + 1)
-        return Cells(values, np.ones(len(edges) + 1), _CELLS, feature=feature, edges=edges)
+        empty = Cells(None, np.ones(len(edges) + 1), _CELLS, feature=feature, edges=edges)
+        return empty.on_table(self.data.sample.table)
 
     @cached_property
     def bins(self) -> Blocks:

@@ -16,8 +16,8 @@ import numpy as np
 from scipy import sparse
 
 from gecpgm.common.types import Bools, Floats, Ints, Matrix
-from gecpgm.data.table import blocks
-from gecpgm.model.lookups import Lookup
+from gecpgm.data.table import Table, blocks
+from gecpgm.model.lookups import Lookup, cells_of
 from gecpgm.model.matrices import as_dense, take_columns
 from gecpgm.model.polynomial import Polynomial
 from gecpgm.model.terms import Terms
@@ -61,9 +61,16 @@ class Block:
     def take(self, rows: Ints) -> Self:
         return replace(self, values=take_columns(self.values, rows))
 
+    def on_functions(self, functions: Floats) -> Self:
+        """Return the block on other rows, from their basis functions (functions, rows)."""
+        values = self.terms.evaluate(functions)
+        if self.mixing is not None:
+            values = self.mixing.astype(SINGLE) @ values
+        return replace(self, values=values)
+
     def mean_variance(self, shares: Floats) -> float:
         """Return the prior variance that the block adds to the score of the average row."""
-        return float((self._scaled**2 @ shares.astype(SINGLE)).sum()) ** self.degree
+        return float(self.values**2 @ shares.astype(SINGLE) @ self.deviations**2) ** self.degree
 
     def normalised(self, shares: Floats) -> Self:
         """Return the block rescaled to add a prior variance of 1 to the average row's score."""
@@ -118,6 +125,9 @@ class Block:
 class Constant(Block):
     """The block that holds only the intercept."""
 
+    def on_functions(self, functions: Floats) -> Self:
+        return replace(self, values=np.ones((1, functions.shape[1]), SINGLE))
+
     def polynomial(self, weights: Floats) -> Polynomial:
         return Polynomial(NO_TERMS, weights[:, :0], weights[:, 0])
 
@@ -133,12 +143,13 @@ class Cells(Block):
         lookup = Lookup(self.feature, self.edges, weights)
         return Polynomial(NO_TERMS, weights[:, :0], np.zeros(len(weights)), lookups=(lookup,))
 
-    @staticmethod
-    def indicators(cells: Ints, n_cells: int) -> Matrix:
-        """Return which cell each row is in, as a sparse (cells, rows) array; missing is in none."""
-        rows = np.flatnonzero(cells < n_cells)
-        entries = np.ones(len(rows), SINGLE), (cells[rows], rows)
-        return sparse.csr_array(entries, (n_cells, len(cells)))
+    def on_table(self, table: Table) -> Self:
+        """Return the block on a table's rows. A row whose value is missing is in no cell."""
+        cells = cells_of(table.column(self.feature), self.edges)
+        is_seen = cells < len(self)
+        starts = np.append(0, np.cumsum(is_seen)).astype(np.int32)
+        entries = np.ones(starts[-1], SINGLE), cells[is_seen].astype(np.int32), starts
+        return replace(self, values=sparse.csc_array(entries, (len(self), len(cells))))
 
 
 @dataclass(frozen=True, eq=False)

@@ -201,6 +201,7 @@ class CliqueSearch:
         rules, failures = self._rules, 0
         n_wanted = (rules.max_interactions or 0) if rules.fill else 0
         for name in names:
+            posterior.cutoff.check()
             is_required = name.clique in rules.required
             is_wanted = is_required or n_wanted > 0
             if not is_wanted and (failures >= _PATIENCE or budget <= 0):

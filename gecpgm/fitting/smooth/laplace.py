@@ -108,8 +108,8 @@ class _DrawnRowFactor(_RowFactor):
         super().__init__(rows, curvature, _kernel(self._blocks))
 
     def solve(self, gradient: Floats) -> Floats:
-        absorbed = self.times(_forward(self._blocks, gradient[None])[0])
-        return gradient - _adjoint(self._blocks, absorbed[None])[0]
+        absorbed = self.times(forward(self._blocks, gradient[None])[0])
+        return gradient - adjoint(self._blocks, absorbed[None])[0]
 
     def freedom(self) -> Floats:
         matrix = self.matrix()
@@ -157,12 +157,14 @@ def _split(blocks: Sequence[Block], by_term: Floats) -> list[Floats]:
     return [by_term[..., start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
 
-def _forward(blocks: Sequence[Block], standardised: Floats, wanted: Bools | None = None) -> Floats:
+def forward(blocks: Sequence[Block], standardised: Floats, wanted: Bools | None = None) -> Floats:
+    """Return the scores that some blocks give, from their standardised weights end to end."""
     pairs = zip(blocks, _split(blocks, standardised), strict=True)
     return sum((block.forward(own, wanted) for block, own in pairs), np.zeros(1))
 
 
-def _adjoint(blocks: Sequence[Block], residuals: Floats) -> Floats:
+def adjoint(blocks: Sequence[Block], residuals: Floats) -> Floats:
+    """Apply the transpose of `forward`."""
     return np.hstack([block.adjoint(residuals) for block in blocks])
 
 
@@ -264,7 +266,7 @@ class ByRows(Laplace):
         return self.adjoint(coefficients)
 
     def standardised(self, parameters: Floats) -> list[Floats]:
-        return _split(self.blocks, _adjoint(self._merged, parameters[0]))
+        return _split(self.blocks, adjoint(self._merged, parameters[0]))
 
     def freedom(self) -> list[Floats]:
         total = np.zeros(self._kernel.shape, SINGLE)
@@ -313,11 +315,11 @@ class ByTerms(Laplace):
 
     def forward(self, parameters: Floats, approximate: bool = False) -> Floats:
         if not approximate:
-            return _forward(self._merged, parameters)
-        return _forward(self._merged, parameters, self._uncertain) * self._uncertain
+            return forward(self._merged, parameters)
+        return forward(self._merged, parameters, self._uncertain) * self._uncertain
 
     def adjoint(self, residuals: Floats, approximate: bool = False) -> Floats:
-        return _adjoint(self._merged, residuals * self._uncertain if approximate else residuals)
+        return adjoint(self._merged, residuals * self._uncertain if approximate else residuals)
 
     def precondition(self, gradient: Floats) -> Floats:
         joint, cells = np.split(gradient, [self._n_joint], axis=1)

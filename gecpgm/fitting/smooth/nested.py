@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from gecpgm.fitting.deadline import Deadline
+from gecpgm.fitting.deadline import Deadline, OutOfTime
 from gecpgm.fitting.ensemble.pooling import temper
 from gecpgm.fitting.folds import Folds, HeldOut
 from gecpgm.fitting.smooth.basis import Blocks, SmoothBasis
@@ -22,6 +23,7 @@ TESTED = "tested cliques"
 GIVEN = "given structure"
 ALL_PAIRS = "all pairs"
 
+_LEARNING_SHARE = 0.7  # of the time; after it no round begins, so that a fit can still be scored
 _SCALE_PENALTY = 3.0  # on the squared log of the scale: a posterior is nearly calibrated already
 _ALL_PAIRS_GAIN = 0.04  # of the held-out loss; all pairs are hard to read, so must gain this
 _WIDENING, _MAX_WIDENINGS = 8.0, 4  # a factor on the variance of all pairs, and how often
@@ -70,14 +72,27 @@ def nested_fits(
     rules: Rules,
     structure: Structure | None,
     folds: Folds,
-    deadline: Deadline,
+    cutoff: Deadline,
 ) -> Iterator[NestedFit]:
-    """Yield the additive fit, then each richer one that the rules and the deadline allow."""
+    """Yield the additive fit, then each richer one that is allowed and that ends by `cutoff`."""
+    deadline = cutoff.share(_LEARNING_SHARE)
     posterior = Posterior.empty(folds.sample).adding(basis.additive(), prior_mean.additive())
     fit = NestedFit.of(ADDITIVE, posterior.fitted(deadline), folds, {})
     yield fit
+    with suppress(OutOfTime):
+        start = replace(fit, posterior=replace(fit.posterior, cutoff=cutoff))
+        yield from _richer_fits(start, basis, prior_mean, rules, structure, deadline)
 
-    search = CliqueSearch(basis, rules)
+
+def _richer_fits(
+    fit: NestedFit,
+    basis: SmoothBasis,
+    prior_mean: PriorMean,
+    rules: Rules,
+    structure: Structure | None,
+    deadline: Deadline,
+) -> Iterator[NestedFit]:
+    search, folds = CliqueSearch(basis, rules), fit.held_out.folds
     if (grown := search.grown(fit.posterior, deadline)) is not fit.posterior:
         fit = NestedFit.of(TESTED, grown, folds, search.tests(grown))
         yield fit

@@ -14,7 +14,7 @@ from gecpgm.common.types import Floats, Ints
 from gecpgm.data import Sample
 from gecpgm.fitting.deadline import NEVER, Deadline
 from gecpgm.fitting.folds import log_prior_of, targets_of
-from gecpgm.fitting.smooth.blocks import Block, Cells
+from gecpgm.fitting.smooth.blocks import NO_TERMS, Block, Cells
 from gecpgm.fitting.smooth.laplace import ByRows, Laplace, laplace
 from gecpgm.fitting.smooth.variances import Variances
 from gecpgm.fitting.solvers.loss import Targets, log_loss, probabilities
@@ -65,6 +65,7 @@ class Posterior:
     trusts: Floats = field(default_factory=lambda: np.zeros(0))
     laplace: Laplace = None  # type: ignore[assignment]
     solution: Solution = None  # type: ignore[assignment]
+    cutoff: Deadline = NEVER  # past this, any solve is abandoned with `OutOfTime`
 
     @classmethod
     def empty(cls, sample: Sample, evidence: Floats | float = 0.0) -> Posterior:
@@ -138,6 +139,7 @@ class Posterior:
 
     def _stepped(self, tolerance: float) -> Posterior:
         """Factor the Hessian at the current scores, and take a few Newton steps."""
+        self.cutoff.check()
         blocks = [self.variances.scaled(name, block) for name, block in self.blocks.items()]
         approximation = laplace(blocks, probabilities(self.scores), self.targets.totals)
         earlier = [
@@ -157,6 +159,7 @@ class Posterior:
             tolerance * self._loss,
             _STEPS_A_FACTOR,
             guess=self.scores,
+            deadline=self.cutoff,
         )
         found = zip(
             self.blocks, blocks, approximation.standardised(solution.parameters), strict=True
@@ -230,7 +233,13 @@ class Posterior:
         targets = Targets(self.targets.counts * kept, self.targets.totals * kept)
         start, least_gain = self.solution.parameters, _FINE * self._loss
         return minimise(
-            self.laplace, targets, self.offset, start, least_gain, _MAX_NEWTON_STEPS
+            self.laplace,
+            targets,
+            self.offset,
+            start,
+            least_gain,
+            _MAX_NEWTON_STEPS,
+            deadline=self.cutoff,
         ).scores
 
     def correction(self) -> Polynomial:
@@ -239,11 +248,23 @@ class Posterior:
         parts = [block.polynomial(weights) for block, weights in pairs]
         return Polynomial.combine(parts, np.ones(len(parts))).centred(self.sample)
 
+    def prior_mean(self) -> Polynomial:
+        """Return the sum of the GECs' evidence, each times its trust."""
+        n_outputs, trusted = len(self.scores), np.flatnonzero(self.trusts).tolist()
+        nothing = Polynomial(NO_TERMS, np.zeros((n_outputs, 0)), np.zeros(n_outputs))
+        parts = [nothing, *(self.candidates[i].model for i in trusted)]
+        return Polynomial.combine(parts, [1.0, *self.trusts[trusted]])
+
     def polynomial(self) -> Polynomial:
         """Return the score less the log prior."""
-        trusted = np.flatnonzero(self.trusts).tolist()
-        parts = [self.correction(), *(self.candidates[i].model for i in trusted)]
-        return Polynomial.combine(parts, [1.0, *self.trusts[trusted]])
+        return Polynomial.combine([self.correction(), self.prior_mean()], np.ones(2))
+
+    def with_standardised(self, standardised: Floats) -> Posterior:
+        """Return it with other weights, given standardised and end to end, to read its model."""
+        blocks = self.laplace.blocks
+        by_block = np.split(standardised, np.cumsum([len(block) for block in blocks])[:-1], axis=1)
+        weights = (own * block.scales for own, block in zip(by_block, blocks, strict=True))
+        return replace(self, weights=dict(zip(self.blocks, weights, strict=True)))
 
     def prior_variances(self) -> Polynomial:
         """Return a polynomial of one output whose weights are the prior variances of the terms.

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gecpgm.common.types import Floats
+from gecpgm.fitting.deadline import NEVER, Deadline
 from gecpgm.fitting.solvers.loss import Targets, curvature_product, log_loss, probabilities
 
 _MAX_HALVINGS = 30
@@ -71,11 +72,13 @@ def minimise(
     least_gain: float,
     max_iter: int,
     guess: Floats | None = None,
+    deadline: Deadline = NEVER,
 ) -> Solution:
     """Minimise the log loss of ``offset + problem.forward(parameters)``, plus the penalty.
 
     It has converged once a step's Newton decrement is at most `least_gain`. `guess` is a guess
-    at the final scores, about which the first step expands the loss.
+    at the final scores, about which the first step expands the loss. It raises `OutOfTime` past
+    the `deadline`.
     """
     (counts, totals), total = targets, targets.totals.sum()
 
@@ -89,6 +92,7 @@ def minimise(
     while (new := objective(parameters / 2, (scores + offset) / 2)) < value and parameters.any():
         parameters, scores, value = parameters / 2, (scores + offset) / 2, new
     for n_steps in range(1, max_iter + 1):
+        deadline.check()
         p = probabilities(scores if guess is None else guess)
         slopes = p * totals - counts
         if guess is not None:
