@@ -1,0 +1,80 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit, rel_entr
+from sklearn.metrics import roc_auc_score
+
+from gecpgm import AutoGECClassifier, GECClassifier, save
+from gecpgm.data import encode_table
+from gecpgm.fitting.smooth.all_rows import Knots
+from tests.examples import mixed
+
+
+def shops(n, seed):
+    """A thousand shops, each with an effect that only all the rows together can show."""
+    effects, rng = np.random.RandomState(0).normal(size=1000), np.random.RandomState(seed)
+    shop, X = rng.randint(1000, size=n), pd.DataFrame(rng.normal(size=(n, 2)), columns=["a", "b"])
+    p = expit(effects[shop] + X["a"] * X["b"])
+    return X.assign(shop=pd.Categorical(shop)), rng.rand(n) < p, p
+
+
+def test_the_kernel_gives_the_basis_functions():
+    X, y = mixed()
+    X = X.assign(empty=np.nan, flag=np.arange(len(X)) % 2 * 7.5)
+    X.loc[::7, ["age", "job"]] = None
+    with pytest.warns(UserWarning, match="'empty'"):
+        classifier = AutoGECClassifier(interactions=0).fit(X, y)
+    model, wild = classifier.additive_model_, X.assign(age=X["age"] * 3)
+    table, knots = (
+        model.preprocess(encode_table(classifier, classifier.schema_, wild)),
+        Knots(model),
+    )
+    assert_allclose(
+        knots.values(knots.positions(table)), model.functions.transform(table), atol=1e-4
+    )
+
+
+def test_every_row_of_a_long_table_informs_the_weights_whatever_n_jobs():
+    (X, y, _), (new, _, truth) = shops(100_000, 1), shops(5000, 2)
+    one, two = (AutoGECClassifier(interactions=1, n_jobs=n).fit(X, y) for n in (1, 2))
+    assert_array_equal(one.predict_proba(new), two.predict_proba(new))
+    divergence = rel_entr(np.column_stack([1 - truth, truth]), one.predict_proba(new)).sum(axis=1)
+    # Each of 1,000 weights costs half a nat, shared among the rows that it was fitted to.
+    assert one.interactions_ == [("a", "b")] and divergence.mean() < 1.3 * 500 / len(X)
+
+
+def test_a_rare_class_stays_whole_and_calibrated_in_a_long_table():
+    rng = np.random.RandomState(0)
+    X = rng.normal(size=(150_000, 4))
+    y = rng.rand(len(X)) < expit(X[:, 0] - 7.5)
+    model = AutoGECClassifier().fit(X, y)
+    p = model.predict_proba(X)[:, 1]
+    assert model.interactions_ == [] and p.sum() == pytest.approx(y.sum(), rel=0.1)
+    assert roc_auc_score(y, p) > roc_auc_score(y, X[:, 0]) - 0.01
+
+
+def test_a_table_past_the_limit_is_refused_by_name():
+    X = np.broadcast_to(np.random.RandomState(0).normal(size=(2000, 1)), (2000, 15_000))
+    with pytest.raises(ValueError, match="too large for memory: 15,000 columns .* limit is 268,"):
+        AutoGECClassifier().fit(X, np.arange(2000) % 2)
+
+
+def test_loading_and_predicting_do_not_import_numba(tmp_path):
+    X, y = mixed()
+    X.to_pickle(tmp_path / "X")
+    for kind in (AutoGECClassifier, GECClassifier):
+        save(kind().fit(X, y), tmp_path / f"{kind.__name__}.gec")
+    old = Path(__file__).parents[2] / "io"
+    code = f"""if True:
+        import glob, sys, gecpgm, pandas
+        for path in glob.glob("*.gec"):
+            gecpgm.load(path).predict_proba(pandas.read_pickle("X"))
+        for path in glob.glob({str(old / "version-?" / "auto.gec")!r}):
+            gecpgm.load(path)
+        print("numba" in sys.modules)"""
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path).strip() == b"False"
