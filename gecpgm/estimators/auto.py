@@ -58,7 +58,7 @@ from gecpgm.fitting.monotone import has_curves, monotone
 from gecpgm.fitting.parallel import each_task, one_blas_thread
 from gecpgm.fitting.purity import purified, strengths
 from gecpgm.fitting.refitting import refitting
-from gecpgm.fitting.sizes import learning_rows, within_memory
+from gecpgm.fitting.sizes import learning_rows, refuse_if_too_large, within_memory
 from gecpgm.fitting.smooth.all_rows import fitted_to_all_rows
 from gecpgm.fitting.smooth.basis import SmoothBasis, learn_functions
 from gecpgm.fitting.smooth.nested import ALL_PAIRS, NestedFit, choose, nested_fits
@@ -234,6 +234,9 @@ class AutoGECClassifier(HasInteractions, AdditiveClassifier):
             folds = replace(folds, sample=sample)
             fits = self._nested_fits(data, request, partition, folds, cutoff)
             chosen = fits[-1] if request.every_pair else choose(fits)
+            self.path_ = path_table(fits, chosen, data.functions)
+            self.candidates_ = candidates_table(fits, chosen)
+            del fits  # the others hold much memory
 
             evidence, self.scale_ = chosen.polynomial, chosen.scale
             if is_long:
@@ -247,8 +250,6 @@ class AutoGECClassifier(HasInteractions, AdditiveClassifier):
                     weights = sample.weights * (whole.weights.sum() / sample.weights.sum())
                     data = Expansion(replace(sample, weights=weights), data.functions)
             self._keep(chosen, evidence, data, preprocessor, signs)
-            self.path_ = path_table(fits, chosen, data.functions)
-            self.candidates_ = candidates_table(fits, chosen)
             self._warn_if_short_of(request, chosen)
             self.source_graph_ = None  # what a model file holds in place of a foreign learner
             if is_learner(self.structure):
@@ -273,6 +274,7 @@ class AutoGECClassifier(HasInteractions, AdditiveClassifier):
         self.schema_, self.classes_, sample = encode_sample(
             self, X, y, sample_weight, self.categorical_features, self.class_weight
         )
+        refuse_if_too_large(sample)
         self.target_name_, self.class_prior_ = name_of(y), sample.class_shares
         counts = counts_of(sample, sample_weight)
         if numbering := row_numbers(sample, counts):

@@ -50,7 +50,8 @@ def _purify(parts: Contributions, sample: Sample) -> Purification:
     shares, starts = sample.weights / sample.weights.sum(), parts.functions.starts
     values = parts.centred(parts.functions.transform(sample.table))
     drift = values @ shares  # 0, unless rows were thinned
-    weighted = (values - drift[:, None]) * shares
+    weighted = values - drift[:, None]
+    weighted *= shares
     interaction, slot = (parts.members != ALONE).nonzero()
     feature = parts.members[interaction, slot]
     sizes = np.diff(starts)[feature]

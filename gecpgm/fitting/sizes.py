@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from gecpgm.data import Sample
+from gecpgm.data import Sample, Table
 from gecpgm.data.table import NUMERIC
 from gecpgm.fitting.smooth.basis import MAX_INDICATORS, N_COSINES
 from gecpgm.fitting.smooth.laplace import MAX_FACTORED
@@ -20,23 +20,30 @@ _SCORES_A_SECOND = 6000  # rows times classes that a time budget leaves room to 
 _MAX_VALUES = 2**28  # of basis functions or scores at once, which with their copies take 8 GiB
 
 
-def learning_rows(sample: Sample, time_budget: float | None) -> float:
-    """Return on how many rows to learn the variances and tests, or refuse too large a table.
+def _count_functions(table: Table) -> int:
+    """Return about how many basis functions a table holds in full; a sparse one holds none so."""
+    sizes = np.where(table.n_levels == NUMERIC, 1 + N_COSINES, table.n_levels)
+    return 0 if table.is_sparse else int(sizes.clip(1, MAX_INDICATORS).sum())
+
+
+def learning_rows(sample: Sample, time_budget: float | None = None) -> float:
+    """Return on how many rows to learn the variances and make the tests.
 
     A sparse table keeps all its rows: it is small, and a draw would lose its rare columns.
     """
-    table, most, n_functions = sample.table, math.inf, 0
-    if not table.is_sparse:
-        sizes = np.where(table.n_levels == NUMERIC, 1 + N_COSINES, table.n_levels)
-        n_functions = int(sizes.clip(1, MAX_INDICATORS).sum())
-        in_time = math.inf if time_budget is None else time_budget * _SCORES_A_SECOND
-        most = min(
-            _LEARNING_ROWS, _LEARNING_VALUES // n_functions, in_time / (sample.n_classes - 1)
-        )
-        most = max(most, MAX_FACTORED)
+    if sample.table.is_sparse:
+        return len(sample)
+    in_memory = _LEARNING_VALUES // _count_functions(sample.table)
+    in_time = (time_budget or math.inf) * _SCORES_A_SECOND / (sample.n_classes - 1)
+    return min(max(min(_LEARNING_ROWS, in_memory, in_time), MAX_FACTORED), len(sample))
+
+
+def refuse_if_too_large(sample: Sample) -> None:
+    """Raise a ValueError if the basis functions or the scores would pass the limit."""
+    n_functions, n_rows = _count_functions(sample.table), learning_rows(sample)
     held = {
-        f"{table.n_features:,} columns make {n_functions:,} basis functions, which on "
-        f"{min(most, len(sample)):,.0f} rows": n_functions * min(most, len(sample)),
+        f"{sample.table.n_features:,} columns make {n_functions:,} basis functions, which on "
+        f"{n_rows:,} rows": n_functions * n_rows,
         f"{sample.n_classes:,} classes on {len(sample):,} rows": sample.n_classes * len(sample),
     }
     for what, n_values in held.items():
@@ -45,7 +52,6 @@ def learning_rows(sample: Sample, time_budget: float | None) -> float:
                 f"The table is too large for memory: {what} need {n_values:,.0f} values, and the "
                 f"limit is {_MAX_VALUES:,}. Use fewer, or GECClassifier."
             )
-    return most
 
 
 @contextmanager

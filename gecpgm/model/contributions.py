@@ -88,7 +88,7 @@ class Contributions:
         """Return the scores (outputs, rows), which the baseline and the parts sum to."""
         if self.filling is None or not table.has_missing:
             return self.model.scores(self.functions, table)
-        pieces = (table.take(rows) for rows in blocks(table.n_rows, len(self.functions), 2**21))
+        pieces = (table.take(rows) for rows in self.functions.row_blocks(table.n_rows, 2**21))
         return np.hstack([self.model.on_rows(self.values(piece), piece) for piece in pieces])
 
     @property
@@ -200,7 +200,7 @@ class Contributions:
             found[self.n_features :] -= moved @ centred
             slopes += moved.sum(axis=0)
             found -= means[output, :, None]
-        found[: self.n_features] += self._sum_by_owner @ (centred * slopes[:, None])
+        found[: self.n_features] += (self._sum_by_owner * slopes).tocsr() @ centred
         return found
 
     def _of_values_by_feature(self, centred: Floats, output: int) -> Floats:
@@ -280,7 +280,7 @@ class Contributions:
             yield self._of_blocks(table, centred, output, by_feature=False)
 
     def _centred_blocks(self, table: Table) -> Iterator[tuple[slice, Floats]]:
-        for rows in blocks(table.n_rows, len(self.functions), 2**20):
+        for rows in self.functions.row_blocks(table.n_rows, 2**20):
             yield rows, self.centred(self.values(table.take(rows)))
 
     def _of_blocks(

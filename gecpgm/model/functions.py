@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
@@ -18,6 +18,7 @@ from gecpgm.model.splines import Spline, fit_spline
 _WIDE_COLUMN = 100  # levels; past this a column's rare levels are imputed as 0
 _RARE_SHARE = 0.01  # of the rows
 _DENSE_ENTRIES = 2**25  # past this many values, a wide column's indicators stay sparse
+_LEAST_SPLINE_ROWS = 128  # in a block, or a wide table would take time in its width squared
 _LEAST_MISSING = 3  # rows; fewer say nothing about what a missing number means
 _FLAT_DENSE = 1e-13  # a deviation, relative to the mean, that is only rounding error
 _FLAT_SPARSE = 1e-12  # the same for a variance found by subtraction, relative to the squared mean
@@ -124,8 +125,7 @@ class BasisFunctions:
         ):
             return weights @ table.values / seen, np.ones(len(self))
         stay_sparse = self.stays_sparse(table)
-        width = table.n_features if stay_sparse else len(self)
-        parts = [slice(None)] if table.is_sparse else list(blocks(table.n_rows, width, 2**22))
+        parts = [slice(None)] if stay_sparse else list(self.row_blocks(table.n_rows, 2**22))
         raw = self._sparse if stay_sparse else self._dense
         mean = sum(raw(table.take(part)) @ weights[part] for part in parts) / seen
         if not with_spread:
@@ -150,6 +150,11 @@ class BasisFunctions:
     def is_identity(self) -> bool:
         """Whether each feature's only function is its own value, perhaps centred and scaled."""
         return bool((self.kind == Kind.VALUE).all())
+
+    def row_blocks(self, n_rows: int, entries: int) -> Iterator[slice]:
+        """Split rows into blocks of about so many values. Each spline costs a call in each."""
+        most_width = entries // _LEAST_SPLINE_ROWS if self.splines else len(self)
+        return blocks(n_rows, min(len(self), most_width), entries)
 
     def stays_sparse(self, table: Table) -> bool:
         widest = np.diff(self.starts).max()

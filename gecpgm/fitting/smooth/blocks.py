@@ -77,7 +77,7 @@ class Block:
         size = self.mean_variance(shares) ** (0.5 / self.degree)
         return replace(self, deviations=self.deviations / (size or 1.0))
 
-    @cached_property
+    @property
     def _scaled(self) -> Matrix:
         scaled = self.values * self.deviations.astype(SINGLE)[:, None]
         return scaled.tocsr() if sparse.issparse(scaled) else scaled
@@ -95,7 +95,8 @@ class Block:
 
     def kernel(self) -> Floats:
         """Return the prior covariance of the rows' scores."""
-        return as_dense(self._scaled.T @ self._scaled)
+        scaled = self._scaled
+        return as_dense(scaled.T @ scaled)
 
     def by_function(self, by_term: Floats) -> Floats:
         """Convert a number for each term to one for each function, by sharing among its factors."""
@@ -103,12 +104,13 @@ class Block:
 
     def quadratic(self, matrix: Floats) -> Floats:
         """Return the diagonal of ``design @ matrix @ design.T``, summed for each function."""
-        parts = (self._scaled[own] for own in blocks(len(self), len(matrix), 2**22))
+        scaled = self._scaled
+        parts = (scaled[own] for own in blocks(len(self), len(matrix), 2**20))
         return np.concatenate([(part * (part @ matrix)).sum(axis=1) for part in parts])
 
     def by_feature(self, weights: Floats, n_features: int) -> Matrix:
         """Return the sum of one output's terms that hold each feature: (features, rows)."""
-        entries = weights, (self.features, np.arange(len(weights)))
+        entries = weights.astype(SINGLE), (self.features, np.arange(len(weights)))
         return sparse.csr_array(entries, (n_features, len(weights))) @ self.values
 
     def polynomial(self, weights: Floats) -> Polynomial:
@@ -215,7 +217,7 @@ class Products(Block):
 
     @cached_property
     def _gram(self) -> Floats:
-        return self._scaled.T @ self._scaled
+        return super().kernel()
 
     def _denied(self) -> list[tuple[Bools, Floats]]:
         """Return groups of functions, each with the values of those that it may not multiply."""

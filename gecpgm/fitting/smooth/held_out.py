@@ -48,7 +48,7 @@ def _influence_through_variances(posterior: Posterior, rows: Ints) -> Floats:
         uncertainties = posterior.variances.uncertainties(block, squares, freedom)
         if block.degree == 1:  # a weight that the rows determine does not follow its variance
             weights = weights * (1 - freedom * posterior.laplace.coupling / len(weights)).clip(0, 1)
-        for part in blocks(len(rows), n_features * len(weights), 2**24):
+        for part in blocks(len(rows), n_features * len(weights), 2**21):
             own, residuals = block.take(rows[part]), posterior.residuals[:, rows[part]]
             slopes = [own.by_feature(each, n_features) for each in weights]
             pull = sum(slope * each for slope, each in zip(slopes, residuals, strict=True))
