@@ -1,17 +1,42 @@
-"""Elimination orders and the cliques that they make, on graphs whose nodes are 0 .. n-1."""
+"""Elimination orders and the cliques that they make, on graphs whose nodes are 0 .. n-1.
+
+These are plain Python, because loading a saved model may need them and must not start a compiler.
+"""
 
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Iterable, Sequence
-
-import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import reverse_cuthill_mckee
-
-from gecpgm.structure.triangulation.bitsets import members
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 Adjacency = Sequence[set[int]]
+
+
+def members(mask: int) -> list[int]:
+    """Return the positions of the bits that are set in an integer, in rising order."""
+    found = []
+    while mask:
+        lowest = mask & -mask
+        found.append(lowest.bit_length() - 1)
+        mask ^= lowest
+    return found
+
+
+def components(
+    neighbours: Adjacency, nodes: Iterable[int]
+) -> Iterator[tuple[list[int], Adjacency]]:
+    """Yield each connected component that holds one of `nodes`: its nodes, and its own graph."""
+    seen: set[int] = set()
+    for start in nodes:
+        if start not in seen:
+            seen.add(start)
+            found = [start]
+            for v in found:
+                fresh = neighbours[v] - seen
+                seen |= fresh
+                found.extend(fresh)
+            found.sort()
+            local = {v: i for i, v in enumerate(found)}
+            yield found, [{local[u] for u in neighbours[v]} for v in found]
 
 
 def maximum_cardinality(neighbours: Adjacency) -> list[int]:
@@ -99,10 +124,20 @@ def min_fill(neighbours: Adjacency, first: Iterable[int] = ()) -> list[int]:
 
 def bandwidth(neighbours: Adjacency) -> list[int]:
     """Return the reverse Cuthill-McKee order (1969), which suits grids and long, thin graphs."""
-    starts = np.cumsum([0, *map(len, neighbours)], dtype=np.int32)
-    columns = np.array([u for around in neighbours for u in sorted(around)], dtype=np.int32)
-    matrix = sparse.csr_array((np.ones(len(columns)), columns, starts), (len(neighbours),) * 2)
-    return [int(v) for v in reverse_cuthill_mckee(matrix, symmetric_mode=True)]
+    by_degree = sorted(range(len(neighbours)), key=lambda v: len(neighbours[v]))
+    rank = {v: i for i, v in enumerate(by_degree)}
+    order: list[int] = []
+    seen: set[int] = set()
+    for start in by_degree:
+        if start not in seen:
+            seen.add(start)
+            sweep = [start]
+            for v in sweep:
+                if fresh := neighbours[v] - seen:
+                    seen |= fresh
+                    sweep += sorted(fresh, key=rank.__getitem__)
+            order += sweep
+    return order[::-1]
 
 
 ORDERS: dict[str, Callable[[Adjacency], list[int]]] = {
@@ -130,16 +165,21 @@ def first_needing_fill(neighbours: Adjacency, order: Sequence[int]) -> int | Non
 
 def cliques_of(neighbours: Adjacency, order: Sequence[int]) -> list[tuple[int, ...]]:
     """Return the sorted maximal cliques of the graph once it is triangulated in `order`."""
-    rank = {v: i for i, v in enumerate(order)}
-    inherited: dict[int, set[int]] = {}
+    rank = {v: i for i, v in enumerate(order)}.__getitem__
+    left = [set(around) for around in neighbours]
     widest_child = [0] * len(neighbours)
     cliques = []
     for v in order:
-        later = inherited.pop(v, set()) | {u for u in neighbours[v] if rank[u] > rank[v]}
+        later = left[v]
         if widest_child[v] <= len(later):  # otherwise that child's clique holds this one
             cliques.append(tuple(sorted([v, *later])))
         if later:
-            parent = min(later, key=rank.__getitem__)
-            widest_child[parent] = max(widest_child[parent], len(later))
-            inherited.setdefault(parent, set()).update(later - {parent})
+            for u in neighbours[v]:
+                left[u].discard(v)
+            parent = min(later, key=rank)
+            if len(later) > widest_child[parent]:
+                widest_child[parent] = len(later)
+            later.remove(parent)
+            left[parent] |= later
+            later.clear()
     return sorted(cliques)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from math import prod
 from typing import Any, Literal, TypeAlias
 
 import networkx as nx
@@ -27,6 +26,7 @@ from gecpgm.structure.triangulation.elimination import (
     ORDERS,
     Adjacency,
     cliques_of,
+    components,
     first_needing_fill,
     maximum_cardinality,
 )
@@ -37,10 +37,8 @@ EliminationOrder: TypeAlias = Literal[
     "auto", "min_fill", "min_degree", "mcs", "bandwidth", "search"
 ]
 
-# Steps of the search: a few seconds on a graph of some hundreds of nodes.
-DEFAULT_EFFORT = 2000
-# Steps of search after a heuristic order, which ignores states: enough to mend its worst cliques.
-POLISH_EFFORT = 100
+# Steps of the search: about a second on a graph of some hundreds of nodes.
+DEFAULT_EFFORT = 20_000
 
 
 def junction_tree(
@@ -80,8 +78,9 @@ def junction_tree(
     cardinalities : mapping from node to int, optional
         Numbers of states, which override the nodes' attribute ``cardinality``. If every
         node has one, each named order aims at the least total table size instead of the
-        least width, and is followed by a short search. A sequence is followed as given.
-    effort : int, default 2000
+        least width, and is followed by a short search; "auto" then starts from the better
+        of min-fill and "bandwidth". A sequence is followed as given.
+    effort : int, default 20000
         The most steps that "search" takes on a connected component. Without states it
         stops sooner if the width meets a lower bound.
     random_state : int, RandomState, Generator or None, default 0
@@ -172,62 +171,41 @@ def _states(graph: nx.Graph, cardinalities: Mapping[Any, int] | None) -> list[in
             f"cardinalities must give every node's number of states; add {listing(unknown)}."
         )
     for node, count in states.items():
-        check_integer(f"The cardinality of {node!r}", count)
+        if type(count) is not int or count < 1:
+            check_integer(f"The cardinality of {node!r}", count)
     return [int(count) for count in states.values()]
 
 
 def _triangulate(
     neighbours: Adjacency, order: str, states: list[int] | None, effort: int, seed: int
 ) -> list[tuple[int, ...]]:
+    if states is not None:
+        first = ORDERS.get(order)
+        n_steps = effort if order == "search" else 0
+        return cliques_of(neighbours, small_table_order(neighbours, states, first, n_steps, seed))
     cliques = []
-    for members in _components(neighbours):
-        local = {v: i for i, v in enumerate(members)}
-        part = [{local[u] for u in neighbours[v]} for v in members]
-        own_states = None if states is None else [states[v] for v in members]
-        best = _component_cliques(part, order, own_states, effort, seed)
-        cliques += [tuple(members[i] for i in clique) for clique in best]
+    for nodes, part in components(neighbours, range(len(neighbours))):
+        best = _narrow_cliques(part, order, effort, seed)
+        cliques += [tuple(nodes[i] for i in clique) for clique in best]
     return sorted(cliques)
 
 
-def _component_cliques(
-    part: Adjacency, order: str, states: list[int] | None, effort: int, seed: int
-) -> list[tuple[int, ...]]:
+def _narrow_cliques(part: Adjacency, order: str, effort: int, seed: int) -> list[tuple[int, ...]]:
     perfect = maximum_cardinality(part)
     if first_needing_fill(part, perfect) is None:
         return cliques_of(part, perfect)
     orders = [find(part) for name, find in ORDERS.items() if order in (name, "auto", "search")]
     start, cliques = min(
-        ((each, cliques_of(part, each)) for each in orders), key=lambda pair: _cost(pair[1], states)
+        ((each, cliques_of(part, each)) for each in orders), key=lambda pair: _cost(pair[1])
     )
-    found = []
-    if states is not None:
-        found.append(small_table_order(part, start, states, POLISH_EFFORT, seed=0))
-        if order == "search":
-            found.append(small_table_order(part, found[0], states, effort, seed))
-    elif order == "search":
-        found.append(narrow_order(part, start, effort, seed))
-    candidates = [cliques, *(cliques_of(part, each) for each in found)]
-    return min(candidates, key=lambda each: _cost(each, states))
+    if order != "search":
+        return cliques
+    found = narrow_order(part, start, max(map(len, cliques)) - 1, effort, seed)
+    return min(cliques, cliques_of(part, found), key=_cost)
 
 
-def _cost(cliques: list[tuple[int, ...]], states: list[int] | None) -> tuple[int, int]:
-    widest = max(map(len, cliques))
-    if states is None:
-        return widest, sum(1 << len(clique) for clique in cliques)
-    return sum(prod(states[v] for v in clique) for clique in cliques), widest
-
-
-def _components(neighbours: Adjacency) -> Iterable[list[int]]:
-    seen: set[int] = set()
-    for start in range(len(neighbours)):
-        if start not in seen:
-            seen.add(start)
-            members = [start]
-            for v in members:
-                fresh = neighbours[v] - seen
-                seen |= fresh
-                members.extend(fresh)
-            yield sorted(members)
+def _cost(cliques: list[tuple[int, ...]]) -> tuple[int, int]:
+    return max(map(len, cliques)), sum(1 << len(clique) for clique in cliques)
 
 
 def _positions(order: Sequence[Any], graph: nx.Graph) -> list[int]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from gecpgm.common.types import Seed
 from gecpgm.structure.forms import StructureLike, adjacency, as_graph
 from gecpgm.structure.states import without_states
-from gecpgm.structure.triangulation.bounds import improved_bound
 from gecpgm.structure.triangulation.junction import DEFAULT_EFFORT, junction_tree
+from gecpgm.structure.triangulation.minors import minor_bound
 
 
 def treewidth_bounds(
@@ -15,7 +15,8 @@ def treewidth_bounds(
     """Bound the treewidth: the least width, or largest clique less one, of any junction tree.
 
     The lower bound contracts edges, and joins nodes with so many common neighbours that
-    they must share a clique. The upper bound is the width that ``order="search"`` finds.
+    they must share a clique. It then looks for a small minor that is as wide as the graph,
+    and solves that exactly. The upper bound is the width that ``order="search"`` finds.
     Numbers of states play no part.
 
     Parameters
@@ -23,7 +24,7 @@ def treewidth_bounds(
     graph : any structure
         A directed graph is moralised.
     effort, random_state
-        As in `junction_tree`.
+        As in `junction_tree`. The work on the lower bound also grows with `effort`.
 
     Returns
     -------
@@ -34,6 +35,8 @@ def treewidth_bounds(
     ----------
     Bodlaender and Koster (2011), Treewidth computations II. Lower bounds.
 
+    Tamaki (2019), Positive-instance driven dynamic programming for treewidth.
+
     Examples
     --------
     >>> import networkx as nx
@@ -43,4 +46,4 @@ def treewidth_bounds(
     network = as_graph(graph)
     stateless = without_states(network)
     upper = junction_tree(stateless, order="search", effort=effort, random_state=random_state).width
-    return improved_bound(adjacency(network), upper), upper
+    return minor_bound(adjacency(network), upper, effort), upper
