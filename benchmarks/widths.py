@@ -2,6 +2,8 @@
 
 import gzip
 import time
+import timeit
+from functools import partial
 from math import prod
 
 import networkx as nx
@@ -51,7 +53,7 @@ WIDTHS = {
     "networkx min-fill": lambda graph: treewidth_min_fill_in(graph)[0],
     "networkx min-degree": lambda graph: treewidth_min_degree(graph)[0],
     "pyAgrum": lambda graph: max(map(len, _pyagrum_cliques(_pyagrum_graph(graph)))) - 1,
-    "gecpgm lower bound": lambda graph: treewidth_bounds(graph, effort=1)[0],
+    "gecpgm lower bound": lambda graph: treewidth_bounds(graph)[0],
 }
 
 
@@ -60,6 +62,7 @@ def _gaps(path):
         graph = nx.parse_edgelist((line for line in lines if line[0] not in "cp"), nodetype=int)
     with gzip.open(path.parents[1] / "optimal" / path.name.replace(".gr", ".td"), "rt") as lines:
         optimum = next(int(line.split()[3]) - 1 for line in lines if line[0] == "s")
+    treewidth_bounds(nx.grid_2d_graph(6, 7), effort=500)  # compiles, or loads, the kernels
     rows = []
     for method, width in WIDTHS.items():
         start = time.process_time()
@@ -79,6 +82,9 @@ def pace(arguments):
         cpu_seconds=("seconds", "mean"),
     )
     show(f"Width less the optimum, on {len(paths)} PACE 2017 graphs", summary.round(2))
+    gaps = {method: rows["gap"].to_numpy() for method, rows in table.groupby("method")}
+    proved = (gaps["gecpgm lower bound"] == gaps["gecpgm search"]).sum()
+    print(f"treewidth_bounds proves the width of {proved} of {len(paths)} graphs.")
 
 
 def tables(arguments):
@@ -101,6 +107,28 @@ def tables(arguments):
     show("Total table size", rows)
 
 
+def _milliseconds(call):
+    return 100 * min(timeit.repeat(call, timer=time.process_time, number=10, repeat=10))
+
+
+def speed(arguments):
+    rows = []
+    for name in NETWORKS:
+        network = corpora.bayesian_network(arguments.data, name)
+        states = {node: int(network.get_cardinality(node)) for node in network.nodes}
+        calls = {
+            "pyAgrum": partial(_pyagrum_cliques, _pyagrum_network(network)),
+            "moral graph": partial(junction_tree, as_graph(network), cardinalities=states),
+            "pgmpy model": partial(junction_tree, network),
+        }
+        times = {method: _milliseconds(call) for method, call in calls.items()}
+        ratios = {
+            f"{method} / pyAgrum": times[method] / times["pyAgrum"] for method in list(calls)[1:]
+        }
+        rows.append({"network": name, **times, **ratios})
+    show("Milliseconds for a junction tree with small tables", pd.DataFrame(rows).round(2))
+
+
 def grid(_arguments):
     graph = nx.convert_node_labels_to_integers(nx.grid_2d_graph(28, 28))
     rows = [{"method": method, "width": width(graph)} for method, width in WIDTHS.items()]
@@ -113,4 +141,4 @@ def _more_arguments(parser):
 
 
 if __name__ == "__main__":
-    main(__doc__, [pace, tables, grid], _more_arguments)
+    main(__doc__, [pace, tables, speed, grid], _more_arguments)

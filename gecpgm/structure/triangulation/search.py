@@ -13,7 +13,7 @@ from gecpgm.structure.triangulation.reductions import reduce
 # The steps in a round. A round that finds nothing better is followed by a fresh start.
 ROUND = 500
 # The most steps that follow a heuristic order, which ignores states: they mend its worst cliques.
-POLISH_EFFORT = 100
+POLISH_EFFORT = 40
 
 
 def narrow_order(
@@ -42,7 +42,7 @@ def small_table_order(
     """Return an elimination order with small probability tables.
 
     It starts from `heuristic`, or else from the better of min-fill and a sweep. A short search
-    that ignores `seed` follows, a step for each node, and then `effort` steps more.
+    that ignores `seed` follows, a step for each node up to a limit, and then `effort` steps more.
     """
     order, left = reduce(neighbours, lower=0)
     for nodes, part in components(left, (v for v, around in enumerate(left) if around)):
