@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gecpgm.common.kernels import kernel
 from gecpgm.common.seeds import draw_rows
 from gecpgm.common.types import Bools, Floats, Ints
 from gecpgm.data.matching import match_levels
 from gecpgm.data.privacy import are_few, round_rising
 from gecpgm.data.sample import Sample
 from gecpgm.data.schema import Schema
-from gecpgm.data.table import NUMERIC, Table
+from gecpgm.data.table import NUMERIC, Table, blocks
 
 _N_QUANTILES = 21  # every twentieth: enough to draw a density by
 _DRAWS = 1000  # rows that the inner quantiles are read from, to within about 0.015 in rank
+_IN_CACHE = 2**15  # entries
 
 
 @dataclass(frozen=True)
@@ -71,25 +73,44 @@ def _quantiles(sample: Sample) -> Floats:
         return round_rising(np.column_stack([end.toarray().ravel() for end in ends]) * 1.0)
     rows, weights = draw_rows(sample.weights, _DRAWS)
     reached = np.cumsum(weights)  # each of those rows is repeated in proportion to its weight
-    distinct_rows, rows = (
-        values[rows],
-        rows[np.searchsorted(reached, (np.arange(_DRAWS) + 0.5) / _DRAWS * reached[-1])],
-    )
-    drawn = np.array(values[rows].T, float, order="C")
-    drawn.sort(axis=1)
-    last = (~np.isnan(drawn)).sum(axis=1, keepdims=True).clip(1) - 1
-    places = (last * np.linspace(0, 1, _N_QUANTILES)).round().astype(np.intp)
-    found = np.take_along_axis(drawn, places, axis=1)
+    repeats = np.searchsorted(reached, (np.arange(_DRAWS) + 0.5) / _DRAWS * reached[-1])
+    found = np.empty((values.shape[1], _N_QUANTILES))
     found[:, 0], found[:, -1] = np.fmin.reduce(values), np.fmax.reduce(values)
-    found = np.fmax.accumulate(found, axis=1)  # a column may be missing in every row drawn
-    held_by = np.column_stack([(distinct_rows == point).sum(axis=0) for point in found.T])
-    return np.sort(np.where(are_few(held_by, len(distinct_rows)), round_rising(found), found))
+    held_by = np.empty(found.shape, np.int64)
+    for part in blocks(len(found), _DRAWS, _IN_CACHE):
+        columns = np.ascontiguousarray(values[rows, part].T, float)
+        drawn = columns.take(repeats, axis=1)
+        drawn.sort(axis=1)
+        _read_quantiles(drawn, columns, found[part], held_by[part])
+    return np.sort(np.where(are_few(held_by, len(rows)), round_rising(found), found))
+
+
+@kernel
+def _read_quantiles(drawn: Floats, columns: Floats, found: Floats, held_by: Ints) -> None:
+    """Fill in `found` between its ends from the sorted draws, and count the rows that hold each."""
+    for j in range(len(found)):
+        last = -1
+        for r in range(drawn.shape[1]):
+            last += not np.isnan(drawn[j, r])  # missing values sort to the end
+        for q in range(_N_QUANTILES):
+            if 0 < q < _N_QUANTILES - 1:  # a column may be missing in every row drawn
+                place = int(np.rint(last * q / (_N_QUANTILES - 1)))
+                found[j, q] = drawn[j, place] if last >= 0 else found[j, 0]
+            point, count = found[j, q], 0
+            for r in range(columns.shape[1]):
+                count += columns[j, r] == point
+            held_by[j, q] = count
 
 
 def _are_whole(table: Table) -> Bools:
-    first_rows = table.take(slice(_DRAWS)).values
-    fractions = first_rows * 1.0 - np.rint(first_rows * 1.0)
-    return np.asarray((abs(fractions) > 0).sum(axis=0) == 0) & (table.n_levels == NUMERIC)
+    """Say which numeric columns hold only whole numbers in the first rows."""
+    whole, first_rows = table.n_levels == NUMERIC, table.take(slice(_DRAWS)).values
+    if table.is_sparse:
+        whole[first_rows.indices[first_rows.data % 1 > 0]] = False
+        return whole
+    for part in blocks(len(first_rows), table.n_features, _IN_CACHE):
+        whole &= ~(np.floor(first_rows[part]) < first_rows[part]).any(axis=0)
+    return whole
 
 
 def _ranks(schema: Schema, j: int, X: Any) -> Ints:

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
+from gecpgm.common.kernels import kernel
 from gecpgm.common.types import TINY, Floats, Matrix
 from gecpgm.data import Sample
-from gecpgm.data.table import blocks
 from gecpgm.fitting.smooth.posterior import flattening
 from gecpgm.fitting.solvers.loss import probabilities
 from gecpgm.model.additive import AdditiveModel
@@ -27,7 +27,6 @@ _MAIN_TERMS, _INTERACTION_TERMS = 300, 200  # in the shared Hessian, whose cost 
 _ENTRIES, _MOST_ROWS = 2**20, 20_000  # of the design, past which rows are thinned
 _LOG_VARIANCE_ERROR = 1.4  # the standard error of a log variance with one degree of freedom
 _LEAST_VARIANCE = 1e-12  # the prior variance given to a term that the fit left out
-_IN_CACHE = 2**15  # entries
 
 
 class _Rows(NamedTuple):
@@ -54,8 +53,8 @@ def fit_bands(model: AdditiveModel, sample: Sample, prior: Polynomial) -> Bands:
     if sparse.issparse(values):
         spreads = (values.power(2) @ shares - 2 * mean * (values @ shares) + mean**2).clip(0)
     else:
-        pieces = blocks(len(mean), len(shares), _IN_CACHE)
-        spreads = np.hstack([(values[own] - mean[own, None]) ** 2 @ shares for own in pieces])
+        spreads = np.empty(len(mean))
+        _mean_squares(values, np.require(mean, float, "CW"), shares, spreads)
     spreads = np.append(spreads, 1.0)[layout.terms.factors].prod(axis=0)
     terms, (own_places, places) = Terms.merge([layout.terms, prior.terms])
     variances = np.bincount(places, prior.weights[0], len(terms))[own_places].clip(_LEAST_VARIANCE)
@@ -76,6 +75,17 @@ def fit_bands(model: AdditiveModel, sample: Sample, prior: Polynomial) -> Bands:
         cells.append(np.append(kept / (hessian + 1 / by_feature[lookup.feature]), 0))
     independent = 1 / (curvature.sum() * spreads + 1 / variances)
     return Bands(roots, independent, np.concatenate(cells), factors)
+
+
+@kernel
+def _mean_squares(values: Floats, centres: Floats, shares: Floats, out: Floats) -> None:
+    """Write each function's mean squared distance from its centre."""
+    for j in range(len(values)):
+        total = 0.0
+        for r in range(len(shares)):
+            distance = values[j, r] - centres[j]
+            total += shares[r] * distance * distance
+        out[j] = total
 
 
 def _curvature(p: Floats, weights: Floats) -> tuple[Floats, Floats]:
@@ -128,10 +138,13 @@ def _roots(
     covariances, n_features = {}, layout.model.contributions.n_features
     for part, own in spans.items():
         mapped = shared[:, own]
-        n_removed = 1 if part < n_features else 1 + len(layout.functions_of(part))
-        taken = -mapped @ moved[part].T if part in moved else np.zeros((len(shared), n_removed))
-        both = np.hstack([taken, mapped])
-        covariances[part] = both.T @ both
+        if part in moved:
+            both = np.hstack([-mapped @ moved[part].T, mapped])
+            covariances[part] = both.T @ both
+        else:
+            n_removed = 1 if part < n_features else 1 + len(layout.functions_of(part))
+            covariances[part] = np.zeros((n_removed + mapped.shape[1],) * 2)
+            covariances[part][n_removed:, n_removed:] = mapped.T @ mapped
     owner = layout.model.functions.owner
     for part, error in errors.items():
         covariances[part][: len(error), : len(error)] += error
@@ -164,10 +177,11 @@ def _shrinkage(root: Floats, fitted: Floats, prior_variances: Floats, rows: _Row
 
 
 def _shared_root(design: Floats, curvature: Floats, prior_variances: Floats) -> Floats:
-    """Return R, where R'R is the posterior covariance of the terms' weights."""
-    design = design - (design @ curvature / curvature.sum())[:, None]  # the intercept
+    """Return R, where R'R is the weights' posterior covariance. `design` is overwritten."""
+    design -= (design @ curvature / curvature.sum())[:, None]  # the intercept
     design *= np.sqrt(curvature)
     hessian = design @ design.T
     added = 1 / prior_variances + JITTER * hessian.diagonal() + TINY
-    lower = linalg.cholesky(hessian + np.diag(added), lower=True)
-    return linalg.lapack.dtrtri(lower, lower=True)[0]
+    hessian[np.diag_indices_from(hessian)] += added
+    lower = linalg.cholesky(hessian.T, lower=True, overwrite_a=True)
+    return linalg.lapack.dtrtri(lower, lower=True, overwrite_c=True)[0]

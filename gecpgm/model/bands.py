@@ -62,8 +62,9 @@ class Layout:
         return parts.functions.positions_of(members[members != ALONE].tolist())
 
     def centred(self, values: Matrix, own: Ints) -> Floats:
-        found = as_dense(values[own])
-        return found - self.model.functions.mean[own, None]
+        found = as_dense(values[own]).astype(float, copy=False)
+        found -= self.model.functions.mean[own, None]
+        return found
 
     def design(self, values: Matrix, chosen: Ints) -> Floats:
         """Return the values (terms, rows) of the chosen terms, measured from the mean row."""

@@ -96,7 +96,7 @@ class CliqueTree:
     def separators(self) -> tuple[Region, ...]:
         """The features that the two cliques of each edge share, in the order of `edges`."""
         members = [frozenset(clique) for clique in self.cliques]
-        return tuple(tuple(v for v in self.cliques[i] if v in members[j]) for i, j in self.edges)
+        return tuple(tuple(filter(members[j].__contains__, self.cliques[i])) for i, j in self.edges)
 
     @property
     def features(self) -> Region:

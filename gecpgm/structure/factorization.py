@@ -48,18 +48,15 @@ class Factorization:
     def __init__(
         self, counts: Mapping[Any, float] | Iterable[tuple[Iterable[Column], float]]
     ) -> None:
-        first: dict[frozenset[Any], Region] = {}
-        totals: dict[frozenset[Any], float] = {}
+        merged: dict[frozenset[Any], list[Any]] = {}  # each region as first given, and its total
         for features, count in counts.items() if isinstance(counts, Mapping) else counts:
             region = as_region(features)
             if not math.isfinite(count):
                 raise ValueError(f"Region {show(region)} has counting number {count}.")
-            key = frozenset(region)
-            first.setdefault(key, region)
-            totals[key] = totals.get(key, 0.0) + float(count)
-        kept = [key for key, total in totals.items() if key and abs(total) >= NEGLIGIBLE]
-        object.__setattr__(self, "regions", tuple(first[key] for key in kept))
-        object.__setattr__(self, "counting_numbers", tuple(totals[key] for key in kept))
+            merged.setdefault(frozenset(region), [region, 0.0])[1] += float(count)
+        kept = [entry for entry in merged.values() if entry[0] and abs(entry[1]) >= NEGLIGIBLE]
+        object.__setattr__(self, "regions", tuple([region for region, _ in kept]))
+        object.__setattr__(self, "counting_numbers", tuple([total for _, total in kept]))
 
     @property
     def features(self) -> Region:

@@ -27,7 +27,7 @@ def in_fixed_order(nodes: Iterable[Any]) -> list[Any]:
 
 def as_region(features: Any) -> Region:
     if type(features) in (tuple, list) and PLAIN_TYPES.issuperset(map(type, features)):
-        return tuple(dict.fromkeys(features))
+        return tuple(features if len(set(features)) == len(features) else dict.fromkeys(features))
     if isinstance(features, str | bytes) or not isinstance(features, Iterable):
         raise TypeError(
             f"A group of features must be a list or a tuple; got {features!r}. "

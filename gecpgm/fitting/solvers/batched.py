@@ -1,29 +1,30 @@
-"""Newton's method on many small problems at once."""
+"""Newton's method on many small ridge logistic regressions, one after another in compiled loops.
+
+Each output has a block of the Hessian. Two classes have one output, so its block gives the step.
+With more, the blocks precondition conjugate gradients, whose cost is linear in the classes.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import sys
+from typing import NamedTuple
 
 import numpy as np
 
-from gecpgm.common.types import Bools, Floats
-from gecpgm.fitting.solvers.loss import Targets, log_loss, probabilities
+from gecpgm.common.kernels import kernel
+from gecpgm.common.types import Bools, Floats, Ints
+from gecpgm.fitting.solvers.loss import Targets
+from gecpgm.model.terms import ALONE, Terms
 
-_CHUNK = 2**18  # scores at a time: few enough for the cache, enough to hide the cost of a call
-_SINGLE_PRECISION_ROWS, _SINGLE_PRECISION_STEPS = 500, 12  # the fewest rows, and the most steps
-_MAX_RIDGE = 1e30  # finite in single precision
+_TILE = 3  # terms that one pass over the rows reads; a design is padded to a multiple with zeros
+_MAX_RIDGE = 1e30  # finite, and as good as infinite
 _CONSTANT = 1e-13  # a deviation, relative to the mean, that is only rounding error
-_GRADIENT_ROUNDING = 2e-8  # in single precision, on standardised terms
-_GOLDEN_ANGLE = 2.4  # its multiples have cosines with no pattern
-_NOISE_MARGIN = 100  # a step under this many times its rounding error cannot be trusted
-_SAFE_STEP, _MAX_STEP = 0.1, 20  # of a weight: a shorter step is not checked, and a longer is cut
-_MAX_HALVINGS = 30
-_LIVE_SHARE = 0.75  # copying out the unconverged problems pays once they are this few
-_JITTER = 20  # units of rounding on the Hessian's diagonal, which keep it regular
-_FEW_PAIRS = 16
-_GIL_RESULTS = 500  # NumPy releases the GIL only for a product with more results
-_SHORTEST_PIECE = 128
+_SAFE_STEP = 0.1  # of a standardised weight; a shorter step is not checked
+_MAX_STEP = 20.0  # a longer step is cut to this, or to twice the last step
+_JITTER = 1e-14  # the relative rounding error of the Hessian's diagonal, added to keep it regular
+_FORCING = 0.04  # conjugate gradients stop at this squared relative residual or less
+_LEAST_EXPONENT = -40.0  # far below this lie denormal numbers, which make every later product slow
+_CACHED_ROWS = 1024  # of a design, summed into the Hessian at a time
 
 
 class BatchSolution(NamedTuple):
@@ -34,186 +35,329 @@ class BatchSolution(NamedTuple):
 
 
 def solve_batch(
-    design: Floats, targets: Targets, penalty: float, tol: float, max_iter: int
+    functions: Floats, terms: Terms, targets: Targets, penalties: Floats, tol: float, max_iter: int
 ) -> BatchSolution:
     """Fit many small ridge logistic regressions, each with an unpenalised intercept.
 
-    `design` is (problems, 1 + terms, rows), with room for the constant first, and is
-    overwritten. `targets` has a first axis of that length, or of 1.
+    `terms` is (problems, terms), over the rows of `functions`, and each term has a penalty.
+    `targets` has a first axis with an entry for each problem, or with one for all.
     """
-    totals = targets.totals.sum(axis=-1, keepdims=True)
-    targets = Targets(targets.counts / totals, targets.totals / totals)
-    centre, scale = _standardise(design, targets.totals)
-    ridge = np.minimum(penalty / totals[:, 0] / scale**2, _MAX_RIDGE)
-    ridge[:, 0] = 0
-    prior = targets.log_prior()
-    weights = np.zeros((len(design), prior.shape[1], design.shape[1]))
+    (n_problems, n_terms), (_, n_outputs, n_rows) = terms.first.shape, targets.counts.shape
+    width = -(-(1 + n_terms) // _TILE) * _TILE
+    total = targets.totals.sum(axis=-1, keepdims=True)
+    targets = Targets(targets.counts / total, targets.totals / total)
+    prior, shape = targets.log_prior(), (n_outputs, width)
+    weights = np.zeros((n_problems, *shape))
     weights[:, :, :1] = prior
-    converged, n_steps = np.zeros(len(design), dtype=bool), 0
-    if design.shape[2] >= _SINGLE_PRECISION_ROWS:
-        # Single precision is three times as fast, and often precise enough.
-        single = design.astype(np.float32), targets.astype(np.float32), ridge
-        converged, n_steps = _newton(
-            *single, weights, tol, min(max_iter - 1, _SINGLE_PRECISION_STEPS)
-        )
-    if not converged.all():
-        left = np.flatnonzero(~converged) if converged.any() else slice(None)
-        polished, problem = weights[left], (design[left], _subset(targets, left), ridge[left])
-        converged[left], n_more = _newton(*problem, polished, tol, max_iter - n_steps)
-        weights[left], n_steps = polished, n_steps + n_more
-    slopes = weights[:, :, 1:] / scale[:, None, 1:]
-    intercepts = weights[:, :, 0] - np.vecdot(slopes, centre[:, None, 1:]) - prior[:, :, 0]
-    return BatchSolution(slopes, intercepts, converged, n_steps)
-
-
-def _standardise(design: Floats, shares: Floats) -> tuple[Floats, Floats]:
-    centre, scale = np.zeros(design.shape[:2]), np.ones(design.shape[:2])
-    step, even = max(1, _CHUNK // design.shape[2]), not np.ptp(shares)
-    for start in range(0, len(design), step):
-        part = slice(start, start + step)
-        terms, share = design[part, 1:], _some(shares, part)
-        mean = centre[part, 1:] = _dots(terms, share)
-        terms -= mean[:, :, None]
-        squares = _dots(terms, terms) / design.shape[2] if even else _dots(terms**2, share)
-        spread = np.sqrt(squares)
-        varies = spread > _CONSTANT * np.abs(mean)
-        scale[part, 1:] = np.where(varies, spread, 1)
-        terms *= (varies / scale[part, 1:])[:, :, None]
-        design[part, 0] = 1
-    return centre, scale
-
-
-def _some(array: Any, problems: Any) -> Any:
-    return array if len(array) == 1 else array[problems]
-
-
-def _subset(targets: Targets, problems: Any) -> Targets:
-    return Targets(_some(targets.counts, problems), _some(targets.totals, problems))
-
-
-def _newton(
-    design: Floats, targets: Targets, ridge: Floats, out: Floats, tol: float, max_iter: int
-) -> tuple[Bools, int]:
-    """Take Newton steps on the weights `out` in place; return which converged, and the steps.
-
-    It stops at a step under sqrt(tol), which leaves an error near tol.
-
-    In single precision a problem counts as converged only if rounding in its gradient,
-    judged by solving for a probe of that size, cannot move it by tol either.
-    """
-    done, precise = np.zeros(len(design), dtype=bool), np.ones(len(design), dtype=bool)
-    live, weights, step = np.arange(len(design)), out.copy(), np.zeros_like(out)
-    single, n_steps = design.dtype == np.float32, 0
-    probe = _GRADIENT_ROUNDING * np.cos(_GOLDEN_ANGLE * np.arange(out[0].size))
-    while n_steps < max_iter and not done.all():
-        n_steps += 1
-        gradient, hessian = _derivatives(design, targets, ridge, weights)
-        # While the loss still falls along the last step, that step cannot have raised it.
-        overshot = (gradient * step).sum(axis=(1, 2)) < 0
-        doubtful = np.flatnonzero(overshot & (np.abs(step).max(axis=(1, 2)) > _SAFE_STEP))
-        if len(doubtful):
-            problem = design[doubtful], _subset(targets, doubtful), ridge[doubtful]
-            weights[doubtful] = _backtrack(*problem, weights[doubtful], step[doubtful])
-            gradient[doubtful], hessian[doubtful] = _derivatives(*problem, weights[doubtful])
-        sides = np.stack(np.broadcast_arrays(gradient.reshape(len(live), -1), probe), axis=2)
-        solved = np.linalg.solve(hessian, sides)
-        size, noise = np.abs(solved).max(axis=1).T
-        length = _MAX_STEP / np.maximum(size, _MAX_STEP)
-        step = (solved[:, :, 0] * length[:, None]).reshape(weights.shape)
-        out[live] = weights = weights - step
-        flat = (gradient * step).sum(axis=(1, 2)) <= tol**2
-        done[live] = (size <= tol**0.5) | flat | (single & (size < _NOISE_MARGIN * noise))
-        precise[live] = (noise <= tol / 2) | (not single)
-        going = ~done[live]
-        if 0 < going.mean() <= _LIVE_SHARE:
-            live, design, targets = live[going], design[going], _subset(targets, going)
-            ridge, weights, step = ridge[going], weights[going], step[going]
-    return done & precise, n_steps
-
-
-def _backtrack(
-    design: Floats, targets: Targets, ridge: Floats, weights: Floats, step: Floats
-) -> Floats:
-    def objective(at: Floats) -> Floats:
-        scores = at.astype(design.dtype) @ design
-        return log_loss(scores, targets) + 0.5 * (ridge[:, None] * at**2).sum(axis=(1, 2))
-
-    start = weights + step
-    before = objective(start)
-    for _ in range(_MAX_HALVINGS):
-        worse = objective(start - step) > before
-        if not worse.any():
-            break
-        step = np.where(worse[:, None, None], step / 2, step)
-    return start - step
-
-
-def _derivatives(
-    design: Floats, targets: Targets, ridge: Floats, weights: Floats
-) -> tuple[Floats, Floats]:
-    n_problems, n_outputs, width = weights.shape
-    size, n_rows = n_outputs * width, design.shape[2]
-    gradient = ridge[:, None] * weights
-    hessian = np.zeros((n_problems, size, size))
-    working = weights.astype(design.dtype)
-    budget = max(2 * _CHUNK // size, 256)
-    row_step = min(n_rows, budget, max(budget // n_problems, 2048))
-    for start in range(0, n_problems, budget // row_step):
-        part = slice(start, start + budget // row_step)
-        counts, totals = _subset(targets, part)
-        for first in range(0, n_rows, row_step):
-            rows = slice(first, first + row_step)
-            x = design[part, :, rows]
-            p = probabilities(working[part] @ x, overwrite=True)
-            expected = p * totals[..., rows]
-            gradient[part] += _cross(expected - counts[..., rows], x)
-            hessian[part] += _curvature(x, p, expected)
-    if n_outputs > 1:  # adding the same to every class changes nothing, so pin that direction
-        hessian += np.kron(np.full((n_outputs,) * 2, 1 / n_outputs), np.eye(width))
-    diagonal = np.einsum("bii->bi", hessian)
-    jitter = _JITTER * np.finfo(design.dtype).eps * (diagonal + 1e-3)
-    diagonal += np.tile(ridge, n_outputs) + jitter
-    return gradient, hessian
-
-
-def _curvature(x: Floats, p: Floats, expected: Floats) -> Floats:
-    n_problems, n_outputs, n_rows = p.shape
-    if n_outputs == 1:
-        expected *= np.subtract(1, p, out=p)
-        return _cross(x * expected, x)
-    left = (expected[:, :, None] * x[:, None]).reshape(n_problems, -1, n_rows)
-    right = (p[:, :, None] * x[:, None]).reshape(n_problems, -1, n_rows)
-    blocks = -_cross(left, right).reshape(n_problems, n_outputs, -1, n_outputs, x.shape[1])
-    # Each row of blocks sums to 0, which gives the diagonal without cancellation.
-    own = np.einsum("bkikj->bkij", blocks)
-    own[...] = 0
-    own -= blocks.sum(axis=3)
-    return blocks.reshape(n_problems, left.shape[1], -1)
-
-
-def _cross(a: Floats, b: Floats) -> Floats:
-    """Return a @ b.T for each problem, by dot products if there are few rows, as that is faster."""
-    n_pairs = a.shape[1] * b.shape[1]
-    if n_pairs > _FEW_PAIRS:
-        return _in_pieces(lambda u, v: u @ v.mT, a, b, len(a) * n_pairs)
-    return _in_pieces(
-        lambda u, v: np.vecdot(u[..., None, :], v[..., None, :, :]), a, b, len(a) * n_pairs
+    centres, scales = np.zeros((n_problems, width)), np.ones((n_problems, width))
+    converged, design = np.zeros(n_problems, dtype=bool), _aligned(width, n_rows)
+    design[0] = 1
+    n_steps = _solve_each(
+        np.require(functions, float, "CW"),
+        np.array([terms.first, terms.second], np.int64, order="C"),
+        np.ascontiguousarray(targets.counts),
+        np.ascontiguousarray(targets.totals[:, 0]),
+        penalties / total[:, 0],
+        float(tol),
+        int(min(max_iter, sys.maxsize)),
+        (weights, centres, scales, converged),
+        (design, _aligned(n_outputs, n_rows), _aligned(n_outputs, n_rows), _aligned(3, n_rows)),
+        (np.zeros((2, width)), np.zeros((5, *shape)), np.zeros((*shape, width))),
     )
+    weights /= scales[:, None]
+    intercepts = weights[:, :, 0] - np.vecdot(weights, centres[:, None]) - prior[:, :, 0]
+    return BatchSolution(weights[:, :, 1 : 1 + n_terms], intercepts, converged, n_steps)
 
 
-def _dots(a: Floats, b: Floats) -> Floats:
-    return _in_pieces(np.vecdot, a, b, len(a) * a.shape[1])
+def _aligned(n_arrays: int, n_rows: int) -> Floats:
+    """Return zeros that start on a cache line, where vector instructions read them fastest."""
+    room = np.zeros(n_arrays * n_rows + 8)
+    return room[-room.ctypes.data // 8 % 8 :][: n_arrays * n_rows].reshape(n_arrays, n_rows)
 
 
-def _in_pieces(
-    product: Callable[[Floats, Floats], Floats], a: Floats, b: Floats, n_results: int
-) -> Floats:
-    """Return ``product(a, b)``, a sum over the last axis, in pieces so that it releases the GIL."""
-    n_pieces = 1 + _GIL_RESULTS // n_results
-    length = a.shape[2] // n_pieces
-    if n_pieces == 1 or length < _SHORTEST_PIECE:
-        return product(a, b)
-    end = n_pieces * length
-    pieces = (x[:, :, :end].reshape(*x.shape[:2], n_pieces, length).swapaxes(1, 2) for x in (a, b))
-    whole = product(*pieces).sum(axis=1)
-    return whole if end == a.shape[2] else whole + product(a[:, :, end:], b[:, :, end:])
+@kernel
+def _solve_each(
+    functions: Floats,
+    factors: Ints,
+    all_counts: Floats,
+    all_totals: Floats,
+    penalties: Floats,
+    tol: float,
+    max_iter: int,
+    results: tuple[Floats, Floats, Floats, Bools],
+    by_row: tuple[Floats, Floats, Floats, Floats],
+    by_term: tuple[Floats, Floats, Floats],
+) -> int:
+    """Take Newton steps on each problem's weights in place, and return the most steps taken.
+
+    A problem stops at a step under sqrt(tol), which leaves an error near tol. `by_row` and
+    `by_term` are room to work in.
+    """
+    all_weights, centres, scales, converged = results
+    design, p, residuals, spare = by_row
+    ridge, damped, vectors, blocks = by_term[0][0], by_term[0][1], by_term[1], by_term[2]
+    gradient, step, sums, last_sums, room = vectors[0], vectors[1], spare[0], spare[1], spare[2]
+    most_steps = 0
+    for i in range(len(all_weights)):
+        own = i % len(all_counts)
+        weights, counts, totals = all_weights[i], all_counts[own], all_totals[own]
+        for t in range(1, 1 + factors.shape[2]):
+            first, second = factors[0, i, t - 1], factors[1, i, t - 1]
+            other = design[0] if second == ALONE else functions[second]
+            centres[i, t], scales[i, t] = _standardise(functions[first], other, totals, design[t])
+            wanted = penalties[own, t - 1] / (scales[i, t] * scales[i, t])
+            ridge[t] = wanted if wanted < _MAX_RIDGE else _MAX_RIDGE
+            damped[t] = ridge[t] + _JITTER / 10
+        n_steps, size, last_loss = 0, 0.0, 0.0
+        while n_steps < max_iter and not converged[i]:
+            _scores(design, weights, p)
+            loss = _probabilities(p, counts, totals, residuals, sums, room)
+            slope, penalty = _gradient(design, residuals, ridge, weights, gradient, step)
+            # While the loss still falls along the last step, that step cannot have raised it.
+            rise = 0.0
+            if slope < 0 and size > _SAFE_STEP:
+                rise = loss + penalty - last_loss
+                for r in range(len(totals)):
+                    rise += totals[r] * np.log(sums[r] / last_sums[r])
+            if rise > 0:
+                kept, moved = 0.5, -0.5  # take back half of the last step
+            else:
+                last_loss, sums, last_sums = loss + penalty, last_sums, sums
+                _factor_blocks(design, p, totals, ridge, blocks, room)
+                gain = _direction(design, p, totals, damped, blocks, tol, vectors, residuals, room)
+                limit, size = 2 * size if 2 * size > _MAX_STEP else _MAX_STEP, 0.0
+                for entry in step.flat:
+                    size = abs(entry) if abs(entry) > size else size
+                kept = moved = limit / size if size > limit else 1.0
+                # A step that is not a number has size 0, and no gain to compare.
+                converged[i] = gain * kept <= tol * tol or 0 < size * size <= tol
+                n_steps += 1
+            _blend(1.0, weights, -moved, step)
+            _blend(0.0, step, kept, step)
+            size *= kept
+        most_steps = n_steps if n_steps > most_steps else most_steps
+    return most_steps
+
+
+@kernel
+def _blend(a: float, x: Floats, b: float, y: Floats) -> None:
+    """Replace `x` by ``a * x + b * y``. If `a` is 0, `x` may hold anything."""
+    for n in range(x.size):
+        x.flat[n] = (a * x.flat[n] if a else 0.0) + b * y.flat[n]
+
+
+@kernel
+def _standardise(left: Floats, right: Floats, shares: Floats, out: Floats) -> tuple[float, float]:
+    """Write the standardised product of two functions, and return its mean and deviation."""
+    mean, variance = 0.0, 0.0
+    for r in range(len(out)):
+        out[r] = left[r] * right[r]
+        mean += shares[r] * out[r]
+    for r in range(len(out)):
+        out[r] -= mean
+        variance += shares[r] * out[r] * out[r]
+    varies = np.sqrt(variance) > _CONSTANT * abs(mean)
+    scale = np.sqrt(variance) if varies else 1.0
+    for r in range(len(out)):
+        out[r] *= varies / scale
+    return mean, scale
+
+
+@kernel
+def _scores(design: Floats, weights: Floats, out: Floats) -> None:
+    """Write ``weights @ design``."""
+    for k in range(len(weights)):
+        for t in range(0, len(design), _TILE):
+            a, b, c = weights[k, t], weights[k, t + 1], weights[k, t + 2]
+            for r in range(design.shape[1]):
+                added = a * design[t, r] + b * design[t + 1, r] + c * design[t + 2, r]
+                out[k, r] = out[k, r] + added if t else added
+
+
+@kernel
+def _exp(x: float) -> float:
+    """Return exp(x) for x <= 0, to within 1e-13, by arithmetic that a loop can vectorise.
+
+    It is Taylor's series for exp(x / 128), squared seven times.
+    """
+    x = (_LEAST_EXPONENT if x < _LEAST_EXPONENT else x) / 128
+    tail = 1 / 24 + x * (1 / 120 + x * (1 / 720 + x * (1 / 5040 + x * (1 / 40320))))
+    power = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * tail)))
+    for _ in range(7):
+        power *= power
+    return power
+
+
+@kernel
+def _probabilities(
+    p: Floats, counts: Floats, totals: Floats, residuals: Floats, sums: Floats, top: Floats
+) -> float:
+    """Turn the scores in `p` into probabilities, and write the loss's slope in each score.
+
+    The log loss is the result plus ``totals @ log(sums)``. Logarithms are slow and seldom needed.
+    """
+    loss, n_rows = 0.0, len(totals)
+    if len(p) == 1:
+        for r in range(n_rows):
+            score = p[0, r]
+            odds = _exp(-abs(score))
+            loss += (totals[r] * score if score > 0 else 0.0) - counts[0, r] * score
+            sums[r] = 1 + odds
+            p[0, r] = (1.0 if score > 0 else odds) / (1 + odds)
+            residuals[0, r] = totals[r] * p[0, r] - counts[0, r]
+        return loss
+    for r in range(n_rows):
+        top[r], sums[r] = -np.inf, 0.0
+    for k in range(len(p)):
+        for r in range(n_rows):
+            top[r] = p[k, r] if p[k, r] > top[r] else top[r]
+    for k in range(len(p)):
+        for r in range(n_rows):
+            loss += counts[k, r] * (top[r] - p[k, r])
+            p[k, r] = _exp(p[k, r] - top[r])
+            sums[r] += p[k, r]
+    for k in range(len(p)):
+        for r in range(n_rows):
+            p[k, r] /= sums[r]
+            residuals[k, r] = totals[r] * p[k, r] - counts[k, r]
+    return loss
+
+
+@kernel
+def _gradient(
+    design: Floats, residuals: Floats, ridge: Floats, weights: Floats, out: Floats, along: Floats
+) -> tuple[float, float]:
+    """Write ``residuals @ design.T + ridge * weights``.
+
+    Return its inner product with `along`, and the weights' penalty.
+    """
+    inner, penalty = 0.0, 0.0
+    for k in range(len(weights)):
+        for t in range(0, len(design), _TILE):
+            a = b = c = 0.0
+            for r in range(design.shape[1]):
+                a += residuals[k, r] * design[t, r]
+                b += residuals[k, r] * design[t + 1, r]
+                c += residuals[k, r] * design[t + 2, r]
+            sums = a, b, c
+            for j in range(_TILE):
+                out[k, t + j] = sums[j] + ridge[t + j] * weights[k, t + j]
+                inner += out[k, t + j] * along[k, t + j]
+                penalty += ridge[t + j] * weights[k, t + j] * weights[k, t + j] / 2
+    return inner, penalty
+
+
+@kernel
+def _factor_blocks(
+    x: Floats, p: Floats, totals: Floats, ridge: Floats, blocks: Floats, curvature: Floats
+) -> None:
+    """Write the lower Cholesky factor of each output's block of the Hessian. `x` is the design."""
+    width, n_rows = x.shape
+    for k in range(len(p)):
+        for r in range(n_rows):
+            curvature[r] = totals[r] * p[k, r] * (1 - p[k, r])
+        for start in range(0, n_rows, _CACHED_ROWS):
+            stop = start + _CACHED_ROWS if start + _CACHED_ROWS < n_rows else n_rows
+            for i in range(0, width, _TILE):
+                for j in range(0, i + 1, _TILE):
+                    ad = ae = af = bd = be = bf = cd = ce = cf = 0.0
+                    for r in range(np.uint64(start), np.uint64(stop)):  # type: ignore[assignment]
+                        a, b, c, w = x[i, r], x[i + 1, r], x[i + 2, r], curvature[r]
+                        d, e, f = w * x[j, r], w * x[j + 1, r], w * x[j + 2, r]
+                        ad, ae, af = ad + a * d, ae + a * e, af + a * f
+                        bd, be, bf = bd + b * d, be + b * e, bf + b * f
+                        cd, ce, cf = cd + c * d, ce + c * e, cf + c * f
+                    tile = ad, ae, af, bd, be, bf, cd, ce, cf
+                    for n in range(_TILE * _TILE):
+                        u, v = i + n // _TILE, j + n % _TILE
+                        blocks[k, u, v] = blocks[k, u, v] + tile[n] if start else tile[n]
+        for i in range(width):
+            least = ridge[i] + _JITTER * (blocks[k, i, i] + 1e-3)
+            for j in range(i + 1):
+                rest = blocks[k, i, j]
+                for n in range(j):
+                    rest -= blocks[k, i, n] * blocks[k, j, n]
+                if j < i:
+                    blocks[k, i, j] = rest / blocks[k, j, j]
+                else:
+                    blocks[k, i, i] = np.sqrt(least + (rest if rest > 0 else 0.0))
+
+
+@kernel
+def _precondition(blocks: Floats, residual: Floats, out: Floats) -> float:
+    """Solve each output's block for its `residual`, and return their inner product with `out`."""
+    (n_outputs, width), inner = out.shape, 0.0
+    for k in range(n_outputs):
+        for i in range(width):
+            rest = residual[k, i]
+            for j in range(i):
+                rest -= blocks[k, i, j] * out[k, j]
+            out[k, i] = rest / blocks[k, i, i]
+            inner += out[k, i] * out[k, i]
+        for i in range(width - 1, -1, -1):
+            rest = out[k, i]
+            for j in range(i + 1, width):
+                rest -= blocks[k, j, i] * out[k, j]
+            out[k, i] = rest / blocks[k, i, i]
+    return inner
+
+
+@kernel
+def _centre(vector: Floats) -> None:
+    """Take out what all classes share: it changes no probability, so it has no curvature."""
+    for t in range(vector.shape[1] if len(vector) > 1 else 0):
+        mean = 0.0
+        for k in range(len(vector)):
+            mean += vector[k, t] / len(vector)
+        for k in range(len(vector)):
+            vector[k, t] -= mean
+
+
+@kernel
+def _direction(
+    design: Floats,
+    p: Floats,
+    totals: Floats,
+    ridge: Floats,
+    blocks: Floats,
+    tol: float,
+    vectors: Floats,
+    change: Floats,
+    mean: Floats,
+) -> float:
+    """Write the Newton step for the gradient ``vectors[0]`` into ``vectors[1]``.
+
+    Return their inner product. The other vectors, `change` and `mean` are room to work in.
+    """
+    residual, step, direction = vectors[0], vectors[1], vectors[2]
+    solved, product, n_outputs = vectors[3], vectors[4], len(p)
+    gain, last, goal = 0.0, 0.0, 0.0
+    for n in range(2 * step.size):
+        _centre(residual)
+        norm = _precondition(blocks, residual, solved)
+        _centre(solved)
+        if n == 0:  # the nearer the optimum, the more exact (Nocedal and Wright, 2006, 7.1)
+            forcing = norm if norm > tol else tol
+            goal = norm * (forcing if forcing < _FORCING else _FORCING)
+        elif norm <= goal:
+            break
+        _blend(norm / last if n else 0.0, direction, 1.0, solved)
+        curvature = 0.0
+        if n_outputs > 1:
+            _scores(design, direction, change)
+            for k in range(n_outputs):
+                for r in range(len(totals)):
+                    mean[r] = p[k, r] * change[k, r] + (mean[r] if k else 0.0)
+            for k in range(n_outputs):
+                for r in range(len(totals)):
+                    change[k, r] = totals[r] * p[k, r] * (change[k, r] - mean[r])
+            curvature = _gradient(design, change, ridge, direction, product, direction)[0]
+        # The blocks alone give the step if there is one, or if only rounding error is left.
+        is_last = not curvature > _JITTER * norm
+        length = (0.0 if n else 1.0) if is_last else norm / curvature
+        _blend(1.0 if n else 0.0, step, length, direction)
+        gain, last = gain + length * norm, norm
+        if is_last:
+            break
+        _blend(1.0, residual, -length, product)
+    return gain

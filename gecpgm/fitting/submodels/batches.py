@@ -14,7 +14,7 @@ from gecpgm.fitting.solvers.loss import Targets
 from gecpgm.fitting.solvers.wide import WideSolution, solve_wide
 from gecpgm.fitting.submodels.patterns import count_patterns
 from gecpgm.model.matrices import as_dense, scale_rows
-from gecpgm.model.terms import ALONE, Terms
+from gecpgm.model.terms import Terms
 
 # A row that observes nothing of a region keeps this share of its weight there, so that a
 # class, or a whole region, that is never observed still has a finite answer: no evidence.
@@ -60,8 +60,9 @@ class Batch:
         n_regions, n_terms = self.terms.first.shape
         priors = np.broadcast_to(targets.log_prior()[..., 0], (n_regions, targets.counts.shape[1]))
         if is_small(n_terms, priors.shape[1]):
+            penalty, tol, max_iter = self.settings
             weights, intercepts, converged, n_steps = solve_batch(
-                self._design(functions), targets, *self.settings
+                as_dense(functions), self.terms, targets, penalty / self.scales**2, tol, max_iter
             )
         else:
             fits = []
@@ -69,24 +70,12 @@ class Batch:
                 own = Targets(*(part[i % len(part)] for part in targets))
                 fits.append(self._solve_wide(functions, i, own))
             weights, intercepts, converged, steps = map(np.array, zip(*fits, strict=True))
-            n_steps = int(steps.max())
-        return Fits(weights * self.scales, intercepts, priors, converged, n_steps)
+            weights, n_steps = weights * self.scales, int(steps.max())
+        return Fits(weights, intercepts, priors, converged, n_steps)
 
     def _problem(self) -> tuple[Matrix, Targets]:
         """Return the function values, by row or by pattern, and the targets of each region."""
         raise NotImplementedError
-
-    def _design(self, functions: Matrix) -> Floats:
-        functions = as_dense(functions)
-        design = np.empty((len(self.terms), 1 + len(self.scales), functions.shape[1]))
-        factors = zip(self.terms.first.T, self.terms.second.T, strict=True)
-        for t, (first, second) in enumerate(factors):
-            design[:, 1 + t] = functions[first]
-            if second[0] != ALONE:
-                design[:, 1 + t] *= functions[second]
-            if self.scales[t] != 1:
-                design[:, 1 + t] *= self.scales[t]
-        return design
 
     def _solve_wide(self, functions: Matrix, i: int, targets: Targets) -> WideSolution:
         design = self._wide_design(functions, i)
@@ -127,8 +116,9 @@ class PatternBatch(Batch):
 
     def _problem(self) -> tuple[Matrix, Targets]:
         codes: Matrix = as_dense(self.codes)
-        weights = None if (self.weights == 1).all() else self.weights
-        counts = count_patterns(codes, self.features, self.radix, self.y, weights, self.n_classes)
+        counts = count_patterns(
+            codes, self.features, self.radix, self.y, self.weights, self.n_classes
+        )
         if self.can_be_unobserved:
             counts[:, :, -1] *= UNOBSERVED
         digits = np.indices(self.radix.tolist()).reshape(len(self.radix), -1)

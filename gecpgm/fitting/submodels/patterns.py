@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gecpgm.common.kernels import kernel
 from gecpgm.common.types import Floats, Ints, Matrix
 from gecpgm.data import Table
 from gecpgm.data.table import NUMERIC
@@ -13,7 +14,6 @@ from gecpgm.model.functions import BasisFunctions
 from gecpgm.model.matrices import as_dense
 
 _MAX_LEVELS = 100  # a wider column has too many patterns to gain from counting them
-_MAX_BIT_CELLS = 16  # classes times patterns; with more, counting rows beats counting bits
 
 
 @dataclass(frozen=True)
@@ -51,40 +51,34 @@ class Codes:
 
 
 def count_patterns(
-    codes: Ints, features: Ints, radix: Ints, y: Ints, weights: Floats | None, n_classes: int
+    codes: Ints, features: Ints, radix: Ints, y: Ints, weights: Floats, n_classes: int
 ) -> Floats:
     """Return the weight of each pattern of values, of shape (regions, classes, patterns).
 
     The patterns are in row-major order of `radix`, the number of codes of each feature.
     """
-    n_patterns = int(np.prod(radix))
-    size = n_classes * n_patterns
-    if weights is None and size <= _MAX_BIT_CELLS and (radix == 2).all():
-        return _count_bits(codes, features, y, n_classes)
-    counts = np.empty((len(features), size))
-    step = max(1, min(2**16 // codes.shape[1], 2**16 // size))
-    dtype: type = np.uint16 if step * size < 2**16 else np.intp
-    for start in range(0, len(features), step):
-        some = features[start : start + step]
-        cells: Ints = y.astype(dtype) + (np.arange(len(some)) * n_classes).astype(dtype)[:, None]
-        for column, base in zip(some.T, radix.tolist(), strict=True):
-            cells *= base
-            cells += codes[column]
-        tiled = None if weights is None else np.tile(weights, len(some))
-        totals = np.bincount(cells.ravel(), tiled, len(some) * size)
-        counts[start : start + step] = totals.reshape(-1, size)
-    return counts.reshape(len(features), n_classes, n_patterns)
+    counts = np.zeros((len(features), n_classes * int(np.prod(radix))))
+    _count(
+        np.require(codes, np.uint8, "CW"),
+        np.require(features, np.int64, "CW"),
+        radix.astype(np.uint32),
+        y.astype(np.uint32),
+        np.require(weights, float, "CW"),
+        np.empty(len(y), np.uint32),
+        counts,
+    )
+    return counts.reshape(len(features), n_classes, -1)
 
 
-def _count_bits(codes: Ints, features: Ints, y: Ints, n_classes: int) -> Floats:
-    """Count the patterns of 0/1 features in unweighted rows, by bit operations on 64 at a time."""
-
-    def packed(bits: np.ndarray) -> np.ndarray:
-        octets = np.packbits(bits, axis=1)
-        return np.pad(octets, ((0, 0), (0, -octets.shape[1] % 8))).view(np.uint64)
-
-    ones, cells = packed(codes), packed(y == np.arange(n_classes)[:, None])[None]
-    for column in features.T:
-        both = np.stack([~ones[column], ones[column]], axis=1)
-        cells = (cells[:, :, None] & both[:, None]).reshape(len(features), -1, ones.shape[1])
-    return np.bitwise_count(cells).sum(axis=2, dtype=float).reshape(len(features), n_classes, -1)
+@kernel
+def _count(
+    codes: Ints, features: Ints, radix: Ints, y: Ints, weights: Floats, cells: Ints, out: Floats
+) -> None:
+    """Add each row's weight to its cell of each region. `cells` is room to work in."""
+    for i in range(len(features)):
+        for j in range(len(radix)):
+            column, base = codes[features[i, j]], radix[j]
+            for r in range(len(y)):
+                cells[r] = (cells[r] if j else y[r]) * base + column[r]
+        for r in range(len(y)):
+            out[i, cells[r]] += weights[r]
