@@ -62,6 +62,7 @@ def ocr(arguments):
         "GECTagger, quadratic patches": (GECTagger(regions, basis="quadratic"), words),
     }
     train, test, rows = np.flatnonzero(folds == 0), np.flatnonzero(folds != 0), []
+    CRFTagger().fit(words[:10], letters[:10])  # compiles the kernels, if they are not cached
     for name, (tagger, X) in taggers.items():
         took, predicted = _run(
             tagger, [X[i] for i in train], [letters[i] for i in train], [X[i] for i in test]
@@ -104,6 +105,7 @@ def chunking(arguments):
     parts = [corpora.chunks(arguments.data, part) for part in ("train", "test")]
     train, test = ([list(_window_features(s)) for s in part] for part in parts)
     labels, truth = ([[token[2] for token in s] for s in part] for part in parts)
+    CRFTagger().fit(train[:10], labels[:10])  # compiles the kernels, if they are not cached
     rows = []
     for name, tagger in {"CRFTagger": CRFTagger(), "CRFsuite": CRFsuite()}.items():
         took, predicted = _run(tagger, train, labels, test)
@@ -115,6 +117,8 @@ def chunking(arguments):
                 "fit seconds": took,
             }
         )
+    for row in rows:
+        row["times faster than CRFsuite"] = rows[-1]["fit seconds"] / row["fit seconds"]
     show("CoNLL-2000 chunking", rows)
 
 

@@ -10,7 +10,8 @@ from sklearn.utils.validation import check_array
 
 from gecpgm.common.messages import check_integer, check_positive
 from gecpgm.common.types import Floats, Ints, Matrix
-from gecpgm.sequence.chain import Packing, Transitions
+from gecpgm.sequence.chain import Transitions
+from gecpgm.sequence.emissions import DenseEmissions, SparseEmissions
 from gecpgm.sequence.likelihood import LABEL_VARIANCE, ChainLikelihood
 from gecpgm.sequence.scaling import standardise_extremes
 from gecpgm.sequence.tagger import Decoder, Tagger
@@ -69,34 +70,24 @@ class CRFTagger(Tagger):
         check_positive("C", self.C)
         check_integer("max_iter", self.max_iter)
         self.vocabulary_, X = Vocabulary.learn(sequences)
-        packing, k = Packing.of(lengths), len(self.classes_)
-        X, labels = _numbers(X)[packing.order], y[packing.order]
-        X, shift, unit = standardise_extremes(X)
+        X, shift, unit = standardise_extremes(_numbers(X))
+        k = len(self.classes_)
         centre = np.zeros(X.shape[1]) if sparse.issparse(X) else X.mean(axis=0)
         if sparse.issparse(X):
             X = sparse.hstack([X, np.ones((len(y), 1))], format="csr")
         else:  # centring changes only what the intercept means, and speeds the search
             X = np.column_stack([X - centre, np.ones(len(y))])
-        by_label = sparse.csr_array((np.ones(len(y)), (labels, np.arange(len(y)))), (k, len(y)))
+        by_label = sparse.csr_array((np.ones(len(y)), (y, np.arange(len(y)))), (k, len(y)))
         squares = by_label @ (X * X)
-        squares = (squares.toarray() if sparse.issparse(X) else squares).T.ravel()
+        squares = (squares.toarray() if sparse.issparse(X) else squares).ravel()
         only_seen = sparse.issparse(X) and len(squares) > _MAX_DENSE_WEIGHTS
         support = np.flatnonzero(squares) if only_seen else np.arange(len(squares))
-        # Large problems are bound by memory traffic, which single precision halves.
-        X = X.astype(np.float32) if only_seen else X
-        table = np.zeros((X.shape[1], k), dtype=X.dtype)
-
-        def emit(weights: Floats) -> Floats:
-            table.ravel()[support] = weights
-            return X @ table
-
-        def adjoint(residuals: Floats) -> Floats:
-            return (X.T @ residuals.astype(X.dtype, copy=False)).ravel()[support]
-
+        linear = SparseEmissions(X, support, k) if sparse.issparse(X) else DenseEmissions(X)
         curvature = LABEL_VARIANCE * squares[support]
-        chain = ChainLikelihood(emit, adjoint, curvature, labels, k, packing, 1 / self.C)
+        chain = ChainLikelihood(linear.emit, linear.adjoint, curvature, y, k, lengths, 1 / self.C)
         weights, transitions, self.n_iter_ = chain.maximise(self.tol, self.max_iter)
-        table.ravel()[support] = weights
+        table = np.zeros((X.shape[1], k))
+        table.T.flat[support] = weights
         self.coef_ = table[:-1].T / unit
         self.intercept_ = table[-1] - centre @ table[:-1] - self.coef_ @ shift
         return transitions

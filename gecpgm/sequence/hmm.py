@@ -15,7 +15,7 @@ from gecpgm.data.labels import label_list
 from gecpgm.densities.sampling import draw
 from gecpgm.discovery.resolution import StructureChoice
 from gecpgm.estimators.clique_bayes import CliqueBayesClassifier, draw_features
-from gecpgm.sequence.chain import Packing, Transitions
+from gecpgm.sequence.chain import Transitions, count_transitions
 from gecpgm.sequence.tagger import Decoder, Tagger
 from gecpgm.sequence.tokens import WORD, Vocabulary
 
@@ -78,8 +78,8 @@ class HMMTagger(Tagger):
             ).fit(X, y)
         else:
             self._count_emissions(X, y)
-        packing, k = Packing.of(lengths), len(self.classes_)
-        counts = packing.count(y[packing.order], k)
+        k = len(self.classes_)
+        counts = count_transitions(y, lengths, k)
         return Transitions(
             self._log_shares(counts.matrix), self._log_shares(counts.start), np.zeros(k)
         )

@@ -14,7 +14,7 @@ from gecpgm.data import Schema
 from gecpgm.discovery.resolution import StructureChoice, is_learner, resolve_given
 from gecpgm.estimators.gec import GECClassifier
 from gecpgm.model.terms import BasisName
-from gecpgm.sequence.chain import Packing, Transitions
+from gecpgm.sequence.chain import Transitions
 from gecpgm.sequence.likelihood import LABEL_VARIANCE, ChainLikelihood
 from gecpgm.sequence.tagger import Decoder, Tagger
 from gecpgm.sequence.tokens import Vocabulary
@@ -105,7 +105,7 @@ class GECTagger(Tagger):
         )
         held_out = self.classifier_.fit_held_out(X, y)
         self.classifier_.set_params(cv=self.cv)
-        return self._fit_chain(held_out, y, Packing.of(lengths))
+        return self._fit_chain(held_out, y, lengths)
 
     def _folds(self, lengths: Ints) -> Ints:
         filled = lengths[lengths > 0]
@@ -135,19 +135,19 @@ class GECTagger(Tagger):
         )
         return expanded, "junction_tree"
 
-    def _fit_chain(self, evidence: Floats, y: Ints, packing: Packing) -> Transitions:
+    def _fit_chain(self, evidence: Floats, y: Ints, lengths: Ints) -> Transitions:
         """Fit the emissions' scale and bias to held-out evidence, and return the transitions."""
         k = len(self.classes_)
-        scores = evidence[packing.order] - evidence[packing.order].mean(axis=1, keepdims=True)
+        scores = evidence - evidence.mean(axis=1, keepdims=True)
         spread = max(float(scores.std()), 1.0)
         scores /= spread
         chain = ChainLikelihood(
             emit=lambda weights: weights[0] * scores + weights[1:],
             adjoint=lambda residuals: np.append(np.vdot(residuals, scores), residuals.sum(axis=0)),
             curvature=LABEL_VARIANCE * np.append(len(y), np.bincount(y, minlength=k)),
-            labels=y[packing.order],
+            labels=y,
             n_labels=k,
-            packing=packing,
+            lengths=lengths,
             penalty=_CHAIN_PENALTY,
         )
         weights, transitions, _ = chain.maximise(_CHAIN_TOL, _CHAIN_MAX_ITER)

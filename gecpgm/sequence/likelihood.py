@@ -8,20 +8,18 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import OptimizeResult, minimize
 from sklearn.exceptions import ConvergenceWarning
 
 from gecpgm.common.types import Floats, Ints
-from gecpgm.sequence.chain import Packing, Transitions, forward_backward
+from gecpgm.sequence.chain import Transitions, count_transitions, forward_backward
+from gecpgm.sequence.lbfgs import descend
 
 LABEL_VARIANCE = 0.1  # a typical p (1 - p): a feature's sum of squares times this is its curvature
 
 _PATIENCE = 10  # steps over which the gain is measured
 _LEAST_CURVATURE = 1e-2  # keeps the scale of an unobserved parameter finite without a penalty
-# The curvature is approximate, so the preconditioner's power is half of Jacobi's -0.5.
-_PRECONDITIONER_POWER = -0.25
-_LBFGS_TOLERANCES = {"ftol": 1e-14, "gtol": 1e-8}  # so tight that `tol` is what stops it
-_OUT_OF_STEPS = 1  # L-BFGS-B's status
+# The curvature is approximate, so the preconditioner's power is a third of Jacobi's -1.
+_PRECONDITIONER_POWER = -1 / 3
 
 
 @dataclass(frozen=True)
@@ -31,17 +29,17 @@ class ChainLikelihood:
     Its parameter vector holds the emission weights, then the transition, start and end scores.
     """
 
-    emit: Callable[[Floats], Floats]  # weights -> packed emissions
+    emit: Callable[[Floats], Floats]  # weights -> emissions, as (tokens, labels)
     adjoint: Callable[[Floats], Floats]  # its transpose
     curvature: Floats  # an approximate second derivative for each weight, to scale the search
-    labels: Ints  # packed
+    labels: Ints
     n_labels: int
-    packing: Packing
+    lengths: Ints
     penalty: float
 
     @cached_property
     def observed(self) -> Floats:
-        return _flat(self.packing.count(self.labels, self.n_labels))
+        return _flat(count_transitions(self.labels, self.lengths, self.n_labels))
 
     def split(self, parameters: Floats) -> tuple[Floats, Transitions]:
         k = self.n_labels
@@ -52,11 +50,11 @@ class ChainLikelihood:
     def loss_and_gradient(self, parameters: Floats) -> tuple[float, Floats]:
         weights, transitions = self.split(parameters)
         emissions, truth = self.emit(weights), (np.arange(len(self.labels)), self.labels)
-        log_partition, residuals, expected = forward_backward(emissions, transitions, self.packing)
-        fit = emissions[truth].sum(dtype=float) + _flat(transitions) @ self.observed
+        log_partition, residuals, expected = forward_backward(emissions, transitions, self.lengths)
+        fit = emissions[truth].sum() + _flat(transitions) @ self.observed
         residuals[truth] -= 1
         gradient = np.concatenate([self.adjoint(residuals), _flat(expected) - self.observed])
-        ridge = 0.5 * self.penalty * parameters @ parameters
+        ridge = 0.5 * self.penalty * (parameters @ parameters)
         return float(log_partition - fit + ridge), gradient + self.penalty * parameters
 
     def maximise(self, tol: float, max_iter: int) -> tuple[Floats, Transitions, int]:
@@ -65,32 +63,21 @@ class ChainLikelihood:
         It stops when ten steps together lower the loss by less than the share `tol`.
         """
         curvature = np.concatenate([self.curvature, LABEL_VARIANCE * self.observed])
-        scale = (curvature + max(self.penalty, _LEAST_CURVATURE)) ** _PRECONDITIONER_POWER
-        history: list[float] = []
-
-        def scaled(point: Floats) -> tuple[float, Floats]:
-            loss, gradient = self.loss_and_gradient(point * scale)
-            return loss, gradient * scale
-
-        def watch(intermediate_result: OptimizeResult) -> None:
-            history.append(intermediate_result.fun)
-            gain = history[-1 - _PATIENCE] - history[-1] if len(history) > _PATIENCE else np.inf
-            if gain < tol * history[-1]:
-                raise StopIteration
-
-        options = {"maxiter": max_iter, **_LBFGS_TOLERANCES}
-        result = minimize(
-            scaled,
-            np.zeros(len(scale)),
-            jac=True,
-            method="L-BFGS-B",
-            callback=watch,
-            options=options,
-        )
-        if result.status == _OUT_OF_STEPS:
-            message = f"The chain did not converge in {max_iter} steps. Raise max_iter, or lower C."
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
-        return *self.split(result.x * scale), int(result.nit)
+        preconditioner = (curvature + max(self.penalty, _LEAST_CURVATURE)) ** _PRECONDITIONER_POWER
+        losses: list[float] = []
+        for n_steps, (point, loss) in enumerate(descend(self.loss_and_gradient, preconditioner)):
+            found = *self.split(point), n_steps
+            losses.append(loss)
+            if n_steps > _PATIENCE and losses[-1 - _PATIENCE] - loss < tol * loss:
+                break
+            if n_steps == max_iter:
+                warnings.warn(
+                    f"The chain did not converge in {max_iter} steps. Raise max_iter, or lower C.",
+                    ConvergenceWarning,
+                    stacklevel=4,
+                )
+                break
+        return found
 
 
 def _flat(transitions: Transitions) -> Floats:

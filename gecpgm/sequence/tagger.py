@@ -15,7 +15,7 @@ from gecpgm.common.types import Floats, Ints, TableLike
 from gecpgm.data import encode_labels
 from gecpgm.data.labels import class_positions, label_list
 from gecpgm.fitting.refitting import refitting
-from gecpgm.sequence.chain import Packing, Transitions, forward_backward, viterbi
+from gecpgm.sequence.chain import Transitions, forward_backward, viterbi
 from gecpgm.sequence.tokens import read_labels, read_sequences
 
 Decoder: TypeAlias = Literal["viterbi", "marginal"]
@@ -63,15 +63,10 @@ class Tagger(BaseEstimator, ABC):
     def _infer(self, sequences: Any, decoder: str) -> list[np.ndarray]:
         check_is_fitted(self, "transitions_")
         listed, lengths = read_sequences(sequences)
-        packing = Packing.of(lengths)
         emissions = self._emissions(listed) if lengths.sum() else np.empty((0, len(self.classes_)))
-        chain = (
-            emissions[packing.order],
-            Transitions(self.transitions_, self.start_, self.end_),
-            packing,
-        )
+        chain = emissions, Transitions(self.transitions_, self.start_, self.end_), lengths
         found = viterbi(*chain) if decoder == "viterbi" else forward_backward(*chain).marginals
-        return np.split(packing.unpack(found), np.cumsum(lengths))[:-1]
+        return np.split(found, np.cumsum(lengths))[:-1]
 
     def predict(self, sequences: Iterable[Tokens]) -> list[list[Any]]:
         """Return a list of predicted labels for each sequence."""

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import numbers
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -19,8 +21,10 @@ from gecpgm.common.types import Ints, Matrix
 from gecpgm.data.columns import read_columns, unmasked
 
 Form = Literal["array", "dicts", "lists", "words"]
+Feature = tuple[str, Any, float]  # a template, a symbol or None for a number, and the entry
 
 WORD = "word"  # the template of a token that is a bare string
+_UNKNOWN = -1  # the column of a feature that training never saw
 _MOST_CODES = 20  # whole floats with no more values than this are taken for codes
 _TEMPLATE_END = re.compile(r"=|:(?![^\[]*\])")  # a colon within brackets, as in w[-2:], is not
 
@@ -65,7 +69,7 @@ class Vocabulary:
         for i, sequence in enumerate(sequences):
             if length_of(sequence) and _form_of(sequence) == "dicts":
                 for token in sequence:
-                    for template, symbol, _ in self._features(token, i):
+                    for template, symbol, _ in map(_parsed, self._features(token, i)):
                         seen.setdefault(template, set()).add(symbol)
         return [template for template, values in seen.items() if _are_measurements(values)]
 
@@ -82,34 +86,41 @@ class Vocabulary:
                 raise ValueError(f"Sequence {i} is given as {form}, but training had {self.form}.")
         if self.form == "array":
             return self._stack(filled), []
-        columns: list[int] = []
-        values: list[float] = []
-        starts, unseen = [0], []
+        # Each distinct feature is numbered as it appears, and is looked up only once.
+        distinct: dict[Feature | str, int] = defaultdict(itertools.count().__next__)
+        numbered: list[int] = []
+        starts = [0]
         for i, sequence in filled:
             for token in sequence:
-                for template, symbol, value in self._features(token, i):
-                    known = self.columns.get(template)
-                    column = None if known is None else known.get(symbol)
-                    if column is None and known and not grow:
-                        column, value = _match_by_value(known, symbol, value)
-                    if column is None:
-                        if not grow:
-                            unseen.append((len(starts) - 1, template))
-                            continue
-                        column = self.columns.setdefault(template, {})[symbol] = self.width
-                        self.width += 1
-                    columns.append(column)
-                    values.append(value)
-                starts.append(len(columns))
+                numbered.extend(map(distinct.__getitem__, self._features(token, i)))
+                starts.append(len(numbered))
+        codes, features = np.array(numbered, np.intp), list(map(_parsed, distinct))
+        entries = [self._entry(feature, grow) for feature in features]
+        columns = np.array([column for column, _ in entries], np.int32)[codes]
+        values = np.array([value for _, value in entries], float)[codes]
+        known, unknown = columns != _UNKNOWN, np.flatnonzero(columns == _UNKNOWN)
+        rows = np.searchsorted(starts, unknown, side="right") - 1
+        templates = [features[code][0] for code in codes[unknown].tolist()]
+        unseen = list(zip(rows.tolist(), templates, strict=True))
         if not grow:
-            self._check_match({_form_of(each) for _, each in filled}, bool(columns), unseen)
+            self._check_match({_form_of(each) for _, each in filled}, bool(known.any()), unseen)
+        known_starts = (starts - np.searchsorted(unknown, starts)).astype(np.int32)
         shape = (len(starts) - 1, max(self.width, 1))
-        matrix = sparse.csr_array(
-            (np.array(values, float), np.array(columns, np.int32), np.array(starts, np.int32)),
-            shape,
-        )
+        matrix = sparse.csr_array((values[known], columns[known], known_starts), shape)
         matrix.sum_duplicates()
         return matrix, unseen
+
+    def _entry(self, feature: Feature, grow: bool) -> tuple[int, float]:
+        """Return a feature's column and its value there. With `grow`, a new feature is added."""
+        template, symbol, value = feature
+        known = self.columns.get(template, {})
+        column = known.get(symbol)
+        if column is None and grow:
+            column = self.columns.setdefault(template, known)[symbol] = self.width
+            self.width += 1
+        elif column is None and known:
+            column, value = _match_by_value(known, symbol, value)
+        return _UNKNOWN if column is None else column, value
 
     def _check_match(self, forms: set[Form], matched: bool, unseen: list[tuple[int, str]]) -> None:
         for form in sorted(forms - {self.form}):
@@ -156,30 +167,36 @@ class Vocabulary:
             return pd.concat(parts, ignore_index=True)
         return np.concatenate(parts)
 
-    def _features(self, token: Any, i: int, prefix: str = "") -> Iterator[tuple[str, Any, float]]:
+    def _features(self, token: Any, i: int) -> Iterable[Feature | str]:
+        """Return a token's features. Those of a list of strings are left for `_parsed`."""
         if isinstance(token, str):
-            yield WORD, str(token), 1.0
-        elif isinstance(token, Mapping):
-            for key, value in token.items():
-                name = f"{prefix}{key}"
-                if isinstance(value, str):
-                    yield name, value, 1.0
-                elif isinstance(value, numbers.Real | np.bool_):
-                    if not math.isfinite(value):
-                        raise ValueError(f"Sequence {i}: feature {name!r} is {value}.")
-                    if self.numbers_are_symbols and None not in self.columns.get(name, ()):
-                        yield name, np.asarray(value).item(), 1.0
-                    else:
-                        yield name, None, float(value)
-                elif isinstance(value, Mapping):
-                    yield from self._features(value, i, f"{name}:")
-                elif value is not None:
-                    yield from ((name, text, 1.0) for text in _strings(value, i))
-        else:
-            for text in _strings(token, i):
-                # "w[0]=the" and "w[0]:the" belong to the template "w[0]"; a bare flag, to "".
-                cut = _TEMPLATE_END.search(text)
-                yield text[: cut.start()] if cut else "", text, 1.0
+            return [(WORD, str(token), 1.0)]
+        return self._items(token, i) if isinstance(token, Mapping) else _strings(token, i)
+
+    def _items(self, token: Mapping[Any, Any], i: int, prefix: str = "") -> Iterator[Feature]:
+        for key, value in token.items():
+            name = f"{prefix}{key}"
+            if isinstance(value, str):
+                yield name, value, 1.0
+            elif isinstance(value, numbers.Real | np.bool_):
+                if not math.isfinite(value):
+                    raise ValueError(f"Sequence {i}: feature {name!r} is {value}.")
+                if self.numbers_are_symbols and None not in self.columns.get(name, ()):
+                    yield name, np.asarray(value).item(), 1.0
+                else:
+                    yield name, None, float(value)
+            elif isinstance(value, Mapping):
+                yield from self._items(value, i, f"{name}:")
+            elif value is not None:
+                yield from ((name, text, 1.0) for text in _strings(value, i))
+
+
+def _parsed(feature: Feature | str) -> Feature:
+    """Give a string its template: "w[0]" for "w[0]=the" or "w[0]:the", and "" for a bare flag."""
+    if not isinstance(feature, str):
+        return feature
+    cut = _TEMPLATE_END.search(feature)
+    return feature[: cut.start()] if cut else "", feature, 1.0
 
 
 def _are_measurements(values: set[Any]) -> bool:

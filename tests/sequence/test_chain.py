@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import approx_fprime
 from scipy.special import logsumexp
 
-from gecpgm.sequence.chain import Packing, Transitions, forward_backward, viterbi
+from gecpgm.sequence.chain import Transitions, forward_backward, viterbi
 from gecpgm.sequence.likelihood import ChainLikelihood
 
 
@@ -16,12 +16,15 @@ from gecpgm.sequence.likelihood import ChainLikelihood
     st.lists(st.integers(0, 4), max_size=4),
     st.integers(1, 3),
     st.sampled_from([1, 30, 2000]),
+    st.sampled_from([0, 0.5]),
     st.integers(0, 99),
 )
-def test_inference_equals_enumeration(lengths, k, scale, seed):
+def test_inference_equals_enumeration(lengths, k, scale, impossible, seed):
     rng = np.random.RandomState(seed)
     emissions = scale * rng.normal(size=(sum(lengths), k))
     moves = Transitions(*(scale * rng.normal(size=shape) for shape in [(k, k), k, k]))
+    for scores in (emissions, *moves):  # label 0 stays possible, so that some path is
+        scores[..., 1:][rng.uniform(size=scores[..., 1:].shape) < impossible] = -np.inf
     log_z, marginals, pairs, best = 0, np.zeros_like(emissions), np.zeros((k, k)), []
     for end, n in zip(np.cumsum(lengths), lengths):
         if n:
@@ -38,12 +41,12 @@ def test_inference_equals_enumeration(lengths, k, scale, seed):
             for path, chance in zip(paths, np.exp(scores - logsumexp(scores))):
                 marginals[rows, path] += chance
                 np.add.at(pairs, (path[:-1], path[1:]), chance)
-    packing = Packing.of(lengths)
-    found = forward_backward(emissions[packing.order], moves, packing)
+    lengths = np.array(lengths, int)
+    found = forward_backward(emissions, moves, lengths)
     assert found.log_partition == pytest.approx(log_z)
-    assert_allclose(packing.unpack(found.marginals), marginals, atol=1e-8)
+    assert_allclose(found.marginals, marginals, atol=1e-8)
     assert_allclose(found.counts.matrix, pairs, atol=1e-8)
-    assert packing.unpack(viterbi(emissions[packing.order], moves, packing)).tolist() == best
+    assert viterbi(emissions, moves, lengths).tolist() == best
 
 
 def test_the_gradient_matches_finite_differences():
@@ -55,7 +58,7 @@ def test_the_gradient_matches_finite_differences():
         np.ones(6),
         labels,
         3,
-        Packing.of([4, 0, 1, 4]),
+        np.array([4, 0, 1, 4]),
         0.7,
     )
     at = rng.normal(size=6 + 9 + 3 + 3)
