@@ -6,6 +6,7 @@ of minus infinity makes it impossible. Emissions are (tokens, labels), one seque
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from gecpgm.common.types import Floats, Ints
 
 # Rescaling can lose a probability below about 1e-200, which is nothing beside a sum above this.
 _LEAST_EXACT_SUM = 1e-100
+_BATCH = 64  # sequences: enough to fill vector instructions, and few enough to stay in the cache
 
 
 class Transitions(NamedTuple):
@@ -45,29 +47,29 @@ def count_transitions(labels: Ints, lengths: Ints, n_labels: int) -> Transitions
 def forward_backward(emissions: Floats, transitions: Transitions, lengths: Ints) -> Posterior:
     """Return the log partition function, each token's marginals and the expected transitions.
 
-    It works in rescaled probabilities. A sequence on which they would underflow is redone in
-    logs, which is exact for any scores but takes an exponential for every pair of labels.
+    It works in rescaled probabilities, on batches of sequences of equal length. A batch on which
+    they would underflow is redone in logs, which takes an exponential for every pair of labels.
     """
     first, stop = _spans(lengths)
+    scores = _with_ends(emissions, transitions, first, stop)  # becomes the marginals
     matrix = np.array(transitions.matrix, dtype=float, order="C")
-    chances = _with_ends(emissions, transitions, first, stop)
-    maxima, largest = chances.max(axis=0), matrix.max(initial=0.0)
-    chances -= maxima  # so that no exponential overflows
-    np.exp(chances, out=chances)
-    moves, pairs = np.exp(matrix - largest), np.zeros_like(matrix)
-    log_partitions = np.empty(len(first))
-    _smooth_rescaled(chances, first, stop, moves, moves.T.copy(), pairs, log_partitions)
-    log_partitions += np.add.reduceat(maxima, first) + largest * (stop - first - 1)
-    marginals = chances.T
-    pairs *= moves
-    for s in np.flatnonzero(np.isnan(log_partitions)):
-        own = np.array(emissions[first[s] : stop[s]], dtype=float, order="C")
-        own[0] += transitions.start
-        own[-1] += transitions.end
-        log_partitions[s] = _smooth_in_logs(own, matrix, pairs)
-        marginals[first[s] : stop[s]] = own
-    counts = Transitions(pairs, marginals[first].sum(axis=0), marginals[stop - 1].sum(axis=0))
-    return Posterior(float(log_partitions.sum()), marginals, counts)
+    largest = matrix.max(initial=0.0)
+    moves, pairs, log_partition = np.exp(matrix - largest), np.zeros_like(matrix), 0.0
+    for starts, length in _batches(first, stop):
+        chances = np.empty((length, len(matrix), len(starts)))
+        # Each token's largest score is taken out, so that no exponential overflows.
+        taken_out = _read_batch(scores, starts, chances) + largest * (length - 1) * len(starts)
+        found = _smooth_rescaled(np.exp(chances, out=chances), moves, pairs)
+        if np.isnan(found):
+            for at in starts:
+                own = scores[:, at : at + length].T.copy()
+                log_partition += _smooth_in_logs(own, matrix, pairs)
+                scores[:, at : at + length] = own.T
+        else:
+            log_partition += found + taken_out
+            _write_batch(chances, starts, scores)
+    counts = Transitions(pairs, scores[:, first].sum(axis=1), scores[:, stop - 1].sum(axis=1))
+    return Posterior(float(log_partition), scores.T, counts)
 
 
 def viterbi(emissions: Floats, transitions: Transitions, lengths: Ints) -> Ints:
@@ -85,6 +87,15 @@ def _spans(lengths: Ints) -> tuple[Ints, Ints]:
     return stop - filled, stop
 
 
+def _batches(first: Ints, stop: Ints) -> Iterator[tuple[Ints, int]]:
+    """Yield the first rows of a few sequences that have the same length, and that length."""
+    lengths = stop - first
+    for length in np.unique(lengths).tolist():
+        starts = first[lengths == length]
+        for at in range(0, len(starts), _BATCH):
+            yield starts[at : at + _BATCH], length
+
+
 def _with_ends(emissions: Floats, transitions: Transitions, first: Ints, stop: Ints) -> Floats:
     """Return a copy of the emissions as (labels, tokens), with the start and end scores added."""
     scores = np.array(emissions.T, dtype=float, order="C")
@@ -94,71 +105,78 @@ def _with_ends(emissions: Floats, transitions: Transitions, first: Ints, stop: I
 
 
 @kernel
-def _smooth_rescaled(
-    chances: Floats,
-    first: Ints,
-    stop: Ints,
-    moves: Floats,
-    moves_into: Floats,
-    pairs: Floats,
-    log_partitions: Floats,
-) -> None:
-    """Replace the emissions' exponentials, as (labels, tokens), by the marginals.
+def _read_batch(scores: Floats, starts: Ints, batch: Floats) -> float:
+    """Fill a (steps, labels, sequences) `batch` with the scores less each token's largest.
 
-    `moves` holds the transitions' exponentials, and `moves_into` is its transpose. It adds the
-    expected transitions divided by `moves` to `pairs`, and fills each sequence's log partition
-    function. A sequence that would underflow is skipped, and gets NaN.
+    Return the sum of those largest scores.
     """
-    k = len(moves)
-    for s in range(len(first)):
-        at, n = first[s], stop[s] - first[s]
-        forward, arriving = np.empty((n, k)), np.ones((n, k))
-        log_partitions[s] = _forward(chances, at, moves_into, forward, arriving)
-        if np.isnan(log_partitions[s]):
-            continue
-        # Going back, each label's marginal is shared among the labels that can precede it.
-        ratios = np.empty((n, k))
+    n, k, width = batch.shape
+    for j in range(k):
+        for s in range(width):
+            row = scores[j, starts[s] :]
+            for t in range(n):
+                batch[t, j, s] = row[t]
+    largest, total = np.empty(width), 0.0
+    for t in range(n):
+        largest[:] = -np.inf
         for j in range(k):
-            chances[j, at + n - 1] = forward[n - 1, j]
-        for t in range(n - 1, 0, -1):
-            for j in range(k):
-                ratios[t, j] = chances[j, at + t] / arriving[t, j]
-            for i in range(k):
-                onward = 0.0
-                for j in range(k):
-                    onward += moves[i, j] * ratios[t, j]
-                chances[i, at + t - 1] = forward[t - 1, i] * onward
-        together = np.dot(forward[:-1].T, ratios[1:])
-        for i in range(k):
-            for j in range(k):
-                pairs[i, j] += together[i, j]
+            for s in range(width):
+                largest[s] = max(largest[s], batch[t, j, s])
+        for j in range(k):
+            for s in range(width):
+                batch[t, j, s] -= largest[s]
+        total += largest.sum()
+    return total
 
 
 @kernel
-def _forward(
-    chances: Floats, at: int, moves_into: Floats, forward: Floats, arriving: Floats
-) -> float:
-    """Return the log partition function of the sequence that starts `at`, or NaN on underflow.
+def _write_batch(batch: Floats, starts: Ints, scores: Floats) -> None:
+    n, k, width = batch.shape
+    for j in range(k):
+        for s in range(width):
+            row = scores[j, starts[s] :]
+            for t in range(n):
+                row[t] = batch[t, j, s]
 
-    For each token it fills what is `arriving` from the one before, and the `forward` message,
-    which is that times the token's own chances, rescaled to sum to 1.
+
+@kernel
+def _smooth_rescaled(batch: Floats, moves: Floats, pairs: Floats) -> float:
+    """Replace a batch's emissions by marginals, add to `pairs`, and return its log partition.
+
+    The emissions and the transitions (`moves`) are exponentials of scores. On underflow it
+    returns NaN, and leaves `pairs` as it was.
     """
-    (n, k), log_partition = forward.shape, 0.0
-    for t in range(n):
-        total = 0.0
+    (n, k, width), log_partition = batch.shape, 0.0
+    arriving, totals = np.empty(batch.shape), np.empty(width)
+    arriving[0] = 1.0
+    for t in range(n):  # batch[t] becomes the forward message, rescaled to sum to 1
+        if t > 0:
+            np.dot(moves.T, batch[t - 1], arriving[t])
+        totals[:], too_small = 0.0, 0
         for j in range(k):
-            if t > 0:
-                reach = 0.0
-                for i in range(k):
-                    reach += moves_into[j, i] * forward[t - 1, i]
-                if reach < _LEAST_EXACT_SUM:
-                    return np.nan
-                arriving[t, j] = reach
-            forward[t, j] = arriving[t, j] * chances[j, at + t]
-            total += forward[t, j]
+            for s in range(width):
+                too_small += arriving[t, j, s] < _LEAST_EXACT_SUM
+                batch[t, j, s] *= arriving[t, j, s]
+                totals[s] += batch[t, j, s]
+        if too_small:
+            return np.nan
         for j in range(k):
-            forward[t, j] /= total
-        log_partition += np.log(total)
+            for s in range(width):
+                batch[t, j, s] /= totals[s]
+        for s in range(width):
+            log_partition += np.log(totals[s])
+    ratios, onward, together = np.empty((k, width)), np.empty((k, width)), np.empty((k, k))
+    for t in range(n - 1, 0, -1):  # each marginal is shared among the labels that can precede it
+        for j in range(k):
+            for s in range(width):
+                ratios[j, s] = batch[t, j, s] / arriving[t, j, s]
+        np.dot(batch[t - 1], ratios.T, together)
+        np.dot(moves, ratios, onward)
+        for i in range(k):
+            for j in range(k):
+                pairs[i, j] += together[i, j] * moves[i, j]
+            for s in range(width):
+                batch[t - 1, i, s] *= onward[i, s]
     return log_partition
 
 

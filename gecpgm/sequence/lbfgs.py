@@ -55,8 +55,8 @@ def descend(
 def _direction(gradient: Floats, steps: Sequence[_Step], preconditioner: Floats) -> Floats:
     """Return the quasi-Newton step by the two-loop recursion. The first has length 1."""
     if not steps:
-        direction = -preconditioner * gradient
-        return direction / (np.sqrt(-gradient @ direction) or 1.0)
+        downhill = -preconditioner * gradient
+        return downhill / (np.sqrt(-gradient @ downhill) or 1.0)
     direction, shares = -gradient, []
     for step in reversed(steps):
         shares.append(step.move @ direction / step.curvature)
