@@ -26,7 +26,9 @@ _HASH_BITS = 19
 _CAPACITY = 2 ** (_HASH_BITS - 1)
 # Testing a clique takes about as long as comparing this many pairs of blocks.
 _CLIQUE_WORK = 300
-_FEASIBLE, _OUTBOUND, _CLIQUES = range(3)
+# NumPy integers, because numba compiles a kernel again for each Python constant that it is given.
+Store: TypeAlias = np.int64
+_FEASIBLE, _OUTBOUND, _CLIQUES = np.arange(3, dtype=Store)
 _NO, _YES, _UNKNOWN = range(3)
 _NONE, _ONE, _GOLDEN = np.uint64(0), np.uint64(1), np.uint64(0x9E3779B97F4A7C15)
 _PAIRS, _NIBBLES, _BYTES, _EACH_BYTE = (np.uint64((2**64 - 1) // k) for k in (3, 5, 17, 255))
@@ -78,7 +80,7 @@ def _outbound(graph: Bits, everything: Word, separator: Word) -> Word:
 
 
 @kernel
-def _slot(tables: Bits, store: int, nodes: Word) -> int:
+def _slot(tables: Bits, store: Store, nodes: Word) -> int:
     """Return where a set is in a store's hash table, or the empty place where it belongs."""
     slot: Any = np.int64((nodes * _GOLDEN) >> np.uint64(64 - _HASH_BITS))
     while tables[store, slot] and tables[store, slot] != nodes:
@@ -87,7 +89,7 @@ def _slot(tables: Bits, store: int, nodes: Word) -> int:
 
 
 @kernel
-def _add(tables: Bits, lists: Bits, sizes: Nodes, store: int, nodes: Word) -> None:
+def _add(tables: Bits, lists: Bits, sizes: Nodes, store: Store, nodes: Word) -> None:
     slot = _slot(tables, store, nodes)
     if not tables[store, slot] and sizes[store] < _CAPACITY:
         tables[store, slot] = lists[store, sizes[store]] = nodes
@@ -133,7 +135,7 @@ def _block_of(graph: Bits, everything: Word, clique: Word, tables: Bits, parts: 
     block = clique & ~outlet
     for i in range(n_parts):
         if parts[1, i] & ~outlet:
-            if not tables[_FEASIBLE, _slot(tables, np.int64(_FEASIBLE), parts[0, i])]:
+            if not tables[_FEASIBLE][_slot(tables, _FEASIBLE, parts[0, i])]:
                 return _NONE
             block |= parts[0, i]
     return block
@@ -144,7 +146,7 @@ def _exceeds(
     graph: Bits, everything: Word, width: int, work: int, tables: Bits, lists: Bits, sizes: Nodes,
     parts: Bits,
 ) -> int:  # fmt: skip
-    feasible, outbound, cliques = np.int64(_FEASIBLE), np.int64(_OUTBOUND), np.int64(_CLIQUES)
+    feasible, outbound, cliques = _FEASIBLE, _OUTBOUND, _CLIQUES
     borders = lists[3]  # of the outbound blocks
     for v in range(len(graph)):
         if _count(graph[v]) <= width + 1 and _is_potential(graph, everything, graph[v], parts):
