@@ -114,6 +114,7 @@ class AutoGECClassifier(HasInteractions, AdditiveClassifier):
         may lack some that `interactions` asks for.
     n_jobs : int, optional
         The folds of the prior mean go through joblib: threads, unless a backend is configured.
+        The passes over a long table use threads.
     random_state : int, RandomState or Generator, optional
         Shuffles the folds. None is a fixed shuffle.
     verbose : int
@@ -132,7 +133,8 @@ class AutoGECClassifier(HasInteractions, AdditiveClassifier):
         What the chosen fit's evidence is multiplied by, to calibrate it.
     cv_loss_, cv_accuracy_ : float
         The chosen fit's, held out. All the rows chose the variances and the interactions, so
-        these flatter it a little.
+        these flatter it a little. Past 16,384 rows they are measured before the weights have
+        seen the further rows, and so understate it.
     feature_importances_ : ndarray of shape (n_features,)
         The deviation of each feature's contribution on the training rows, with an even share
         of each of its interactions, scaled to sum to 1.

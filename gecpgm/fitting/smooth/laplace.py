@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from copy import copy
 from functools import reduce
 
 import numpy as np
@@ -29,6 +30,7 @@ _ROWS_A_TERM = 6  # but from no fewer than this
 # The surest rows are skipped, up to these shares of the curvature: in a factor, and in finding
 # the direction of a step.
 _SKIPPED_IN_FACTOR, _SKIPPED_IN_STEP = 1e-2, 1e-3
+_REUSED = 0.12  # a Hessian serves until the curvature has changed by this share
 _JITTER = 1e-5  # of the diagonal, for what single precision loses
 
 
@@ -37,11 +39,16 @@ def _affordable_side(n_outputs: int) -> int:
     return int(MAX_FACTORED / n_outputs ** (1 / 3))
 
 
-def laplace(blocks: Sequence[Block], p: Floats, totals: Floats) -> Laplace:
-    """Approximate the posterior where the rows, of weights `totals`, have the probabilities `p`."""
+def laplace(
+    blocks: Sequence[Block], p: Floats, totals: Floats, earlier: Laplace | None = None
+) -> Laplace:
+    """Approximate the posterior where the rows, of weights `totals`, have the probabilities `p`.
+
+    Work is reused from an `earlier` approximation, if it was of the same blocks at a like `p`.
+    """
     (n_outputs, n_rows), n_terms = p.shape, sum(map(len, blocks))
     few_rows = n_rows <= min(n_terms * n_outputs**0.5, MAX_FACTORED)
-    return (ByRows if few_rows else ByTerms)(blocks, p, totals)
+    return ByRows(blocks, p, totals) if few_rows else ByTerms(blocks, p, totals, earlier)
 
 
 def _cholesky(matrix: Floats) -> Floats:
@@ -128,7 +135,18 @@ class _TermFactor:
         self._scales = np.sqrt(curvature).astype(SINGLE)
         self._design = np.vstack([block.take(rows).design() for block in blocks])
         self._design *= self._scales
-        self._root = _cholesky(self._design @ self._design.T)
+        self._gram, self._first_scales = self._design @ self._design.T, _scales_of(blocks)
+        self._factor(blocks)
+
+    def _factor(self, blocks: Sequence[Block]) -> None:
+        self._growth = (_scales_of(blocks) / self._first_scales).astype(SINGLE)[:, None]
+        self._root = _cholesky(self._growth * self._gram * self._growth.T)
+
+    def with_variances_of(self, blocks: Sequence[Block]) -> _TermFactor:
+        """Return the factor for the same terms under other variances, without reading any row."""
+        other = copy(self)
+        other._factor(blocks)
+        return other
 
     def solve(self, gradient: Floats) -> Floats:
         return lapack.spotrs(self._root, gradient, lower=True)[0]
@@ -143,9 +161,13 @@ class _TermFactor:
 
     def residual_gram(self, values: Floats) -> Floats:
         weighted = (values * self._scales).astype(SINGLE)
-        absorbed = _whiten(self._root, self._design @ weighted.T)
+        absorbed = _whiten(self._root, self._growth * (self._design @ weighted.T))
         weighted = weighted.astype(float)
         return weighted @ weighted.T - absorbed.T @ absorbed
+
+
+def _scales_of(blocks: Sequence[Block]) -> Floats:
+    return np.concatenate([block.scales for block in blocks])
 
 
 def _kernel(blocks: Sequence[Block]) -> Floats:
@@ -295,7 +317,9 @@ class ByTerms(Laplace):
     forcing = 0.2
     _factors: list[_DrawnRowFactor | _TermFactor]
 
-    def __init__(self, blocks: Sequence[Block], p: Floats, totals: Floats) -> None:
+    def __init__(
+        self, blocks: Sequence[Block], p: Floats, totals: Floats, earlier: Laplace | None = None
+    ) -> None:
         super().__init__(blocks, p, totals)
         self._merged = merged(blocks)
         self._joint = [block for block in self._merged if not isinstance(block, Cells)]
@@ -310,8 +334,20 @@ class ByTerms(Laplace):
                 _ROWS_A_TERM * self._n_joint,
                 MAX_FACTORED,
             )
-        self._factors = [factor(*_drawn(own, side), self._joint) for own in self.curvature]
+        if factor is _TermFactor and isinstance(earlier, ByTerms) and earlier._serves(self):
+            self._factored_at: Floats = earlier._factored_at
+            reused = (own for own in earlier._factors if isinstance(own, _TermFactor))
+            self._factors = [own.with_variances_of(self._joint) for own in reused]
+        else:
+            self._factored_at = self.curvature
+            self._factors = [factor(*_drawn(own, side), self._joint) for own in self.curvature]
         self._uncertain = np.array([_is_uncertain(own, _SKIPPED_IN_STEP) for own in self.curvature])
+
+    def _serves(self, later: ByTerms) -> bool:
+        """Say whether a later approximation has the same terms, and nearly the same curvature."""
+        same = [id(b.values) for b in self.blocks] == [id(b.values) for b in later.blocks]
+        change = np.abs(later.curvature - self._factored_at).sum()
+        return same and bool(change <= _REUSED * later.curvature.sum())
 
     def forward(self, parameters: Floats, approximate: bool = False) -> Floats:
         if not approximate:

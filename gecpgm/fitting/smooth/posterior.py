@@ -141,7 +141,9 @@ class Posterior:
         """Factor the Hessian at the current scores, and take a few Newton steps."""
         self.cutoff.check()
         blocks = [self.variances.scaled(name, block) for name, block in self.blocks.items()]
-        approximation = laplace(blocks, probabilities(self.scores), self.targets.totals)
+        approximation = laplace(
+            blocks, probabilities(self.scores), self.targets.totals, self.laplace
+        )
         earlier = [
             self.weights.get(name, np.zeros((len(self.scores), len(block))))
             for name, block in self.blocks.items()
