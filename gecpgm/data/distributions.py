@@ -19,7 +19,7 @@ from gecpgm.data.table import NUMERIC, Table, blocks
 
 _N_QUANTILES = 21  # every twentieth: enough to draw a density by
 _DRAWS = 1000  # rows that the inner quantiles are read from, to within about 0.015 in rank
-_IN_CACHE = 2**15  # entries
+_IN_CACHE = 2**16  # entries
 
 
 @dataclass(frozen=True)

@@ -92,9 +92,12 @@ def _is_plain_graph(value: Any) -> bool:
     return (
         type(value) is nx.Graph
         and PLAIN_TYPES.issuperset(map(type, value))
-        and not any(
-            node in near or any(data.get("weight", 1) is None for data in near.values())
-            for node, near in value.adjacency()
+        and not any(node in near for node, near in value.adjacency())
+        and all(
+            data.get("weight", 1) is not None
+            for _, near in value.adjacency()
+            for data in near.values()
+            if data
         )
     )
 

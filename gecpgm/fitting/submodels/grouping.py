@@ -51,13 +51,13 @@ def list_terms(
     Features of equal `kinds` are interchangeable to the solver. `describe` names a region,
     for the error if its terms would not fit in memory.
     """
-    functions = data.functions
+    functions, index = data.functions, RegionIndex.of(regions)
     n_alone = np.add.reduceat(basis.alone != 0, functions.starts[:-1])
     n_paired = np.add.reduceat(basis.paired != 0, functions.starts[:-1])
     traits = [np.diff(functions.starts), n_alone, n_paired, functions.zero_or_one, kinds]
     is_sparse = functions.stays_sparse(data.sample.table)
     found: list[tuple[Ints, Ints, Terms]] = []
-    for members, features in _like_regions(regions, _number_rows(np.column_stack(traits))):
+    for members, features in _like_regions(index, _number_rows(np.column_stack(traits))):
         paired = n_paired[features[0]]
         if is_sparse and paired.sum() > _FEW_SPARSE_FUNCTIONS:
             for member, own in zip(members, features, strict=True):
@@ -70,25 +70,25 @@ def list_terms(
             found.append((members, features, _all_terms(features, functions, basis)))
     terms, positions = Terms.merge([own for _, _, own in found])
     groups = tuple(Group(m, f, p) for (m, f, _), p in zip(found, positions, strict=True))
-    return RegionTerms(RegionIndex.of(regions), basis, terms, groups)
+    return RegionTerms(index, basis, terms, groups)
 
 
-def _like_regions(regions: Sequence[Region], trait: Ints) -> Iterator[tuple[Ints, Ints]]:
+def _like_regions(regions: RegionIndex, trait: Ints) -> Iterator[tuple[Ints, Ints]]:
     """Group the regions whose features have the same traits.
 
     Yield each group's positions among the regions, and its features (members, size) sorted by
     trait.
     """
-    by_size: dict[int, list[int]] = {}
-    for position, region in enumerate(regions):
-        by_size.setdefault(len(region), []).append(position)
-    for positions in by_size.values():
-        features = np.array([regions[position] for position in positions])
+    sizes, listed = regions.sizes, regions.features
+    starts = np.cumsum(sizes) - sizes
+    for size in dict.fromkeys(sizes.tolist()):
+        positions = np.flatnonzero(sizes == size)
+        features = listed[starts[positions, None] + np.arange(size)]
         order = np.argsort(trait[features], kind="stable")
         features = np.take_along_axis(features, order, axis=1)
         pattern = _number_rows(trait[features])
         for each in range(pattern.max() + 1):
-            yield np.array(positions)[pattern == each], features[pattern == each]
+            yield positions[pattern == each], features[pattern == each]
 
 
 def _number_rows(rows: Ints) -> Ints:

@@ -14,6 +14,7 @@ from gecpgm.model.functions import BasisFunctions
 from gecpgm.model.matrices import as_dense
 
 _MAX_LEVELS = 100  # a wider column has too many patterns to gain from counting them
+_TALLIES = 4  # rows take turns among these, so that a row need not wait for the last one's sum
 
 
 @dataclass(frozen=True)
@@ -57,14 +58,15 @@ def count_patterns(
 
     The patterns are in row-major order of `radix`, the number of codes of each feature.
     """
-    counts = np.zeros((len(features), n_classes * int(np.prod(radix))))
+    size = n_classes * int(np.prod(radix))
+    counts = np.zeros((len(features), size))
     _count(
         np.require(codes, np.uint8, "CW"),
         np.require(features, np.int64, "CW"),
         radix.astype(np.uint32),
-        y.astype(np.uint32),
+        (np.arange(len(y)) % _TALLIES * n_classes + y).astype(np.uint32),
         np.require(weights, float, "CW"),
-        np.empty(len(y), np.uint32),
+        (np.empty(len(y), np.uint32), np.zeros(_TALLIES * size)),
         counts,
     )
     return counts.reshape(len(features), n_classes, -1)
@@ -72,13 +74,24 @@ def count_patterns(
 
 @kernel
 def _count(
-    codes: Ints, features: Ints, radix: Ints, y: Ints, weights: Floats, cells: Ints, out: Floats
+    codes: Ints,
+    features: Ints,
+    radix: Ints,
+    leading: Ints,
+    weights: Floats,
+    room: tuple[Ints, Floats],
+    out: Floats,
 ) -> None:
-    """Add each row's weight to its cell of each region. `cells` is room to work in."""
+    """Add each row's weight to its cell of each region. `leading` is its tally and its class."""
+    (cells, tallies), size = room, out.shape[1]
     for i in range(len(features)):
         for j in range(len(radix)):
             column, base = codes[features[i, j]], radix[j]
-            for r in range(len(y)):
-                cells[r] = (cells[r] if j else y[r]) * base + column[r]
-        for r in range(len(y)):
-            out[i, cells[r]] += weights[r]
+            for r in range(len(cells)):
+                cells[r] = (cells[r] if j else leading[r]) * base + column[r]
+        for r in range(len(cells)):
+            tallies[cells[r]] += weights[r]
+        for start in range(0, len(tallies), size):
+            for cell in range(size):
+                out[i, cell] += tallies[start + cell]
+                tallies[start + cell] = 0
