@@ -19,8 +19,7 @@ from gecpgm.model.terms import Terms
 # A row that observes nothing of a region keeps this share of its weight there, so that a
 # class, or a whole region, that is never observed still has a finite answer: no evidence.
 UNOBSERVED = 1e-10
-# Up to these sizes a full Hessian is cheaper than conjugate gradients.
-_SMALL_TERMS, _SMALL_WEIGHTS = 48, 160
+_SMALL_TERMS = 48  # up to this many, it pays to factor each class's block of the Hessian
 
 
 class SolverSettings(NamedTuple):
@@ -39,10 +38,6 @@ class Fits(NamedTuple):
     n_steps: int
 
 
-def is_small(n_terms: int, n_outputs: int) -> bool:
-    return n_terms <= _SMALL_TERMS and (n_terms + 1) * n_outputs <= _SMALL_WEIGHTS
-
-
 @dataclass(frozen=True)
 class Batch:
     """Regions with the same layout of terms, and all the data needed to fit them."""
@@ -59,7 +54,7 @@ class Batch:
         functions, targets = self._problem()
         n_regions, n_terms = self.terms.first.shape
         priors = np.broadcast_to(targets.log_prior()[..., 0], (n_regions, targets.counts.shape[1]))
-        if is_small(n_terms, priors.shape[1]):
+        if n_terms <= _SMALL_TERMS:
             penalty, tol, max_iter = self.settings
             weights, intercepts, converged, n_steps = solve_batch(
                 as_dense(functions), self.terms, targets, penalty / self.scales**2, tol, max_iter

@@ -12,14 +12,7 @@ from gecpgm.common.types import Bools, Floats, Ints, Matrix
 from gecpgm.data.table import blocks
 from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.parallel import run_tasks
-from gecpgm.fitting.submodels.batches import (
-    Batch,
-    Fits,
-    PatternBatch,
-    RowBatch,
-    SolverSettings,
-    is_small,
-)
+from gecpgm.fitting.submodels.batches import Batch, Fits, PatternBatch, RowBatch, SolverSettings
 from gecpgm.fitting.submodels.grouping import Group, RegionTerms, list_terms
 from gecpgm.fitting.submodels.patterns import Codes
 from gecpgm.model.matrices import take_columns
@@ -31,8 +24,8 @@ from gecpgm.structure.region import Region
 
 _MAX_PATTERN_FEATURES = 16  # more have at least 2^17 patterns
 _BATCHES_A_GROUP = 8  # enough to keep workers busy
-# In array entries. Smaller batches are not worth sending, and larger ones leave the cache.
-_LEAST_ROW_BATCH, _LEAST_PATTERN_BATCH, _LARGEST_BATCH = 2**17, 2**19, 2**21
+# In array entries. Smaller batches are not worth sending, and larger ones take much memory.
+_LEAST_BATCH, _LARGEST_BATCH = 2**19, 2**21
 _ABSENT_LOG_PRIOR = -700.0  # about the logarithm of the least double
 
 Rows = Ints | slice
@@ -81,12 +74,9 @@ class RegionFitter:
     def _split(self, group: Group, n_rows: int, n_outputs: int) -> Iterator[Group]:
         n_members, n_terms = group.terms.shape
         n_patterns = self._n_patterns(group, n_rows)
-        design = (n_terms + n_outputs) * (n_patterns or n_rows) + n_rows // 8
-        hessian = ((n_terms + 1) * n_outputs) ** 2 if is_small(n_terms, n_outputs) else design
-        least = _LEAST_PATTERN_BATCH if n_patterns else _LEAST_ROW_BATCH
-        even_share = n_members * (design + hessian) // _BATCHES_A_GROUP
-        entries = min(max(even_share, least), _LARGEST_BATCH)
-        for part in blocks(n_members, design + hessian, entries):
+        each = (n_terms + n_outputs) * (n_patterns or n_rows) + n_rows // 8
+        entries = min(max(n_members * each // _BATCHES_A_GROUP, _LEAST_BATCH), _LARGEST_BATCH)
+        for part in blocks(n_members, each, entries):
             yield Group(group.members[part], group.features[part], group.terms[part])
 
     def _batch(
