@@ -54,7 +54,7 @@ def fit_bands(model: AdditiveModel, sample: Sample, prior: Polynomial) -> Bands:
         spreads = (values.power(2) @ shares - 2 * mean * (values @ shares) + mean**2).clip(0)
     else:
         spreads = np.empty(len(mean))
-        _mean_squares(values, np.require(mean, float, "CW"), shares, spreads)
+        _mean_squares(values, np.require(mean, float, ["C", "W"]), shares, spreads)
     spreads = np.append(spreads, 1.0)[layout.terms.factors].prod(axis=0)
     terms, (own_places, places) = Terms.merge([layout.terms, prior.terms])
     variances = np.bincount(places, prior.weights[0], len(terms))[own_places].clip(_LEAST_VARIANCE)

@@ -53,7 +53,7 @@ def solve_batch(
     converged, design = np.zeros(n_problems, dtype=bool), _aligned(width, n_rows)
     design[0] = 1
     n_steps = _solve_each(
-        np.require(functions, float, "CW"),
+        np.require(functions, float, ["C", "W"]),
         np.array([terms.first, terms.second], np.int64, order="C"),
         np.ascontiguousarray(targets.counts),
         np.ascontiguousarray(targets.totals[:, 0]),

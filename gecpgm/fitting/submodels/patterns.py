@@ -61,11 +61,11 @@ def count_patterns(
     size = n_classes * int(np.prod(radix))
     counts = np.zeros((len(features), size))
     _count(
-        np.require(codes, np.uint8, "CW"),
-        np.require(features, np.int64, "CW"),
+        np.require(codes, np.uint8, ["C", "W"]),
+        np.require(features, np.int64, ["C", "W"]),
         radix.astype(np.uint32),
         (np.arange(len(y)) % _TALLIES * n_classes + y).astype(np.uint32),
-        np.require(weights, float, "CW"),
+        np.require(weights, float, ["C", "W"]),
         (np.empty(len(y), np.uint32), np.zeros(_TALLIES * size)),
         counts,
     )
