@@ -76,7 +76,7 @@ def _quantiles(sample: Sample) -> Floats:
     repeats = np.searchsorted(reached, (np.arange(_DRAWS) + 0.5) / _DRAWS * reached[-1])
     found = np.empty((values.shape[1], _N_QUANTILES))
     found[:, 0], found[:, -1] = np.fmin.reduce(values), np.fmax.reduce(values)
-    held_by = np.empty(found.shape, np.int64)
+    held_by = np.empty(found.shape)
     for part in blocks(len(found), _DRAWS, _IN_CACHE):
         columns = np.ascontiguousarray(values[rows, part].T, float)
         drawn = columns.take(repeats, axis=1)
@@ -86,7 +86,7 @@ def _quantiles(sample: Sample) -> Floats:
 
 
 @kernel
-def _read_quantiles(drawn: Floats, columns: Floats, found: Floats, held_by: Ints) -> None:
+def _read_quantiles(drawn: Floats, columns: Floats, found: Floats, held_by: Floats) -> None:
     """Fill in `found` between its ends from the sorted draws, and count the rows that hold each."""
     for j in range(len(found)):
         last = -1
