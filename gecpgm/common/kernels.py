@@ -29,6 +29,9 @@ class kernel(Generic[Arguments, Result]):
         import numba
 
         options: Any = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
+        options["no_cfunc_wrapper"] = (
+            True  # no kernel is passed as a value, so spare compiling that
+        )
         try:
             return numba.njit(self._function, cache=True, **options)
         except RuntimeError:  # neither the package's folder nor the user's cache can be written
