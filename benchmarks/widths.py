@@ -62,7 +62,7 @@ def _gaps(path):
         graph = nx.parse_edgelist((line for line in lines if line[0] not in "cp"), nodetype=int)
     with gzip.open(path.parents[1] / "optimal" / path.name.replace(".gr", ".td"), "rt") as lines:
         optimum = next(int(line.split()[3]) - 1 for line in lines if line[0] == "s")
-    treewidth_bounds(nx.grid_2d_graph(6, 7), effort=500)  # compiles, or loads, the kernels
+    treewidth_bounds(nx.grid_2d_graph(6, 7), effort=50)  # compiles, or loads, the kernels
     rows = []
     for method, width in WIDTHS.items():
         start = time.process_time()

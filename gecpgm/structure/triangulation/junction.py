@@ -38,7 +38,7 @@ EliminationOrder: TypeAlias = Literal[
 ]
 
 # Steps of the search: about a second on a graph of some hundreds of nodes.
-DEFAULT_EFFORT = 20_000
+DEFAULT_EFFORT, STEPS_AN_EFFORT = 2000, 10
 
 
 def junction_tree(
@@ -80,8 +80,8 @@ def junction_tree(
         node has one, each named order aims at the least total table size instead of the
         least width, and is followed by a short search; "auto" then starts from the better
         of min-fill and "bandwidth". A sequence is followed as given.
-    effort : int, default 20000
-        The most steps that "search" takes on a connected component. Without states it
+    effort : int, default 2000
+        In tens, the most steps that "search" takes on a connected component. Without states it
         stops sooner if the width meets a lower bound.
     random_state : int, RandomState, Generator or None, default 0
         Seeds "search". The other orders always give the same tree.
@@ -132,7 +132,8 @@ def junction_tree(
         states = _states(graph, cardinalities)
         # Only the search draws from the caller's generator.
         seed = int(np.random.default_rng(random_state).integers(2**32)) if order == "search" else 0
-        return tree_of(graph, _triangulate(neighbours, order, states, effort, seed))
+        steps = STEPS_AN_EFFORT * effort
+        return tree_of(graph, _triangulate(neighbours, order, states, steps, seed))
     given = [node for node in order if class_node is None or node != class_node]
     return tree_of(graph, cliques_of(neighbours, _positions(given, graph)))
 

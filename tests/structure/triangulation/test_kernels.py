@@ -60,7 +60,7 @@ def test_the_exact_search_refutes_just_the_widths_below_the_treewidth(seed):
 def test_the_exact_search_never_refutes_the_width_of_a_tree_that_exists(seed):
     graph = connected(64 - 4 * seed, 15, seed)
     assert not exceeds(
-        adjacency(graph), junction_tree(graph, order="search", effort=500).width, ENDLESS
+        adjacency(graph), junction_tree(graph, order="search", effort=50).width, ENDLESS
     )
 
 
@@ -70,7 +70,7 @@ def test_an_exact_search_that_runs_out_of_work_proves_nothing():
 
 
 def test_the_bounds_prove_the_width_of_a_grid_that_is_too_large_to_solve_whole():
-    assert treewidth_bounds(nx.grid_2d_graph(6, 12), effort=3000) == (6, 6)
+    assert treewidth_bounds(nx.grid_2d_graph(6, 12), effort=300) == (6, 6)
 
 
 def test_tables_too_large_for_a_float_still_give_a_tree():

@@ -44,7 +44,7 @@ def test_the_search_gives_a_junction_tree_no_worse_than_the_default(seed, with_s
     rng = np.random.RandomState(seed)
     graph = nx.gnm_random_graph(30, rng.randint(25, 120), seed=seed)
     states = dict(enumerate(rng.randint(1, 6, 30))) if with_states else None
-    tree = junction_tree(graph, order="search", effort=250, cardinalities=states)
+    tree = junction_tree(graph, order="search", effort=25, cardinalities=states)
     filled = nx.compose_all(nx.complete_graph(clique) for clique in tree.cliques)
     assert set(filled) == set(graph)
     assert all(filled.has_edge(*edge) for edge in graph.edges)
@@ -60,7 +60,7 @@ def test_the_search_gives_a_junction_tree_no_worse_than_the_default(seed, with_s
 @pytest.mark.parametrize("seed", range(30))
 def test_the_bounds_hold_the_treewidth_and_the_search_finds_it(seed):
     graph = nx.gnm_random_graph(9, 2 + seed, seed=seed)
-    lower, upper = treewidth_bounds(graph, effort=100)
+    lower, upper = treewidth_bounds(graph, effort=10)
     assert lower_bound(graph) <= lower <= treewidth(graph) == upper
 
 
@@ -71,7 +71,7 @@ def test_improved_graphs_raise_the_quick_bound():
 
 def test_the_search_narrows_what_the_default_leaves_wide():
     graph = nx.random_regular_graph(4, 60, seed=0)
-    assert junction_tree(graph, order="search", effort=300).width < junction_tree(graph).width
+    assert junction_tree(graph, order="search", effort=30).width < junction_tree(graph).width
 
 
 def test_the_search_stops_once_it_meets_the_lower_bound():
