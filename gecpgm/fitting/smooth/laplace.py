@@ -14,6 +14,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from copy import copy
 from functools import reduce
+from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -315,6 +316,7 @@ class ByTerms(Laplace):
     """
 
     forcing = 0.2
+    _factored_at: Floats  # the curvature that the factors were built from
     _factors: list[_DrawnRowFactor | _TermFactor]
 
     def __init__(
@@ -335,13 +337,16 @@ class ByTerms(Laplace):
                 MAX_FACTORED,
             )
         if factor is _TermFactor and isinstance(earlier, ByTerms) and earlier._serves(self):
-            self._factored_at: Floats = earlier._factored_at
-            reused = (own for own in earlier._factors if isinstance(own, _TermFactor))
-            self._factors = [own.with_variances_of(self._joint) for own in reused]
+            self._factored_at, self._factors = earlier._refactored(self._joint)
         else:
             self._factored_at = self.curvature
             self._factors = [factor(*_drawn(own, side), self._joint) for own in self.curvature]
         self._uncertain = np.array([_is_uncertain(own, _SKIPPED_IN_STEP) for own in self.curvature])
+
+    def _refactored(self, joint: Sequence[Block]) -> tuple[Floats, list[Any]]:
+        """Return the curvature of its Hessians, and their factors under other variances."""
+        reused = (own for own in self._factors if isinstance(own, _TermFactor))
+        return self._factored_at, [own.with_variances_of(joint) for own in reused]
 
     def _serves(self, later: ByTerms) -> bool:
         """Say whether a later approximation has the same terms, and nearly the same curvature."""
