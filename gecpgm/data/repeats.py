@@ -143,11 +143,15 @@ def split_counts(sample: Sample, counts: Floats) -> Sample:
 def effective_weights(sample: Sample, repeats: Repeats, counts: Floats | None) -> Floats:
     """Return the weights, scaled to sum to the effective sample size (Kish, 1965)."""
     weights = sample.weights / sample.weights.max()
+    each = weights if counts is None else weights / counts
     if repeats.by_nature:
-        each = weights if counts is None else weights / counts
         return weights * (weights.sum() / (weights @ each))
     totals = np.bincount(repeats.cells, weights)
-    usual = totals.clip(max=np.quantile(totals, _HEAVIEST, method="lower"))
+    ceilings = np.full(len(totals), np.quantile(totals, _HEAVIEST, method="lower"))
+    for own in (sample.y == k for k in np.unique(sample.y)):  # a class weighted up is no outlier
+        cells, typical = repeats.cells[own], np.median(each[own])
+        ceilings[cells] = ceilings[cells].clip(typical)
+    usual = totals.clip(max=ceilings)
     # A row that outweighs all the others together is fitted as closely as any weight could ask.
     weights = weights * np.minimum(usual.sum() / totals, 1)[repeats.cells]
     return weights * (usual.sum() / (usual @ usual))

@@ -73,6 +73,9 @@ from gecpgm.structure.region import Region
 # Shares of the time that is left: for fitting, before purifying and the bands; for a long table's
 # drawn rows, before the pass over all of them; and for beginning the GECs of the prior mean.
 _FITTING_SHARE, _DRAWN_SHARE, _PRIOR_MEAN_SHARE = 0.9, 0.65, 0.6
+# A preprocessed number has a deviation near 0.7. In a few drawn rows it may hardly vary, and
+# dividing by that would blow up the other rows.
+_LEAST_DRAWN_SCALE = 0.25
 
 
 class AutoGECClassifier(HasInteractions, AdditiveClassifier):
@@ -231,7 +234,8 @@ class AutoGECClassifier(HasInteractions, AdditiveClassifier):
             preprocessor = Preprocessor.learn(whole if is_long else folds.sample)
             sample = allowing_for(groups, folds.sample, folds.copies)
             sample = replace(sample, table=preprocessor.apply(sample.table))
-            data = Expansion(sample, learn_functions(sample, indicate_missing=True))
+            functions = learn_functions(sample, True, _LEAST_DRAWN_SCALE if is_long else 0)
+            data = Expansion(sample, functions)
             cutoff = deadline.share(_DRAWN_SHARE) if is_long else deadline
             folds = replace(folds, sample=sample)
             fits = self._nested_fits(data, request, partition, folds, cutoff)
@@ -247,7 +251,7 @@ class AutoGECClassifier(HasInteractions, AdditiveClassifier):
                     chosen.posterior, data.functions, preprocessor, whole, self.n_jobs, deadline
                 )
                 if refitted is not None:  # the more rows, the less there is to calibrate
-                    self.scale_ = chosen.scale ** (len(drawn) / len(whole))
+                    self.scale_ = chosen.scale ** min(sample.weights.sum() / whole.weights.sum(), 1)
                     evidence = refitted.scaled(self.scale_)
                     weights = sample.weights * (whole.weights.sum() / sample.weights.sum())
                     data = Expansion(replace(sample, weights=weights), data.functions)

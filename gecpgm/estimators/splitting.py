@@ -52,7 +52,8 @@ def folds_for(cv: Any, sample: Sample, repeats: Repeats, given: Given, seed: See
     if not scoring.splits:
         raise ValueError(
             "No row can be held out: every fold's training rows lack its classes. "
-            "Add rows, or use GECClassifier, which needs no folds."
+            "Add rows, or use GECClassifier, which needs no folds. In a long table, your own test "
+            "sets must also be large enough for some of their rows to be drawn."
         )
     if not is_automatic(cv):
         if not np.array_equal(np.sort(scoring.rows), np.arange(len(sample))):
@@ -76,11 +77,18 @@ def drawn_for_learning(sample: Sample, most: float) -> Sample:
     rows, raised = draw_rows(sample.weights / sample.class_totals[sample.y], most)
     drawn = sample.take(rows)
     weights = raised * sample.class_totals[drawn.y] / np.bincount(drawn.y, raised)[drawn.y]
-    # A row that stands for many is no surer than itself. So the weights are scaled until the
-    # variance of the log likelihood's slope, at the prior, equals its curvature (Kish, 1965).
-    squared_errors = (1 - sample.class_shares[drawn.y]) ** 2
-    stands_for = np.average(weights / drawn.weights, weights=weights * squared_errors)
-    return replace(drawn, weights=weights / stands_for)
+    drawn = replace(drawn, weights=weights)  # a row that stands for many is no surer than itself
+    return replace(drawn, weights=weights * _information(drawn) / _information(sample))
+
+
+def _information(sample: Sample) -> float:
+    """Return how many equal rows would tell as much, up to a factor that the class shares fix.
+
+    It is the squared curvature of the log likelihood at the prior, over the variance of its slope
+    (Kish, 1965). So the rows of a rare class count most, and weighting them up adds nothing.
+    """
+    errors = (1 - sample.class_shares[sample.y]) * sample.weights / sample.weights.sum()
+    return float(1 / (errors @ errors))
 
 
 def allowing_for(groups: Any, sample: Sample, copies: Ints | None) -> Sample:

@@ -60,6 +60,7 @@ class BasisFunctions:
         centre_levels: bool = False,
         indicate_missing: bool = False,
         max_levels: int | None = None,
+        least_scale: float = 0,
     ) -> BasisFunctions:
         """Choose each feature's basis functions, and measure their means and scales on a sample.
 
@@ -89,7 +90,7 @@ class BasisFunctions:
         is_wide = np.diff(functions.starts)[functions.owner] > _WIDE_COLUMN
         mean[is_level & is_wide & (mean < _RARE_SHARE)] = 0
         varies = spread > _FLAT_DENSE * np.abs(mean)
-        scale = np.where(is_value & varies & standardize, spread, 1.0)
+        scale = np.where(is_value & varies & standardize, spread.clip(least_scale), 1.0)
         centred = np.where(is_value, standardize, ~is_level | centre_levels) & (not table.is_sparse)
         centre = np.where(centred, mean, 0.0)
         return replace(functions, centre=centre, scale=scale, mean=(mean - centre) / scale)

@@ -51,7 +51,9 @@ _WHITENING_ROWS = 2000
 Blocks = dict[Hashable, Block]
 
 
-def learn_functions(sample: Sample, indicate_missing: bool) -> BasisFunctions:
+def learn_functions(
+    sample: Sample, indicate_missing: bool, least_scale: float = 0
+) -> BasisFunctions:
     """Learn centred, standardised functions. Sparse columns are left as they are."""
     dense = not sample.table.is_sparse
     return BasisFunctions.learn(
@@ -61,6 +63,7 @@ def learn_functions(sample: Sample, indicate_missing: bool) -> BasisFunctions:
         centre_levels=True,
         indicate_missing=indicate_missing and dense,
         max_levels=MAX_INDICATORS,
+        least_scale=least_scale,
     )
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, rel_entr
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import log_loss, roc_auc_score
 
 from gecpgm import AutoGECClassifier, GECClassifier, save
 from gecpgm.data import encode_table
@@ -78,3 +78,21 @@ def test_loading_and_predicting_do_not_import_numba(tmp_path):
             gecpgm.load(path)
         print("numba" in sys.modules)"""
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path).strip() == b"False"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_column_that_the_drawn_rows_hardly_hold_does_no_harm(seed):
+    rng, X = np.random.default_rng(seed), np.full((60_000, 2), np.nan)
+    X[:, 0], X[rng.choice(len(X), 6), 1] = rng.normal(size=len(X)), rng.normal(size=6)
+    y = rng.random(len(X)) < expit(X[:, 0])
+    found = log_loss(y, AutoGECClassifier().fit(X, y).predict_proba(X))
+    assert found == pytest.approx(log_loss(y, expit(X[:, 0])), abs=0.002)
+
+
+def test_weighting_up_a_rare_class_adds_no_confidence_in_the_pass_over_all_rows():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(360_000, 2))
+    y = rng.random(len(X)) < expit(X[:, 0] - 7.5)
+    model = AutoGECClassifier(class_weight="balanced").fit(X[:60_000], y[:60_000])
+    weights = np.where(y, 1 / y.mean(), 1)[60_000:]
+    assert log_loss(y[60_000:], model.predict_proba(X[60_000:]), sample_weight=weights) < 0.65
