@@ -1,0 +1,108 @@
+"""A discrete network as plain data: named variables and states, and the logs of its factors."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gecpgm.common.messages import did_you_mean, listing
+from gecpgm.structure.libraries.pgmpy_models import (
+    FactorTable,
+    is_pgmpy,
+    model_factors,
+    states_of,
+    tables_of,
+)
+from gecpgm.structure.region import show
+
+Evidence = Mapping[Any, Hashable]
+
+
+@dataclass(frozen=True)
+class Network:
+    """Variables are positions in `variables`. The factors do not hold the observed ones."""
+
+    variables: list[Any]
+    states: list[list[Any]]
+    log_factors: list[FactorTable]
+    observed: dict[int, int]  # the position of each observed variable's state
+
+    @classmethod
+    def of(cls, model: Any, evidence: Evidence | None = None) -> Network:
+        """Check a pgmpy model and some evidence, and fix the observed variables in its factors."""
+        if not is_pgmpy(model) or not model_factors(model):
+            raise TypeError(
+                "model must be a pgmpy network, factor graph or junction tree with its factors; "
+                f"got a {type(model).__name__} without any. read_network reads one from a file, "
+                "and fit_network fits one to data."
+            )
+        states = states_of(model)
+        _require_every_table(model, states)
+        network = cls(list(states), list(states.values()), [], {})
+        for variable, state in (evidence or {}).items():
+            network.observed[network.position(variable)] = network.state_code(variable, state)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            for scope, values in tables_of(model, states):
+                if not (logs := np.log(values)).max() < np.inf:  # NaN fails too
+                    raise ValueError(
+                        f"The factor over {show(scope)} must hold finite numbers, none negative."
+                    )
+                network.log_factors.append(network._given_evidence(scope, logs))
+        return network
+
+    @cached_property
+    def positions(self) -> dict[Any, int]:
+        return {variable: i for i, variable in enumerate(self.variables)}
+
+    @cached_property
+    def n_states(self) -> list[int]:
+        return [len(own) for own in self.states]
+
+    @property
+    def hidden(self) -> list[int]:
+        """The positions of the variables that are not observed."""
+        return [i for i in range(len(self.variables)) if i not in self.observed]
+
+    def position(self, variable: Any) -> int:
+        if variable not in self.positions:
+            hint = did_you_mean(variable, self.variables)
+            raise ValueError(f"The model has no variable {variable!r}.{hint}")
+        return self.positions[variable]
+
+    def state_code(self, variable: Any, state: Any) -> int:
+        states = self.states[self.position(variable)]
+        if state not in states:
+            raise ValueError(
+                f"{variable!r} has no state {state!r}; its states are {listing(states, 20)}."
+            )
+        return states.index(state)
+
+    def _given_evidence(self, variables: tuple[Any, ...], logs: Any) -> FactorTable:
+        scope = tuple(map(self.positions.__getitem__, variables))
+        if self.observed.keys().isdisjoint(scope):
+            return scope, logs
+        at = tuple(self.observed.get(v, slice(None)) for v in scope)
+        return tuple(v for v in scope if v not in self.observed), np.asarray(logs[at])
+
+    def impossible(self) -> ValueError:
+        """Return the error for factors whose product is 0 in every state that is left."""
+        if not self.observed:
+            return ValueError("The model is impossible: its factors multiply to 0 in every state.")
+        given = (f"{self.variables[v]}={self.states[v][k]}" for v, k in self.observed.items())
+        return ValueError(f"The evidence {show(given)} is impossible: its probability is 0.")
+
+
+def _require_every_table(model: Any, states: Mapping[Any, Any]) -> None:
+    if is_pgmpy(model, "ClusterGraph"):
+        nodes = [variable for clique in model for variable in clique]
+    elif is_pgmpy(model, "FactorGraph"):
+        nodes = []  # its nodes include the factors
+    else:
+        nodes = list(model)
+    given = {factor.variable for factor in model.cpds} if hasattr(model, "cpds") else states
+    if lacking := [node for node in nodes if node not in given]:
+        raise ValueError(f"The model has no table for {listing(lacking)}. Add one for each.")

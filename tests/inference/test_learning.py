@@ -1,0 +1,45 @@
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from pgmpy.causal_discovery import HillClimbSearch
+
+from gecpgm.discovery import ChowLiu, NetworkSearch
+from gecpgm.inference import fit_network, infer, sample
+from tests.inference.networks import grid, ising, marginal, markov
+
+
+def rows(graph, n=3000):
+    return sample(ising(graph, 1.5, mixed=False), n, random_state=0)
+
+
+@pytest.mark.parametrize("graph", [nx.path_graph(5), nx.cycle_graph(5), grid(3)])
+def test_the_network_keeps_the_structure_and_matches_the_tables_marginals(graph):
+    X = rows(graph)
+    network = fit_network(X, graph, alpha=0)
+    assert nx.utils.edges_equal(network.edges, graph.edges) and network.check_model()
+    assert infer(network).log_z == pytest.approx(0, abs=1e-9)
+    for u, v in graph.edges:
+        expected = pd.crosstab(X[u], X[v], normalize=True)
+        assert_allclose(marginal(network, [u, v]), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "learner", [ChowLiu(), NetworkSearch(), HillClimbSearch(show_progress=False)]
+)
+def test_a_learner_is_run_on_the_columns_as_categories(learner):
+    table = np.array([[1, 9, 1], [9, 1, 1], [1, 1, 9]])
+    X = sample(markov([("ab", table), ("bc", table)]), 2000, random_state=0)
+    assert set(map(frozenset, fit_network(X, learner).edges)) == {frozenset("ab"), frozenset("bc")}
+
+
+def test_gaps_and_weights_are_allowed_for_and_no_state_is_impossible():
+    X = pd.DataFrame({"sky": ["sun", "sun", "rain", None], "walk": ["yes", "no", "no", "no"]})
+    network = fit_network(X, [["sky", "walk"]], sample_weight=[3, 1, 2, 9], alpha=4)
+    assert_allclose(infer(network).marginal("sky", "walk"), np.array([3, 1, 2, 4]) / 10)
+
+
+def test_measurements_are_refused_by_name():
+    with pytest.raises(ValueError, match="'x' holds 50 different measurements"):
+        fit_network(pd.DataFrame({"x": np.linspace(0, 1, 50)}), [["x"]])
