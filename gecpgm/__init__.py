@@ -37,7 +37,17 @@ _HOMES = {
     "load": "io",
     "save": "io",
 }
-_MODULES = ("datasets", "discovery", "evaluation", "io", "plot", "report", "sequence", "structure")
+_MODULES = (
+    "datasets",
+    "discovery",
+    "evaluation",
+    "inference",
+    "io",
+    "plot",
+    "report",
+    "sequence",
+    "structure",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -16,7 +16,7 @@ LAYERS = [
     ["inspection", "discovery"],
     ["fitting", "densities"],
     ["model"],
-    ["datasets"],
+    ["inference", "datasets"],
     ["structure", "data"],
     ["common"],
 ]

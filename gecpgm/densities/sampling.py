@@ -6,15 +6,7 @@ import numpy as np
 
 from gecpgm.common.types import Floats, Ints
 from gecpgm.densities.network import Network, cells_of
-
-
-def draw(probabilities: Floats, rows: Ints, rng: np.random.RandomState) -> Ints:
-    """Draw one outcome from each of the given rows of a table of probabilities."""
-    width = probabilities.shape[1]
-    # Row r's cumulative sums lie in [r, r + 1], so one search serves every row.
-    cumulative = probabilities.cumsum(axis=1).clip(max=1) + np.arange(len(probabilities))[:, None]
-    found = np.searchsorted(cumulative.ravel(), rows + rng.uniform(size=len(rows)), side="right")
-    return np.clip(found - rows * width, 0, width - 1)
+from gecpgm.inference.exact import draw
 
 
 def sample_features(

@@ -13,15 +13,13 @@ from scipy.special import log_softmax, logsumexp
 from gecpgm.common.messages import check_integer, did_you_mean
 from gecpgm.common.seeds import as_random_state
 from gecpgm.common.types import TINY, Floats, Seed
-from gecpgm.densities.calibration import CalibratedTree
-from gecpgm.structure import as_graph, junction_tree
-from gecpgm.structure.forms import graph_of
+from gecpgm.inference.exact import CalibratedTree, refuse_if_too_wide, smallest_tree
+from gecpgm.inference.tables import MAX_ENTRIES
+from gecpgm.structure import as_graph
 from gecpgm.structure.libraries.pgmpy_models import FactorTable, spread, states_of, tables_of
 from gecpgm.structure.region import Region
-from gecpgm.structure.states import total_entries
 
 MAX_STATES = 2**23  # the joint distribution is held whole, in several arrays of 64 MiB
-MAX_ENTRIES = 2**28  # 2 GiB: of a junction tree's tables, or of the samples
 _IMPOSSIBLE = -1e4  # in place of log 0, so that a negative count cannot make a NaN
 
 # pgmpy's networks: one that holds the class, or one for each class.
@@ -196,33 +194,24 @@ def _sampled(model: KnownModel, n_samples: int, random_state: Seed) -> Truth:
         raise ValueError(
             f"{n_samples:,} samples of {len(features):,} features pass 2 GiB. Lower n_samples."
         )
-    tree, rng = _calibrated(model), as_random_state(random_state)
-    log_prior = model.log_prior(tree.log_normalisers)[:, None]
-    rows = tree.sample(rng.choice(len(log_prior), n_samples, p=np.exp(log_prior[:, 0])), rng)
+    trees, rng = _calibrated(model), as_random_state(random_state)
+    log_prior = model.log_prior(np.array([tree.log_z for tree in trees]))[:, None]
+    sizes = rng.multinomial(n_samples, np.exp(log_prior[:, 0]))
+    rows = np.vstack([tree.states(size, rng) for tree, size in zip(trees, sizes, strict=True)])
 
     def log_joint(region: Region) -> Floats:
-        return log_prior + tree.log_marginal(region, rows)
+        patterns, pattern_of = np.unique(rows[:, region], axis=0, return_inverse=True)
+        logs = np.array([tree.log_probabilities(region, patterns) for tree in trees])
+        return log_prior + logs[:, pattern_of.ravel()]
 
     posterior = log_softmax(log_joint(tuple(features)), axis=0).clip(_IMPOSSIBLE)
     weights = np.full(n_samples, 1 / n_samples)
     return Truth(weights, posterior, log_prior, log_joint, True)
 
 
-def _calibrated(model: KnownModel) -> CalibratedTree:
-    """Return the model's calibrated junction tree, or raise an error if its tables are too large.
-
-    The tree of least width, which the approximations also use, is tried first; then the tree with
-    the fewest table entries.
-    """
-    states = dict(enumerate(model.n_states))
+def _calibrated(model: KnownModel) -> list[CalibratedTree]:
+    """Return each class's distribution, calibrated on one junction tree."""
     scopes = [scope for factors in model.log_factors for scope, _ in factors]
-    graph = graph_of([*zip(states), *scopes])
-    for cardinalities in (None, states):
-        tree = junction_tree(graph, cardinalities=cardinalities)
-        size = len(model.log_factors) * (total_entries(tree.cliques, states) or 0)
-        if size <= MAX_ENTRIES:
-            return CalibratedTree(tree, model.n_states, model.log_factors)
-    raise ValueError(
-        f"The model's junction tree, of width {tree.width}, needs 10^{math.log10(size):.1f} "
-        f"table entries, and the limit is {MAX_ENTRIES:,}."
-    )
+    tree = smallest_tree([*zip(range(len(model.n_states))), *scopes], model.n_states)
+    refuse_if_too_wide(tree, model.n_states, "", copies=len(model.log_factors))
+    return [CalibratedTree(tree, model.n_states, factors) for factors in model.log_factors]

@@ -25,11 +25,14 @@ def smallest_tree(scopes: Sequence[Region], n_states: Sequence[int]) -> CliqueTr
     return junction_tree(graph_of(scopes), cardinalities=dict(enumerate(n_states)))
 
 
-def refuse_if_too_wide(tree: CliqueTree, n_states: Sequence[int], advice: str) -> None:
-    if (size := sum(count_entries(clique, n_states) for clique in tree.cliques)) > MAX_ENTRIES:
+def refuse_if_too_wide(
+    tree: CliqueTree, n_states: Sequence[int], advice: str, copies: int = 1
+) -> None:
+    size = copies * sum(count_entries(clique, n_states) for clique in tree.cliques)
+    if size > MAX_ENTRIES:
         raise ValueError(
             f"The model's junction tree, of width {tree.width}, needs 10^{math.log10(size):.1f} "
-            f"table entries, and the limit is {MAX_ENTRIES:,}. {advice}"
+            f"table entries, and the limit is {MAX_ENTRIES:,}. {advice}".rstrip()
         )
 
 

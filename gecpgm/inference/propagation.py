@@ -27,8 +27,14 @@ from gecpgm.structure.region import Region, holders, holders_of_whole
 
 _PATIENCE = 30  # sweeps in which the disagreement must fall, or else the double loop takes over
 _PROGRESS = 0.9  # to this share of its least so far
-_INNER_ACCURACY = 0.1  # an inner loop ends at this share of the disagreement that it began with
-_MAX_INNER_SWEEPS = 20
+_INNER_SWEEPS = 5  # after the first, on each tangent; with fewer, momentum can diverge
+_SETBACK = 2.0  # momentum has misled if the disagreement grows by this factor
+_CAP_DECAY = 0.998
+
+
+def _finite(logs: Floats) -> Floats:
+    """Return a copy with 0 for the impossible states, which no message moves."""
+    return np.where(logs > -np.inf, logs, 0)
 
 
 class Propagation:
@@ -101,15 +107,32 @@ class Propagation:
         return False
 
     def _double_loop(self, tol: float, max_iter: int) -> bool:
+        """Lower the free energy by tangents, with Nesterov's momentum between them.
+
+        Strong couplings move the messages slowly and steadily, which momentum speeds up. Each time
+        it misleads, it is stopped and capped lower, so at worst the plain double loop is left.
+        """
         kept = self._inner_counts.clip(0)
         replaced = (kept - self._inner_counts).repeat(self._inner_sizes)
+        state = self._outer_logs, self._multipliers, self._inner_logs
+        earlier, streak, cap, least = [own.copy() for own in state], 0, 1.0, np.inf
         while self.n_iter < max_iter:
-            tangent = replaced * np.nan_to_num(self._inner_logs, neginf=0)
-            if not (first := self._sweep(kept, tangent, 1.0)) > tol:
+            at = _finite(self._inner_logs)
+            if not (first := self._sweep(kept, replaced * at, 1.0)) > tol:
                 return bool(first <= tol)
-            for _ in range(min(_MAX_INNER_SWEEPS, max_iter - self.n_iter)):
-                if not self._sweep(kept, tangent, 1.0) > _INNER_ACCURACY * first:
-                    break
+            for _ in range(min(_INNER_SWEEPS, max_iter - self.n_iter)):
+                self._sweep(kept, replaced * at, 1.0)
+            reached = _finite(self._inner_logs)
+            agreement = np.exp(self._inner_logs) @ (
+                (reached - at) * (reached - _finite(earlier[2]))
+            )
+            streak, least = streak + 1, min(least, first)
+            if agreement < 0 or first > _SETBACK * least:
+                streak, cap, least = 0, cap * _CAP_DECAY, first
+            momentum = min(streak / (streak + 3), cap) * (self.n_iter < max_iter)
+            for own, before in zip(state, earlier, strict=True):
+                step, before[:] = _finite(own) - _finite(before), own
+                own += momentum * step
         return False
 
     def log_z(self) -> float:

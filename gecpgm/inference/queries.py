@@ -47,8 +47,8 @@ def infer(
     *,
     evidence: Evidence | None = None,
     damping: float = 0.2,
-    tol: float = 1e-7,
-    max_iter: int = 20_000,
+    tol: float = 1e-6,
+    max_iter: int = 50_000,
 ) -> Beliefs:
     """Return a discrete network's marginal probabilities and log Z, exactly or approximately.
 
@@ -83,7 +83,7 @@ def infer(
     >>> for edge in list(model.edges):
     ...     model.add_factors(DiscreteFactor(list(edge), [2, 2], [2, 1, 1, 2]))
     >>> [round(infer(model, each).log_z, 3) for each in (None, "bethe", "tree_reweighted")]
-    [3.332, 3.296, 3.376]
+    [3.332, 3.296, 3.378]
     """
     schedule, network = _Schedule(damping, tol, max_iter).checked(), Network.of(model, evidence)
     if (regions := _loopy_regions(approximation, model, network)) is None:
@@ -102,8 +102,8 @@ def most_probable(
     *,
     evidence: Evidence | None = None,
     damping: float = 0.2,
-    tol: float = 1e-7,
-    max_iter: int = 20_000,
+    tol: float = 1e-6,
+    max_iter: int = 50_000,
 ) -> dict[Hashable, Hashable]:
     """Return the joint state of highest probability, given any evidence.
 

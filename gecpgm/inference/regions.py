@@ -13,20 +13,22 @@ from gecpgm.common.messages import check_choice
 from gecpgm.common.types import Floats
 from gecpgm.inference.network import Network
 from gecpgm.inference.tables import MAX_ENTRIES, count_entries
-from gecpgm.structure import Factorization, as_factorization, tree_reweighted
+from gecpgm.structure import Factorization, as_factorization, average, tree_reweighted
 from gecpgm.structure.forms import graph_of, plain_form, regions_of
 from gecpgm.structure.libraries.pgmpy_models import couplings, factor_scopes, tables_of
 from gecpgm.structure.region import Region, holders_of_whole, show, supersets
 from gecpgm.structure.regions.named import APPROXIMATIONS, ON_FACTORS
 from gecpgm.structure.states import with_states
 
+_PLAIN_SHARE = 0.1  # a region of a much smaller count would slow the messages down
+
 
 def factorization_of(approximation: Any, model: Any, network: Network) -> Factorization:
     """Return an approximation's regions over the model's variables, once they hold every factor."""
-    scopes = factor_scopes(model)
-    if isinstance(approximation, str):
-        check_choice("approximation", approximation, APPROXIMATIONS)
-        approximation = APPROXIMATIONS[approximation]
+    scopes, name = factor_scopes(model), approximation if isinstance(approximation, str) else ""
+    if name:
+        check_choice("approximation", name, APPROXIMATIONS)
+        approximation = APPROXIMATIONS[name]
     if not callable(approximation):
         found = as_factorization(plain_form(approximation, network.positions))
     elif approximation in ON_FACTORS:
@@ -34,6 +36,10 @@ def factorization_of(approximation: Any, model: Any, network: Network) -> Factor
         found = ON_FACTORS[approximation](largest)
     else:
         found = as_factorization(approximation(_weighted_graph(model, network)))
+    if name.startswith("convex_") and not all(holders_of_whole(found.regions, scopes)):
+        # The nearest convex counts may give a largest region 0, which leaves its factors no home.
+        plain = factorization_of(name.removeprefix("convex_"), model, network)
+        found = average([found, plain], [1 - _PLAIN_SHARE, _PLAIN_SHARE])
     covered = {network.position(v) for region in regions_of(found) for v in region}
     if alone := [((v,), 1.0) for i, v in enumerate(network.variables) if i not in covered]:
         found = Factorization([*found, *alone])

@@ -3,6 +3,7 @@ import itertools
 import networkx as nx
 import numpy as np
 import pytest
+from gecpgm.densities.calibration import CalibratedTree
 from hypothesis import given
 from hypothesis import strategies as st
 from pgmpy.factors.discrete import DiscreteFactor
@@ -12,7 +13,6 @@ from scipy.linalg import null_space
 from scipy.optimize import minimize
 
 from gecpgm import structure as s
-from gecpgm.densities.calibration import CalibratedTree
 from gecpgm.evaluation import best_counts, posterior_kl
 from tests.examples import factor_graph, graphs
 

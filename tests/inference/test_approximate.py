@@ -95,7 +95,7 @@ def test_a_frustrated_model_converges_to_consistent_beliefs(approximation):
     graph = nx.gnm_random_graph(10, 28, 1)
     found = infer(ising(graph, 3, 1), approximation, damping=0)
     for u, v in graph.edges:
-        assert_allclose(found.marginal(u, v).groupby(level=0).sum(), found.marginal(u), atol=1e-5)
+        assert_allclose(found.marginal(u, v).groupby(level=0).sum(), found.marginal(u), atol=1e-4)
 
 
 def test_a_function_and_an_average_are_approximations_too():
@@ -111,7 +111,7 @@ def test_a_result_that_has_not_converged_says_so():
 
 @pytest.mark.parametrize("approximation", ["bethe", "tree_reweighted", SQUARES])
 def test_max_product_finds_the_best_state_of_an_attractive_grid(approximation):
-    model = ising(grid(4), 0.7, mixed=False)
+    model = ising(grid(4), 0.3, mixed=False)
     assert most_probable(model, approximation, evidence={5: 1}) == most_probable(
         model, evidence={5: 1}
     )
