@@ -136,7 +136,7 @@ class Propagation:
         return False
 
     def log_z(self) -> float:
-        """Return minus the free energy, as its Lagrangian, which a small disagreement hardly moves."""
+        """Return minus the free energy, by the Lagrangian, which disagreement hardly moves."""
         starts, logs = self._tables.offsets[: len(self._outer)], self._outer_logs
         outer = np.logaddexp.reduceat(logs, starts) @ self._links.counts[: len(starts)]
         counts, finite = self._inner_counts.repeat(self._inner_sizes), self._inner_logs > -np.inf
