@@ -120,8 +120,9 @@ class CalibratedTree:
         for i, (given, new) in enumerate(zip(self._given, self._new, strict=True)):
             if new:
                 table = self._conditional(i)[1]
-                cells = np.ravel_multi_index(rows[:, given].T, table.shape[: len(given)])
-                cells = np.broadcast_to(cells, n_rows)
+                cells = np.zeros(n_rows, np.intp)
+                for v in given:
+                    cells = cells * self.n_states[v] + rows[:, v]
                 by_cell = table.reshape(-1, count_entries(new, self.n_states))
                 chosen = by_cell[cells].argmax(axis=1) if rng is None else draw(by_cell, cells, rng)
                 rows[:, new] = np.transpose(np.unravel_index(chosen, table.shape[len(given) :]))

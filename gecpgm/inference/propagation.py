@@ -173,5 +173,5 @@ class Propagation:
                 scope, logs = self._tables.table(i)
                 rest = np.asarray(logs[tuple(fixed.get(v, slice(None)) for v in scope)])
                 best = np.unravel_index(rest.argmax(), rest.shape)
-                fixed.update(zip([v for v in scope if v not in fixed], best, strict=True))
+                fixed.update(zip([v for v in scope if v not in fixed], map(int, best), strict=True))
         return np.array([fixed.get(v, 0) for v in range(len(self._tables.n_states))], np.intp)

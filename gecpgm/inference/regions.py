@@ -83,7 +83,8 @@ class Layers(NamedTuple):
         positions = (map(network.positions.__getitem__, own) for own in factorization.regions)
         hidden = (sorted(v for v in region if v not in network.observed) for region in positions)
         merged = Factorization(zip(hidden, factorization.counting_numbers, strict=True))
-        outer, inner = {}, {}
+        outer: dict[Region, float] = {}
+        inner: dict[Region, float] = {}
         for (region, count), above in zip(merged, supersets(merged.regions), strict=True):
             (inner if above else outer)[region] = count
         for region, count in outer.items():

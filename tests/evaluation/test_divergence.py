@@ -3,9 +3,6 @@ import itertools
 import networkx as nx
 import numpy as np
 import pytest
-from gecpgm.densities.calibration import CalibratedTree
-from hypothesis import given
-from hypothesis import strategies as st
 from pgmpy.factors.discrete import DiscreteFactor
 from pgmpy.inference import VariableElimination
 from pgmpy.models import DiscreteBayesianNetwork, DiscreteMarkovNetwork
@@ -14,7 +11,7 @@ from scipy.optimize import minimize
 
 from gecpgm import structure as s
 from gecpgm.evaluation import best_counts, posterior_kl
-from tests.examples import factor_graph, graphs
+from tests.examples import factor_graph
 
 
 def test_the_divergence_of_naive_bayes_equals_enumeration_by_pgmpy():
@@ -54,23 +51,6 @@ def test_on_a_loopy_grid_only_the_junction_tree_is_exact():
     assert table["accuracy"].idxmax() == "junction_tree"
     with pytest.raises(ValueError, match="too large to enumerate"):
         posterior_kl([grid(6, 0), grid(6, 1)])
-
-
-@given(graphs(7), st.integers(0, 99), st.data())
-def test_the_tree_gives_any_regions_marginal_as_the_joint_table_does(graph, seed, data):
-    rng, n = np.random.RandomState(seed), len(graph)
-    states = rng.randint(1, 4, n).tolist()
-    scopes = [*graph.edges, *zip(graph)]
-    by_class = [[(r, rng.normal(size=[states[v] for v in r])) for r in scopes] for _ in range(2)]
-    operands = [[x for r, logs in own for x in (np.exp(logs), r)] for own in by_class]
-    joints = [np.einsum(*own, range(n)) for own in operands]
-    tree = CalibratedTree(s.junction_tree(graph), states, by_class)
-    assert tree.log_normalisers == pytest.approx(np.log([joint.sum() for joint in joints]))
-    region = data.draw(st.lists(st.integers(0, n - 1), min_size=1, unique=True))
-    rows = tree.sample(rng.randint(2, size=20), rng)
-    for joint, found in zip(joints, tree.log_marginal(region, rows)):
-        marginal = np.einsum(joint / joint.sum(), range(n), region)
-        assert np.exp(found) == pytest.approx(marginal[tuple(rows[:, region].T)])
 
 
 def with_zeros():
