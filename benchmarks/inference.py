@@ -18,7 +18,7 @@ from gecpgm.structure.libraries.pgmpy_models import build_factored_network
 APPROXIMATIONS = {
     "exact": None,
     "Bethe": "bethe",
-    "Kikuchi on loops": s.loop_regions,
+    "Kikuchi on loops": lambda graph: s.kikuchi(s.loop_regions(graph)),
     "tree-reweighted": "tree_reweighted",
     "tree-reweighted, by strength": lambda graph: s.tree_reweighted(graph, "weight"),
     "convex Bethe": "convex_bethe",

@@ -196,7 +196,8 @@ def _sampled(model: KnownModel, n_samples: int, random_state: Seed) -> Truth:
         )
     trees, rng = _calibrated(model), as_random_state(random_state)
     log_prior = model.log_prior(np.array([tree.log_z for tree in trees]))[:, None]
-    sizes = rng.multinomial(n_samples, np.exp(log_prior[:, 0]))
+    classes = rng.choice(len(trees), n_samples, p=np.exp(log_prior[:, 0]))
+    sizes = np.bincount(classes, minlength=len(trees))
     rows = np.vstack([tree.states(size, rng) for tree, size in zip(trees, sizes, strict=True)])
 
     def log_joint(region: Region) -> Floats:

@@ -72,7 +72,9 @@ def test_samples_agree_with_enumeration_and_their_errors_match_their_spread(know
     ]
     assert max(run["kl"].iloc[3:].max() for run in runs) < 1e-12 and not exact["kl_se"].any()
     for column in ("kl", "accuracy"):
-        z = np.array([((run[column] - exact[column]) / run[f"{column}_se"])[:3] for run in runs])
+        # A tiny divergence has a long tail, so each run's own error is itself unsure.
+        error = np.mean([run[f"{column}_se"][:3] ** 2 for run in runs], axis=0) ** 0.5
+        z = np.array([(run[column] - exact[column])[:3] / error for run in runs])
         assert np.abs(z.mean(axis=0)).max() < 0.8 and 0.6 < z.std() < 1.4
 
 
@@ -80,7 +82,7 @@ def test_a_grid_too_large_to_enumerate_is_sampled_and_a_seed_gives_one_result():
     classes = [grid(6, 0), grid(6, 1)]
     choices = {"tree": "junction_tree", "bethe": "bethe", "loops": s.kikuchi(s.patches((6, 6), 2))}
     table = posterior_kl(classes, approximations=choices, n_samples=300, random_state=0)
-    assert table["kl"]["tree"] < 1e-12 < table["kl"]["loops"] < table["kl"]["bethe"]
+    assert table["kl"]["tree"] < 1e-14 < table["kl"]["loops"] < table["kl"]["bethe"]
     assert table.equals(posterior_kl(classes, None, choices, n_samples=300, random_state=0))
 
 
