@@ -110,7 +110,8 @@ def tables_of(source: Any, states: dict[Any, list[Any]] | None = None) -> list[F
     for factor in factors:
         values = np.asarray(factor.values, dtype=float)
         for axis, variable in enumerate(factor.variables):
-            own = list(factor.state_names[variable])
+            if (own := list(factor.state_names[variable])) == states[variable]:
+                continue
             if set(own) != set(states[variable]):
                 raise ValueError(f"The factors disagree on the states of {variable!r}.")
             values = values.take([own.index(state) for state in states[variable]], axis=axis)
