@@ -18,6 +18,16 @@ Command = Callable[..., Any]
 FILE = click.Path(exists=True, dir_okay=False)
 SEED = click.IntRange(0, 2**32 - 1)  # what NumPy's RandomState takes
 TABLE = click.Path(exists=True, dir_okay=False, allow_dash=True)  # "-" is standard input
+APPROXIMATION = click.Choice(
+    [
+        "junction_tree",
+        "bethe",
+        "kikuchi",
+        "tree_reweighted",
+        "convex_bethe",
+        "convex_kikuchi",
+    ]
+)
 data_argument = click.argument("data", type=TABLE)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 target_option = click.option(
@@ -152,16 +162,7 @@ model_options = _together(
     learner_options,
     click.option(
         "--approximation",
-        type=click.Choice(
-            [
-                "junction_tree",
-                "bethe",
-                "kikuchi",
-                "tree_reweighted",
-                "convex_bethe",
-                "convex_kikuchi",
-            ]
-        ),
+        type=APPROXIMATION,
         help="For gec and bayes: how a loopy graph becomes regions.",
     ),
     click.option(
@@ -214,3 +215,11 @@ def check_output(output: str, *inputs: str | None) -> None:
             raise ValueError(
                 f"{output} is also an input, which writing would destroy. Choose another name."
             )
+
+
+def picture_kind(picture: str, *inputs: str) -> str:
+    """Return the kind of image that --plot names, such as "png", once it can be written."""
+    check_output(picture, *inputs)
+    if (kind := os.path.splitext(picture)[1].lower()[1:]) not in ("png", "svg", "pdf"):
+        raise ValueError(f"--plot needs a name that ends in .png, .svg or .pdf; got {picture}.")
+    return kind

@@ -5,7 +5,6 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import click
@@ -152,11 +151,7 @@ def evaluate(data: str, target: str, picture: str | None, as_json: bool, **setti
       gecpgm evaluate train.csv -t outcome --learning-curve --plot curve.png
       gecpgm evaluate train.csv -t outcome --positive fraud --threshold 0.1
     """
-    kind = Path(picture or "").suffix.lower()[1:]
-    if picture:
-        options.check_output(picture, data)
-        if kind not in ("png", "svg", "pdf"):
-            raise ValueError(f"--plot needs a name that ends in .png, .svg or .pdf; got {picture}.")
+    kind = options.picture_kind(picture, data) if picture else ""
     from gecpgm import evaluation
     from gecpgm.cli import decisions, inputs, printing
     from gecpgm.evaluation.comparison import compare_with_predictions

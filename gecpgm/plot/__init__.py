@@ -1,6 +1,7 @@
 """Pictures of structures and of fitted models. Each takes optional axes and returns them."""
 
 from gecpgm.plot.effects import effect
+from gecpgm.plot.inference import approximations
 from gecpgm.plot.models import (
     calibration,
     confusion,
@@ -13,6 +14,7 @@ from gecpgm.plot.regions import region_graph
 from gecpgm.plot.structures import dendrogram, junction_tree, network
 
 __all__ = [
+    "approximations",
     "calibration",
     "confusion",
     "dendrogram",

@@ -48,8 +48,8 @@ class _BayesianNetworkSearch:
         )
         return score - self.edge_penalty * len(parents)
 
-    def learn(self, strengths: Floats) -> set[tuple[int, int]]:
-        """Search for the network, and return the edges of its moral graph between columns."""
+    def learn(self, strengths: Floats) -> tuple[list[list[int]], set[tuple[int, int]]]:
+        """Return each column's parents, and the edges of the moral graph, without the class."""
         possible = nx.empty_graph(len(self.nodes))
         for v, row in enumerate(strengths):
             strongest = np.argsort(-row, kind="stable")[:_CANDIDATES].tolist()
@@ -71,7 +71,8 @@ class _BayesianNetworkSearch:
             possible.add_edges_from(fresh)
         families = (sorted({v, *chosen}, key=order.index) for v, chosen in parents.items())
         edges = _moral_edges(parents).difference(*map(self._refuted, families))
-        return {edge for edge in edges if self.class_node not in edge}
+        among_columns = [sorted(parents[v] - {self.class_node}) for v in range(self.class_node)]
+        return among_columns, {edge for edge in edges if self.class_node not in edge}
 
     def _new_candidates(self, parents: dict[int, Nodes]) -> list[tuple[int, int]]:
         """Return the pairs (child, node) where the node as a further parent raises the score.
@@ -110,6 +111,36 @@ def _moral_edges(parents: dict[int, Nodes]) -> set[tuple[int, int]]:
     return {pair for family in families for pair in itertools.combinations(family, 2)}
 
 
+def _directed(parents: list[list[int]], edges: set[tuple[int, int]]) -> nx.DiGraph:
+    """Return a DAG whose moral graph has these edges, keeping the search's arcs where it can.
+
+    The two differ where edges were refuted or required, or join parents of the class. Columns are
+    removed one at a time, children first. A column's parents are the neighbours to which it still
+    needs an arc, so it can go once those are all joined. If no column can, an edge is left out.
+    """
+    graph, dag = (nx.empty_graph(len(parents), kind) for kind in (nx.Graph, nx.DiGraph))
+    graph.add_edges_from(sorted(edges))
+    arcs = nx.from_dict_of_lists(dict(enumerate(parents)), nx.DiGraph)  # from child to parent
+    left, needed = list(nx.topological_sort(arcs)), graph.copy()
+
+    def joined_neighbours(v: int) -> list[int]:
+        clique: list[int] = []
+        for u in needed[v]:
+            if all(graph.has_edge(u, other) for other in clique):
+                clique.append(u)
+        return clique
+
+    while left:
+        child = next((v for v in left if len(joined_neighbours(v)) == len(needed[v])), left[0])
+        chosen = joined_neighbours(child)
+        dag.add_edges_from((parent, child) for parent in chosen)
+        married = itertools.combinations(chosen, 2)
+        needed.remove_edges_from((u, v) for u, v in married if not (v in arcs[u] or u in arcs[v]))
+        needed.remove_node(child)
+        left.remove(child)
+    return dag
+
+
 class NetworkSearch(StructureLearner):
     """Learn a Bayesian network and return its moral graph, which may have loops.
 
@@ -134,6 +165,14 @@ class NetworkSearch(StructureLearner):
         Required edges are added to what the search finds. Forbidden ones restrict the search.
     categorical_features : "from_dtype", list of columns or boolean mask
         Names more columns as categories, such as integer codes; see `StructureLearner`.
+
+    Attributes
+    ----------
+    dag_ : networkx.DiGraph or None
+        The Bayesian network over the columns, without the class. Its moral graph is ``graph_``.
+        Required edges, missing values or the class's parents can leave a cycle that no DAG gives,
+        such as a bare square; then an edge of it has no arc. Arcs need not point from cause to
+        effect. None in a model from a file of format 2.
 
     Examples
     --------
@@ -167,6 +206,7 @@ class NetworkSearch(StructureLearner):
         network = _BayesianNetworkSearch(
             counted_in_rows(sample), constraints.forbidden, self.max_parents, self.penalty
         )
-        edges = set(sorted_pairs(constraints.required))
-        edges |= network.learn(strengths)
+        parents, edges = network.learn(strengths)
+        edges.update(sorted_pairs(constraints.required))
+        self.dag_ = nx.relabel_nodes(_directed(parents, edges), dict(enumerate(schema.labels)))
         return weighted_graph({e: round(float(strengths[e]), DECIMALS) for e in edges}, schema)

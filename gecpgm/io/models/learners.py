@@ -67,6 +67,20 @@ def _read_interactions(fields: Fields, learner: Any) -> None:
     require(all(learner.structure_.has_edge(*pair) for pair in pairs), "interactions", "be cliques")
 
 
+def _write_network(learner: Any) -> dict[str, Any]:
+    return {**_write_graph(learner), "dag": learner.dag_}
+
+
+def _read_network(fields: Fields, learner: Any) -> None:
+    _read_graph(fields, learner)
+    dag = learner.dag_ = None if fields.is_null("dag") else fields.value("dag", nx.DiGraph)
+    if dag is not None:
+        require_columns(dag, features_in(learner.structure_), "dag")
+        require(nx.is_directed_acyclic_graph(dag), "dag", "have no cycle")
+        joined = all(learner.structure_.has_edge(*edge) for edge in nx.moral_graph(dag).edges)
+        require(joined, "dag", "have a moral graph within the structure")
+
+
 def _write_lasso(learner: Any) -> dict[str, Any]:
     return {**_write_graph(learner), "alpha": learner.alpha_}
 
@@ -111,7 +125,7 @@ LEARNERS: dict[type, Codec] = {
     discovery.FeatureClustering: Codec(_write_clustering, _read_clustering),
     discovery.GraphicalLasso: Codec(_write_lasso, _read_lasso),
     discovery.InteractionSearch: Codec(_write_interactions, _read_interactions),
-    discovery.NetworkSearch: Codec(_write_graph, _read_graph),
+    discovery.NetworkSearch: Codec(_write_network, _read_network),
     discovery.RandomPartitions: Codec(_write_partitions, _read_partitions),
     discovery.ThinJunctionTree: Codec(_write_graph, _read_graph),
 }

@@ -1,8 +1,8 @@
 """Converts a document of format version 2 to today's records. Only this module knows that format.
 
-Version 2 held no tests of interactions. Its bands held a recipe for the variances of the terms
-outside the shared Hessian, where today's hold the variances. A model that it had read from
-version 1 had no path of fits, no bands and no distributions of its columns.
+Version 2 held no tests of interactions, and no DAG of a `NetworkSearch`. Its bands held a recipe
+for the variances of the terms outside the shared Hessian, where today's hold the variances. A model
+that it had read from version 1 had no path of fits, no bands and no distributions of its columns.
 """
 
 from __future__ import annotations
@@ -46,9 +46,11 @@ class Converter(Decoder):
 
 def converted(value: Any) -> Any:
     """Return a decoded value of version 2 in the current format. A record is changed in place."""
-    if not (isinstance(value, Record) and value.kind in _CHANGED):
+    if not (isinstance(value, Record) and isinstance(fitted := value.fields.get("fitted"), Record)):
         return value
-    if isinstance(fitted := value.fields.get("fitted"), Record):
+    if value.kind == "NetworkSearch":
+        fitted.fields["dag"] = None
+    elif value.kind in _CHANGED:
         with within(value.kind), within("fitted"):
             classifier = _CHANGED[value.kind]()
             read_predictor(Fields(fitted, from_records), classifier)

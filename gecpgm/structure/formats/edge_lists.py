@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import networkx as nx
 
-from gecpgm.structure.formats.networks import Malformed
 from gecpgm.structure.formats.node_names import distinct_texts, node_of_text
+from gecpgm.structure.formats.tokens import Malformed
 
 _HEADERS = (("source", "target"), ("from", "to"), ("node1", "node2"))
 _NO_WEIGHT = ("", "na", "n/a", "#n/a", "nan", "null", "none")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,9 @@ from gecpgm.common.reading import COMPRESSED, as_text, open_bytes
 from gecpgm.common.types import Column, FilePath
 from gecpgm.common.writing import atomic_write
 from gecpgm.structure.factorization import Factorization
-from gecpgm.structure.formats import edge_lists, graphs, networks, pace, xml_graphs
+from gecpgm.structure.formats import bif, edge_lists, graphs, hugin, pace, uai, xml_graphs, xmlbif
+from gecpgm.structure.formats.networks import NetworkFile
+from gecpgm.structure.formats.tokens import Malformed
 from gecpgm.structure.forms import Structure, StructureLike, as_graph, plain_form
 from gecpgm.structure.triangulation.junction import exact_tree, junction_tree
 
@@ -22,29 +25,30 @@ MAX_BYTES = 2**28  # a file is read whole, and a small gzip can unpack to any si
 _EDGE_LISTS = {".edgelist": " ", ".edges": " ", ".txt": " ", ".csv": ",", ".tsv": "\t"}
 
 
-def _parse_xml(data: bytes) -> Structure:
+def _parse_xml(data: bytes) -> Structure | NetworkFile:
     root = xml_graphs.root_of(data).tag.rpartition("}")[2]
     return _XML_PARSERS[f".{root}" if root in ("graphml", "gexf") else ".xmlbif"](data)
 
 
 # XML declares its own encoding, so its parsers get bytes.
-_XML_PARSERS: dict[str, Callable[[bytes], Structure]] = {
+_XML_PARSERS: dict[str, Callable[[bytes], Structure | NetworkFile]] = {
     ".graphml": xml_graphs.parse_graphml,
     ".gexf": xml_graphs.parse_gexf,
-    ".xmlbif": networks.parse_xmlbif,
-    ".bifxml": networks.parse_xmlbif,
+    ".xmlbif": xmlbif.parse_xmlbif,
+    ".bifxml": xmlbif.parse_xmlbif,
     ".xml": _parse_xml,
 }
-_TEXT_PARSERS: dict[str, Callable[[str], Structure]] = {
+_TEXT_PARSERS: dict[str, Callable[[str], Structure | NetworkFile]] = {
     ".json": graphs.parse_json,
     ".gml": graphs.parse_gml,
     **dict.fromkeys([*_EDGE_LISTS, ".ncol"], edge_lists.parse_edge_list),
-    ".bif": networks.parse_bif,
-    ".net": networks.parse_net,
-    ".uai": networks.parse_uai,
+    ".bif": bif.parse_bif,
+    ".net": hugin.parse_net,
+    ".uai": uai.parse_uai,
     ".gr": pace.parse_gr,
     ".td": pace.parse_td,
 }
+NETWORKS = (".bif", ".xmlbif", ".bifxml", ".xml", ".net", ".uai")
 WRITABLE = (".json", ".graphml", *_EDGE_LISTS, ".gr", ".td")
 
 
@@ -90,16 +94,37 @@ def read_structure(path: FilePath, *, nodes: Iterable[Column] | None = None) -> 
     kind = extension(path)
     if kind not in (kinds := [*_TEXT_PARSERS, *_XML_PARSERS]):
         raise ValueError(f"{path}: a structure file's name ends in one of {' '.join(kinds)}.")
+    with naming_file(path):
+        found = parse_file(path, nodes)
+        return found.graph() if isinstance(found, NetworkFile) else found
+
+
+def parse_file(path: FilePath, nodes: Iterable[Column] | None = None) -> Structure | NetworkFile:
+    """Parse a file in the format that its extension names."""
+    if (kind := extension(path)) in _XML_PARSERS:
+        return _XML_PARSERS[kind](_read_bytes(path))
+    text = read_text(path)
+    return pace.parse_td(text, nodes) if kind == ".td" else _TEXT_PARSERS[kind](text)
+
+
+def read_text(path: FilePath) -> str:
+    return as_text(io.BytesIO(_read_bytes(path))).read()
+
+
+def _read_bytes(path: FilePath) -> bytes:
+    with open_bytes(path) as file:
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise ValueError(f"a structure file may hold at most {MAX_BYTES >> 20} MiB.")
+    return data
+
+
+@contextmanager
+def naming_file(path: FilePath) -> Iterator[None]:
+    """Raise any error about a file's content as a ValueError that starts with its path."""
     try:
-        with open_bytes(path) as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise ValueError(f"a structure file may hold at most {MAX_BYTES >> 20} MiB.")
-        if kind in _XML_PARSERS:
-            return _XML_PARSERS[kind](data)
-        text = as_text(io.BytesIO(data)).read()
-        return pace.parse_td(text, nodes) if kind == ".td" else _TEXT_PARSERS[kind](text)
-    except networks.Malformed as error:
+        yield
+    except Malformed as error:
         raise ValueError(f"{path}, {error}") from None
     except (ValueError, LookupError) as error:  # the second, for an encoding that nobody knows
         raise ValueError(f"{path}: {error}") from None

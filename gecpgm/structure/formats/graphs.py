@@ -10,7 +10,6 @@ import networkx as nx
 
 from gecpgm.structure.clique_tree import CliqueTree
 from gecpgm.structure.factorization import Factorization
-from gecpgm.structure.formats.networks import Malformed
 from gecpgm.structure.formats.node_names import (
     labels_of,
     literal_tuple,
@@ -18,6 +17,7 @@ from gecpgm.structure.formats.node_names import (
     plain_node,
     to_json,
 )
+from gecpgm.structure.formats.tokens import Malformed
 from gecpgm.structure.forms import Structure
 from gecpgm.structure.libraries.foreign_graphs import refuse_foreign_graph
 from gecpgm.structure.region import Region, as_regions

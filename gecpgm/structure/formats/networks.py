@@ -1,139 +1,166 @@
-"""Read the graph of a Bayesian or Markov network from a BIF, XMLBIF, NET or UAI file.
+"""What a BIF, XMLBIF, NET or UAI file declares, and the graph and the tables that follow from it.
 
-These are read here because pgmpy's readers reject UAI numbers with exponents, take
+These formats are read here because pgmpy's readers reject UAI numbers with exponents, take
 seconds to minutes on published files, and do not say on which line a file is wrong.
-Each parser raises `Malformed`.
+A table is checked against its variables only when asked for, so that a file with unfinished
+tables still gives its graph.
 """
 
 from __future__ import annotations
 
-import itertools
 import math
-import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any
-from xml.parsers import expat
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import networkx as nx
 import numpy as np
 
+from gecpgm.common.messages import listing
+from gecpgm.common.types import Floats
+from gecpgm.structure.formats.tokens import Malformed, Token, number
 from gecpgm.structure.forms import graph_of
-from gecpgm.structure.libraries.pgmpy_models import couplings
+from gecpgm.structure.libraries.pgmpy_models import FactorTable, couplings
+from gecpgm.structure.region import Region, show
 from gecpgm.structure.states import with_states
 
-_QUOTED = 40  # characters of a bad token that a message shows
-# A property is free text, so the // of a web address in it starts no comment.
-_BIF_PROPERTY = r'(?<![^\s{;])property\s(?:"[^"\n]*"|[^;{}"\n])*;'
-_NOT_CHANCE = ("decision", "utility", "function")  # the other nodes of an influence diagram
+NOT_CHANCE = ("decision", "utility", "function")  # the other nodes of an influence diagram
+_MAX_ENTRIES = 2**27  # of all tables, or all states; one default row can stand for any number
+_ROUNDING = 0.011  # how far a row's sum may be from 1: three thirds written as 0.33 pass
 
 
-class Malformed(ValueError):
-    """An error in a structure file, with the line on which it was found."""
+class Variable(NamedTuple):
+    line: int
+    name: Any
+    n_states: int  # 0 if the file does not say
+    states: Sequence[Any]
 
-    def __init__(self, line: int, problem: str) -> None:
-        super().__init__(f"line {line}: {problem}")
 
-
-@dataclass
-class _Block:
-    """A statement of a BIF or NET file, of the form ``keyword header { body }``."""
+class Table(NamedTuple):
+    """A factor, or the probabilities of the last variable of `scope` given the others."""
 
     line: int
-    header: list[str]
-    body: list[tuple[int, str]] = field(default_factory=list)
+    scope: Region
+    # From the states of each variable of the scope to an array with an axis for each.
+    values: Callable[[list[Sequence[Any]]], Floats]
 
 
-@dataclass
-class _Family:
-    line: int
-    child: str
-    parents: list[str]
+@dataclass(frozen=True)
+class NetworkFile:
+    """The variables and tables of a network file, in the file's order."""
 
+    variables: list[Variable]
+    tables: list[Table]
+    directed: bool = True
 
-def _tokens(text: str, comment: str, stops: str = "") -> Iterator[tuple[int, str]]:
-    """Yield each token of a text with its line number, skipping comments.
-
-    `comment` is a regular expression, and `stops` holds further characters that end a word.
-    """
-    line = 1
-    word = rf'(?:(?!{comment})[^\s{{}}()\[\]|,;"{stops}])+'
-    pattern = rf'(?P<skip>{comment}|\s+)|"(?:[^"\\\n]|\\.)*"|{word}|\S'
-    for match in re.finditer(pattern, text, re.DOTALL):
-        if match.lastgroup == "skip":
-            line += match[0].count("\n")
+    def graph(self) -> nx.Graph:
+        """Return a Bayesian network's arcs, or a Markov network's edges with their strengths."""
+        names = [variable.name for variable in self.variables]
+        if self.directed:
+            graph = nx.empty_graph(names, nx.DiGraph)
+            graph.add_edges_from((v, own[-1]) for _, own, _ in self.tables for v in own[:-1])
+            _refuse_cycle(graph, {own[-1]: line for line, own, _ in self.tables if own})
         else:
-            yield line, match[0]
+            graph = graph_of([*zip(names), *(table.scope for table in self.tables)])
+            states = {variable.name: variable.states for variable in self.variables}
+            factors = [(own, values([states[v] for v in own])) for _, own, values in self.tables]
+            strengths = {tuple(pair): value for pair, value in couplings(factors).items()}
+            nx.set_edge_attributes(graph, strengths, "weight")
+        return with_states(graph, {v.name: v.n_states for v in self.variables if v.n_states})
+
+    def states(self) -> dict[Any, list[Any]]:
+        """Return the names of each variable's states, after checking them."""
+        if not self.variables:
+            raise Malformed(1, "the file declares no variable.")
+        total = 0
+        for line, name, n_states, states in self.variables:
+            if (total := total + n_states) > _MAX_ENTRIES:
+                raise Malformed(line, f"the variables have over {_MAX_ENTRIES:,} states in all.")
+            if not states:
+                raise Malformed(line, f"variable {name!r} lists no states. Is it discrete?")
+            if len(states) != n_states:
+                raise Malformed(line, f"{name!r} lists {len(states)} states, not {n_states}.")
+            if len(set(states)) < n_states:
+                raise Malformed(line, f"variable {name!r} has two states of the same name.")
+        return {variable.name: list(variable.states) for variable in self.variables}
+
+    def factors(self) -> list[FactorTable]:
+        """Return each table's scope and values, after checking them."""
+        states, factors, total = self.states(), [], 0
+        if self.directed:
+            self.graph()  # refuses a cycle
+            self._require_one_table_each()
+        for line, scope, values_given in self.tables:
+            if len(set(scope)) < len(scope):
+                raise Malformed(line, f"the table over {show(scope)} names a variable twice.")
+            if (total := total + math.prod(len(states[v]) for v in scope)) > _MAX_ENTRIES:
+                raise Malformed(line, f"the tables have over {_MAX_ENTRIES:,} entries in all.")
+            values = values_given([states[v] for v in scope])
+            if not (np.isfinite(values) & (values >= 0)).all():
+                raise Malformed(
+                    line, f"the table over {show(scope)} must hold finite numbers, none negative."
+                )
+            if self.directed:
+                _require_distributions(line, scope, values, states)
+            factors.append((scope, values))
+        return factors
+
+    def _require_one_table_each(self) -> None:
+        children = set()
+        for line, scope, _ in self.tables:
+            if not scope:
+                raise Malformed(line, "a Bayesian network's table needs a variable.")
+            if scope[-1] in children:
+                raise Malformed(line, f"variable {scope[-1]!r} has a second table.")
+            children.add(scope[-1])
+        _require_tables(self.variables, self.tables)
 
 
-def _blocks(tokens: Iterable[tuple[int, str]], keywords: set[str]) -> Iterator[_Block]:
-    block, depth = None, 0
-    for line, token in tokens:
-        if block is None:
-            if token not in keywords:
-                expected = ", ".join(sorted(keywords))
-                raise Malformed(line, f"expected one of {expected}; found {token[:_QUOTED]!r}.")
-            block = _Block(line, [])
-        depth += (token == "{") - (token == "}")
-        if depth < 0:
-            raise Malformed(line, "this '}' closes nothing.")
-        if depth:
-            block.body.append((line, token))
-        elif token == "}":
-            yield block
-            block = None
-        else:
-            block.header.append(token.strip('"'))
-    if block is not None:
-        raise Malformed(block.line, f"this {block.header[0]} block is never closed.")
-
-
-def _family(block: _Block) -> _Family:
-    names = [token for token in block.header[2:-1] if token not in "|,"]
-    if block.header[1:2] != ["("] or block.header[-1] != ")" or not names:
-        raise Malformed(block.line, f"expected {block.header[0]} ( child | parents ).")
-    return _Family(block.line, names[0], names[1:])
-
-
-def _name(block: _Block, position: int) -> str:
-    if len(block.header) != position + 1:
-        raise Malformed(block.line, f"expected one name after {block.header[position - 1]!r}.")
-    return block.header[position]
-
-
-def _listed_states(block: _Block, opening: list[str], closing: str) -> list[str]:
-    """Return the tokens of a block's body between `opening` and `closing`, if it has them."""
-    words = [word for _, word in block.body]
-    for i in range(len(words)):
-        if words[i : i + len(opening)] == opening:
-            rest = words[i + len(opening) :]
-            return list(itertools.takewhile(lambda word: word != closing, rest))
-    return []
-
-
-def _directed(
-    variables: list[tuple[int, str]], families: list[_Family], states: Mapping[str, int]
-) -> nx.DiGraph:
-    graph = nx.DiGraph()
-    for line, name in variables:
-        if name in graph:
+def bayesian_network(variables: list[Variable], tables: list[Table]) -> NetworkFile:
+    """Return a file's Bayesian network, once each variable is declared once and has a table."""
+    names = set()
+    for line, name, *_ in variables:
+        if name in names:
             raise Malformed(line, f"variable {name!r} is declared twice.")
-        graph.add_node(name)
-    if not graph:
+        names.add(name)
+    if not names:
         raise Malformed(1, "the file declares no variable.")
-    lines = {}
-    for family in families:
-        for name in (family.child, *family.parents):
-            if name not in graph:
-                raise Malformed(family.line, f"variable {name!r} is not declared.")
-        graph.add_edges_from((parent, family.child) for parent in family.parents)
-        lines[family.child] = family.line
-    for line, name in variables:
-        if name not in lines:
+    for line, scope, _ in tables:
+        for name in (scope[-1], *scope[:-1]):
+            if name not in names:
+                raise Malformed(line, f"variable {name!r} is not declared.")
+    _require_tables(variables, tables)
+    return NetworkFile(variables, tables)
+
+
+def shaped(line: int, entries: Sequence[Token], states: Sequence[Sequence[Any]]) -> Floats:
+    """Return entries as an array with an axis for each list of states; the last runs fastest."""
+    shape = [len(own) for own in states]
+    values = [number(entry, "a probability") for entry in entries]
+    if len(values) != math.prod(shape):
+        raise Malformed(line, f"expected {math.prod(shape):,} entries; found {len(values):,}.")
+    return np.reshape(values, shape)
+
+
+def _require_tables(variables: list[Variable], tables: list[Table]) -> None:
+    children = {table.scope[-1] for table in tables}
+    for line, name, *_ in variables:
+        if name not in children:
             raise Malformed(line, f"variable {name!r} has no table. Is the file cut short?")
-    _refuse_cycle(graph, lines)
-    return with_states(graph, {name: count for name, count in states.items() if count})
+
+
+def _require_distributions(
+    line: int, scope: Region, values: Floats, states: Mapping[Any, list[Any]]
+) -> None:
+    sums = values.sum(axis=-1)
+    for row in np.argwhere(np.abs(sums - 1) > _ROUNDING):
+        given = [f"{v}={states[v][k]}" for v, k in zip(scope[:-1], row, strict=True)]
+        where = f" given {listing(given)}" if given else ""
+        raise Malformed(
+            line,
+            f"the probabilities of {scope[-1]!r}{where} sum to {sums[tuple(row)]:.4g}, not 1. "
+            "Are the entries in the format's order?",
+        )
 
 
 def _refuse_cycle(graph: nx.DiGraph, lines: Mapping[Any, int]) -> None:
@@ -144,169 +171,9 @@ def _refuse_cycle(graph: nx.DiGraph, lines: Mapping[Any, int]) -> None:
         raise Malformed(lines[cycle[0]], f"the arcs form a cycle through {route}.")
 
 
-def _refuse_unless_chance(line: int, name: str, kind: str) -> None:
-    if kind.lower() in _NOT_CHANCE:
+def refuse_unless_chance(line: int, name: str, kind: str) -> None:
+    if kind.lower() in NOT_CHANCE:
         raise Malformed(
             line,
             f"{name!r} is a {kind.lower()} node, and a Bayesian network has only chance nodes.",
         )
-
-
-def parse_bif(text: str) -> nx.DiGraph:
-    variables, families, states = [], [], {}
-    tokens = _tokens(text, rf"//[^\n]*|/\*.*?\*/|{_BIF_PROPERTY}")
-    for block in _blocks(tokens, {"network", "variable", "probability"}):
-        if block.header[0] == "variable":
-            variables.append((block.line, _name(block, 1)))
-            count = "".join(_listed_states(block, ["discrete", "["], "]"))
-            states[variables[-1][1]] = int(count) if count.isdecimal() else 0
-        elif block.header[0] == "probability":
-            families.append(_family(block))
-            _check_bif_table(block)
-    return _directed(variables, families, states)
-
-
-def _check_bif_table(block: _Block) -> None:
-    statement: list[tuple[int, str]] = []
-    for line, token in [*block.body[1:], (block.line, ";")]:
-        if token != ";":
-            statement.append((line, token))
-            continue
-        words = [word for _, word in statement]
-        if "property" not in words[:1]:  # a property is free text
-            # So are states, which may hold brackets of their own: they end at the last one.
-            start = len(words) - words[::-1].index(")") if ")" in words else 0
-            for at, word in statement[start:]:
-                if word not in ("table", "default", ","):
-                    _number(at, word, "a probability")
-        statement = []
-
-
-def _outside_class(tokens: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:
-    """Yield a NET file's tokens without Hugin's ``class Name { ... }`` wrapper and attributes."""
-    words = [word for _, word in tokens]
-    if words[:1] != ["class"]:
-        yield from tokens
-        return
-    if words[2:3] != ["{"] or words[-1] != "}":
-        raise Malformed(tokens[0][0], "expected class Name { ... }. Is the file cut short?")
-    depth, in_attribute = 0, False
-    for i in range(3, len(words) - 1):
-        if in_attribute or (depth == 0 and words[i + 1] == "="):
-            in_attribute = words[i] != ";"
-        else:
-            depth += (words[i] == "{") - (words[i] == "}")
-            yield tokens[i]
-
-
-def parse_net(text: str) -> nx.DiGraph:
-    variables, families, states = [], [], {}
-    keywords = {"net", "node", "discrete", "continuous", "potential", *_NOT_CHANCE}
-    tokens = list(_tokens(text, r"%[^\n]*", stops="="))
-    for block in _blocks(_outside_class(tokens), keywords):
-        if block.header[0] == "potential":
-            families.append(_family(block))
-        elif block.header[0] != "net":
-            position = 1 + (block.header[0] in ("discrete", "continuous"))
-            variables.append((block.line, _name(block, position)))
-            _refuse_unless_chance(*variables[-1], kind=block.header[position - 1])
-            names = _listed_states(block, ["states", "=", "("], ")")
-            states[variables[-1][1]] = len(names) - names.count(",")
-    return _directed(variables, families, states)
-
-
-def parse_xmlbif(data: bytes) -> nx.DiGraph:
-    variables: list[tuple[int, str]] = []
-    families: list[_Family] = []
-    outcomes: Counter[int] = Counter()  # by the variable's position
-    kinds: list[str] = []  # of each variable that has opened
-    path: list[str] = []
-    pieces: list[str] = []
-    parser = expat.ParserCreate()
-
-    def start(tag: str, attributes: dict[str, str]) -> None:
-        path.append(tag.upper().replace("PROBABILITY", "DEFINITION"))
-        pieces.clear()
-        if path[-1] == "VARIABLE":
-            kinds.append(attributes.get("TYPE", attributes.get("type", "nature")))
-        elif path[-1] == "DEFINITION":
-            families.append(_Family(parser.CurrentLineNumber, "", []))
-
-    def end(_tag: str) -> None:
-        name = "".join(pieces).strip()
-        if path[-2:] == ["VARIABLE", "NAME"]:
-            variables.append((parser.CurrentLineNumber, name))
-            _refuse_unless_chance(*variables[-1], kind=kinds[-1])
-        elif path[-2:] in (["VARIABLE", "OUTCOME"], ["VARIABLE", "VALUE"]):
-            outcomes[len(kinds) - 1] += 1
-        elif path[-2:] == ["DEFINITION", "FOR"]:
-            families[-1].child = name
-        elif path[-2:] == ["DEFINITION", "GIVEN"]:
-            families[-1].parents.append(name)
-        path.pop()
-
-    parser.StartElementHandler, parser.EndElementHandler = start, end
-    parser.CharacterDataHandler = pieces.append
-    try:
-        parser.Parse(data, True)
-    except expat.ExpatError as error:
-        raise Malformed(error.lineno, f"{expat.errors.messages[error.code]}.") from None
-    states = {name: outcomes[i] for i, (_, name) in enumerate(variables)}
-    return _directed(variables, families, states)
-
-
-def parse_uai(text: str) -> nx.Graph:
-    """Return the graph in a UAI file: directed for BAYES, and with edge weights for MARKOV."""
-    tokens = _tokens(text, r"#[^\n]*")
-    line = 1
-
-    def take(what: str) -> str:
-        nonlocal line
-        line, token = next(tokens, (line, ""))
-        if not token:
-            raise Malformed(line, f"the file ends where {what} should be.")
-        return token
-
-    def count(what: str, below: float = math.inf) -> int:
-        token = take(what)
-        if not token.isdecimal() or int(token) >= below:
-            raise Malformed(line, f"expected {what}; found {token[:_QUOTED]!r}.")
-        return int(token)
-
-    kind = take("MARKOV or BAYES").upper()
-    if kind not in ("MARKOV", "BAYES"):
-        raise Malformed(line, f"expected MARKOV or BAYES; found {kind[:_QUOTED]!r}.")
-    sizes = [count("a number of states") for _ in range(count("the number of variables"))]
-    scopes, lines = [], {}
-    for _ in range(count("the number of factors")):
-        size = count("a size")
-        scopes.append(
-            tuple(count(f"a variable below {len(sizes)}", len(sizes)) for _ in range(size))
-        )
-        lines.update(dict.fromkeys(scopes[-1][-1:], line))
-    tables = []
-    for scope in scopes:
-        shape = [sizes[v] for v in scope]
-        if count("a table's size") != math.prod(shape):
-            raise Malformed(line, f"the table over {scope} should have {math.prod(shape)} entries.")
-        entries = (take("a table entry") for _ in range(math.prod(shape)))
-        values = [_number(line, entry, "a table entry") for entry in entries]
-        tables.append((scope, np.reshape(values, shape)))
-    for line, token in tokens:
-        raise Malformed(line, f"found {token[:_QUOTED]!r} after the last table.")
-    if kind == "BAYES":
-        network = nx.empty_graph(len(sizes), nx.DiGraph)
-        network.add_edges_from((parent, scope[-1]) for scope in scopes for parent in scope[:-1])
-        _refuse_cycle(network, lines)
-        return with_states(network, dict(enumerate(sizes)))
-    graph = graph_of([*((v,) for v in range(len(sizes))), *scopes])
-    strengths = {tuple(pair): value for pair, value in couplings(tables).items()}
-    nx.set_edge_attributes(graph, strengths, "weight")
-    return with_states(graph, dict(enumerate(sizes)))
-
-
-def _number(line: int, token: str, what: str) -> float:
-    try:
-        return float(token)
-    except ValueError:
-        raise Malformed(line, f"expected {what}; found {token[:_QUOTED]!r}.") from None

@@ -16,8 +16,8 @@ from typing import Any
 import networkx as nx
 
 from gecpgm.structure.clique_tree import CliqueTree
-from gecpgm.structure.formats.networks import Malformed
 from gecpgm.structure.formats.node_names import plain_node, to_json
+from gecpgm.structure.formats.tokens import Malformed
 from gecpgm.structure.forms import rewrite
 from gecpgm.structure.region import in_fixed_order
 

@@ -15,7 +15,6 @@ from xml.etree.ElementTree import Element
 
 import networkx as nx
 
-from gecpgm.structure.formats.networks import Malformed
 from gecpgm.structure.formats.node_names import (
     distinct_texts,
     labels_of,
@@ -23,6 +22,7 @@ from gecpgm.structure.formats.node_names import (
     plain_node,
     to_json,
 )
+from gecpgm.structure.formats.tokens import Malformed
 from gecpgm.structure.states import known_states, with_states
 
 _GRAPHML = "http://graphml.graphdrawing.org/xmlns"

@@ -1,4 +1,5 @@
 import itertools
+from pathlib import Path
 
 import networkx as nx
 import numpy as np
@@ -8,6 +9,7 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
+from gecpgm import load, save
 from gecpgm.discovery import ChordalSearch, NetworkSearch, ThinJunctionTree
 from gecpgm.discovery.measures.parent_scores import parent_score
 from gecpgm.discovery.measures.variables import Variable
@@ -131,3 +133,35 @@ def test_chordal_search_buys_an_idle_chord_to_close_a_square():
     X, y, _ = draw(2000, "abcd")
     X[:] = X.to_numpy() @ np.linalg.cholesky(np.linalg.inv(precision)).T
     assert edges(ChordalSearch(penalty=2), X, y) > {"ab", "bc", "cd", "ad"}
+
+
+def moral_edges(learner):
+    assert nx.is_directed_acyclic_graph(learner.dag_)
+    assert list(learner.dag_) == list(learner.graph_)
+    return {"".join(sorted(edge)) for edge in nx.moral_graph(learner.dag_).edges}
+
+
+def test_the_dag_shows_a_collider_and_is_saved(tmp_path):
+    X, y, _ = draw(600, "abcd")
+    X["c"] += X["a"] + X["b"]
+    learner = NetworkSearch()
+    assert edges(learner, X, y) == moral_edges(learner) == {"ab", "ac", "bc"}
+    save(learner, tmp_path / "m.gec")
+    loaded = load(tmp_path / "m.gec")
+    assert set(loaded.dag_.edges) == set(learner.dag_.edges) == {("a", "c"), ("b", "c")}
+    assert load(Path(__file__).parents[2] / "io/version-2/network-search.gec").dag_ is None
+
+
+def test_the_dag_explains_required_edges_and_the_parents_of_the_class():
+    X, _, rng = draw(1500, "abcde")
+    X["b"] += X["a"]
+    X["c"] += X["d"]
+    y = X["b"] + X["c"] + rng.normal(size=len(X)) > 0
+    learner = NetworkSearch(required_edges=[("a", "e")])
+    assert edges(learner, X, y) == moral_edges(learner) >= {"ab", "bc", "cd", "ae"}
+
+
+def test_the_dag_adds_no_edge_to_a_square_that_is_no_moral_graph():
+    X, y, _ = draw(200, "abcd")
+    learner = NetworkSearch(required_edges=list(zip("abcd", "bcda", strict=True)))
+    assert edges(learner, X, y) > moral_edges(learner) and len(learner.dag_.edges) == 3

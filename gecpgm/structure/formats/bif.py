@@ -1,0 +1,118 @@
+"""Parse BIF, the Bayesian interchange format."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gecpgm.common.messages import listing
+from gecpgm.common.types import Floats
+from gecpgm.structure.formats.networks import NetworkFile, Table, Variable, bayesian_network, shaped
+from gecpgm.structure.formats.tokens import Block, Malformed, Token, blocks_of, number, tokens_of
+from gecpgm.structure.region import Region
+
+# A property is free text, so the // of a web address in it starts no comment.
+_PROPERTY = r'(?<![^\s{;])property\s(?:"[^"\n]*"|[^;{}"\n])*;'
+
+
+class _Statement(NamedTuple):
+    """A whole table, the row for some states of the parents, or the default for other rows."""
+
+    line: int
+    form: str  # "table", "row" or "default"
+    given: list[Token]
+    entries: list[Token]
+
+
+def parse_bif(text: str) -> NetworkFile:
+    variables, tables = [], []
+    tokens = tokens_of(text, rf"//[^\n]*|/\*.*?\*/|{_PROPERTY}")
+    for block in blocks_of(tokens, {"network", "variable", "probability"}):
+        if block.header[0] == "variable":
+            count = "".join(token.word for token in block.between(["discrete", "["], "]"))
+            n_states = int(count) if count.isdecimal() else 0
+            states = _names(block.between(["]", "{"], "}"), n_states)
+            variables.append(Variable(block.line, block.name(1), n_states, states))
+        elif block.header[0] == "probability":
+            scope = block.family()
+            values = partial(_values, block.line, scope, list(_statements(block)))
+            tables.append(Table(block.line, scope, values))
+    return bayesian_network(variables, tables)
+
+
+def _names(tokens: list[Token], expected: int) -> list[str]:
+    """Return the states in a list. Commas part them, and if that gives too few, spaces do too."""
+    for at_gaps in (False, True):
+        names = [""]
+        for _, word, after_gap in tokens:
+            if word == "," or (at_gaps and after_gap):
+                names.append("")
+            if word != ",":
+                names[-1] += " " * after_gap + word
+        names = [name.strip().strip('"') for name in names if name]
+        if len(names) >= expected:
+            break
+    return names
+
+
+def _statements(block: Block) -> Iterator[_Statement]:
+    tokens: list[Token] = []
+    for token in [*block.body[1:], Token(block.line, ";")]:
+        if token.word != ";":
+            tokens.append(token)
+            continue
+        words = [each.word for each in tokens]
+        if words and words[0] != "property":  # a property is free text
+            # So are states, which may hold brackets of their own: they end at the last one.
+            start = len(words) - words[::-1].index(")") if ")" in words else 0
+            entries = [e for e in tokens[start:] if e.word not in ("table", "default", ",")]
+            for entry in entries:
+                number(entry, "a probability")
+            form = "row" if start else "default" if words[0] == "default" else "table"
+            yield _Statement(tokens[0].line, form, tokens[:start][1:-1], entries)
+        tokens = []
+
+
+def _values(
+    line: int, scope: Region, statements: list[_Statement], states: list[Sequence[Any]]
+) -> Floats:
+    *parent_states, child_states = states
+    values = np.zeros([len(own) for own in states])
+    is_given, default = np.zeros(values.shape[:-1], bool), None
+    for at, form, given, entries in statements:
+        if form == "default":
+            default = shaped(at, entries, [child_states])
+            continue
+        rows = _row(at, given, scope[:-1], parent_states) if form == "row" else ()
+        if is_given[rows].any():
+            raise Malformed(at, f"these probabilities of {scope[-1]!r} are given twice.")
+        if form == "row":
+            values[rows] = shaped(at, entries, [child_states])
+        else:  # unlike in the other formats, the child runs slowest
+            values = np.moveaxis(shaped(at, entries, [child_states, *parent_states]), 0, -1)
+        is_given[rows] = True
+    if default is not None:
+        values[~is_given] = default
+    elif not is_given.all():
+        first = np.unravel_index(is_given.argmin(), is_given.shape)
+        row = ", ".join(own[k] for own, k in zip(parent_states, first, strict=True))
+        raise Malformed(line, f"the table of {scope[-1]!r} has no row for ({row}).")
+    return values
+
+
+def _row(
+    line: int, given: list[Token], parents: Region, states: list[Sequence[Any]]
+) -> tuple[int, ...]:
+    """Return the position of each parent's state that a row names."""
+    names = _names(given, len(parents))
+    if len(names) != len(parents):
+        raise Malformed(line, f"expected states of {len(parents)} parents; found {len(names)}.")
+    for parent, name, own in zip(parents, names, states, strict=True):
+        if name not in own:
+            raise Malformed(
+                line, f"{parent!r} has no state {name!r}; its states are {listing(own, 20)}."
+            )
+    return tuple(own.index(name) for name, own in zip(names, states, strict=True))
