@@ -240,6 +240,8 @@ def _draw(model: Any, names: tuple[str, ...], evidence: Any, picture: str, kind:
     compared = names or ["bethe", "kikuchi", *["tree_reweighted"] * is_pairwise]
     try:
         with off_screen():
+            # The picture labels a row that did not converge, and --max-iter does not reach it.
+            warnings.filterwarnings("ignore", "The messages did not converge")
             image = image_bytes(plot.approximations(model, compared, evidence=evidence), kind)
     except ValueError as error:
         raise ValueError(f"--plot runs exact inference and each of --compare. {error}") from None

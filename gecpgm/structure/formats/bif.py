@@ -80,7 +80,7 @@ def _values(
     line: int, scope: Region, statements: list[_Statement], states: list[Sequence[Any]]
 ) -> Floats:
     *parent_states, child_states = states
-    values = np.zeros([len(own) for own in states])
+    values: Floats = np.zeros([len(own) for own in states])
     is_given, default = np.zeros(values.shape[:-1], bool), None
     for at, form, given, entries in statements:
         if form == "default":
@@ -98,7 +98,7 @@ def _values(
         values[~is_given] = default
     elif not is_given.all():
         first = np.unravel_index(is_given.argmin(), is_given.shape)
-        row = ", ".join(own[k] for own, k in zip(parent_states, first, strict=True))
+        row = ", ".join(own[int(k)] for own, k in zip(parent_states, first, strict=True))
         raise Malformed(line, f"the table of {scope[-1]!r} has no row for ({row}).")
     return values
 
