@@ -27,9 +27,9 @@ from gecpgm.structure.region import Region, holders, holders_of_whole
 
 _PATIENCE = 30  # sweeps in which the disagreement must fall, or else the double loop takes over
 _PROGRESS = 0.9  # to this share of its least so far
-_INNER_SWEEPS = 5  # after the first, on each tangent; with fewer, momentum can diverge
-_SETBACK = 2.0  # momentum has misled if the disagreement grows by this factor
-_CAP_DECAY = 0.998
+_INNER_SWEEPS = 10  # after the first, on each tangent; with fewer, momentum can diverge
+_SETBACK = 3.0  # momentum has misled if the disagreement grows by this factor
+_CAP_DECAY = 0.9999  # at each such setback
 
 
 def _finite(logs: Floats) -> Floats:
