@@ -68,7 +68,7 @@ def exact(arguments):
 
 
 def loopy(_arguments):
-    """It needs `pip install pyGMs`. Each runs for as many sweeps as ours needs to converge."""
+    """It needs `pip install pyGMs`. That runs for two sweeps, and ours until it converges."""
     import pygms
     from pygms.messagepass import LBP
 
@@ -76,11 +76,9 @@ def loopy(_arguments):
     model = spin_glass(100, 0.5)
     beliefs, ours = infer(model, "bethe"), seconds(lambda: infer(model, "bethe"), 3)
     factors = [pygms.Factor([pygms.Var(v, 2) for v in f.scope()], f.values) for f in model.factors]
-    start = time.perf_counter()
-    log_z, _ = LBP(pygms.GraphModel(factors), maxIter=beliefs.n_iter)
-    theirs = time.perf_counter() - start
-    row = {"sweeps": beliefs.n_iter, "ours": ours, "pyGMs": theirs, "times faster": theirs / ours}
-    show("Loopy propagation on a 100x100 grid", [row | {"gap in log Z": beliefs.log_z - log_z}])
+    theirs = seconds(lambda: LBP(pygms.GraphModel(factors), maxIter=2), 1)
+    row = {"our sweeps": beliefs.n_iter, "ours": ours, "pyGMs, two sweeps": theirs}
+    show("Seconds of loopy propagation on a 100x100 grid", [row | {"ratio": theirs / ours}])
 
 
 def errors(arguments):
