@@ -18,6 +18,7 @@ from gecpgm.common.messages import listing
 from gecpgm.common.types import Floats, TableLike
 from gecpgm.data import Schema, Table, encode_table
 from gecpgm.data.labels import class_positions, label_list
+from gecpgm.estimators.decisions import Decision
 from gecpgm.inspection.effects import HasEffects
 from gecpgm.inspection.explanation import HasExplanations
 from gecpgm.inspection.networks import ExportsToPgmpy
@@ -30,6 +31,7 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
     classes_: np.ndarray
     schema_: Schema
     target_name_: Any
+    decision_ = Decision()  # `gecpgm fit` stores its --positive and --threshold here
 
     @abstractmethod
     def _scores(self, X: Any) -> Floats:
