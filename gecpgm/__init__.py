@@ -41,6 +41,7 @@ _MODULES = (
     "datasets",
     "discovery",
     "evaluation",
+    "export",
     "inference",
     "io",
     "plot",

@@ -10,7 +10,7 @@ import gecpgm
 LAYERS = [
     ["cli", "__main__"],
     ["report"],
-    ["evaluation", "plot", "io"],
+    ["export", "evaluation", "plot", "io"],
     ["sequence"],
     ["estimators"],
     ["inspection", "discovery"],

@@ -1,0 +1,5 @@
+"""A fitted classifier outside Python: as SQL, as an ONNX graph, or as a scorecard of points."""
+
+from gecpgm.export.formats import to_onnx, to_sql
+
+__all__ = ["to_onnx", "to_sql"]

@@ -1,0 +1,76 @@
+"""Imputing the functions of missing columns, in an `Algebra`.
+
+Each pattern of missing columns has its own linear system, and neither SQL nor ONNX can solve one.
+So conjugate gradients solve it, row by row. Each column's functions are first whitened, so that a
+row with one gap takes one step, and a complete row takes none.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gecpgm.export.algebra import Algebra, Step
+from gecpgm.model.filling import Filling
+from gecpgm.model.functions import BasisFunctions
+
+_SOLVED = 1e-22  # the squared length of a residual, against functions of about unit size
+_TINY = 1e-300
+_STEPS_AN_UNKNOWN = 5  # one would do, but for rounding
+
+
+def filled(
+    a: Algebra[Any], filling: Filling, functions: BasisFunctions, values: Any, is_missing: Any
+) -> Any:
+    """Return the basis functions, with those of the missing columns imputed."""
+    owners = functions.owner[filling.regressors]
+    known = a.minus(
+        a.take(values, filling.regressors), a.constant(functions.mean[filling.regressors])
+    )
+    regressors = a.kept(known)
+    if len(unknown := np.flatnonzero(np.isin(owners, filling.features))):
+        own = filling.precision[np.ix_(unknown, unknown)] * (
+            owners[unknown, None] == owners[unknown]
+        )
+        unwhitening = np.zeros((len(owners), len(unknown)))
+        unwhitening[unknown] = np.triu(np.linalg.inv(np.linalg.cholesky(own)).T)
+        whitened, is_lost = unwhitening.T @ filling.precision, a.take(is_missing, owners[unknown])
+        target = a.kept(a.times(is_lost, a.linear(regressors, -whitened)))
+        solution = _solved(a, whitened @ unwhitening, is_lost, target)
+        regressors = a.kept(a.add(regressors, a.linear(solution, unwhitening)))
+    slopes = np.zeros((len(functions), len(owners)))
+    slopes[filling.targets] = filling.slopes
+    return a.kept(
+        a.add(values, a.times(a.take(is_missing, functions.owner), a.linear(regressors, slopes)))
+    )
+
+
+def _solved(a: Algebra[Any], matrix: np.ndarray, is_lost: Any, target: Any) -> Any:
+    """Solve ``matrix @ x = target`` over the entries that are lost; the others stay 0."""
+
+    def dot(left: Any, right: Any) -> Any:
+        return a.linear(a.times(left, right), np.ones((1, len(matrix))))
+
+    def move(s: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            "x": a.add(s["x"], a.times(s["ratio"], s["direction"])),
+            "residual": a.minus(s["residual"], a.times(s["ratio"], s["product"])),
+        }
+
+    def measure(s: Mapping[str, Any]) -> dict[str, Any]:
+        size = dot(s["residual"], s["residual"])
+        return {"ratio": a.over(size, a.clip(s["size"], _TINY)), "size": size}
+
+    steps: list[Step] = [
+        lambda s: {"product": a.times(is_lost, a.linear(s["direction"], matrix))},
+        lambda s: {"ratio": a.over(s["size"], a.clip(dot(s["direction"], s["product"]), _TINY))},
+        move,
+        measure,
+        lambda s: {"direction": a.add(s["residual"], a.times(s["ratio"], s["direction"]))},
+    ]
+    size = a.kept(dot(target, target))
+    start = {"x": a.minus(target, target), "size": size, "ratio": size}
+    start |= dict.fromkeys(("residual", "direction", "product"), target)
+    return a.repeat(start, steps, "size", _SOLVED, _STEPS_AN_UNKNOWN * len(matrix))["x"]

@@ -1,0 +1,141 @@
+import numpy as np
+import pandas as pd
+import pytest
+import sqlglot
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.naive_bayes import GaussianNB
+
+from gecpgm import AutoGECClassifier, CliqueBayesClassifier, GECClassifier
+from gecpgm.export import to_onnx, to_sql
+from tests.export.engines import in_duckdb, in_onnx, in_sqlite
+
+pytestmark = pytest.mark.filterwarnings("ignore::gecpgm.ColumnWarning")
+JOB = "job\"'; DROP TABLE t; --"
+JOBS = ["o'clerk", 'the "cook"', "vet\\", "płeć"]
+
+
+def loans(n=300, n_classes=2, seed=0):
+    rng = np.random.RandomState(seed)
+    X = pd.DataFrame({"debt": rng.lognormal(8, 1, n), JOB: rng.choice(JOBS, n)})
+    X["v1"] = np.log(X["debt"]) + 0.3 * rng.normal(size=n)  # named like a column of the query
+    X["gappy"] = np.where(rng.rand(n) < 0.2, np.nan, rng.normal(size=n))
+    X["dose"], X["flag"] = rng.choice([2.5, 7.5], n), rng.rand(n) < 0.5
+    X["day"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.randint(900, size=n), "D")
+    X["id"] = [f"row {i}" for i in range(n)]
+    score = (X["v1"] - 8) * (1 + 2 * (X[JOB] == JOBS[0])) + X["gappy"].isna() + X["dose"] / 4
+    return X, pd.qcut(score + rng.logistic(size=n), n_classes, labels=False).map("c'{}".format)
+
+
+def awkward(X, seed=0):
+    """Gaps in any pattern, new levels, and numbers far outside the training range."""
+    rng, X = np.random.RandomState(seed), X[:25].copy()
+    X.loc[:2, JOB], X.loc[3, "debt"], X.loc[4, "v1"] = "pilot", 1e5, -3.0
+    X = X.astype({"flag": "boolean"}).mask(rng.rand(*X.shape) < np.linspace(0, 0.5, 25)[:, None])
+    X.iloc[-1] = X.iloc[-1].mask([True] * X.shape[1])
+    return X
+
+
+def assert_all_agree(model, X):
+    expected = model.predict_proba(X)
+    for engine in (in_sqlite, in_duckdb):
+        found = engine(model, X)
+        assert list(found) == [f"p_{label}" for label in model.classes_]
+        assert_allclose(found, expected, atol=1e-6)
+    assert_allclose(in_onnx(model, X), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("model", "n_classes"),
+    [
+        (AutoGECClassifier(), 2),
+        (AutoGECClassifier(interactions="all"), 3),
+        (AutoGECClassifier(interactions=[("debt", JOB, "dose")], monotonic_cst={"debt": -1}), 2),
+        (GECClassifier(), 3),
+        (GECClassifier(basis="spline", standardize=True, refine=1.0), 2),
+        (GECClassifier([["debt", JOB]], basis="smooth"), 3),
+    ],
+)
+def test_each_kind_of_model_is_reproduced(model, n_classes):
+    X, y = loans(n_classes=n_classes)
+    assert_all_agree(model.fit(X, y), awkward(X))
+
+
+@settings(derandomize=True, deadline=None, max_examples=6)
+@given(
+    st.lists(
+        st.text("ab'\"`[] %_\\;é", min_size=1).map("x{}x".format),
+        min_size=4,
+        max_size=4,
+        unique=True,
+    ),
+    st.integers(0, 99),
+    st.sampled_from([AutoGECClassifier, GECClassifier]),
+)
+def test_any_names_levels_and_gaps_are_reproduced(texts, seed, kind):
+    X, y = loans(80, seed=seed)
+    renamed = [
+        own[["debt", JOB, "v1"]].replace(dict(zip(JOBS, texts))).set_axis(texts[:3], axis=1)
+        for own in (X, awkward(X, seed))
+    ]
+    assert_all_agree(kind().fit(renamed[0], y), renamed[1])
+
+
+def test_lookups_of_many_levels_and_of_bins_are_reproduced():
+    rng = np.random.RandomState(0)
+    shop, gain = rng.randint(60, size=4000), rng.randint(40, size=4000) * 1.0
+    X = pd.DataFrame({"shop": pd.Categorical(shop), "gain": gain})
+    y = shop % 2 + 5 * np.isin(gain, [7, 23]) - 5 * (gain == 8) + rng.logistic(size=4000) > 0.5
+    model = AutoGECClassifier(interactions=0).fit(X, y)
+    assert len(model.additive_model_.polynomial.lookups) == 2
+    assert_all_agree(model, X[:200].astype(float).mask(rng.rand(200, 2) < 0.1))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [AutoGECClassifier(interactions=[("debt", JOB, "v1"), ("v1", "dose")]), GECClassifier()],
+)
+def test_sql_gives_the_contributions_of_explain_beside_a_key(model):
+    X, y = loans(n_classes=3)
+    model.fit(X, y)
+    found = in_sqlite(model, X[:30], keep=["id"], contributions=True)
+    assert found["id"].tolist() == X["id"][:30].tolist()
+    for label in model.classes_:
+        names = [f"baseline_{label}", *(f"contribution_{name}_{label}" for name in X)]
+        assert_allclose(found[names], model.explain(X[:30], label, by="feature"), atol=1e-8)
+
+
+def test_a_threshold_travels_into_both():
+    X, y = loans()
+    model = FixedThresholdClassifier(GECClassifier(), threshold=0.2, pos_label="c'0").fit(X, y)
+    assert in_sqlite(model, X)["prediction"].tolist() == model.predict(X).tolist()
+    assert in_onnx(model, X, "prediction").tolist() == model.predict(X).tolist()
+
+
+@pytest.mark.parametrize("dialect", ["postgres", "mysql", "bigquery", "snowflake", "tsql"])
+def test_other_dialects_parse_as_one_query_with_the_levels_as_text(dialect):
+    X, y = loans(60)
+    model = AutoGECClassifier().fit(X[[JOB, "dose", "day"]], y)
+    (query,) = sqlglot.parse(to_sql(model, ("bank", "loans"), dialect=dialect), dialect)
+    assert set(JOBS) <= {own.this for own in query.find_all(sqlglot.exp.Literal)}
+    assert JOB in {own.name for own in query.find_all(sqlglot.exp.Column)}
+
+
+@pytest.mark.parametrize(
+    ("model", "convert", "message"),
+    [
+        (CliqueBayesClassifier(), np.asarray, "not a CliqueBayesClassifier"),
+        (GECClassifier(estimator=GaussianNB()), np.asarray, "your own estimator"),
+        (AutoGECClassifier(), sparse.csr_array, "sparse matrix"),
+        (GECClassifier(), lambda X: pd.DataFrame({"odd": [1, "a"] * 30}), "column 'odd'"),
+    ],
+)
+def test_what_cannot_be_exported_is_named(model, convert, message):
+    X, y = loans(60)
+    model.fit(convert(X[["debt", "v1"]].to_numpy()), y)
+    for export in (to_onnx, lambda model: to_sql(model, "t", dialect="sqlite")):
+        with pytest.raises((TypeError, ValueError), match=message):
+            export(model)
