@@ -84,7 +84,7 @@ def _convert_effects(fitted: dict[str, Any], model: AdditiveModel, schema: Schem
             "effects", {name: effects.pop(name) for name in _VARIANCE_FIELDS if name in effects}
         )
         effects["term_variances"] = Fields(recipe, from_records).read(_term_variances, model)
-        effects["why_guessed"] = ""
+        effects.update(why_guessed="", n_rows=None, cumulative=None)
 
 
 def _guessed(model: AdditiveModel, schema: Schema) -> Distributions:
