@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numbers
 import warnings
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from gecpgm.common.messages import listing
@@ -16,7 +17,7 @@ from gecpgm.common.types import Column, Floats
 from gecpgm.data import Table
 from gecpgm.data.table import blocks
 from gecpgm.inspection.base import Inspectable
-from gecpgm.inspection.grids import axis, in_user_units, table_at
+from gecpgm.inspection.grids import axis, given_axes, in_user_units, table_at
 from gecpgm.model.additive import AdditiveModel
 
 _RESULTS = ("effect", "lower", "upper")
@@ -26,7 +27,12 @@ class HasEffects(Inspectable):
     """Gives a classifier the method `effect`."""
 
     def effect(
-        self, features: Column | Sequence[Column], *, label: Hashable = None, level: float = 0.95
+        self,
+        features: Column | Sequence[Column],
+        *,
+        grid: ArrayLike | Sequence[ArrayLike] | Mapping[Column, ArrayLike] | None = None,
+        label: Hashable = None,
+        level: float = 0.95,
     ) -> pd.DataFrame:
         """Return what a feature or an interaction adds to the score, on a grid, with an interval.
 
@@ -39,6 +45,10 @@ class HasEffects(Inspectable):
         ----------
         features : column, or tuple of two or three columns
             A tuple is an interaction of the model, in any order.
+        grid : sequence, sequence of sequences, or dict, optional
+            The values at which to read the effect, written as in X; None or NaN is missing.
+            For an interaction, a sequence for each feature or a dict by feature, and every
+            combination is read. A feature that it leaves out gets points across its training range.
         label : optional
             The class whose score is meant. With two it is ``classes_[1]`` by default; with
             more it is required.
@@ -51,7 +61,8 @@ class HasEffects(Inspectable):
             A row a grid point: the features, then ``effect``, ``lower`` and ``upper``, in log
             odds. ``effect`` is what `explain` gives a row with those values, measured from the
             training average. A feature that training saw missing has a last point, NaN or
-            None. A feature named like one of the results is put in brackets.
+            None, unless `grid` gives its points. A feature named like one of the results is put
+            in brackets.
 
         Examples
         --------
@@ -69,9 +80,9 @@ class HasEffects(Inspectable):
             raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
         positions, part = self._find_part(model, features)
         output, sign = self._find_output(label)
-        grid = self._grid(model, positions)
-        effect, deviation = np.empty((2, len(grid)))
-        for rows, table in self._tables(model, grid, positions):
+        points = self._grid(model, positions, grid)
+        effect, deviation = np.empty((2, len(points)))
+        for rows, table in self._tables(model, points, positions):
             effect[rows] = sign * model.contributions.of(table, output)[part]
             deviation[rows] = self.bands_.deviations(model, part, table, output)
         if why := self.distributions_.why_guessed:
@@ -80,14 +91,18 @@ class HasEffects(Inspectable):
             warnings.warn(f"{why} {advice}", stacklevel=2)
         labels = schema.labels if schema.from_frame else schema.names
         names = [f"({labels[j]})" if labels[j] in _RESULTS else labels[j] for j in positions]
-        columns = [in_user_units(grid[:, i], schema, j) for i, j in enumerate(positions)]
+        columns = [in_user_units(points[:, i], schema, j) for i, j in enumerate(positions)]
         margin = ndtri((1 + float(level)) / 2) * deviation
         frame = pd.DataFrame(dict(enumerate([*columns, effect, effect - margin, effect + margin])))
         return frame.set_axis(pd.Index([*names, *_RESULTS], tupleize_cols=False), axis=1)
 
-    def _grid(self, model: AdditiveModel, positions: list[int]) -> Floats:
+    def _grid(self, model: AdditiveModel, positions: list[int], grid: Any = None) -> Floats:
+        given = given_axes(grid, self.schema_, positions)
         axes = [
-            axis(model, self.schema_, self.distributions_, j, len(positions)) for j in positions
+            given[j]
+            if j in given
+            else axis(model, self.schema_, self.distributions_, j, len(positions))
+            for j in positions
         ]
         return np.column_stack([each.ravel() for each in np.meshgrid(*axes, indexing="ij")])
 

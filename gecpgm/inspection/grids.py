@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from gecpgm.common.messages import listing
 from gecpgm.common.types import Floats
 from gecpgm.data import Schema, Table
 from gecpgm.data.distributions import Distributions
+from gecpgm.data.matching import match_levels, match_numbers
 from gecpgm.model.additive import AdditiveModel
 
 # By the number of features in the effect, so that a grid has a few thousand points at most.
@@ -36,6 +39,49 @@ def axis(model: AdditiveModel, schema: Schema, seen: Distributions, j: int, n_ax
         commonest = np.argsort(-shares, kind="stable")[: _MOST_LEVELS[n_axes]]
         points = codes[np.sort(commonest)].astype(float)
     return np.append(points, np.nan) if seen.missing[j] > 0 else points
+
+
+def given_axes(grid: Any, schema: Schema, positions: list[int]) -> dict[int, Floats]:
+    """Encode the `grid` of `effect`, by feature. A feature that it leaves out is left out here."""
+    if grid is None:
+        return {}
+    if isinstance(grid, Mapping):
+        given = {schema.position(name, "grid"): values for name, values in grid.items()}
+        if strangers := [schema.labels[j] for j in given if j not in positions]:
+            raise ValueError(f"grid names {listing(strangers)}, which is not among features.")
+    elif len(positions) == 1:
+        given = {positions[0]: grid}
+    elif _is_sequence(grid) and len(grid) == len(positions):
+        given = dict(zip(positions, grid, strict=True))
+    else:
+        raise ValueError(
+            f"grid must be a dict, or hold a sequence for each of the {len(positions)} features."
+        )
+    return {j: _encoded(values, schema, j) for j, values in given.items()}
+
+
+def _is_sequence(values: Any) -> bool:
+    return pd.api.types.is_list_like(values, allow_sets=False) and hasattr(values, "__len__")
+
+
+def _encoded(values: Any, schema: Schema, j: int) -> Floats:
+    """Return a feature's values as numbers or codes, read as `predict` would read them."""
+    label, levels, convention = schema.labels[j], schema.levels[j], schema.convention(j)
+    if not (_is_sequence(values) and len(values)) or any(map(_is_sequence, values)):
+        raise ValueError(f"grid must give {label!r} a flat sequence of values; got {values!r}.")
+    series = pd.Series(list(values))
+    if levels is None:
+        points = match_numbers(series, label, convention, j in schema.dates, set())
+        if np.isinf(points).any():
+            raise ValueError(f"grid gives {label!r} an infinite value.")
+        return points
+    codes, unseen = match_levels(series, levels, label, convention)
+    if unseen.any():
+        raise ValueError(
+            f"grid gives {label!r} the value {listing(series[unseen].tolist())}, but its levels "
+            f"are {listing(levels)}."
+        )
+    return np.where(codes >= 0, codes, np.nan)
 
 
 def table_at(schema: Schema, positions: list[int], points: Floats) -> Table:

@@ -100,3 +100,25 @@ def test_a_version_1_model_has_effects_but_warns_of_its_missing_bands(name):
         found = old.effect(0, label=old.classes_[0])
     assert found.effect.std() > 0
     assert found.lower.isna().all()
+
+
+def test_a_given_grid_is_read_as_explain_reads_those_values(data):
+    X, y = data
+    model = GECClassifier([("a", "b"), ("c",), ("size",), ("day",)], basis="spline").fit(X, y)
+    grids = {"c": [1.5, -9, None], "size": ["large", "small"], "day": ["2021-03-01"]}
+    for name, grid in grids.items():
+        rows = X.iloc[100 : 100 + len(grid)].assign(**{name: grid})
+        np.testing.assert_allclose(model.effect(name, grid=grid).effect, model.explain(rows)[name])
+    pair = model.effect(("b", "a"), grid=[[0, 1], [-1, 0.5, 2]])
+    assert pair.b.tolist() == [0, 0, 0, 1, 1, 1] and pair.a.tolist() == [-1, 0.5, 2] * 2
+    assert pair.equals(model.effect(("b", "a"), grid={"a": [-1, 0.5, 2], "b": [0, 1]}))
+    assert model.effect(("b", "a"), grid={"a": [1]}).b.nunique() > 10
+    for features, grid, message in [
+        ("size", ["huge"], "its levels are"),
+        ("a", 10, "sequence of values"),
+        ("a", [np.inf], "infinite"),
+        ("a", {"b": [1]}, "not among features"),
+        (("a", "b"), [1, 2, 3], "each of the 2 features"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.effect(features, grid=grid)
