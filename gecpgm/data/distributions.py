@@ -19,6 +19,8 @@ from gecpgm.data.table import NUMERIC, Table, blocks
 
 _N_QUANTILES = 21  # every twentieth: enough to draw a density by
 _DRAWS = 1000  # rows that the inner quantiles are read from, to within about 0.015 in rank
+_SINGLE_PRECISION = float(np.finfo(np.float32).eps)
+_MOST_SLACK = 1e-4  # of a column's range, so that large numbers close together stay apart
 _IN_CACHE = 2**16  # entries
 
 
@@ -37,6 +39,11 @@ class Distributions:
     level_shares: Floats  # (levels,), by code
     level_ranks: Ints  # (levels,), by code: the place in an ordered categorical, or the code
     why_guessed: str = ""  # a sentence for the user, if these were not measured on rows
+    # A model saved in format version 1 or 2 has neither of these.
+    n_rows: int | None = None  # training rows of positive weight
+    # (features, cuts): the share of the weight at or below each of `cuts`. The quantiles' own
+    # levels cannot say that, since they are rounded, and since many rows may hold one value.
+    cumulative: Floats | None = None
 
     @classmethod
     def learn(cls, sample: Sample, schema: Schema, X: Any) -> Distributions:
@@ -44,6 +51,7 @@ class Distributions:
 
         `X` is the user's own table, from which the order of an ordered categorical is read.
         """
+        sample = sample.without_class_weights()
         table, shares = sample.table, sample.weights / sample.weights.sum()
         quantiles = _quantiles(sample)
         quantiles[table.n_levels != NUMERIC] = np.nan
@@ -55,7 +63,20 @@ class Distributions:
             ranks.append(_ranks(schema, j, X))
         whole = _are_whole(table)
         missing = shares @ table.missing()
-        return cls(quantiles, whole, missing, np.concatenate(level_shares), np.concatenate(ranks))
+        by_level = np.concatenate(level_shares), np.concatenate(ranks)
+        cumulative = _cumulative(table, shares, _cuts(quantiles))
+        cumulative[are_few(cumulative * len(sample), len(sample))] = 0
+        return cls(quantiles, whole, missing, *by_level, n_rows=len(sample), cumulative=cumulative)
+
+    @property
+    def cuts(self) -> Floats:
+        """The upper edges of each column's bins: its least value and deciles, or 0 if sparse."""
+        return _cuts(self.quantiles)
+
+    @property
+    def ranges(self) -> Floats:
+        """Each column's least and greatest value, rounded outward, of shape (features, 2)."""
+        return self.quantiles[:, [0, -1]] + _slack(self.quantiles)[:, [0, -1]] * [-1, 1]
 
     def levels(self, schema: Schema, feature: int) -> tuple[Ints, Floats]:
         """Return a categorical feature's codes in display order, and the share of each."""
@@ -63,6 +84,40 @@ class Distributions:
         own = slice(first, first + schema.n_levels[feature])
         codes = np.argsort(self.level_ranks[own], kind="stable")
         return codes, self.level_shares[own][codes]
+
+
+def _slack(quantiles: Floats) -> Floats:
+    """Return how far each quantile's value may move between single and double precision."""
+    most = _MOST_SLACK * quantiles[:, -1:] - _MOST_SLACK * quantiles[:, :1]
+    return np.minimum(_SINGLE_PRECISION * np.abs(quantiles), np.where(most > 0, most, np.inf))
+
+
+def _cuts(quantiles: Floats) -> Floats:
+    if quantiles.shape[1] < _N_QUANTILES:
+        return np.zeros((len(quantiles), 1))
+    return np.ascontiguousarray((quantiles + _slack(quantiles))[:, :-1:2])
+
+
+def _cumulative(table: Table, shares: Floats, cuts: Floats) -> Floats:
+    """Return the share of the weight at or below each cut."""
+    if table.is_sparse:
+        return (1 - shares @ (table.values > 0) - shares @ table.missing()).clip(0)[:, None]
+    found = np.zeros(cuts.shape)
+    for rows in blocks(table.n_rows, 1, _DRAWS):
+        for part in blocks(len(cuts), _DRAWS, _IN_CACHE):
+            columns = np.array(table.values[rows, part].T, float, order="C")
+            _add_shares(columns, shares[rows], cuts[part], found[part])
+    return found
+
+
+@kernel
+def _add_shares(columns: Floats, shares: Floats, cuts: Floats, found: Floats) -> None:
+    for j in range(len(cuts)):
+        for q in range(cuts.shape[1]):
+            cut, total = cuts[j, q], 0.0
+            for r in range(len(shares)):
+                total += shares[r] * (columns[j, r] <= cut)
+            found[j, q] += total
 
 
 def _quantiles(sample: Sample) -> Floats:

@@ -39,6 +39,8 @@ class Sample:
         A class may have no row.
     rows : ndarray of shape (n_rows,)
         Where each row stands in the user's X.
+    class_weights : ndarray of shape (n_classes,), optional
+        The factor that each class's weights were multiplied by.
 
     Examples
     --------
@@ -56,15 +58,21 @@ class Sample:
     weights: Floats
     n_classes: int
     rows: Ints
+    class_weights: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.y)
 
     def take(self, rows: Any) -> Sample:
         """Return the sample of some rows, given as positions, a mask or a slice."""
-        return Sample(
-            self.table.take(rows), self.y[rows], self.weights[rows], self.n_classes, self.rows[rows]
-        )
+        table, y, weights = self.table.take(rows), self.y[rows], self.weights[rows]
+        return replace(self, table=table, y=y, weights=weights, rows=self.rows[rows])
+
+    def without_class_weights(self) -> Sample:
+        """Return the sample with its sample weights alone, so that it describes the population."""
+        if self.class_weights is None:
+            return self
+        return replace(self, weights=self.weights / self.class_weights[self.y], class_weights=None)
 
     def thinned(self, most: float) -> Sample:
         """Return at most `most` random rows, reweighted to stand for the whole sample."""
@@ -109,7 +117,7 @@ def encode_sample(
         raise ValueError(
             f"Inconsistent numbers of samples: X has {columns.shape[0]} rows, y {len(codes)}."
         )
-    weights = _weights(sample_weight, class_weight, classes, codes)
+    weights, class_weights = _weights(sample_weight, class_weight, classes, codes)
     rows = np.flatnonzero(weights)
     if len(rows) < len(codes):
         columns = replace(
@@ -120,7 +128,7 @@ def encode_sample(
     counts = _row_counts(sample_weight, codes, rows)
     schema = Schema.learn(columns, categorical_features, counts, keep_text)
     table = schema.encode(columns, report=False)
-    sample = Sample(table, codes[rows], weights[rows], len(classes), rows)
+    sample = Sample(table, codes[rows], weights[rows], len(classes), rows, class_weights)
     return schema, classes, sample
 
 
@@ -222,12 +230,16 @@ def encode_labels(y: Any) -> tuple[np.ndarray, Ints]:
     return classes, codes
 
 
-def _weights(sample_weight: Any, class_weight: Any, classes: np.ndarray, y: Ints) -> Floats:
+def _weights(
+    sample_weight: Any, class_weight: Any, classes: np.ndarray, y: Ints
+) -> tuple[Floats, Floats]:
+    """Return each row's sample weight times class weight, and each class's weight."""
     weights = np.asarray(1.0 if sample_weight is None else unmasked(sample_weight), dtype=float)
     if weights.ndim == 0:
         weights = np.full(len(y), weights)
     if weights.shape != y.shape:
         raise ValueError(f"sample_weight has shape {weights.shape}; expected {y.shape}.")
+    factors = np.ones(len(classes))
     if isinstance(class_weight, dict):
         known = classes.tolist()
         unknown = [label for label in class_weight if label not in known]
@@ -235,17 +247,18 @@ def _weights(sample_weight: Any, class_weight: Any, classes: np.ndarray, y: Ints
             raise ValueError(
                 f"class_weight names {listing(unknown)}, but the classes are {listing(known)}."
             )
-        weights = weights * np.array([class_weight.get(label, 1.0) for label in known])[y]
+        factors = np.array([class_weight.get(label, 1.0) for label in known])
     elif class_weight is not None:
         with np.errstate(divide="ignore", invalid="ignore"):
             shares = compute_class_weight(
                 class_weight, classes=np.arange(len(classes)), y=y, sample_weight=weights
             )
-        weights = weights * np.where(np.isfinite(shares), shares, 0)[y]
+        factors = np.where(np.isfinite(shares), shares, 0)
+    weights = weights * factors[y]
     if not (np.isfinite(weights).all() and weights.min() >= 0):
         raise ValueError("sample_weight and class_weight must be finite and not negative.")
     if not weights.any():
         raise ValueError("All sample weights are zero; give a positive weight to some rows.")
     if len(classes) > 1 and len(np.unique(y[weights > 0])) < 2:
         raise ValueError("Only one class has rows of positive weight; a classifier needs two.")
-    return weights
+    return weights, factors

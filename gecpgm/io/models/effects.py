@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,7 @@ def _read_distributions(fields: Fields, n_levels: Ints) -> Distributions:
     width, total = len(n_levels), int(n_levels.clip(0).sum())
     quantiles = fields.floats("quantiles", width, fields.integer("n_quantiles"))
     require(quantiles.shape[1] > 1, "quantiles", "hold both ends of each column")
-    return Distributions(
+    seen = Distributions(
         np.where(fields.bools("has_quantiles", width)[:, None], quantiles, np.nan),
         fields.bools("whole", width),
         _not_negative(fields, "missing", width),
@@ -59,6 +60,13 @@ def _read_distributions(fields: Fields, n_levels: Ints) -> Distributions:
         fields.ints("level_ranks", total, stop=total),
         fields.value("why_guessed", str),
     )
+    if fields.is_null("n_rows"):
+        require(fields.is_null("cumulative"), "cumulative", "be null where n_rows is")
+        return seen
+    n_rows, cumulative = fields.integer("n_rows"), fields.floats("cumulative", *seen.cuts.shape)
+    require(n_rows > 0, "n_rows", "be positive")
+    require((cumulative >= 0).all(), "cumulative", "not be negative")
+    return replace(seen, n_rows=n_rows, cumulative=cumulative)
 
 
 def _read_bands(fields: Fields, model: AdditiveModel) -> Bands:

@@ -1,0 +1,130 @@
+"""How far new rows have moved from a model's training data, feature by feature."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from gecpgm.common.types import Floats, TableLike
+from gecpgm.data import Schema
+from gecpgm.data.distributions import Distributions
+from gecpgm.data.matching import match_levels
+from gecpgm.data.sample import checked_columns
+from gecpgm.estimators.decisions import with_decision
+
+_COLUMNS = ["feature", "psi", "missing", "unseen", "out_of_range"]
+_MOST_LEVELS = 20  # with a bin of their own; chance alone adds about 1 / rows to the index a bin
+_EMPTY_BIN_ROWS = 0.5  # what an empty bin is taken to hold, so that its logarithm is finite
+
+
+def drift(model: Any, X: TableLike) -> pd.DataFrame:
+    """Compare each feature of some new rows with the model's training data. No labels are needed.
+
+    The population stability index is the sum over bins of ``(new - old) * log(new / old)``, where
+    `old` and `new` are a bin's shares of the rows. A number's bins end at its training deciles
+    (after a sparse fit, at 0). A category has a bin for each of its 20 commonest levels, and one
+    for the rest. Missing and unseen values share a last bin, as the model reads them alike.
+
+    By custom, an index below 0.1 is stable and one above 0.25 is a large shift. Chance alone
+    gives about ``bins * (1 / training rows + 1 / new rows)``, so use some hundreds of rows.
+
+    Parameters
+    ----------
+    model : fitted AutoGECClassifier, or GECClassifier with built-in sub-models
+        It may be inside one of scikit-learn's threshold classifiers.
+    X : array, pandas or polars frame, or sparse matrix
+        Rows as for `predict`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each column that the model uses, in the order of X: ``feature``, ``psi``, and
+        the shares of the rows that are ``missing``, ``unseen`` (a level that is new, or was too
+        rare to store) and ``out_of_range`` (a number or date beyond training's rounded range).
+
+    Examples
+    --------
+    >>> from gecpgm import GECClassifier
+    >>> X = pd.DataFrame(np.random.RandomState(0).rand(500, 2), columns=["age", "pay"])
+    >>> model = GECClassifier().fit(X, X.age > 0.5)
+    >>> found = drift(model, X.assign(pay=X.pay + 0.3))
+    >>> found.feature[found.psi > 0.25].tolist()
+    ['pay']
+    """
+    classifier = with_decision(model)[0]
+    check_is_fitted(classifier)
+    seen, schema = _training_distributions(classifier), classifier.schema_
+    columns = checked_columns(classifier, schema, X)
+    table = schema.encode(columns, report=False)
+    names = schema.labels if schema.from_frame else schema.names
+    cuts, ranges, rows = seen.cuts, seen.ranges, []
+    for j in np.flatnonzero(schema.n_levels != 0).tolist():
+        column = table.column(j)
+        values, n_unseen, psi = column[~np.isnan(column)], 0, np.nan
+        n_absent = len(column) - len(values)
+        if levels := schema.levels[j]:
+            matched = match_levels(columns.series(j), levels, names[j], schema.convention(j))
+            n_unseen = matched[1].sum()
+        if seen.n_rows is not None:
+            old, counts = (
+                _level_bins(seen, schema, j, values)
+                if levels
+                else _number_bins(seen, cuts[j], j, values)
+            )
+            psi = _psi(np.append(old, seen.missing[j]), seen.n_rows, np.append(counts, n_absent))
+        n_outside = ((values < ranges[j, 0]) | (values > ranges[j, 1])).sum()
+        shares = np.array([n_absent - n_unseen, n_unseen, n_outside]) / len(column)
+        rows.append((names[j], psi, *shares))
+    return pd.DataFrame(rows, columns=_COLUMNS)
+
+
+def _training_distributions(classifier: Any) -> Distributions:
+    seen: Distributions | None = getattr(classifier, "distributions_", None)
+    if seen is None:
+        raise ValueError(
+            "drift needs an AutoGECClassifier, or a GECClassifier with built-in sub-models. This "
+            f"{type(classifier).__name__} does not store how its training columns were distributed."
+        )
+    if seen.why_guessed:
+        raise ValueError(f"{seen.why_guessed} So its drift cannot be measured. Fit it again.")
+    if seen.n_rows is None:
+        warnings.warn(
+            "This model was saved in format version 2, which does not hold its training rows' "
+            "shares by bin, so psi is NaN. Fit it again.",
+            stacklevel=3,
+        )
+    return seen
+
+
+def _number_bins(
+    seen: Distributions, cuts: Floats, j: int, values: Floats
+) -> tuple[Floats, Floats]:
+    """Return each bin's share of the training rows, and its count of the new values."""
+    assert seen.cumulative is not None
+    used = seen.cumulative[j] > 0
+    old = np.diff(seen.cumulative[j, used], prepend=0, append=1 - seen.missing[j]).clip(0)
+    return old, np.bincount(np.searchsorted(cuts[used], values), minlength=len(old)) * 1.0
+
+
+def _level_bins(
+    seen: Distributions, schema: Schema, j: int, values: Floats
+) -> tuple[Floats, Floats]:
+    """Return each bin's share of the training rows, and its count of the new codes."""
+    codes, shares = seen.levels(schema, j)
+    counts = np.bincount(values.astype(np.intp), minlength=len(codes))[codes]
+    bins = np.argsort(np.argsort(-shares, kind="stable")).clip(max=_MOST_LEVELS)
+    return np.bincount(bins, shares), np.bincount(bins, counts)
+
+
+def _psi(old: Floats, n_old: int, counts: Floats) -> float:
+    """Return the population stability index of new counts against training's shares."""
+    new = counts / counts.sum()
+    # An empty bin gets half a row, but no more than the other side has: that would be a shift too.
+    old = np.maximum(old, np.minimum(new, _EMPTY_BIN_ROWS / n_old))
+    new = np.maximum(new, np.minimum(old, _EMPTY_BIN_ROWS / counts.sum()))
+    held = old > 0
+    return float((new - old)[held] @ np.log(new[held] / old[held]))
