@@ -7,6 +7,8 @@ from collections.abc import Collection, Hashable
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.special import logit
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from gecpgm.common.messages import listing
@@ -237,3 +239,66 @@ def scorecard(
     order.insert(len(order) if rare else 0, "accuracy")
     rows = [(*own[name], of_prior[name][0]) for name in order]
     return pd.DataFrame(rows, order, ["value", "lower", "upper", "prior"], float)
+
+
+def calibration_scores(
+    y: ArrayLike,
+    probabilities: Floats,
+    classes: Collection[Hashable],
+    prior: ArrayLike,
+    *,
+    positive: Hashable | None = None,
+) -> pd.DataFrame:
+    """Return the Brier score and the calibration slope, in the columns of `scorecard`.
+
+    Parameters
+    ----------
+    y, probabilities, classes, prior, positive
+        As in `scorecard`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        ``brier`` is the mean squared error of the probability of the class of interest, or
+        without one its sum over the classes. ``calibration_slope`` is the coefficient in a
+        logistic regression of the outcome on the predicted log odds, of that class or else of
+        each row's likeliest. Under 1, the probabilities are too extreme. It is NaN if the log
+        odds are constant or separate the outcomes. The intervals are normal approximations.
+
+    Examples
+    --------
+    >>> probabilities = np.repeat([[0.75, 0.25], [0.25, 0.75]], 4, axis=0)
+    >>> card = calibration_scores([0, 0, 0, 1, 0, 1, 1, 1], probabilities, [0, 1], [0.5, 0.5])
+    >>> card["value"].round(4).to_dict()
+    {'brier': 0.1875, 'calibration_slope': 1.0}
+    """
+    truth = class_positions(y, classes)[:, None] == np.arange(len(classes))
+    if not len(truth):
+        raise ValueError("There is no row to score. Give rows with a label.")
+    shares = np.asarray(prior, float)
+    position = positive_position(classes, shares, positive)
+    scored = slice(None) if position is None else slice(position, position + 1)
+    errors = ((probabilities - truth)[:, scored] ** 2).sum(axis=1)
+    of_prior = ((shares - truth)[:, scored] ** 2).sum(axis=1).mean()
+    brier, margin = errors.mean(), _Z * errors.std() / np.sqrt(len(errors))
+    cells = np.arange(len(truth)), probabilities.argmax(axis=1) if position is None else position
+    slope, deviation = _calibration_slope(truth[cells], probabilities[cells])
+    rows = {
+        "brier": (brier, max(brier - margin, 0), brier + margin, of_prior),
+        "calibration_slope": (slope, slope - _Z * deviation, slope + _Z * deviation, np.nan),
+    }
+    return pd.DataFrame(list(rows.values()), list(rows), ["value", "lower", "upper", "prior"])
+
+
+def _calibration_slope(true: np.ndarray, predicted: Floats) -> tuple[float, float]:
+    """Return the slope of the outcome's log odds on the predicted ones, and its standard error."""
+    log_odds = logit(predicted.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
+    hits, misses = log_odds[true], log_odds[~true]
+    if true.all() or not true.any() or hits.min() >= misses.max() or misses.min() >= hits.max():
+        return np.nan, np.nan  # the likelihood has no maximum
+    spread = log_odds.std()
+    standard = ((log_odds - log_odds.mean()) / spread)[:, None]
+    fit = LogisticRegression(C=np.inf, tol=1e-8, max_iter=1000).fit(standard, true)
+    curvature = fit.predict_proba(standard).prod(axis=1)
+    information = curvature @ (log_odds - np.average(log_odds, weights=curvature)) ** 2
+    return float(fit.coef_[0, 0] / spread), float(information**-0.5)

@@ -2,14 +2,8 @@
 
 from gecpgm.plot.effects import effect
 from gecpgm.plot.inference import approximations
-from gecpgm.plot.models import (
-    calibration,
-    confusion,
-    explanation,
-    importances,
-    learning_curve,
-    precision_recall,
-)
+from gecpgm.plot.models import explanation, importances
+from gecpgm.plot.quality import calibration, confusion, learning_curve, precision_recall, roc
 from gecpgm.plot.regions import region_graph
 from gecpgm.plot.structures import dendrogram, junction_tree, network
 
@@ -26,4 +20,5 @@ __all__ = [
     "network",
     "precision_recall",
     "region_graph",
+    "roc",
 ]

@@ -13,34 +13,39 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.utils import _safe_indexing
 
 from gecpgm import __version__, plot
-from gecpgm.common.types import TINY, FilePath, TableLike
+from gecpgm.common.types import TINY, Column, FilePath, TableLike
 from gecpgm.common.writing import atomic_write
 from gecpgm.data.labels import class_positions
-from gecpgm.estimators.base import Classifier
 from gecpgm.estimators.interactions import HasInteractions
-from gecpgm.evaluation.metrics import SHARES, decide, positive_position, scorecard
+from gecpgm.evaluation.metrics import decide, positive_position
 from gecpgm.inspection.path import uses_all_pairs
 from gecpgm.plot.effects import effect_by_class
+from gecpgm.plot.quality import with_defaults
 from gecpgm.plot.style import image_bytes, off_screen
 from gecpgm.report.graph import drawn_parts, linked_graph
+from gecpgm.report.scores import Scored, challenger_scores, subgroup_scores
+from gecpgm.report.subgroups import subgroup_column
+from gecpgm.report.training import training
 
 _DRAWN_FEATURES = 60  # in the picture of the structure
 _LISTED = 12  # features, in the table of the strongest
 _PICTURES = 60  # if one for each class and part makes more, a part's classes share a heat map
-_FIGURES = {"log_loss": "log loss", "auc": "AUC", "average_precision": "average precision"}
 
 
 def render_report(
-    model: Classifier,
+    model: BaseEstimator,
     X: TableLike,
     y: ArrayLike | None = None,
     *,
     title: str = "Model report",
     positive: Hashable | None = None,
     threshold: float | None = None,
+    by: Column | ArrayLike | None = None,
+    train: tuple[TableLike, ArrayLike] | None = None,
 ) -> str:
     """Return an HTML page with a model's scores, and a graph that links to its effects.
 
@@ -49,15 +54,23 @@ def render_report(
     Parameters
     ----------
     model : fitted classifier of this package
+        It may be inside a ``FixedThresholdClassifier`` or a ``TunedThresholdClassifierCV``.
     X : array, frame or sparse matrix
     y : array, optional
         Without it, the page leaves out how well the model does. Rows whose label is not
         one of the model's classes are counted and left out of that part.
     title : str
     positive : optional
-        The class of interest; of two, by default the rarer in training.
+        The class of interest: by default the model's own, or else of two the rarer in training.
     threshold : float, optional
-        The probability from which that class is called; by default the likeliest class is.
+        The probability from which that class is called. By default it is the model's own
+        threshold, and without one the likeliest class is called.
+    by : column of X, or a value for each row, optional
+        Adds the scores of each subgroup. Many numbers or dates are cut into five ranges. Rare
+        levels, and all but the 20 commonest, are pooled. It needs `y`.
+    train : pair (X, y), optional
+        The model's training data. Logistic regression is fitted on it as a challenger, and is
+        scored on the same rows as the model. It needs `y`.
 
     Returns
     -------
@@ -71,6 +84,12 @@ def render_report(
     >>> "petal width" in render_report(GECClassifier().fit(X, y), X, y)
     True
     """
+    if y is None and (by is not None or train is not None):
+        raise ValueError("by and train add scores, which need the rows' labels. Give y too.")
+    if train is not None and not (isinstance(train, tuple | list) and len(train) == 2):
+        raise ValueError("train must be the pair (X, y) that the model was fitted on.")
+    model, positive, threshold = with_defaults(model, positive, threshold)
+    column = None if by is None else subgroup_column(X, by)
     probabilities = model.predict_proba(X)
     position = positive_position(model.classes_, model.class_prior_, positive)
     n_rows = len(decide(probabilities, position, threshold))  # checks the threshold, even without y
@@ -80,8 +99,14 @@ def render_report(
         content = {
             "structure": None if isinstance(model, HasInteractions) else _structure(model, ranking),
             "effects": None if ranking is None else _effects(model, X, ranking, position),
-            "quality": None if y is None else _quality(model, X, y, position, threshold),
+            "quality": None,
         }
+        if y is not None:
+            truth = class_positions(y, model.classes_)
+            if len(truth) != n_rows:
+                raise ValueError(f"X has {n_rows:,} rows, but y has {len(truth):,} labels.")
+            scored = Scored(truth, probabilities, model.class_prior_, position, threshold)
+            content["quality"] = _quality(model, X, scored, column, train)
     template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     return environment.from_string(template).render(
@@ -89,13 +114,15 @@ def render_report(
         kind=type(model).__name__,
         model=model,
         n_rows=n_rows,
+        threshold=threshold,
+        training=training(model),
         version=__version__,
         **content,
     )
 
 
 def write_report(
-    model: Classifier,
+    model: BaseEstimator,
     X: TableLike,
     y: ArrayLike | None,
     path: FilePath,
@@ -103,12 +130,14 @@ def write_report(
     title: str = "Model report",
     positive: Hashable | None = None,
     threshold: float | None = None,
+    by: Column | ArrayLike | None = None,
+    train: tuple[TableLike, ArrayLike] | None = None,
 ) -> None:
     """Write the HTML page of `render_report` to a file, atomically.
 
     Parameters
     ----------
-    model, X, y, title, positive, threshold
+    model, X, y, title, positive, threshold, by, train
         As in `render_report`.
     path : path
 
@@ -120,7 +149,9 @@ def write_report(
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     write_report(GECClassifier().fit(X, y), X, y, pathlib.Path(folder, "report.html"))
     """
-    page = render_report(model, X, y, title=title, positive=positive, threshold=threshold)
+    page = render_report(
+        model, X, y, title=title, positive=positive, threshold=threshold, by=by, train=train
+    )
     with atomic_write(path) as file:
         file.write(page.encode())
 
@@ -174,34 +205,30 @@ def _effects(model: Any, X: Any, ranking: pd.DataFrame, position: int | None) ->
     }
 
 
-def _figure(name: str, value: float) -> str:
-    if np.isnan(value):
-        return "undefined"
-    return f"{value:.1%}" if name in SHARES else f"{value:.3f}"
-
-
 def _quality(
-    model: Any, X: Any, y: Any, position: int | None, threshold: float | None
+    model: Any, X: Any, every_row: Scored, column: pd.Series | None, train: Any
 ) -> dict[str, Any] | None:
-    truth = class_positions(y, model.classes_)
-    rows = np.flatnonzero(truth >= 0)
+    """Return the scores and their pictures, on the rows whose label is one of the classes."""
+    rows = np.flatnonzero(every_row.truth >= 0)
     if not len(rows):
         return None
-    X, y = _safe_indexing(X, rows), model.classes_[truth[rows]]
-    positive = None if position is None else model.classes_[position]
-    rule: dict[str, Any] = {"positive": positive, "threshold": threshold}
-    probabilities, n_positive = model.predict_proba(X), int((truth == position).sum())
-    card = scorecard(y, probabilities, model.classes_, model.class_prior_, **rule)
+    scored = every_row.take(rows)
+    X, y = _safe_indexing(X, rows), model.classes_[scored.truth]
+    positive = None if scored.position is None else model.classes_[scored.position]
+    rule: dict[str, Any] = {"positive": positive, "threshold": scored.threshold}
+    n_positive, commonest = int((scored.truth == scored.position).sum()), scored.prior.argmax()
+    has_roc = len(set(scored.truth)) > 1 and (n_positive or positive is None)
     return {
         **rule,
-        "figures": [
-            [_FIGURES.get(name, name), *(_figure(name, value) for value in values)]
-            for name, *values in card.itertuples()
-        ],
+        "figures": scored.figures(),
+        "commonest": (model.classes_[commonest], np.mean(scored.truth == commonest)),
         "n_rows": len(rows),
         "n_positive": n_positive,
-        "n_called": int((decide(probabilities, position, threshold) == position).sum()),
-        "n_left_out": len(truth) - len(rows),
+        "n_called": int((scored.called == scored.position).sum()),
+        "n_left_out": len(every_row.truth) - len(rows),
+        "subgroups": None if column is None else subgroup_scores(scored, column.iloc[rows]),
+        "challenger": None if train is None else challenger_scores(model, train, X, scored),
+        "roc": _image(plot.roc(model, X, y, **rule)) if has_roc else None,
         "precision": _image(plot.precision_recall(model, X, y, **rule)) if n_positive else None,
         "calibration": _image(plot.calibration(model, X, y, positive=positive)),
         "confusion": _image(plot.confusion(model, X, y, **rule)),

@@ -3,9 +3,11 @@ import re
 from xml.etree import ElementTree
 
 import pytest
+from sklearn.metrics import log_loss, recall_score, roc_auc_score
 from sklearn.naive_bayes import GaussianNB
 
 from gecpgm import AutoGECClassifier, CliqueBayesClassifier, GECClassifier
+from gecpgm.evaluation import baselines
 from gecpgm.report import render_report
 from tests.examples import mixed
 
@@ -56,3 +58,29 @@ def test_the_page_names_a_triple_and_says_what_an_edge_is():
     page = render_report(AutoGECClassifier(interactions=[("age", "dose", "smokes")]).fit(X, y), X)
     assert "age &times; dose &times; smokes" in page and "two features that interact" in page
     assert "There is no edge" in render_report(AutoGECClassifier(interactions=0).fit(X, y), X)
+
+
+def table(page, name):
+    """The text of a table's cells, without its head and the intervals."""
+    body = re.search(f'<table[^>]*id="{name}">(.*?)</table>', page, re.S)[1]
+    return [re.findall("<td[^>]*>([^<]*)", row) for row in body.split("<tr>")[2:]]
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    X, y = mixed()
+    return CliqueBayesClassifier("independent").fit(X, y), X, y
+
+
+def test_subgroups_and_the_challenger_are_scored_as_scikit_learn_scores_them(fitted):
+    model, X, y = fitted
+    train = mixed(seed=1)
+    page = render_report(model, X, y, positive="ill", threshold=0.3, by="job", train=train)
+    lines, risk, ill = table(page, "subgroups"), model.predict_proba(X)[:, 0], y == "ill"
+    assert [line[0] for line in lines] == ["clerk", "cook", "none", "pilot", "(missing)"]
+    for label, size, *_, auc, recall, _, _ in lines:
+        own = X["job"].fillna("(missing)") == label
+        assert int(size) == own.sum() and auc == f"{roc_auc_score(ill[own], risk[own]):.3f}"
+        assert recall == f"{recall_score(ill[own], risk[own] >= 0.3):.1%}"
+    rival = baselines()["logistic regression"].fit(*train).predict_proba(X)
+    assert f"{log_loss(y, rival):.3f}" in table(page, "challenger")[1]

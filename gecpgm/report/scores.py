@@ -1,0 +1,121 @@
+"""The report's scores: of the model, of each subgroup, and of a challenger."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import _safe_indexing
+
+from gecpgm.common.messages import listing
+from gecpgm.common.types import Floats, Ints
+from gecpgm.data.columns import read_columns
+from gecpgm.data.kinds import ColumnWarning
+from gecpgm.data.labels import class_positions, label_list
+from gecpgm.data.privacy import are_few
+from gecpgm.evaluation.comparison import baselines
+from gecpgm.evaluation.metrics import SHARES, calibration_scores, decide, scorecard
+from gecpgm.report.subgroups import split
+
+_NAMES = {"auc": "AUC", "brier": "Brier score"}
+
+
+class Figure(NamedTuple):
+    """One metric as text: its value, the ends of its 95% interval, and the class prior's value."""
+
+    name: str
+    value: str
+    lower: str
+    upper: str
+    prior: str
+    of_decisions: bool  # whether it depends on the threshold
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Labelled rows with their predicted probabilities, and the rule that turns those to calls."""
+
+    truth: Ints  # each row's class, by position
+    probabilities: Floats
+    prior: Floats
+    position: int | None
+    threshold: float | None
+
+    @property
+    def called(self) -> Ints:
+        return decide(self.probabilities, self.position, self.threshold)
+
+    def take(self, rows: Ints) -> Scored:
+        return replace(self, truth=self.truth[rows], probabilities=self.probabilities[rows])
+
+    def figures(self) -> dict[str, Figure]:
+        """Return every metric by its key in `scorecard` or `calibration_scores`."""
+        given = self.truth, self.probabilities, range(len(self.prior)), self.prior
+        card = scorecard(*given, positive=self.position, threshold=self.threshold)
+        card = pd.concat([card, calibration_scores(*given, positive=self.position)])
+        return {
+            key: Figure._make(
+                [
+                    _NAMES.get(key, key.replace("_", " ")),
+                    *(_text(key, value) for value in values),
+                    key in SHARES,
+                ]
+            )
+            for key, *values in card.itertuples()
+        }
+
+
+def _text(key: str, value: float) -> str:
+    if np.isnan(value):
+        return "undefined"
+    return f"{value:.1%}" if key in SHARES else f"{value:.3f}"
+
+
+def subgroup_scores(scored: Scored, column: pd.Series) -> dict[str, Any]:
+    """Return each subgroup's size and scores. One of very few rows has no scores.
+
+    Its scores would give away those rows' labels.
+    """
+    subgroups, lines = split(column), []
+    for label, rows in subgroups.members:
+        line: dict[str, Any] = {"label": label, "n_rows": len(rows), "figures": None}
+        if not are_few(len(rows), len(column)):
+            own = scored.take(rows)
+            line["figures"] = own.figures()
+            if own.position is not None:
+                line["rates"] = (
+                    np.mean(own.truth == own.position),
+                    own.probabilities[:, own.position].mean(),
+                    np.mean(own.called == own.position),
+                )
+        lines.append(line)
+    return {"name": subgroups.name, "lines": lines}
+
+
+def challenger_scores(model: Any, train: Any, X: Any, scored: Scored) -> dict[str, Any]:
+    """Fit logistic regression on the pair `train`, and score it on the rows of `scored`."""
+    X_train, truth = train[0], class_positions(train[1], model.classes_)
+    if len(truth) != (n_rows := read_columns(X_train).shape[0]):
+        raise ValueError(f"train has {n_rows:,} rows but {len(truth):,} labels.")
+    if absent := [c for k, c in enumerate(label_list(model.classes_)) if k not in truth]:
+        raise ValueError(
+            f"train has no row of class {listing(absent)}. Give the model's training data."
+        )
+    rows = np.flatnonzero(truth >= 0)
+    challenger = baselines()["logistic regression"]
+    challenger.set_params(categorical_features=model.categorical_features)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ColumnWarning)  # the model has given the same ones
+        challenger.fit(_safe_indexing(_features(model, X_train), rows), truth[rows])
+        probabilities = challenger.predict_proba(_features(model, X))
+    return {"n_rows": len(rows), "figures": replace(scored, probabilities=probabilities).figures()}
+
+
+def _features(model: Any, X: Any) -> Any:
+    """Return a frame's columns that the model was fitted on, so the challenger sees no others."""
+    if not (model.schema_.from_frame and isinstance(X, pd.DataFrame)):
+        return X
+    return X[[label for label in model.schema_.labels if label in X]]
