@@ -55,10 +55,10 @@ def predict(
     import numpy as np
     from tqdm import tqdm
 
-    from gecpgm.cli.decisions import positive_label
+    from gecpgm.cli.decisions import apply_flags
     from gecpgm.cli.inputs import load_classifier
     from gecpgm.cli.reasons import reason_columns, reason_names
-    from gecpgm.evaluation.metrics import decide, positive_position
+    from gecpgm.estimators.decisions import decide
     from gecpgm.io import iter_table
     from gecpgm.io.tables.spreadsheet import csv_bytes
 
@@ -66,8 +66,9 @@ def predict(
     results = ["prediction", *(f"p_{label}" for label in classifier.classes_.tolist())]
     n_reasons = settings["reasons"]
     results += reason_names(classifier, n_reasons)
-    positive = positive_label(classifier.classes_, settings)
-    position = positive_position(classifier.classes_, classifier.class_prior_, positive)
+    has_positive = settings["positive"] is not None or classifier.decision_.position is not None
+    apply_flags(classifier, settings)
+    position, threshold = classifier.decision_
     width = len(results) + (len(classifier.schema_.labels) if n_reasons else 0)
     header = [*_id_names(ids, results), *results]
     pending = b"" if as_json else csv_bytes([header])  # held back until the file proves readable
@@ -78,11 +79,11 @@ def predict(
         chunks = iter_table(data, classifier, keep=ids, options=options.read_options(settings))
         for X, kept in _batches(chunks, max(1, _CELLS_A_BATCH // width)):
             probabilities = classifier.predict_proba(X)
-            called = decide(probabilities, position, settings["threshold"])
+            called = decide(probabilities, position, threshold)
             labels = classifier.classes_[called].tolist()
             columns = [*(kept[name] for name in ids), labels, *probabilities.T.tolist()]
             if n_reasons:
-                toward = called if positive is None else np.full(len(X), position)
+                toward = np.full(len(X), position) if has_positive else called
                 columns += reason_columns(classifier, X, toward, n_reasons)
             rows = zip(*columns, strict=True)
             if as_json:
@@ -138,13 +139,15 @@ def report(model: str, data: str, output: str, target: str | None, **settings: A
       gecpgm report model.gec test.csv -o report.html
     """
     options.check_output(output, model, data)
-    from gecpgm.cli.decisions import positive_label
+    from gecpgm.cli.decisions import apply_flags
     from gecpgm.cli.inputs import load_classifier
     from gecpgm.io import iter_table
     from gecpgm.report import write_report
 
     classifier = load_classifier(model)
-    positive, threshold = positive_label(classifier.classes_, settings), settings["threshold"]
+    apply_flags(classifier, settings)
+    position, threshold = classifier.decision_
+    positive = None if position is None else classifier.classes_[position]
     name = str(target or classifier.target_name_ or "target")
     chunks = iter_table(data, classifier, target=name, options=options.read_options(settings))
     X, others, n_rows = _sample(chunks, _REPORT_ROWS)

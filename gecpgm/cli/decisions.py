@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+import click
 import numpy as np
 import pandas as pd
 
 from gecpgm.cli.printing import print_table
 from gecpgm.common.messages import listing
 from gecpgm.data.labels import label_list
+from gecpgm.estimators.decisions import Decision
 from gecpgm.evaluation.comparison import Predictions
 from gecpgm.evaluation.metrics import positive_position, scorecard
 from gecpgm.io.tables.names import match
@@ -26,6 +28,22 @@ def positive_label(classes: Any, settings: dict[str, Any]) -> Any:
     if k is None:
         raise ValueError(f"--positive names {text!r}; the classes are {listing(labels, 20)}.")
     return labels[k]
+
+
+def apply_flags(classifier: Any, settings: dict[str, Any]) -> None:
+    """Replace the parts of a fitted classifier's decision that --positive and --threshold give."""
+    classes, (position, threshold) = classifier.classes_, classifier.decision_
+    if settings["positive"] is not None or (position is None and settings["threshold"]):
+        named = positive_position(
+            classes, classifier.class_prior_, positive_label(classes, settings)
+        )
+        if named != position and threshold is not None and not settings["threshold"]:
+            label, threshold = label_list(classes)[position], None
+            click.echo(
+                f"Note: The model's threshold is for {label!r}, so it is not used.", err=True
+            )
+        position = named
+    classifier.decision_ = Decision(position, settings["threshold"] or threshold)
 
 
 def figures(held_out: Predictions, positive: Any, threshold: float | None) -> pd.DataFrame:

@@ -14,6 +14,7 @@ from gecpgm.cli.weights import row_weights
 from gecpgm.common.types import Floats
 from gecpgm.data.spelling import tidy
 from gecpgm.estimators.base import Classifier
+from gecpgm.estimators.decisions import with_decision
 from gecpgm.io import read_table
 from gecpgm.io.tables.names import locate, match
 from gecpgm.structure import read_structure
@@ -129,11 +130,13 @@ def make_model(settings: dict[str, Any], X: pd.DataFrame, target: str) -> Any:
 
 
 def load_classifier(path: str) -> Any:
-    model = load(path)
+    """Load a classifier. A threshold classifier gives its model, which takes over its decision."""
+    model, decision = with_decision(load(path))
     if not isinstance(model, Classifier) or not hasattr(model, "classes_"):
         raise ValueError(f"{path} holds a {type(model).__name__}, not a fitted classifier.")
     if not getattr(model, "encode", True):
         raise ValueError(f"{path} hands raw columns to its own sub-models, so use it from Python.")
+    model.decision_ = decision
     return model
 
 

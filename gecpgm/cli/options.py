@@ -128,7 +128,9 @@ learner_options = _together(
 )
 decision_options = _together(
     click.option(
-        "--positive", metavar="LABEL", help="The class to detect; by default the rarer of two."
+        "--positive",
+        metavar="LABEL",
+        help="The class to detect; by default the model's own, or else the rarer of two.",
     ),
     click.option(
         "--threshold",

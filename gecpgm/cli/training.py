@@ -54,6 +54,7 @@ def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> 
 
     Prints how each column was read, the model's terms and structure, and cross-validated
     figures beside the prior's. For the default model it adds the path that it chose from.
+    The file keeps --positive and --threshold, for predict, report and export.
 
     \b
     Examples:
@@ -91,6 +92,7 @@ def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> 
                 verbose=verbose,
             )
             scores, held_out = table[["accuracy", "log_loss"]].iloc[0].to_dict(), predictions[""]
+    decisions.apply_flags(model, settings)
     save(model, output)
     figures = decisions.figures(held_out, *decision)
     columns, cliques = printing.describe_columns(X), printing.cliques_of(model)

@@ -18,7 +18,7 @@ from gecpgm.common.messages import listing
 from gecpgm.common.types import Floats, TableLike
 from gecpgm.data import Schema, Table, encode_table
 from gecpgm.data.labels import class_positions, label_list
-from gecpgm.estimators.decisions import Decision
+from gecpgm.estimators.decisions import Decision, decide
 from gecpgm.inspection.effects import HasEffects
 from gecpgm.inspection.explanation import HasExplanations
 from gecpgm.inspection.networks import ExportsToPgmpy
@@ -59,7 +59,9 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
         return log_softmax(per_class(self._scores(X)).T, axis=1)
 
     def predict(self, X: TableLike) -> np.ndarray:
-        """Return the likeliest class of each row."""
+        """Return each row's likeliest class, unless `gecpgm fit` stored a threshold."""
+        if self.decision_.threshold is not None:
+            return self.classes_[decide(self.predict_proba(X), *self.decision_)]
         best = per_class(self._scores(X)).argmax(axis=0)
         return self.classes_[best]
 

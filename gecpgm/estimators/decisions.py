@@ -11,6 +11,8 @@ from sklearn.dummy import DummyClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 
+from gecpgm.common.types import Floats, Ints
+
 
 class Decision(NamedTuple):
     """The class to detect, and the probability from which it is predicted.
@@ -22,6 +24,23 @@ class Decision(NamedTuple):
     threshold: float | None = None
 
 
+def decide(probabilities: Floats, position: int | None, threshold: float | None) -> Ints:
+    """Return the position of each row's predicted class.
+
+    Without a threshold it is the likeliest class. With one, it is the class at `position` where its
+    probability reaches the threshold, and the likeliest other class elsewhere.
+    """
+    if threshold is None:
+        return probabilities.argmax(axis=1)
+    if not 0 <= threshold <= 1:
+        raise ValueError(f"threshold is a probability, from 0 to 1; got {threshold!r}.")
+    if position is None:
+        raise ValueError("With several classes a threshold needs positive, the class it is for.")
+    contest = probabilities.copy()
+    contest[:, position] = np.where(probabilities[:, position] >= threshold, np.inf, -np.inf)
+    return contest.argmax(axis=1)
+
+
 def with_decision(model: Any) -> tuple[Any, Decision]:
     """Return the classifier that computes `model`'s probabilities, and `model`'s decision.
 
@@ -30,9 +49,7 @@ def with_decision(model: Any) -> tuple[Any, Decision]:
     """
     if not isinstance(model, FixedThresholdClassifier | TunedThresholdClassifierCV):
         return model, model.decision_ if _is_ours(model) else Decision()
-    classifier = getattr(model, "estimator_", model.estimator)
-    while isinstance(classifier, FrozenEstimator):
-        classifier = classifier.estimator
+    classifier = wrapped_classifier(model)
     threshold = getattr(model, "best_threshold_", getattr(model, "threshold", None))
     if threshold is None or not _is_ours(classifier):
         return model, Decision()
@@ -43,6 +60,14 @@ def with_decision(model: Any) -> tuple[Any, Decision]:
     elif model.response_method == "decision_function":
         threshold = expit(threshold)  # scikit-learn thresholds the positive class's log odds
     return classifier, Decision(_positive_position(model, classifier.classes_), float(threshold))
+
+
+def wrapped_classifier(wrapper: Any) -> Any:
+    """Return the classifier that one of scikit-learn's threshold classifiers predicts with."""
+    classifier = getattr(wrapper, "estimator_", wrapper.estimator)
+    while isinstance(classifier, FrozenEstimator):
+        classifier = classifier.estimator
+    return classifier
 
 
 def _is_ours(model: Any) -> bool:

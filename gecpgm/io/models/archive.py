@@ -41,7 +41,8 @@ def save(model: BaseEstimator | StructureLike, path: FilePath) -> None:
     ----------
     model : classifier, tagger, learner or structure
         Fitted or not. A foreign object given as `structure` is stored as the structure
-        that it gave. A user's own sub-models need the ``skops`` extra.
+        that it gave. A user's own sub-models need the ``skops`` extra. A classifier may be
+        inside scikit-learn's ``FixedThresholdClassifier`` or ``TunedThresholdClassifierCV``.
     path : path
 
     Examples

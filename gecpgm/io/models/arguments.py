@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -12,6 +13,7 @@ from sklearn.base import clone
 
 from gecpgm.discovery.resolution import counts_on_factors, is_learner
 from gecpgm.io.models.learners import LEARNERS
+from gecpgm.io.models.records import Fields, require
 from gecpgm.io.models.values import SPLITTERS
 from gecpgm.structure.forms import plain_form, without
 from gecpgm.structure.libraries.pgmpy_models import factor_scopes
@@ -50,7 +52,7 @@ def arguments_of(estimator: Any) -> dict[str, Any]:
     )
     for name, foreign in (("cv", foreign_cv), ("scoring", callable(params.get("scoring")))):
         if foreign:
-            params[name] = getattr(type(estimator)(), name)
+            params[name] = inspect.signature(type(estimator)).parameters[name].default
             warnings.warn(
                 f"{name} is code, so the file holds the default. That matters only to a new fit.",
                 stacklevel=2,
@@ -58,6 +60,14 @@ def arguments_of(estimator: Any) -> dict[str, Any]:
     if isinstance(params.get("C"), range):
         params["C"] = np.array(params["C"])
     return params
+
+
+def read_arguments(fields: Fields, public: type) -> dict[str, Any]:
+    """Return the saved arguments of the class `public`. Any that the file lacks get defaults."""
+    arguments, known = fields.rest(), inspect.signature(public).parameters
+    for name in arguments:
+        require(name in known, name, f"be an argument of {public.__name__}")
+    return arguments
 
 
 def _structure_arguments(estimator: Any, params: dict[str, Any]) -> dict[str, Any]:

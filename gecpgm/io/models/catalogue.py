@@ -1,4 +1,4 @@
-"""Converts the library's public objects to and from records. Loading builds no other class."""
+"""Converts the objects that a file can hold to and from records. Loading builds no others."""
 
 from __future__ import annotations
 
@@ -7,24 +7,27 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
-from gecpgm.io.models.arguments import arguments_of, plain_structure
+from gecpgm.io.models.arguments import arguments_of, plain_structure, read_arguments
 from gecpgm.io.models.classifiers import CLASSIFIERS
 from gecpgm.io.models.learners import LEARNERS
 from gecpgm.io.models.likelihoods import with_likelihood
-from gecpgm.io.models.records import Fields, Invalid, Record, require, within
+from gecpgm.io.models.records import Fields, Invalid, Record, within
 from gecpgm.io.models.structures import STRUCTURES
 from gecpgm.io.models.taggers import TAGGERS
+from gecpgm.io.models.thresholds import WRAPPERS, read_wrapper, write_wrapper
 
 _ESTIMATORS = (
     CLASSIFIERS | TAGGERS | {public: with_likelihood(codec) for public, codec in LEARNERS.items()}
 )
-_CLASSES = {public.__name__: public for public in _ESTIMATORS | STRUCTURES}
+_CLASSES = {public.__name__: public for public in (*_ESTIMATORS, *STRUCTURES, *WRAPPERS)}
 
 
 def root_of(model: Any) -> Any:
-    """Return what `save` stores for `model`: the estimator itself, or a structure in plain form."""
+    """Return what `save` stores for `model`: our estimator, a wrapper's record, or a structure."""
     if type(model) in _ESTIMATORS:
         return model
+    if type(model) in WRAPPERS:
+        return write_wrapper(model)
     if isinstance(model, BaseEstimator):
         raise TypeError(
             f"save takes gecpgm's estimators and structures, not a {type(model).__name__}."
@@ -59,22 +62,14 @@ def from_records(value: Any) -> Any:
     with within(value.kind):
         if public in STRUCTURES:
             return fields.read(STRUCTURES[public].read)
-        return fields.read(_read_estimator, public)
+        return fields.read(read_wrapper if public in WRAPPERS else _read_estimator, public)
 
 
 def _read_estimator(fields: Fields, public: type) -> Any:
-    estimator = fields.record("arguments", {"arguments": _read_arguments}, public)
+    estimator = public(**fields.record("arguments", {"arguments": read_arguments}, public))
     if not fields.is_null("fitted"):
         fields.record("fitted", {"fitted": _ESTIMATORS[public].read}, estimator)
     return estimator
-
-
-def _read_arguments(fields: Fields, public: type) -> Any:
-    """Build an unfitted estimator from saved arguments; any that the file lacks get defaults."""
-    arguments, known = fields.rest(), public().get_params(deep=False)
-    for name in arguments:
-        require(name in known, name, f"be an argument of {public.__name__}")
-    return public(**arguments)
 
 
 def _map_items(function: Callable[[Any], Any], value: Any) -> Any:

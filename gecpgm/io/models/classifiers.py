@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gecpgm import AutoGECClassifier, CliqueBayesClassifier, GECClassifier
+from gecpgm.estimators.decisions import Decision
 from gecpgm.inspection.path import PATH_COLUMNS, Tests
 from gecpgm.io.models.columns import read_class_prior, read_classes, read_columns, write_columns
 from gecpgm.io.models.densities import (
@@ -41,6 +42,8 @@ def _write_data(model: Any) -> dict[str, Any]:
         "classes": model.classes_,
         "class_prior": model.class_prior_,
         "target_name": model.target_name_,
+        "positive": model.decision_.position,
+        "threshold": model.decision_.threshold,
     }
 
 
@@ -52,6 +55,17 @@ def _read_data(fields: Fields, model: Any) -> None:
         model.feature_names_in_ = np.array(list(map(str, labels)), dtype=object)
     model.classes_, model.target_name_ = read_classes(fields), fields.value("target_name")
     model.class_prior_ = read_class_prior(fields, len(model.classes_))
+    model.decision_ = _read_decision(fields, len(model.classes_))
+
+
+def _read_decision(fields: Fields, n_classes: int) -> Decision:
+    position = None if fields.is_null("positive") else fields.integer("positive", n_classes)
+    if fields.is_null("threshold"):
+        return Decision(position)
+    threshold = fields.number("threshold")
+    require(0 <= threshold <= 1, "threshold", "be a probability")
+    require(position is not None, "positive", "be given beside a threshold")
+    return Decision(position, threshold)
 
 
 def _write_structure(model: Any) -> dict[str, Any]:

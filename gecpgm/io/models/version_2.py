@@ -1,8 +1,9 @@
 """Converts a document of format version 2 to today's records. Only this module knows that format.
 
-Version 2 held no tests of interactions, and no DAG of a `NetworkSearch`. Its bands held a recipe
-for the variances of the terms outside the shared Hessian, where today's hold the variances. A model
-that it had read from version 1 had no path of fits, no bands and no distributions of its columns.
+Version 2 held no tests of interactions, no positive class or threshold, and no DAG of a
+`NetworkSearch`. Its bands held a recipe for the variances of the terms outside the shared Hessian,
+where today's hold the variances. A model that it had read from version 1 had no path of fits, no
+bands and no distributions of its columns.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from gecpgm.data.distributions import Distributions
 from gecpgm.fitting.smooth.rules import largest_clique
 from gecpgm.inspection.path import PATH_COLUMNS
 from gecpgm.io.models.catalogue import from_records
-from gecpgm.io.models.classifiers import read_predictor
+from gecpgm.io.models.classifiers import CLASSIFIERS, read_predictor
 from gecpgm.io.models.effects import effects_record
 from gecpgm.io.models.records import Fields, Record, require, within
 from gecpgm.io.models.values import Decoder
@@ -48,6 +49,8 @@ def converted(value: Any) -> Any:
     """Return a decoded value of version 2 in the current format. A record is changed in place."""
     if not (isinstance(value, Record) and isinstance(fitted := value.fields.get("fitted"), Record)):
         return value
+    if value.kind in (public.__name__ for public in CLASSIFIERS):
+        fitted.fields.update(positive=None, threshold=None)
     if value.kind == "NetworkSearch":
         fitted.fields["dag"] = None
     elif value.kind in _CHANGED:
