@@ -10,6 +10,7 @@ import click
 from gecpgm import __version__
 from gecpgm.cli.applying import predict, report
 from gecpgm.cli.demo import demo
+from gecpgm.cli.exporting import export
 from gecpgm.cli.inference import infer
 from gecpgm.cli.structures import learn, validate
 from gecpgm.cli.training import evaluate, fit
@@ -62,7 +63,7 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[demo, fit, predict, evaluate, report, learn, validate, infer],
+    commands=[demo, fit, predict, evaluate, report, export, learn, validate, infer],
     context_settings={
         "help_option_names": ["-h", "--help"],
         "show_default": True,
