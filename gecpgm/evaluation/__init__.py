@@ -3,11 +3,12 @@
 from gecpgm.evaluation.comparison import baselines, compare, learning_curve
 from gecpgm.evaluation.divergence import best_counts, posterior_kl
 from gecpgm.evaluation.drift import drift
-from gecpgm.evaluation.metrics import metrics, scorecard
+from gecpgm.evaluation.metrics import calibration_scores, metrics, scorecard
 
 __all__ = [
     "baselines",
     "best_counts",
+    "calibration_scores",
     "compare",
     "drift",
     "learning_curve",

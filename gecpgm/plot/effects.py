@@ -16,29 +16,29 @@ from gecpgm.common.types import TINY, Column, Floats, TableLike
 from gecpgm.data.columns import read_columns
 from gecpgm.data.table import blocks
 from gecpgm.estimators.base import AdditiveClassifier
-from gecpgm.inspection.effects import effects_of_classes
-from gecpgm.plot.grids import MISSING, Grid, as_numbers
+from gecpgm.plot.grids import MISSING, Grid, as_numbers, feature_positions, grids_of
+from gecpgm.plot.heat_maps import pair_map
 from gecpgm.plot.models import column_values, score_units
 from gecpgm.plot.style import (
     BLUE,
+    EFFECT_SIZE,
     GREY,
     INK,
     LITERAL,
-    MAX_INCHES,
     ORANGE,
     axes,
     legend_above,
     short,
 )
+from gecpgm.plot.support import density, supported, training_shares
 
-_SIZE = (6.2, 3.9)  # inches
 _DOTS = 400  # rows; more would hide the curve
 _EXPLAINED_AT_ONCE = 100  # rows; an explanation has a column for every pair
-_LEVELS, _CURVES, _PANELS, _CELLS = 25, 5, 3, 16  # the most that stay legible, besides missing
-_VALUES_BY_ORDER = {1: _LEVELS, 2: 4, 3: 2}  # of each feature, where combinations share an axis
-_DENSITY_BINS, _DENSITY_HEIGHT = 30, 0.14  # the height is a share of the picture's
+_LEVELS, _CURVES, _PANELS = 25, 5, 3  # the most that stay legible, besides missing
+_CURVE_POINTS = 41  # added along a compressed axis, where the model's own grid is coarse
+_DENSITY_HEIGHT = 0.14  # a share of the picture's
+_MARGIN = 0.08  # of the scores' range, on either side of given limits
 _STAGGER = 1 / 80  # of the axis, between the curves' marks for missing
-_DIVERGING = "RdBu"  # blue raises the score, as in an explanation
 
 
 def effect(
@@ -47,23 +47,31 @@ def effect(
     feature: Column | tuple[Column, ...] | None = None,
     label: Hashable | None = None,
     *,
+    limits: tuple[float, float] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw what the model's `effect` returns, with its 95% band and the training density.
 
     A number is a curve, a category a point for each level, and missing has a place of its
     own. A pair is a heat map, or a family of curves if one feature has few values and the
-    other is a number. A triple is a row of such pictures. Heat maps have no band.
+    other is a number. A triple is a row of such pictures.
+
+    A heat map has no band. It spans the middle 90% of each number, and is hatched where hardly any
+    rows lie. A curve's axis is compressed in the tails if the
+    middle 90% of the training rows would fill less than a third of it.
 
     Parameters
     ----------
     model : fitted GECClassifier or AutoGECClassifier
     X : array, frame or sparse matrix, optional
         With a single feature that interacts, at most 400 of these rows are drawn as dots: its
-        contribution with half of each pair and a third of each triple.
+        contribution with half of each pair and a third of each triple. With a pair or a triple,
+        they show where rows lie. Without them, the features are taken to be independent.
     feature : column label or position, or a tuple of two or three
     label : optional
         The class; by default the last.
+    limits : (low, high), optional
+        The range of scores to show, so that several pictures can share one scale.
     ax : matplotlib axes, optional
 
     Returns
@@ -81,53 +89,45 @@ def effect(
     """
     if feature is None:
         raise ValueError("Name the column to draw, as in effect(model, feature='age').")
+    if limits is not None and not (
+        np.shape(limits) == (2,) and -np.inf < limits[0] < limits[1] < np.inf
+    ):
+        raise ValueError(f"limits must be two rising numbers, such as (-2, 2); got {limits!r}.")
     label = model.classes_.tolist()[-1] if label is None else label
-    j, *partners = _positions(model, feature)
+    j, *partners = feature_positions(model, feature)
     if not partners and model.schema_.levels[j] == ():
-        return _unused(axes(ax, *_SIZE), model.schema_.names[j], score_units(model, label))
+        return _unused(axes(ax, *EFFECT_SIZE), model.schema_.names[j], score_units(model, label))
     frame = model.effect(feature, label=label)
-    grids, units = _grids(model, feature, frame), score_units(model, label)
+    grids, units = grids_of(model, feature, frame), score_units(model, label)
+    if not partners and grids[0].continuous and grids[0].scale.width is not None:
+        frame = model.effect(feature, grid=grids[0].spread(_CURVE_POINTS), label=label)
+        grids = grids_of(model, feature, frame)
     values = frame.iloc[:, -3:].to_numpy(float)  # effect, lower, upper; a feature may share a name
-    if len(grids) == 3:
-        return _triple(axes(ax, 1.7 * _SIZE[0], _SIZE[1]), grids, values, units)
-    if len(grids) == 2:
-        return _pair(axes(ax, *_SIZE), grids, values, np.ones(len(frame), bool), units)
+    if partners:  # a fourth column: the effect where rows support it
+        values = np.column_stack(
+            [values, np.where(supported(model, X, grids), values[:, 0], np.nan)]
+        )
+        if len(grids) == 3:
+            return _triple(
+                axes(ax, 1.7 * EFFECT_SIZE[0], EFFECT_SIZE[1]), grids, values, units, limits
+            )
+        return _pair(
+            axes(ax, *EFFECT_SIZE), grids, values, np.ones(len(frame), bool), units, limits
+        )
     grid = grids[0]
     seen = None if X is None else column_values(X, j)
     dots = None if X is None else _with_interactions(model, X, j, label)
     if grid.continuous:
-        return _curve(axes(ax, *_SIZE), grid, values, units, seen, dots, _density(model, j, grid))
-    height = max(2.4, 1.2 + 0.22 * min(len(grid.values), _LEVELS))
-    ax = axes(ax, _SIZE[0], height)
-    return _levels(ax, grid, values, units, seen, dots, _shares(model, j, grid))
-
-
-def effect_by_class(model: AdditiveClassifier, feature: Any) -> Axes:
-    """Draw a feature's or an interaction's effect as one heat map, with a row for each class."""
-    labels = model.classes_.tolist()
-    grids = _grids(model, feature, model.effect(feature, label=labels[0]))
-    scores = effects_of_classes(model, feature)
-    most = _VALUES_BY_ORDER[len(grids)]
-    chosen = [grid.choose(most, np.abs(scores).max(axis=0)) for grid in grids]
-    kept = np.all([np.isin(g.codes, c) for g, c in zip(grids, chosen, strict=True)], axis=0)
-    ax = axes(None, _SIZE[0], min(1.4 + 0.8 * len(grids) + 0.17 * len(labels), MAX_INCHES))
-    if len(grids) == 1:
-        _heat_map(ax, scores[:, chosen[0]], np.abs(scores).max(), "score")
-        grids[0].mark_levels(ax.xaxis, chosen[0])
-    else:
-        _heat_map(ax, scores[:, kept], np.abs(scores).max(), "score")
-        cells = zip(*(grid.texts(grid.codes[kept]) for grid in grids), strict=True)
-        texts = [", ".join(short(text, 12) for text in cell) for cell in cells]
-        ax.set_xticks(range(len(texts)), texts, rotation=90, size=8, **LITERAL)
-        ax.set_xlabel(", ".join(short(grid.name, 20) for grid in grids), **LITERAL)
-    ax.set_yticks(range(len(labels)), [short(label) for label in labels], size=8, **LITERAL)
-    ax.invert_yaxis()
+        return _curve(axes(ax, *EFFECT_SIZE), grid, values, units, seen, dots, limits)
+    ax = axes(ax, EFFECT_SIZE[0], max(2.4, 1.2 + 0.22 * min(len(grid.values), _LEVELS)))
+    _levels(ax, grid, values, units, seen, dots, training_shares(model, grid))
+    ax.set_xlim(_padded(limits))
     return ax
 
 
-def _positions(model: Any, feature: Any) -> list[int]:
-    several = isinstance(feature, tuple | list) and feature not in list(model.schema_.labels)
-    return [model.schema_.position(f, "the request") for f in (feature if several else [feature])]
+def _padded(limits: Any) -> Any:
+    """Return limits with a margin around them, or None for an axis to keep its own."""
+    return limits if limits is None else limits + _MARGIN * np.ptp(limits) * np.array([-1, 1])
 
 
 def _unused(ax: Axes, name: str, units: str) -> Axes:
@@ -137,13 +137,6 @@ def _unused(ax: Axes, name: str, units: str) -> Axes:
     ax.set_xlabel(short(name, 48), **LITERAL)
     ax.set_ylabel(units, **LITERAL)
     return ax
-
-
-def _grids(model: Any, feature: Any, frame: pd.DataFrame) -> list[Grid]:
-    return [
-        Grid.of(frame.iloc[:, i], model.schema_.levels[j] is not None)
-        for i, j in enumerate(_positions(model, feature))
-    ]
 
 
 def _with_interactions(model: Any, X: Any, j: int, label: Any) -> pd.Series | None:
@@ -163,33 +156,6 @@ def _with_interactions(model: Any, X: Any, j: int, label: Any) -> pd.Series | No
     return pd.Series(np.concatenate(totals), rows)
 
 
-def _density(model: Any, j: int, grid: Grid) -> tuple[Floats, Floats] | None:
-    """Return the heights and bin edges of feature j's training histogram, or None if unknown."""
-    if len(quantiles := model.distributions_.quantiles[j]) <= 2:
-        return None
-    scale = as_numbers(grid.values.dropna())
-    steps = np.linspace(quantiles[0], quantiles[-1], _DENSITY_BINS + 1)
-    below = np.interp(steps[1:], quantiles, np.linspace(0, 1, len(quantiles)))
-    return np.diff(below, prepend=0), np.linspace(scale.min(), scale.max(), len(steps))
-
-
-def _shares(model: Any, j: int, grid: Grid) -> Floats | None:
-    """Return the share of training rows at each of feature j's values, or None if unknown.
-
-    For a numeric feature the shares come from quantiles, and are good to about 5%.
-    """
-    if (seen := model.distributions_).why_guessed:
-        return None
-    if model.schema_.levels[j] is not None:
-        shares = seen.levels(model.schema_, j)[1]
-    elif len(quantiles := seen.quantiles[j]) > 2 and j not in model.schema_.dates:
-        shares = (grid.values.dropna().to_numpy()[:, None] == quantiles).mean(axis=1)
-        shares *= 1 - seen.missing[j]
-    else:
-        return None
-    return np.append(shares, seen.missing[j])
-
-
 def _scatter(ax: Axes, x: Any, y: Any) -> dict[str, Any]:
     dots = ax.scatter(x, y, s=8, color=GREY, alpha=0.45, linewidths=0, rasterized=True)
     return {"rows, with interactions": dots}
@@ -197,37 +163,31 @@ def _scatter(ax: Axes, x: Any, y: Any) -> dict[str, Any]:
 
 def _band(ax: Axes, grid: Grid, codes: Any, values: Floats, colour: Any, shift: float = 0) -> Any:
     """Draw an effect curve with its band, and a marker for missing values; return the line."""
-    x, scale = as_numbers(grid.values)[codes], as_numbers(grid.values.dropna())
+    x = as_numbers(grid.values)[codes]
     gap = np.isnan(x)
     (line,) = ax.plot(x[~gap], values[~gap, 0], color=colour, linewidth=2, zorder=3)
-    ax.fill_between(x[~gap], *values[~gap, 1:].T, color=colour, alpha=0.16, linewidth=0)
-    for middle, lower, upper in values[gap]:
-        at = scale.max() + (0.1 + shift) * np.ptp(scale)
+    ax.fill_between(x[~gap], *values[~gap, 1:3].T, color=colour, alpha=0.16, linewidth=0)
+    for middle, lower, upper in values[gap, :3]:
+        at = grid.at(1.1 + shift)
         ax.plot([at, at], [lower, upper], color=colour, alpha=0.5, linewidth=2)
         ax.plot(at, middle, "D", color=colour, markersize=5)
     return line
 
 
 def _frame_curves(ax: Axes, grid: Grid, units: str) -> None:
-    scale = as_numbers(grid.values.dropna())
-    low, high, span = scale.min(), scale.max(), np.ptp(scale)
     ax.axhline(0, color=INK, linewidth=0.6)
-    ax.set_xlim(low - 0.02 * span, high + (0.2 if grid.missing.any() else 0.02) * span)
-    grid.mark_scale(ax.xaxis)
+    grid.mark_scale(ax)
+    ax.set_xlim(grid.at(-0.02), grid.at(1.2 if grid.missing.any() else 1.02))
     if grid.missing.any():
-        ax.set_xticks([tick for tick in ax.get_xticks() if low - 0.02 * span <= tick <= high])
-        ax.axvline(high + 0.03 * span, color=GREY, linewidth=0.6, linestyle=":")
-        place: dict[str, Any] = {
-            "transform": ax.get_xaxis_transform(),
-            "ha": "center",
-            "va": "bottom",
-        }
-        ax.text(high + 0.115 * span, 0.01, MISSING, size=8, **place)
+        ax.set_xticks([t for t in ax.get_xticks() if grid.at(-0.02) <= t <= grid.at(1.001)])
+        ax.axvline(grid.at(1.03), color=GREY, linewidth=0.6, linestyle=":")
+        where = ax.get_xaxis_transform()
+        ax.text(grid.at(1.115), 0.01, MISSING, size=8, transform=where, ha="center", va="bottom")
     ax.set_ylabel(units, **LITERAL)
 
 
 def _curve(
-    ax: Axes, grid: Grid, values: Floats, units: str, seen: Any, dots: Any, density: Any
+    ax: Axes, grid: Grid, values: Floats, units: str, seen: Any, dots: Any, limits: Any
 ) -> Axes:
     entries = {}
     if seen is not None and grid.values.dtype.kind == "M":
@@ -236,8 +196,9 @@ def _curve(
         entries = _scatter(ax, as_numbers(seen)[dots.index], dots)
     name = "effect" if np.isnan(values[:, 1]).all() else "effect, 95% band"
     entries = {name: _band(ax, grid, grid.codes, values, BLUE), **entries}
-    if density is not None:
-        mass, edges = density
+    ax.set_ylim(_padded(limits))
+    if (histogram := density(grid)) is not None:
+        mass, edges = histogram
         low, high = ax.get_ylim()
         ax.set_ylim(low - (high - low) * _DENSITY_HEIGHT / (1 - _DENSITY_HEIGHT), high)
         heights = _DENSITY_HEIGHT * mass / max(mass.max(), TINY)
@@ -280,16 +241,14 @@ def _levels(
     return ax
 
 
-def _heat_map(ax: Axes, scores: Floats, limit: float, units: str | None) -> None:
-    limit = max(limit, TINY)
-    style: dict[str, Any] = {"aspect": "auto", "origin": "lower", "interpolation": "nearest"}
-    image = ax.imshow(scores, _DIVERGING, vmin=-limit, vmax=limit, **style)
-    if units is not None:
-        ax.figure.colorbar(image, ax.inset_axes((1.03, 0, 0.035, 1))).set_label(units, **LITERAL)
-
-
 def _pair(
-    ax: Axes, grids: list[Grid], values: Floats, rows: np.ndarray, units: str, key: bool = True
+    ax: Axes,
+    grids: list[Grid],
+    values: Floats,
+    rows: np.ndarray,
+    units: str,
+    limits: Any,
+    key: bool = True,
 ) -> Axes:
     along, across = sorted(grids, key=lambda grid: (not grid.continuous, -len(grid.values)))
     if along.continuous and across.values.count() <= _CURVES:
@@ -300,33 +259,26 @@ def _pair(
             shift = level * _STAGGER
             lines[text] = _band(ax, along, along.codes[own], values[own], colours[level], shift)
         _frame_curves(ax, along, units)
+        if limits is not None:
+            ax.set_ylim(_padded(limits))
         if key:
             legend_above(ax, lines)
             ax.get_legend().set_title(across.name)  # type: ignore[union-attr]
             ax.get_legend().get_title().set(**LITERAL)  # type: ignore[union-attr]
         return ax
-    scores = np.full((len(across.values), len(along.values)), np.nan)
-    scores[across.codes[rows], along.codes[rows]] = values[rows, 0]
-    x, y = (g.choose(_LEVELS if g.continuous else _CELLS, values[:, 0]) for g in (along, across))
-    _heat_map(ax, scores[np.ix_(y, x)], np.abs(values[:, 0]).max(), units if key else None)
-    for grid, chosen, axis, rule in (
-        (along, x, ax.xaxis, ax.axvline),
-        (across, y, ax.yaxis, ax.axhline),
-    ):
-        grid.mark_levels(axis, chosen)
-        if grid.missing.any():
-            rule(len(chosen) - 1.5, color="white", linewidth=3)
-    return ax
+    limit = np.nan_to_num(np.abs(values[:, 3] if limits is None else limits)).max()
+    return pair_map(ax, along, across, values[:, 3], rows, units if key else None, limit)
 
 
-def _triple(ax: Axes, grids: list[Grid], values: Floats, units: str) -> Axes:
+def _triple(ax: Axes, grids: list[Grid], values: Floats, units: str, limits: Any) -> Axes:
     fixed, *others = sorted(grids, key=lambda grid: (grid.continuous, len(grid.values)))
     chosen = fixed.choose(_PANELS, values[:, 0])
     ax.set_axis_off()
     first = None
     for i, (level, text) in enumerate(zip(chosen, fixed.texts(chosen), strict=True)):
         panel = ax.inset_axes((i / len(chosen), 0, 0.92 / len(chosen), 1), sharey=first)
-        _pair(axes(panel, 0, 0), others, values, fixed.codes == level, units, i == len(chosen) - 1)
+        is_last = i == len(chosen) - 1
+        _pair(axes(panel, 0, 0), others, values, fixed.codes == level, units, limits, is_last)
         panel.set_xlabel(f"{panel.get_xlabel()}\nwhere {short(fixed.name)} = {text}", **LITERAL)
         if i:
             panel.tick_params(labelleft=False)

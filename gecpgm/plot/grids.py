@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from matplotlib import dates
+from matplotlib.axes import Axes
 from matplotlib.axis import Axis, XAxis
 from matplotlib.ticker import MaxNLocator
 
 from gecpgm.common.types import Floats, Ints
+from gecpgm.data.privacy import round_to_gaps
 from gecpgm.plot.style import LITERAL, short
 
 MISSING = "(missing)"
 _FEW = 6  # a column with no more values than this is drawn as levels
+# If the middle 90% of the rows would fill less of an axis than this, its tails are compressed.
+# A normal column fills more, up to about a million rows.
+_LEAST_BULK = 1 / 3
 _AXIS_CHARACTERS = 48  # characters that fit side by side under a picture
 
 
@@ -38,6 +43,35 @@ def as_numbers(values: pd.Series) -> Floats:
     return np.asarray(pd.to_numeric(values, errors="coerce").to_numpy(float, na_value=np.nan))
 
 
+def nearest(points: Floats, values: Floats) -> Ints:
+    """Return the position of the nearest of some rising `points` to each value."""
+    return np.searchsorted(points[:-1] / 2 + points[1:] / 2, values)
+
+
+class Scale(NamedTuple):
+    """Places numbers on an axis: evenly within `width` of `centre`, and logarithmically beyond.
+
+    Without a width, the whole axis is linear.
+    """
+
+    centre: float = 0.0
+    width: float | None = None
+
+    @classmethod
+    def of(cls, quantiles: Floats) -> Scale:
+        """Return a linear scale, unless long tails would leave most of it without data."""
+        if not len(quantiles) or np.ptp(quantiles[1:-1]) >= _LEAST_BULK * np.ptp(quantiles):
+            return cls()
+        distances = np.abs(quantiles - (median := np.median(quantiles)))
+        return cls(float(median), float(np.median(distances[distances > 0])))
+
+    def forward(self, values: Any) -> Any:
+        return values if self.width is None else np.arcsinh((values - self.centre) / self.width)
+
+    def inverse(self, places: Any) -> Any:
+        return places if self.width is None else self.centre + self.width * np.sinh(places)
+
+
 @dataclass(frozen=True)
 class Grid:
     """One feature's axis in an effect plot: its distinct values, and each row's code among them."""
@@ -47,17 +81,56 @@ class Grid:
     codes: Ints
     categorical: bool
     continuous: bool
+    position: int  # of the feature, among the model's
+    quantiles: Floats  # of a number in training; empty if they are unknown
 
     @classmethod
-    def of(cls, column: pd.Series, categorical: bool) -> Grid:
+    def of(cls, column: pd.Series, model: Any, j: int) -> Grid:
         codes, values = pd.factorize(column, use_na_sentinel=False)
-        distinct = pd.Series(values).infer_objects()
+        distinct, categorical = (
+            pd.Series(values).infer_objects(),
+            model.schema_.levels[j] is not None,
+        )
         continuous = not categorical and distinct.count() > _FEW
-        return cls(short(column.name, 48), distinct, codes, categorical, continuous)
+        quantiles = model.distributions_.quantiles[j]
+        if len(quantiles) <= 2 or np.isnan(quantiles).any():
+            quantiles = np.empty(0)
+        return cls(short(column.name, 48), distinct, codes, categorical, continuous, j, quantiles)
+
+    @property
+    def whole(self) -> bool:
+        return not np.any(as_numbers(self.values.dropna()) % 1)
+
+    @property
+    def scale(self) -> Scale:
+        return Scale() if self.values.dtype.kind == "M" else Scale.of(self.quantiles)
+
+    @property
+    def bulk(self) -> Ints:
+        """The positions of the values that a heat map draws, besides missing.
+
+        Of a continuous feature they are those nearest its inner quantiles, so that no cell stands
+        for an empty stretch or for an outlier. If those are all one value, every value is drawn.
+        """
+        present = np.flatnonzero(~self.missing)
+        if not self.continuous:
+            return present
+        inner = np.unique(nearest(as_numbers(self.values)[present], self.quantiles[1:-1]))
+        return present[inner] if len(inner) > 1 else present
+
+    def at(self, share: float) -> float:
+        """Return the number drawn at this share of the way from the least to the greatest."""
+        ends = self.scale.forward(as_numbers(self.values.dropna()))
+        return float(self.scale.inverse(ends.min() + share * np.ptp(ends)))
 
     @property
     def missing(self) -> np.ndarray:
         return np.asarray(self.values.isna())
+
+    def spread(self, n_points: int) -> Floats:
+        """Return the numbers, with more that are evenly spaced in the picture, and missing last."""
+        even = np.array([self.at(share) for share in np.linspace(0, 1, n_points)[1:-1]])
+        return np.unique(np.append(as_numbers(self.values), even.round() if self.whole else even))
 
     def texts(self, chosen: Ints) -> list[str]:
         texts = [value_text(value) for value in self.values.iloc[chosen]]
@@ -69,7 +142,7 @@ class Grid:
 
         A continuous feature's are evenly spread; otherwise the levels of greatest `strength` win.
         """
-        present = np.flatnonzero(~self.missing)
+        present = self.bulk
         if len(present) > most and self.continuous:
             present = present[np.linspace(0, len(present) - 1, most).round().astype(int)]
         elif len(present) > most:
@@ -95,12 +168,33 @@ class Grid:
         axis.set_ticks(at, texts, size=9, **slant, **LITERAL)
         axis.set_label_text(self.title(chosen), **LITERAL)
 
-    def mark_scale(self, axis: Axis) -> None:
-        """Give an axis ticks for numbers or dates, in the units of `as_numbers`."""
+    def mark_scale(self, ax: Axes) -> None:
+        """Give the x axis a scale and ticks for numbers or dates, in the units of `as_numbers`."""
+        name = self.name + " (days)" * (self.values.dtype.kind == "m")
         if self.values.dtype.kind == "M":
             locator = dates.AutoDateLocator(minticks=3, maxticks=7)
-            axis.set_major_locator(locator)
-            axis.set_major_formatter(dates.ConciseDateFormatter(locator))
+            ax.xaxis.set_major_locator(locator)
+            ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+        elif self.scale.width is None:
+            ax.xaxis.set_major_locator(MaxNLocator(6))
         else:
-            axis.set_major_locator(MaxNLocator(6))
-        axis.set_label_text(self.name + " (days)" * (self.values.dtype.kind == "m"), **LITERAL)
+            ax.set_xscale("function", functions=(self.scale.forward, self.scale.inverse))
+            even = np.array([self.at(share) for share in np.linspace(0, 1, _FEW)])
+            inner = round_to_gaps(even[1:-1], 2 * np.minimum(np.diff(even)[:-1], np.diff(even)[1:]))
+            inner = inner.round() if self.whole else inner
+            ax.set_xticks(np.unique([self.quantiles[0], *inner, self.quantiles[-1]]))
+            ax.xaxis.set_major_formatter("{x:,.10g}")
+            name += " (tails compressed)"
+        ax.set_xlabel(name, **LITERAL)
+
+
+def feature_positions(model: Any, feature: Any) -> list[int]:
+    """Return the position of one feature, or those of an interaction's."""
+    several = isinstance(feature, tuple | list) and feature not in list(model.schema_.labels)
+    return [model.schema_.position(f, "the request") for f in (feature if several else [feature])]
+
+
+def grids_of(model: Any, feature: Any, frame: pd.DataFrame) -> list[Grid]:
+    """Return the axes of the frame that the model's `effect` returned for `feature`."""
+    positions = feature_positions(model, feature)
+    return [Grid.of(frame.iloc[:, i], model, j) for i, j in enumerate(positions)]

@@ -18,6 +18,7 @@ PALE_BLUE, PALE_ORANGE = "#dfecf8", "#fde8d4"
 RED = "#b3182b"
 # Text properties that stop matplotlib from reading a dollar sign in a name as mathematics.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+EFFECT_SIZE = (6.2, 3.9)  # inches
 MAX_INCHES = 30  # a side of a figure that grows with the classes
 _DPI = 110
 _PAD = 0.1  # inches: room for a reader's font, which may be wider

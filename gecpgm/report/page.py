@@ -21,18 +21,20 @@ from gecpgm.common.types import TINY, Column, FilePath, TableLike
 from gecpgm.common.writing import atomic_write
 from gecpgm.data.labels import class_positions
 from gecpgm.estimators.interactions import HasInteractions
+from gecpgm.evaluation import drift
 from gecpgm.evaluation.metrics import decide, positive_position
 from gecpgm.inspection.path import uses_all_pairs
-from gecpgm.plot.effects import effect_by_class
+from gecpgm.plot.heat_maps import effect_by_class, supported_effects
 from gecpgm.plot.quality import with_defaults
 from gecpgm.plot.style import image_bytes, off_screen
-from gecpgm.report.graph import drawn_parts, linked_graph
+from gecpgm.report.graph import Part, drawn_parts, linked_graph
 from gecpgm.report.scores import Scored, challenger_scores, subgroup_scores
 from gecpgm.report.subgroups import subgroup_column
 from gecpgm.report.training import training
 
 _DRAWN_FEATURES = 60  # in the picture of the structure
 _LISTED = 12  # features, in the table of the strongest
+_DRIFTING = 20  # features, in the table of drift
 _PICTURES = 60  # if one for each class and part makes more, a part's classes share a heat map
 
 
@@ -100,6 +102,7 @@ def render_report(
             "structure": None if isinstance(model, HasInteractions) else _structure(model, ranking),
             "effects": None if ranking is None else _effects(model, X, ranking, position),
             "quality": None,
+            "drift": _drift(model, X),
         }
         if y is not None:
             truth = class_positions(y, model.classes_)
@@ -176,22 +179,47 @@ def _structure(model: Any, ranking: pd.DataFrame | None) -> dict[str, Any]:
     }
 
 
+def _drift(model: Any, X: Any) -> dict[str, Any] | None:
+    """Return the features that have moved most since training, or None if the model cannot say."""
+    if getattr(model, "distributions_", None) is None or not model.distributions_.n_rows:
+        return None
+    table = drift(model, X).sort_values("psi", ascending=False, kind="stable")
+    return {"lines": list(table.head(_DRIFTING).itertuples()), "n_features": len(table)}
+
+
+def _feature(model: Any, part: Part) -> Any:
+    """Return a part's column, or an interaction's tuple of columns, as `effect` takes it."""
+    columns = tuple(model.schema_.labels[j] for j in part.columns)
+    return columns if len(columns) > 1 else columns[0]
+
+
+def _score_range(model: Any, X: Any, features: list[Any], labels: list[Any]) -> tuple[float, float]:
+    """Return the least and the greatest of the effects drawn, for a scale that they all share."""
+    drawn = class_positions(labels, model.classes_)
+    scores = [supported_effects(model, X, feature)[1][drawn].ravel() for feature in features]
+    every = np.concatenate([[-TINY, TINY], *scores])
+    return float(np.nanmin(every)), float(np.nanmax(every))
+
+
 def _effects(model: Any, X: Any, ranking: pd.DataFrame, position: int | None) -> dict[str, Any]:
     alone, parts = ranking["partner"].isna(), drawn_parts(model, ranking)
     labels = model.classes_.tolist()
     if len(labels) == 2 and position is not None:
         labels = [labels[position]]
     shared = len(labels) > 1 and len(labels) * len(parts) > _PICTURES
-    # Drawing rows as dots needs every interaction's contribution, too slow if there are many.
-    rows = X if (~alone).sum() <= _PICTURES else None
+    features = [_feature(model, part) for part in parts]
+    limits = _score_range(model, X, features, labels)
     images = {}
-    for part in parts:
-        columns = tuple(model.schema_.labels[j] for j in part.columns)
-        feature = columns if len(columns) > 1 else columns[0]
+    for part, feature in zip(parts, features, strict=True):
+        # X says where an interaction has rows. For one feature it would add dots of single rows.
+        rows = X if len(part.columns) > 1 else None
         if shared:
-            images[part.anchor] = [_image(effect_by_class(model, feature), cropped=True)]
+            picture = effect_by_class(model, feature, rows, max(-limits[0], limits[1]))
+            images[part.anchor] = [_image(picture, cropped=True)]
         else:
-            images[part.anchor] = [_image(plot.effect(model, rows, feature, k)) for k in labels]
+            images[part.anchor] = [
+                _image(plot.effect(model, rows, feature, k, limits=limits)) for k in labels
+            ]
     return {
         "features": [part for part in parts if len(part.columns) == 1][:_LISTED],
         "pairs": [part for part in parts if len(part.columns) > 1],

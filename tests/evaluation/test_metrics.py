@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+import statsmodels.api as sm
+from scipy.special import logit
 from scipy.stats import binomtest
 from sklearn import metrics as oracle
 
-from gecpgm.evaluation import scorecard
+from gecpgm.evaluation import calibration_scores, scorecard
 
 
 def rare(seed=0, n=1000):
@@ -52,3 +54,27 @@ def test_copies_within_a_group_do_not_narrow_the_intervals():
     rows = np.arange(80).repeat(10)
     copied = scorecard(y[rows], probabilities[rows], [False, True], [0.5, 0.5], groups=rows)
     np.testing.assert_allclose(copied, once)
+
+
+def test_the_brier_score_and_the_slope_equal_scikit_learns_and_statsmodels():
+    y, said = rare()
+    card = calibration_scores(y, said, [0, 1], [0.96, 0.04])
+    briers = [oracle.brier_score_loss(y, p) for p in (said[:, 1], np.full(len(y), 0.04))]
+    np.testing.assert_allclose(card.loc["brier", ["value", "prior"]], briers)
+    fit = sm.Logit(y, sm.add_constant(logit(said[:, 1]))).fit(disp=0)
+    expected = fit.params[1], *fit.conf_int()[1]
+    np.testing.assert_allclose(card.loc["calibration_slope"].iloc[:3], expected, atol=1e-4)
+
+
+def test_with_more_classes_the_brier_score_sums_over_them():
+    rng = np.random.default_rng(0)
+    y, said = rng.integers(3, size=200), rng.dirichlet([1, 1, 1], 200)
+    card = calibration_scores(y, said, range(3), [1 / 3] * 3)
+    assert card.loc["brier", "value"] == pytest.approx(oracle.brier_score_loss(y, said))
+
+
+@pytest.mark.parametrize("y", [[0, 0, 1, 1], [1, 1, 0, 0], [0, 0, 0, 0]])
+def test_separated_outcomes_have_no_slope(y):
+    p = np.array([0, 0.2, 0.7, 1])
+    card = calibration_scores(y, np.column_stack([1 - p, p]), [0, 1], [0.5, 0.5])
+    assert card.loc["calibration_slope"].isna().all()

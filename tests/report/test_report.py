@@ -2,12 +2,15 @@ import base64
 import re
 from xml.etree import ElementTree
 
+import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import log_loss, recall_score, roc_auc_score
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.naive_bayes import GaussianNB
 
 from gecpgm import AutoGECClassifier, CliqueBayesClassifier, GECClassifier
-from gecpgm.evaluation import baselines
+from gecpgm.evaluation import baselines, drift
 from gecpgm.report import render_report
 from tests.examples import mixed
 
@@ -63,7 +66,7 @@ def test_the_page_names_a_triple_and_says_what_an_edge_is():
 def table(page, name):
     """The text of a table's cells, without its head and the intervals."""
     body = re.search(f'<table[^>]*id="{name}">(.*?)</table>', page, re.S)[1]
-    return [re.findall("<td[^>]*>([^<]*)", row) for row in body.split("<tr>")[2:]]
+    return [re.findall("<td[^>]*>([^<]*)", row) for row in body.split("<tr")[2:]]
 
 
 @pytest.fixture(scope="module")
@@ -84,3 +87,54 @@ def test_subgroups_and_the_challenger_are_scored_as_scikit_learn_scores_them(fit
         assert recall == f"{recall_score(ill[own], risk[own] >= 0.3):.1%}"
     rival = baselines()["logistic regression"].fit(*train).predict_proba(X)
     assert f"{log_loss(y, rival):.3f}" in table(page, "challenger")[1]
+
+
+def test_subgroups_name_no_rare_text_and_score_no_single_row(fitted):
+    model, X, y = fitted
+    by = ["Ada Lovelace", *["north"] * 139, *["south"] * 100]
+    page = render_report(model, X, y, by=by)
+    assert "Lovelace" not in page
+    assert table(page, "subgroups")[2] == ["(other values)", "1", "too few rows to score"]
+    lines = table(render_report(model, X, y, by=[f"g{i % 40}" for i in range(240)]), "subgroups")
+    assert len(lines) == 21 and lines[-1][:2] == ["(other values)", "120"]
+
+
+def test_a_number_is_cut_at_round_edges_and_each_range_counts_its_own_rows(fitted):
+    model, X, y = fitted
+    pay = pd.Series(np.random.RandomState(0).lognormal(10, 1, 240), index=X.index[::-1])
+    lines = table(render_report(model, X, y, by=pay), "subgroups")
+    edges = [float(label.split()[-1]) for label, *_ in lines[:-1]]
+    assert len(edges) == 4 and not np.any(np.mod(edges, 100))
+    expected = pd.cut(pay, [0, *edges, np.inf]).value_counts(sort=False)
+    assert [int(line[1]) for line in lines] == expected.tolist()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"by": "jobs"}, "'jobs' is in by"),
+        ({"by": [1, 2]}, "240 rows"),
+        ({"by": "job", "y": None}, "Give y"),
+        ({"train": mixed()[0]}, "pair"),
+        ({"train": (mixed()[0], ["ill"] * 240)}, "no row of class 'well'"),
+    ],
+)
+def test_a_bad_argument_is_named(fitted, options, cause):
+    model, X, y = fitted
+    with pytest.raises(ValueError, match=cause):
+        render_report(model, X, **{"y": y} | options)
+
+
+def test_a_wrapped_model_is_reported_with_its_threshold_training_and_drift():
+    X, y = mixed()
+    model = AutoGECClassifier(interactions=[("age", "smokes")], monotonic_cst={"dose": -1})
+    wrapper = FixedThresholdClassifier(model, threshold=0.25, pos_label="ill").fit(X, y)
+    moved = X.assign(dose=X["dose"] + 3)
+    page = render_report(wrapper, moved, y)
+    assert f"{np.mean(wrapper.predict(moved) == y):.1%}</strong>accuracy" in page
+    assert "Held out" not in page and not re.search(r"prior: [\d.]+%", page)
+    assert "<strong>240 rows" in page and "never rises as <strong>dose" in page
+    assert "<strong><code>monotonic_cst=" in page
+    assert table(page, "drift")[0][:2] == ["dose", f"{drift(wrapper, moved).psi.max():.3f}"]
+    pictures = [base64.b64decode(text).decode() for text in re.findall(r'base64,([^"]*)"', page)]
+    assert not any("rows, with interactions" in picture for picture in pictures)
