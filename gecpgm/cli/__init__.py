@@ -8,10 +8,11 @@ from typing import Any
 import click
 
 from gecpgm import __version__
-from gecpgm.cli.applying import predict, report
+from gecpgm.cli.applying import predict
 from gecpgm.cli.demo import demo
 from gecpgm.cli.exporting import export
 from gecpgm.cli.inference import infer
+from gecpgm.cli.reporting import report
 from gecpgm.cli.structures import learn, validate
 from gecpgm.cli.training import evaluate, fit
 from gecpgm.common.messages import CollapseWarning

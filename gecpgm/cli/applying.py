@@ -1,4 +1,4 @@
-"""The commands that apply a saved model: `gecpgm predict` and `gecpgm report`."""
+"""`gecpgm predict`: a saved model's labels and probabilities for the rows of a file."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import json
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
-from pathlib import Path
 from typing import Any
 
 import click
@@ -14,7 +13,6 @@ import click
 from gecpgm.cli import options
 from gecpgm.common.writing import atomic_write
 
-_REPORT_ROWS = 100_000  # a report holds its rows in memory
 _BAR_DELAY = 2  # seconds, so that a short run shows no progress bar
 _CELLS_A_BATCH = 2**18  # bounds memory, however many classes and contributions there are
 
@@ -117,69 +115,3 @@ def _batches(chunks: Iterable[tuple[Any, Any]], size: int) -> Iterator[tuple[Any
     for X, kept in chunks:
         for start in range(0, len(X), size):
             yield X.iloc[start : start + size], kept.iloc[start : start + size]
-
-
-@click.command()
-@click.argument("model", type=options.FILE)
-@options.data_argument
-@click.option("-o", "--output", default="report.html", metavar="FILE", help="The page to write.")
-@click.option(
-    "-t", "--target", metavar="COL", help="The column of labels, if not named as in training."
-)
-@options.decision_options
-@options.file_options
-def report(model: str, data: str, output: str, target: str | None, **settings: Any) -> None:
-    """Write one self-contained HTML page about a model.
-
-    It shows the structure, the strongest features and interactions, and, if DATA has
-    labels, calibration and confusion. Give it rows that the model was not fitted on.
-
-    \b
-    Examples:
-      gecpgm report model.gec test.csv -o report.html
-    """
-    options.check_output(output, model, data)
-    from gecpgm.cli.decisions import apply_flags
-    from gecpgm.cli.inputs import load_classifier
-    from gecpgm.io import iter_table
-    from gecpgm.report import write_report
-
-    classifier = load_classifier(model)
-    apply_flags(classifier, settings)
-    position, threshold = classifier.decision_
-    positive = None if position is None else classifier.classes_[position]
-    name = str(target or classifier.target_name_ or "target")
-    chunks = iter_table(data, classifier, target=name, options=options.read_options(settings))
-    X, others, n_rows = _sample(chunks, _REPORT_ROWS)
-    if not n_rows:
-        raise ValueError(f"{data} has a header but no rows.")
-    if n_rows > len(X):
-        click.echo(f"Note: The report uses {len(X):,} random rows of {n_rows:,}.", err=True)
-    if name not in others:
-        if target:
-            raise ValueError(f"{data} has no column {target!r}.")
-        click.echo(f"Note: There is no column {name!r}, so the report shows no scores.", err=True)
-    title = f"{Path(model).name} on {'standard input' if data == '-' else Path(data).name}"
-    write_report(
-        classifier, X, others.get(name), output, title=title, positive=positive, threshold=threshold
-    )
-    click.echo(f"Wrote {output}.", err=True)
-
-
-def _sample(chunks: Iterable[tuple[Any, Any]], size: int) -> tuple[Any, Any, int]:
-    """Return at most `size` rows, drawn evenly from all chunks, and how many rows there were.
-
-    Each row draws a random number, and those with the lowest so far are held.
-    """
-    import numpy as np
-    import pandas as pd
-
-    rng, draws, n_rows = np.random.default_rng(0), np.empty(0), 0
-    held: list[Any] = [None, None]
-    for chunk in chunks:
-        n_rows += len(chunk[0])
-        draws = np.concatenate([draws, rng.random(len(chunk[0]))])
-        kept = np.sort(np.argsort(draws)[:size])
-        joined = [pd.concat(pair, ignore_index=True) for pair in zip(held, chunk, strict=True)]
-        held, draws = [part.iloc[kept].reset_index(drop=True) for part in joined], draws[kept]
-    return held[0], held[1], n_rows

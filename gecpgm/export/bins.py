@@ -28,10 +28,10 @@ def card_states(classifier: Any, bins: Bins) -> dict[int, States]:
         is_value = ~np.isnan(states.probes[:, 0])
         names, probes, cuts = states.names[: is_value.sum()], states.probes[is_value], states.cuts
         if cuts is not None and probes.shape[1] > 1:  # a number of two values has one probe a bin
-            own = bins.get(schema.labels[j]) if isinstance(bins, Mapping) else bins
+            own: Any = bins.get(schema.labels[j]) if isinstance(bins, Mapping) else bins
             quantiles, is_whole = seen.quantiles[j], bool(seen.whole[j])
             if np.ndim(own) == 0:
-                cuts = _round_cuts(cuts, quantiles[0], quantiles[-1], is_whole)
+                cuts = _round_cuts(cuts, quantiles, is_whole)
             probes = _probes(cuts, quantiles, is_whole)
             names = list(pd.IntervalIndex.from_breaks([-np.inf, *cuts, np.inf]))
         if cuts is not None and j in schema.dates:
@@ -45,10 +45,16 @@ def card_states(classifier: Any, bins: Bins) -> dict[int, States]:
     return found
 
 
-def _round_cuts(cuts: Floats, low: float, high: float, is_whole: bool) -> Floats:
-    """Round each cut to a power of ten that is at most half as wide as the bins beside it."""
+def _round_cuts(cuts: Floats, quantiles: Floats, is_whole: bool) -> Floats:
+    """Round each cut to a power of ten that is at most half as wide as the bins beside it.
+
+    A least value that many rows hold, such as a count of 0, gets a bin of its own.
+    """
+    low, high = quantiles[0], quantiles[-1]
     widths = np.diff([low, *cuts, high])
     rounded = round_to_gaps(cuts, 2 * np.minimum(widths[:-1], widths[1:]))
+    if low == quantiles[1] < high:
+        rounded = np.append(low, rounded)
     return np.unique(np.floor(rounded) if is_whole else rounded) + 0.0  # no negative zero
 
 

@@ -51,7 +51,7 @@ def points(
         A total and its odds: by default, 600 points are odds of 50 to 1. Where the positive class
         is the bad outcome, a lender's usual scale is ``pdo=-20, base=(600, 1 / 50)``.
     bins : int or dict
-        The most bins that a number gets; or by column, a count or the edges from lowest to
+        About how many bins a number gets; or by column, a count or the edges from lowest to
         highest. The outer bins also take the values beyond them.
 
     Returns
@@ -197,7 +197,7 @@ def _frame(
     corrections: Mapping[tuple[int, ...], float],
 ) -> pd.DataFrame:
     """Return a row for each cell of each term that has any points, with the base points first."""
-    terms = {
+    terms: dict[tuple[int, ...], dict[tuple[Any, ...], Any]] = {
         features: dict(
             zip(product(*(states[j].names for j in features)), table.ravel(), strict=True)
         )

@@ -92,6 +92,13 @@ def test_edges_are_round_unless_they_are_given():
     assert [cell.right for cell in given["bin"][1:-1]] == [33.33, 50, np.inf]
 
 
+def test_the_zeros_of_a_count_get_their_own_bin():
+    rng = np.random.RandomState(0)
+    counts = pd.DataFrame({"late": rng.geometric(0.2, 500) * (rng.uniform(size=500) < 0.3)})
+    model = AutoGECClassifier().fit(counts, 2 * (counts["late"] > 0) > rng.logistic(size=500))
+    assert points(model)["bin"][1].right == 0
+
+
 def test_what_cannot_be_a_scorecard_is_refused_by_name():
     with pytest.raises(ValueError, match="two classes, and this model has 3"):
         points(GECClassifier().fit(*numbers(n_classes=3)))
