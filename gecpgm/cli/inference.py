@@ -221,7 +221,7 @@ def _print_beliefs(found: Beliefs, shown: list[Any], as_json: bool) -> None:
     standing = {"exact": "exact", "upper": "an upper bound", None: "approximate"}[found.bound]
     if found.bound != "exact":
         standing += f", {'not ' * (not found.converged)}converged after {found.n_iter:,} sweeps"
-    click.echo(f"log Z = {found.log_z:.6f} ({standing})\n")
+    click.echo(f"log Z = {found.log_z:z.6f} ({standing})\n")
     lines = {v: "  ".join(f"{k}: {p:.4f}" for k, p in own.items()) for v, own in marginals.items()}
     _print_by_variable("Marginal probabilities", lines)
 

@@ -30,7 +30,7 @@ def read_column(a: Algebra[Any], model: AdditiveModel, schema: Schema, j: int) -
     name, levels, preprocessor = schema.names[j], schema.levels[j], model.preprocessor
     if levels is not None:
         code = a.code(name, levels) if levels else None
-        return _by_code(a, model, schema, j, code, np.arange(len(levels)))
+        return _by_code(a, model, schema, j, code, np.arange(float(len(levels))))
     value, is_missing = map(a.kept, a.number(name, j in schema.dates))
     for sentinel in pd.to_numeric(
         pd.Series(schema.convention(j).missing), errors="coerce"

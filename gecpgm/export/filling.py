@@ -26,10 +26,13 @@ def filled(
 ) -> Any:
     """Return the basis functions, with those of the missing columns imputed."""
     owners = functions.owner[filling.regressors]
-    known = a.minus(
-        a.take(values, filling.regressors), a.constant(functions.mean[filling.regressors])
-    )
-    regressors = a.kept(known)
+    means, regressors = functions.mean[filling.regressors], a.take(values, filling.regressors)
+    slopes = np.zeros((len(functions), len(owners)))
+    slopes[filling.targets] = filling.slopes
+    # A missing regressor is its own imputed value: its slopes differ from that by a multiple of its
+    # row of the precision, which the solution makes 0.
+    is_target = np.isin(filling.regressors, filling.targets)
+    slopes[filling.regressors[is_target]] = np.eye(len(owners))[is_target]
     if len(unknown := np.flatnonzero(np.isin(owners, filling.features))):
         own = filling.precision[np.ix_(unknown, unknown)] * (
             owners[unknown, None] == owners[unknown]
@@ -37,14 +40,11 @@ def filled(
         unwhitening = np.zeros((len(owners), len(unknown)))
         unwhitening[unknown] = np.triu(np.linalg.inv(np.linalg.cholesky(own)).T)
         whitened, is_lost = unwhitening.T @ filling.precision, a.take(is_missing, owners[unknown])
-        target = a.kept(a.times(is_lost, a.linear(regressors, -whitened)))
-        solution = _solved(a, whitened @ unwhitening, is_lost, target)
+        target = a.minus(a.constant(whitened @ means), a.linear(regressors, whitened))
+        solution = _solved(a, whitened @ unwhitening, is_lost, a.kept(a.times(is_lost, target)))
         regressors = a.kept(a.add(regressors, a.linear(solution, unwhitening)))
-    slopes = np.zeros((len(functions), len(owners)))
-    slopes[filling.targets] = filling.slopes
-    return a.kept(
-        a.add(values, a.times(a.take(is_missing, functions.owner), a.linear(regressors, slopes)))
-    )
+    imputed = a.minus(a.linear(regressors, slopes), a.constant(slopes @ means))
+    return a.kept(a.add(values, a.times(a.take(is_missing, functions.owner), imputed)))
 
 
 def _solved(a: Algebra[Any], matrix: np.ndarray, is_lost: Any, target: Any) -> Any:

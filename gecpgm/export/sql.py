@@ -9,6 +9,7 @@ import math
 import numbers
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ _FOLDED = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply, "div
 _FOLDED |= {"least": np.minimum, "greatest": np.maximum}  # type: ignore[dict-item]
 _RUN = 32  # terms are summed in runs of so many, since databases limit an expression's depth
 _JULIAN_1970, _SECONDS_A_DAY = 2440587.5, 86_400.0
-MAX_COLUMNS = 1600  # in one SELECT: PostgreSQL's limit, and under SQLite's
+MAX_COLUMNS = 2000  # in one SELECT: SQLite's limit
 
 
 class Value(NamedTuple):
@@ -104,8 +105,11 @@ class SqlAlgebra(Algebra[Values]):
     """Each computed column has a level, and is in the CTE of that level."""
 
     def __init__(self, table: str | Sequence[str], dialect: str) -> None:
-        parts = [table] if isinstance(table, str) else list(table)
-        self._table = exp.table_(*parts[::-1], quoted=True, alias="t")
+        parts: Any = [table] if isinstance(table, str) else list(table)
+        if not 1 <= len(parts) <= 3:
+            raise ValueError(f"table is a name, or up to three parts of one; got {table!r}.")
+        named = dict(zip(("table", "db", "catalog"), parts[::-1], strict=False))
+        self._table = exp.table_(**named, quoted=True, alias="t")
         self._dialect = Dialect.get_or_raise(dialect)
         self._columns: dict[str, Value] = {}
         self._levels: dict[str, int] = {}
@@ -188,13 +192,27 @@ class SqlAlgebra(Algebra[Values]):
         return [_of(lambda x: exp.Exp(this=x), own) for own in vector]
 
     def linear(self, vector: Values, matrix: Floats) -> Values:
+        """Write the sums as text: they hold none of the user's, and can have 100,000 terms."""
+        fixed = matrix @ [own.number or 0 for own in vector]
+        varying = [
+            i for i in np.flatnonzero(matrix.any(axis=0)).tolist() if vector[i].number is None
+        ]
+        # SQLite takes time in the square of the number of constants, unless they seem to vary.
+        form = (
+            "IFNULL({0:.16e}, {1}) * {1}" if isinstance(self._dialect, SQLite) else "{0:.16e} * {1}"
+        )
         found = []
-        for row in matrix:
-            terms = [_combined("multiply", _constant(row[i]), vector[i]) for i in row.nonzero()[0]]
-            fixed = sum(term.number for term in terms if term.number is not None)
-            varying = [term for term in terms if term.number is None]
-            total = _of(_total, *varying) if varying else _constant(0)
-            found.append(_combined("add", total, _constant(fixed)))
+        for row, constant in zip(matrix[:, varying], fixed, strict=True):
+            pairs = [(row[k], vector[varying[k]]) for k in row.nonzero()[0]]
+            named = [(weight, min(own.reads)) for weight, own in pairs if own.is_column]
+            terms = [
+                _combined("multiply", _constant(w), own) for w, own in pairs if not own.is_column
+            ]
+            for run in (named[i : i + _RUN] for i in range(0, len(named), _RUN)):
+                text = "(" + " + ".join(form.format(*each) for each in run) + ")"
+                terms.append(Value(partial(exp.Var, this=text), frozenset(name for _, name in run)))
+            total = _of(_total, *terms) if terms else _constant(0)
+            found.append(_combined("add", total, _constant(constant)))
         return found
 
     def take(self, vector: Values, positions: Ints) -> Values:

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gecpgm.common.messages import did_you_mean, listing
 from gecpgm.structure.libraries.pgmpy_models import (
@@ -43,7 +44,7 @@ class Network:
         states = states_of(model)
         _require_every_table(model, states)
         network = cls(list(states), list(states.values()), [], {})
-        for variable, state in (evidence or {}).items():
+        for variable, state in ({} if evidence is None else dict(evidence)).items():
             network.observed[network.position(variable)] = network.state_code(variable, state)
         with np.errstate(divide="ignore", invalid="ignore"):
             for scope, values in tables_of(model, states):
@@ -68,14 +69,14 @@ class Network:
         return [i for i in range(len(self.variables)) if i not in self.observed]
 
     def position(self, variable: Any) -> int:
-        if variable not in self.positions:
+        if not isinstance(variable, Hashable) or variable not in self.positions:
             hint = did_you_mean(variable, self.variables)
             raise ValueError(f"The model has no variable {variable!r}.{hint}")
         return self.positions[variable]
 
     def state_code(self, variable: Any, state: Any) -> int:
         states = self.states[self.position(variable)]
-        if state not in states:
+        if state is pd.NA or state not in states:
             raise ValueError(
                 f"{variable!r} has no state {state!r}; its states are {listing(states, 20)}."
             )

@@ -27,6 +27,7 @@ from gecpgm.structure.region import Region, holders, holders_of_whole
 
 _PATIENCE = 30  # sweeps in which the disagreement must fall, or else the double loop takes over
 _PROGRESS = 0.9  # to this share of its least so far
+_RUNAWAY = 1.0  # the change in a log belief in one sweep
 _INNER_SWEEPS = 10  # after the first, on each tangent; with fewer, momentum can diverge
 _SETBACK = 3.0  # momentum has misled if the disagreement grows by this factor
 _CAP_DECAY = 0.9999  # at each such setback
@@ -100,7 +101,12 @@ class Propagation:
         no_bias, least, stalled = np.zeros(len(self._inner_logs)), np.inf, 0
         while self.n_iter < max_iter and stalled < _PATIENCE:
             if not self._sweep(self._inner_counts, no_bias, 1 - damping) > tol:
-                return bool(self.disagreement <= tol)
+                # Diverging messages can also agree, on one state, as the others' logs run away.
+                before = _finite(self._inner_logs)
+                agree = self._sweep(self._inner_counts, no_bias, 1 - damping) <= 2 * tol
+                return (
+                    agree and np.abs(_finite(self._inner_logs) - before).max(initial=0) < _RUNAWAY
+                )
             stalled += 1
             if self.disagreement < _PROGRESS * least:
                 least, stalled = self.disagreement, 0

@@ -185,7 +185,11 @@ def sample(
 
 def _loopy_regions(approximation: Any, model: Any, network: Network) -> Factorization | None:
     """Return an approximation's regions, or None if they are a junction tree's, and so exact."""
-    if approximation is None or approximation in ("junction_tree", junction_tree):
+    if (
+        approximation is None
+        or approximation is junction_tree
+        or (isinstance(approximation, str) and approximation == "junction_tree")
+    ):
         return None
     regions = factorization_of(approximation, model, network)
     return None if not network.hidden or exact_tree(regions) is not None else regions

@@ -34,10 +34,28 @@ def test_a_learner_is_run_on_the_columns_as_categories(learner):
     assert set(map(frozenset, fit_network(X, learner).edges)) == {frozenset("ab"), frozenset("bc")}
 
 
-def test_gaps_and_weights_are_allowed_for_and_no_state_is_impossible():
-    X = pd.DataFrame({"sky": ["sun", "sun", "rain", None], "walk": ["yes", "no", "no", "no"]})
-    network = fit_network(X, [["sky", "walk"]], sample_weight=[3, 1, 2, 9], alpha=4)
+def test_weights_count_as_rows_and_no_state_is_impossible():
+    X = pd.DataFrame({"sky": ["sun", "sun", "rain"], "walk": ["yes", "no", "no"]})
+    network = fit_network(X, [["sky", "walk"]], sample_weight=[3, 1, 2], alpha=4)
     assert_allclose(infer(network).marginal("sky", "walk"), np.array([3, 1, 2, 4]) / 10)
+
+
+@pytest.mark.parametrize("graph", [nx.path_graph(4), nx.cycle_graph(4)])
+@pytest.mark.parametrize("order", [[0, 1, 2, 3], [3, 2, 1, 0]])
+def test_gaps_that_depend_on_another_column_bias_nothing(graph, order):
+    X = rows(graph, 8000)
+    is_lost = (X[0] == 0) & (np.arange(len(X)) % 5 > 0)
+    gappy = X.astype(float)
+    gappy.loc[is_lost, 1], gappy.loc[~is_lost, 3] = np.nan, X[3].mask(np.arange(len(X)) % 2 == 0)
+    network = fit_network(gappy[order], graph)
+    for u, v in graph.edges:
+        expected = pd.crosstab(X[u], X[v], normalize=True).to_numpy().ravel()
+        assert_allclose(infer(network).marginal(u, v), expected, atol=0.02)
+
+
+def test_a_pgmpy_learner_takes_an_array():
+    X = rows(nx.path_graph(3)).to_numpy()
+    assert fit_network(X, HillClimbSearch(show_progress=False)).has_edge(0, 1)
 
 
 def test_measurements_are_refused_by_name():
