@@ -13,6 +13,7 @@ import pandas as pd
 from gecpgm.common.messages import listing
 from gecpgm.common.reading import Source
 from gecpgm.data import Schema
+from gecpgm.data.extremes import FarValues
 from gecpgm.data.matching import is_text, match_levels
 from gecpgm.data.spelling import Convention
 from gecpgm.data.text import Text
@@ -33,6 +34,9 @@ def iter_table(
     options: ReadOptions | None = None,
 ) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
     """Read a file in chunks of bounded size, with the columns that a model was fitted on.
+
+    After the last chunk, a `ColumnWarning` names each column that held values far outside its
+    training range.
 
     Parameters
     ----------
@@ -72,6 +76,7 @@ def iter_table(
         features = dict(zip(used, _positions(table, schema, used), strict=True))
         passed = locate([*keep, *targets], names)
         parser = _ChunkParser(schema, table.separator)
+        far = FarValues(schema, getattr(model, "distributions_", None))
         for chunk in table.chunks:
             cells = {
                 at: cells_of(names[at], chunk.columns[at], chunk.lines, options)
@@ -85,7 +90,9 @@ def iter_table(
             read = parser.parse({j: cells[at] for j, at in features.items()})
             X = pd.DataFrame(read, index=range(len(chunk.lines)))
             X = X.reindex(columns=list(schema.labels))
+            far.add(X, chunk.lines)
             yield X, pd.DataFrame(others, index=X.index, dtype=object)
+        far.warn()
 
 
 def _positions(table: RawTable, schema: Schema, used: list[int]) -> list[int]:
