@@ -1,6 +1,7 @@
 """Fit and prediction time and memory, end to end on one thread, beside scikit-learn."""
 
 import tracemalloc
+from functools import partial
 
 import networkx as nx
 import numpy as np
@@ -10,9 +11,9 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
-from benchmarks import corpora
-from benchmarks.measuring import in_new_process, main, peak_bytes, seconds, show
-from gecpgm import GECClassifier
+from benchmarks import corpora, protocol
+from benchmarks.measuring import data_file, in_new_process, main, peak_bytes, seconds, show
+from gecpgm import AutoGECClassifier, GECClassifier
 
 
 def chain(n_rows, n_features):
@@ -54,6 +55,26 @@ def prediction(_arguments):
         "predict_proba on 100,000 by 200",
         [{"ours": ours, "LogisticRegression": theirs, "ratio": ours / theirs}],
     )
+
+
+def one_row(arguments):
+    """EBM needs `pip install interpret-core`. The models take turns, each on a fresh frame."""
+    rows = []
+    for name, (X, y) in protocol.read_tables(data_file(arguments.data, "everyday")).items():
+        train, test = protocol.split(y, 1000, 0, n_test=200)
+        models = {"Auto": AutoGECClassifier(), "GEC": GECClassifier(), "EBM": protocol.EBM()}
+        for model in models.values():
+            model.fit(X.iloc[train], y.iloc[train])
+        times = [
+            [seconds(partial(model.predict_proba, X.iloc[[i]]), 1) for model in models.values()]
+            for i in test
+        ]
+        auto, gec, ebm = 1000 * np.median(times, axis=0)
+        rows.append(
+            {"table": name, "columns": X.shape[1], "Auto": auto, "GEC": gec, "EBM": ebm}
+            | {"Auto / EBM": auto / ebm, "GEC / EBM": gec / ebm}
+        )
+    show("predict_proba on one row of a frame, median milliseconds", rows)
 
 
 def _race(name, X, y, solvers):
@@ -183,4 +204,4 @@ def threads(_arguments):
 
 
 if __name__ == "__main__":
-    main(__doc__, [chains, prediction, wide, scaling, memory, threads])
+    main(__doc__, [chains, prediction, one_row, wide, scaling, memory, threads])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -50,9 +50,11 @@ class Columns:
         return [series for _, series in self.frame.items()]
 
 
-def read_columns(X: Any) -> Columns:
-    """Check that X is a table, and return its labels and columns."""
-    labels, conventions = None, {}
+def read_columns(X: Any, by_column: bool = False) -> Columns:
+    """Check that X is a table, and return its labels and columns.
+
+    A frame of numbers becomes one matrix, unless the caller will read it `by_column` anyway.
+    """
     X = _frame_as_pandas(unmasked(X))
     if isinstance(X, pd.DataFrame):
         labels = tuple(X.columns.tolist())
@@ -62,9 +64,10 @@ def read_columns(X: Any) -> Columns:
             raise ValueError(f"X has more than one column named {repeated}. Rename them.")
         if 0 in X.shape:
             raise ValueError(f"X has no {'columns' if len(X) else 'rows'} (shape={X.shape}).")
-        if not all(isinstance(t, np.dtype) and t.kind in "fiu" for t in X.dtypes):
-            return Columns(labels, None, X, conventions, tuple(X.attrs.get(CATEGORICAL, ())))
-        X = X.to_numpy()
+        if not by_column and all(isinstance(t, np.dtype) and t.kind in "fiu" for t in X.dtypes):
+            return Columns(labels, X.to_numpy(), None, conventions)
+        categorical = tuple(X.attrs.get(CATEGORICAL, ()))
+        return _with_pandas_categories(Columns(labels, None, X, conventions, categorical))
     if isinstance(X, list | tuple) and np.asarray(X[:_SNIFFED_ROWS]).dtype.kind in "US":
         X = np.array(X, dtype=object)  # NumPy would turn the numbers beside strings into text
     X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, input_name="X")
@@ -74,24 +77,32 @@ def read_columns(X: Any) -> Columns:
             X = X.copy()
             X.sum_duplicates()
     elif X.dtype.kind not in "fiub":
-        return Columns(labels, None, pd.DataFrame(X))
-    return Columns(labels, X, None, conventions)
+        return Columns(None, None, pd.DataFrame(X))
+    return Columns(None, X, None)
 
 
 def unmasked(values: Any) -> Any:
     """Return a NumPy masked array with NaN under its mask, and anything else as it is."""
-    if not np.ma.is_masked(values):
+    if not (isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values)):
         return values
     return values.astype(float if values.dtype.kind in "fiub" else object).filled(np.nan)
 
 
+def _with_pandas_categories(columns: Columns) -> Columns:
+    """Return a frame's columns, with Arrow's categorical ones converted to pandas' own type."""
+    assert columns.frame is not None
+    frame = columns.frame
+    for j, series in enumerate(map(columns.series, range(frame.shape[1]))):
+        is_arrow = isinstance(series.dtype, pd.ArrowDtype)
+        if is_arrow and nw.from_native(series, series_only=True).dtype == nw.Categorical:
+            frame = frame.copy(deep=False)
+            frame.isetitem(j, pd.Categorical(series.tolist()))
+    return columns if frame is columns.frame else replace(columns, frame=frame)
+
+
 def _frame_as_pandas(X: Any) -> Any:
-    """Return any library's frame as a pandas one whose categories have pandas' own type."""
+    """Return any library's frame as a pandas one, and anything else as it is."""
     if isinstance(X, pd.DataFrame):
-        for j in [j for j, dtype in enumerate(X.dtypes) if isinstance(dtype, pd.ArrowDtype)]:
-            if nw.from_native(X.iloc[:, j], series_only=True).dtype == nw.Categorical:
-                X = X.copy(deep=False)
-                X.isetitem(j, pd.Categorical(X.iloc[:, j].tolist()))
         return X
     if type(X).__module__.startswith("pyarrow"):
         return X.to_pandas()  # it knows which columns were a pandas index
@@ -157,12 +168,12 @@ def factorize(series: pd.Series, label: Any) -> tuple[Any, list[Any]]:
     """Return each row's code (-1 if missing), and the distinct values as Python objects."""
     try:
         is_coded = isinstance(series.dtype, pd.CategoricalDtype)
-        codes, distinct = _renumbered(series.array) if is_coded else pd.factorize(series)
+        codes, distinct = _renumbered(series.array) if is_coded else series.array.factorize()
     except TypeError as error:
         raise TypeError(
             f"In column {label!r}, each argument must be a string or a number ({error})."
         ) from None
-    return codes, [v.item() if isinstance(v, np.generic) else v for v in distinct.tolist()]
+    return codes, [v.item() if isinstance(v, np.generic) else v for v in distinct]
 
 
 def _renumbered(column: pd.Categorical) -> tuple[Ints, pd.Index]:

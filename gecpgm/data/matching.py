@@ -115,6 +115,8 @@ def match_numbers(
 ) -> Floats:
     """Return a numeric column as floats, or a date column as days, parsing any text in it."""
     series = without_missing(series, convention.missing)
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiub" and not dated:
+        return np.asarray(series.values, dtype=float)
     if isinstance(series.dtype, pd.CategoricalDtype):
         series = series.astype(object)
     spelled = is_text(series)

@@ -173,8 +173,9 @@ def checked_columns(estimator: Any, schema: Schema, X: Any) -> Columns:
         kept = [label for label, levels in described if levels != () or label in X]
         if X.columns.tolist() == kept:  # only unused columns are absent
             X = X.reindex(columns=list(schema.labels))
-    columns = read_columns(X)
-    _sync_names(estimator, columns, reset=False)
+    columns = read_columns(X, by_column=not schema.is_plain)
+    if columns.labels != schema.labels or not schema.from_frame:  # scikit-learn words the error
+        _sync_names(estimator, columns, reset=False)
     differ = schema.from_frame and columns.labels not in (None, schema.labels)
     if differ and not _are_all_text(schema.labels):  # scikit-learn has compared those that are
         raise ValueError(

@@ -21,6 +21,8 @@ from gecpgm.data.spelling import Convention
 from gecpgm.data.table import NUMERIC, Table
 from gecpgm.data.text import Text
 
+_PLAIN = Convention()
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -125,12 +127,21 @@ class Schema:
 
         :meta private:
         """
-        return self.conventions.get(j, Convention())
+        return self.conventions.get(j, _PLAIN)
 
     @cached_property
     def n_levels(self) -> Ints:
         """How many categories each column has; -1 if it is numeric."""
         return np.array([NUMERIC if each is None else len(each) for each in self.levels])
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether every column is a number that is used as it is given.
+
+        :meta private:
+        """
+        masked = any(each.missing for each in self.conventions.values())
+        return not (self.dates or masked or (self.n_levels != NUMERIC).any())
 
     @cached_property
     def positions(self) -> dict[Any, int]:
@@ -166,8 +177,7 @@ class Schema:
         :meta private:
         """
         values = columns.matrix
-        masked = any(each.missing for each in self.conventions.values())
-        if values is None or self.dates or masked or (self.n_levels != NUMERIC).any():
+        if values is None or not self.is_plain:
             if sparse.issparse(values):
                 if self.dates or (self.n_levels > 0).any():
                     raise ValueError(
@@ -182,7 +192,10 @@ class Schema:
         used = {j: columns.series(j) for j, each in enumerate(self.levels) if each != ()}
         marks: set[str] = set()
         for j, series in used.items():
-            if self.levels[j] is None and j not in self.dates and is_text(series).any():
+            may_be_text = (
+                self.levels[j] is None and j not in self.dates and series.dtype.kind in "OSU"
+            )
+            if may_be_text and is_text(series).any():
                 marks |= Text.of(series, self.labels[j]).decimal_marks()
         unmatched = []
         for j, series in used.items():

@@ -61,4 +61,4 @@ class AdditiveModel:
             return self.polynomial.scores(self.functions, table)
         width = _SPARSE_ROW_ENTRIES if self.preprocessor.for_sparse else table.n_features
         parts = (self.preprocess(table.take(rows)) for rows in blocks(table.n_rows, width, 2**22))
-        return np.hstack([self.contributions.scores(part) for part in parts])
+        return np.concatenate([self.contributions.scores(part) for part in parts], axis=1)

@@ -152,14 +152,29 @@ class BasisFunctions:
         """Whether each feature's only function is its own value, perhaps centred and scaled."""
         return bool((self.kind == Kind.VALUE).all())
 
+    @cached_property
+    def _levels(self) -> Ints:
+        return np.flatnonzero(self.kind == Kind.LEVEL)
+
+    @cached_property
+    def _marks(self) -> Ints:
+        return np.flatnonzero(self.kind == Kind.MISSING)
+
+    @cached_property
+    def _is_scaled(self) -> bool:
+        return bool(self.centre.any() or (self.scale != 1).any())
+
+    @cached_property
+    def _has_wide_column(self) -> bool:
+        return bool(np.diff(self.starts).max() > _WIDE_COLUMN)
+
     def row_blocks(self, n_rows: int, entries: int) -> Iterator[slice]:
         """Split rows into blocks of about so many values. Each spline costs a call in each."""
         most_width = entries // _LEAST_SPLINE_ROWS if self.splines else len(self)
         return blocks(n_rows, min(len(self), most_width), entries)
 
     def stays_sparse(self, table: Table) -> bool:
-        widest = np.diff(self.starts).max()
-        wide = widest > _WIDE_COLUMN and len(self) * table.n_rows > _DENSE_ENTRIES
+        wide = self._has_wide_column and len(self) * table.n_rows > _DENSE_ENTRIES
         return table.is_sparse or bool(wide and not self.centre[self.kind == Kind.LEVEL].any())
 
     def transform(self, table: Table) -> Matrix:
@@ -178,10 +193,10 @@ class BasisFunctions:
         for j, spline in self.splines.items():
             first = self.starts[j]
             out[first + 1 : first + 1 + spline.n_cosines] = spline(out[first])
-        levels, marks = self.kind == Kind.LEVEL, self.kind == Kind.MISSING
+        levels, marks = self._levels, self._marks
         out[levels] = out[levels] == self.index[levels, None]
         out[marks] = np.isnan(out[marks])
-        if self.centre.any() or (self.scale != 1).any():
+        if self._is_scaled:
             out -= self.centre[:, None]
             out /= self.scale[:, None]
         if absent is not None:

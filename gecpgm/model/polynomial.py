@@ -133,6 +133,8 @@ class Polynomial:
                 block = values[used, rows]
                 scores[:, rows] += [np.einsum("ij,ij->j", form @ block, block) for form in forms]
             listed = self.terms.third != ALONE
+        if not listed.any():
+            return scores
         products, weights = self.terms[listed], self.weights[:, listed]
         if sparse.issparse(values):
             return scores + weights @ products.evaluate(values)
@@ -146,7 +148,7 @@ class Polynomial:
         """Return the lookups' scores, less the offsets of regions with no observed feature."""
         scores = sum(lookup.scores(table) for lookup in self.lookups)
         for each in self.offsets if table.has_missing else ():
-            scores = scores - each.scores @ each.regions.unobserved(table)
+            scores = scores - each.regions.sum_unobserved(each.scores, table)
         return scores
 
     def on_rows(self, values: Matrix, table: Table) -> Floats:
@@ -171,4 +173,6 @@ class Polynomial:
             return (np.vstack([table.values[part] @ weights.T for part in parts]) + intercept).T
         width = table.values.nnz // table.n_rows + 1 if table.is_sparse else len(functions)
         pieces = (table.take(part) for part in blocks(table.n_rows, width, 2**21))
-        return np.hstack([self.on_rows(functions.transform(piece), piece) for piece in pieces])
+        return np.concatenate(
+            [self.on_rows(functions.transform(each), each) for each in pieces], axis=1
+        )

@@ -9,6 +9,7 @@ Shrinking it by 1 / k under a ridge penalty penalises the squared slope, as P-sp
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -30,12 +31,19 @@ class Spline:
     def n_cosines(self) -> int:
         return len(self.values)
 
+    @cached_property
+    def _positions(self) -> Floats:
+        return np.arange(len(self.knots), dtype=float)
+
+    @cached_property
+    def _rises(self) -> Floats:
+        return np.diff(self.values)
+
     def __call__(self, column: Floats) -> Floats:
         """Return the cosines of a column, of shape (cosines, rows); NaN where it is missing."""
-        position = np.interp(column, self.knots, np.arange(len(self.knots)))
+        position = np.interp(column, self.knots, self._positions)
         left = np.fmin(position, len(self.knots) - 2).astype(np.intp)
-        start = self.values.take(left, axis=1)
-        return start + (self.values.take(left + 1, axis=1) - start) * (position - left)
+        return self.values.take(left, axis=1) + self._rises.take(left, axis=1) * (position - left)
 
 
 def fit_spline(column: Floats, weights: Floats, n_cosines: int, keep_zero: bool) -> Spline | None:
