@@ -85,7 +85,7 @@ def unmasked(values: Any) -> Any:
     """Return a NumPy masked array with NaN under its mask, and anything else as it is."""
     if not (isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values)):
         return values
-    return values.astype(float if values.dtype.kind in "fiub" else object).filled(np.nan)
+    return np.ma.filled(values.astype(float if values.dtype.kind in "fiub" else object), np.nan)
 
 
 def _with_pandas_categories(columns: Columns) -> Columns:

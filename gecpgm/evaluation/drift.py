@@ -117,7 +117,7 @@ def _level_bins(
     codes, shares = seen.levels(schema, j)
     counts = np.bincount(values.astype(np.intp), minlength=len(codes))[codes]
     bins = np.argsort(np.argsort(-shares, kind="stable")).clip(max=_MOST_LEVELS)
-    return np.bincount(bins, shares), np.bincount(bins, counts)
+    return np.bincount(bins, shares).astype(float), np.bincount(bins, counts).astype(float)
 
 
 def _psi(old: Floats, n_old: int, counts: Floats) -> float:
