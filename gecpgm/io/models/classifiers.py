@@ -55,7 +55,8 @@ def _read_data(fields: Fields, model: Any) -> None:
         model.feature_names_in_ = np.array(list(map(str, labels)), dtype=object)
     model.classes_, model.target_name_ = read_classes(fields), fields.value("target_name")
     model.class_prior_ = read_class_prior(fields, len(model.classes_))
-    model.decision_ = _read_decision(fields, len(model.classes_))
+    if (decision := _read_decision(fields, len(model.classes_))) != Decision():
+        model.decision_ = decision
 
 
 def _read_decision(fields: Fields, n_classes: int) -> Decision:
