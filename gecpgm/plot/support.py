@@ -43,8 +43,8 @@ def training_shares(model: Any, grid: Grid) -> Floats | None:
         shares = np.bincount(places + 1, of_levels, len(grid.values) + 1)[1:]
     else:
         places = _places(model, grid, grid.quantiles)
-        shares = np.bincount(places, minlength=len(grid.values)) / len(places)
-        shares *= 1 - seen.missing[j]
+        each = np.full(len(places), (1 - seen.missing[j]) / len(places))
+        shares = np.bincount(places, each, len(grid.values))
     return np.where(grid.missing, seen.missing[j], shares)
 
 

@@ -244,7 +244,10 @@ def _quality(
     X, y = _safe_indexing(X, rows), model.classes_[scored.truth]
     positive = None if scored.position is None else model.classes_[scored.position]
     rule: dict[str, Any] = {"positive": positive, "threshold": scored.threshold}
-    n_positive, commonest = int((scored.truth == scored.position).sum()), scored.prior.argmax()
+    n_positive, commonest = (
+        int((scored.truth == scored.position).sum()),
+        np.bincount(scored.truth).argmax(),
+    )
     has_roc = len(set(scored.truth)) > 1 and (n_positive or positive is None)
     return {
         **rule,

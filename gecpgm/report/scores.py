@@ -15,7 +15,7 @@ from gecpgm.common.types import Floats, Ints
 from gecpgm.data.columns import read_columns
 from gecpgm.data.kinds import ColumnWarning
 from gecpgm.data.labels import class_positions, label_list
-from gecpgm.data.privacy import are_few
+from gecpgm.data.privacy import COMMON_ROWS
 from gecpgm.evaluation.comparison import baselines
 from gecpgm.evaluation.metrics import SHARES, calibration_scores, decide, scorecard
 from gecpgm.report.subgroups import split
@@ -56,16 +56,12 @@ class Scored:
         given = self.truth, self.probabilities, range(len(self.prior)), self.prior
         card = scorecard(*given, positive=self.position, threshold=self.threshold)
         card = pd.concat([card, calibration_scores(*given, positive=self.position)])
-        return {
-            key: Figure._make(
-                [
-                    _NAMES.get(key, key.replace("_", " ")),
-                    *(_text(key, value) for value in values),
-                    key in SHARES,
-                ]
-            )
-            for key, *values in card.itertuples()
-        }
+        figures = {}
+        for key, *values in card.itertuples():
+            value, lower, upper, prior = (_text(key, value) for value in values)
+            name = _NAMES.get(key, key.replace("_", " "))
+            figures[key] = Figure(name, value, lower, upper, prior, key in SHARES)
+        return figures
 
 
 def _text(key: str, value: float) -> str:
@@ -82,7 +78,7 @@ def subgroup_scores(scored: Scored, column: pd.Series) -> dict[str, Any]:
     subgroups, lines = split(column), []
     for label, rows in subgroups.members:
         line: dict[str, Any] = {"label": label, "n_rows": len(rows), "figures": None}
-        if not are_few(len(rows), len(column)):
+        if len(rows) >= COMMON_ROWS:
             own = scored.take(rows)
             line["figures"] = own.figures()
             if own.position is not None:
@@ -106,10 +102,13 @@ def challenger_scores(model: Any, train: Any, X: Any, scored: Scored) -> dict[st
         )
     rows = np.flatnonzero(truth >= 0)
     challenger = baselines()["logistic regression"]
-    challenger.set_params(categorical_features=model.categorical_features)
+    challenger.set_params(
+        categorical_features=model.categorical_features,
+        class_weight=getattr(model, "class_weight", None),
+    )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ColumnWarning)  # the model has given the same ones
-        challenger.fit(_safe_indexing(_features(model, X_train), rows), truth[rows])
+        challenger.fit(_safe_indexing(_features(model, X_train), rows), model.classes_[truth[rows]])
         probabilities = challenger.predict_proba(_features(model, X))
     return {"n_rows": len(rows), "figures": replace(scored, probabilities=probabilities).figures()}
 

@@ -17,7 +17,7 @@ from gecpgm.data.columns import (
     in_order,
     read_columns,
 )
-from gecpgm.data.privacy import are_few, round_rising
+from gecpgm.data.privacy import COMMON_ROWS, round_between, round_rising
 from gecpgm.plot.grids import MISSING
 from gecpgm.plot.models import column_values
 
@@ -66,7 +66,7 @@ def _by_level(column: pd.Series) -> list[tuple[str, Ints]]:
     codes, levels = factorize(column, column.name)
     counts = np.bincount(codes[codes >= 0], minlength=len(levels))
     largest = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
-    named = {levels[k]: k for k in largest if not are_few(counts[k], len(column))}
+    named = {levels[k]: k for k in largest if counts[k] >= COMMON_ROWS}
     is_ordered = isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered
     order = [v for v in column.cat.categories if v in named] if is_ordered else in_order(named)
     members = [(_text(level), np.flatnonzero(codes == named[level])) for level in order]
@@ -76,8 +76,11 @@ def _by_level(column: pd.Series) -> list[tuple[str, Ints]]:
 
 def _by_range(values: Floats, are_dates: bool) -> list[tuple[str, Ints]]:
     """Cut numbers at rounded quantiles. The outer ranges are open, so no extreme is shown."""
-    quantiles = np.quantile(values[np.isfinite(values)], np.linspace(0, 1, _N_RANGES + 1))
-    edges = np.unique(round_rising(quantiles)[1:-1])
+    finite = values[np.isfinite(values)]
+    edges = round_rising(np.quantile(finite, np.linspace(0, 1, _N_RANGES + 1)))[1:-1]
+    # An edge at the greatest value, which many rows may hold, would cut nothing off.
+    under_greatest = round_between(*np.unique(finite)[-2:])
+    edges = np.unique(np.where(edges < finite.max(), edges, under_greatest))
     texts = [_text(pd.Timestamp(round(e * 86_400), unit="s") if are_dates else e) for e in edges]
     inner = [f"over {texts[i - 1]}, up to {texts[i]}" for i in range(1, len(texts))]
     labels = [f"up to {texts[0]}", *inner, f"over {texts[-1]}"]

@@ -47,6 +47,7 @@ def training(model: Any) -> dict[str, Any]:
     return {
         "n_rows": getattr(seen, "n_rows", None),
         "shares": list(zip(label_list(model.classes_), model.class_prior_, strict=True)),
+        "weighted": getattr(model, "class_weight", None) is not None,
         "arguments": _arguments(model),
         "constraints": [(model.schema_.names[j], sign) for j, sign in signs.items()],
     }

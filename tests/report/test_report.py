@@ -138,3 +138,10 @@ def test_a_wrapped_model_is_reported_with_its_threshold_training_and_drift():
     assert table(page, "drift")[0][:2] == ["dose", f"{drift(wrapper, moved).psi.max():.3f}"]
     pictures = [base64.b64decode(text).decode() for text in re.findall(r'base64,([^"]*)"', page)]
     assert not any("rows, with interactions" in picture for picture in pictures)
+
+
+def test_a_few_rows_are_not_named_and_a_common_greatest_value_is_its_own_range(fitted):
+    model, X, y = fitted
+    assert "Lovelace" not in render_report(model, X[:5], y[:5], by=["Lovelace", *["north"] * 4])
+    lines = table(render_report(model, X, y, by=[*range(20), *[100] * 220]), "subgroups")
+    assert [line[1] for line in lines] == ["20", "220"]
