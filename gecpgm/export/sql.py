@@ -24,6 +24,7 @@ _ARITHMETIC = {"add": exp.Add, "subtract": exp.Sub, "multiply": exp.Mul, "divide
 _FOLDED = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply, "divide": np.divide}
 _FOLDED |= {"least": np.minimum, "greatest": np.maximum}  # type: ignore[dict-item]
 _RUN = 32  # terms are summed in runs of so many, since databases limit an expression's depth
+_LISTED = 4  # a shorter sum is quicker as it is
 _JULIAN_1970, _SECONDS_A_DAY = 2440587.5, 86_400.0
 MAX_COLUMNS = 2000  # in one SELECT: SQLite's limit
 
@@ -192,28 +193,33 @@ class SqlAlgebra(Algebra[Values]):
         return [_of(lambda x: exp.Exp(this=x), own) for own in vector]
 
     def linear(self, vector: Values, matrix: Floats) -> Values:
-        """Write the sums as text: they hold none of the user's, and can have 100,000 terms."""
         fixed = matrix @ [own.number or 0 for own in vector]
-        varying = [
-            i for i in np.flatnonzero(matrix.any(axis=0)).tolist() if vector[i].number is None
-        ]
-        # SQLite takes time in the square of the number of constants, unless they seem to vary.
-        form = (
-            "IFNULL({0:.16e}, {1}) * {1}" if isinstance(self._dialect, SQLite) else "{0:.16e} * {1}"
-        )
+        varying = [i for i in np.flatnonzero(matrix.any(axis=0)) if vector[i].number is None]
         found = []
         for row, constant in zip(matrix[:, varying], fixed, strict=True):
             pairs = [(row[k], vector[varying[k]]) for k in row.nonzero()[0]]
-            named = [(weight, min(own.reads)) for weight, own in pairs if own.is_column]
-            terms = [
-                _combined("multiply", _constant(w), own) for w, own in pairs if not own.is_column
-            ]
-            for run in (named[i : i + _RUN] for i in range(0, len(named), _RUN)):
-                text = "(" + " + ".join(form.format(*each) for each in run) + ")"
-                terms.append(Value(partial(exp.Var, this=text), frozenset(name for _, name in run)))
+            terms = [_combined("multiply", _constant(w), x) for w, x in pairs if not x.is_column]
+            named = {min(x.reads): 0.0 for _, x in pairs if x.is_column}
+            for weight, x in (pair for pair in pairs if pair[1].is_column):
+                named[min(x.reads)] += weight
+            reads = frozenset(named)
+            terms += [Value(partial(exp.Var, this=text), reads) for text in self._sums(named)]
             total = _of(_total, *terms) if terms else _constant(0)
             found.append(_combined("add", total, _constant(constant)))
         return found
+
+    def _sums(self, weights: dict[str, float]) -> list[str]:
+        """Return parts of a weighted sum of computed columns, as text.
+
+        A model can have 300,000 such terms, and they hold nothing of the user's. Over so many,
+        DuckDB's optimiser is slow unless they are lists, and SQLite's unless no weight is constant.
+        """
+        if isinstance(self._dialect, DuckDB) and len(weights) > _LISTED:
+            numbers = ", ".join(f"{weight:.16e}" for weight in weights.values())
+            return [f"LIST_DOT_PRODUCT(CAST('[{numbers}]' AS DOUBLE[]), [{', '.join(weights)}])"]
+        weight = "IFNULL({0:.16e}, {1})" if isinstance(self._dialect, SQLite) else "{0:.16e}"
+        terms = [(weight + " * {1}").format(own, name) for name, own in weights.items()]
+        return ["(" + " + ".join(terms[i : i + _RUN]) + ")" for i in range(0, len(terms), _RUN)]
 
     def take(self, vector: Values, positions: Ints) -> Values:
         return [vector[i] for i in positions]
