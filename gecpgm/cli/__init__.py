@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from typing import Any
 
 import click
+from tqdm import tqdm
 
 from gecpgm import __version__
 from gecpgm.cli.applying import predict
@@ -40,7 +42,8 @@ class _Group(click.Group):
             if topic not in said:
                 said.add(topic)
                 text = str(message).replace("in categorical_features", "with --categorical")
-                click.echo(f"Note: {text}", err=True)
+                with tqdm.external_write_mode(sys.stderr):  # not on a progress bar's line
+                    click.echo(f"Note: {text}", err=True)
 
         with warnings.catch_warnings():
             warnings.showwarning = say  # type: ignore[assignment]

@@ -232,3 +232,12 @@ def test_a_collapse_is_told_once_and_convex_counts_mend_it():
     fit = "fit copies.csv -t y -o m.gec -q --model gec --structure pairs.graphml --approximation"
     assert run(f"{fit} bethe").stderr.count("worse than the class prior") == 1
     assert "Note" not in run(f"{fit} convex_kikuchi").stderr
+
+
+def test_predict_notes_values_far_outside_the_training_range_once_a_column():
+    run("fit train.csv -t outcome -o m.gec --model gec")
+    rows = pd.read_csv("train.csv")
+    rows.loc[[3, 90], "dose"] = 99_999_999
+    rows.to_csv("new.csv", index=False)
+    notes = run("predict m.gec new.csv").stderr
+    assert notes.count("far outside") == 1 and "'dose': 2 values" in notes
