@@ -14,6 +14,7 @@ from sklearn.metrics import roc_auc_score
 from gecpgm.common.messages import listing
 from gecpgm.common.types import TINY, Floats, Ints
 from gecpgm.data.labels import class_positions, label_list
+from gecpgm.estimators.decisions import decide
 
 _LEAST_PROBABILITY = 1e-15  # keeps the log loss of a certain mistake finite
 _RARE = 0.2  # under this share, ignoring a class still gives an accuracy that sounds good
@@ -76,23 +77,6 @@ def positive_position(
         known = listing(label_list(classes), 20)
         raise ValueError(f"positive {positive!r} is not one of the classes {known}.")
     return position
-
-
-def decide(probabilities: Floats, position: int | None, threshold: float | None) -> Ints:
-    """Return the position of each row's predicted class.
-
-    Without a threshold it is the likeliest class. With one, it is the class at `position` where its
-    probability reaches the threshold, and the likeliest other class elsewhere.
-    """
-    if threshold is None:
-        return probabilities.argmax(axis=1)
-    if not 0 <= threshold <= 1:
-        raise ValueError(f"threshold is a probability, from 0 to 1; got {threshold!r}.")
-    if position is None:
-        raise ValueError("With several classes a threshold needs positive, the class it is for.")
-    contest = probabilities.copy()
-    contest[:, position] = np.where(probabilities[:, position] >= threshold, np.inf, -np.inf)
-    return contest.argmax(axis=1)
 
 
 def wilson(share: ArrayLike, n: ArrayLike) -> tuple[Floats, Floats]:
@@ -201,7 +185,8 @@ def scorecard(
     positive : optional
         The class of interest; of two, by default the rarer.
     threshold : float, optional
-        The probability from which `positive` is called. By default the likeliest class is.
+        The probability from which `positive` is called. By default the likeliest class is. The
+        prior always predicts its likeliest class.
     sample_weight : array of shape (n_samples,), optional
     groups : array of shape (n_samples,), optional
         Related rows, such as those of one patient. The intervals then allow for that.
@@ -228,9 +213,8 @@ def scorecard(
         raise ValueError("There is no row to score. Give rows with a label and a positive weight.")
     position = positive_position(classes, shares, positive)
     units = np.arange(len(truth)) if groups is None else pd.factorize(np.asarray(groups, str))[0]
-    rule = position, threshold, weights, units
-    own = _figures(truth, probabilities, *rule, _RESAMPLES)
-    of_prior = _figures(truth, np.tile(shares, (len(truth), 1)), *rule, 0)
+    own = _figures(truth, probabilities, position, threshold, weights, units, _RESAMPLES)
+    of_prior = _figures(truth, np.tile(shares, (len(truth), 1)), position, None, weights, units, 0)
     seen = np.bincount(truth + 1, weights, len(classes) + 1)[1:] / weights.sum()
     rare = seen.max() > 1 - _RARE or (position is not None and seen[position] < _RARE)
     order = ["log_loss", "auc"]

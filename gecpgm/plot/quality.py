@@ -18,8 +18,8 @@ from sklearn.metrics import precision_recall_curve, roc_curve
 from gecpgm.common.messages import check_choice
 from gecpgm.common.types import TableLike
 from gecpgm.data.labels import class_positions
-from gecpgm.estimators.decisions import with_decision
-from gecpgm.evaluation.metrics import decide, positive_position, wilson
+from gecpgm.estimators.decisions import decide, with_decision
+from gecpgm.evaluation.metrics import positive_position, wilson
 from gecpgm.plot.style import (
     BLUE,
     GREY,

@@ -20,9 +20,10 @@ from gecpgm import __version__, plot
 from gecpgm.common.types import TINY, Column, FilePath, TableLike
 from gecpgm.common.writing import atomic_write
 from gecpgm.data.labels import class_positions
+from gecpgm.estimators.decisions import decide
 from gecpgm.estimators.interactions import HasInteractions
 from gecpgm.evaluation import drift
-from gecpgm.evaluation.metrics import decide, positive_position
+from gecpgm.evaluation.metrics import positive_position
 from gecpgm.inspection.path import uses_all_pairs
 from gecpgm.plot.heat_maps import effect_by_class, supported_effects
 from gecpgm.plot.quality import with_defaults

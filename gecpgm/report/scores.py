@@ -16,8 +16,9 @@ from gecpgm.data.columns import read_columns
 from gecpgm.data.kinds import ColumnWarning
 from gecpgm.data.labels import class_positions, label_list
 from gecpgm.data.privacy import COMMON_ROWS
+from gecpgm.estimators.decisions import decide
 from gecpgm.evaluation.comparison import baselines
-from gecpgm.evaluation.metrics import SHARES, calibration_scores, decide, scorecard
+from gecpgm.evaluation.metrics import SHARES, calibration_scores, scorecard
 from gecpgm.report.subgroups import split
 
 _NAMES = {"auc": "AUC", "brier": "Brier score"}
