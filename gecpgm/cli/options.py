@@ -130,7 +130,8 @@ decision_options = _together(
     click.option(
         "--positive",
         metavar="LABEL",
-        help="The class to detect; by default the model's own, or else the rarer of two.",
+        help="The class to detect; by default the model's own, or else the rarer of two. With "
+        "neither it nor a threshold, a scorecard gives the odds of the class that sorts last.",
     ),
     click.option(
         "--threshold",

@@ -41,8 +41,8 @@ def report(
 ) -> None:
     """Write one self-contained HTML page about a model.
 
-    It shows the structure, the strongest features and interactions, and, if DATA has
-    labels, calibration and confusion. Give it rows that the model was not fitted on.
+    It shows the training details, drift, graph and effects. If DATA has labels, it adds
+    scores, the ROC curve and calibration. Give it rows that the model was not fitted on.
 
     \b
     Examples:

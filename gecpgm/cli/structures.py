@@ -78,7 +78,9 @@ def learn(
     type=click.Choice(["auto", "search", "min_fill", "min_degree", "mcs", "bandwidth"]),
     help="Build a junction tree in this elimination order, and check that.",
 )
-@click.option("--effort", type=click.IntRange(1), help="The steps of --order search.")
+@click.option(
+    "--effort", type=click.IntRange(1), help="How long --order search runs, in tens of steps."
+)
 @click.option("--seed", type=options.SEED, default=0, help="For --order search.")
 @click.option("-o", "--output", metavar="FILE", help="Write the tree, as .json or .td.")
 @options.column_options
@@ -111,7 +113,7 @@ def validate(
     if data is None and target is not None:
         raise ValueError("--target names a column of --data; give that too.")
     if effort is not None and order != "search":
-        raise ValueError("--effort counts the steps of --order search; give that too.")
+        raise ValueError("--effort sets how long --order search runs; give that too.")
     if repair and order:
         raise ValueError("--repair mends a tree and --order builds one; give one of them.")
     if output:

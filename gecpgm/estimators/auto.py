@@ -88,7 +88,7 @@ class AutoGECClassifier(HasInteractions, AdditiveClassifier):
     pairs enter together only if held-out rows show that they clearly pay.
 
     Numbers are clipped softly past 2 sigma, and a missing value is evidence in a column that had
-    some in training. In any other column it is filled from the rest of the row.
+    some in training. In any other column it is imputed from the rest of the row.
 
     Parameters
     ----------
@@ -136,8 +136,8 @@ class AutoGECClassifier(HasInteractions, AdditiveClassifier):
         What the chosen fit's evidence is multiplied by, to calibrate it.
     cv_loss_, cv_accuracy_ : float
         The chosen fit's, held out. All the rows chose the variances and the interactions, so
-        these flatter it a little. Past 16,384 rows they are measured before the weights have
-        seen the further rows, and so understate it.
+        these flatter it a little. On a long table they are measured on drawn rows, before the
+        weights have seen the others, and so understate it.
     feature_importances_ : ndarray of shape (n_features,)
         The deviation of each feature's contribution on the training rows, with an even share
         of each of its interactions, scaled to sum to 1.

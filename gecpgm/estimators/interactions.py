@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import networkx as nx
 import numpy as np
@@ -14,17 +13,14 @@ from sklearn.utils.validation import check_is_fitted
 from gecpgm.common.types import Column, Floats
 from gecpgm.data import Schema
 from gecpgm.discovery.learners.base import weighted_graph
+from gecpgm.estimators.structured import HasPgmpyGraphs
 from gecpgm.fitting.smooth.rules import quick_junction_tree
 from gecpgm.inspection.path import Tests
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.structure import CliqueTree
-from gecpgm.structure.libraries.pgmpy_models import build_markov_network
-
-if TYPE_CHECKING:
-    from gecpgm.structure.libraries.pgmpy_models import DiscreteMarkovNetwork, JunctionTree
 
 
-class HasInteractions:
+class HasInteractions(HasPgmpyGraphs):
     """Gives a classifier `interactions_` and their graph, read from its fitted terms."""
 
     schema_: Schema
@@ -58,16 +54,7 @@ class HasInteractions:
         return weighted_graph(self._strength_by_edge(), self.schema_)
 
     @cached_property
-    def markov_network_(self) -> DiscreteMarkovNetwork:
-        """`graph_` as a pgmpy ``DiscreteMarkovNetwork``, without factors."""
-        return build_markov_network(self.graph_)
-
-    @cached_property
     def clique_tree_(self) -> CliqueTree:
         """A junction tree in which each interaction lies inside a clique."""
+        # Not from graph_, which a user may have edited.
         return quick_junction_tree(weighted_graph(self._strength_by_edge(), self.schema_))
-
-    @cached_property
-    def junction_tree_(self) -> JunctionTree:
-        """`clique_tree_` as a pgmpy ``JunctionTree``, without factors."""
-        return self.clique_tree_.to_pgmpy()

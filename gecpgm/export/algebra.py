@@ -22,11 +22,11 @@ class Algebra(ABC, Generic[Vector]):
 
     @abstractmethod
     def number(self, name: str, is_date: bool) -> tuple[Vector, Vector]:
-        """Read a column of numbers or dates: its value, or 0; and 1 where it is missing, or 0."""
+        """Return a column of numbers or dates with 0 for missing, and a 0/1 flag of missing."""
 
     @abstractmethod
     def code(self, name: str, levels: Sequence[Any]) -> Vector:
-        """Read a column of categories: the position among `levels`, or else their number."""
+        """Return each row's position among `levels`, or ``len(levels)`` if it matches none."""
 
     @abstractmethod
     def constant(self, values: ArrayLike) -> Vector:

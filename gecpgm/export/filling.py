@@ -12,16 +12,16 @@ from typing import Any
 
 import numpy as np
 
+from gecpgm.common.types import TINY
 from gecpgm.export.algebra import Algebra, Step
 from gecpgm.model.filling import Filling
 from gecpgm.model.functions import BasisFunctions
 
 _SOLVED = 1e-22  # the squared length of a residual, against functions of about unit size
-_TINY = 1e-300
-_STEPS_AN_UNKNOWN = 5  # one would do, but for rounding
+_STEPS_PER_UNKNOWN = 5  # exact arithmetic needs one, and rounding needs more
 
 
-def filled(
+def impute(
     a: Algebra[Any], filling: Filling, functions: BasisFunctions, values: Any, is_missing: Any
 ) -> Any:
     """Return the basis functions, with those of the missing columns imputed."""
@@ -39,16 +39,21 @@ def filled(
         )
         unwhitening = np.zeros((len(owners), len(unknown)))
         unwhitening[unknown] = np.triu(np.linalg.inv(np.linalg.cholesky(own)).T)
-        whitened, is_lost = unwhitening.T @ filling.precision, a.take(is_missing, owners[unknown])
+        whitened, is_unknown = (
+            unwhitening.T @ filling.precision,
+            a.take(is_missing, owners[unknown]),
+        )
         target = a.minus(a.constant(whitened @ means), a.linear(regressors, whitened))
-        solution = _solved(a, whitened @ unwhitening, is_lost, a.kept(a.times(is_lost, target)))
+        solution = _solved(
+            a, whitened @ unwhitening, is_unknown, a.kept(a.times(is_unknown, target))
+        )
         regressors = a.kept(a.add(regressors, a.linear(solution, unwhitening)))
     imputed = a.minus(a.linear(regressors, slopes), a.constant(slopes @ means))
     return a.kept(a.add(values, a.times(a.take(is_missing, functions.owner), imputed)))
 
 
-def _solved(a: Algebra[Any], matrix: np.ndarray, is_lost: Any, target: Any) -> Any:
-    """Solve ``matrix @ x = target`` over the entries that are lost; the others stay 0."""
+def _solved(a: Algebra[Any], matrix: np.ndarray, is_unknown: Any, target: Any) -> Any:
+    """Solve ``matrix @ x = target`` over the unknown entries; the others stay 0."""
 
     def dot(left: Any, right: Any) -> Any:
         return a.linear(a.times(left, right), np.ones((1, len(matrix))))
@@ -61,11 +66,11 @@ def _solved(a: Algebra[Any], matrix: np.ndarray, is_lost: Any, target: Any) -> A
 
     def measure(s: Mapping[str, Any]) -> dict[str, Any]:
         size = dot(s["residual"], s["residual"])
-        return {"ratio": a.over(size, a.clip(s["size"], _TINY)), "size": size}
+        return {"ratio": a.over(size, a.clip(s["size"], TINY)), "size": size}
 
     steps: list[Step] = [
-        lambda s: {"product": a.times(is_lost, a.linear(s["direction"], matrix))},
-        lambda s: {"ratio": a.over(s["size"], a.clip(dot(s["direction"], s["product"]), _TINY))},
+        lambda s: {"product": a.times(is_unknown, a.linear(s["direction"], matrix))},
+        lambda s: {"ratio": a.over(s["size"], a.clip(dot(s["direction"], s["product"]), TINY))},
         move,
         measure,
         lambda s: {"direction": a.add(s["residual"], a.times(s["ratio"], s["direction"]))},
@@ -73,4 +78,4 @@ def _solved(a: Algebra[Any], matrix: np.ndarray, is_lost: Any, target: Any) -> A
     size = a.kept(dot(target, target))
     start = {"x": a.minus(target, target), "size": size, "ratio": size}
     start |= dict.fromkeys(("residual", "direction", "product"), target)
-    return a.repeat(start, steps, "size", _SOLVED, _STEPS_AN_UNKNOWN * len(matrix))["x"]
+    return a.repeat(start, steps, "size", _SOLVED, _STEPS_PER_UNKNOWN * len(matrix))["x"]

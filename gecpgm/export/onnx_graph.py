@@ -19,7 +19,10 @@ _DOUBLE = TensorProto.DOUBLE
 
 
 class OnnxAlgebra(Algebra[str]):
-    """A vector is the name of a node's output. Inputs are read before anything is joined."""
+    """Builds an ONNX graph, in which a vector is the name of a node's output.
+
+    Read an input before joining vectors, since it gives the number of rows.
+    """
 
     def __init__(self, taken: Sequence[str]) -> None:
         self._prefix = "_"
@@ -41,8 +44,9 @@ class OnnxAlgebra(Algebra[str]):
         return str(self._constants[-1].name)
 
     def _node(self, operator: str, *inputs: str, **attributes: Any) -> str:
-        self._nodes.append(helper.make_node(operator, inputs, [self._name()], **attributes))
-        return str(self._nodes[-1].output[0])
+        name = self._name()  # for the node too: onnxruntime 1.20 cannot fuse nameless ones
+        self._nodes.append(helper.make_node(operator, inputs, [name], name, **attributes))
+        return name
 
     def _input(self, name: str, kind: int) -> str:
         self._inputs.append(helper.make_tensor_value_info(name, kind, ["rows"]))

@@ -14,7 +14,7 @@ from gecpgm.estimators.base import AdditiveClassifier
 from gecpgm.estimators.decisions import Decision, with_decision
 from gecpgm.export.algebra import Algebra, Operation
 from gecpgm.export.columns import read_column
-from gecpgm.export.filling import filled
+from gecpgm.export.filling import impute
 from gecpgm.model.outputs import per_class
 from gecpgm.model.terms import ALONE, Terms
 
@@ -58,7 +58,7 @@ class Scoring:
         columns = [read_column(a, model, schema, j) for j in range(len(schema.labels))]
         self._values, self._is_missing, self._lookups = map(a.join, zip(*columns, strict=True))
         if model.filling is not None:
-            self._values = filled(a, model.filling, model.functions, self._values, self._is_missing)
+            self._values = impute(a, model.filling, model.functions, self._values, self._is_missing)
         self._n_features, self._n_outputs = len(columns), len(model.polynomial.intercept)
 
     @cached_property

@@ -103,7 +103,7 @@ class _Loop(NamedTuple):
 
 
 class SqlAlgebra(Algebra[Values]):
-    """Each computed column has a level, and is in the CTE of that level."""
+    """Builds a query. A computed column goes in the first CTE after those of all that it reads."""
 
     def __init__(self, table: str | Sequence[str], dialect: str) -> None:
         parts: Any = [table] if isinstance(table, str) else list(table)

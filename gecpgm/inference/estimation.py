@@ -36,7 +36,7 @@ def fitted_factors(
     has_gap, total = np.isnan(rows.table.values).any(axis=1), rows.weights.sum() + alpha
     counted = [_counts(clique, rows.take(~has_gap), alpha) for clique in cliques]
     factors = [(clique, 0 * own) for clique, own in zip(cliques, counted, strict=True)]
-    earlier = np.inf
+    earlier: Floats | float = np.inf
     for _ in range(_MAX_ROUNDS):
         expected = _expected_counts(tree, factors, rows.take(has_gap))
         tables = [(own + more) / total for own, more in zip(counted, expected, strict=True)]
@@ -68,7 +68,8 @@ def _expected_counts(tree: CliqueTree, factors: list[FactorTable], rows: Sample)
 
     Many rows are calibrated at once, as the states of one more variable that is in every clique.
     """
-    n_states, found = rows.table.n_levels.tolist(), [np.zeros(logs.shape) for _, logs in factors]
+    n_states = rows.table.n_levels.tolist()
+    found: list[Floats] = [np.zeros(logs.shape) for _, logs in factors]
     row, entries = len(n_states), sum(count_entries(clique, n_states) for clique in tree.cliques)
     wider = CliqueTree.from_cliques((row, *clique) for clique in tree.cliques)
     for part in map(rows.take, blocks(len(rows), entries, 2**22)):

@@ -25,7 +25,10 @@ Evidence = Mapping[Any, Hashable]
 
 @dataclass(frozen=True)
 class Network:
-    """Variables are positions in `variables`. The factors do not hold the observed ones."""
+    """A discrete network's log factors, with the evidence applied.
+
+    A factor names its variables by their positions in `variables`, and holds no observed one.
+    """
 
     variables: list[Any]
     states: list[list[Any]]

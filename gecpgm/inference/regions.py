@@ -72,7 +72,10 @@ def is_tree_reweighted(factorization: Factorization, model: Any, network: Networ
 
 
 class Layers(NamedTuple):
-    """Regions of the positions of unobserved variables. No outer one lies within another region."""
+    """An approximation's regions, split into outer ones, which lie in no other, and inner ones.
+
+    A region holds the positions of unobserved variables.
+    """
 
     outer: list[Region]
     inner: list[Region]

@@ -22,7 +22,10 @@ MAX_ENTRIES = 2**28  # 2 GiB
 
 
 class Tables(NamedTuple):
-    """Region r has the variables from ``starts[r]`` on, and the entries from ``offsets[r]`` on."""
+    """The layout of regions' tables in flat arrays, which compiled kernels can read.
+
+    Region r has the variables from ``starts[r]`` on, and the entries from ``offsets[r]`` on.
+    """
 
     n_states: Ints  # of each variable
     variables: Ints

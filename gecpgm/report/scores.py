@@ -37,7 +37,7 @@ class Figure(NamedTuple):
 
 @dataclass(frozen=True)
 class Scored:
-    """Labelled rows with their predicted probabilities, and the rule that turns those to calls."""
+    """Labelled rows with their predicted probabilities, the positive class and its threshold."""
 
     truth: Ints  # each row's class, by position
     probabilities: Floats

@@ -38,7 +38,7 @@ EliminationOrder: TypeAlias = Literal[
 ]
 
 # Steps of the search: about a second on a graph of some hundreds of nodes.
-DEFAULT_EFFORT, STEPS_AN_EFFORT = 2000, 10
+DEFAULT_EFFORT, STEPS_PER_EFFORT = 2000, 10
 
 
 def junction_tree(
@@ -81,7 +81,7 @@ def junction_tree(
         least width, and is followed by a short search; "auto" then starts from the better
         of min-fill and "bandwidth". A sequence is followed as given.
     effort : int, default 2000
-        In tens, the most steps that "search" takes on a connected component. Without states it
+        Each unit allows "search" ten steps on a connected component. Without states it
         stops sooner if the width meets a lower bound.
     random_state : int, RandomState, Generator or None, default 0
         Seeds "search". The other orders always give the same tree.
@@ -132,7 +132,7 @@ def junction_tree(
         states = _states(graph, cardinalities)
         # Only the search draws from the caller's generator.
         seed = int(np.random.default_rng(random_state).integers(2**32)) if order == "search" else 0
-        steps = STEPS_AN_EFFORT * effort
+        steps = STEPS_PER_EFFORT * effort
         return tree_of(graph, _triangulate(neighbours, order, states, steps, seed))
     given = [node for node in order if class_node is None or node != class_node]
     return tree_of(graph, cliques_of(neighbours, _positions(given, graph)))
@@ -178,20 +178,22 @@ def _states(graph: nx.Graph, cardinalities: Mapping[Any, int] | None) -> list[in
 
 
 def _triangulate(
-    neighbours: Adjacency, order: str, states: list[int] | None, effort: int, seed: int
+    neighbours: Adjacency, order: str, states: list[int] | None, most_steps: int, seed: int
 ) -> list[tuple[int, ...]]:
     if states is not None:
         first = ORDERS.get(order)
-        n_steps = effort if order == "search" else 0
+        n_steps = most_steps if order == "search" else 0
         return cliques_of(neighbours, small_table_order(neighbours, states, first, n_steps, seed))
     cliques = []
     for nodes, part in components(neighbours, range(len(neighbours))):
-        best = _narrow_cliques(part, order, effort, seed)
+        best = _narrow_cliques(part, order, most_steps, seed)
         cliques += [tuple(nodes[i] for i in clique) for clique in best]
     return sorted(cliques)
 
 
-def _narrow_cliques(part: Adjacency, order: str, effort: int, seed: int) -> list[tuple[int, ...]]:
+def _narrow_cliques(
+    part: Adjacency, order: str, most_steps: int, seed: int
+) -> list[tuple[int, ...]]:
     perfect = maximum_cardinality(part)
     if first_needing_fill(part, perfect) is None:
         return cliques_of(part, perfect)
@@ -201,7 +203,7 @@ def _narrow_cliques(part: Adjacency, order: str, effort: int, seed: int) -> list
     )
     if order != "search":
         return cliques
-    found = narrow_order(part, start, max(map(len, cliques)) - 1, effort, seed)
+    found = narrow_order(part, start, max(map(len, cliques)) - 1, most_steps, seed)
     return min(cliques, cliques_of(part, found), key=_cost)
 
 

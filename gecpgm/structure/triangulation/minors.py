@@ -18,7 +18,7 @@ from gecpgm.structure.triangulation.reductions import reduce
 # The steps of local search that try to narrow one minor.
 TRIAL_STEPS = 200
 # For each unit of effort: the steps of local search in all, and the work of the last exact search.
-STEPS_PER_EFFORT, WORK_PER_EFFORT = 4, 50_000
+STEPS_PER_EFFORT, WORK_PER_EFFORT = 40, 500_000
 # Each minor on the way gets a quick exact search, with this many times less work.
 QUICK_TRIES = 50
 

@@ -13,22 +13,24 @@ from gecpgm.structure.triangulation.reductions import reduce
 # The steps in a round. A round that finds nothing better is followed by a fresh start.
 ROUND = 500
 # The most steps that follow a heuristic order, which ignores states: they mend its worst cliques.
-POLISH_EFFORT = 40
+POLISH_STEPS = 40
 
 
 def narrow_order(
-    neighbours: Adjacency, start: Sequence[int], width: int, effort: int, seed: int
+    neighbours: Adjacency, start: Sequence[int], width: int, n_steps: int, seed: int
 ) -> list[int]:
     """Return an elimination order of small width, by local search from `start`, which has `width`.
 
-    The search stops after `effort` steps, or sooner if the width meets a lower bound.
+    The search stops after `n_steps` steps, or sooner if the width meets a lower bound.
     """
     lower = improved_bound(neighbours, width)
     order, left = reduce(neighbours, lower)
     for nodes, part in components(left, (v for v, around in enumerate(left) if around)):
         local = {v: i for i, v in enumerate(nodes)}
         own_start = [local[v] for v in start if v in local]
-        order += [nodes[i] for i in restarted_search(part, own_start, None, lower, effort, seed)[1]]
+        order += [
+            nodes[i] for i in restarted_search(part, own_start, None, lower, n_steps, seed)[1]
+        ]
     return order
 
 
@@ -36,22 +38,22 @@ def small_table_order(
     neighbours: Adjacency,
     states: Sequence[int],
     heuristic: Callable[[Adjacency], list[int]] | None,
-    effort: int,
+    n_steps: int,
     seed: int,
 ) -> list[int]:
     """Return an elimination order with small probability tables.
 
     It starts from `heuristic`, or else from the better of min-fill and a sweep. A short search
-    that ignores `seed` follows, a step for each node up to a limit, and then `effort` steps more.
+    that ignores `seed` follows, a step for each node up to a limit, and then `n_steps` steps more.
     """
     order, left = reduce(neighbours, lower=0)
     for nodes, part in components(left, (v for v, around in enumerate(left) if around)):
         graph, counts = as_bitsets(part), [states[v] for v in nodes]
         starts = [heuristic(part)] if heuristic else [None, bandwidth(part)]
         _, best = min(local_search(graph, start, counts, 0, seed=0) for start in starts)
-        _, best = local_search(graph, best, counts, min(len(nodes), POLISH_EFFORT), seed=0)
-        if effort:
-            _, best = restarted_search(part, best, counts, 0, effort, seed)
+        _, best = local_search(graph, best, counts, min(len(nodes), POLISH_STEPS), seed=0)
+        if n_steps:
+            _, best = restarted_search(part, best, counts, 0, n_steps, seed)
         order += [nodes[i] for i in best]
     return order
 
@@ -61,20 +63,20 @@ def restarted_search(
     start: Sequence[int] | None,
     states: Sequence[int] | None,
     enough: int,
-    effort: int,
+    n_steps: int,
     seed: int,
 ) -> tuple[int, list[int]]:
     """Search a connected graph in rounds; return the least width or table size, and its order.
 
-    The search stops after `effort` steps, or once that cost is at most `enough`.
+    The search stops after `n_steps` steps, or once that cost is at most `enough`.
     """
     rng, graph = Random(seed), as_bitsets(neighbours)
     least, best = record, start = local_search(graph, start, states, 0, seed)
-    for done in range(0, effort, ROUND):
+    for done in range(0, n_steps, ROUND):
         if int(least) <= enough:
             break
-        n_steps = min(ROUND, effort - done)
-        cost, order = local_search(graph, start, states, n_steps, rng.randrange(MODULUS), enough)
+        in_round = min(ROUND, n_steps - done)
+        cost, order = local_search(graph, start, states, in_round, rng.randrange(MODULUS), enough)
         if cost < least:
             least, best = cost, order
         record, start = (cost, order) if cost < record else (float("inf"), None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from gecpgm.common.types import Seed
 from gecpgm.structure.forms import StructureLike, adjacency, as_graph
 from gecpgm.structure.states import without_states
-from gecpgm.structure.triangulation.junction import DEFAULT_EFFORT, STEPS_AN_EFFORT, junction_tree
+from gecpgm.structure.triangulation.junction import DEFAULT_EFFORT, junction_tree
 from gecpgm.structure.triangulation.minors import minor_bound
 
 
@@ -46,4 +46,4 @@ def treewidth_bounds(
     network = as_graph(graph)
     stateless = without_states(network)
     upper = junction_tree(stateless, order="search", effort=effort, random_state=random_state).width
-    return minor_bound(adjacency(network), upper, STEPS_AN_EFFORT * effort), upper
+    return minor_bound(adjacency(network), upper, effort), upper
