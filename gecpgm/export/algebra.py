@@ -25,8 +25,8 @@ class Algebra(ABC, Generic[Vector]):
         """Return a column of numbers or dates with 0 for missing, and a 0/1 flag of missing."""
 
     @abstractmethod
-    def code(self, name: str, levels: Sequence[Any]) -> Vector:
-        """Return each row's position among `levels`, or ``len(levels)`` if it matches none."""
+    def code(self, name: str, codes: Mapping[Any, int], otherwise: int) -> Vector:
+        """Return the code of each row's category. The keys are all text, or all numbers."""
 
     @abstractmethod
     def constant(self, values: ArrayLike) -> Vector:

@@ -12,6 +12,7 @@ from gecpgm.common.types import Floats
 from gecpgm.data import Schema, Table
 from gecpgm.data.preprocessing import Preprocessor
 from gecpgm.export.algebra import Algebra
+from gecpgm.export.spellings import level_codes
 from gecpgm.inspection.grids import table_at
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.lookups import Curve
@@ -29,7 +30,8 @@ class Column(NamedTuple):
 def read_column(a: Algebra[Any], model: AdditiveModel, schema: Schema, j: int) -> Column:
     name, levels, preprocessor = schema.names[j], schema.levels[j], model.preprocessor
     if levels is not None:
-        code = a.code(name, levels) if levels else None
+        known = level_codes(levels, schema.convention(j)) if levels else {}
+        code = a.code(name, known, len(levels)) if known else None
         return _by_code(a, model, schema, j, code, np.arange(float(len(levels))))
     value, is_missing = map(a.kept, a.number(name, j in schema.dates))
     for sentinel in pd.to_numeric(

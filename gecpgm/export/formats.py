@@ -35,7 +35,8 @@ def to_sql(
     """Return a SELECT that gives `predict_proba` for each row of a database table.
 
     It reads the raw columns, and treats NULL, unseen levels, imputation and constraints as the
-    model does. A level must be spelled exactly as in training. It needs the extra ``sql``.
+    model does. A level is matched in its usual cases and spacings, and as the number or flag that
+    it spells. Dates need a date type, and a duration counts days. It needs the extra ``sql``.
 
     Parameters
     ----------
@@ -113,10 +114,10 @@ def to_onnx(model: BaseEstimator) -> ModelProto:
     Returns
     -------
     onnx.ModelProto
-        It has an input of shape (rows,) named after each column in use. Text is a string, spelled
-        exactly as in training, and any other string, such as "", is missing. Everything else is a
-        double, with NaN for missing: a flag is 0 or 1, and a date counts days since 1970. The
-        output ``probabilities`` has a column for each class, in the order of the metadata
+        It has an input of shape (rows,) named after each column in use. Text is a string without
+        stray spaces; "" and unseen levels are missing. Everything else is a double, with NaN for
+        missing: a flag is 0 or 1, a duration counts days, and a date counts days since 1970 in UTC.
+        The output ``probabilities`` has a column for each class, in the order of the metadata
         ``classes``. A model with a threshold also gives each row's ``prediction``, as text.
 
     Examples

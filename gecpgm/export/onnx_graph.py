@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ _OPERATORS = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div
 _OPERATORS |= {"least": "Min", "greatest": "Max"}
 _OPSETS, _IR_VERSION = {"": 17, "ai.onnx.ml": 3}, 8  # those of 2022, which every runtime has
 _DOUBLE = TensorProto.DOUBLE
+_EXACT_INTEGERS = 2**53  # beyond this, two whole numbers can be the same double
 
 
 class OnnxAlgebra(Algebra[str]):
@@ -63,16 +64,20 @@ class OnnxAlgebra(Algebra[str]):
         is_missing = self._as_double(self._node("Not", is_seen))
         return self._node("Where", is_seen, value, self.constant(0)), is_missing
 
-    def code(self, name: str, levels: Sequence[Any]) -> str:
-        codes = list(range(len(levels)))
-        if isinstance(levels[0], str):
-            mapping = {"keys_strings": levels, "values_int64s": codes, "default_int64": len(levels)}
+    def code(self, name: str, codes: Mapping[Any, int], otherwise: int) -> str:
+        keys, values = list(codes), list(codes.values())
+        is_text = isinstance(keys[0], str)
+        if "" in codes or not (is_text or max(map(abs, keys)) < _EXACT_INTEGERS):
+            level = 'the level "", which stands for missing' if is_text else "levels of over 2^53"
+            raise ValueError(f"In ONNX, column {name!r} cannot have {level}. Recode it and refit.")
+        if is_text:
+            mapping = {"keys_strings": keys, "values_int64s": values, "default_int64": otherwise}
             text = self._input(name, TensorProto.STRING)
             return self._as_double(self._node("LabelEncoder", text, domain="ai.onnx.ml", **mapping))
-        matches = self._node("Equal", self._input(name, _DOUBLE), self.constant(levels))
-        distances = np.array([codes], float) - len(levels)
+        matches = self._node("Equal", self._input(name, _DOUBLE), self.constant(keys))
+        distances = np.array([values], float) - otherwise
         counted = self.linear(self._node("Cast", matches, to=_DOUBLE), distances)
-        return self.add(self._as_double(counted), self.constant(len(levels)))
+        return self.add(self._as_double(counted), self.constant(otherwise))
 
     def constant(self, values: ArrayLike) -> str:
         return self._array(np.reshape(values, (1, -1)))

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from sqlglot import exp
 from sqlglot.dialects import Dialect, DuckDB, Postgres, SQLite
 
 from gecpgm.common.types import Floats, Ints
+from gecpgm.data.spelling import tidy
 from gecpgm.export.algebra import Algebra, Operation, Step
 
 _ARITHMETIC = {"add": exp.Add, "subtract": exp.Sub, "multiply": exp.Mul, "divide": exp.Div}
@@ -67,6 +68,13 @@ def _case(subject: Any, branches: Sequence[tuple[Any, Any]], otherwise: Any) -> 
 
 def _double(expression: Any) -> Any:
     return exp.Cast(this=expression, to=exp.DataType.build("double"))
+
+
+def _tidied(text: Any) -> Any:
+    """Return text without spaces at its ends, and with runs of up to eight as one."""
+    for _ in range(3):
+        text = exp.Replace(this=text, expression=exp.convert("  "), replacement=exp.convert(" "))
+    return exp.Trim(this=text)
 
 
 def _total(*terms: Any) -> Any:
@@ -154,9 +162,8 @@ class SqlAlgebra(Algebra[Values]):
             if is_date and isinstance(self._dialect, SQLite):
                 days = exp.Anonymous(this="JULIANDAY", expressions=[column])
                 return exp.Sub(this=days, expression=literal(_JULIAN_1970))
-            if is_date:
-                instant = exp.Cast(this=column, to=exp.DataType.build("timestamp"))
-                seconds = _double(exp.TimeToUnix(this=instant))
+            if is_date:  # a cast to a timestamp would bring in the session's time zone
+                seconds = _double(exp.TimeToUnix(this=column))
                 return exp.Div(this=seconds, expression=literal(_SECONDS_A_DAY), typed=True)
             if isinstance(self._dialect, DuckDB | Postgres):  # they have NaN as well as NULL
                 return exp.Nullif(
@@ -171,13 +178,16 @@ class SqlAlgebra(Algebra[Values]):
             [_of(lambda test: _double(_case(None, [(test, literal(1))], literal(0))), is_null)],
         )
 
-    def code(self, name: str, levels: Sequence[Any]) -> Values:
+    def code(self, name: str, codes: Mapping[Any, int], otherwise: int) -> Values:
+        def branches(keys: Iterable[Any]) -> list[tuple[Any, Any]]:
+            return [(exp.convert(key), literal(codes[key])) for key in keys]
+
         def read() -> Any:
-            column = self._source(name)
-            if isinstance(levels[0], str):
-                column = exp.Cast(this=column, to=exp.DataType.build("text"))
-            branches = [(exp.convert(level), literal(k)) for k, level in enumerate(levels)]
-            return _case(column, branches, literal(len(levels)))
+            if not isinstance(next(iter(codes)), str):
+                return _case(self._source(name), branches(codes), literal(otherwise))
+            text = exp.Cast(this=self._source(name), to=exp.DataType.build("text"))
+            found = _case(_tidied(text.copy()), branches(codes), literal(otherwise))
+            return _case(text, branches(key for key in codes if key != tidy(key)), found)
 
         return [self._stored(Value(read))]
 

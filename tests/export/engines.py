@@ -20,8 +20,9 @@ def in_sqlite(model, X, **options):
         return pd.read_sql(to_sql(model, TABLE, dialect="sqlite", **options), database)
 
 
-def in_duckdb(model, X, **options):
+def in_duckdb(model, X, zone="UTC", **options):
     with duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False}) as database:
+        database.execute(f"SET timezone = '{zone}'")
         database.register("given", X)
         database.execute('CREATE TABLE "{}" AS FROM given'.format(TABLE.replace('"', '""')))
         return database.execute(to_sql(model, TABLE, dialect="duckdb", **options)).df()

@@ -84,6 +84,45 @@ def test_any_names_levels_and_gaps_are_reproduced(texts, seed, kind):
     assert_all_agree(kind().fit(renamed[0], y), renamed[1])
 
 
+@pytest.mark.parametrize(
+    ("written", "typed"),
+    [
+        (["True", "False"], [True, False]),
+        (["10", "20", "1"], [10.0, 20.0, 1.0, None]),
+        (["1.50", "2.50", "3.00"], [1.5, 2.5, 3.0, 4.0]),
+        (["0", "1"], [False, True]),
+        (["own", "New York", "płeć"], ["OWN", "own ", " new   york", "PŁEĆ", "NewYork"]),
+        (["a", "A", "a "], ["a", "A", "a ", " A"]),
+    ],
+)
+def test_a_database_may_type_or_spell_the_levels_of_a_file_differently(written, typed):
+    X = pd.DataFrame({"c": written * 30})
+    model = GECClassifier(categorical_features=["c"]).fit(X, X["c"].factorize()[0])
+    new = pd.DataFrame({"c": typed})
+    for engine in (in_sqlite, in_duckdb):
+        assert_allclose(engine(model, new), model.predict_proba(new), atol=1e-6)
+    if isinstance(typed[0], str):
+        new["c"] = new["c"].str.split().str.join(" ")
+        assert_allclose(in_onnx(model, new), model.predict_proba(new), atol=1e-6)
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_the_time_zone_of_the_session_changes_nothing(zone):
+    X = pd.DataFrame({"at": pd.date_range("2020-01-01", periods=48, freq="h", tz=zone)})
+    model = GECClassifier(standardize=True).fit(X, X.index > 20)
+    found = in_duckdb(model, X, zone="America/New_York")
+    assert_allclose(found, model.predict_proba(X), atol=1e-6)
+
+
+@pytest.mark.parametrize("levels", [["", "a"], [10**16, 10**16 + 1]])
+def test_onnx_refuses_levels_that_its_inputs_cannot_tell_apart(levels):
+    model = GECClassifier(categorical_features=["c"]).fit(
+        pd.DataFrame({"c": levels * 9}), [0, 1] * 9
+    )
+    with pytest.raises(ValueError, match="column 'c' cannot have"):
+        to_onnx(model)
+
+
 def test_lookups_of_many_levels_and_of_bins_are_reproduced():
     rng = np.random.RandomState(0)
     shop, gain = rng.randint(60, size=4000), rng.randint(40, size=4000) * 1.0
