@@ -69,13 +69,19 @@ class Sample:
         return replace(self, table=table, y=y, weights=weights, rows=self.rows[rows])
 
     def without_class_weights(self) -> Sample:
-        """Return the sample with its sample weights alone, so that it describes the population."""
+        """Return the sample with its sample weights alone, so that it describes the population.
+
+        :meta private:
+        """
         if self.class_weights is None:
             return self
         return replace(self, weights=self.weights / self.class_weights[self.y], class_weights=None)
 
     def thinned(self, most: float) -> Sample:
-        """Return at most `most` random rows, reweighted to stand for the whole sample."""
+        """Return at most `most` random rows, reweighted to stand for the whole sample.
+
+        :meta private:
+        """
         if len(self) <= most:
             return self
         rows, weights = draw_rows(self.weights, most)

@@ -82,6 +82,8 @@ class Summary:
     def interactions_section(self) -> tuple[str, pd.DataFrame]:
         """Say in words what the interactions are, and pick those that are worth listing.
 
+        :meta private:
+
         Returns
         -------
         heading : str

@@ -14,6 +14,12 @@ def rare(seed=0, n=1000):
     return (rng.uniform(size=n) < p).astype(int), np.column_stack([1 - p, p])
 
 
+def test_the_prior_predicts_its_likeliest_class_whatever_the_threshold():
+    y, said = rare()
+    card = scorecard(y, said, [0, 1], [0.96, 0.04], threshold=0.03)
+    assert card.loc["accuracy", "prior"] == pytest.approx(np.mean(y == 0))
+
+
 def test_weighted_figures_with_ties_equal_scikit_learns():
     y, said = rare()
     weights = {"sample_weight": np.arange(len(y)) % 3}

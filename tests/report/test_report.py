@@ -136,8 +136,16 @@ def test_a_wrapped_model_is_reported_with_its_threshold_training_and_drift():
     assert "<strong>240 rows" in page and "never rises as <strong>dose" in page
     assert "<strong><code>monotonic_cst=" in page
     assert table(page, "drift")[0][:2] == ["dose", f"{drift(wrapper, moved).psi.max():.3f}"]
+    assert page.count('<tr class="shifted"') == 1
     pictures = [base64.b64decode(text).decode() for text in re.findall(r'base64,([^"]*)"', page)]
     assert not any("rows, with interactions" in picture for picture in pictures)
+
+
+def test_drift_that_chance_explains_is_not_marked():
+    X, y = mixed()
+    model = GECClassifier().fit(X, y)
+    assert drift(model, X[:25]).psi.max() > 0.25
+    assert '<tr class="shifted"' not in render_report(model, X[:25])
 
 
 def test_a_few_rows_are_not_named_and_a_common_greatest_value_is_its_own_range(fitted):
