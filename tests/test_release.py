@@ -133,7 +133,7 @@ def options_of(command):
                 "default": None if info["default"] is False else info["default"],
                 "choices": list(info["type"].get("choices", ())),
             }
-    return options
+    return json.loads(json.dumps(options))  # as the record holds them, with lists for tuples
 
 
 def commands():
