@@ -117,9 +117,8 @@ def columns():
 
 def options_of(command):
     """Each spelling of each flag, and each positional argument by its position."""
-    context = click.Context(command, **main.context_settings)
     options, n_positional = {}, 0
-    for parameter in command.get_params(context):
+    for parameter in command.params:  # not help, whose spellings click caches on first use
         info = parameter.to_info_dict()
         spellings = [*parameter.opts, *parameter.secondary_opts]
         if isinstance(parameter, click.Argument):
