@@ -16,7 +16,7 @@ from gecpgm.cli.exporting import export
 from gecpgm.cli.inference import infer
 from gecpgm.cli.reporting import report
 from gecpgm.cli.structures import learn, validate
-from gecpgm.cli.training import evaluate, fit
+from gecpgm.cli.training import evaluate, fit, recalibrate
 from gecpgm.common.messages import CollapseWarning
 
 # The library's errors name its arguments, and a command's must name its flags.
@@ -67,7 +67,7 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[demo, fit, predict, evaluate, report, export, learn, validate, infer],
+    commands=[demo, fit, predict, evaluate, recalibrate, report, export, learn, validate, infer],
     context_settings={
         "help_option_names": ["-h", "--help"],
         "show_default": True,

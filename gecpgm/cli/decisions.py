@@ -10,6 +10,7 @@ import pandas as pd
 
 from gecpgm.cli.printing import print_table
 from gecpgm.common.messages import listing
+from gecpgm.common.types import Floats
 from gecpgm.data.labels import label_list
 from gecpgm.estimators.decisions import Decision
 from gecpgm.evaluation.comparison import Predictions
@@ -30,13 +31,18 @@ def positive_label(classes: Any, settings: dict[str, Any]) -> Any:
     return labels[k]
 
 
+def named_position(classes: Any, shares: Floats, settings: dict[str, Any]) -> int | None:
+    """Return the position of the class that --positive or --threshold is about, if any."""
+    if settings["positive"] is None and not settings["threshold"]:
+        return None
+    return positive_position(classes, shares, positive_label(classes, settings))
+
+
 def apply_flags(classifier: Any, settings: dict[str, Any]) -> None:
     """Replace the parts of a fitted classifier's decision that --positive and --threshold give."""
     classes, (position, threshold) = classifier.classes_, classifier.decision_
     if settings["positive"] is not None or (position is None and settings["threshold"]):
-        named = positive_position(
-            classes, classifier.class_prior_, positive_label(classes, settings)
-        )
+        named = named_position(classes, classifier.class_shares_, settings)
         if named != position and threshold is not None and not settings["threshold"]:
             label, threshold = label_list(classes)[position], None
             click.echo(

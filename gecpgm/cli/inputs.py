@@ -6,16 +6,20 @@ import csv
 import warnings
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from gecpgm import AutoGECClassifier, CliqueBayesClassifier, GECClassifier, discovery, load
+from gecpgm.cli.decisions import named_position
 from gecpgm.cli.options import read_options
-from gecpgm.cli.weights import row_weights
+from gecpgm.cli.weights import class_weights, row_weights
+from gecpgm.common.messages import listing
 from gecpgm.common.types import Floats
+from gecpgm.data import encode_labels
 from gecpgm.data.spelling import tidy
 from gecpgm.estimators.base import Classifier
 from gecpgm.estimators.decisions import with_decision
-from gecpgm.io import read_table
+from gecpgm.io import iter_table, read_table
 from gecpgm.io.tables.names import locate, match
 from gecpgm.structure import read_structure
 from gecpgm.structure.forms import plain_form, regions_of, rewrite
@@ -44,6 +48,7 @@ _APPLIES_TO = {
         ["chow-liu", "thin", "chordal", "network", "lasso", "interactions"],
     ),
     "monotone": (["auto"], []),
+    "offset": (["auto"], []),
     "n_groups": ([], ["clustering", "random"]),
     "basis": (["gec"], []),
     "approximation": (["gec", "bayes"], []),
@@ -64,8 +69,6 @@ def read_training(
         weights=_FILE_WEIGHTS,
         options=read_options(settings),
     )
-    if target is None and settings.get("class_weight"):
-        raise ValueError("--class-weight needs --target.")
     y = pd.Series(0, index=frame.index) if target is None else frame.pop(target)
     if (n_classes := y.nunique()) > max(_FEW_CLASSES, len(y) / 2) or n_classes > _MAX_CLASSES:
         raise ValueError(
@@ -76,10 +79,32 @@ def read_training(
     columns = [frame.pop(_FILE_WEIGHTS)] if _FILE_WEIGHTS in frame else []
     if settings.get("weight"):
         columns.append(frame.pop(_column(settings["weight"], frame)))
-    weights = row_weights(y, columns, settings.get("class_weight", ()))
+    weights = row_weights(columns)
     if frame.columns.empty:
         raise ValueError(f"{data} has no column to learn from, besides {target!r}.")
     return frame, None if target is None else y, groups, weights
+
+
+def read_labelled(
+    data: str, classifier: Any, target: str | None, settings: dict[str, Any]
+) -> tuple[pd.DataFrame, pd.Series, Floats | None]:
+    """Read a whole file as a fitted classifier would, and return X, y and row weights."""
+    target, keep = str(target or classifier.target_name_ or "target"), [settings["weight"]]
+    keep = keep if settings["weight"] else []
+    chunks = list(
+        iter_table(data, classifier, target=target, keep=keep, options=read_options(settings))
+    )
+    if not chunks:
+        raise ValueError(f"{data} has a header but no rows.")
+    X, others = (pd.concat(part, ignore_index=True) for part in zip(*chunks, strict=True))
+    if target not in others:
+        raise ValueError(f"{data} has no column {target!r} of labels. Name it with --target.")
+    if n_unknown := others[target].isna().sum():
+        raise ValueError(
+            f"Column {target!r} is empty, or none of the classes "
+            f"{listing(classifier.classes_.tolist())}, in {n_unknown:,} rows. Remove them."
+        )
+    return X, others[target], row_weights([others[name] for name in keep])
 
 
 def spelled_as(structure: Any, X: pd.DataFrame, target: str | None) -> Any:
@@ -110,14 +135,17 @@ def make_learner(settings: dict[str, Any], X: pd.DataFrame) -> Any:
     return learner.set_params(**{k: v for k, v in arguments.items() if k in learner.get_params()})
 
 
-def make_model(settings: dict[str, Any], X: pd.DataFrame, target: str) -> Any:
+def make_model(
+    settings: dict[str, Any], X: pd.DataFrame, y: pd.Series, weights: Floats | None
+) -> Any:
     """Return the unfitted classifier that the flags describe."""
     structure = make_learner(settings, X)
     if settings["structure"]:
         if structure is not None:
             raise ValueError("Give --structure or --learner, not both.")
-        structure = spelled_as(read_structure(settings["structure"]), X, target)
+        structure = spelled_as(read_structure(settings["structure"]), X, str(y.name))
     given = _given(settings, "basis", "approximation", "time_budget")
+    given["class_weight"] = class_weights(y, settings["class_weight"])
     if settings["model"] == "bayes":
         for name in _given(settings, "jobs", "scheduler"):
             warnings.warn(f"--{name} does not speed up --model bayes.", stacklevel=2)
@@ -125,8 +153,15 @@ def make_model(settings: dict[str, Any], X: pd.DataFrame, target: str) -> Any:
     given.update(n_jobs=settings["jobs"], random_state=settings["seed"])
     if settings["model"] == "gec":
         return GECClassifier(structure, standardize=True, **given)
-    given["monotonic_cst"] = _signs(settings["monotone"], X)
+    if signs := _signs(settings["monotone"], X):  # the library's are those of the last class
+        classes, codes = encode_labels(y)
+        turn = -1 if named_position(classes, np.bincount(codes, weights), settings) == 0 else 1
+        given["monotonic_cst"] = {column: turn * sign for column, sign in signs.items()}
     return AutoGECClassifier(structure, **given, **_graph_constraints(settings, X))
+
+
+def offset_column(settings: dict[str, Any], X: pd.DataFrame) -> str | None:
+    return _column(settings["offset"], X) if settings["offset"] else None
 
 
 def load_classifier(path: str) -> Any:

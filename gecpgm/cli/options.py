@@ -131,7 +131,7 @@ decision_options = _together(
         "--positive",
         metavar="LABEL",
         help="The class to detect; by default the model's own, or else the rarer of two. With "
-        "neither it nor a threshold, a scorecard gives the odds of the class that sorts last.",
+        "neither it nor a threshold, signs, effects and points are of the class that sorts last.",
     ),
     click.option(
         "--threshold",
@@ -153,8 +153,14 @@ model_options = _together(
         "--monotone",
         multiple=True,
         metavar="COL=+1|-1",
-        help="For --model auto and two classes: as COL rises, the probability of the class that "
-        "sorts last never falls (+1) or never rises (-1); repeatable.",
+        help="For --model auto and two classes: as COL rises, the probability of the positive "
+        "class never falls (+1) or never rises (-1); repeatable.",
+    ),
+    click.option(
+        "--offset",
+        metavar="COL",
+        help="For --model auto and two classes: a column of known log odds of the class that "
+        "sorts last, which the model adds to; not a feature. Later tables need it too.",
     ),
     click.option("--structure", type=FILE, help="A structure file. Auto keeps it if it helps."),
     click.option(

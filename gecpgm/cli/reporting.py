@@ -133,7 +133,9 @@ def _sample(chunks: Iterable[tuple[Any, Any]], size: int) -> tuple[Any, Any, int
     import numpy as np
     import pandas as pd
 
-    rng, draws, n_rows = np.random.default_rng(0), np.empty(0), 0
+    from gecpgm.common.seeds import own_stream
+
+    rng, draws, n_rows = own_stream(), np.empty(0), 0
     held: list[Any] = [None, None]
     for chunk in chunks:
         n_rows += len(chunk[0])

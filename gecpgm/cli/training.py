@@ -67,17 +67,18 @@ def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> 
     from gecpgm import save
     from gecpgm.cli import decisions, inputs, printing
     from gecpgm.evaluation.comparison import compare_with_predictions, fit_with_predictions
-    from gecpgm.fitting.monotone import has_curves
     from gecpgm.inspection.path import uses_all_pairs
 
     X, y, groups, weights = inputs.read_training(data, target, settings)
-    model, verbose = inputs.make_model(settings, X, target), int(not settings["quiet"])
+    model, verbose = inputs.make_model(settings, X, y, weights), int(not settings["quiet"])
     decision = decisions.positive_label(y.unique(), settings), settings["threshold"]
     is_auto = settings["model"] == "auto"
     with _cluster(settings["scheduler"], settings["jobs"]):
         if is_auto:
             model.set_params(verbose=verbose)
-            held_out = fit_with_predictions(model, X, y, weights, groups)
+            held_out = fit_with_predictions(
+                model, X, y, weights, groups, inputs.offset_column(settings, X)
+            )
             model.set_params(verbose=0)
             scores = {"accuracy": model.cv_accuracy_, "log_loss": model.cv_loss_}
         else:
@@ -118,15 +119,15 @@ def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> 
     )
     printing.print_table("Classes", y.value_counts().rename("rows").reset_index())
     if settings["model"] != "bayes":
-        click.echo(model.summary().to_text(with_scores=False) + "\n")
+        position = model.decision_.position
+        label = None if position is None else model.classes_.tolist()[position]
+        click.echo(model.summary(label).to_text(with_scores=False) + "\n")
     if is_auto:
         printing.print_cliques(model)
         printing.print_path(model.path_)
     else:
         printing.print_regions("Structure: the cliques of features that the model joins", cliques)
     decisions.print_figures({"model": figures}, held_out, *decision)
-    if is_auto and has_curves(model.additive_model_):
-        click.echo("These figures are from before the monotone constraints.")
     if is_auto:
         click.echo("The same rows tuned the model; `gecpgm evaluate` gives an untouched estimate.")
     click.echo(f"Saved {output}.", err=True)
@@ -159,11 +160,14 @@ def evaluate(data: str, target: str, picture: str | None, as_json: bool, **setti
     from gecpgm.evaluation.comparison import compare_with_predictions
 
     X, y, groups, weights = inputs.read_training(data, target, settings)
-    model = inputs.make_model(settings, X, target)
+    model = inputs.make_model(settings, X, y, weights)
     decision = decisions.positive_label(y.unique(), settings), settings["threshold"]
-    models = {type(model).__name__: model, **evaluation.baselines()}
+    models = {type(model).__name__: model}
+    for name, baseline in evaluation.baselines().items():
+        models[name] = baseline.set_params(class_weight=model.class_weight)
     how = {
         "cv": settings["folds"],
+        "offset": inputs.offset_column(settings, X),
         "groups": groups,
         "sample_weight": weights,
         "random_state": settings["seed"],
@@ -192,3 +196,40 @@ def evaluate(data: str, target: str, picture: str | None, as_json: bool, **setti
     decisions.print_figures(cards, predictions[type(model).__name__], *decision)
     if "learning_curve" in tables:
         printing.print_table("Learning curve", tables["learning_curve"])
+
+
+@click.command()
+@click.argument("model", type=options.FILE)
+@options.data_argument
+@click.option("-o", "--output", required=True, metavar="MODEL", help="The model file to write.")
+@click.option(
+    "-t", "--target", metavar="COL", help="The column of labels, if not named as in training."
+)
+@options.weight_option
+@options.file_options
+def recalibrate(model: str, data: str, output: str, target: str | None, **settings: Any) -> None:
+    """Fit a model's intercepts and scale to a new population, and save the result.
+
+    Every effect keeps its shape. DATA needs the model's columns and the labels.
+
+    \b
+    Examples:
+      gecpgm recalibrate model.gec recent.csv -o recalibrated.gec
+    """
+    options.check_output(output, model, data)
+    from gecpgm import AutoGECClassifier, save
+    from gecpgm.cli import inputs
+    from gecpgm.evaluation import metrics
+
+    before = inputs.load_classifier(model)
+    if not isinstance(before, AutoGECClassifier):
+        raise ValueError(f"{model} holds a {type(before).__name__}. Fit one with --model auto.")
+    X, y, weights = inputs.read_labelled(data, before, target, settings)
+    after = before.recalibrated(X, y, weights)
+    save(after, output)
+    old, new = (metrics(y, m.predict_proba(X), m.classes_, weights) for m in (before, after))
+    click.echo(
+        f"Every effect is multiplied by {after.scale_ / before.scale_:.3f}. On these "
+        f"{len(X):,} rows the log loss falls from {old['log_loss']:.3f} to {new['log_loss']:.3f}."
+    )
+    click.echo(f"Saved {output}.", err=True)

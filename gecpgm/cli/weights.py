@@ -1,32 +1,31 @@
-"""Combining a file's own weights, `--weight` and `--class-weight` into one weight per row."""
+"""Reading a file's own weights, `--weight` and `--class-weight`."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gecpgm.common.messages import listing
 from gecpgm.common.types import Floats
+from gecpgm.data.labels import label_list
 from gecpgm.io.tables.names import match
 
 
-def row_weights(
-    y: pd.Series, columns: Sequence[pd.Series], class_weight: Sequence[str]
-) -> Floats | None:
-    if not columns and not class_weight:
-        return None
-    weights = np.prod([np.ones(len(y)), *map(_numbers, columns)], axis=0)
-    codes, classes = pd.factorize(y)
-    if list(class_weight) == ["balanced"]:
-        totals = np.bincount(codes, weights)
-        share = totals.sum() / np.count_nonzero(totals)
-        factors = share / np.where(totals > 0, totals, 1)
-    else:
-        factors = _named_factors(class_weight, [str(label) for label in classes])
-    return np.asarray(weights * factors[codes])
+def row_weights(columns: Sequence[pd.Series]) -> Floats | None:
+    return np.prod([*map(_numbers, columns)], axis=0) if columns else None
+
+
+def class_weights(y: pd.Series, given: Sequence[str]) -> dict[Any, float] | str | None:
+    """Return --class-weight as the argument ``class_weight``."""
+    if not given or list(given) == ["balanced"]:
+        return "balanced" if given else None
+    classes = label_list(y.unique())
+    factors = _named_factors(given, [str(label) for label in classes])
+    return dict(zip(classes, factors.tolist(), strict=True))
 
 
 def _numbers(column: pd.Series) -> Floats:

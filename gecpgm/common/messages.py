@@ -50,3 +50,9 @@ def check_positive(name: str, value: Any, *, zero: bool = False) -> None:
     if not (real and (value > 0 or (zero and value == 0))):
         wanted = "a number of at least 0" if zero else "a positive number"
         raise ValueError(f"{name} must be {wanted}; got {value!r}.")
+
+
+def check_level(level: Any) -> None:
+    """Raise a ValueError unless `level` can be the probability of an interval."""
+    if not (isinstance(level, numbers.Real) and 0 < level < 1):
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")

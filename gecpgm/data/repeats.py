@@ -11,17 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from gecpgm.common.types import Floats, Ints
 from gecpgm.data.sample import Sample
-from gecpgm.data.table import Table, blocks
+from gecpgm.data.table import Table, blocks, is_table_of_counts
 
 # Equal rows are separate observations if they differ in class at least this share as often as any
 # two rows do; or if independent columns would explain this share of the equal pairs.
 _DISAGREEMENT, _BY_CHANCE = 0.1, 0.1
 _MAX_SPLIT_ROWS = 20_000  # about the most rows that counts are expanded to
-_MAX_COUNT = 2**53  # past this every float is whole, so being whole says nothing
+_MAX_COUNT = 2**53  # past this a float cannot count
 _HEAVIEST = 0.99  # the quantile past which a few heavy rows do not lower the effective size
 
 
@@ -37,10 +36,10 @@ class Repeats(NamedTuple):
     @classmethod
     def find(cls, sample: Sample, counts: Floats | None = None) -> Repeats:
         """Find the equal rows of a sample, in which row i stands for ``counts[i]`` observations."""
-        cells = pd.factorize(_hashes(sample.table))[0]
+        cells = pd.factorize(_hashes(sample))[0]
         counts = np.ones(len(sample)) if counts is None else counts
         totals = np.bincount(cells, counts)
-        if not (coincidences := totals @ (totals - 1)):
+        if (coincidences := totals @ (totals - 1)) <= 0:
             return cls(cells, False)
         by_class = np.bincount(pd.factorize(cells * sample.n_classes + sample.y)[0], counts)
         shares = np.bincount(sample.y, counts) / counts.sum()
@@ -57,7 +56,15 @@ class Repeats(NamedTuple):
         return None if self.by_nature or self.cells.max() + 1 == len(self.cells) else self.cells
 
 
-def _hashes(table: Table) -> np.ndarray:
+def _hashes(sample: Sample) -> np.ndarray:
+    """Return a hash of what is known of each row: its columns, and any offset."""
+    hashes = _table_hashes(sample.table)
+    if sample.offset is None:
+        return hashes
+    return hashes + 3 * pd.util.hash_pandas_object(pd.DataFrame(sample.offset.T), False).to_numpy()
+
+
+def _table_hashes(table: Table) -> np.ndarray:
     """Return a hash of each row. A sparse row's is the sum of its entries' hashes."""
     if not table.is_sparse:
         # Adding 0 turns -0.0 into 0.0.
@@ -83,16 +90,12 @@ def _often_coincide(distinct: Table, least: float) -> bool:
     return True
 
 
-def are_counts(weights: Floats) -> bool:
-    return bool(weights.max() < _MAX_COUNT) and not (weights % 1).any()
-
-
-def counts_of(sample: Sample, sample_weight: ArrayLike | None) -> Floats | None:
-    """Return the user's weights if they are whole numbers that may count rows, or else None."""
-    weights = np.asarray(1.0 if sample_weight is None else sample_weight, dtype=float)
-    if weights.ndim == 0 or not are_counts(weights) or (weights[sample.rows] == 1).all():
+def counts_of(sample: Sample) -> Floats | None:
+    """Return how many observations each row of a table of counts stands for, or else None."""
+    weights = sample.without_class_weights().weights
+    if not 1 < weights.mean() < _MAX_COUNT or np.allclose(weights, 1):
         return None
-    return weights[sample.rows]
+    return weights if is_table_of_counts(pd.factorize(_hashes(sample))[0], sample.y) else None
 
 
 def row_numbers(sample: Sample, counts: Floats | None) -> list[int]:
@@ -111,7 +114,7 @@ def row_numbers(sample: Sample, counts: Floats | None) -> list[int]:
     if len(numbering) in (0, table.n_features):
         return []
     others = table.select(np.setdiff1d(np.arange(table.n_features), numbering))
-    cells = pd.factorize(_hashes(others))[0]
+    cells = pd.factorize(_table_hashes(others))[0]
     is_one_a_class = pd.Index(cells * sample.n_classes + sample.y).is_unique
     return numbering if is_one_a_class and np.median(np.bincount(cells)) > 1 else []
 
@@ -122,7 +125,7 @@ def merge_equal_rows(sample: Sample, *tags: np.ndarray) -> tuple[Sample, Ints]:
     Also return where each row went. The new order depends only on what the rows hold, so a row
     of weight 2 and the same row twice give the same sample.
     """
-    keys = np.array([_hashes(sample.table), sample.y, *tags], np.uint64)
+    keys = np.array([_hashes(sample), sample.y, *tags], np.uint64)
     order = np.lexsort(keys[::-1])
     is_first = np.append(True, (keys[:, order[1:]] != keys[:, order[:-1]]).any(axis=0))
     places = (np.cumsum(is_first) - 1)[np.argsort(order)]
@@ -143,13 +146,13 @@ def split_counts(sample: Sample, counts: Floats) -> Sample:
 def effective_weights(sample: Sample, repeats: Repeats, counts: Floats | None) -> Floats:
     """Return the weights, scaled to sum to the effective sample size (Kish, 1965)."""
     weights = sample.weights / sample.weights.max()
-    each = weights if counts is None else weights / counts
     if repeats.by_nature:
+        each = weights if counts is None else weights / counts
         return weights * (weights.sum() / (weights @ each))
     totals = np.bincount(repeats.cells, weights)
     ceilings = np.full(len(totals), np.quantile(totals, _HEAVIEST, method="lower"))
     for own in (sample.y == k for k in np.unique(sample.y)):  # a class weighted up is no outlier
-        cells, typical = repeats.cells[own], np.median(each[own])
+        cells, typical = repeats.cells[own], np.median(weights[own])
         ceilings[cells] = ceilings[cells].clip(typical)
     usual = totals.clip(max=ceilings)
     # A row that outweighs all the others together is fitted as closely as any weight could ask.
@@ -158,8 +161,8 @@ def effective_weights(sample: Sample, repeats: Repeats, counts: Floats | None) -
 
 
 def independent(sample: Sample) -> Sample:
-    """Return the sample with its `effective_weights`, taking whole weights for counts."""
-    counts = sample.weights if are_counts(sample.weights) else None
+    """Return the sample with its `effective_weights`."""
+    counts = counts_of(sample)
     return replace(sample, weights=effective_weights(sample, Repeats.find(sample, counts), counts))
 
 

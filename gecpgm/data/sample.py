@@ -14,11 +14,12 @@ from sklearn.utils.validation import column_or_1d, validate_data
 
 from gecpgm.common.messages import listing
 from gecpgm.common.seeds import draw_rows
-from gecpgm.common.types import Floats, Ints
+from gecpgm.common.types import Bools, Floats, Ints
 from gecpgm.data.columns import Columns, factorize, in_order, read_columns, unmasked
-from gecpgm.data.kinds import warn
+from gecpgm.data.kinds import has_measurements, warn
+from gecpgm.data.labels import class_positions
 from gecpgm.data.schema import Schema
-from gecpgm.data.table import Table
+from gecpgm.data.table import Table, is_table_of_counts
 
 _UNLIKELY = 1e-3  # the chance below which an empty column is not put down to luck
 _CONTINUOUS_SHARE = 0.5  # distinct floats a row, past which y may be a regression's target
@@ -41,6 +42,8 @@ class Sample:
         Where each row stands in the user's X.
     class_weights : ndarray of shape (n_classes,), optional
         The factor that each class's weights were multiplied by.
+    offset : ndarray of shape (n_outputs, n_rows), optional
+        A known part of each row's score: its log odds, or one for each of three or more classes.
 
     Examples
     --------
@@ -59,6 +62,7 @@ class Sample:
     n_classes: int
     rows: Ints
     class_weights: Floats | None = None
+    offset: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -66,7 +70,8 @@ class Sample:
     def take(self, rows: Any) -> Sample:
         """Return the sample of some rows, given as positions, a mask or a slice."""
         table, y, weights = self.table.take(rows), self.y[rows], self.weights[rows]
-        return replace(self, table=table, y=y, weights=weights, rows=self.rows[rows])
+        offset = None if self.offset is None else self.offset[:, rows]
+        return replace(self, table=table, y=y, weights=weights, rows=self.rows[rows], offset=offset)
 
     def without_class_weights(self) -> Sample:
         """Return the sample with its sample weights alone, so that it describes the population.
@@ -131,37 +136,55 @@ def encode_sample(
             matrix=None if columns.matrix is None else columns.matrix[rows],
             frame=None if columns.frame is None else columns.frame.iloc[rows],
         )
-    counts = _row_counts(sample_weight, codes, rows)
+    counts = _row_counts(columns, codes[rows], weights[rows] / class_weights[codes[rows]])
     schema = Schema.learn(columns, categorical_features, counts, keep_text)
     table = schema.encode(columns, report=False)
     sample = Sample(table, codes[rows], weights[rows], len(classes), rows, class_weights)
     return schema, classes, sample
 
 
-def _row_counts(sample_weight: Any, y: Ints, rows: Ints) -> Floats | None:
-    """Return the weights of `rows` if they look like counts of observations, or else None.
+def known_labels(table: Table, y: Any, sample_weight: Any, classes: np.ndarray) -> Sample:
+    """Return the sample of some rows whose labels are all a fitted model's `classes`."""
+    given, codes = encode_labels(y)
+    if len(codes) != table.n_rows:
+        raise ValueError(f"X has {table.n_rows:,} rows, but y has {len(codes):,} labels.")
+    positions = class_positions(given, classes)
+    if sorted(positions) != list(range(len(classes))):
+        raise ValueError(
+            f"y must hold each of the model's classes, {listing(classes.tolist())}, and no "
+            f"others; it holds {listing(given.tolist())}."
+        )
+    weights = _weights(sample_weight, None, classes, positions[codes])[0]
+    return Sample(table, positions[codes], weights, len(classes), np.arange(len(codes)))
 
-    They do if they are whole numbers that vary within some class.
-    """
-    if np.ndim(given := np.asarray(sample_weight)) == 0:
+
+def _row_counts(columns: Columns, y: Ints, weights: Floats) -> Floats | None:
+    """Return the rows' weights if they count observations, which makes a level common."""
+    frame = columns.frame
+    vary = np.ptp(weights) > 0 and pd.Series(weights).groupby(y).nunique().max() > 1
+    if frame is None or not vary or weights.mean() <= 1 or has_measurements(frame):
         return None
-    counts = given.astype(float)[rows]
-    by_class = pd.Series(counts).groupby(y[rows]).nunique().max() == 1
-    return None if by_class or (counts % 1).any() else counts
+    cells = pd.factorize(pd.util.hash_pandas_object(frame.astype(str), index=False))[0]
+    return weights if is_table_of_counts(cells, y) else None
 
 
 def encode_table(
-    estimator: Any, schema: Schema, X: Any, missing_shares: Floats | float = 0.0
+    estimator: Any,
+    schema: Schema,
+    X: Any,
+    missing_shares: Floats | float = 0.0,
+    needed: Bools | None = None,
 ) -> Table:
     """Encode the rows given to `predict`, and warn of a column that has been lost.
 
     A column is lost if it has no value in any of several rows, and that is too unlikely under
-    the `missing_shares` that training saw.
+    the `missing_shares` that training saw. A frame may lack the columns that are not `needed`.
     """
-    columns = checked_columns(estimator, schema, X)
-    table = schema.encode(columns)
+    needed = schema.n_levels != 0 if needed is None else needed
+    columns = checked_columns(estimator, schema, X, needed)
+    table = schema.encode(columns, needed=needed)
     if table.has_missing and table.n_rows > 1 and not table.is_sparse:
-        surprising = (schema.n_levels != 0) & (missing_shares**table.n_rows < _UNLIKELY)
+        surprising = needed & (missing_shares**table.n_rows < _UNLIKELY)
         empty = np.flatnonzero(surprising & np.isnan(table.values).all(axis=0)).tolist()
         # A column of new values has had its own warning.
         if lost := [schema.labels[j] for j in empty if columns.series(j).isna().all()]:
@@ -172,14 +195,18 @@ def encode_table(
     return table
 
 
-def checked_columns(estimator: Any, schema: Schema, X: Any) -> Columns:
-    """Return X's columns, after checking that they are those that `fit` saw."""
-    if isinstance(X, pd.DataFrame) and schema.from_frame and X.shape[1] < len(schema.labels):
-        described = zip(schema.labels, schema.levels, strict=True)
-        kept = [label for label, levels in described if levels != () or label in X]
-        if X.columns.tolist() == kept:  # only unused columns are absent
-            X = X.reindex(columns=list(schema.labels))
+def checked_columns(estimator: Any, schema: Schema, X: Any, needed: Bools | None = None) -> Columns:
+    """Return X's columns, after checking that they are those that `fit` saw.
+
+    Where a frame lacks a column that is not `needed`, an empty one is put in its place.
+    """
     columns = read_columns(X, by_column=not schema.is_plain)
+    if columns.labels is not None and schema.from_frame and columns.shape[1] < len(schema.labels):
+        needed, given = schema.n_levels != 0 if needed is None else needed, set(columns.labels)
+        pairs = zip(schema.labels, needed, strict=True)
+        if columns.labels == tuple(label for label, must in pairs if must or label in given):
+            frame: Any = read_columns(X, by_column=True).frame
+            columns = read_columns(frame.reindex(columns=list(schema.labels)), not schema.is_plain)
     if columns.labels != schema.labels or not schema.from_frame:  # scikit-learn words the error
         _sync_names(estimator, columns, reset=False)
     differ = schema.from_frame and columns.labels not in (None, schema.labels)

@@ -12,9 +12,9 @@ import numpy as np
 from scipy import sparse
 
 from gecpgm.common.messages import did_you_mean, listing
-from gecpgm.common.types import Floats, Ints, Matrix
+from gecpgm.common.types import Bools, Floats, Ints, Matrix
 from gecpgm.data.columns import Columns, factorize, holds_categories, in_order
-from gecpgm.data.kinds import has_measurements, learn_kind, warn
+from gecpgm.data.kinds import learn_kind, warn
 from gecpgm.data.matching import is_text, match_levels, match_numbers
 from gecpgm.data.privacy import COMMON_ROWS
 from gecpgm.data.spelling import Convention
@@ -90,8 +90,6 @@ class Schema:
             if (label in columns.categorical or (keep_text and columns.frame is not None))
             and holds_categories(columns.series(j))
         }
-        if counts is not None and (columns.frame is None or has_measurements(columns.frame)):
-            counts = None
         if named and sparse.issparse(columns.matrix):
             raise ValueError("A sparse matrix holds numbers only; drop categorical_features.")
         levels: list[tuple[Any, ...] | None] = [None] * width
@@ -169,10 +167,11 @@ class Schema:
             raise ValueError(f"Feature {node!r} is in {where} but not in X.{hint}{advice}")
         return found
 
-    def encode(self, columns: Columns, report: bool = True) -> Table:
+    def encode(self, columns: Columns, report: bool = True, needed: Bools | None = None) -> Table:
         """Encode some columns as a table of numbers and category codes, as in training.
 
-        A category that training never saw becomes missing, with a warning if `report`.
+        A category that training never saw becomes missing, with a warning if `report`. The
+        columns that are not `needed` are not parsed.
 
         :meta private:
         """
@@ -184,12 +183,14 @@ class Schema:
                         "X is sparse, but the model was fitted on categorical columns."
                     )
                 columns = Columns(columns.labels, values.toarray(), None)  # type: ignore[union-attr]
-            values = self._encode_columns(columns, report)
+            values = self._encode_columns(
+                columns, report, self.n_levels != 0 if needed is None else needed
+            )
         return Table(values, self.n_levels, self._has_missing(values))
 
-    def _encode_columns(self, columns: Columns, report: bool) -> Floats:
+    def _encode_columns(self, columns: Columns, report: bool, needed: Bools) -> Floats:
         values = np.full(columns.shape, np.nan, order="F")
-        used = {j: columns.series(j) for j, each in enumerate(self.levels) if each != ()}
+        used = {j: columns.series(j) for j in np.flatnonzero(needed).tolist()}
         marks: set[str] = set()
         for j, series in used.items():
             may_be_text = (

@@ -119,3 +119,16 @@ def quantiles(values: Floats, weights: Floats, levels: Floats) -> Floats:
     """Return the weighted quantiles at `levels`; a weight of 2 counts as a repeated row."""
     reached = np.maximum(levels - _ROUNDING, 0)
     return np.quantile(values, reached, weights=weights, method="inverted_cdf")
+
+
+def is_table_of_counts(cells: Ints, y: Ints) -> bool:
+    """Return whether some weighted rows list cells and classes, with a count for each.
+
+    Equal rows have one number in `cells`. Such a table lists no cell twice in one class; or, if a
+    column of it has been left out, lists most cells equally often in every class. The weights'
+    digits do not decide it, since a count can be 120.5 and a survey weight can be whole.
+    """
+    n_classes = y.max() + 1
+    _, pair, repeats = np.unique(cells * n_classes + y, return_inverse=True, return_counts=True)
+    is_even = repeats[pair] * n_classes == np.bincount(cells)[cells]
+    return bool(repeats.max() == 1 or is_even.mean() > 0.5)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 
 from gecpgm.common.messages import check_integer
-from gecpgm.common.seeds import as_random_state
+from gecpgm.common.seeds import own_seed, own_stream
 from gecpgm.common.types import Seed, TableLike
 from gecpgm.data import Sample, encode_sample
 from gecpgm.discovery.learners.likelihood import column_graph
@@ -69,10 +69,10 @@ def edge_stability(
     schema, _, sample = encode_sample(clone(learner), X, y, None, categorical, optional_y=True)
     if len(sample) < _MIN_ROWS:
         raise ValueError(f"edge_stability needs {_MIN_ROWS} or more rows; X has {len(sample)}.")
-    rng = as_random_state(random_state)
+    rng = own_stream(random_state)
     seen: Counter[tuple[int, int]] = Counter()
     for _ in range(n_resamples):
-        half, seed = random_half(sample, rng), rng.randint(2**31 - 1)
+        half, seed = random_half(sample, rng), own_seed(rng)
         structure = run_learner(clone(learner), half, schema, getattr(y, "name", None), seed)
         seen.update((min(edge), max(edge)) for edge in column_graph(structure, schema).edges)
     edges = sorted(seen, key=lambda edge: (-seen[edge], edge))
@@ -85,7 +85,7 @@ def edge_stability(
     )
 
 
-def random_half(sample: Sample, rng: np.random.RandomState) -> Sample:
+def random_half(sample: Sample, rng: np.random.Generator) -> Sample:
     """Return a random half of the rows, keeping the share of each class."""
     by_class = np.lexsort((rng.permutation(len(sample)), sample.y))
-    return sample.take(np.sort(by_class[rng.randint(2) :: 2]))
+    return sample.take(np.sort(by_class[rng.integers(2) :: 2]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import warnings
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Self
@@ -16,6 +17,7 @@ from tqdm import tqdm
 from gecpgm.common.messages import check_positive, listing
 from gecpgm.common.types import (
     TINY,
+    Bools,
     Categorical,
     ClassWeight,
     Column,
@@ -36,6 +38,7 @@ from gecpgm.data.repeats import (
     row_numbers,
     split_counts,
 )
+from gecpgm.data.sample import known_labels
 from gecpgm.discovery.constraints import Edges
 from gecpgm.discovery.resolution import (
     Resolved,
@@ -44,29 +47,30 @@ from gecpgm.discovery.resolution import (
     resolve,
     resolve_given,
 )
-from gecpgm.estimators.base import AdditiveClassifier, name_of
+from gecpgm.estimators.base import AdditiveClassifier
 from gecpgm.estimators.interactions import HasInteractions
 from gecpgm.estimators.monotone import MonotonicConstraints, checked_signs
+from gecpgm.estimators.offsets import Offset, offset_scores, split_off, without_offset
 from gecpgm.estimators.request import Interactions, Request
 from gecpgm.estimators.splitting import allowing_for, drawn_for_learning, folds_for, is_automatic
-from gecpgm.fitting.bands import fit_bands
 from gecpgm.fitting.deadline import Deadline
 from gecpgm.fitting.expansion import Expansion
-from gecpgm.fitting.filling import learn_filling
-from gecpgm.fitting.folds import Folds, Given, HeldOut, log_prior_of
-from gecpgm.fitting.monotone import has_curves, monotone
+from gecpgm.fitting.folds import Folds, Given, HeldOut, base_scores, targets_of
 from gecpgm.fitting.parallel import each_task, one_blas_thread
-from gecpgm.fitting.purity import purified, strengths
+from gecpgm.fitting.recalibration import best_scale_and_shift, best_shift, recalibrated_bands
 from gecpgm.fitting.refitting import refitting
 from gecpgm.fitting.sizes import learning_rows, refuse_if_too_large, within_memory
 from gecpgm.fitting.smooth.all_rows import fitted_to_all_rows
 from gecpgm.fitting.smooth.basis import SmoothBasis, learn_functions
-from gecpgm.fitting.smooth.nested import ALL_PAIRS, NestedFit, choose, nested_fits
+from gecpgm.fitting.smooth.finishing import Finished, finished
+from gecpgm.fitting.smooth.monotone import Signs
+from gecpgm.fitting.smooth.nested import ALL_PAIRS, NestedFit, Nesting, choose
 from gecpgm.fitting.smooth.prior_mean import MAX_ROWS, PriorMean
 from gecpgm.inspection.path import Tests, candidates_table, path_table
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.contributions import Contributions
-from gecpgm.model.polynomial import Polynomial
+from gecpgm.model.functions import BasisFunctions
+from gecpgm.model.outputs import as_decision, as_log_probabilities, as_probabilities
 from gecpgm.structure import as_graph
 from gecpgm.structure.region import Region
 
@@ -85,7 +89,8 @@ class AutoGECClassifier(HasInteractions, AdditiveClassifier):
     graph has an edge exactly where two columns interact, and which `explain` reads out
     exactly. A few cheap GECs are its prior mean, and the marginal likelihood learns how far
     each feature may correct them. A pair or a triple enters only if it passes a test. All
-    pairs enter together only if held-out rows show that they clearly pay.
+    pairs enter together only if held-out rows show that they clearly pay. A column or a curve
+    that the rows speak against is left out, and later tables need not have such a column.
 
     Numbers are clipped softly past 2 sigma, and a missing value is evidence in a column that had
     some in training. In any other column it is imputed from the rest of the row.
@@ -105,8 +110,8 @@ class AutoGECClassifier(HasInteractions, AdditiveClassifier):
         Columns that must not interact.
     monotonic_cst : dict or array of shape (n_features,), optional
         For two classes. With 1, the probability of ``classes_[1]`` never falls as that column
-        rises, in any row; with -1 it never rises; 0 leaves it free. The chosen model is moved to
-        the nearest that obeys, so `path_`, `cv_loss_` and `cv_accuracy_` are from before that.
+        rises, in any row; with -1 it never rises; 0 leaves it free. The weights are fitted under
+        the constraints, and `fit` warns of one that the rows clearly contradict.
     class_node, categorical_features, class_weight
         As in `GECClassifier`.
     cv : "auto", int, splitter or list of splits
@@ -125,7 +130,8 @@ class AutoGECClassifier(HasInteractions, AdditiveClassifier):
 
     Attributes
     ----------
-    classes_, class_prior_ : ndarray of shape (n_classes,)
+    classes_, class_prior_, class_shares_ : ndarray of shape (n_classes,)
+        As in `GECClassifier`.
     path_ : pandas.DataFrame
         A row for each nested fit, simplest first: ``n_interactions``, ``largest_clique``,
         the held-out log ``loss``, its ``name``, and whether it was ``chosen``.
@@ -135,9 +141,9 @@ class AutoGECClassifier(HasInteractions, AdditiveClassifier):
     scale_ : float
         What the chosen fit's evidence is multiplied by, to calibrate it.
     cv_loss_, cv_accuracy_ : float
-        The chosen fit's, held out. All the rows chose the variances and the interactions, so
-        these flatter it a little. On a long table they are measured on drawn rows, before the
-        weights have seen the others, and so understate it.
+        The chosen fit's, held out, and without class weights. All the rows chose the variances,
+        the columns and the interactions, so these flatter it a little. On a long table they are
+        measured on drawn rows, before the weights have seen the others, and so understate it.
     feature_importances_ : ndarray of shape (n_features,)
         The deviation of each feature's contribution on the training rows, with an even share
         of each of its interactions, scaled to sum to 1.
@@ -191,6 +197,7 @@ class AutoGECClassifier(HasInteractions, AdditiveClassifier):
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        offset: Offset = None,
     ) -> Self:
         """Fit the additive model and then richer ones, and keep the simplest that is good enough.
 
@@ -199,20 +206,26 @@ class AutoGECClassifier(HasInteractions, AdditiveClassifier):
         X : array, pandas or polars frame, or sparse matrix of shape (n_samples, n_features)
         y : array of shape (n_samples,)
         sample_weight : array of shape (n_samples,), optional
-            Whole numbers count as repeated rows. Weights are scaled to the number of
-            independent rows, so that copies of a row add no confidence.
+            In a table that lists each cell and class once, they count observations. Otherwise
+            they are scaled to the number of independent rows, and so add no confidence.
         groups : array of shape (n_samples,), optional
             Related rows. `cv` keeps them in one fold, and the more their classes agree, the
             fewer independent rows they count as.
+        offset : array or column name, optional
+            Known log odds of ``classes_[1]`` for each row, such as an existing score, to which
+            the model adds its own. With more classes its shape is (n_samples, n_classes). The
+            predict methods then take it too, and find a named column by themselves.
 
         Returns
         -------
         self
         """
-        self.fit_held_out(X, y, sample_weight, groups)
+        self.fit_held_out(X, y, sample_weight, groups, offset)
         return self
 
-    def fit_held_out(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> HeldOut:
+    def fit_held_out(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, offset: Offset = None
+    ) -> HeldOut:
         """Fit, and return the held-out evidence that `cv_loss_` scores.
 
         It holds training rows, and so is not stored on the model.
@@ -223,10 +236,14 @@ class AutoGECClassifier(HasInteractions, AdditiveClassifier):
             check_positive("time_budget", self.time_budget)
         deadline = Deadline.after(self.time_budget).share(_FITTING_SHARE)
         with refitting(self), one_blas_thread(), within_memory("AutoGECClassifier"):
-            whole, repeats = self._sample(X, y, sample_weight)
+            self.has_offset_ = offset is not None
+            self.offset_column_ = offset if isinstance(offset, str) else None
+            X, offset = split_off(X, offset)
+            whole, repeats = self._sample(X, y, sample_weight, offset)
             request = self._request()
-            signs = checked_signs(self.monotonic_cst, self.schema_, len(self.classes_))
             self.distributions_ = Distributions.learn(whole, self.schema_, X)
+            whole, shift = _with_centred_offset(whole)
+
             drawn = drawn_for_learning(whole, learning_rows(whole, self.time_budget))
             if is_long := drawn is not whole:
                 repeats = Repeats.find(drawn)._replace(by_nature=repeats.by_nature)
@@ -234,55 +251,62 @@ class AutoGECClassifier(HasInteractions, AdditiveClassifier):
             preprocessor = Preprocessor.learn(whole if is_long else folds.sample)
             sample = allowing_for(groups, folds.sample, folds.copies)
             sample = replace(sample, table=preprocessor.apply(sample.table))
-            functions = learn_functions(sample, True, _LEAST_DRAWN_SCALE if is_long else 0)
-            data = Expansion(sample, functions)
+            signs = checked_signs(self.monotonic_cst, self.schema_, len(self.classes_))
+            dates = set(self.schema_.dates) - set(signs)  # a constrained one cannot turn back
+            functions = learn_functions(sample, dates, True, _LEAST_DRAWN_SCALE if is_long else 0)
+            bounds = Signs(signs, functions, preprocessor)
+
             cutoff = deadline.share(_DRAWN_SHARE) if is_long else deadline
             folds = replace(folds, sample=sample)
-            fits = self._nested_fits(data, request, partition, folds, cutoff)
-            chosen = fits[-1] if request.every_pair else choose(fits)
-            self.path_ = path_table(fits, chosen, data.functions)
+            fits, chosen = self._nested_fits(bounds, request, partition, folds, cutoff)
+            self.path_ = path_table(fits, chosen, functions)
             self.candidates_ = candidates_table(fits, chosen)
             del fits  # the others hold much memory
 
-            evidence, self.scale_ = chosen.polynomial, chosen.scale
+            posterior, self.scale_ = chosen.posterior, chosen.scale
             if is_long:
                 whole = allowing_for(groups, whole, None)
-                refitted = fitted_to_all_rows(
-                    chosen.posterior, data.functions, preprocessor, whole, self.n_jobs, deadline
-                )
-                if refitted is not None:  # the more rows, the less there is to calibrate
-                    self.scale_ = chosen.scale ** min(sample.weights.sum() / whole.weights.sum(), 1)
-                    evidence = refitted.scaled(self.scale_)
+                posterior = fitted_to_all_rows(posterior, bounds, whole, self.n_jobs, deadline)
+                if posterior is not chosen.posterior:
+                    self.scale_ = 1.0
                     weights = sample.weights * (whole.weights.sum() / sample.weights.sum())
-                    data = Expansion(replace(sample, weights=weights), data.functions)
-            self._keep(chosen, evidence, data, preprocessor, signs)
-            self._warn_if_short_of(request, chosen)
+                    sample = replace(sample, weights=weights)
+            self._keep(chosen, finished(posterior, self.scale_, bounds, sample), shift)
+            self._warn_if_short_of(request, chosen, functions)
             self.source_graph_ = None  # what a model file holds in place of a foreign learner
             if is_learner(self.structure):
                 resolved = self._resolved(sample.thinned(MAX_ROWS))
                 self.source_graph_ = resolved.graph or as_graph(resolved.factorization)
-        return chosen.held_out
+        return chosen.held_out.without_class_weights()
 
     def _nested_fits(
-        self, data: Expansion, request: Request, partition: Folds, folds: Folds, cutoff: Deadline
-    ) -> list[NestedFit]:
-        basis, each = SmoothBasis(data), partial(each_task, n_jobs=self.n_jobs)
+        self, signs: Signs, request: Request, partition: Folds, folds: Folds, cutoff: Deadline
+    ) -> tuple[list[NestedFit], NestedFit]:
+        basis = SmoothBasis(Expansion(folds.sample, signs.functions))
+        each = partial(each_task, n_jobs=self.n_jobs)
         prior_mean = PriorMean(basis, partition.splits, each, cutoff.share(_PRIOR_MEAN_SHARE))
-        structure = None if self.structure is None else partial(self._regions, data.sample)
-        pending = nested_fits(basis, prior_mean, request.rules, structure, folds, cutoff)
-        return list(tqdm(pending, "Fitting", unit=" fits") if self.verbose else pending)
+        structure = None if self.structure is None else partial(self._regions, folds.sample)
+        rules = replace(request.rules, monotone=frozenset(signs.signs))
+        nesting = Nesting(basis, prior_mean, rules, signs, structure, folds, cutoff)
+        fits = list(tqdm(nesting, "Fitting", unit=" fits") if self.verbose else nesting)
+        best = fits[-1] if request.every_pair else choose(fits)
+        chosen = nesting.without_idle_columns(best)
+        return [chosen if fit is best else fit for fit in fits], chosen
 
     @property
     def _seed(self) -> Seed:
         return 0 if self.random_state is None else self.random_state
 
-    def _sample(self, X: Any, y: Any, sample_weight: Any) -> tuple[Sample, Repeats]:
+    def _sample(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Sample, Repeats]:
         self.schema_, self.classes_, sample = encode_sample(
             self, X, y, sample_weight, self.categorical_features, self.class_weight
         )
         refuse_if_too_large(sample)
-        self.target_name_, self.class_prior_ = name_of(y), sample.class_shares
-        counts = counts_of(sample, sample_weight)
+        self._keep_classes(y, sample)
+        if offset is not None:
+            scores = offset_scores(offset, len(np.asarray(y, object)), len(self.classes_))
+            sample = replace(sample, offset=scores[:, sample.rows])
+        counts = counts_of(sample)
         if numbering := row_numbers(sample, counts):
             sample = self._without(numbering, sample)
         repeats = Repeats.find(sample, counts)
@@ -331,31 +355,20 @@ class AutoGECClassifier(HasInteractions, AdditiveClassifier):
         resolved = self._resolved(sample.take(rows))
         return resolved.regions(self.schema_), np.array(resolved.factorization.counting_numbers)
 
-    def _keep(
-        self,
-        chosen: NestedFit,
-        evidence: Polynomial,
-        data: Expansion,
-        preprocessor: Preprocessor,
-        signs: dict[int, int],
-    ) -> None:
-        polynomial = evidence.shifted(log_prior_of(data.sample))
-        model = AdditiveModel(data.functions, polynomial, preprocessor)
-        model = purified(monotone(model, data.sample, signs), data.sample)
-        measured = strengths(model.contributions, data.sample)
-        cliques = model.contributions.interactions
-        filling = learn_filling(data.functions, data.sample, measured.features, cliques, signs)
-        model = model.filled_by(filling)
-        self.additive_model_, self.interaction_strengths_ = model, measured.interactions
-        self.tests_ = Tests.of(chosen, cliques)
-        self.feature_importances_ = measured.features / max(measured.features.sum(), TINY)
-        self.bands_ = fit_bands(model, data.sample, chosen.prior_variances())
-        self.cv_loss_, self.cv_accuracy_ = chosen.held_out.loss, chosen.held_out.accuracy
+    def _keep(self, chosen: NestedFit, fit: Finished, shift: Floats) -> None:
+        self.additive_model_, self.bands_ = fit.model.rescaled(1, shift), fit.bands
+        self.interaction_strengths_, shares = fit.strengths
+        self.feature_importances_ = shares / max(shares.sum(), TINY)
+        self.tests_ = Tests.of(chosen, fit.model.contributions.interactions)
+        held_out = chosen.held_out.without_class_weights()
+        self.cv_loss_, self.cv_accuracy_ = held_out.loss, held_out.accuracy
 
-    def _warn_if_short_of(self, request: Request, chosen: NestedFit) -> None:
+    def _warn_if_short_of(
+        self, request: Request, chosen: NestedFit, functions: BasisFunctions
+    ) -> None:
         if not chosen.posterior.solution.converged:
             warnings.warn("The weights did not converge.", ConvergenceWarning, stacklevel=4)
-        held = set(Contributions(chosen.polynomial, self.additive_model_.functions).interactions)
+        held = set(Contributions(chosen.free.polynomial(), functions).interactions)
         labels = self.schema_.labels
         lacking = [tuple(labels[j] for j in c) for c in request.rules.only or () if c not in held]
         cut_short = request.every_pair and len(labels) > 1 and chosen.name != ALL_PAIRS
@@ -368,13 +381,122 @@ class AutoGECClassifier(HasInteractions, AdditiveClassifier):
         kept = set(self.additive_model_.contributions.interactions)
         asked = held if request.every_pair else held.intersection(request.rules.only or ())
         dropped = [tuple(labels[j] for j in clique) for clique in sorted(asked - kept)]
-        if dropped and has_curves(self.additive_model_):
+        if dropped and chosen.posterior is not chosen.free:
             warnings.warn(
                 f"The model lacks {listing(dropped)}, which interactions asks for: obeying "
                 "monotonic_cst left nothing of it. Free those columns to keep it.",
                 stacklevel=4,
             )
+        for j, cost in chosen.costly_constraints().items():
+            warnings.warn(
+                f"The rows contradict the monotone constraint on {labels[j]!r}: it adds about "
+                f"{cost:.3f} to the log loss, which is now {self.cv_loss_:.3f}. Check its sign.",
+                stacklevel=4,
+            )
 
-    def _scores(self, X: Any) -> Floats:
-        table = self._table(X)
-        return self.additive_model_.scores(table)
+    @property
+    def needed_(self) -> Bools:
+        """Which columns a table must have to be scored.
+
+        :meta private:
+        """
+        return self.additive_model_.uses & (self.schema_.n_levels != 0)
+
+    def _table(self, X: Any) -> Table:
+        return super()._table(without_offset(self, X))
+
+    def _offset(self, X: Any, offset: Offset, n_rows: int) -> Floats:
+        offset = split_off(X, self.offset_column_ if offset is None else offset)[1]
+        if offset is None and self.has_offset_:
+            raise ValueError("The model was fitted with an offset, so give these rows theirs too.")
+        n_classes = len(self.classes_)
+        return np.zeros((1, 1)) if offset is None else offset_scores(offset, n_rows, n_classes)
+
+    def _scores(self, X: Any, offset: Offset = None) -> Floats:
+        table = self._table(split_off(X, offset)[0])
+        return self.additive_model_.scores(table) + self._offset(X, offset, table.n_rows)
+
+    def decision_function(self, X: TableLike, offset: Offset = None) -> Floats:
+        """Return the log odds of ``classes_[1]``; with more classes, a score for each."""
+        return as_decision(self._scores(X, offset))
+
+    def predict_proba(self, X: TableLike, offset: Offset = None) -> Floats:
+        """Return probabilities of shape (n_samples, n_classes), in the order of `classes_`."""
+        return as_probabilities(self._scores(X, offset))
+
+    def predict_log_proba(self, X: TableLike, offset: Offset = None) -> Floats:
+        """Return the logarithm of `predict_proba`, computed without underflow."""
+        return as_log_probabilities(self._scores(X, offset))
+
+    def predict(self, X: TableLike, offset: Offset = None) -> np.ndarray:
+        """Return each row's likeliest class, unless `gecpgm fit` stored a threshold."""
+        return self._labels(self._scores(X, offset))
+
+    def predict_interval(self, X: TableLike, level: float = 0.95, offset: Offset = None) -> Floats:
+        """Return an interval for each probability, of shape (n_samples, n_classes, 2).
+
+        It is as `GECClassifier.predict_interval`. An `offset` is taken as exact.
+        """
+        return self._interval(split_off(X, offset)[0], self._scores(X, offset), level)
+
+    def recalibrated(
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        offset: Offset = None,
+    ) -> Self:
+        """Return a copy whose intercepts and scale fit new rows, such as another population's.
+
+        It is logistic regression on the model's own score, so every effect keeps its shape, and
+        is multiplied by one factor. `class_shares_` and `scale_` follow. `cv_loss_`, `path_` and
+        the distributions that `drift` compares with remain those of training.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset
+            As in `fit`. Each class must occur. The offset is not scaled.
+
+        Returns
+        -------
+        AutoGECClassifier
+
+        Examples
+        --------
+        >>> rng = np.random.RandomState(0)
+        >>> X, noise = rng.normal(size=(2000, 2)), rng.logistic(size=2000)
+        >>> model = AutoGECClassifier().fit(X, X[:, 0] + noise > 0)
+        >>> rarer = X[:, 0] + noise > 2
+        >>> moved = model.recalibrated(X, rarer)
+        >>> bool(np.isclose(moved.predict_proba(X)[:, 1].mean(), rarer.mean()))
+        True
+        """
+        table = self._table(split_off(X, offset)[0])
+        new = known_labels(table, y, sample_weight, self.classes_)
+        offsets = self._offset(X, offset, table.n_rows)
+        scale, shift = best_scale_and_shift(
+            self.additive_model_.scores(table), offsets, targets_of(new)
+        )
+        moved = deepcopy(self)
+        moved.additive_model_ = self.additive_model_.rescaled(scale, shift)
+        moved.bands_ = recalibrated_bands(
+            self.bands_.scaled(scale), moved.additive_model_, new, offsets
+        )
+        moved.scale_, moved.interaction_strengths_ = (
+            scale * self.scale_,
+            scale * self.interaction_strengths_,
+        )
+        moved.class_prior_ = moved.class_shares_ = new.class_shares
+        vars(moved).pop("graph_", None)  # its weights are the strengths
+        return moved
+
+
+def _with_centred_offset(sample: Sample) -> tuple[Sample, Floats]:
+    """Shift a sample's offset, if it has one, to where it suits the classes' shares.
+
+    Also return the shift, which belongs to the model's intercept.
+    """
+    if sample.offset is None:
+        return sample, np.zeros(1)
+    shift = best_shift(base_scores(sample), targets_of(sample))
+    return replace(sample, offset=sample.offset + shift[:, None]), shift

@@ -8,21 +8,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.special import expit, log_softmax, softmax
+from scipy.special import expit, ndtri
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from gecpgm.common.messages import listing
-from gecpgm.common.types import Floats, TableLike
-from gecpgm.data import Schema, Table, encode_table
+from gecpgm.common.messages import check_level, listing
+from gecpgm.common.types import Bools, Floats, TableLike
+from gecpgm.data import Sample, Schema, Table, encode_table
 from gecpgm.data.labels import class_positions, label_list
 from gecpgm.estimators.decisions import Decision, decide
 from gecpgm.inspection.effects import HasEffects
 from gecpgm.inspection.explanation import HasExplanations
 from gecpgm.inspection.networks import ExportsToPgmpy
-from gecpgm.model.outputs import per_class
+from gecpgm.model.outputs import (
+    against_the_rest,
+    as_decision,
+    as_log_probabilities,
+    as_probabilities,
+    per_class,
+)
 
 
 class Classifier(ClassifierMixin, BaseEstimator, ABC):
@@ -37,32 +43,44 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
     def _scores(self, X: Any) -> Floats:
         """Return the scores (outputs, rows): the log odds for two classes, or else one a class."""
 
+    def _keep_classes(self, y: Any, sample: Sample) -> None:
+        self.target_name_, self.class_prior_ = name_of(y), sample.class_shares
+        self.class_shares_ = sample.without_class_weights().class_shares
+
+    @property
+    def needed_(self) -> Bools:
+        """Which columns a table must have to be scored.
+
+        :meta private:
+        """
+        return self.schema_.n_levels != 0
+
     def _table(self, X: Any) -> Table:
         check_is_fitted(self)
         seen = getattr(self, "distributions_", None)
-        return encode_table(self, self.schema_, X, 0.0 if seen is None else seen.missing)
+        missing = 0.0 if seen is None else seen.missing
+        return encode_table(self, self.schema_, X, missing, self.needed_)
 
     def decision_function(self, X: TableLike) -> Floats:
         """Return the log odds of ``classes_[1]``; with more classes, a score for each."""
-        scores = self._scores(X)
-        return scores[0] if len(scores) == 1 else scores.T
+        return as_decision(self._scores(X))
 
     def predict_proba(self, X: TableLike) -> Floats:
         """Return probabilities of shape (n_samples, n_classes), in the order of `classes_`."""
-        scores = self._scores(X)
-        if len(scores) == 1:
-            return expit(np.column_stack([-scores[0], scores[0]]))
-        return softmax(scores.T, axis=1)
+        return as_probabilities(self._scores(X))
 
     def predict_log_proba(self, X: TableLike) -> Floats:
         """Return the logarithm of `predict_proba`, computed without underflow."""
-        return log_softmax(per_class(self._scores(X)).T, axis=1)
+        return as_log_probabilities(self._scores(X))
 
     def predict(self, X: TableLike) -> np.ndarray:
         """Return each row's likeliest class, unless `gecpgm fit` stored a threshold."""
+        return self._labels(self._scores(X))
+
+    def _labels(self, scores: Floats) -> np.ndarray:
         if self.decision_.threshold is not None:
-            return self.classes_[decide(self.predict_proba(X), *self.decision_)]
-        best = per_class(self._scores(X)).argmax(axis=0)
+            return self.classes_[decide(as_probabilities(scores), *self.decision_)]
+        best = per_class(scores).argmax(axis=0)
         return self.classes_[best]
 
     def score(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
@@ -91,6 +109,45 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
 
 class AdditiveClassifier(Classifier, HasEffects, HasExplanations, ExportsToPgmpy):
     """A classifier whose score is a sum of small functions, which can be read out one by one."""
+
+    def predict_interval(self, X: TableLike, level: float = 0.95) -> Floats:
+        """Return an interval for each probability of `predict_proba`.
+
+        It comes from the covariance that gives `effect` its bands, and has their conditions. It
+        is the uncertainty of the weights, and not that of an imputed value or of a changed world.
+
+        Parameters
+        ----------
+        X : array, frame or sparse matrix
+        level : float
+            The interval's probability, between 0 and 1.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes, 2)
+            The lower and the upper end.
+
+        Examples
+        --------
+        >>> from gecpgm import GECClassifier
+        >>> model = GECClassifier().fit([[0], [1]] * 50, [0, 1, 0, 1, 1, 0, 0, 1, 0, 1] * 10)
+        >>> model.predict_interval([[1]])[0, 1].round(1)
+        array([0.6, 0.9])
+        """
+        return self._interval(X, self._scores(X), level)
+
+    def _interval(self, X: Any, scores: Floats, level: float) -> Floats:
+        model = self._additive_model("predict_interval")
+        check_level(level)
+        if self.bands_.joint is None:
+            raise ValueError(
+                "This model was saved before release 0.4, without the covariance of all its "
+                "weights that predict_interval needs. Fit it again."
+            )
+        variances = self.bands_.score_variances(model, model.preprocess(self._table(X)))
+        log_odds, deviations = against_the_rest(scores, variances)
+        margins = ndtri((1 + level) / 2) * deviations
+        return expit(np.stack([log_odds - margins, log_odds + margins]).T)
 
 
 def name_of(y: Any) -> Any:

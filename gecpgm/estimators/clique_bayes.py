@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gecpgm.common.messages import check_choice, check_integer, check_positive, listing
 from gecpgm.common.seeds import as_random_state
-from gecpgm.common.types import Categorical, Column, Floats, Ints, Seed, TableLike
+from gecpgm.common.types import Categorical, ClassWeight, Column, Floats, Ints, Seed, TableLike
 from gecpgm.data import Sample, encode_sample
 from gecpgm.data.table import NUMERIC, Table
 from gecpgm.densities.estimation import LARGEST, Smoothing, check_size, estimate, states_of
@@ -24,7 +24,7 @@ from gecpgm.densities.skew import learn_unskewing
 from gecpgm.discovery.learners.base import weighted_graph
 from gecpgm.discovery.measures.dependence import measure_dependence, strong_forest
 from gecpgm.discovery.resolution import StructureChoice, resolve
-from gecpgm.estimators.base import Classifier, name_of
+from gecpgm.estimators.base import Classifier
 from gecpgm.estimators.collapse import warn_of_collapse
 from gecpgm.estimators.structured import HasStructure
 from gecpgm.fitting.refitting import refitting
@@ -55,6 +55,8 @@ class CliqueBayesClassifier(HasStructure, Classifier):
     categorical_features : "from_dtype", list of columns or boolean mask
         Strings, categories, booleans and columns of 0 and 1 are always discrete. A value
         that training never saw in a discrete column counts as missing.
+    class_weight : dict or "balanced", optional
+        Multiplies the weights of each class's rows.
     alpha : float
         Added to each count of each conditional table. Tables are limited to 2^26 entries.
     covariance : {"class", "tied"}
@@ -69,7 +71,7 @@ class CliqueBayesClassifier(HasStructure, Classifier):
 
     Attributes
     ----------
-    classes_, class_prior_ : ndarray of shape (n_classes,)
+    classes_, class_prior_, class_shares_ : ndarray of shape (n_classes,)
     factorization_ : Factorization
     clique_tree_ : CliqueTree or None
 
@@ -88,6 +90,7 @@ class CliqueBayesClassifier(HasStructure, Classifier):
         approximation: Approximation = "junction_tree",
         class_node: Column = None,
         categorical_features: Categorical = "from_dtype",
+        class_weight: ClassWeight = None,
         alpha: float = 1.0,
         covariance: str = "class",
         shrinkage: float | str | None = "auto",
@@ -97,6 +100,7 @@ class CliqueBayesClassifier(HasStructure, Classifier):
         self.approximation = approximation
         self.class_node = class_node
         self.categorical_features = categorical_features
+        self.class_weight = class_weight
         self.alpha = alpha
         self.covariance = covariance
         self.shrinkage = shrinkage
@@ -119,9 +123,9 @@ class CliqueBayesClassifier(HasStructure, Classifier):
         check_choice("numbers", self.numbers, ("gaussian", "skewed"))
         with refitting(self):
             self.schema_, self.classes_, sample = encode_sample(
-                self, X, y, sample_weight, self.categorical_features
+                self, X, y, sample_weight, self.categorical_features, self.class_weight
             )
-            self.target_name_, self.class_prior_ = name_of(y), sample.class_shares
+            self._keep_classes(y, sample)
             self._refuse_huge(sample)
             given = sample.table
             self.n_states_, self.unskewing_ = states_of(sample.table), None

@@ -13,9 +13,9 @@ from gecpgm.common.seeds import draw_rows
 from gecpgm.common.types import Floats, Ints
 from gecpgm.data import Sample
 from gecpgm.fitting.ensemble.model import Ensemble
-from gecpgm.fitting.ensemble.pooling import temper
 from gecpgm.fitting.ensemble.sources import Source
 from gecpgm.fitting.folds import Folds
+from gecpgm.fitting.solvers.blending import temper
 from gecpgm.fitting.solvers.loss import Targets, log_loss, probabilities
 from gecpgm.model.outputs import prior_scores
 from gecpgm.structure import Factorization

@@ -26,12 +26,12 @@ from gecpgm.data import Sample, encode_sample
 from gecpgm.data.distributions import Distributions
 from gecpgm.data.sample import checked_columns
 from gecpgm.discovery.resolution import StructureChoice, resolve
-from gecpgm.estimators.base import AdditiveClassifier, name_of
+from gecpgm.estimators.base import AdditiveClassifier
 from gecpgm.estimators.collapse import warn_if_tempering_fails, warn_of_collapse
 from gecpgm.estimators.specification import Arguments
 from gecpgm.estimators.splitting import tuning_folds
 from gecpgm.estimators.structured import HasStructure
-from gecpgm.fitting.bands import fit_bands
+from gecpgm.fitting.bands import bands_of
 from gecpgm.fitting.ensemble.fitting import Fit, Pooling, check_pooling, fit_ensemble
 from gecpgm.fitting.folds import Folds, Given
 from gecpgm.fitting.purity import purified
@@ -119,6 +119,8 @@ class GECClassifier(HasStructure, AdditiveClassifier, HasCoefficients):
     ----------
     classes_, class_prior_ : ndarray of shape (n_classes,)
         The prior includes the weights.
+    class_shares_ : ndarray of shape (n_classes,)
+        Each class's share of the training rows: with `sample_weight`, but without `class_weight`.
     factorization_ : Factorization
     clique_tree_ : CliqueTree or None
     learner_ : the fitted structure learner, or None
@@ -249,15 +251,15 @@ class GECClassifier(HasStructure, AdditiveClassifier, HasCoefficients):
             self.class_weight,
             keep_text=not self.encode,
         )
-        self.target_name_, self.class_prior_ = name_of(y), sample.class_shares
+        self._keep_classes(y, sample)
         regions = self._find_regions(sample)
         folds = Folds(sample, [])
         if hold_out or len(arguments.Cs) > 1 or self.pooling != "exact" or self.refine == "cv":
             given = Given(X, y, groups)
-            folds = tuning_folds(self.cv, sample, given, sample_weight, self.random_state)
+            folds = tuning_folds(self.cv, sample, given, self.random_state)
         check_pooling(self.pooling, regions, folds)
         specification = arguments.specify(
-            X, folds.sample, self.classes_, self.factorization_, regions
+            X, folds.sample, self.classes_, self.factorization_, regions, self.schema_.dates
         )
         source = specification.source
         if not self.encode:  # the user's own sub-models read the levels themselves
@@ -269,7 +271,7 @@ class GECClassifier(HasStructure, AdditiveClassifier, HasCoefficients):
         self._keep(fit, sample)
         if self.additive_model_ is not None:
             self.distributions_ = Distributions.learn(sample, self.schema_, X)
-            self.bands_ = fit_bands(self.additive_model_, sample, fit.prior_variances())
+            self.bands_ = bands_of(self.additive_model_, sample, fit.prior_variances())
         return fit, folds, source
 
     def _find_regions(self, sample: Sample) -> list[Region]:

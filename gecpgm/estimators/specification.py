@@ -81,6 +81,7 @@ class Arguments:
         classes: np.ndarray,
         factorization: Factorization,
         regions: list[Region],
+        dates: tuple[int, ...],
     ) -> Specification:
         """Build the specification to fit. `regions` are `factorization`'s, as column positions."""
         counts, labelled = np.array(factorization.counting_numbers), factorization.regions
@@ -92,11 +93,13 @@ class Arguments:
             inputs = self._own_inputs(X, sample)
             source = ForeignSource(sample, classes, models, regions, counts, inputs, self.n_jobs)
         elif self.basis == "smooth":
-            data = Expansion(independent(sample), learn_functions(sample, indicate_missing=False))
+            data = Expansion(
+                independent(sample), learn_functions(sample, dates, indicate_missing=False)
+            )
             source = SmoothSource(data, regions, counts, self.n_jobs)
             refinement = Smooth(data, Rules.within(regions), penalty)
         else:
-            data = Expansion(sample, self._functions(sample))
+            data = Expansion(sample, self._functions(sample, dates))
             fitter, basis = RegionFitter(data), Basis.named(self.basis, data.functions)
             listed = fitter.list_terms(regions, basis, lambda r: show(labelled[r]))
             source = LogisticSource(fitter, listed, counts, self.tol, self.max_iter, self.n_jobs)
@@ -105,9 +108,11 @@ class Arguments:
         wanted = None if self.refine is None else refinement
         return Specification(source, self.Cs, self.pooling, wanted, self.scoring, classes, regions)
 
-    def _functions(self, sample: Sample) -> BasisFunctions:
+    def _functions(self, sample: Sample, dates: tuple[int, ...] = ()) -> BasisFunctions:
         n_cosines = _SPLINE_COSINES if self.basis == "spline" else 0
-        return BasisFunctions.learn(sample, standardize=self.standardize, n_cosines=n_cosines)
+        return BasisFunctions.learn(
+            sample, standardize=self.standardize, n_cosines=n_cosines, dates=dates
+        )
 
     def _own_inputs(self, X: Any, sample: Sample) -> Inputs:
         if self.encode:

@@ -21,11 +21,11 @@ _N_FOLDS = 5
 _HELD_OUT_ROWS = 2000  # enough to choose by, so larger tables use fewer of their folds
 
 
-def tuning_folds(cv: Any, sample: Sample, given: Given, sample_weight: Any, seed: Seed) -> Folds:
+def tuning_folds(cv: Any, sample: Sample, given: Given, seed: Seed) -> Folds:
     """Return the folds on which a `GECClassifier` tunes its C, pooling and refinement."""
     copies = None
     if isinstance(cv, numbers.Integral):
-        counts = counts_of(sample, sample_weight)
+        counts = counts_of(sample)
         repeats = Repeats.find(sample, counts)
         if repeats.by_nature and counts is not None:
             sample = split_counts(sample, counts)

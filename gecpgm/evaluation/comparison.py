@@ -16,11 +16,11 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.dummy import DummyClassifier
 from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing
-from sklearn.utils.validation import check_consistent_length
+from sklearn.utils.validation import check_consistent_length, has_fit_parameter
 from tqdm import tqdm
 
 from gecpgm.common.messages import listing
-from gecpgm.common.seeds import as_random_state
+from gecpgm.common.seeds import own_stream
 from gecpgm.common.types import CrossValidation, Floats, Ints, Seed, TableLike
 from gecpgm.data import encode_labels, encode_sample
 from gecpgm.data.kinds import ColumnWarning, new_column_warnings
@@ -90,6 +90,7 @@ def compare(
     sample_weight: ArrayLike | None = None,
     random_state: Seed = 0,
     verbose: int = 0,
+    offset: str | None = None,
 ) -> pd.DataFrame:
     """Cross-validate several models on the same folds.
 
@@ -107,6 +108,8 @@ def compare(
     random_state : int, RandomState or Generator
     verbose : int
         Show a progress bar.
+    offset : str, optional
+        A column of known log odds: an offset for the models that take one, and else a feature.
 
     Returns
     -------
@@ -121,7 +124,7 @@ def compare(
     True
     """
     table, _ = compare_with_predictions(
-        models, X, y, cv, groups, sample_weight, random_state, verbose
+        models, X, y, cv, groups, sample_weight, random_state, verbose, offset
     )
     return table
 
@@ -135,11 +138,12 @@ def compare_with_predictions(
     sample_weight: ArrayLike | None = None,
     random_state: Seed = 0,
     verbose: int = 0,
+    offset: str | None = None,
 ) -> tuple[pd.DataFrame, dict[str, Predictions]]:
     """Return the table that `compare` gives, and each model's held-out predictions."""
     splits, (classes, codes) = _splits(cv, X, y, groups, random_state), encode_labels(y)
     jobs = [_Job(0, *split) for split in splits]
-    results, predicted = _run(models, X, y, groups, sample_weight, jobs, verbose)
+    results, predicted = _run(models, X, y, groups, sample_weight, jobs, verbose, offset)
     rows = np.concatenate([test for _, test in splits])
     weights = np.ones(len(codes)) if sample_weight is None else np.asarray(sample_weight, float)
     units = None if groups is None else np.asarray(groups)[rows]
@@ -151,10 +155,15 @@ def compare_with_predictions(
 
 
 def fit_with_predictions(
-    model: AutoGECClassifier, X: TableLike, y: ArrayLike, sample_weight: Any, groups: Any
+    model: AutoGECClassifier,
+    X: TableLike,
+    y: ArrayLike,
+    sample_weight: Any,
+    groups: Any,
+    offset: Any,
 ) -> Predictions:
     """Fit an `AutoGECClassifier`, and return the held-out predictions behind its `cv_loss_`."""
-    held_out = model.fit_held_out(X, y, sample_weight, groups)
+    held_out = model.fit_held_out(X, y, sample_weight, groups, offset)
     folds, classes = held_out.folds, model.classes_
     probabilities = softmax(per_class(folds.log_prior + held_out.evidence).T, axis=1)
     codes, weights = folds.sample.y[folds.rows], folds.sample.weights[folds.rows]
@@ -173,12 +182,13 @@ def learning_curve(
     sample_weight: ArrayLike | None = None,
     random_state: Seed = 0,
     verbose: int = 0,
+    offset: str | None = None,
 ) -> pd.DataFrame:
     """Cross-validate models on growing, stratified subsets of each fold's training rows.
 
     Parameters
     ----------
-    models, X, y, cv, groups, sample_weight, random_state, verbose
+    models, X, y, cv, groups, sample_weight, random_state, verbose, offset
         As in `compare`.
     sizes : sequence of int, optional
         By default five, evenly spaced in the logarithm.
@@ -195,7 +205,7 @@ def learning_curve(
     (4, 7)
     """
     classes, codes = encode_labels(y)
-    splits, rng = _splits(cv, X, y, groups, random_state), as_random_state(random_state)
+    splits, rng = _splits(cv, X, y, groups, random_state), own_stream(random_state)
     most = min(len(train) for train, _ in splits)
     if sizes is None:
         least = min(max(_LEAST_ROWS, _LEAST_ROWS_A_CLASS * len(classes)), most)
@@ -206,7 +216,7 @@ def learning_curve(
     for train, test in splits:
         order = _stratified_order(rng.permutation(train), codes)
         jobs += [_Job(size, np.sort(order[:size]), test) for size in sizes or ()]
-    return _summary(_run(models, X, y, groups, sample_weight, jobs, verbose)[0])
+    return _summary(_run(models, X, y, groups, sample_weight, jobs, verbose, offset)[0])
 
 
 def _stratified_order(rows: Ints, codes: Ints) -> Ints:
@@ -242,6 +252,7 @@ def _run(
     sample_weight: ArrayLike | None,
     jobs: list[_Job],
     verbose: int,
+    offset: str | None,
 ) -> tuple[pd.DataFrame, dict[str, list[Floats]]]:
     """Fit and score each model on each job; return the scores and each model's probabilities."""
     rows, (classes, codes) = [], encode_labels(y)
@@ -268,7 +279,8 @@ def _run(
         quiet = warnings.catch_warnings(action="ignore", category=ColumnWarning)
         with new_column_warnings(warned) if train is fullest else quiet:
             own_X, own_y = _safe_indexing(X, train), _safe_indexing(y, train)
-            fit_weighted(model, own_X, own_y, own_weights, own_groups)
+            more = {"offset": offset} if offset and has_fit_parameter(model, "offset") else {}
+            fit_weighted(model, own_X, own_y, own_weights, own_groups, **more)
         seconds = time.perf_counter() - start
         with warnings.catch_warnings(action="ignore", category=ColumnWarning):
             probabilities = model.predict_proba(_safe_indexing(X, test))

@@ -26,7 +26,6 @@ from gecpgm.structure.libraries.pgmpy_models import factor_scopes
 from gecpgm.structure.regions.named import Approximation
 
 _DEFAULT = ("junction_tree", "bethe", "kikuchi", "tree_reweighted", "independent")
-_TOL = 1e-10  # on the gradient: the least KL is often near a millionth
 
 _Choice: TypeAlias = 'Approximation | Literal["independent", "full"] | StructureLike'
 
@@ -176,7 +175,7 @@ def best_counts(
     weights, balance = truth.weights.reshape(1, -1), Balance(regions)
     targets = Targets((weights * np.exp(flat(truth.log_posterior)))[-n_outputs:], weights)
     offset = as_outputs(flat(truth.log_prior))
-    best = weights_near(evidence, offset, targets, balance.nearest(counts), 0, balance, _TOL)
+    best = weights_near(evidence, offset, targets, balance.nearest(counts), 0, balance)
     return Factorization(zip(regions, best, strict=True))
 
 

@@ -15,6 +15,7 @@ from gecpgm.data.distributions import Distributions
 from gecpgm.data.matching import match_levels
 from gecpgm.data.sample import checked_columns
 from gecpgm.estimators.decisions import with_decision
+from gecpgm.estimators.offsets import without_offset
 
 _COLUMNS = ["feature", "psi", "missing", "unseen", "out_of_range"]
 _MOST_LEVELS = 20  # with a bin of their own; chance alone adds about 1 / rows to the index a bin
@@ -58,11 +59,12 @@ def drift(model: Any, X: TableLike) -> pd.DataFrame:
     classifier = with_decision(model)[0]
     check_is_fitted(classifier)
     seen, schema = _training_distributions(classifier), classifier.schema_
-    columns = checked_columns(classifier, schema, X)
-    table = schema.encode(columns, report=False)
+    X, needed = without_offset(classifier, X), classifier.needed_
+    columns = checked_columns(classifier, schema, X, needed)
+    table = schema.encode(columns, report=False, needed=needed)
     names = schema.labels if schema.from_frame else schema.names
     cuts, ranges, rows = seen.cuts, seen.ranges, []
-    for j in np.flatnonzero(schema.n_levels != 0).tolist():
+    for j in np.flatnonzero(needed).tolist():
         column = table.column(j)
         values, n_unseen, psi = column[~np.isnan(column)], 0, np.nan
         n_absent = len(column) - len(values)

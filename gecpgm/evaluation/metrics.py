@@ -12,6 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from gecpgm.common.messages import listing
+from gecpgm.common.seeds import own_stream
 from gecpgm.common.types import TINY, Floats, Ints
 from gecpgm.data.labels import class_positions, label_list
 from gecpgm.estimators.decisions import decide
@@ -146,7 +147,7 @@ def _figures(
         return [np.average(losses, weights=weights), *means]
 
     # Rubin's Bayesian bootstrap: no resample loses the few rows of a rare class.
-    random = np.random.default_rng(0)
+    random = own_stream()
     n_units = units.max() + 1
     draws = [measure(weights * random.exponential(size=n_units)[units]) for _ in range(n_resamples)]
     values = measure(weights)
@@ -181,7 +182,7 @@ def scorecard(
     probabilities : ndarray of shape (n_samples, n_classes)
     classes : array of shape (n_classes,)
     prior : array of shape (n_classes,)
-        The classes' shares in training: a model's ``class_prior_``.
+        The classes' shares in training: a model's ``class_shares_``.
     positive : optional
         The class of interest; of two, by default the rarer.
     threshold : float, optional

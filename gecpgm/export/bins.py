@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gecpgm.common.seeds import own_stream
 from gecpgm.common.types import Floats
 from gecpgm.data import Table
 from gecpgm.data.privacy import round_to_gaps
@@ -74,7 +75,7 @@ def _probes(cuts: Floats, quantiles: Floats, is_whole: bool) -> Floats:
 def simulated_rows(classifier: Any) -> Table:
     """Return rows whose columns follow their training distributions, each independently."""
     schema, seen = classifier.schema_, classifier.distributions_
-    rng = np.random.default_rng(0)
+    rng = own_stream()
     values = np.full((_SIMULATED_ROWS, len(schema.labels)), np.nan)
     for j, levels in enumerate(schema.levels):
         n_seen = round(_SIMULATED_ROWS * (1 - seen.missing[j]))

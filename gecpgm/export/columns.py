@@ -27,11 +27,15 @@ class Column(NamedTuple):
     lookups: Any  # what the column's lookups add to each output
 
 
-def read_column(a: Algebra[Any], model: AdditiveModel, schema: Schema, j: int) -> Column:
+def read_column(
+    a: Algebra[Any], model: AdditiveModel, schema: Schema, j: int, needed: bool
+) -> Column:
     name, levels, preprocessor = schema.names[j], schema.levels[j], model.preprocessor
+    if not needed:
+        return _by_code(a, model, schema, j, None, np.empty(0))
     if levels is not None:
-        known = level_codes(levels, schema.convention(j)) if levels else {}
-        code = a.code(name, known, len(levels)) if known else None
+        known = level_codes(levels, schema.convention(j))
+        code = a.code(name, known, len(levels))
         return _by_code(a, model, schema, j, code, np.arange(float(len(levels))))
     value, is_missing = map(a.kept, a.number(name, j in schema.dates))
     for sentinel in pd.to_numeric(

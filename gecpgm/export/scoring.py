@@ -32,6 +32,11 @@ def exportable(model: Any, caller: str) -> tuple[Any, Decision]:
     check_is_fitted(model)
     if (found := model.additive_model_) is None:
         raise ValueError(f"{caller} cannot export your own estimator. Fit without estimator.")
+    if getattr(model, "has_offset_", False):
+        raise ValueError(
+            f"{caller} cannot export a model that was fitted with an offset: its score is only "
+            "what it adds to that. Give the existing score as a feature instead."
+        )
     if found.preprocessor is not None and found.preprocessor.for_sparse:
         raise ValueError(f"{caller} cannot export an AutoGECClassifier fitted on a sparse matrix.")
     if len(found.functions) * len(found.functions.zero_or_one) > _MAX_ENTRIES:
@@ -55,7 +60,9 @@ class Scoring:
     def __init__(self, a: Algebra[Any], classifier: Any) -> None:
         model, schema = classifier.additive_model_, classifier.schema_
         self._a, self._model, self._n_classes = a, model, len(classifier.classes_)
-        columns = [read_column(a, model, schema, j) for j in range(len(schema.labels))]
+        columns = [
+            read_column(a, model, schema, j, needed) for j, needed in enumerate(classifier.needed_)
+        ]
         self._values, self._is_missing, self._lookups = map(a.join, zip(*columns, strict=True))
         if model.filling is not None:
             self._values = impute(a, model.filling, model.functions, self._values, self._is_missing)

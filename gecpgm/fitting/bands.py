@@ -1,187 +1,175 @@
-"""The covariances behind `effect`'s bands, by Laplace's approximation at the fitted model.
+"""Reading a model's bands from the covariance of its weights (Wahba, 1983; Marra and Wood, 2012).
 
-The prior variances are the fit's own, and the strongest parts share one Hessian: the Bayesian
-intervals of Wahba (1983) and Marra and Wood (2012). The smooth model's error has two more sources:
-its shrinkage toward 0, and the sampling error of its purification.
+The smooth model's covariance is its posterior's own. A GEC is a sum of separate fits, so it takes
+that of a joint fit of the same terms. Both become `Bands` in the same way.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
-from gecpgm.common.kernels import kernel
-from gecpgm.common.types import TINY, Floats, Matrix
+from gecpgm.common.types import TINY, Floats, Ints
 from gecpgm.data import Sample
-from gecpgm.fitting.smooth.posterior import flattening
+from gecpgm.fitting.smooth.laplace import coupled_curvature
 from gecpgm.fitting.solvers.loss import probabilities
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.bands import JITTER, Bands, Layout, regularised
-from gecpgm.model.lookups import Curve, cells_of
+from gecpgm.model.lookups import cells_of
 from gecpgm.model.polynomial import Polynomial
 from gecpgm.model.terms import Terms
 
-_MAIN_TERMS, _INTERACTION_TERMS = 300, 200  # in the shared Hessian, whose cost is their square
-_ENTRIES, _MOST_ROWS = 2**20, 20_000  # of the design, past which rows are thinned
-_LOG_VARIANCE_ERROR = 1.4  # the standard error of a log variance with one degree of freedom
-_LEAST_VARIANCE = 1e-12  # the prior variance given to a term that the fit left out
+_JOINT_TERMS, _JOINT_ENTRIES = 400, 2**20  # the most in the covariance, and in all the outputs'
+_ROWS = 2**20  # times terms, past which rows are thinned
 
 
-class _Rows(NamedTuple):
-    values: Matrix
-    weights: Floats
-    curvature: Floats
+def bands_of(
+    model: AdditiveModel,
+    sample: Sample,
+    prior: Polynomial,
+    covariance: Callable[[Terms], Floats] | None = None,
+) -> Bands:
+    """Return the bands of a model that was fitted to a preprocessed sample.
 
-
-def fit_bands(model: AdditiveModel, sample: Sample, prior: Polynomial) -> Bands:
-    """Compute the posterior covariances of a fitted model's weights, for `effect`'s intervals.
-
-    `sample` must be preprocessed. The weights of `prior` are the prior variances of the model's
-    weights.
+    The weights of `prior` are the prior variances of the model's weights. `covariance` gives that
+    of the intercept and some terms, for each output; by default it is a joint fit's.
     """
-    layout, total = Layout(model), sample.weights.sum()
-    width = min(len(layout.terms), _MAIN_TERMS + _INTERACTION_TERMS)
-    n_rows = min(_ENTRIES // width, _MOST_ROWS)
-    sample = sample.thinned(n_rows)
-    weights = sample.weights * (total / sample.weights.sum())
-    values = model.functions.transform(sample.table)
-    p = probabilities(model.polynomial.on_rows(values, sample.table))
-    curvature, factors = _curvature(p, weights)
-    shares, mean = curvature / curvature.sum(), model.functions.mean
-    if sparse.issparse(values):
-        spreads = (values.power(2) @ shares - 2 * mean * (values @ shares) + mean**2).clip(0)
+    reader = _Reader(model, sample, prior)
+    layout, apart = reader.layout, 1 / (reader.information + 1 / reader.variances.clip(TINY))
+    parts = reader.strongest_parts()
+    terms = np.flatnonzero(np.isin(layout.part, parts) & (reader.variances > 0))
+    if covariance is None:
+        joint = reader.joint_fit(terms)
     else:
-        spreads = np.empty(len(mean))
-        _mean_squares(values, np.require(mean, float, ["C", "W"]), shares, spreads)
-    spreads = np.append(spreads, 1.0)[layout.terms.factors].prod(axis=0)
-    terms, (own_places, places) = Terms.merge([layout.terms, prior.terms])
-    variances = np.bincount(places, prior.weights[0], len(terms))[own_places].clip(_LEAST_VARIANCE)
-    if model.purification is not None:  # it moves weight to terms whose own prior may be narrow
-        variances = np.maximum(variances, (layout.weights**2).mean(axis=0))
-    joint = _strongest(layout, spreads)
-    roots = _roots(layout, joint, _Rows(values, weights, curvature), variances) if joint else {}
-    by_feature = {lookup.feature: lookup.weights[0] for lookup in prior.lookups}
-    cells = [np.empty(0)]
-    for lookup in model.polynomial.lookups:
-        if isinstance(lookup, Curve):  # its variance is in its feature's terms
-            cells.append(np.zeros(len(lookup.edges) + 2))
-            continue
-        at = cells_of(sample.table.column(lookup.feature), lookup.edges)
-        hessian = np.bincount(at, curvature, len(lookup.edges) + 2)[:-1]
-        # Centring takes away the more of a cell's variance, the more rows it holds.
-        kept = (1 - hessian / curvature.sum()).clip(0)
-        cells.append(np.append(kept / (hessian + 1 / by_feature[lookup.feature]), 0))
-    independent = 1 / (curvature.sum() * spreads + 1 / variances)
-    return Bands(roots, independent, np.concatenate(cells), factors)
+        joint = reader.from_the_mean_row(covariance(layout.terms[terms]), terms)
+    by_part = reader.by_part(parts, terms, reader.from_the_mean_class(joint))
+    apart, cells = map(
+        reader.from_the_mean_class, (apart * (reader.variances > 0), reader.cell_variances(prior))
+    )
+    return Bands(by_part, apart, cells, terms, joint)
 
 
-@kernel
-def _mean_squares(values: Floats, centres: Floats, shares: Floats, out: Floats) -> None:
-    """Write each function's mean squared distance from its centre."""
-    for j in range(len(values)):
-        total = 0.0
-        for r in range(len(shares)):
-            distance = values[j, r] - centres[j]
-            total += shares[r] * distance * distance
-        out[j] = total
+class _Reader:
+    """A model's terms on some of its training rows, with the rows' curvature."""
 
+    def __init__(self, model: AdditiveModel, sample: Sample, prior: Polynomial) -> None:
+        self.model, self.layout = model, Layout(model)
+        self.sample = sample.thinned(_ROWS // min(len(self.layout.terms), _JOINT_TERMS))
+        self.values = model.functions.transform(self.sample.table)
+        scores = model.polynomial.on_rows(self.values, self.sample.table)
+        scores += 0 if self.sample.offset is None else self.sample.offset
+        self.p = probabilities(scores)
+        self.curvature = coupled_curvature(self.p, self.sample.weights[None])[0]
+        shares, mean = self.curvature.sum(axis=0) / self.curvature.sum(), model.functions.mean
+        spreads = (self.values**2 @ shares - 2 * mean * (self.values @ shares) + mean**2).clip(0)
+        self.spreads = np.append(spreads, 1.0)[self.layout.terms.factors].prod(axis=0)
+        self.information = np.outer(self.curvature.sum(axis=1), self.spreads)
+        every = [self.layout.terms, prior.terms, model.polynomial.terms]
+        merged, (own, of_prior, held) = Terms.merge(every)
+        variances = np.bincount(of_prior, prior.weights[0], len(merged))
+        self.variances = variances[own] * np.isin(own, held)  # 0 for a term that is out
 
-def _curvature(p: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """Return each row's weighted p (1 - p), averaged over the outputs, and a factor an output.
+    def from_the_mean_class(self, variances: Floats) -> Floats:
+        """Convert each output's own variances to those of its score less the mean of all.
 
-    The factor turns a variance found from that average into the output's own.
-    """
-    each = (p * (1 - p)).clip(JITTER) * weights
-    if (k := len(p)) == 1:
-        return each[0], np.ones(1)
-    # A class's score is measured from the mean of all, and is the less sure the more rarely it
-    # rivals the others. A row's worth of curvature stands for the prior.
-    hessian = np.diag(p @ weights) - (p * weights) @ p.T + np.eye(k)
-    average = each.mean(axis=0) * (k / (k - 1)) ** 2
-    return average, (np.linalg.inv(hessian).diagonal() - 1 / k) * max(average.sum(), 1)
+        A class is the less sure the more rarely it rivals the others, which separate Hessians
+        cannot see. So they are scaled to be exact for the intercepts.
+        """
+        if (n := len(variances)) == 1:
+            return variances
 
+        def if_independent(each: Floats) -> Floats:
+            return (1 - 2 / n) * each + each.mean(axis=0) / n
 
-def _strongest(layout: Layout, spreads: Floats) -> list[int]:
-    """Return the strongest features and interactions, ascending, which share one Hessian."""
-    parts, variances = layout.model.contributions, (layout.weights**2).mean(axis=0) * spreads
-    order = np.argsort(-np.bincount(layout.part, variances, parts.n_parts), kind="stable")
-    sizes, found = np.bincount(layout.part, minlength=parts.n_parts), []
-    is_main = order < parts.n_features
-    for own, most in ((order[is_main], _MAIN_TERMS), (order[~is_main], _INTERACTION_TERMS)):
-        own = own[sizes[own] <= most]
-        found += own[np.cumsum(sizes[own]) <= most].tolist()
-    return sorted(found)
+        weighted = self.p * self.sample.weights  # a row's worth of curvature stands for the prior
+        exact = np.linalg.inv(np.diag(1 + weighted.sum(axis=1)) - weighted @ self.p.T).diagonal()
+        factors = (exact - 1 / n) / if_independent(1 / (1 + self.curvature.sum(axis=1)))
+        return (factors * if_independent(variances).T).T
 
+    def strongest_parts(self) -> list[int]:
+        """Return the features and interactions, ascending, whose terms share the covariance."""
+        layout, n_parts = self.layout, self.model.contributions.n_parts
+        strengths = np.bincount(
+            layout.part, (layout.weights**2).mean(axis=0) * self.spreads, n_parts
+        )
+        sizes = np.bincount(layout.part, self.variances > 0, n_parts)
+        most = min(_JOINT_TERMS, (_JOINT_ENTRIES / len(self.curvature)) ** 0.5)
+        order = np.argsort(-strengths, kind="stable")
+        order = order[(strengths[order] > 0) & (sizes[order] <= most)]
+        return sorted(order[np.cumsum(sizes[order]) <= most].tolist())
 
-def _roots(
-    layout: Layout, joint: list[int], rows: _Rows, prior_variances: Floats
-) -> dict[int, Floats]:
-    chosen = np.flatnonzero(np.isin(layout.part, joint))
-    chosen = chosen[np.argsort(layout.part[chosen], kind="stable")]
-    starts = np.append(np.searchsorted(layout.part[chosen], joint), len(chosen))
-    spans = dict(zip(joint, map(slice, starts, starts[1:]), strict=True))
-    design, fitted = layout.design(rows.values, chosen), layout.weights[:, chosen]
-    moved, errors = {}, {}
-    for part, own in spans.items() if layout.model.purification is not None else ():
-        removed = layout.removed(rows.values, part)
-        gram = (removed * rows.weights) @ removed.T
-        projection = np.linalg.inv(regularised(gram)) @ removed
-        moved[part] = (projection * rows.weights) @ design[own].T
-        design[own] -= moved[part].T @ removed
-        squares = ((fitted[:, own] @ design[own]) ** 2).sum(axis=0) / max(len(fitted) - 1, 1)
-        errors[part] = (projection * (rows.weights * squares)) @ projection.T  # the sandwich
-    shared = _shared_root(design, rows.curvature, prior_variances[chosen])
-    if layout.model.purification is not None:  # the smooth model
-        shared = np.vstack([shared, _shrinkage(shared, fitted, prior_variances[chosen], rows)])
-    covariances, n_features = {}, layout.model.contributions.n_features
-    for part, own in spans.items():
-        mapped = shared[:, own]
-        if part in moved:
-            both = np.hstack([-mapped @ moved[part].T, mapped])
-            covariances[part] = both.T @ both
-        else:
+    def joint_fit(self, terms: Ints) -> Floats:
+        """Return the inverse Hessian of the intercept and some terms, for each output."""
+        design = np.vstack([np.ones(len(self.sample)), self.layout.design(self.values, terms)])
+        found = np.empty((len(self.curvature), len(design), len(design)))
+        for inverse, curvature in zip(found, self.curvature, strict=True):
+            weighted = design * np.sqrt(curvature)
+            hessian = weighted @ weighted.T
+            precisions = np.append(JITTER, 1 / self.variances[terms]) + JITTER * hessian.diagonal()
+            lower = linalg.lapack.dpotri(linalg.cholesky(hessian + np.diag(precisions), True), True)
+            inverse[:] = lower[0] + np.tril(lower[0], -1).T
+        return found
+
+    def from_the_mean_row(self, covariance: Floats, terms: Ints) -> Floats:
+        """Convert the covariance of raw terms to that of terms measured from the mean row."""
+        mean, chosen = self.model.functions.mean, self.layout.terms[terms]
+        place = np.full(len(mean), -1)  # the last row of `shift`, which is left off
+        place[chosen.first[~chosen.is_product]] = 1 + np.flatnonzero(~chosen.is_product)
+        shift, pairs = np.eye(2 + len(terms), 1 + len(terms)), np.flatnonzero(chosen.is_pair)
+        shift[0, 1:] = chosen.evaluate(mean[:, None])[:, 0]
+        for factor, other in ((chosen.first, chosen.second), (chosen.second, chosen.first)):
+            shift[place[factor[pairs]], 1 + pairs] += mean[other[pairs]]
+        return shift[:-1] @ covariance @ shift[:-1].T
+
+    def by_part(self, parts: list[int], terms: Ints, covariance: Floats) -> dict[int, Floats]:
+        """Return the covariance of each part's coordinates: `Layout.removed`, then its terms.
+
+        They are linear in the weights. Purification moves some of an interaction to its features,
+        and how much depends on the rows at hand, which adds an error of its own (White, 1980).
+        """
+        layout, n_features = self.layout, self.model.contributions.n_features
+        maps, errors = {}, {}
+        for part in parts:
+            held = np.flatnonzero(layout.part == part)
             n_removed = 1 if part < n_features else 1 + len(layout.functions_of(part))
-            covariances[part] = np.zeros((n_removed + mapped.shape[1],) * 2)
-            covariances[part][n_removed:, n_removed:] = mapped.T @ mapped
-    owner = layout.model.functions.owner
-    for part, error in errors.items():
-        covariances[part][: len(error), : len(error)] += error
-        if part >= n_features:  # its features get what it loses
-            owners = owner[layout.functions_of(part)]
-            for feature in set(owners.tolist()) & set(joint):
-                at = 1 + np.flatnonzero(owners == feature)
-                covariances[feature][1 : 1 + len(at), 1 : 1 + len(at)] += error[np.ix_(at, at)]
-    roots: dict[int, Floats] = {}
-    for width in set(map(len, covariances.values())):  # most are tiny, so one call takes many
-        alike = [part for part in joint if len(covariances[part]) == width]
-        sizes, vectors = np.linalg.eigh([covariances[part] for part in alike])
-        roots.update(zip(alike, vectors * np.sqrt(sizes.clip(0))[:, None], strict=True))
-    return {part: roots[part] for part in joint}
+            maps[part] = np.zeros((n_removed + len(held), len(terms)))
+            maps[part][n_removed:] = held[:, None] == terms
+            errors[part] = np.zeros((len(covariance), len(maps[part]), len(maps[part])))
+            if self.model.purification is not None:
+                moved, error = self._purification(part, held)
+                moved = moved @ maps[part][n_removed:]
+                maps[part][:n_removed], errors[part][:, :n_removed, :n_removed] = -moved, error
+            if self.model.purification is not None and part >= n_features:
+                owners = self.model.functions.owner[layout.functions_of(part)]
+                for feature in set(owners.tolist()) & set(maps):
+                    at = 1 + np.flatnonzero(owners == feature)
+                    maps[feature][1 : 1 + len(at)] += moved[at]
+                    errors[feature][:, 1 : 1 + len(at), 1 : 1 + len(at)] += error[:, at][:, :, at]
+        for part, linear in maps.items():
+            used = np.flatnonzero(linear.any(axis=0))
+            errors[part] += (
+                linear[:, used] @ covariance[:, 1 + used[:, None], 1 + used] @ linear[:, used].T
+            )
+        return errors
 
+    def _purification(self, part: int, terms: Ints) -> tuple[Floats, Floats]:
+        """Regress a part's terms on `Layout.removed`, and return the slopes and their error."""
+        removed, weights = self.layout.removed(self.values, part), self.sample.weights
+        design = self.layout.design(self.values, terms)
+        projection = np.linalg.solve(regularised((removed * weights) @ removed.T), removed)
+        moved = (projection * weights) @ design.T
+        squares = (self.layout.weights[:, terms] @ (design - moved.T @ removed)) ** 2
+        return moved, (projection * (weights * squares)[:, None]) @ projection.T
 
-def _shrinkage(root: Floats, fitted: Floats, prior_variances: Floats, rows: _Rows) -> Floats:
-    """Return the error that shrinkage toward 0 adds, as more rows for the covariance's `root`.
-
-    The prior variances are estimates, which counts through the slope of the weights in their
-    logarithm (Kass and Steffey, 1989). And weights that predict well are flatter than the true
-    ones, since they allow for their own errors.
-    """
-    slopes, n_outputs = fitted / prior_variances @ root.T @ root, len(fitted)
-    freedom = (1 - (root**2).sum(axis=0) / prior_variances).sum()
-    of_a_contrast = 1 if n_outputs == 1 else 2 * n_outputs / (n_outputs - 1)
-    flattened = flattening(of_a_contrast * freedom / rows.curvature.sum())
-    further = _LOG_VARIANCE_ERROR * slopes + (1 / flattened - 1) * fitted
-    return further / np.sqrt(max(n_outputs - 1, 1))
-
-
-def _shared_root(design: Floats, curvature: Floats, prior_variances: Floats) -> Floats:
-    """Return R, where R'R is the weights' posterior covariance. `design` is overwritten."""
-    design -= (design @ curvature / curvature.sum())[:, None]  # the intercept
-    design *= np.sqrt(curvature)
-    hessian = design @ design.T
-    added = 1 / prior_variances + JITTER * hessian.diagonal() + TINY
-    hessian[np.diag_indices_from(hessian)] += added
-    lower = linalg.cholesky(hessian.T, lower=True, overwrite_a=True)
-    return linalg.lapack.dtrtri(lower, lower=True, overwrite_c=True)[0]
+    def cell_variances(self, prior: Polynomial) -> Floats:
+        """Return the variance of each lookup's cells and of its missing one, end to end."""
+        variances, found = {each.feature: each.weights[0] for each in prior.lookups}, []
+        for lookup in self.model.polynomial.lookups:
+            cells = cells_of(self.sample.table.column(lookup.feature), lookup.edges)
+            sums = np.array([np.bincount(cells, c, len(lookup.edges) + 2) for c in self.curvature])
+            # Centring takes away the more of a cell's variance, the more rows it holds.
+            kept = (1 - sums / sums.sum(axis=1, keepdims=True))[:, :-1]
+            found += [kept / (sums[:, :-1] + 1 / variances[lookup.feature]), 0 * sums[:, -1:]]
+        return np.hstack([self.curvature[:, :0], *found])

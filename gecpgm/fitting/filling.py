@@ -32,6 +32,7 @@ def learn_filling(
 
     Return None if the rows are sparse, or if no column that the model uses can be imputed.
 
+    Only the columns that the model uses fill each other, so later tables need no others.
     A monotone constraint must survive filling. So a `constrained` feature fills no other, and
     its partners are not filled, since a regression can leave the range that it was checked on.
     """
@@ -60,7 +61,9 @@ def learn_filling(
     shared = (values[guides] @ values.T) ** 2 / variances.clip(_CONSTANT)
     shared[owner[guides, None] == owner] = 0
     worth = (importances[owner[guides]] / variances[guides].clip(TINY)) @ shared / roughness
-    usable = np.flatnonzero((variances > _CONSTANT) & ~np.isin(owner, list(constrained)))
+    usable = np.flatnonzero(
+        (variances > _CONSTANT) & (importances[owner] > 0) & ~np.isin(owner, list(constrained))
+    )
     regressors = np.sort(usable[np.argsort(-worth[usable], kind="stable")[:_MAX_REGRESSORS]])
 
     design = values[regressors]

@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import PredefinedSplit, StratifiedGroupKFold, StratifiedKFold, check_cv
 
 from gecpgm.common.messages import check_integer
-from gecpgm.common.seeds import as_random_state, plain_seed
+from gecpgm.common.seeds import own_seed, own_stream
 from gecpgm.common.types import Floats, Ints
 from gecpgm.data import Sample, encode_labels
 from gecpgm.data.repeats import merge_equal_rows
@@ -50,7 +50,7 @@ def stratified_splits(
         splits = stratified_splits(y[originals], n_splits, None, random_state)
         held_out = (np.isin(copies, test) for _, test in splits)
         return [(np.flatnonzero(~held), np.flatnonzero(held)) for held in held_out]
-    shuffle = {"shuffle": True, "random_state": plain_seed(random_state)}
+    shuffle = {"shuffle": True, "random_state": own_seed(random_state)}
     if groups is not None:
         names, codes = np.unique(np.asarray(groups).astype(str), return_inverse=True)
         if len(names) < 2:
@@ -63,7 +63,7 @@ def stratified_splits(
             return list(StratifiedGroupKFold(n_splits, **shuffle).split(y, y, codes))
     if np.bincount(y)[y].min() >= n_splits:
         return list(StratifiedKFold(n_splits, **shuffle).split(y, y))
-    within = as_random_state(random_state).permutation(len(y))
+    within = own_stream(random_state).permutation(len(y))
     return list(PredefinedSplit(np.argsort(np.lexsort((within, y))) % n_splits).split())
 
 
@@ -153,13 +153,8 @@ class Folds:
 
     @cached_property
     def log_prior(self) -> Floats:
-        """For each held-out row, the log prior of its fold's training rows: (outputs, rows)."""
-        return np.hstack(
-            [
-                log_prior_of(self.sample, train).repeat(len(test), axis=1)
-                for train, test in self.splits
-            ]
-        )
+        """Each held-out row's score before any evidence, by its fold's training rows."""
+        return np.hstack([base_scores(self.sample, train)[:, test] for train, test in self.splits])
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,6 +185,11 @@ class HeldOut:
         right = predicted == self.folds.sample.y[self.folds.rows]
         return float(np.average(right, weights=self._weights))
 
+    def without_class_weights(self) -> HeldOut:
+        """Return the same scores, with each row weighing what it does in the population."""
+        folds = replace(self.folds, sample=self.folds.sample.without_class_weights())
+        return HeldOut(folds, self.evidence + self.folds.log_prior - folds.log_prior)
+
     def error_of_gap(self, other: HeldOut) -> float:
         """Return the standard error of the gap to another model's loss on the same rows."""
         deviations = self._losses - other._losses - (self.loss - other.loss) * self._weights
@@ -219,6 +219,12 @@ def targets_of(sample: Sample, rows: Any = slice(None)) -> Targets:
 def log_prior_of(sample: Sample, rows: Any = slice(None)) -> Floats:
     """Return the class prior of some rows as scores, of shape (outputs, 1)."""
     return prior_scores(class_prior_of(sample, rows))
+
+
+def base_scores(sample: Sample, rows: Any = slice(None)) -> Floats:
+    """Return every row's score before any evidence: the log prior of some rows, and any offset."""
+    scores = log_prior_of(sample, rows).repeat(len(sample), axis=1)
+    return scores if sample.offset is None else scores + sample.offset
 
 
 def class_prior_of(sample: Sample, rows: Any = slice(None)) -> Floats:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 import warnings
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
@@ -12,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
-from gecpgm.common.messages import listing
+from gecpgm.common.messages import check_level, listing
 from gecpgm.common.types import Column, Floats
 from gecpgm.data import Table
 from gecpgm.data.table import blocks
@@ -36,10 +35,10 @@ class HasEffects(Inspectable):
     ) -> pd.DataFrame:
         """Return what a feature or an interaction adds to the score, on a grid, with an interval.
 
-        The interval holds at each point separately. It is a Laplace approximation at the
-        fitted model, conditional on the terms that were kept, on their penalties, and on the
-        rows being independent, with weights as counts. It does not cover the choice of
-        interactions, nor the bias of a basis or a structure that cannot express the truth.
+        The interval holds at each point separately. It is read from the normal approximation to
+        the posterior, given the terms that were kept, and given that the rows are independent.
+        It does not cover the choice of terms, nor the bias of a basis or a structure that cannot
+        express the truth.
 
         Parameters
         ----------
@@ -76,8 +75,7 @@ class HasEffects(Inspectable):
         ['vet']
         """
         model, schema = self._additive_model("effect"), self.schema_
-        if not (isinstance(level, numbers.Real) and 0 < level < 1):
-            raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
+        check_level(level)
         positions, part = self._find_part(model, features)
         output, sign = self._find_output(label)
         points = self._grid(model, positions, grid)

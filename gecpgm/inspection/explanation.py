@@ -28,6 +28,10 @@ class HasExplanations(Inspectable):
         model = self._additive_model(wanted)
         return model.contributions, model.preprocess(self._table(X))
 
+    def _check_label(self, label: Hashable) -> None:
+        if label is not None and label not in (known := self.classes_.tolist()):
+            raise ValueError(f"label {label!r} is not one of the classes {listing(known, 20)}.")
+
     def _feature_names(self) -> list[Any]:
         return list(self.schema_.labels if self.schema_.from_frame else self.schema_.names)
 
@@ -54,11 +58,11 @@ class HasExplanations(Inspectable):
         Returns
         -------
         pandas.DataFrame
-            A row an input row, which sums to that class's `decision_function` (negated,
-            for ``classes_[0]`` of two). The columns are ``baseline``, the score of an
-            average row; each feature; and each interaction, as ``a \u00d7 b``. With
-            smooth terms an interaction holds nothing that its features explain alone. What a
-            filled column adds is credited to the columns that it was filled from.
+            A row an input row, which sums to that class's `decision_function` (negated, for
+            ``classes_[0]`` of two), less any offset. The columns are ``baseline``, the score of an
+            average row; each feature; and each interaction, as ``a \u00d7 b``. With smooth
+            terms an interaction holds nothing that its features explain alone. What a filled
+            column adds is credited to the columns that it was filled from.
 
         Examples
         --------
@@ -77,8 +81,7 @@ class HasExplanations(Inspectable):
                 f"Explain at most {_MAX_CELLS // len(names):,} rows at a time."
             )
         known = self.classes_.tolist()
-        if label is not None and label not in known:
-            raise ValueError(f"label {label!r} is not one of the classes {listing(known, 20)}.")
+        self._check_label(label)
         if len(known) == 2 or label is not None:
             outputs = np.full(table.n_rows, 0 if len(known) == 2 else known.index(label))
         else:
@@ -96,10 +99,15 @@ class HasExplanations(Inspectable):
         index = X.index if isinstance(X, pd.DataFrame) else None
         return pd.DataFrame(values, index, pd.Index(columns, tupleize_cols=False))
 
-    def summary(self) -> Summary:
+    def summary(self, label: Hashable = None) -> Summary:
         """Summarise the terms kept, the columns dropped, and the held-out score.
 
         It needs no data, so it works on a loaded model.
+
+        Parameters
+        ----------
+        label : optional
+            Of two classes, the one whose log odds are described; by default ``classes_[1]``.
 
         Returns
         -------
@@ -116,7 +124,9 @@ class HasExplanations(Inspectable):
         >>> model.summary().features["direction"].to_dict()
         {'x0': 'rises', 'x1': 'falls'}
         """
-        return summarize(self, self._part_names(self._additive_model("summary").contributions))
+        names = self._part_names(self._additive_model("summary").contributions)
+        self._check_label(label)
+        return summarize(self, names, 1 if label is None else self.classes_.tolist().index(label))
 
     def importances(self, X: TableLike) -> pd.DataFrame:
         """Measure how far each feature and each interaction moves the score, over some rows.

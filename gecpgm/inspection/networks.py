@@ -62,6 +62,8 @@ class ExportsToPgmpy(Inspectable):
         ([('walk', 'sky')], 0.0)
         """
         model, labels = self._additive_model("to_pgmpy"), self.schema_.labels
+        if getattr(self, "has_offset_", False):
+            raise ValueError("to_pgmpy cannot export a model that was fitted with an offset.")
         n_interactions = len(model.contributions.members)
         remedy = "Fit AutoGECClassifier with a small interactions=, or a sparser structure"
         if n_interactions > _MAX_INTERACTIONS:

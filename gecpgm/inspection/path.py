@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from gecpgm.common.types import Bools, Floats
-from gecpgm.fitting.ensemble.pooling import temper
 from gecpgm.fitting.folds import Folds, HeldOut
 from gecpgm.fitting.smooth.nested import ALL_PAIRS, NestedFit
 from gecpgm.fitting.smooth.rules import Clique, largest_clique
+from gecpgm.fitting.solvers.blending import temper
 from gecpgm.model.contributions import Contributions
 from gecpgm.model.functions import BasisFunctions
 
@@ -39,7 +39,9 @@ def path_table(
     for fit in fits:
         cliques = Contributions(fit.polynomial, functions).interactions
         size = largest_clique(cliques)
-        rows.append((len(cliques), size, fit.held_out.loss, fit.name, fit is chosen))
+        rows.append(
+            (len(cliques), size, fit.held_out.without_class_weights().loss, fit.name, fit is chosen)
+        )
     return pd.DataFrame(rows, columns=PATH_COLUMNS)
 
 
@@ -52,8 +54,10 @@ def candidates_table(fits: Sequence[NestedFit], chosen: NestedFit) -> pd.DataFra
     """List every GEC that was fitted, with its trust in the chosen fit."""
     posterior, rows = chosen.posterior, []
     folds = Folds.leave_one_out(posterior.sample, None)
-    trusts = dict(zip((each.name for each in posterior.candidates), posterior.trusts, strict=True))
-    fitted = {each.name: each for fit in fits for each in fit.posterior.candidates}
+    trusts = dict(
+        zip((each.name for each in posterior.prior.candidates), posterior.prior.trusts, strict=True)
+    )
+    fitted = {each.name: each for fit in fits for each in fit.posterior.prior.candidates}
     for name, candidate in fitted.items():
         scale = temper(candidate.evidence, folds.log_prior, folds.targets)
         alone = HeldOut(folds, scale * candidate.evidence)

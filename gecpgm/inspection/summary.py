@@ -14,9 +14,9 @@ from scipy.stats import entropy
 
 from gecpgm.common.messages import listing
 from gecpgm.data.table import blocks
-from gecpgm.fitting.monotone import has_curves
 from gecpgm.inspection.grids import axis, in_user_units, table_at
 from gecpgm.inspection.path import uses_all_pairs
+from gecpgm.model.lookups import Curve
 
 _MOST_TERMS = 15  # of each kind: a screenful
 _LINE, _CELL = 100, 60  # characters
@@ -46,7 +46,8 @@ class Summary:
     scores : pandas.DataFrame
         The ``model``'s figures out of fold, and the ``prior``'s. Empty if `fit` kept none.
     constrained : bool
-        Whether ``monotonic_cst`` changed the model after ``scores`` were measured.
+        Whether ``monotonic_cst`` changed the model after ``scores`` were measured. That is so
+        only of a model saved by release 0.3 or earlier.
     all_pairs : bool
         Whether the model took all pairs together. Only those that passed are then findings,
         and only they are printed.
@@ -178,20 +179,24 @@ def _aligned(table: pd.DataFrame) -> list[str]:
     return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
 
 
-def summarize(model: Any, part_names: list[Any]) -> Summary:
+def summarize(model: Any, part_names: list[Any], positive: int) -> Summary:
     """Build a fitted classifier's summary.
 
-    `part_names` name its features, then its interactions.
+    `part_names` name its features, then its interactions. Of two classes, the one at the position
+    `positive` is described.
     """
     n_features, classes = len(model.schema_.labels), model.classes_.tolist()
     names, joined = part_names[:n_features], part_names[n_features:]
     kept = _kept_features(model)
-    title = f"{type(model).__name__}: the log odds of {classes[1]!r} against {classes[0]!r}"
-    if len(classes) > 2:
-        title = f"{type(model).__name__}: a score for each of {len(classes):,} classes"
+    what = f"a score for each of {len(classes):,} classes"
+    if len(classes) == 2:
+        what = f"the log odds of {classes[positive]!r} against {classes[1 - positive]!r}"
+    title = f"{type(model).__name__}: {what}" + ", added to an offset" * getattr(
+        model, "has_offset_", False
+    )
     dropped = [names[j] for j in np.setdiff1d(np.arange(len(names)), kept)]
-    features, interactions = _features(model, kept, names), _interactions(model, joined)
-    constrained = has_curves(model.additive_model_)
+    features, interactions = _features(model, kept, names, positive), _interactions(model, joined)
+    constrained = any(isinstance(each, Curve) for each in model.additive_model_.polynomial.lookups)
     scores, all_pairs = _scores(model), uses_all_pairs(model)
     return Summary(title, features, interactions, dropped, scores, constrained, all_pairs)
 
@@ -202,15 +207,15 @@ def _kept_features(model: Any) -> list[int]:
     return [j for j in held if model.schema_.levels[j] != ()]
 
 
-def _features(model: Any, kept: list[int], names: list[Any]) -> pd.DataFrame:
+def _features(model: Any, kept: list[int], names: list[Any], positive: int) -> pd.DataFrame:
     classes, rows = model.classes_.tolist(), []
-    labels = classes if len(classes) > 2 else classes[1:]
+    sign = -1 if len(classes) == 2 and positive == 0 else 1
     for j, curves in zip(kept, _curves(model, kept), strict=True):
         ranges = np.ptp(curves.to_numpy(), axis=0) if len(curves) else np.zeros(1)
         k = int(np.argmax(ranges))
         is_numeric = model.schema_.levels[j] is None
-        direction = _direction(curves[k], is_numeric) if ranges[k] > _ROUNDING else "flat"
-        rows.append((ranges[k], labels[k], direction))
+        direction = _direction(sign * curves[k], is_numeric) if ranges[k] > _ROUNDING else "flat"
+        rows.append((ranges[k], classes[k], direction))
     index = pd.Index([names[j] for j in kept], object, name="feature", tupleize_cols=False)
     table = pd.DataFrame(rows, index, ["range", "class", "direction"])
     if len(classes) == 2:
@@ -263,11 +268,11 @@ def _interactions(model: Any, names: list[Any]) -> pd.DataFrame:
 
 
 def _scores(model: Any) -> pd.DataFrame:
-    prior, rows = model.class_prior_, {}
+    prior, rows = model.class_shares_, {}
     if hasattr(model, "cv_loss_"):
         rows["log loss"] = model.cv_loss_, entropy(prior)
         rows["accuracy"] = model.cv_accuracy_, prior.max()
     elif model.cv_scores_ is not None and model.scoring == "neg_log_loss":
-        rows["log loss"] = -np.nanmax(model.cv_scores_), entropy(prior)
+        rows["log loss"] = -np.nanmax(model.cv_scores_), entropy(model.class_prior_)
     index = pd.Index(list(rows), name="figure")
     return pd.DataFrame(list(rows.values()), index, ["model", "prior"], float)

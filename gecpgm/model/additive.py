@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gecpgm.common.types import Floats
+from gecpgm.common.types import Bools, Floats
 from gecpgm.data import Table
 from gecpgm.data.preprocessing import Preprocessor
 from gecpgm.data.table import blocks
@@ -51,6 +51,21 @@ class AdditiveModel:
             offsets.append(replace(each, scores=each.scores * can_be_unobserved))
         polynomial = replace(self.polynomial, offsets=tuple(offsets))
         return replace(self, polynomial=polynomial, filling=filling)
+
+    @cached_property
+    def uses(self) -> Bools:
+        """Which features the score depends on, or imputes others from."""
+        used = np.zeros(len(self.functions.zero_or_one), bool)
+        used[self.polynomial.features(self.functions)] = True
+        if self.filling is not None:
+            used[self.functions.owner[self.filling.regressors]] = True
+        return used
+
+    def rescaled(self, scale: float, shift: Floats) -> AdditiveModel:
+        """Return the model whose scores are ``scale * these + shift``, with a shift an output."""
+        purification = self.purification and Purification(*(scale * a for a in self.purification))
+        polynomial = self.polynomial.scaled(scale).shifted(shift[:, None])
+        return replace(self, polynomial=polynomial, purification=purification)
 
     def preprocess(self, table: Table) -> Table:
         return table if self.preprocessor is None else self.preprocessor.apply(table)

@@ -1,23 +1,23 @@
-"""The posterior uncertainty of each part of an additive model, which `effect` draws as a band.
+"""The posterior uncertainty of an additive model: of each part's effect, and of each row's score.
 
-Each of the strongest parts keeps a root of its terms' covariance. The terms of the other parts,
-and the cells of lookups, are taken as independent. A constrained feature's curve has the band of
-the nearest sum of that feature's functions, taken as unconstrained.
+The strongest terms share one covariance, and each of their parts keeps its own view of it. The
+other terms, and the cells of lookups, are taken as independent.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Container
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gecpgm.common.types import Floats, Ints, Matrix
 from gecpgm.data import Table
+from gecpgm.data.table import blocks
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.contributions import PURIFICATION_RIDGE, interactions_of
-from gecpgm.model.lookups import Curve, cells_of
+from gecpgm.model.lookups import cells_of
 from gecpgm.model.matrices import as_dense
-from gecpgm.model.slopes import functions_at
 from gecpgm.model.terms import ALONE, Terms
 
 JITTER = 1e-10  # added to a diagonal, since a category's indicators are collinear
@@ -26,17 +26,6 @@ JITTER = 1e-10  # added to a diagonal, since a category's indicators are colline
 def regularised(gram: Floats) -> Floats:
     """Return the Gram matrix of some basis functions, with the ridge that purification uses."""
     return gram + np.diag(PURIFICATION_RIDGE * gram.diagonal() + JITTER)
-
-
-def _nearest_weights(model: AdditiveModel, curve: Curve) -> Floats:
-    """Return the weights (outputs, functions) on a feature's functions that best match a curve.
-
-    They are fitted by least squares, at the curve's knots and at a missing value.
-    """
-    values = functions_at(model, curve.feature, np.append(curve.edges, np.nan))
-    values = values - values.mean(axis=1, keepdims=True)
-    gram, moments = values @ values.T, values[:, :-1] @ curve.weights.T
-    return np.linalg.solve(regularised(gram), moments).T
 
 
 class Layout:
@@ -48,9 +37,6 @@ class Layout:
         linear = polynomial.linear_weights(len(functions))
         if model.purification is not None:
             np.add.at(linear.T, model.contributions.entries[1], model.purification.weights.T)
-        for curve in polynomial.lookups:
-            if isinstance(curve, Curve):
-                linear[:, functions.positions_of([curve.feature])] += _nearest_weights(model, curve)
         self.terms = Terms.join([Terms.of(np.arange(len(functions))), products])
         self.part = np.append(functions.owner, interactions_of(products, functions)[1])
         self.weights = np.hstack([linear, polynomial.weights[:, polynomial.is_product]])
@@ -90,30 +76,58 @@ class Layout:
 
 @dataclass(frozen=True)
 class Bands:
-    """The stored posterior covariances from which `effect` computes its intervals.
+    """The stored posterior covariances, from which `effect` and `predict_interval` are read.
 
-    They are for the average output, and `class_factors` scales them to each class.
+    Each array has a first axis of outputs. Those of `joint` are independent of each other. In the
+    others, a class's score is measured from the mean of all, as its effects are.
     """
 
-    roots: dict[int, Floats]  # by part, its covariance's root: `Layout.removed`, then terms
-    term_variances: Floats  # of each of `Layout.terms`, for the parts without a root
+    parts: dict[int, Floats]  # the covariance of a part's `Layout.removed`, and then its terms
+    term_variances: Floats  # of each of `Layout.terms`, for the parts without a covariance
     cell_variances: Floats  # of each lookup's cells and its missing one, end to end
-    class_factors: Floats  # (outputs,)
+    joint_terms: Ints  # among `Layout.terms`
+    joint: Floats | None  # of the intercept and `joint_terms`; a file before format 4 has none
 
     def deviations(self, model: AdditiveModel, part: int, table: Table, output: int) -> Floats:
         """Return a part's posterior standard deviation at each row of a preprocessed table."""
         layout, values = Layout(model), model.functions.transform(table)
         chosen = np.flatnonzero(layout.part == part)
         design = layout.design(values, chosen)
-        if part in self.roots:
+        if part in self.parts:
             rows = np.vstack([layout.removed(values, part), design])
-            variances = ((self.roots[part].T @ rows) ** 2).sum(axis=0)
+            variances = np.vecdot(self.parts[part][output] @ rows, rows, axis=0)
         else:
-            variances = self.term_variances[chosen] @ design**2
-        first = 0
+            variances = self.term_variances[output, chosen] @ design**2
+        return np.sqrt((variances + self._of_cells(model, table, [part])[output]).clip(0))
+
+    def score_variances(self, model: AdditiveModel, table: Table) -> Floats:
+        """Return the posterior variance of the scores (outputs, rows) of a preprocessed table."""
+        layout, n_outputs = Layout(model), len(self.term_variances)
+        others = np.setdiff1d(np.flatnonzero(self.term_variances.any(axis=0)), self.joint_terms)
+        apart = self._of_cells(model, table, range(table.n_features))
+        together = np.empty_like(apart)
+        for rows in blocks(table.n_rows, len(layout.terms), 2**22):
+            values = model.contributions.values(table.take(rows))
+            design = np.vstack([np.ones(values.shape[1]), layout.design(values, self.joint_terms)])
+            together[:, rows] = [np.vecdot(each @ design, design, axis=0) for each in self.joint]  # type: ignore[union-attr]
+            apart[:, rows] += self.term_variances[:, others] @ layout.design(values, others) ** 2
+        return together.clip(0) + apart * n_outputs / max(n_outputs - 1, 1)
+
+    def _of_cells(self, model: AdditiveModel, table: Table, features: Container[int]) -> Floats:
+        variances, first = np.zeros((len(self.cell_variances), table.n_rows)), 0
         for lookup in model.polynomial.lookups:
-            if lookup.feature == part:
-                cells = cells_of(table.column(part), lookup.edges)
-                variances += self.cell_variances[first + cells]
+            if lookup.feature in features:
+                cells = cells_of(table.column(lookup.feature), lookup.edges)
+                variances += self.cell_variances[:, first + cells]
             first += len(lookup.edges) + 2
-        return np.sqrt(variances * self.class_factors[output])
+        return variances
+
+    def scaled(self, factor: float) -> Bands:
+        """Return the bands of the score times a factor."""
+        return replace(
+            self,
+            parts={part: factor**2 * covariance for part, covariance in self.parts.items()},
+            term_variances=factor**2 * self.term_variances,
+            cell_variances=factor**2 * self.cell_variances,
+            joint=None if self.joint is None else factor**2 * self.joint,
+        )

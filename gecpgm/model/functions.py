@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
@@ -61,16 +61,18 @@ class BasisFunctions:
         indicate_missing: bool = False,
         max_levels: int | None = None,
         least_scale: float = 0,
+        dates: Collection[int] = (),
     ) -> BasisFunctions:
         """Choose each feature's basis functions, and measure their means and scales on a sample.
 
-        With `max_levels`, only that many of a column's commonest levels get an indicator.
+        With `max_levels`, only that many of a column's commonest levels get an indicator. The
+        functions of the `dates` fade beyond the training range.
         """
         table, weights = sample.table, sample.weights
         bits, numeric = table.zero_or_one(), table.n_levels == NUMERIC
         splines = {}
         for j in np.flatnonzero(numeric & ~bits).tolist() if n_cosines else ():
-            spline = fit_spline(table.column(j), weights, n_cosines, table.is_sparse)
+            spline = fit_spline(table.column(j), weights, n_cosines, table.is_sparse, j in dates)
             if spline is not None:
                 splines[j] = spline
         incomplete = (
@@ -150,7 +152,7 @@ class BasisFunctions:
     @cached_property
     def is_identity(self) -> bool:
         """Whether each feature's only function is its own value, perhaps centred and scaled."""
-        return bool((self.kind == Kind.VALUE).all())
+        return bool((self.kind == Kind.VALUE).all()) and not self.splines
 
     @cached_property
     def _levels(self) -> Ints:
@@ -182,6 +184,8 @@ class BasisFunctions:
 
         The result is sparse if the table is, or if dense indicators would be huge.
         """
+        if table.is_sparse and any(each.line is not None for each in self.splines.values()):
+            table = Table(table.dense(), table.n_levels, table.has_missing)  # fitted on dense rows
         return self._sparse(table) if self.stays_sparse(table) else self._dense(table)
 
     def _dense(self, table: Table) -> Floats:
@@ -193,6 +197,7 @@ class BasisFunctions:
         for j, spline in self.splines.items():
             first = self.starts[j]
             out[first + 1 : first + 1 + spline.n_cosines] = spline(out[first])
+            out[first] = spline.straight(out[first])
         levels, marks = self._levels, self._marks
         out[levels] = out[levels] == self.index[levels, None]
         out[marks] = np.isnan(out[marks])
@@ -213,9 +218,9 @@ class BasisFunctions:
         values = values if self.is_identity else values[self.owner]
         absent = np.isnan(values.data)
         for j, spline in self.splines.items():
-            first, last = values.indptr[[self.starts[j] + 1, self.starts[j + 1]]]
-            stored = values.data[first:last].reshape(spline.n_cosines, -1)
-            stored[...] = spline(stored[0])
+            first, last = values.indptr[self.starts[j : j + 2]]
+            stored = values.data[first:last].reshape(1 + spline.n_cosines, -1)
+            stored[1:] = spline(stored[0])
         function = np.repeat(np.arange(len(self)), np.diff(values.indptr))
         values.data = np.where(absent, self.mean[function], values.data / self.scale[function])
         return values
@@ -244,6 +249,20 @@ class BasisFunctions:
         moments = self.centre[own], self.scale[own], self.mean[own]
         splines = {i: self.splines[j] for i, j in enumerate(features) if j in self.splines}
         return BasisFunctions(*identity, *moments, self.zero_or_one[list(features)], splines)
+
+    def with_curves_of(self, features: Collection[int]) -> tuple[BasisFunctions, Ints]:
+        """Drop the cosines of all other features. Also return the old positions of the rest."""
+        kept = (self.kind != Kind.COSINE) | np.isin(self.owner, list(features))
+        splines = {
+            j: spline if j in features else replace(spline, values=spline.values[:0])
+            for j, spline in self.splines.items()
+            if j in features or spline.line is not None
+        }
+        fields = ("owner", "kind", "index", "centre", "scale", "mean")
+        fewer = replace(self, splines=splines, **{f: getattr(self, f)[kept] for f in fields})
+        marks = fewer.kind == Kind.MISSING  # each is numbered after its feature's cosines
+        fewer.index[marks] = (np.arange(len(fewer)) - fewer.starts[fewer.owner])[marks]
+        return fewer, np.flatnonzero(kept)
 
     def names(self, schema: Schema) -> list[str]:
         features, found = schema.names, []

@@ -79,6 +79,10 @@ class Polynomial:
     def without_zeros(self) -> Polynomial:
         return self.select(np.count_nonzero(self.weights, axis=0) > 0)
 
+    def renumbered(self, positions: Ints) -> Polynomial:
+        """Return the polynomial over other basis functions, given each old one's position."""
+        return replace(self, terms=self.terms.renumbered(positions))
+
     def select(self, used: Bools) -> Polynomial:
         return replace(self, terms=self.terms[used], weights=self.weights.compress(used, axis=1))
 

@@ -91,6 +91,9 @@ class Terms:
     def is_pair(self) -> Bools:
         return (self.second != ALONE) & (self.third == ALONE)
 
+    def renumbered(self, positions: Ints) -> Terms:
+        return Terms(*np.append(positions, ALONE)[self.factors])
+
     def are_the_functions(self, n_functions: int) -> bool:
         return np.array_equal(self.first, np.arange(n_functions)) and not self.is_product.any()
 

@@ -12,6 +12,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from sklearn.utils import _safe_indexing
 
+from gecpgm.common.seeds import own_stream
 from gecpgm.common.types import TINY, Column, Floats, TableLike
 from gecpgm.data.columns import read_columns
 from gecpgm.data.table import blocks
@@ -221,7 +222,7 @@ def _levels(
         places = known.get_indexer(pd.Index(seen, dtype=object))
         places[seen.isna()] = len(chosen) - 1 if grid.missing.any() else -1
         rows = np.where(places >= 0, places, np.nan)[dots.index]
-        entries = _scatter(ax, dots, rows + np.random.default_rng(0).uniform(-0.3, 0.3, len(rows)))
+        entries = _scatter(ax, dots, rows + own_stream().uniform(-0.3, 0.3, len(rows)))
     (points,) = ax.plot(middle, at, "o", color=BLUE, zorder=3)
     ax.hlines(at, lower, upper, color=BLUE, alpha=0.5, linewidth=2.5)
     ax.axvline(0, color=INK, linewidth=0.6)

@@ -94,7 +94,7 @@ def render_report(
     model, positive, threshold = with_defaults(model, positive, threshold)
     column = None if by is None else subgroup_column(X, by)
     probabilities = model.predict_proba(X)
-    position = positive_position(model.classes_, model.class_prior_, positive)
+    position = positive_position(model.classes_, model.class_shares_, positive)
     n_rows = len(decide(probabilities, position, threshold))  # checks the threshold, even without y
     explains = hasattr(model, "importances") and getattr(model, "estimator", None) is None
     ranking = model.importances(X) if explains else None
@@ -109,7 +109,7 @@ def render_report(
             truth = class_positions(y, model.classes_)
             if len(truth) != n_rows:
                 raise ValueError(f"X has {n_rows:,} rows, but y has {len(truth):,} labels.")
-            scored = Scored(truth, probabilities, model.class_prior_, position, threshold)
+            scored = Scored(truth, probabilities, model.class_shares_, position, threshold)
             content["quality"] = _quality(model, X, scored, column, train)
     template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
@@ -119,7 +119,7 @@ def render_report(
         model=model,
         n_rows=n_rows,
         threshold=threshold,
-        training=training(model),
+        training=training(model, position),
         version=__version__,
         **content,
     )

@@ -40,14 +40,15 @@ def _arguments(model: Any) -> list[tuple[str, str, bool]]:
     ]
 
 
-def training(model: Any) -> dict[str, Any]:
+def training(model: Any, positive: int | None) -> dict[str, Any]:
     """Return what the report says of a model's training."""
     seen = getattr(model, "distributions_", None)
     signs = constrained_positions(getattr(model, "monotonic_cst", None), model.schema_)
+    turn = -1 if positive == 0 else 1  # the signs are those of the last class
     return {
+        "constrained_class": model.classes_[1 if positive is None else positive],
         "n_rows": getattr(seen, "n_rows", None),
-        "shares": list(zip(label_list(model.classes_), model.class_prior_, strict=True)),
-        "weighted": getattr(model, "class_weight", None) is not None,
+        "shares": list(zip(label_list(model.classes_), model.class_shares_, strict=True)),
         "arguments": _arguments(model),
-        "constraints": [(model.schema_.names[j], sign) for j, sign in signs.items()],
+        "constraints": [(model.schema_.names[j], turn * sign) for j, sign in signs.items()],
     }

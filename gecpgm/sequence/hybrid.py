@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gecpgm.common.messages import check_integer, did_you_mean
-from gecpgm.common.seeds import as_random_state
+from gecpgm.common.seeds import own_stream
 from gecpgm.common.types import Floats, Ints, Seed
 from gecpgm.data import Schema
 from gecpgm.discovery.resolution import StructureChoice, is_learner, resolve_given
@@ -111,7 +111,7 @@ class GECTagger(Tagger):
         filled = lengths[lengths > 0]
         if len(filled) < self.cv:
             return np.arange(filled.sum()) * self.cv // filled.sum()
-        rng = as_random_state(0 if self.random_state is None else self.random_state)
+        rng = own_stream(0 if self.random_state is None else self.random_state)
         return np.repeat(rng.permutation(len(filled)) % self.cv, filled)
 
     def _over_columns(self) -> tuple[Any, Approximation]:

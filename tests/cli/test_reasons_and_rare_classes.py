@@ -9,6 +9,7 @@ from sklearn import metrics
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
 from gecpgm import GECClassifier, load
+from gecpgm.common.seeds import own_seed
 from gecpgm.evaluation.comparison import compare_with_predictions
 from tests.cli import test_commands
 from tests.examples import mixed
@@ -72,7 +73,7 @@ def test_evaluate_gives_recall_and_precision_at_the_threshold():
     figures = pd.DataFrame(json.loads(run(f"{command} --json"))["figures"])
     own = figures[figures["model"] == "GECClassifier"].set_index("figure")["value"]
     X = pd.read_csv("rare.csv")
-    y, folds = X.pop("y"), StratifiedKFold(2, shuffle=True, random_state=0)
+    y, folds = X.pop("y"), StratifiedKFold(2, shuffle=True, random_state=own_seed(0))
     model = GECClassifier(standardize=True, random_state=0)
     called = cross_val_predict(model, X, y, cv=folds, method="predict_proba")[:, 1] >= 0.05
     assert own["recall"] == pytest.approx(metrics.recall_score(y, called))
@@ -110,11 +111,6 @@ def test_a_class_of_one_row_is_scored_as_missed(command):
     assert "One fold trains on class 'no' alone" in result.stderr
     figures = json.loads(result.stdout)["figures"]
     assert {row["value"] for row in figures if row["figure"] == "recall"} == {0}
-
-
-def test_fit_says_that_its_figures_are_from_before_the_constraints():
-    command = "fit rare.csv -t y -o m.gec --interactions 0 --monotone x=-1"
-    assert "before the monotone constraints" in run(command)
 
 
 def test_reasons_for_and_against_sum_to_the_score_of_a_filled_row():

@@ -80,7 +80,7 @@ def test_a_lost_column_gets_one_warning_and_a_lone_gap_none(kind, recwarn):
 @pytest.mark.parametrize("by", ["term", "feature"])
 def test_a_filled_columns_share_goes_to_the_columns_that_filled_it(by):
     X, y = sensors()
-    model = AutoGECClassifier(interactions=[("a", "c")]).fit(X, y)
+    model = AutoGECClassifier(interactions=[("a", "c"), ("b", "c")]).fit(X, y)  # it keeps both
     lost = X.assign(a=np.nan)
     reasons = model.explain(lost, by=by)
     assert_allclose(reasons.sum(axis=1), model.decision_function(lost), atol=1e-9)

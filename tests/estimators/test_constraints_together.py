@@ -68,11 +68,9 @@ def test_a_saved_model_keeps_its_curve_its_band_and_its_summary(fitted, tmp_path
     assert repr(opened.summary()) == repr(model.summary())
 
 
-def test_the_summary_says_that_its_score_is_from_before_the_constraints(fitted):
-    free, bound = (model.summary() for model in fitted[1:])
-    assert "before the monotone constraints" in repr(bound)
-    assert "constraints" not in repr(free)
-    assert bound.features.direction["debt"] == "rises"
+def test_the_summary_describes_the_constrained_model(fitted):
+    bound = fitted[2].summary()
+    assert bound.features.direction["debt"] == "rises" and not bound.constrained
 
 
 def test_the_network_of_a_constrained_model_is_within_its_stated_error(fitted):

@@ -44,7 +44,7 @@ def test_a_constrained_feature_fills_no_other_and_its_partners_are_not_filled():
     rng = np.random.RandomState(0)
     table = Table(rng.normal(size=(200, 1)) + rng.normal(size=(200, 3)), np.full(3, -1), False)
     sample = Sample(table, np.arange(200) % 2, np.ones(200), 2, np.arange(200))
-    functions = learn_functions(sample, indicate_missing=True)
+    functions = learn_functions(sample, (), indicate_missing=True)
     filling = learn_filling(functions, sample, np.ones(3), [(0, 1)], constrained=[0])
     rows = np.array([[-1, 1, np.nan], [1, 1, np.nan], [1, np.nan, 1]])
     values = filling.values(functions, replace(table, values=rows, has_missing=True))

@@ -83,11 +83,11 @@ def test_an_unpenalised_model_has_wald_intervals(form):
 
 def test_a_column_outside_the_shared_hessian_has_nearly_the_exact_band():
     rng = np.random.default_rng(2)
-    X = rng.normal(size=(8000, 302))
+    X = rng.normal(size=(8000, 402))
     model = GECClassifier("full").fit(X, X[:, 0] + rng.logistic(size=len(X)) > 0)
-    j = min(set(range(302)) - set(model.bands_.roots))
+    j = min(set(range(402)) - set(model.bands_.parts))
     p, centred = model.predict_proba(X)[:, 1], X - X.mean(axis=0)
-    error = np.linalg.inv((centred.T * p * (1 - p)) @ centred + np.eye(302))[j, j] ** 0.5
+    error = np.linalg.inv((centred.T * p * (1 - p)) @ centred + np.eye(402))[j, j] ** 0.5
     found = model.effect(j)
     expected = 1.959964 * error * abs(found[f"x{j}"] - X[:, j].mean())
     np.testing.assert_allclose(found.upper - found.effect, expected, rtol=0.06)

@@ -111,7 +111,7 @@ def test_the_file_is_json_and_plain_arrays_and_always_the_same(path):
     save(model, path)
     first = path.read_bytes()
     with zipfile.ZipFile(path) as archive:
-        assert json.loads(archive.read("model.json"))["version"] == 3
+        assert json.loads(archive.read("model.json"))["version"] == 4
         for name in archive.namelist()[1:]:
             np.load(io.BytesIO(archive.read(name)), allow_pickle=False)
     save(model, path)
@@ -150,7 +150,7 @@ def archive_of(root, version=2, **members):
         (pickle.dumps([1]), "not a gecpgm model file"),
         (b"", "not a gecpgm model file"),
         (archive_of([1])[:-30], "cut short"),
-        (archive_of([1], version=4), "version 4, which is newer"),
+        (archive_of([1], version=5), "version 5, which is newer"),
         (archive_of({"estimator": ["Popen", {}, {}]}), "unknown kind of value"),
         (archive_of({"record": ["Popen", {}]}), "unknown kind of record"),
         (archive_of({"record": ["Popen", {}]}, version=1), "unknown kind of record"),

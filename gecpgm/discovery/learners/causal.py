@@ -12,6 +12,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from gecpgm.common.messages import listing
+from gecpgm.common.seeds import own_stream
 from gecpgm.data import Sample, Schema
 from gecpgm.data.table import NUMERIC
 from gecpgm.discovery.measures.scores import counted_in_rows
@@ -78,7 +79,7 @@ def _repeated_by_weight(sample: Sample) -> Sample:
             f"pgmpy's searches take weights as repeated rows, and {weights.sum():,.0f} rows are "
             "too many. Scale the weights down, or use NetworkSearch, which takes them as they are."
         )
-    copies = np.floor(weights + np.random.default_rng(0).random(len(sample))).astype(int)
+    copies = np.floor(weights + own_stream().random(len(sample))).astype(int)
     rows = np.repeat(np.arange(len(sample)), copies)
     return replace(sample.take(rows), weights=np.ones(len(rows)))
 

@@ -8,7 +8,7 @@ import networkx as nx
 import numpy as np
 
 from gecpgm.common.messages import check_integer
-from gecpgm.common.seeds import as_random_state
+from gecpgm.common.seeds import own_stream
 from gecpgm.common.types import Categorical, Seed
 from gecpgm.data import Sample, Schema
 from gecpgm.discovery.constraints import Constraints, Edges
@@ -87,7 +87,7 @@ class ChowLiu(StructureLearner):
 
         if not self.n_bootstrap:
             return forest(sample)
-        rng = as_random_state(self.random_state)
+        rng = own_stream(self.random_state)
         forests = []
         for _ in range(self.n_bootstrap):
             half = rng.permutation(len(sample))[: (len(sample) + 1) // 2]

@@ -82,7 +82,7 @@ class InteractionSearch(StructureLearner):
             )
         rules = self._rules(schema)
         with one_blas_thread():
-            tests = _select_cliques(sample, rules)
+            tests = _select_cliques(sample, schema, rules)
         log_factors = dict.fromkeys(rules.required, 0.0)
         log_factors |= {clique: max(test.log_bayes_factor, 0.0) for clique, test in tests.items()}
         cliques = sorted(log_factors, key=lambda clique: (-log_factors[clique], clique))
@@ -115,9 +115,11 @@ class InteractionSearch(StructureLearner):
         return rules
 
 
-def _select_cliques(sample: Sample, rules: Rules) -> dict[Clique, Test]:
+def _select_cliques(sample: Sample, schema: Schema, rules: Rules) -> dict[Clique, Test]:
     sample = independent(sample)
     sample = replace(sample, table=Preprocessor.learn(sample).apply(sample.table))
-    basis = SmoothBasis(Expansion(sample, learn_functions(sample, indicate_missing=True)))
+    basis = SmoothBasis(
+        Expansion(sample, learn_functions(sample, schema.dates, indicate_missing=True))
+    )
     search = CliqueSearch(basis, rules)
     return search.tests(search.grown(Posterior.empty(sample).adding(basis.additive()).fitted()))

@@ -8,7 +8,7 @@ from scipy.spatial.distance import squareform
 from sklearn.utils.validation import check_is_fitted
 
 from gecpgm.common.messages import check_integer
-from gecpgm.common.seeds import as_random_state
+from gecpgm.common.seeds import own_stream
 from gecpgm.common.types import Categorical, Seed
 from gecpgm.data import Sample, Schema
 from gecpgm.discovery.learners.base import StructureLearner
@@ -136,7 +136,7 @@ class RandomPartitions(StructureLearner):
     def learn(self, sample: Sample, schema: Schema) -> Structure:
         check_integer("n_groups", self.n_groups)
         check_integer("n_draws", self.n_draws)
-        rng = as_random_state(self.random_state)
+        rng = own_stream(self.random_state)
         self.partitions_ = [
             as_regions(
                 [schema.labels[j] for j in np.sort(group)]

@@ -12,12 +12,13 @@ from gecpgm.common.types import Floats, Ints
 from gecpgm.data import Sample
 from gecpgm.fitting.ensemble.balancing import Balance, never_zero
 from gecpgm.fitting.ensemble.model import Ensemble
-from gecpgm.fitting.ensemble.pooling import stack, temper
+from gecpgm.fitting.ensemble.pooling import stack
 from gecpgm.fitting.ensemble.refinement import Refined, Refinement
 from gecpgm.fitting.ensemble.scoring import score_held_out
 from gecpgm.fitting.ensemble.sources import Source, Submodels
 from gecpgm.fitting.folds import Folds, class_prior_of
 from gecpgm.fitting.smooth.held_out import held_out_evidence
+from gecpgm.fitting.solvers.blending import temper
 from gecpgm.model.outputs import count_outputs
 from gecpgm.model.polynomial import Polynomial
 from gecpgm.structure.region import Region
@@ -64,7 +65,7 @@ class Fit(NamedTuple):
     def held_out(self, folds: Folds) -> Floats:
         """Return the out-of-fold evidence (outputs, rows), in the order of `Folds.rows`."""
         posterior = None if self.refined is None else self.refined.posterior
-        if posterior is not None and posterior.candidates:
+        if posterior is not None and posterior.prior.candidates:
             return held_out_evidence(posterior, folds)
         return self.pooled.evidence
 
@@ -74,7 +75,7 @@ class Fit(NamedTuple):
         assert own is not None
         if self.refined is None or self.refined.posterior is None:
             return own
-        return Polynomial.combine([own, self.refined.posterior.prior_variances()], np.ones(2))
+        return Polynomial.combine([own, self.refined.posterior.prior.term_variances()], np.ones(2))
 
 
 def fit_ensemble(sample: Sample, specification: Specification, folds: Folds, verbose: int) -> Fit:

@@ -14,7 +14,8 @@ from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.folds import Folds, log_prior_of, targets_of
 from gecpgm.fitting.smooth.basis import SmoothBasis
 from gecpgm.fitting.smooth.cliques import CliqueSearch
-from gecpgm.fitting.smooth.posterior import Candidate, Posterior
+from gecpgm.fitting.smooth.posterior import Posterior
+from gecpgm.fitting.smooth.prior import Candidate
 from gecpgm.fitting.smooth.rules import Rules
 from gecpgm.fitting.solvers.wide import solve_wide
 from gecpgm.model.matrices import scale_rows
@@ -90,7 +91,9 @@ class OfTerms:
         blocks = SmoothBasis(self.data).ridge(self.terms, self.scales)
         posterior = _learning_the_share(self.data, pooled, held_out, folds).adding(blocks).fitted()
         variance = np.max(posterior.laplace.blocks[-1].scales / self.scales) ** 2
-        return Refined(posterior.correction(), posterior.trusts[0], float(1 / variance), posterior)
+        return Refined(
+            posterior.correction(), posterior.prior.trusts[0], float(1 / variance), posterior
+        )
 
 
 @dataclass(frozen=True)
@@ -113,7 +116,7 @@ class Smooth:
             start = Posterior.empty(sample, pooled.on_rows(self.data.values, sample.table))
         posterior = CliqueSearch(basis, self.rules).grown(start.adding(basis.additive()).fitted())
         if self.penalty is None:
-            return Refined(posterior.correction(), posterior.trusts[0], 1.0, posterior)
+            return Refined(posterior.correction(), posterior.prior.trusts[0], 1.0, posterior)
         penalty = min(self.penalty, NO_CHANGE)
         posterior = posterior.widened(posterior.blocks, 1 / penalty)
         return Refined(posterior.correction(), 1.0, penalty, posterior)

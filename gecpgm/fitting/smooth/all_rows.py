@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,22 +20,18 @@ from joblib import Parallel, delayed, effective_n_jobs
 from gecpgm.common.kernels import kernel
 from gecpgm.common.types import Floats, Ints
 from gecpgm.data import Sample, Table
-from gecpgm.data.preprocessing import Preprocessor
 from gecpgm.data.table import blocks
 from gecpgm.fitting.deadline import Deadline, OutOfTime
-from gecpgm.fitting.folds import log_prior_of, targets_of
+from gecpgm.fitting.folds import base_scores, targets_of
 from gecpgm.fitting.smooth.blocks import SINGLE, Block, Cells
 from gecpgm.fitting.smooth.laplace import ByTerms, adjoint, forward
+from gecpgm.fitting.smooth.monotone import Signs, functions_at, knots_of
 from gecpgm.fitting.smooth.posterior import Posterior
-from gecpgm.fitting.solvers.loss import log_loss, probabilities
+from gecpgm.fitting.solvers.loss import probabilities
 from gecpgm.fitting.solvers.newton import Problem, minimise
 from gecpgm.model.additive import AdditiveModel
-from gecpgm.model.functions import BasisFunctions
-from gecpgm.model.polynomial import Polynomial
-from gecpgm.model.slopes import functions_at, knots_of
 
 _CHUNK = 2**20  # values of functions at a time, which the processor's cache holds
-_TOLERANCE = 1e-3  # of the log loss: after a step that gains less, far less is left
 _MAX_STEPS = 12
 
 
@@ -57,10 +54,13 @@ class Knots:
 
     def __init__(self, model: AdditiveModel) -> None:
         self._owner = model.functions.owner.astype(np.int64)
-        self._knots = [knots_of(model, j) for j in range(len(model.functions.zero_or_one))]
+        self._knots = [
+            knots_of(model.functions, model.preprocessor, j)
+            for j in range(len(model.functions.zero_or_one))
+        ]
         # Missing comes after the last knot, and again, so that it has a neighbour to the right.
         points = [np.append(knots, [np.nan, np.nan]) for knots in self._knots]
-        tables = [functions_at(model, j, own).ravel() for j, own in enumerate(points)]
+        tables = [functions_at(model.functions, j, own).ravel() for j, own in enumerate(points)]
         self._at_knots = np.concatenate(tables).astype(SINGLE)
         sizes = np.array([len(own) for own in points])[self._owner]
         self._starts = np.cumsum(sizes) - sizes
@@ -114,7 +114,7 @@ class _AllRows(Problem):
         width = len(model.functions) + sum(len(block.values) for block in self._joint)
         self.chunks = self._each(chunk, list(blocks(len(sample), width, 2 * _CHUNK)))
         totals = posterior.targets.totals * (sample.weights.sum() / posterior.sample.weights.sum())
-        self._drawn = ByTerms(every, probabilities(posterior.scores), totals)
+        self.drawn = ByTerms(every, probabilities(posterior.scores), totals)
 
     def _each(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         """Map a function over some items on threads, which share the table."""
@@ -146,29 +146,22 @@ class _AllRows(Problem):
         return np.sum(self._each(part, self.chunks), axis=0)
 
     def precondition(self, gradient: Floats) -> Floats:
-        return self._drawn.precondition(gradient)
+        return self.drawn.precondition(gradient)
 
 
 def fitted_to_all_rows(
-    posterior: Posterior,
-    functions: BasisFunctions,
-    preprocessor: Preprocessor,
-    sample: Sample,
-    n_jobs: int | None,
-    deadline: Deadline,
-) -> Polynomial | None:
-    """Return the score less the log prior, with the weights refitted to a sample's raw rows.
-
-    Return None if time runs out first.
-    """
-    weights = np.hstack(posterior.laplace.standardised(posterior.solution.parameters))
+    posterior: Posterior, signs: Signs, sample: Sample, n_jobs: int | None, deadline: Deadline
+) -> Posterior:
+    """Return the posterior with its weights refitted to a sample's raw rows, if time allows."""
+    weights = posterior.standardised
     with suppress(OutOfTime):
-        prior_mean = AdditiveModel(functions, posterior.prior_mean(), preprocessor)
+        bound = replace(
+            posterior, prior=replace(posterior.prior, signs=signs if signs.signs else None)
+        )
+        prior_mean = AdditiveModel(signs.functions, posterior.prior.mean, signs.preprocessor)
         problem = _AllRows(posterior, prior_mean, sample, n_jobs, deadline)
-        offset = log_prior_of(posterior.sample) + np.hstack([c.prior_mean for c in problem.chunks])
+        offset = base_scores(sample) + np.hstack([c.prior_mean for c in problem.chunks])
         targets = targets_of(sample)
-        loss_a_row = log_loss(posterior.scores, posterior.targets) / posterior.sample.weights.sum()
-        least_gain = _TOLERANCE * loss_a_row * sample.weights.sum()
-        weights = minimise(problem, targets, offset, weights, least_gain, _MAX_STEPS).parameters
-        return posterior.with_standardised(weights).polynomial()
-    return None
+        solution = minimise(bound.bounded(problem), targets, offset, weights, 1.0, _MAX_STEPS)
+        return bound.at(problem.drawn, solution.parameters)
+    return posterior

@@ -8,9 +8,7 @@ from functools import cached_property, reduce
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.extmath import randomized_svd
 
-from gecpgm.common.seeds import draw_rows
 from gecpgm.common.types import Bools, Floats, Ints
 from gecpgm.data import Sample
 from gecpgm.data.privacy import round_between
@@ -19,23 +17,21 @@ from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.smooth.blocks import SINGLE, Block, Cells, Constant, Hyperprior, Products
 from gecpgm.fitting.smooth.rules import Clique
 from gecpgm.model.functions import BasisFunctions, Kind
-from gecpgm.model.matrices import as_dense, take_columns
+from gecpgm.model.matrices import as_dense
 from gecpgm.model.polynomial import Polynomial
 from gecpgm.model.terms import Terms
 
 N_COSINES = 8
 MAX_INDICATORS = 48  # a category with more levels gets a lookup
-MAX_MULTIPLIED = 256  # functions that are whitened, or multiplied with each other
+MAX_MULTIPLIED = 256  # functions that are multiplied with each other
 
 # Most of a score is expected to be straight. The rows can overrule each of these many times over.
 _CONSTANT = Hyperprior(2.0)
 _LINES = Hyperprior(5.0, tie=1.0, own=0.5)
 _CURVES = Hyperprior(1.0, tie=1.0, own=1.25)
-_WHITENED_LINES = Hyperprior(0.33)
 _CELLS = Hyperprior(0.5)
 _CLIQUE = Hyperprior(0.5)
 _PRODUCTS = Hyperprior(1.0, tie=0.67, own=0.5)
-_WHITENED_PRODUCTS = Hyperprior(0.5)
 
 _PAIRED_COSINES = 4  # of a number, in the products of all pairs
 _PAIRED_LEVELS = 16  # the commonest levels of a category, which alone enter products
@@ -43,16 +39,12 @@ _LEAST_PAIRED_ROWS = 3  # a rarer level says nothing about a product
 _VALUE_BESIDE_COSINES = 0.5  # the first cosine is nearly a second value
 _MAX_BINS, _ROWS_A_BIN = 255, 16
 _FLAT = 1e-9  # the variance of a function that only rounding moves
-# A component is divided by its variance to this power, where 0.5 would whiten it fully, after
-# this share of the mean variance is added, so that no direction of pure noise is blown up.
-_WHITENING_POWER, _WHITENING_FLOOR = 0.4, 0.02
-_WHITENING_ROWS = 2000
 
 Blocks = dict[Hashable, Block]
 
 
 def learn_functions(
-    sample: Sample, indicate_missing: bool, least_scale: float = 0
+    sample: Sample, dates: Collection[int], indicate_missing: bool, least_scale: float = 0
 ) -> BasisFunctions:
     """Learn centred, standardised functions. Sparse columns are left as they are."""
     dense = not sample.table.is_sparse
@@ -64,6 +56,7 @@ def learn_functions(
         indicate_missing=indicate_missing and dense,
         max_levels=MAX_INDICATORS,
         least_scale=least_scale,
+        dates=dates,
     )
 
 
@@ -117,27 +110,12 @@ class SmoothBasis:
                     self.values[used], shape[used], prior, Terms.of(used), self.owner[used]
                 )
                 found[name] = block.normalised(self._shares)
-        if np.count_nonzero(lines) > 1:
-            values, ones, terms, mixing = self._whitened(lines)
-            block = Block(values, ones, _WHITENED_LINES, terms, mixing=mixing)
-            found["whitened lines"] = block.normalised(self._shares)
         for j in np.flatnonzero(n_levels > MAX_INDICATORS).tolist():
             found["cells", j] = self._cells(j, np.arange(n_levels[j] - 1) + 0.5)
         return found
 
     def _constant(self) -> Block:
         return Constant(np.ones((1, len(self._shares)), SINGLE), np.ones(1), _CONSTANT)
-
-    def _whitened(self, shape: Floats) -> tuple[Floats, Floats, Terms, Floats]:
-        """Return the principal components of some functions, scaled toward equal variance."""
-        used = np.flatnonzero(shape)
-        values, (rows, shares) = self.values[used], draw_rows(self._shares, _WHITENING_ROWS)
-        drawn = take_columns(values, rows) * shape[used, None] * np.sqrt(shares)
-        rank = min(*drawn.shape, MAX_MULTIPLIED)
-        vectors, sizes, _ = randomized_svd(drawn, rank, n_iter=0, random_state=0)
-        floor = _WHITENING_FLOOR * (sizes @ sizes) / len(used)
-        mixing = (vectors * (sizes**2 + floor) ** -_WHITENING_POWER).T * shape[used]
-        return mixing.astype(SINGLE) @ values, np.ones(rank), Terms.of(used), mixing
 
     def _cells(self, feature: int, edges: Floats) -> Cells:
         empty = Cells(None, np.ones(len(edges) + 1), _CELLS, feature=feature, edges=edges)
@@ -149,6 +127,8 @@ class SmoothBasis:
         sample, found = self.data.sample, Blocks()
         for j in np.flatnonzero(self.is_curved).tolist():
             if len(edges := _bin_edges(sample.table.column(j), sample.weights)) > N_COSINES:
+                if (spline := self.data.functions.splines[j]).fades:  # later dates are in no bin
+                    edges = np.union1d(edges, spline.knots[[0, -1]])
                 found["cells", j] = self._cells(j, edges)
         return found
 
@@ -191,29 +171,22 @@ class SmoothBasis:
         return shape * np.isin(self.owner, order[np.cumsum(sizes) <= most])
 
     def all_pairs(self, relevance: Floats, forbidden: Collection[Clique]) -> Blocks:
-        """Return the products of all pairs of functions, and of the whitened lines.
+        """Return the products of all pairs of functions.
 
         A wide table gives up its finest cosines first, and then its least relevant features.
         """
         shapes = (self.paired(n_cosines) for n_cosines in range(_PAIRED_COSINES, 0, -1))
         shape = next((s for s in shapes if np.count_nonzero(s) <= MAX_MULTIPLIED), self.paired(0))
         used = np.flatnonzero(self.strongest(shape, relevance, MAX_MULTIPLIED))
-        features, found = self.owner[used], Blocks()
+        features = self.owner[used]
         if len(np.unique(features)) < 2:
-            return found
+            return {}
         allowed = np.ones((len(used), len(used)), bool)
         for u, v in forbidden:
             allowed[np.ix_(features == u, features == v)] = False
         values, allowed = as_dense(self.values[used]), allowed & allowed.T
         block = Products(values, shape[used], _PRODUCTS, Terms.of(used), features, allowed=allowed)
-        found["all pairs"] = block.normalised(self._shares)
-        free = self.paired(0) * np.isin(self.owner, features[allowed.all(axis=1)])
-        if np.count_nonzero(free) > 1:
-            values, ones, terms, mixing = self._whitened(free)
-            every = np.ones((len(ones), len(ones)), bool)
-            block = Products(values, ones, _WHITENED_PRODUCTS, terms, mixing=mixing, allowed=every)
-            found["whitened pairs"] = block.normalised(self._shares)
-        return found
+        return {"all pairs": block.normalised(self._shares)}
 
 
 def _is_pairable(functions: BasisFunctions, n_rows: float) -> Bools:

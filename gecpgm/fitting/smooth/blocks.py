@@ -47,7 +47,6 @@ class Block:
     hyperprior: Hyperprior
     terms: Terms = NO_TERMS  # what the functions are in the finished model
     features: Ints | None = None  # each function's, if its variance depends on its feature
-    mixing: Floats | None = None  # (functions, terms), if each function is a sum of terms
     centres: Floats | None = None  # (functions,), if each has had this taken off
 
     def __len__(self) -> int:
@@ -58,19 +57,32 @@ class Block:
         """The prior deviation of each weight."""
         return self.deviations
 
+    @property
+    def model_terms(self) -> Terms:
+        """The term of each weight. The intercept and cells are no terms, and have none."""
+        return self.terms
+
+    def select(self, kept: Bools) -> Self:
+        """Return the block of some of its functions. It must have `features`."""
+        assert self.features is not None
+        values, deviations = self.values[kept], self.deviations[kept]
+        terms, features = self.terms[kept], self.features[kept]
+        return replace(self, values=values, deviations=deviations, terms=terms, features=features)
+
     def take(self, rows: Ints) -> Self:
         return replace(self, values=take_columns(self.values, rows))
 
     def on_functions(self, functions: Floats) -> Self:
         """Return the block on other rows, from their basis functions (functions, rows)."""
-        values = self.terms.evaluate(functions)
-        if self.mixing is not None:
-            values = self.mixing.astype(SINGLE) @ values
-        return replace(self, values=values)
+        return replace(self, values=self.terms.evaluate(functions))
+
+    def mean_squares(self, shares: Floats) -> Floats:
+        """Return the prior variance that each function adds to the rows' scores, on average."""
+        return ((self.values**2 @ shares.astype(SINGLE)).T * self.deviations**2).T
 
     def mean_variance(self, shares: Floats) -> float:
         """Return the prior variance that the block adds to the score of the average row."""
-        return float(self.values**2 @ shares.astype(SINGLE) @ self.deviations**2) ** self.degree
+        return float(self.mean_squares(shares).sum()) ** self.degree
 
     def normalised(self, shares: Floats) -> Self:
         """Return the block rescaled to add a prior variance of 1 to the average row's score."""
@@ -82,9 +94,9 @@ class Block:
         scaled = self.values * self.deviations.astype(SINGLE)[:, None]
         return scaled.tocsr() if sparse.issparse(scaled) else scaled
 
-    def design(self) -> Floats:
-        """Return each term times its prior deviation, of shape (terms, rows)."""
-        return as_dense(self._scaled)
+    def design(self, chosen: Ints | slice = slice(None)) -> Floats:
+        """Return the chosen terms times their prior deviations, of shape (terms, rows)."""
+        return as_dense(self.values[chosen]) * self.deviations[chosen, None].astype(SINGLE)
 
     def forward(self, standardised: Floats, wanted: Bools | None = None) -> Floats:
         """Return the scores, of shape (outputs, rows). Those that are not `wanted` may be 0."""
@@ -114,14 +126,8 @@ class Block:
         return sparse.csr_array(entries, (n_features, len(weights))) @ self.values
 
     def polynomial(self, weights: Floats) -> Polynomial:
-        mixed = weights if self.mixing is None else weights @ self.mixing
         intercept = np.zeros(len(weights)) if self.centres is None else -weights @ self.centres
-        return Polynomial(self.terms, mixed, intercept)
-
-    def variances(self) -> Polynomial:
-        """Return a polynomial whose weights are the prior variances of the model's terms."""
-        squared = self if self.mixing is None else replace(self, mixing=self.mixing**2)
-        return squared.polynomial(self.scales[None] ** 2)
+        return Polynomial(self.model_terms, weights, intercept)
 
 
 class Constant(Block):
@@ -177,9 +183,13 @@ class Products(Block):
         i, j = self._pairs
         return self.deviations[i] * self.deviations[j] * np.where(i == j, 1, np.sqrt(2))
 
-    def design(self) -> Floats:
-        i, j = self._pairs
-        return self.values[i] * self.values[j] * self.scales.astype(SINGLE)[:, None]
+    @property
+    def model_terms(self) -> Terms:
+        return Terms.of(*(self.terms.first[factor] for factor in self._pairs))
+
+    def design(self, chosen: Ints | slice = slice(None)) -> Floats:
+        i, j = (factor[chosen] for factor in self._pairs)
+        return self.values[i] * self.values[j] * self.scales[chosen, None].astype(SINGLE)
 
     def _forms(self, weights: Floats) -> Floats:
         """Return a triangular W for each output, where W[i, j] weighs function i times j."""
@@ -252,15 +262,6 @@ class Products(Block):
             features=self.features,
         )
         return held.by_feature(np.ones(len(form)), n_features)
-
-    def polynomial(self, weights: Floats) -> Polynomial:
-        i, j = self._pairs
-        if self.mixing is not None:
-            forms = self.mixing.T @ self._forms(weights) @ self.mixing
-            i, j = np.triu_indices(len(self.terms))
-            weights = (forms[:, i, j] + forms[:, j, i]) / np.where(i == j, 2, 1)
-        terms = Terms.of(self.terms.first[i], self.terms.first[j])
-        return Polynomial(terms, weights, np.zeros(len(weights)))
 
 
 def merged(separate: Sequence[Block]) -> list[Block]:

@@ -101,7 +101,7 @@ def _test_fitted(posterior: Posterior, name: Name, needed: float) -> tuple[float
     Donner, 1977). So before one fails, its gain in fit is measured by refitting without it.
     """
     block, laplace = posterior.blocks[name], posterior.laplace
-    design, variance = block.design(), posterior.variances.of_block(name, block)
+    design, variance = block.design(), posterior.prior.variances.of_block(name, block)
     sizes, vectors = np.linalg.eigh(laplace.residual_gram(design))
     slopes = posterior.weights[name] / (variance * block.scales)
     squares = (slopes[:, None] @ vectors)[:, 0] ** 2
@@ -140,7 +140,7 @@ class CliqueSearch:
     def tests(self, posterior: Posterior) -> dict[Clique, Test]:
         """Return each fitted clique's log Bayes factor, summed over its blocks, and its verdict."""
         found: dict[Clique, Test] = {}
-        for name in _cliques(posterior):
+        for name in cliques_in(posterior):
             factor = self._factors[name] + found.get(name.clique, (0.0,))[0]
             found[name.clique] = Test(factor, factor > self._threshold(name))
         return found
@@ -159,9 +159,9 @@ class CliqueSearch:
     def _pruned(self, posterior: Posterior) -> Posterior:
         """Test each fitted block given all else, the newest first, and drop those that fail."""
         before = posterior
-        for name in reversed(_cliques(posterior)):
+        for name in reversed(cliques_in(posterior)):
             self._factors[name], verdict = _test_fitted(posterior, name, self._threshold(name))
-            if verdict is not posterior and not self._is_wanted(name, _cliques(posterior)):
+            if verdict is not posterior and not self._is_wanted(name, cliques_in(posterior)):
                 posterior = verdict
                 self._rejected.add(name)
         # A block that was tested beside one since dropped must be tested again.
@@ -169,7 +169,7 @@ class CliqueSearch:
 
     def _blocks_to_add(self, posterior: Posterior) -> Blocks:
         """Return the blocks that pass, the strongest first, each tested given those before it."""
-        held, added = list(_cliques(posterior)), self._passing_bins(posterior)
+        held, added = list(cliques_in(posterior)), self._passing_bins(posterior)
         used = sum(len(posterior.blocks[name]) for name in held)
         budget = int(_TERM_BUDGET / len(posterior.scores) ** (1 / 3)) - used
         rankings = self._rankings(posterior, held)
@@ -220,7 +220,7 @@ class CliqueSearch:
     def _passing_bins(self, posterior: Posterior) -> Blocks:
         found, laplace = Blocks(), posterior.laplace
         for name, block in self._basis.bins.items():
-            if name not in posterior.blocks:
+            if name not in posterior.blocks and name[1] not in self._rules.monotone:
                 slopes, sizes = block.adjoint(posterior.residuals), block.adjoint(laplace.curvature)
                 factor, variance = _bayes_factor(slopes**2, sizes, laplace.coupling)
                 if factor > threshold(len(self._basis.bins)):
@@ -245,7 +245,7 @@ class CliqueSearch:
         listed = sorted({*rules.required, *(rules.only or ())})
         for name in itertools.starmap(Name, itertools.product(listed, (False, True))):
             yield [name] if is_open(name) else []
-        relevance = posterior.variances.relevance.copy()
+        relevance = posterior.prior.variances.relevance.copy()
         relevance[list(set().union(*cliques))] = np.inf  # a triple is often a pair and one more
         shapes = (False, True) if basis.is_curved.any() else (False,)
         sizes = range(2, rules.max_order + 1) if rules.only is None else ()
@@ -256,7 +256,7 @@ class CliqueSearch:
             yield filter(is_open, itertools.islice(names, _MAX_RANKED))
 
 
-def _cliques(posterior: Posterior) -> dict[Name, Block]:
+def cliques_in(posterior: Posterior) -> dict[Name, Block]:
     return {name: block for name, block in posterior.blocks.items() if isinstance(name, Name)}
 
 

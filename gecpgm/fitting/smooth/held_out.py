@@ -9,7 +9,7 @@ from scipy import sparse
 
 from gecpgm.common.types import Floats, Ints
 from gecpgm.data.table import blocks
-from gecpgm.fitting.folds import Folds, log_prior_of
+from gecpgm.fitting.folds import Folds
 from gecpgm.fitting.smooth.posterior import Posterior
 
 _LEAST_UNEXPLAINED = 1e-3  # one less the greatest leverage that a row is given
@@ -33,7 +33,7 @@ def _influence_through_variances(posterior: Posterior, rows: Ints) -> Floats:
     """
     found, n_features = (
         np.zeros((len(posterior.scores), len(rows))),
-        len(posterior.variances.relevance),
+        len(posterior.prior.variances.relevance),
     )
     # The other weights make up for most of a change in one feature's. About as much of it is
     # retained as the posterior retains of a score's prior variance.
@@ -45,7 +45,7 @@ def _influence_through_variances(posterior: Posterior, rows: Ints) -> Floats:
     for block, weights, squares, freedom in every:
         if block.features is None:
             continue
-        uncertainties = posterior.variances.uncertainties(block, squares, freedom)
+        uncertainties = posterior.prior.variances.uncertainties(block, squares, freedom)
         if block.degree == 1:  # a weight that the rows determine does not follow its variance
             weights = weights * (1 - freedom * posterior.laplace.coupling / len(weights)).clip(0, 1)
         for part in blocks(len(rows), n_features * len(weights), 2**21):
@@ -72,7 +72,7 @@ def _left_out(posterior: Posterior, copies: Ints | None) -> Floats:
         )
     variances = posterior.laplace.score_variances()
     unexplained = (1 - variances * curvature).clip(_LEAST_UNEXPLAINED)
-    return posterior.scores - variances * residuals / unexplained - log_prior_of(posterior.sample)
+    return posterior.scores - variances * residuals / unexplained - posterior.base
 
 
 def _out_of_fold(posterior: Posterior, folds: Folds) -> Floats:

@@ -2,7 +2,8 @@
 
 `ByRows` and `ByTerms` compute the same things, and the shape of the problem picks the cheaper.
 Both factor a Hessian for each output by itself. Those factors precondition Newton's method on
-the exact softmax loss, and they give the degrees of freedom and the variances.
+the exact softmax loss. They also give the degrees of freedom, and the weights' covariance, from
+which the Bayes factors and the bands are read.
 
 Below, K is the prior covariance of the rows' scores and W the curvature of each row's loss.
 The residual precision (K + 1 / W)^-1 says how much of a new function the model cannot absorb.
@@ -14,7 +15,6 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from copy import copy
 from functools import reduce
-from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -48,7 +48,10 @@ def laplace(
     Work is reused from an `earlier` approximation, if it was of the same blocks at a like `p`.
     """
     (n_outputs, n_rows), n_terms = p.shape, sum(map(len, blocks))
-    few_rows = n_rows <= min(n_terms * n_outputs**0.5, MAX_FACTORED)
+    # A class's factor skips the rows that are sure of it, so with several, more rows are few.
+    few_rows = n_rows <= min(
+        n_terms * min(n_outputs**0.5, 3), 2 * _affordable_side(n_outputs), MAX_FACTORED
+    )
     return ByRows(blocks, p, totals) if few_rows else ByTerms(blocks, p, totals, earlier)
 
 
@@ -107,6 +110,10 @@ class _RowFactor:
         whitened = self.whitened(values)
         return whitened.T @ whitened
 
+    def covariances(self, groups: Ints, design: Floats) -> Floats:
+        whitened = self.whitened(design[:, self.rows]).T.reshape(*groups.shape, -1)
+        return np.eye(groups.shape[1]) - whitened @ whitened.mT
+
 
 class _DrawnRowFactor(_RowFactor):
     """One output's inverse Hessian over very many terms, by Woodbury's identity."""
@@ -131,12 +138,16 @@ class _DrawnRowFactor(_RowFactor):
 class _TermFactor:
     """A Cholesky factor of one output's Hessian in the terms' weights."""
 
-    def __init__(self, rows: Ints, curvature: Floats, blocks: Sequence[Block]) -> None:
+    def __init__(
+        self, rows: Ints, curvature: Floats, blocks: Sequence[Block], design: tuple[Ints, Floats]
+    ) -> None:
+        """`design` holds the rows of every output's factor, and their terms (rows, terms)."""
         self.rows, self.curvature, self._blocks = rows, curvature, blocks
+        self._places, self._design = np.searchsorted(design[0], rows), design[1]
         self._scales = np.sqrt(curvature).astype(SINGLE)
-        self._design = np.vstack([block.take(rows).design() for block in blocks])
-        self._design *= self._scales
-        self._gram, self._first_scales = self._design @ self._design.T, _scales_of(blocks)
+        weighted = self._design[self._places]
+        weighted *= self._scales[:, None]
+        self._gram, self._first_scales = weighted.T @ weighted, _scales_of(blocks)
         self._factor(blocks)
 
     def _factor(self, blocks: Sequence[Block]) -> None:
@@ -157,12 +168,18 @@ class _TermFactor:
         pairs = zip(self._blocks, _split(self._blocks, 1 - variances), strict=True)
         return np.concatenate([block.by_function(own) for block, own in pairs])
 
+    def covariances(self, groups: Ints, design: Floats) -> Floats:
+        roots = lapack.strtri(self._root, lower=True)[0].T[groups].astype(float)
+        return roots @ roots.mT
+
     def score_variances(self, design: Floats) -> Floats:
         return (_whiten(self._root, design) ** 2).sum(axis=0)
 
     def residual_gram(self, values: Floats) -> Floats:
         weighted = (values * self._scales).astype(SINGLE)
-        absorbed = _whiten(self._root, self._growth * (self._design @ weighted.T))
+        absorbed = _whiten(
+            self._root, self._growth * (weighted * self._scales @ self._design[self._places]).T
+        )
         weighted = weighted.astype(float)
         return weighted @ weighted.T - absorbed.T @ absorbed
 
@@ -196,23 +213,28 @@ def _without_common_part(by_output: Floats) -> Floats:
     return by_output - by_output.mean(axis=0) if len(by_output) > 1 else by_output
 
 
-class Laplace(Problem):
-    """A normal approximation to the weights' posterior; the base of `ByRows` and `ByTerms`.
+def coupled_curvature(p: Floats, totals: Floats) -> tuple[Floats, float]:
+    """Return each output's curvature on each row, and the coupling that it includes.
 
-    With more than two classes, a row is uncertain between rival classes, and each class's factor
-    sees only its own side of it. `coupling` makes up for that: the curvature is multiplied by
+    With more than two classes, a row is uncertain between rival classes, and each class's Hessian
+    sees only its own side of it. The coupling makes up for that: the curvature is multiplied by
     it, and what is summed over the classes is divided by it. It is exact for two rivals.
     """
+    own = (totals * p * (1 - p)).clip(TINY)
+    # The squared entries of the rows' Hessians, over those on their diagonals.
+    between = totals[0] ** 2 * ((p**2).sum(axis=0) ** 2 - ((p**2) ** 2).sum(axis=0))
+    coupling = float(np.clip(1 + between.sum() / (own**2).sum().clip(TINY), 1, 2))
+    return coupling * own, coupling
+
+
+class Laplace(Problem):
+    """A normal approximation to the weights' posterior; the base of `ByRows` and `ByTerms`."""
 
     max_cg_steps = 30  # if more are needed, so is a new factor
     _factors: Sequence[_RowFactor | _TermFactor]
 
     def __init__(self, blocks: Sequence[Block], p: Floats, totals: Floats) -> None:
-        self.blocks, own = blocks, (totals * p * (1 - p)).clip(TINY)
-        # The squared entries of the rows' Hessians, over those on their diagonals.
-        between = totals[0] ** 2 * ((p**2).sum(axis=0) ** 2 - (p**4).sum(axis=0))
-        self.coupling = float(np.clip(1 + between.sum() / (own**2).sum().clip(TINY), 1, 2))
-        self.curvature = self.coupling * own
+        self.blocks, (self.curvature, self.coupling) = blocks, coupled_curvature(p, totals)
 
     @abstractmethod
     def start(self, weights: Sequence[Floats], coefficients: Floats) -> Floats:
@@ -238,6 +260,25 @@ class Laplace(Problem):
         each = np.broadcast_to(values, (len(self._factors), *values.shape[-2:]))
         pairs = zip(self._factors, each, strict=True)
         return np.array([factor.residual_gram(own[:, factor.rows]) for factor, own in pairs])
+
+    def covariances(self, groups: Ints) -> Floats:
+        """Return the posterior covariance within each of some groups of standardised weights.
+
+        `groups` is (groups, size), and holds positions among the blocks' weights, end to end.
+        The result is (outputs, groups, size, size). For cells, see `cell_variances`.
+        """
+        positions, design = groups.ravel(), np.empty((groups.size, 0), SINGLE)
+        if isinstance(self._factors[0], _RowFactor):
+            design, start = np.empty((groups.size, self.curvature.shape[1]), SINGLE), 0
+            for block in self.blocks:
+                if (inside := (start <= positions) & (positions < start + len(block))).any():
+                    design[inside] = block.design(positions[inside] - start)
+                start += len(block)
+        return np.array([factor.covariances(groups, design) for factor in self._factors])
+
+    def cell_variances(self, cells: Block) -> Floats:
+        """Return the posterior variance of each standardised weight of a block of `Cells`."""
+        return 1 / (1 + cells.adjoint(self.curvature) * cells.scales)
 
     def _by_block(self, freedom: Floats) -> list[Floats]:
         ends = np.cumsum([len(block.deviations) for block in self.blocks])
@@ -326,33 +367,39 @@ class ByTerms(Laplace):
         self._merged = merged(blocks)
         self._joint = [block for block in self._merged if not isinstance(block, Cells)]
         self._cells = self._merged[len(self._joint) :]
-        self._cell_variances = [1 / (1 + b.adjoint(self.curvature) * b.scales) for b in self._cells]
-        self._n_joint, side = sum(map(len, self._joint)), _affordable_side(len(p))
-        factor: type[_DrawnRowFactor | _TermFactor] = _DrawnRowFactor
-        if self._n_joint <= side:
-            factor = _TermFactor
-            side = max(
-                _HESSIAN_WORK // (len(p) * self._n_joint**2),
-                _ROWS_A_TERM * self._n_joint,
-                MAX_FACTORED,
-            )
-        if factor is _TermFactor and isinstance(earlier, ByTerms) and earlier._serves(self):
-            self._factored_at, self._factors = earlier._refactored(self._joint)
+        self._cell_variances = list(map(self.cell_variances, self._cells))
+        self._n_joint = sum(map(len, self._joint))
+        if isinstance(earlier, ByTerms) and earlier._serves(self):
+            self._factored_at = earlier._factored_at
+            self._factors = [own.with_variances_of(self._joint) for own in earlier._factors]  # type: ignore[union-attr]
         else:
-            self._factored_at = self.curvature
-            self._factors = [factor(*_drawn(own, side), self._joint) for own in self.curvature]
+            self._factored_at, self._factors = self.curvature, self._factored()
         self._uncertain = np.array([_is_uncertain(own, _SKIPPED_IN_STEP) for own in self.curvature])
 
-    def _refactored(self, joint: Sequence[Block]) -> tuple[Floats, list[Any]]:
-        """Return the curvature of its Hessians, and their factors under other variances."""
-        reused = (own for own in self._factors if isinstance(own, _TermFactor))
-        return self._factored_at, [own.with_variances_of(joint) for own in reused]
+    def _factored(self) -> list[_DrawnRowFactor | _TermFactor]:
+        """Factor each output's Hessian, in the terms if they are few, and else in drawn rows."""
+        n_outputs, joint = len(self.curvature), self._joint
+        if self._n_joint > (side := _affordable_side(n_outputs)):
+            return [_DrawnRowFactor(*_drawn(own, side), joint) for own in self.curvature]
+        affordable = _HESSIAN_WORK // (n_outputs * self._n_joint**2)
+        drawn = [
+            _drawn(own, max(affordable, _ROWS_A_TERM * self._n_joint, side))
+            for own in self.curvature
+        ]
+        rows = np.unique(np.concatenate([own for own, _ in drawn]))
+        design = np.hstack([block.take(rows).design().T for block in joint], dtype=SINGLE)
+        design = np.ascontiguousarray(design)
+        return [_TermFactor(*own, joint, (rows, design)) for own in drawn]
 
     def _serves(self, later: ByTerms) -> bool:
         """Say whether a later approximation has the same terms, and nearly the same curvature."""
         same = [id(b.values) for b in self.blocks] == [id(b.values) for b in later.blocks]
         change = np.abs(later.curvature - self._factored_at).sum()
-        return same and bool(change <= _REUSED * later.curvature.sum())
+        return (
+            same
+            and isinstance(self._factors[0], _TermFactor)
+            and bool(change <= _REUSED * later.curvature.sum())
+        )
 
     def forward(self, parameters: Floats, approximate: bool = False) -> Floats:
         if not approximate:

@@ -1,25 +1,32 @@
-"""The smooth model's posterior: weights, prior variances and trusts, learned together."""
+"""The smooth model's posterior: weights, prior variances and trusts, learned together.
+
+Everything that a user is told comes from it: the score, its bands, the Bayes factors of its terms,
+and the scores of rows that are held out.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import linalg, optimize
 
-from gecpgm.common.types import Floats, Ints
+from gecpgm.common.types import Bools, Floats, Ints
 from gecpgm.data import Sample
 from gecpgm.fitting.deadline import NEVER, Deadline
-from gecpgm.fitting.folds import log_prior_of, targets_of
-from gecpgm.fitting.smooth.blocks import NO_TERMS, Block, Cells
-from gecpgm.fitting.smooth.laplace import ByRows, Laplace, laplace
-from gecpgm.fitting.smooth.variances import Variances
+from gecpgm.fitting.folds import base_scores, log_prior_of, targets_of
+from gecpgm.fitting.smooth.blocks import Block
+from gecpgm.fitting.smooth.laplace import ByRows, ByTerms, Laplace, laplace
+from gecpgm.fitting.smooth.monotone import Bounded, Signs
+from gecpgm.fitting.smooth.prior import Candidate, Prior
+from gecpgm.fitting.smooth.variances import Variances, log_variance_errors
 from gecpgm.fitting.solvers.loss import Targets, log_loss, probabilities
-from gecpgm.fitting.solvers.newton import Solution, minimise
+from gecpgm.fitting.solvers.newton import Problem, Solution, minimise
 from gecpgm.model.polynomial import Polynomial
+from gecpgm.model.terms import Terms
 
 _MAX_ROUNDS, _MAX_NEWTON_STEPS, _STEPS_A_FACTOR = 12, 60, 6
 # Tolerances, as shares of the log loss. Newton's method stops at a gain of `_COARSE` between
@@ -32,20 +39,6 @@ _TRUST_DEVIATION = 3.0  # of the prior on the deviation that a GEC adds to the s
 # Held-out evidence is noisier than that of the GEC fitted on all rows, which stands in for it.
 _TRUST_SHARE = 0.6
 _TRUST_DAMPING = 0.6  # of a step, since the curvature changes with the trusts
-_PROBIT = np.pi / 8  # makes the normal distribution function match the logistic at 0
-
-
-def flattening(variance: float) -> float:
-    """Return the factor that shrinks log odds to allow for their variance (MacKay, 1992)."""
-    return float((1 + _PROBIT * variance) ** -0.5)
-
-
-class Candidate(NamedTuple):
-    """A GEC whose evidence may enter the prior mean, multiplied by a learned trust."""
-
-    name: str
-    model: Polynomial  # fitted on all the rows
-    evidence: Floats  # (outputs, rows): each row's, from a fit that did not see it
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,13 +49,10 @@ class Posterior:
     """
 
     sample: Sample
-    variances: Variances
+    prior: Prior
     base: Floats  # (outputs, rows): the part of the scores that nothing here learns
     scores: Floats
-    blocks: Mapping[Hashable, Block] = field(default_factory=dict)  # normalised, by name
     weights: Mapping[Hashable, Floats] = field(default_factory=dict)  # each (outputs, terms)
-    candidates: Sequence[Candidate] = ()
-    trusts: Floats = field(default_factory=lambda: np.zeros(0))
     laplace: Laplace = None  # type: ignore[assignment]
     solution: Solution = None  # type: ignore[assignment]
     cutoff: Deadline = NEVER  # past this, any solve is abandoned with `OutOfTime`
@@ -70,23 +60,19 @@ class Posterior:
     @classmethod
     def empty(cls, sample: Sample, evidence: Floats | float = 0.0) -> Posterior:
         """Return a posterior with no terms, whose scores are the log prior plus `evidence`."""
-        base = log_prior_of(sample).repeat(len(sample), axis=1) + evidence
-        return cls(sample, Variances(np.zeros(sample.table.n_features)), base, base)
+        base = base_scores(sample) + evidence
+        prior = Prior(len(base), Variances(np.zeros(sample.table.n_features)))
+        return cls(sample, prior, base, base)
+
+    @property
+    def blocks(self) -> Mapping[Hashable, Block]:
+        return self.prior.blocks
 
     def adding(
         self, blocks: Mapping[Hashable, Block], candidates: Sequence[Candidate] = ()
     ) -> Posterior:
-        """Return a copy with more blocks and GECs, which is not yet fitted to them.
-
-        Blocks of `Cells` are put last, as `ByTerms` needs.
-        """
-        every = {**self.blocks, **blocks}.items()
-        return replace(
-            self,
-            blocks=dict(sorted(every, key=lambda each: isinstance(each[1], Cells))),
-            candidates=[*self.candidates, *candidates],
-            trusts=np.append(self.trusts, np.zeros(len(candidates))),
-        )
+        """Return a copy with more blocks and GECs, which is not yet fitted to them."""
+        return replace(self, prior=self.prior.adding(blocks, candidates))
 
     def fitted(self, deadline: Deadline = NEVER, max_rounds: int = _MAX_ROUNDS) -> Posterior:
         """Alternate Newton's method on the weights with updates of the variances and trusts."""
@@ -99,14 +85,38 @@ class Posterior:
                 break
         return state._converged(deadline)
 
+    def like(self, other: Posterior, candidates: Sequence[Candidate]) -> Posterior:
+        """Return the posterior with another's variances, and its trusts in some GECs."""
+        variances, trusts = other.prior.variances, other.prior.trusts[: len(candidates)]
+        return self._under(variances=variances, trusts=trusts, candidates=candidates)._converged()
+
     def widened(self, names: Collection[Hashable], factor: float) -> Posterior:
         """Return the posterior with the prior variances of some blocks times a factor."""
-        return replace(self, variances=self.variances.times(names, factor))._converged()
+        return self._under(variances=self.prior.variances.times(names, factor))._converged()
 
     def without(self, name: Hashable) -> Posterior:
         """Return the posterior with a block taken out, at the same variances of the others."""
         blocks = {other: block for other, block in self.blocks.items() if other != name}
-        return replace(self, blocks=blocks)._converged()
+        return self._under(blocks=blocks)._converged()
+
+    def keeping(self, kept: Mapping[Hashable, Bools]) -> Posterior:
+        """Return the posterior with only some functions of some blocks, at the same variances."""
+        blocks, weights = dict(self.blocks), dict(self.weights)
+        for name, mask in kept.items():
+            if not mask.any():
+                del blocks[name], weights[name]
+            elif not mask.all():
+                blocks[name], weights[name] = blocks[name].select(mask), weights[name][:, mask]
+        return replace(self._under(blocks=blocks), weights=weights)._solved(_COARSE)
+
+    def constrained(self, signs: Signs) -> Posterior:
+        """Return the posterior under monotone constraints; the same object if it obeys already."""
+        if signs.are_met_by(self.polynomial()):
+            return self
+        return self._under(signs=signs)._converged()
+
+    def _under(self, **changes: Any) -> Posterior:
+        return replace(self, prior=replace(self.prior, **changes))
 
     @cached_property
     def objective(self) -> float:
@@ -140,10 +150,8 @@ class Posterior:
     def _stepped(self, tolerance: float) -> Posterior:
         """Factor the Hessian at the current scores, and take a few Newton steps."""
         self.cutoff.check()
-        blocks = [self.variances.scaled(name, block) for name, block in self.blocks.items()]
-        approximation = laplace(
-            blocks, probabilities(self.scores), self.targets.totals, self.laplace
-        )
+        blocks, form = self.prior.scaled_blocks, laplace if self.prior.signs is None else ByTerms
+        approximation = form(blocks, probabilities(self.scores), self.targets.totals, self.laplace)
         earlier = [
             self.weights.get(name, np.zeros((len(self.scores), len(block))))
             for name, block in self.blocks.items()
@@ -154,7 +162,7 @@ class Posterior:
             earlier, self.solution.parameters[0] if is_by_rows else self.residuals
         )
         solution = minimise(
-            approximation,
+            self.bounded(approximation),
             self.targets,
             self.offset,
             start,
@@ -163,13 +171,28 @@ class Posterior:
             guess=self.scores,
             deadline=self.cutoff,
         )
-        found = zip(
-            self.blocks, blocks, approximation.standardised(solution.parameters), strict=True
-        )
-        weights = {name: own * block.scales for name, block, own in found}
-        return replace(
-            self, scores=solution.scores, weights=weights, laplace=approximation, solution=solution
-        )
+        found = self.at(approximation, solution.parameters)
+        return replace(found, scores=solution.scores, solution=solution)
+
+    def at(self, approximation: Laplace, parameters: Floats) -> Posterior:
+        """Return the posterior with the weights that some parameters stand for."""
+        standardised = approximation.standardised(parameters)
+        every = zip(self.blocks, approximation.blocks, standardised, strict=True)
+        weights = {name: own * block.scales for name, block, own in every}
+        return replace(self, weights=weights, laplace=approximation)
+
+    def bounded(self, problem: Problem) -> Problem:
+        """Return a problem in this posterior's weights, under its monotone constraints."""
+        prior = self.prior
+        if prior.signs is None:
+            return problem
+        return Bounded(problem, prior.scaled_blocks, prior.mean, prior.signs)
+
+    @cached_property
+    def standardised(self) -> Floats:
+        """The weights over their prior deviations, end to end: (outputs, weights)."""
+        pairs = zip(self.weights.values(), self.laplace.blocks, strict=True)
+        return np.hstack([weights / block.scales for weights, block in pairs])
 
     @cached_property
     def targets(self) -> Targets:
@@ -184,8 +207,8 @@ class Posterior:
     @cached_property
     def offset(self) -> Floats:
         """The scores without the blocks: the log prior and the prior mean."""
-        trusted = (t * each.evidence for t, each in zip(self.trusts, self.candidates, strict=True))
-        return sum(trusted, self.base)
+        pairs = zip(self.prior.trusts, self.prior.candidates, strict=True)
+        return sum((trust * candidate.evidence for trust, candidate in pairs), self.base)
 
     @cached_property
     def residuals(self) -> Floats:
@@ -196,48 +219,46 @@ class Posterior:
     def usage(self) -> tuple[list[Floats], list[Floats]]:
         """For each block, its functions' squared standardised weights and degrees of freedom."""
         freedom = [own.clip(0) for own in self.laplace.freedom()]
-        # The mode lies nearer 0 than the mean does, the more so the less sure the scores are, so
-        # Laplace's approximation alone would make the variances too small.
-        used = sum(own.sum() for own in freedom) * self.laplace.coupling**2
-        flattened = flattening(used / self.laplace.curvature.sum())
         squares = [
-            block.by_function(((own / block.scales) ** 2).sum(axis=0)) / flattened
+            block.by_function(((own / block.scales) ** 2).sum(axis=0))
             for block, own in zip(self.laplace.blocks, self.weights.values(), strict=True)
         ]
         return squares, freedom
 
     def _updated(self) -> tuple[Posterior, float]:
-        variances, gain = self.variances.updated(self.blocks, *self.usage)
+        variances, gain = self.prior.variances.updated(self.blocks, *self.usage)
         trusts, more = self._updated_trusts()
-        return replace(self, variances=variances, trusts=trusts), gain + more
+        return self._under(variances=variances, trusts=trusts), gain + more
 
     def _updated_trusts(self) -> tuple[Floats, float]:
         """Take a Newton step on the marginal likelihood, keeping each trust at 0 or more."""
-        if not self.candidates:
-            return self.trusts, 0.0
-        evidence = np.stack([each.evidence for each in self.candidates], axis=1)
+        candidates, before = self.prior.candidates, self.prior.trusts
+        if not candidates:
+            return before, 0.0
+        evidence = np.stack([each.evidence for each in candidates], axis=1)
         precisions = evidence.var(axis=(0, 2)).clip(1e-12) / _TRUST_DEVIATION**2
         if len(evidence) > 1:  # only the differences between a row's rival classes count
             shares = self.laplace.curvature / self.laplace.curvature.sum(axis=0)
             evidence = evidence - (shares[:, None] * evidence).sum(axis=0)
         hessian = self.laplace.residual_gram(evidence).sum(axis=0)
-        moments = np.einsum("kgn,kn->g", evidence, self.residuals) + hessian @ self.trusts
+        moments = np.einsum("kgn,kn->g", evidence, self.residuals) + hessian @ before
         root = linalg.cholesky(hessian + np.diag(precisions + 1e-9 * hessian.diagonal()))
         best = optimize.nnls(root, linalg.solve_triangular(root, moments, trans="T"))[0]
         trusts = _TRUST_SHARE * best
-        if self.trusts.any():
-            trusts = self.trusts + _TRUST_DAMPING * (trusts - self.trusts)
-        return trusts, float(np.sum((root @ (trusts - self.trusts)) ** 2) / 2)
+        if before.any():
+            trusts = before + _TRUST_DAMPING * (trusts - before)
+        return trusts, float(np.sum((root @ (trusts - before)) ** 2) / 2)
 
     def scores_from(self, rows: Ints) -> Floats:
         """Return all the rows' scores under weights refitted on some, at the same variances."""
         kept = np.bincount(rows, minlength=len(self.sample))
         targets = Targets(self.targets.counts * kept, self.targets.totals * kept)
         start, least_gain = self.solution.parameters, _FINE * self._loss
+        offset = self.offset + log_prior_of(self.sample, rows) - log_prior_of(self.sample)
         return minimise(
-            self.laplace,
+            self.bounded(self.laplace),
             targets,
-            self.offset,
+            offset,
             start,
             least_gain,
             _MAX_NEWTON_STEPS,
@@ -250,32 +271,45 @@ class Posterior:
         parts = [block.polynomial(weights) for block, weights in pairs]
         return Polynomial.combine(parts, np.ones(len(parts))).centred(self.sample)
 
-    def prior_mean(self) -> Polynomial:
-        """Return the sum of the GECs' evidence, each times its trust."""
-        n_outputs, trusted = len(self.scores), np.flatnonzero(self.trusts).tolist()
-        nothing = Polynomial(NO_TERMS, np.zeros((n_outputs, 0)), np.zeros(n_outputs))
-        parts = [nothing, *(self.candidates[i].model for i in trusted)]
-        return Polynomial.combine(parts, [1.0, *self.trusts[trusted]])
-
     def polynomial(self) -> Polynomial:
         """Return the score less the log prior."""
-        return Polynomial.combine([self.correction(), self.prior_mean()], np.ones(2))
+        found = Polynomial.combine([self.correction(), self.prior.mean], np.ones(2))
+        return found if self.prior.signs is None else self.prior.signs.exactly(found)
 
-    def with_standardised(self, standardised: Floats) -> Posterior:
-        """Return it with other weights, given standardised and end to end, to read its model."""
-        blocks = self.laplace.blocks
-        by_block = np.split(standardised, np.cumsum([len(block) for block in blocks])[:-1], axis=1)
-        weights = (own * block.scales for own, block in zip(by_block, blocks, strict=True))
-        return replace(self, weights=dict(zip(self.blocks, weights, strict=True)))
+    def covariance(self, terms: Terms) -> Floats:
+        """Return the covariance of the intercept and some terms' weights, for each output.
 
-    def prior_variances(self) -> Polynomial:
-        """Return a polynomial of one output whose weights are the prior variances of the terms.
-
-        A term's is its block's variance, plus the square of its weight in the prior mean.
+        A term's weight is the sum of its weights in the blocks that hold it.
         """
-        parts = [block.variances() for block in self.laplace.blocks]
-        for trust, (_, model, _) in zip(self.trusts, self.candidates, strict=True):
-            if trust:
-                squares = ((trust * model.weights) ** 2).mean(axis=0, keepdims=True)
-                parts.append(Polynomial(model.terms, squares, np.zeros(1)))
-        return Polynomial.combine(parts, np.ones(len(parts)))
+        blocks = self.laplace.blocks
+        merged, (wanted, *places) = Terms.merge([terms, *(block.model_terms for block in blocks)])
+        row_of = np.full(len(merged), -1)
+        row_of[wanted] = 1 + np.arange(len(terms))
+        rows = np.concatenate(
+            [
+                row_of[place]
+                if len(place)
+                else np.full(len(block), 0 if name == "constant" else -1)
+                for name, block, place in zip(self.blocks, blocks, places, strict=True)
+            ]
+        )
+        held = np.flatnonzero(rows >= 0)
+        sums = np.zeros((1 + len(terms), len(held)))
+        sums[rows[held], np.arange(len(held))] = np.concatenate([b.scales for b in blocks])[held]
+        return sums @ self._allowing_for_variances(held) @ sums.T
+
+    def _allowing_for_variances(self, held: Ints) -> Floats:
+        """Return the covariance of some standardised weights, given that the variances are learned.
+
+        The weights move with the log variance of their feature in their block, and with all the
+        variances together (Kass and Steffey, 1989). And a variance's mean exceeds its mode, by
+        about half, which widens the weights that the rows say little of.
+        """
+        blocks, found = self.laplace.blocks, self.laplace.covariances(held[None])[:, 0]
+        owners = [b.features if b.degree == 1 and b.features is not None else 0 for b in blocks]
+        keys = [np.full(len(b), i) + len(blocks) * owners[i] for i, b in enumerate(blocks)]
+        members = np.concatenate(keys)[held, None] == np.unique(np.concatenate(keys)[held])
+        freedom = (1 - np.einsum("kii->ki", found)).sum(axis=0) @ members / self.laplace.coupling
+        moves = np.column_stack([members * log_variance_errors(freedom), np.ones(len(held))])
+        slopes = found @ (self.standardised[:, held, None] * moves)
+        return found + found @ found / 2 + slopes @ slopes.mT

@@ -15,12 +15,12 @@ from scipy import sparse
 from scipy.sparse.csgraph import minimum_spanning_tree
 
 from gecpgm.common.seeds import draw_rows
-from gecpgm.common.types import TINY, Floats, Ints
+from gecpgm.common.types import TINY, Bools, Floats, Ints
 from gecpgm.fitting.deadline import Deadline
 from gecpgm.fitting.folds import Split
 from gecpgm.fitting.parallel import Mapper
 from gecpgm.fitting.smooth.basis import MAX_MULTIPLIED, SmoothBasis
-from gecpgm.fitting.smooth.posterior import Candidate
+from gecpgm.fitting.smooth.prior import Candidate
 from gecpgm.fitting.smooth.rules import Clique, Rules
 from gecpgm.fitting.submodels.batches import SolverSettings
 from gecpgm.fitting.submodels.fitter import RegionFitter
@@ -56,14 +56,19 @@ class PriorMean:
         self._basis, self._splits, self._each, self._deadline = basis, splits, each, deadline
         self._sample, self._gec = basis.data.sample, _Gec(basis, RegionFitter(basis.data))
 
-    def additive(self) -> list[Candidate]:
-        """Return the GECs without interactions: naive Bayes and a shared-covariance Gaussian."""
-        basis, singletons = self._basis, [(j,) for j in range(self._basis.n_features)]
+    def additive(self, used: Bools | bool = True) -> list[Candidate]:
+        """Return the GECs without interactions: naive Bayes and a shared-covariance Gaussian.
+
+        They are made of the basis functions that are `used`.
+        """
+        basis, shape = self._basis, self._basis.straight * used
+        singletons = [(j,) for j in np.unique(basis.owner[shape > 0]).tolist()]
+        if not singletons:
+            return []
+        naive_bayes = self._gec.learner(singletons, np.ones(len(singletons)), _COSINES, used)
+        gaussian = _Gaussian(basis, shape, by_class=False)
         return self._candidates(
-            {
-                "naive Bayes": self._gec.learner(singletons, np.ones(len(singletons)), _COSINES),
-                "Gaussian, shared covariance": _Gaussian(basis, basis.straight, by_class=False),
-            }
+            {"naive Bayes": naive_bayes, "Gaussian, shared covariance": gaussian}
         )
 
     def pairwise(self, forbidden: Collection[Clique]) -> list[Candidate]:
@@ -128,10 +133,16 @@ class _Gec:
     basis: SmoothBasis
     fitter: RegionFitter
 
-    def learner(self, regions: Sequence[Region], counts: Floats, n_cosines: int = 0) -> Learner:
+    def learner(
+        self,
+        regions: Sequence[Region],
+        counts: Floats,
+        n_cosines: int = 0,
+        used: Bools | bool = True,
+    ) -> Learner:
         basis, functions = self.basis, self.basis.data.functions
         is_cosine = functions.kind == Kind.COSINE
-        cosines = (functions.index <= n_cosines) / functions.index.clip(1)
+        cosines = (functions.index <= n_cosines) * used / functions.index.clip(1)
         alone = np.where(is_cosine, cosines, basis.straight.clip(1))
         paired = basis.paired(0) * _PRODUCT_VARIANCE**0.5
         try:

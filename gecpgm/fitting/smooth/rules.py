@@ -31,6 +31,7 @@ class Rules:
     only: tuple[Clique, ...] | None = None
     regions: tuple[frozenset[int], ...] | None = None  # each clique must lie in one
     fill: bool = False  # take `max_interactions` cliques, whether or not they pass their tests
+    monotone: frozenset[int] = frozenset()  # features that get no bins
 
     @classmethod
     def within(cls, regions: Sequence[Sequence[int]]) -> Rules:
@@ -64,7 +65,7 @@ class Rules:
     @property
     def is_unlimited(self) -> bool:
         """Whether every pair may interact, unless it is forbidden."""
-        return self == Rules(forbidden=self.forbidden)
+        return self == Rules(forbidden=self.forbidden, monotone=self.monotone)
 
     def admit(self, clique: Clique, held: Collection[Clique]) -> bool:
         """Return whether a model that already has the cliques `held` may add `clique`."""

@@ -18,7 +18,7 @@ import numpy as np
 from gecpgm.common.types import Floats
 from gecpgm.fitting.smooth.blocks import Block
 
-_LEVEL_DEVIATION = 2.25  # of a block's log variance: a factor of 100 either way is two of them
+LEVEL_DEVIATION = 2.25  # of a block's log variance: a factor of 100 either way is two of them
 _SPREAD_FEATURES = 3  # the weight, in features, of the belief that relevance has a deviation of 1
 _SPREAD_RANGE = 0.3, 1.75  # with more, a few of many columns can fit any labels
 _VARIANCE_RANGE = 1e-24, 1e5  # from no effect to certainty; beyond lies only rounding error
@@ -86,7 +86,7 @@ class Variances:
         """
         levels = np.array([self.levels.get(name, 0.0) for name in blocks])
         totals = (np.array([own.sum() for own in each]) for each in (squares, freedom))
-        steps, gain = _step(_Usage(*totals), levels, _LEVEL_DEVIATION)
+        steps, gain = _step(_Usage(*totals), levels, LEVEL_DEVIATION)
         new_levels = dict(zip(blocks, levels + _lengthened(steps), strict=True))
 
         # What each block's own step leaves unexplained goes to its features' relevance.
@@ -129,6 +129,11 @@ class Variances:
 def _information(freedom: Any) -> Floats:
     """Approximate the Fisher information on a log variance from its degrees of freedom."""
     return freedom**2 / (freedom + 1) / 2
+
+
+def log_variance_errors(freedom: Floats) -> Floats:
+    """Return the posterior deviation of some log variances, from their degrees of freedom."""
+    return (_information(freedom) + LEVEL_DEVIATION**-2) ** -0.5
 
 
 def _lengthened(steps: Floats) -> Floats:

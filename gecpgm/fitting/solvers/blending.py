@@ -1,59 +1,60 @@
-"""The one optimiser of the weights on a few sources of evidence: a scale, or a weight a region."""
+"""Weighing a few sources of evidence: one scale for all, or a weight for each."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import minimize_scalar
 
 from gecpgm.common.types import Floats
-from gecpgm.fitting.solvers.loss import Targets, curvature_product, log_loss, probabilities
-
-_MAX_STEPS = 200
-
-
-class Blend(NamedTuple):
-    """Scores of the form ``offset + weights @ evidence``, whose weights depend on a point."""
-
-    evidence: Floats  # (sources, outputs, rows)
-    offset: Floats  # (outputs, rows)
-    targets: Targets
-    weights_at: Callable[[Floats], Floats]
-    # Multiplies a vector by the Jacobian of `weights_at` at a point. It must be symmetric.
-    jacobian_times: Callable[[Floats, Floats], Floats]
-
-    def scores(self, point: Floats) -> Floats:
-        return self.offset + np.tensordot(self.weights_at(point), self.evidence, 1)
+from gecpgm.fitting.solvers.loss import Targets, log_loss
+from gecpgm.fitting.solvers.newton import Problem, Solution, minimise
 
 
-def best_point(blend: Blend, start: Floats, penalty: float, tol: float = 1e-7) -> Floats:
-    """Minimise the log loss plus ``penalty / 2 * |point|^2``, to a gradient of `tol` a row.
+def temper(evidence: Floats, offset: Floats, targets: Targets, penalty: float = 0.5) -> float:
+    """Return the scale on `evidence`, of shape (outputs, rows), with the least log loss.
 
-    Gauss-Newton steps are kept in a trust region, since counts that collapse saturate the loss.
+    A penalty of `penalty` / 2 times its squared logarithm keeps it finite on separable rows.
     """
-    (counts, totals), total = blend.targets, float(blend.targets.totals.sum())
-    by_source = blend.evidence.reshape(len(blend.evidence), -1)
-    latest: dict[bytes, Floats] = {}  # the probabilities, for the many products at one point
 
-    def objective(point: Floats) -> tuple[float, Floats]:
-        scores = blend.scores(point)
-        loss = log_loss(scores, blend.targets) + penalty / 2 * point @ point
-        residuals = probabilities(scores) * totals - counts
-        gradient = blend.jacobian_times(point, by_source @ residuals.ravel()) + penalty * point
-        return float(loss) / total, gradient / total
+    def objective(log_scale: float) -> float:
+        loss = log_loss(offset + np.exp(log_scale) * evidence, targets)
+        return float(loss + penalty / 2 * log_scale**2)
 
-    def hessian_times(point: Floats, direction: Floats) -> Floats:
-        if (key := point.tobytes()) not in latest:
-            latest.clear()
-            latest[key] = probabilities(blend.scores(point))
-        moved = np.tensordot(blend.jacobian_times(point, direction), blend.evidence, 1)
-        bent = by_source @ curvature_product(latest[key], totals, moved).ravel()
-        return (blend.jacobian_times(point, bent) + penalty * direction) / total
+    return float(np.exp(minimize_scalar(objective, bracket=(0, -0.2), tol=1e-5).x))
 
-    options = {"gtol": tol, "maxiter": _MAX_STEPS}
-    found = minimize(
-        objective, start, method="trust-ncg", jac=True, hessp=hessian_times, options=options
-    )
-    return np.asarray(found.x)
+
+@dataclass
+class _Blend(Problem):
+    evidence: Floats  # (sources, outputs, rows)
+    penalty: float
+    allowed: Callable[[Floats], Floats]
+
+    def forward(self, parameters: Floats, approximate: bool = False) -> Floats:
+        return np.tensordot(parameters, self.evidence, 1)
+
+    def adjoint(self, residuals: Floats, approximate: bool = False) -> Floats:
+        return self.allowed(np.tensordot(self.evidence, residuals))
+
+    def shrinkage(self, parameters: Floats) -> Floats:
+        return self.penalty * parameters
+
+    def precondition(self, gradient: Floats) -> Floats:
+        return self.allowed(gradient)
+
+
+def blend(
+    evidence: Floats,
+    offset: Floats,
+    targets: Targets,
+    penalty: float = 0.0,
+    allowed: Callable[[Floats], Floats] = np.asarray,
+) -> Solution:
+    """Minimise the log loss of ``offset + weights @ evidence``, plus ``penalty / 2 * |weights|^2``.
+
+    `evidence` has shape (sources, outputs, rows). `allowed` projects weights on a subspace.
+    """
+    start, least_gain = np.zeros(len(evidence)), 1e-16 * targets.totals.sum()
+    return minimise(_Blend(evidence, penalty, allowed), targets, offset, start, least_gain, 200)

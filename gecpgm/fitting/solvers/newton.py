@@ -47,6 +47,10 @@ class Problem(ABC):
         """Return the inner product of two parameter arrays."""
         return float(np.vdot(left, right))
 
+    def feasible(self, parameters: Floats) -> Floats:
+        """Return the nearest parameters that obey the problem's constraints, if it has any."""
+        return parameters
+
     def prepare(self, p: Floats, totals: Floats) -> None:  # noqa: B027
         """Update the preconditioner for the class probabilities `p` of a new Newton step."""
 
@@ -91,6 +95,9 @@ def minimise(
     # A start that suited another penalty may lie far out, where Newton's method is slow.
     while (new := objective(parameters / 2, (scores + offset) / 2)) < value and parameters.any():
         parameters, scores, value = parameters / 2, (scores + offset) / 2, new
+    if (moved := problem.feasible(parameters)) is not parameters:
+        parameters, scores, guess = moved, offset + problem.forward(moved), None
+        value = objective(parameters, scores)
     for n_steps in range(1, max_iter + 1):
         deadline.check()
         p = probabilities(scores if guess is None else guess)
@@ -102,12 +109,14 @@ def minimise(
             p = probabilities((1 - damping) * scores)
         forcing = min(problem.forcing, (gain / total) ** 0.25)
         step = _direction(problem, p, totals, gradient, forcing, least_gain)
+        if (moved := problem.feasible(target := parameters - step)) is not target:
+            step = parameters - moved
         gain, change = max(problem.inner(gradient, step), 0.0), problem.forward(step)
         wanted = _ARMIJO * gain if guess is None else 0.0
         for length in 0.5 ** np.arange(_MAX_HALVINGS):
-            moved = parameters - length * step, scores - length * change
-            if (new := objective(*moved)) <= value - length * wanted + _ROUNDING * total:
-                (parameters, scores), value = moved, new
+            trial = parameters - length * step, scores - length * change
+            if (new := objective(*trial)) <= value - length * wanted + _ROUNDING * total:
+                (parameters, scores), value = trial, new
                 break
         else:
             if guess is None:  # only rounding error is left to follow

@@ -15,7 +15,7 @@ from sklearn.model_selection import PredefinedSplit
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from gecpgm.common.seeds import plain_seed
+from gecpgm.common.seeds import own_stream, plain_seed
 from gecpgm.common.types import TINY, Bools, Floats, Ints
 from gecpgm.data import Sample, Table
 from gecpgm.data.columns import Columns
@@ -226,7 +226,7 @@ def _fit_one(task: tuple[Any, Any, Ints, Floats, np.ndarray]) -> tuple[Any, Floa
         # A class of one row cannot be held out, so it is given twice.
         rows = np.append(np.arange(len(y)), np.flatnonzero(np.bincount(y)[y] == 1))
         X, y, weights = getattr(X, "iloc", X)[rows], y[rows], weights[rows]
-        rank_by_class = np.argsort(np.lexsort((np.random.default_rng(0).random(len(y)), y)))
+        rank_by_class = np.argsort(np.lexsort((own_stream().random(len(y)), y)))
         folds = list(PredefinedSplit(rank_by_class % _CALIBRATION_FOLDS).split())
         model = CalibratedClassifierCV(model, cv=folds, ensemble=False)
     weights = fit_weighted(model, X, labels[y], weights)

@@ -18,13 +18,14 @@ from gecpgm.fitting.smooth.basis import SmoothBasis
 from gecpgm.fitting.smooth.cliques import CliqueSearch
 from gecpgm.fitting.smooth.posterior import Posterior
 from gecpgm.fitting.smooth.rules import Rules
+from gecpgm.fitting.smooth.selection import selected
 from gecpgm.fitting.submodels.batches import UNOBSERVED
 from gecpgm.fitting.submodels.fitter import Rows
 from gecpgm.model.functions import BasisFunctions
 from gecpgm.model.polynomial import Polynomial
 from gecpgm.model.regions import RegionIndex
 from gecpgm.model.submodels import LogisticRegions
-from gecpgm.model.terms import ALONE, Terms
+from gecpgm.model.terms import Terms
 from gecpgm.structure.region import Region
 
 
@@ -48,8 +49,10 @@ def _fit_region(task: _Task) -> _Fit:
     sample, _ = merge_equal_rows(sample)
     basis = SmoothBasis(Expansion(sample, task.functions))
     posterior = Posterior.empty(sample).adding(basis.additive()).fitted()
-    posterior = CliqueSearch(basis, Rules()).grown(posterior)
-    return _Fit(posterior.polynomial(), log_prior_of(sample)[:, 0], posterior.prior_variances())
+    posterior = selected(CliqueSearch(basis, Rules()).grown(posterior))
+    return _Fit(
+        posterior.polynomial(), log_prior_of(sample)[:, 0], posterior.prior.term_variances()
+    )
 
 
 def fit_smooth(
@@ -89,6 +92,5 @@ def fit_smooth(
 
 def _renumbered(local: Polynomial, features: list[int], functions: BasisFunctions) -> Polynomial:
     """Return a polynomial over one region's functions as one over the whole table's."""
-    positions = np.append(functions.positions_of(features), ALONE)
     lookups = tuple(replace(each, feature=features[each.feature]) for each in local.lookups)
-    return replace(local, terms=Terms(*positions[local.terms.factors]), lookups=lookups)
+    return replace(local.renumbered(functions.positions_of(features)), lookups=lookups)

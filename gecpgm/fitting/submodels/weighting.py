@@ -37,7 +37,9 @@ def takes_weights(model: Any) -> bool:
     return bool(has_fit_parameter(last, "sample_weight"))
 
 
-def fit_weighted(model: Any, X: Any, y: Any, weights: Floats, groups: Any = None) -> Floats:
+def fit_weighted(
+    model: Any, X: Any, y: Any, weights: Floats, groups: Any = None, **more: Any
+) -> Floats:
     """Fit `model`, and return the weights that it saw.
 
     Where scikit-learn's metadata routing is on and the classifier has a request, that is obeyed.
@@ -61,7 +63,7 @@ def fit_weighted(model: Any, X: Any, y: Any, weights: Floats, groups: Any = None
     with config_context(enable_metadata_routing=routing), warnings.catch_warnings():
         # The calibrator cannot see that the prefixed weights reach a pipeline's last step.
         warnings.filterwarnings("ignore", "Since .* does not appear to accept sample_weight")
-        model.fit(X, y, **arguments)
+        model.fit(X, y, **arguments, **more)
     return weights
 
 

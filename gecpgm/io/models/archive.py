@@ -16,20 +16,25 @@ from sklearn.base import BaseEstimator
 from gecpgm import __version__
 from gecpgm.common.types import FilePath
 from gecpgm.common.writing import atomic_write
-from gecpgm.io.models import version_1, version_2
+from gecpgm.io.models import version_1, version_2, version_3
 from gecpgm.io.models.catalogue import from_records, root_of, to_records
 from gecpgm.io.models.records import Invalid
 from gecpgm.io.models.values import Decoder, Encoder, Untrusted
 from gecpgm.structure.forms import StructureLike
 
 FORMAT = "gecpgm"
-VERSION = 3
+VERSION = 4
 MAX_BYTES = 2**32  # unpacked; this and the document's limit stop a zip bomb
 _DOCUMENT = "model.json"
 _MAX_DOCUMENT_BYTES = 2**28
 
 # The decoder of each format version. All of them return records of the current version.
-_DECODERS = {1: version_1.Converter, 2: version_2.Converter, VERSION: Decoder}
+_DECODERS = {
+    1: version_1.Converter,
+    2: version_2.Converter,
+    3: version_3.Converter,
+    VERSION: Decoder,
+}
 
 
 def save(model: BaseEstimator | StructureLike, path: FilePath) -> None:

@@ -41,6 +41,7 @@ def _write_data(model: Any) -> dict[str, Any]:
         "columns": write_columns(model.schema_),
         "classes": model.classes_,
         "class_prior": model.class_prior_,
+        "class_shares": model.class_shares_,
         "target_name": model.target_name_,
         "positive": model.decision_.position,
         "threshold": model.decision_.threshold,
@@ -55,6 +56,7 @@ def _read_data(fields: Fields, model: Any) -> None:
         model.feature_names_in_ = np.array(list(map(str, labels)), dtype=object)
     model.classes_, model.target_name_ = read_classes(fields), fields.value("target_name")
     model.class_prior_ = read_class_prior(fields, len(model.classes_))
+    model.class_shares_ = read_class_prior(fields, len(model.classes_), "class_shares")
     if (decision := _read_decision(fields, len(model.classes_))) != Decision():
         model.decision_ = decision
 
@@ -171,6 +173,8 @@ def _write_auto(model: Any) -> dict[str, Any]:
     return {
         **_write_data(model),
         "model": write_additive_model(model.additive_model_),
+        "has_offset": model.has_offset_,
+        "offset_column": model.offset_column_,
         "candidates": model.candidates_,
         "scale": model.scale_,
         "effects": write_effects(model),
@@ -191,6 +195,8 @@ def _read_auto(fields: Fields, model: Any) -> None:
     numbers = table.select_dtypes(float)
     complete = "name" in table and all(name in numbers for name in _CANDIDATE_NUMBERS)
     require(complete, "candidates", f"hold a name and the numbers {_CANDIDATE_NUMBERS}")
+    model.has_offset_ = fields.value("has_offset", bool)
+    model.offset_column_ = fields.value("offset_column", str, type(None))
     model.scale_ = fields.number("scale")
     model.cv_loss_, model.cv_accuracy_ = fields.number("cv_loss"), fields.number("cv_accuracy")
     _read_interactions(fields, model)

@@ -24,9 +24,9 @@ def read_classes(fields: Fields) -> np.ndarray:
     return classes
 
 
-def read_class_prior(fields: Fields, n_classes: int) -> Floats:
-    prior = fields.floats("class_prior", n_classes)
-    require((prior >= 0).all() and np.isclose(prior.sum(), 1), "class_prior", "be shares of 1")
+def read_class_prior(fields: Fields, n_classes: int, name: str = "class_prior") -> Floats:
+    prior = fields.floats(name, n_classes)
+    require((prior >= 0).all() and np.isclose(prior.sum(), 1), name, "be shares of 1")
     return prior
 
 
@@ -136,7 +136,7 @@ def write_functions(functions: BasisFunctions) -> Record:
         mean=functions.mean,
         zero_or_one=functions.zero_or_one,
         splines=[
-            Record("spline", feature=j, knots=spline.knots, values=spline.values)
+            Record("spline", feature=j, knots=spline.knots, values=spline.values, line=spline.line)
             for j, spline in functions.splines.items()
         ],
     )
@@ -199,5 +199,6 @@ def _check_order(functions: BasisFunctions, n_levels: Ints) -> None:
 def _read_spline(fields: Fields, n_features: int) -> tuple[int, Spline]:
     knots = fields.floats("knots", None)
     require(len(knots) >= 2 and (knots[1:] > knots[:-1]).all(), "knots", "be two or more, rising")
-    spline = Spline(knots, fields.floats("values", None, len(knots)))
+    line = None if fields.is_null("line") else fields.floats("line", len(knots))
+    spline = Spline(knots, fields.floats("values", None, len(knots)), line)
     return fields.integer("feature", n_features), spline

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -16,24 +17,24 @@ from gecpgm.model.bands import Bands, Layout
 
 def write_effects(model: Any) -> Record | None:
     """Return the record of a model's column distributions and bands, or None if not additive."""
-    return (
-        None
-        if model.additive_model_ is None
-        else effects_record(model.distributions_, model.bands_)
-    )
-
-
-def effects_record(distributions: Distributions, bands: Bands) -> Record:
-    quantiles = distributions.quantiles
+    if model.additive_model_ is None:
+        return None
+    parts = model.bands_.parts
     return Record(
         "effects",
-        vars(distributions) | vars(bands),
-        quantiles=np.nan_to_num(quantiles),
-        n_quantiles=quantiles.shape[1],
-        has_quantiles=~np.isnan(quantiles[:, 0]),
-        parts=np.array(list(bands.roots), np.int64),
-        roots=np.concatenate([np.empty(0), *(root.ravel() for root in bands.roots.values())]),
+        distribution_fields(model.distributions_) | vars(model.bands_),
+        parts=np.array(list(parts), np.int64),
+        covariances=np.concatenate([np.empty(0), *(each.ravel() for each in parts.values())]),
     )
+
+
+def distribution_fields(distributions: Distributions) -> dict[str, Any]:
+    quantiles = distributions.quantiles
+    return vars(distributions) | {
+        "quantiles": np.nan_to_num(quantiles),
+        "n_quantiles": quantiles.shape[1],
+        "has_quantiles": ~np.isnan(quantiles[:, 0]),
+    }
 
 
 def read_effects(fields: Fields, model: Any) -> None:
@@ -55,8 +56,8 @@ def _read_distributions(fields: Fields, n_levels: Ints) -> Distributions:
     seen = Distributions(
         np.where(fields.bools("has_quantiles", width)[:, None], quantiles, np.nan),
         fields.bools("whole", width),
-        _not_negative(fields, "missing", width),
-        _not_negative(fields, "level_shares", total),
+        not_negative(fields, "missing", width),
+        not_negative(fields, "level_shares", total),
         fields.ints("level_ranks", total, stop=total),
         fields.value("why_guessed", str),
     )
@@ -69,25 +70,36 @@ def _read_distributions(fields: Fields, n_levels: Ints) -> Distributions:
     return replace(seen, n_rows=n_rows, cumulative=cumulative)
 
 
-def _read_bands(fields: Fields, model: AdditiveModel) -> Bands:
+def read_parts(fields: Fields, model: AdditiveModel, name: str, *leading: int) -> dict[int, Floats]:
+    """Read a square matrix for each part that has one, each with these `leading` axes.
+
+    Its rows are a constant, the basis functions if the part is an interaction, and its terms.
+    """
     layout, n_features = Layout(model), model.contributions.n_features
     parts = fields.ints("parts", None, stop=model.contributions.n_parts).tolist()
-    # Each part's covariance has a square root matrix. Its rows are a constant, the basis functions
-    # if the part is an interaction, and the part's terms.
     n_removed = [1 if part < n_features else 1 + len(layout.functions_of(part)) for part in parts]
     widths = np.bincount(layout.part)[parts] + np.array(n_removed, np.intp)
-    sizes = widths**2
-    pieces = np.split(fields.floats("roots", int(sizes.sum())), np.cumsum(sizes))[:-1]
+    sizes = math.prod(leading) * widths**2
+    pieces = np.split(fields.floats(name, int(sizes.sum())), np.cumsum(sizes))[:-1]
+    every = zip(parts, pieces, widths, strict=True)
+    return {part: piece.reshape(*leading, width, width) for part, piece, width in every}
+
+
+def _read_bands(fields: Fields, model: AdditiveModel) -> Bands:
+    n_outputs, n_terms = len(model.polynomial.intercept), len(Layout(model).terms)
     n_cells = sum(len(lookup.edges) + 2 for lookup in model.polynomial.lookups)
+    terms = fields.ints("joint_terms", None, stop=n_terms)
+    shape = n_outputs, 1 + len(terms), 1 + len(terms)
     return Bands(
-        {p: piece.reshape(-1, w) for p, piece, w in zip(parts, pieces, widths, strict=True)},
-        _not_negative(fields, "term_variances", len(layout.terms)),
-        _not_negative(fields, "cell_variances", n_cells),
-        _not_negative(fields, "class_factors", len(model.polynomial.intercept)),
+        read_parts(fields, model, "covariances", n_outputs),
+        not_negative(fields, "term_variances", n_outputs, n_terms),
+        not_negative(fields, "cell_variances", n_outputs, n_cells),
+        terms,
+        None if fields.is_null("joint") else fields.floats("joint", *shape),
     )
 
 
-def _not_negative(fields: Fields, name: str, length: int) -> Floats:
-    found = fields.floats(name, length)
+def not_negative(fields: Fields, name: str, *shape: int | None) -> Floats:
+    found = fields.floats(name, *shape)
     require((found >= 0).all(), name, "not be negative")
     return found

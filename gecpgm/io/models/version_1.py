@@ -96,7 +96,7 @@ def _atoms(old: Old) -> Record:
         mean=np.nan_to_num(old["mean"]),  # a sum of huge numbers overflowed
         feature=old["owner"],
         splines=[
-            Record("spline", feature=j, knots=spline["knots"], values=spline["waves"])
+            Record("spline", feature=j, knots=spline["knots"], values=spline["waves"], line=None)
             for j, spline in old["splines"].items()
         ],
     )

@@ -1,4 +1,4 @@
-"""Converts a document of format version 2 to today's records. Only this module knows that format.
+"""Converts a document of format version 2 to one of version 3. Only this module knows that format.
 
 Version 2 held no tests of interactions, no positive class or threshold, and no DAG of a
 `NetworkSearch`. Its bands held a recipe for the variances of the terms outside the shared Hessian,
@@ -13,22 +13,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gecpgm import AutoGECClassifier, GECClassifier
+from gecpgm import AutoGECClassifier
 from gecpgm.common.types import Floats
 from gecpgm.data import Schema
 from gecpgm.data.distributions import Distributions
+from gecpgm.fitting.smooth.monotone import functions_at
 from gecpgm.fitting.smooth.rules import largest_clique
 from gecpgm.inspection.path import PATH_COLUMNS
+from gecpgm.io.models import version_3
 from gecpgm.io.models.catalogue import from_records
-from gecpgm.io.models.classifiers import CLASSIFIERS, read_predictor
-from gecpgm.io.models.effects import effects_record
+from gecpgm.io.models.classifiers import CLASSIFIERS
+from gecpgm.io.models.effects import distribution_fields
 from gecpgm.io.models.records import Fields, Record, require, within
 from gecpgm.io.models.values import Decoder
 from gecpgm.model.additive import AdditiveModel
-from gecpgm.model.bands import Bands, Layout
+from gecpgm.model.bands import Layout, regularised
 from gecpgm.model.functions import Kind
+from gecpgm.model.lookups import Curve
 
-_CHANGED = {"AutoGECClassifier": AutoGECClassifier, "GECClassifier": GECClassifier}
 _VARIANCE_FIELDS = "spreads", "curvature", "prior_variance"
 _START, _EM_STEPS = 0.5, 3  # without a prior variance, each block's was found by these steps of EM
 _GUESSED_SIGMAS = 2.0  # half the range of a number whose distribution was not saved
@@ -47,16 +49,19 @@ class Converter(Decoder):
 
 def converted(value: Any) -> Any:
     """Return a decoded value of version 2 in the current format. A record is changed in place."""
+    return version_3.converted(_as_version_3(value))
+
+
+def _as_version_3(value: Any) -> Any:
     if not (isinstance(value, Record) and isinstance(fitted := value.fields.get("fitted"), Record)):
         return value
     if value.kind in (public.__name__ for public in CLASSIFIERS):
         fitted.fields.update(positive=None, threshold=None)
     if value.kind == "NetworkSearch":
         fitted.fields["dag"] = None
-    elif value.kind in _CHANGED:
+    elif value.kind in version_3.ADDITIVE:
         with within(value.kind), within("fitted"):
-            classifier = _CHANGED[value.kind]()
-            read_predictor(Fields(fitted, from_records), classifier)
+            classifier = version_3.predictor_in(value)
             if (model := classifier.additive_model_) is not None:
                 _convert_effects(fitted.fields, model, classifier.schema_)
             if isinstance(classifier, AutoGECClassifier):
@@ -78,8 +83,15 @@ def _convert_interactions(fitted: dict[str, Any], model: AdditiveModel) -> None:
 def _convert_effects(fitted: dict[str, Any], model: AdditiveModel, schema: Schema) -> None:
     if fitted["effects"] is None:
         n_cells = sum(len(lookup.edges) + 2 for lookup in model.polynomial.lookups)
-        sizes = len(Layout(model).terms), n_cells, len(model.polynomial.intercept)
-        fitted["effects"] = effects_record(_guessed(model, schema), Bands({}, *map(np.ones, sizes)))
+        fitted["effects"] = Record(
+            "effects",
+            distribution_fields(_guessed(model, schema)),
+            parts=np.empty(0, np.int64),
+            roots=np.empty(0),
+            term_variances=np.ones(len(Layout(model).terms)),
+            cell_variances=np.ones(n_cells),
+            class_factors=np.ones(len(model.polynomial.intercept)),
+        )
         return
     with within("effects"):
         effects = fitted["effects"].fields
@@ -126,7 +138,16 @@ def _term_variances(fields: Fields, model: AdditiveModel) -> Floats:
     # A part's straight terms were one block, and its curved ones another.
     keys = 2 * layout.part + np.append(is_cosine, False)[factors].any(axis=0)
     block, prior = np.unique(keys, return_inverse=True)[1], _START * shapes
+    weights = layout.weights.copy()
+    for curve in model.polynomial.lookups:  # it counted as the nearest sum of its functions
+        if isinstance(curve, Curve):
+            values = functions_at(functions, curve.feature, np.append(curve.edges, np.nan))
+            values = values - values.mean(axis=1, keepdims=True)
+            nearest = np.linalg.solve(
+                regularised(values @ values.T), values[:, :-1] @ curve.weights.T
+            )
+            weights[:, functions.positions_of([curve.feature])] += nearest.T
     for _ in range(_EM_STEPS):
-        moments = ((layout.weights**2).mean(axis=0) + 1 / (hessian + 1 / prior)) / shapes
+        moments = ((weights**2).mean(axis=0) + 1 / (hessian + 1 / prior)) / shapes
         prior = (np.bincount(block, moments) / np.bincount(block))[block] * shapes
     return 1 / (hessian + 1 / prior)

@@ -54,7 +54,7 @@ def iter_table(
     Yields
     ------
     X : pandas.DataFrame
-        Ready for ``model.predict``.
+        Ready for ``model.predict``. A column that the model does not use is left empty.
     others : pandas.DataFrame
         The columns in `keep`, and `target`.
 
@@ -72,15 +72,16 @@ def iter_table(
     with opened(source, options, schema.names, partial(_is_value, schema, options)) as table:
         names = column_names(table)
         targets = [name for name in targets if match([name], names) != [None]]
-        used = [j for j, levels in enumerate(schema.levels) if levels != ()]
+        used = np.flatnonzero(model.needed_).tolist()
         features = dict(zip(used, _positions(table, schema, used), strict=True))
-        passed = locate([*keep, *targets], names)
+        offsets = [name] if (name := getattr(model, "offset_column_", None)) else []
+        passed, of_offsets = locate([*keep, *targets], names), locate(offsets, names)
         parser = _ChunkParser(schema, table.separator)
         far = FarValues(schema, getattr(model, "distributions_", None))
         for chunk in table.chunks:
             cells = {
                 at: cells_of(names[at], chunk.columns[at], chunk.lines, options)
-                for at in {*features.values(), *passed}
+                for at in {*features.values(), *passed, *of_offsets}
             }
             others = {name: cells[at].text() for name, at in zip(keep, passed, strict=False)}
             for target in targets:
@@ -91,6 +92,8 @@ def iter_table(
             X = pd.DataFrame(read, index=range(len(chunk.lines)))
             X = X.reindex(columns=list(schema.labels))
             far.add(X, chunk.lines)
+            for name, at in zip(offsets, of_offsets, strict=True):
+                X[name] = parser.numbers(cells[at], Convention())
             yield X, pd.DataFrame(others, index=X.index, dtype=object)
         far.warn()
 
@@ -159,6 +162,11 @@ class _ChunkParser:
             first = f"{values[unseen].tolist()[0]!r} on line {cells.lines[unseen][0]}"
             note(f"Column {cells.name!r}: new values, such as {first}, count as missing.")
         return _decoded(levels, codes)
+
+    def numbers(self, cells: Cells | Declared, learned: Convention) -> np.ndarray | pd.Series:
+        if isinstance(cells, Declared):
+            return cells.numbers_or_dates(False, learned, self._marks)
+        return cells.numbers(self._marks | cells.decimal_marks(), self._separator, learned.decimal)
 
     def _numbers_or_dates(self, j: int, cells: Cells | Declared) -> np.ndarray | pd.Series:
         learned, dated = self._schema.convention(j), j in self._day_first

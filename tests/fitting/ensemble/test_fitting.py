@@ -6,6 +6,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, GroupKFold, StratifiedKFold
 
 from gecpgm import GECClassifier
+from gecpgm.common.seeds import own_seed
 from gecpgm.fitting.folds import stratified_splits
 from tests.examples import numbers
 
@@ -21,7 +22,7 @@ def test_a_list_of_c_is_a_grid_search_of_the_pooled_model(scoring):
         GECClassifier(GROUPS),
         {"C": Cs},
         scoring=scoring,
-        cv=StratifiedKFold(5, shuffle=True, random_state=0),
+        cv=StratifiedKFold(5, shuffle=True, random_state=own_seed(0)),
     ).fit(X, y)
     assert_allclose(model.cv_scores_, search.cv_results_["mean_test_score"], atol=1e-6)
     assert search.best_params_["C"] == model.C_

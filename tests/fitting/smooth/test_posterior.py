@@ -17,7 +17,8 @@ from gecpgm.fitting.smooth.basis import SmoothBasis, learn_functions
 from gecpgm.fitting.smooth.cliques import CliqueSearch
 from gecpgm.fitting.smooth.held_out import held_out_evidence
 from gecpgm.fitting.smooth.laplace import ByRows, ByTerms
-from gecpgm.fitting.smooth.posterior import Candidate, Posterior
+from gecpgm.fitting.smooth.posterior import Posterior
+from gecpgm.fitting.smooth.prior import Candidate
 from gecpgm.fitting.smooth.rules import Rules
 from gecpgm.fitting.solvers.loss import probabilities
 from gecpgm.fitting.solvers.newton import minimise
@@ -26,7 +27,7 @@ from gecpgm.model.contributions import Contributions
 
 def basis_of(X, y):
     sample = encode_sample(BaseEstimator(), X, y)[2]
-    return SmoothBasis(Expansion(sample, learn_functions(sample, indicate_missing=True)))
+    return SmoothBasis(Expansion(sample, learn_functions(sample, (), indicate_missing=True)))
 
 
 def curved(n_rows, n_classes, n_features=3):
@@ -144,5 +145,10 @@ def test_true_evidence_is_trusted_and_misleading_evidence_is_not():
     basis = basis_of(X, 2 * (hidden[0, 0] - hidden[1, 0]) + rng.logistic(size=500) > 0)
     candidates = [Candidate("", None, evidence) for evidence in hidden]
     posterior = Posterior.empty(basis.data.sample).adding(basis.additive(), candidates).fitted()
-    assert 0.5 < posterior.trusts[0] < 2 and posterior.trusts[1] == 0
-    assert replace(posterior, trusts=0 * posterior.trusts).widened([], 1).scores.std() < 0.5
+    assert 0.5 < posterior.prior.trusts[0] < 2 and posterior.prior.trusts[1] == 0
+    assert (
+        replace(posterior, prior=replace(posterior.prior, trusts=np.zeros(2)))
+        .widened([], 1)
+        .scores.std()
+        < 0.5
+    )

@@ -1,0 +1,200 @@
+"""Monotone constraints, as linear inequalities on the weights that Newton's method obeys.
+
+A feature's functions are linear between its knots, so the score is monotone if it rises over each
+segment. An interaction is linear in each of its other features' functions, so it rises least where
+those are at a knot, a level or missing: a corner. Each choice of corners gives one inequality, and
+only those that some weights break are ever listed, as cutting planes (Kelley, 1960).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize
+
+from gecpgm.common.types import Floats, Ints
+from gecpgm.data import Table
+from gecpgm.data.preprocessing import Preprocessor
+from gecpgm.data.table import NUMERIC
+from gecpgm.fitting.smooth.blocks import Block
+from gecpgm.fitting.solvers.newton import Problem
+from gecpgm.model.functions import BasisFunctions
+from gecpgm.model.matrices import as_dense
+from gecpgm.model.polynomial import Polynomial
+from gecpgm.model.terms import ALONE, Terms
+
+_FLAT = 1e-5  # log odds: a slope or a weight below this is what the solver left of 0
+_MAX_CUTS, _CUTS_AT_ONCE = 200, 8  # for one projection
+
+
+def knots_of(functions: BasisFunctions, preprocessor: Preprocessor, feature: int) -> Floats:
+    """Return the preprocessed values at which a feature's functions can bend.
+
+    They are a category's codes, or a number's knots and the two bounds that no value can pass.
+    """
+    if preprocessor.n_levels[feature] != NUMERIC:
+        return np.arange(float(preprocessor.n_levels[feature]))
+    spline, ends = functions.splines.get(feature), [-preprocessor.bound, preprocessor.bound]
+    return np.union1d(ends, [] if spline is None else spline.knots)
+
+
+def functions_at(functions: BasisFunctions, feature: int, points: Floats) -> Floats:
+    """Return one feature's functions at some preprocessed values, of shape (functions, points)."""
+    table = Table(points[:, None], np.array([NUMERIC]), has_missing=True)
+    return as_dense(functions.select([feature]).transform(table))
+
+
+@dataclass(frozen=True)
+class Signs:
+    """The way in which a two-class score must move with each constrained feature: 1 or -1."""
+
+    signs: Mapping[int, int]
+    functions: BasisFunctions
+    preprocessor: Preprocessor
+
+    def slopes(self, feature: int) -> Floats:
+        """Return the slopes (segments, functions) of a feature's functions, the way it must rise.
+
+        They are per unit of its first function, which is its line.
+        """
+        codes = self.preprocessor.codes.get(feature)  # of the lower value, the higher, and missing
+        knots = knots_of(self.functions, self.preprocessor, feature) if codes is None else codes[:2]
+        rises = np.diff(functions_at(self.functions, feature, knots[:: self.signs[feature]])).T
+        rises = rises[np.abs(rises[:, 0]) > 1e-12]
+        return rises / np.abs(rises[:, :1])
+
+    def corners(self, factors: Ints) -> Floats:
+        """Return the values (factors, corners) of some functions of one feature, or of ALONE."""
+        if factors[0] == ALONE:
+            return np.ones((len(factors), 1))
+        feature = self.functions.owner[factors[0]]
+        points = np.append(knots_of(self.functions, self.preprocessor, feature), np.nan)
+        values = functions_at(self.functions, feature, points)
+        return values[factors - self.functions.starts[feature]]
+
+    def ascents(self, terms: Terms) -> list[Ascent]:
+        """Return the slope along each constrained feature that some terms hold."""
+        held = np.append(self.functions.owner, ALONE)[terms.factors]
+        return [Ascent.of(self, j, terms, held) for j in self.signs if (held == j).any()]
+
+    def are_met_by(self, polynomial: Polynomial) -> bool:
+        ascents, weights = self.ascents(polynomial.terms), polynomial.weights[0]
+        return all((ascent.least(weights) @ weights >= 0).all() for ascent in ascents)
+
+    def exactly(self, polynomial: Polynomial) -> Polynomial:
+        """Return a polynomial that nearly obeys, without the solver's rounding errors."""
+        owners = np.append(self.functions.owner, ALONE)[polynomial.terms.factors]
+        is_bound = np.isin(owners, list(self.signs)).any(axis=0)
+        polynomial = polynomial.select(~is_bound | (np.abs(polynomial.weights[0]) > _FLAT))
+        parts, weights = [polynomial], polynomial.weights[0]
+        for ascent in self.ascents(polynomial.terms):
+            if tilt := ascent.tilt(weights):
+                line = Terms.of(self.functions.starts[[ascent.feature]])
+                parts.append(Polynomial(line, np.array([[tilt]]), np.zeros(1)))
+        return Polynomial.combine(parts, np.ones(len(parts)))
+
+
+class Ascent(NamedTuple):
+    """The slope of a sum of terms along one constrained feature."""
+
+    feature: int
+    line_slope: float  # 1 or -1
+    # For each set of other features in its terms: those terms' positions, the slopes of the
+    # feature's own factors (segments, terms), and the other factors' products (terms, corners).
+    parts: list[tuple[Ints, Floats, Floats]]
+
+    @classmethod
+    def of(cls, signs: Signs, feature: int, terms: Terms, owners: Ints) -> Ascent:
+        slopes, factors = signs.slopes(feature), terms.factors
+        slots, positions = (owners == feature).nonzero()
+        own = factors[slots, positions] - signs.functions.starts[feature]
+        others = np.array([[1, 2], [0, 2], [0, 1]])[slots].T, positions
+        partners, parts = np.unique(owners[others], axis=1, return_inverse=True)[1].ravel(), []
+        for chosen in (partners == each for each in range(partners.max() + 1)):
+            first, second = map(signs.corners, factors[others][:, chosen])
+            products = (first[:, :, None] * second[:, None]).reshape(len(first), -1)
+            parts.append((positions[chosen], slopes[:, own[chosen]], products))
+        return cls(feature, slopes[0, 0] if len(slopes) else 0.0, parts)
+
+    def least(self, weights: Floats) -> Floats:
+        """Return the matrix (segments, terms) that gives each segment's least slope."""
+        found = np.zeros((len(self.parts[0][1]), len(weights)))
+        for positions, slopes, products in self.parts:
+            worst = (slopes * weights[positions] @ products).argmin(axis=1)
+            np.add.at(found.T, positions, slopes.T * products[:, worst])
+        return found
+
+    def tilt(self, weights: Floats) -> float:
+        """Return the least weight on the feature's line that would leave no slope negative."""
+        return -self.line_slope * float((self.least(weights) @ weights).min(initial=0))
+
+
+class Bounded(Problem):
+    """A problem in some blocks' standardised weights, under monotone constraints.
+
+    Each step follows the preconditioned gradient, and is projected on the constraints in the
+    preconditioner's own metric. So the steps end at the constrained optimum (Bertsekas, 1982).
+    """
+
+    max_cg_steps = 1
+
+    def __init__(
+        self, free: Problem, blocks: Sequence[Block], prior_mean: Polynomial, signs: Signs
+    ) -> None:
+        self._free, self._prior_mean = free, prior_mean.weights[0]
+        is_term = np.concatenate([np.full(len(b), len(b.model_terms) > 0) for b in blocks])
+        self._places, terms = np.flatnonzero(is_term), Terms.join([b.model_terms for b in blocks])
+        self._scales = np.concatenate([block.scales for block in blocks])[is_term]
+        self.ascents = signs.ascents(Terms.join([terms, prior_mean.terms]))
+        is_line = terms.first[:, None] == signs.functions.starts[[a.feature for a in self.ascents]]
+        self._lines = (is_line & ~terms.is_product[:, None]).argmax(axis=0)
+
+    def forward(self, parameters: Floats, approximate: bool = False) -> Floats:
+        return self._free.forward(parameters)
+
+    def adjoint(self, residuals: Floats, approximate: bool = False) -> Floats:
+        return self._free.adjoint(residuals)
+
+    def precondition(self, gradient: Floats) -> Floats:
+        return self._free.precondition(gradient)
+
+    def _weights(self, parameters: Floats) -> Floats:
+        return np.append(parameters[0, self._places] * self._scales, self._prior_mean)
+
+    def feasible(self, parameters: Floats) -> Floats:
+        found = self.projected(parameters, self.ascents)[0].copy()
+        for ascent, line in zip(self.ascents, self._lines, strict=True):  # if the cuts ran out
+            found[0, self._places[line]] += ascent.tilt(self._weights(found)) / self._scales[line]
+        return found
+
+    def projected(self, parameters: Floats, ascents: Sequence[Ascent]) -> tuple[Floats, float]:
+        """Return the nearest parameters that obey some constraints, and the nats that it costs."""
+        cuts = moves = np.zeros((0, parameters.size))
+        slacks, nearest, cost = np.zeros(0), parameters, 0.0
+        for _ in range(_MAX_CUTS // _CUTS_AT_ONCE if ascents else 0):
+            weights = self._weights(nearest)
+            least = np.vstack([ascent.least(weights) for ascent in ascents])
+            broken = np.flatnonzero(least @ weights < -_FLAT / 1000)
+            if not len(broken):
+                break
+            broken = broken[:: -(-len(broken) // _CUTS_AT_ONCE)]
+            new = np.zeros((len(broken), parameters.size))
+            new[:, self._places] = least[broken, : len(self._places)] * self._scales
+            cuts = np.vstack([cuts, new])
+            moves = np.vstack([moves, *(self.precondition(cut[None]) for cut in new)])
+            slacks = np.append(slacks, least[broken] @ self._weights(parameters))
+            multipliers = _multipliers(cuts @ moves.T, slacks)
+            nearest, cost = parameters + multipliers @ moves, -multipliers @ slacks / 2
+        return nearest, float(cost)
+
+
+def _multipliers(gram: Floats, slacks: Floats) -> Floats:
+    """Minimise ``m @ gram @ m / 2 + slacks @ m`` over m >= 0: the dual of a projection."""
+    units = np.sqrt(gram.diagonal().clip(1e-300))
+    sizes, vectors = np.linalg.eigh((gram + gram.T) / 2 / np.outer(units, units))
+    roots = np.sqrt(np.abs(sizes) + 1e-11)  # many cuts may meet in few weights
+    target = -(slacks / units) @ vectors / roots
+    return optimize.nnls((vectors * roots).T, target, maxiter=100 * len(slacks))[0] / units
