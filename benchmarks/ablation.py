@@ -1,6 +1,5 @@
 """What each mechanism of AutoGECClassifier earns: its log loss with that one taken out."""
 
-from contextlib import contextmanager
 from functools import partial
 from unittest.mock import patch
 
@@ -9,51 +8,26 @@ import pandas as pd
 from benchmarks import protocol
 from benchmarks.measuring import main, show
 from gecpgm import AutoGECClassifier
-from gecpgm.fitting.smooth import basis, cliques, nested, posterior, prior_mean
+from gecpgm.fitting.smooth import basis, held_out, nested, posterior, prior_mean
 
 
-@contextmanager
-def dropping(owner, method, *names):
-    """Take some names out of the dictionary that a method returns."""
-    original = getattr(owner, method)
-
-    def without(*arguments):
-        return {name: each for name, each in original(*arguments).items() if name not in names}
-
-    with patch.object(owner, method, without):
-        yield
+def returning(owner, name, value):
+    return lambda: patch.object(owner, name, lambda *_: value)
 
 
-def without_candidates(*names):
-    original = prior_mean.PriorMean._candidates
-
-    def without(self, learners):
-        return original(self, {n: each for n, each in learners.items() if names and n not in names})
-
-    return patch.object(prior_mean.PriorMean, "_candidates", without)
-
-
-def without_relevance():
-    tied = ("_LINES", "_CURVES", "_PRODUCTS")
-    return patch.multiple(basis, **{n: getattr(basis, n)._replace(tie=0, own=0) for n in tied})
+def setting(owner, name, value):
+    return lambda: patch.object(owner, name, value)
 
 
 ABLATIONS = {
-    "the whole prior mean": without_candidates,
-    "naive Bayes": partial(without_candidates, "naive Bayes"),
-    "the shared Gaussian": partial(without_candidates, "Gaussian, shared covariance"),
-    "the Chow-Liu GEC": partial(without_candidates, "Chow-Liu tree"),
-    "the class Gaussians": partial(without_candidates, "Gaussian, class covariances"),
-    "relevance": without_relevance,
-    "curves": lambda: dropping(basis.SmoothBasis, "additive", "curves"),
-    "whitened lines": lambda: dropping(basis.SmoothBasis, "additive", "whitened lines"),
-    "whitened pairs": lambda: dropping(basis.SmoothBasis, "all_pairs", "whitened pairs"),
-    "bins": lambda: patch.object(basis, "_MAX_BINS", 0),
-    "tested cliques": lambda: patch.object(cliques, "_ROOM", 0),
-    "all pairs": lambda: patch.object(basis.SmoothBasis, "all_pairs", lambda *_: {}),
-    "widening": lambda: patch.object(nested, "_MAX_WIDENINGS", 0),
-    "flattening": lambda: patch.object(posterior, "_PROBIT", 0),
-    "the calibrating scale": lambda: patch.object(nested, "_SCALE_PENALTY", 1e9),
+    "the trusts' share of 0.6": setting(posterior, "_TRUST_SHARE", 1.0),
+    "widening": setting(nested, "_MAX_WIDENINGS", 0),
+    "the calibrating scale": returning(nested, "temper", 1.0),
+    "the repair of held-out scores": returning(held_out, "_influence_through_variances", 0.0),
+    "the prior mean": returning(prior_mean.PriorMean, "_candidates", []),
+    "all pairs": returning(basis.SmoothBasis, "all_pairs", {}),
+    "whitened pairs": returning(basis.SmoothBasis, "whitened_pairs", {}),
+    "dropping columns and curves": setting(nested, "selected", lambda fit: fit),
 }
 
 
@@ -67,9 +41,9 @@ class Without(AutoGECClassifier):
             return super().fit(X, y)
 
 
-def _ratios(arguments, tables, *how):
+def _ratios(arguments, tables):
     models = {name: partial(Without, name) for name in arguments.without or ABLATIONS}
-    results = protocol.run({"Auto": AutoGECClassifier} | models, tables, *how, jobs=arguments.jobs)
+    results = protocol.run({"Auto": AutoGECClassifier} | models, tables, jobs=arguments.jobs)
     return protocol.summary(results, "Auto")["log loss"].loc[list(models)]
 
 
@@ -80,15 +54,10 @@ def small(arguments):
     )
 
 
-def long(arguments):
-    found = _ratios(arguments, protocol.long_tables(arguments.data), [protocol.LONG])
-    show("The same on the long tables", found.round(3))
-
-
 def _arguments(parser):
     protocol.add_arguments(parser)
     parser.add_argument("--without", nargs="*", choices=ABLATIONS, help="only these mechanisms")
 
 
 if __name__ == "__main__":
-    main(__doc__, [small, long], _arguments)
+    main(__doc__, [small], _arguments)

@@ -72,6 +72,12 @@ def score(probabilities, classes, y):
     return 1 - right.mean(), -np.log(np.clip((probabilities * truth).sum(1), 1e-4, 1)).mean()
 
 
+def with_seconds(X):
+    """The table with its dates as seconds, for the peers."""
+    dates = X.select_dtypes("datetime")
+    return X.assign(**{name: (X[name] - pd.Timestamp(0)).dt.total_seconds() for name in dates})
+
+
 def prepared(model):
     """Mean-imputed, standardised numbers and one-hot categories, then the model."""
     numbers = make_pipeline(SimpleImputer(), StandardScaler())

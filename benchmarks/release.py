@@ -11,7 +11,7 @@ from joblib.externals.loky import ProcessPoolExecutor
 
 from benchmarks import protocol
 
-COMMIT = "f8d42e3"
+COMMIT = "3bc167b"
 
 
 @cache

@@ -80,6 +80,10 @@ def read_training(
     if settings.get("weight"):
         columns.append(frame.pop(_column(settings["weight"], frame)))
     weights = row_weights(columns)
+    if offset := offset_column(settings, frame):
+        if n_classes != 2 or frame[offset].dtype.kind not in "fiu":
+            raise ValueError(f"--offset needs two classes, and numbers in column {offset!r}.")
+        frame[offset] *= sign_of_positive(y, weights, settings)
     if frame.columns.empty:
         raise ValueError(f"{data} has no column to learn from, besides {target!r}.")
     return frame, None if target is None else y, groups, weights
@@ -153,15 +157,20 @@ def make_model(
     given.update(n_jobs=settings["jobs"], random_state=settings["seed"])
     if settings["model"] == "gec":
         return GECClassifier(structure, standardize=True, **given)
-    if signs := _signs(settings["monotone"], X):  # the library's are those of the last class
-        classes, codes = encode_labels(y)
-        turn = -1 if named_position(classes, np.bincount(codes, weights), settings) == 0 else 1
+    if signs := _signs(settings["monotone"], X):
+        turn = sign_of_positive(y, weights, settings)
         given["monotonic_cst"] = {column: turn * sign for column, sign in signs.items()}
     return AutoGECClassifier(structure, **given, **_graph_constraints(settings, X))
 
 
+def sign_of_positive(y: pd.Series, weights: Floats | None, settings: dict[str, Any]) -> int:
+    """Return -1 if the flags speak of the first class, where the library speaks of the last."""
+    classes, codes = encode_labels(y)
+    return -1 if named_position(classes, np.bincount(codes, weights) * 1.0, settings) == 0 else 1
+
+
 def offset_column(settings: dict[str, Any], X: pd.DataFrame) -> str | None:
-    return _column(settings["offset"], X) if settings["offset"] else None
+    return _column(settings["offset"], X) if settings.get("offset") else None
 
 
 def load_classifier(path: str) -> Any:

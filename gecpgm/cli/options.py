@@ -159,8 +159,8 @@ model_options = _together(
     click.option(
         "--offset",
         metavar="COL",
-        help="For --model auto and two classes: a column of known log odds of the class that "
-        "sorts last, which the model adds to; not a feature. Later tables need it too.",
+        help="For --model auto and two classes: a column of known log odds of the positive "
+        "class, which the model adds to; not a feature. Later tables need it too.",
     ),
     click.option("--structure", type=FILE, help="A structure file. Auto keeps it if it helps."),
     click.option(

@@ -80,6 +80,7 @@ def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> 
                 model, X, y, weights, groups, inputs.offset_column(settings, X)
             )
             model.set_params(verbose=0)
+            model.offset_sign_ *= inputs.sign_of_positive(y, weights, settings)
             scores = {"accuracy": model.cv_accuracy_, "log_loss": model.cv_loss_}
         else:
             model.fit(X, y, sample_weight=weights)

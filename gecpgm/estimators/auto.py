@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numbers
 import warnings
-from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Self
@@ -38,7 +37,6 @@ from gecpgm.data.repeats import (
     row_numbers,
     split_counts,
 )
-from gecpgm.data.sample import known_labels
 from gecpgm.discovery.constraints import Edges
 from gecpgm.discovery.resolution import (
     Resolved,
@@ -47,17 +45,21 @@ from gecpgm.discovery.resolution import (
     resolve,
     resolve_given,
 )
-from gecpgm.estimators.base import AdditiveClassifier
 from gecpgm.estimators.interactions import HasInteractions
 from gecpgm.estimators.monotone import MonotonicConstraints, checked_signs
-from gecpgm.estimators.offsets import Offset, offset_scores, split_off, without_offset
+from gecpgm.estimators.offsets import (
+    Adjustable,
+    Offset,
+    offset_scores,
+    split_off,
+    with_centred_offset,
+)
 from gecpgm.estimators.request import Interactions, Request
 from gecpgm.estimators.splitting import allowing_for, drawn_for_learning, folds_for, is_automatic
 from gecpgm.fitting.deadline import Deadline
 from gecpgm.fitting.expansion import Expansion
-from gecpgm.fitting.folds import Folds, Given, HeldOut, base_scores, targets_of
+from gecpgm.fitting.folds import Folds, Given, HeldOut
 from gecpgm.fitting.parallel import each_task, one_blas_thread
-from gecpgm.fitting.recalibration import best_scale_and_shift, best_shift, recalibrated_bands
 from gecpgm.fitting.refitting import refitting
 from gecpgm.fitting.sizes import learning_rows, refuse_if_too_large, within_memory
 from gecpgm.fitting.smooth.all_rows import fitted_to_all_rows
@@ -70,7 +72,6 @@ from gecpgm.inspection.path import Tests, candidates_table, path_table
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.contributions import Contributions
 from gecpgm.model.functions import BasisFunctions
-from gecpgm.model.outputs import as_decision, as_log_probabilities, as_probabilities
 from gecpgm.structure import as_graph
 from gecpgm.structure.region import Region
 
@@ -82,7 +83,7 @@ _FITTING_SHARE, _DRAWN_SHARE, _PRIOR_MEAN_SHARE = 0.9, 0.65, 0.6
 _LEAST_DRAWN_SCALE = 0.25
 
 
-class AutoGECClassifier(HasInteractions, AdditiveClassifier):
+class AutoGECClassifier(HasInteractions, Adjustable):
     """Learn the few interactions that classification needs, and a smooth function for each.
 
     It takes a raw frame and needs no argument. The result is one additive model, whose
@@ -236,13 +237,13 @@ class AutoGECClassifier(HasInteractions, AdditiveClassifier):
             check_positive("time_budget", self.time_budget)
         deadline = Deadline.after(self.time_budget).share(_FITTING_SHARE)
         with refitting(self), one_blas_thread(), within_memory("AutoGECClassifier"):
-            self.has_offset_ = offset is not None
+            self.offset_sign_ = int(offset is not None)
             self.offset_column_ = offset if isinstance(offset, str) else None
             X, offset = split_off(X, offset)
             whole, repeats = self._sample(X, y, sample_weight, offset)
             request = self._request()
             self.distributions_ = Distributions.learn(whole, self.schema_, X)
-            whole, shift = _with_centred_offset(whole)
+            whole, shift = with_centred_offset(whole)
 
             drawn = drawn_for_learning(whole, learning_rows(whole, self.time_budget))
             if is_long := drawn is not whole:
@@ -401,102 +402,3 @@ class AutoGECClassifier(HasInteractions, AdditiveClassifier):
         :meta private:
         """
         return self.additive_model_.uses & (self.schema_.n_levels != 0)
-
-    def _table(self, X: Any) -> Table:
-        return super()._table(without_offset(self, X))
-
-    def _offset(self, X: Any, offset: Offset, n_rows: int) -> Floats:
-        offset = split_off(X, self.offset_column_ if offset is None else offset)[1]
-        if offset is None and self.has_offset_:
-            raise ValueError("The model was fitted with an offset, so give these rows theirs too.")
-        n_classes = len(self.classes_)
-        return np.zeros((1, 1)) if offset is None else offset_scores(offset, n_rows, n_classes)
-
-    def _scores(self, X: Any, offset: Offset = None) -> Floats:
-        table = self._table(split_off(X, offset)[0])
-        return self.additive_model_.scores(table) + self._offset(X, offset, table.n_rows)
-
-    def decision_function(self, X: TableLike, offset: Offset = None) -> Floats:
-        """Return the log odds of ``classes_[1]``; with more classes, a score for each."""
-        return as_decision(self._scores(X, offset))
-
-    def predict_proba(self, X: TableLike, offset: Offset = None) -> Floats:
-        """Return probabilities of shape (n_samples, n_classes), in the order of `classes_`."""
-        return as_probabilities(self._scores(X, offset))
-
-    def predict_log_proba(self, X: TableLike, offset: Offset = None) -> Floats:
-        """Return the logarithm of `predict_proba`, computed without underflow."""
-        return as_log_probabilities(self._scores(X, offset))
-
-    def predict(self, X: TableLike, offset: Offset = None) -> np.ndarray:
-        """Return each row's likeliest class, unless `gecpgm fit` stored a threshold."""
-        return self._labels(self._scores(X, offset))
-
-    def predict_interval(self, X: TableLike, level: float = 0.95, offset: Offset = None) -> Floats:
-        """Return an interval for each probability, of shape (n_samples, n_classes, 2).
-
-        It is as `GECClassifier.predict_interval`. An `offset` is taken as exact.
-        """
-        return self._interval(split_off(X, offset)[0], self._scores(X, offset), level)
-
-    def recalibrated(
-        self,
-        X: TableLike,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        offset: Offset = None,
-    ) -> Self:
-        """Return a copy whose intercepts and scale fit new rows, such as another population's.
-
-        It is logistic regression on the model's own score, so every effect keeps its shape, and
-        is multiplied by one factor. `class_shares_` and `scale_` follow. `cv_loss_`, `path_` and
-        the distributions that `drift` compares with remain those of training.
-
-        Parameters
-        ----------
-        X, y, sample_weight, offset
-            As in `fit`. Each class must occur. The offset is not scaled.
-
-        Returns
-        -------
-        AutoGECClassifier
-
-        Examples
-        --------
-        >>> rng = np.random.RandomState(0)
-        >>> X, noise = rng.normal(size=(2000, 2)), rng.logistic(size=2000)
-        >>> model = AutoGECClassifier().fit(X, X[:, 0] + noise > 0)
-        >>> rarer = X[:, 0] + noise > 2
-        >>> moved = model.recalibrated(X, rarer)
-        >>> bool(np.isclose(moved.predict_proba(X)[:, 1].mean(), rarer.mean()))
-        True
-        """
-        table = self._table(split_off(X, offset)[0])
-        new = known_labels(table, y, sample_weight, self.classes_)
-        offsets = self._offset(X, offset, table.n_rows)
-        scale, shift = best_scale_and_shift(
-            self.additive_model_.scores(table), offsets, targets_of(new)
-        )
-        moved = deepcopy(self)
-        moved.additive_model_ = self.additive_model_.rescaled(scale, shift)
-        moved.bands_ = recalibrated_bands(
-            self.bands_.scaled(scale), moved.additive_model_, new, offsets
-        )
-        moved.scale_, moved.interaction_strengths_ = (
-            scale * self.scale_,
-            scale * self.interaction_strengths_,
-        )
-        moved.class_prior_ = moved.class_shares_ = new.class_shares
-        vars(moved).pop("graph_", None)  # its weights are the strengths
-        return moved
-
-
-def _with_centred_offset(sample: Sample) -> tuple[Sample, Floats]:
-    """Shift a sample's offset, if it has one, to where it suits the classes' shares.
-
-    Also return the shift, which belongs to the model's intercept.
-    """
-    if sample.offset is None:
-        return sample, np.zeros(1)
-    shift = best_shift(base_scores(sample), targets_of(sample))
-    return replace(sample, offset=sample.offset + shift[:, None]), shift

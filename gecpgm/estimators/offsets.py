@@ -1,16 +1,24 @@
-"""Reading `offset`: a known part of each row's score, as in a generalised linear model."""
+"""Building on a known score: an `offset`, as in a generalised linear model, and recalibration."""
 
 from __future__ import annotations
 
-from typing import Any
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from gecpgm.common.types import Floats
+from gecpgm.common.types import Floats, TableLike
+from gecpgm.data import Sample, Table
 from gecpgm.data.columns import read_columns
-from gecpgm.model.outputs import count_outputs
+from gecpgm.data.sample import known_labels
+from gecpgm.estimators.base import AdditiveClassifier
+from gecpgm.fitting.folds import base_scores, targets_of
+from gecpgm.fitting.recalibration import best_scale_and_shift, best_shift, recalibrated_bands
+from gecpgm.model.additive import AdditiveModel
+from gecpgm.model.outputs import as_decision, as_log_probabilities, as_probabilities, count_outputs
 
 Offset = ArrayLike | str | None
 
@@ -46,3 +54,116 @@ def offset_scores(offset: Any, n_rows: int, n_classes: int) -> Floats:
             f"row {is_finite.argmin()}. It must be finite log odds."
         )
     return values
+
+
+def with_centred_offset(sample: Sample) -> tuple[Sample, Floats]:
+    """Shift a sample's offset, if it has one, to where it suits the classes' shares.
+
+    Also return the shift, which belongs to the model's intercept.
+    """
+    if sample.offset is None:
+        return sample, np.zeros(1)
+    shift = best_shift(base_scores(sample), targets_of(sample))
+    return replace(sample, offset=sample.offset + shift[:, None]), shift
+
+
+class Adjustable(AdditiveClassifier):
+    """A classifier whose score can be added to an offset, and moved to a new population."""
+
+    additive_model_: AdditiveModel
+    offset_sign_: int  # 0 without an offset; -1 if its column holds the first class's log odds
+    offset_column_: str | None
+    scale_: float
+    interaction_strengths_: Floats
+
+    def _table(self, X: Any) -> Table:
+        return super()._table(without_offset(self, X))
+
+    def _offset(self, X: Any, offset: Offset, n_rows: int) -> Floats:
+        sign = self.offset_sign_ if offset is None else 1
+        offset = split_off(X, self.offset_column_ if offset is None else offset)[1]
+        if offset is None and self.offset_sign_:
+            raise ValueError("The model was fitted with an offset, so give these rows theirs too.")
+        n_classes = len(self.classes_)
+        return (
+            np.zeros((1, 1)) if offset is None else sign * offset_scores(offset, n_rows, n_classes)
+        )
+
+    def _scores(self, X: Any, offset: Offset = None) -> Floats:
+        table = self._table(split_off(X, offset)[0])
+        return self.additive_model_.scores(table) + self._offset(X, offset, table.n_rows)
+
+    def decision_function(self, X: TableLike, offset: Offset = None) -> Floats:
+        """Return the log odds of ``classes_[1]``; with more classes, a score for each."""
+        return as_decision(self._scores(X, offset))
+
+    def predict_proba(self, X: TableLike, offset: Offset = None) -> Floats:
+        """Return probabilities of shape (n_samples, n_classes), in the order of `classes_`."""
+        return as_probabilities(self._scores(X, offset))
+
+    def predict_log_proba(self, X: TableLike, offset: Offset = None) -> Floats:
+        """Return the logarithm of `predict_proba`, computed without underflow."""
+        return as_log_probabilities(self._scores(X, offset))
+
+    def predict(self, X: TableLike, offset: Offset = None) -> np.ndarray:
+        """Return each row's likeliest class, unless `gecpgm fit` stored a threshold."""
+        return self._labels(self._scores(X, offset))
+
+    def predict_interval(self, X: TableLike, level: float = 0.95, offset: Offset = None) -> Floats:
+        """Return an interval for each probability, of shape (n_samples, n_classes, 2).
+
+        It is as `GECClassifier.predict_interval`. An `offset` is taken as exact.
+        """
+        return self._interval(split_off(X, offset)[0], self._scores(X, offset), level)
+
+    def recalibrated(
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        offset: Offset = None,
+    ) -> Self:
+        """Return a copy whose intercepts and scale fit new rows, such as another population's.
+
+        It is logistic regression on the model's own score, so every effect keeps its shape, and
+        is multiplied by one factor. `class_shares_` and `scale_` follow. `cv_loss_`, `path_` and
+        the distributions that `drift` compares with remain those of training.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset
+            As in `fit`. Each class must occur. The offset is not scaled.
+
+        Returns
+        -------
+        AutoGECClassifier
+
+        Examples
+        --------
+        >>> from gecpgm import AutoGECClassifier
+        >>> rng = np.random.RandomState(0)
+        >>> X, noise = rng.normal(size=(2000, 2)), rng.logistic(size=2000)
+        >>> model = AutoGECClassifier().fit(X, X[:, 0] + noise > 0)
+        >>> rarer = X[:, 0] + noise > 2
+        >>> moved = model.recalibrated(X, rarer)
+        >>> bool(np.isclose(moved.predict_proba(X)[:, 1].mean(), rarer.mean()))
+        True
+        """
+        table = self._table(split_off(X, offset)[0])
+        new = known_labels(table, y, sample_weight, self.classes_)
+        offsets = self._offset(X, offset, table.n_rows)
+        scale, shift = best_scale_and_shift(
+            self.additive_model_.scores(table), offsets, targets_of(new)
+        )
+        moved = deepcopy(self)
+        moved.additive_model_ = self.additive_model_.rescaled(scale, shift)
+        moved.bands_ = recalibrated_bands(
+            self.bands_.scaled(scale), moved.additive_model_, new, offsets
+        )
+        moved.scale_, moved.interaction_strengths_ = (
+            scale * self.scale_,
+            scale * self.interaction_strengths_,
+        )
+        moved.class_prior_ = moved.class_shares_ = new.class_shares
+        moved.__dict__.pop("graph_", None)  # its weights are the strengths
+        return moved

@@ -43,9 +43,10 @@ def drift(model: Any, X: TableLike) -> pd.DataFrame:
     Returns
     -------
     pandas.DataFrame
-        A row for each column that the model uses, in the order of X: ``feature``, ``psi``, and
-        the shares of the rows that are ``missing``, ``unseen`` (a level that is new, or was too
-        rare to store) and ``out_of_range`` (a number or date beyond training's rounded range).
+        A row for each column that the model uses, or that it left out but X has, in the order of
+        X: ``feature``, ``psi``, and the shares of the rows that are ``missing``, ``unseen`` (a
+        level that is new, or was too rare to store) and ``out_of_range`` (a number or date beyond
+        training's rounded range).
 
     Examples
     --------
@@ -61,10 +62,11 @@ def drift(model: Any, X: TableLike) -> pd.DataFrame:
     seen, schema = _training_distributions(classifier), classifier.schema_
     X, needed = without_offset(classifier, X), classifier.needed_
     columns = checked_columns(classifier, schema, X, needed)
-    table = schema.encode(columns, report=False, needed=needed)
+    table = schema.encode(columns, report=False)
+    is_given = ~np.isnan(table.values).all(axis=0) if not table.is_sparse else True
     names = schema.labels if schema.from_frame else schema.names
     cuts, ranges, rows = seen.cuts, seen.ranges, []
-    for j in np.flatnonzero(needed).tolist():
+    for j in np.flatnonzero(needed | is_given & (schema.n_levels != 0)).tolist():
         column = table.column(j)
         values, n_unseen, psi = column[~np.isnan(column)], 0, np.nan
         n_absent = len(column) - len(values)

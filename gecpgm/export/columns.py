@@ -25,6 +25,7 @@ class Column(NamedTuple):
     functions: Any
     is_missing: Any  # 1 or 0, as the model sees it after preprocessing
     lookups: Any  # what the column's lookups add to each output
+    beyond: Any = None  # the share that its horizon has of the row, if it has one
 
 
 def read_column(
@@ -79,7 +80,11 @@ def read_column(
         elif lookup.feature == j:
             weights = np.vstack([lookup.weights.T, np.zeros(len(lookup.weights))])
             added = a.add(added, a.row(cell(value, lookup.edges), weights))
-    return Column(a.kept(functions), is_missing, a.kept(added))
+    beyond = None
+    for horizon in model.horizons:
+        if horizon.feature == j:
+            beyond = a.kept(broken_line(horizon.knots, lambda t, h=horizon: h.shares(t)[None]))  # type: ignore[misc]
+    return Column(a.kept(functions), is_missing, a.kept(added), beyond)
 
 
 def _functions(model: AdditiveModel, j: int, table: Table) -> Floats:

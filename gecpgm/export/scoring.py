@@ -32,7 +32,7 @@ def exportable(model: Any, caller: str) -> tuple[Any, Decision]:
     check_is_fitted(model)
     if (found := model.additive_model_) is None:
         raise ValueError(f"{caller} cannot export your own estimator. Fit without estimator.")
-    if getattr(model, "has_offset_", False):
+    if getattr(model, "offset_sign_", 0):
         raise ValueError(
             f"{caller} cannot export a model that was fitted with an offset: its score is only "
             "what it adds to that. Give the existing score as a feature instead."
@@ -63,7 +63,9 @@ class Scoring:
         columns = [
             read_column(a, model, schema, j, needed) for j, needed in enumerate(classifier.needed_)
         ]
-        self._values, self._is_missing, self._lookups = map(a.join, zip(*columns, strict=True))
+        *joined, beyond = zip(*columns, strict=True)
+        self._values, self._is_missing, self._lookups = map(a.join, joined)
+        self._horizons = [(horizon, beyond[horizon.feature]) for horizon in model.horizons]
         if model.filling is not None:
             self._values = impute(a, model.filling, model.functions, self._values, self._is_missing)
         self._n_features, self._n_outputs = len(columns), len(model.polynomial.intercept)
@@ -78,7 +80,12 @@ class Scoring:
             *(a.linear(is_empty, -own.scores) for own, is_empty in self._empty_regions),
         ]
         to_classes = per_class(np.eye(self._n_outputs))
-        scores = a.kept(a.linear(a.kept(reduce(a.add, parts)), to_classes))
+        total = a.kept(reduce(a.add, parts))
+        for horizon, share in self._horizons:
+            total = a.kept(
+                a.add(total, a.times(share, a.affine(total, horizon.scale - 1, horizon.shift)))
+            )
+        scores = a.kept(a.linear(total, to_classes))
         top = self._extreme("greatest", self._entries(scores))
         odds = a.kept(a.exp(a.clip(a.minus(scores, top), _LEAST_EXPONENT)))
         return a.kept(a.over(odds, a.kept(a.linear(odds, np.ones((1, len(to_classes)))))))
@@ -125,7 +132,14 @@ class Scoring:
                 own.scores[output] / own.regions.sizes
             )
             found.append(a.linear(is_empty, -shares.toarray()))
-        return a.join([a.constant(parts.baseline[output]), a.kept(reduce(a.add, found))])
+        total = a.kept(reduce(a.add, found))
+        for horizon, share in self._horizons:
+            own = (horizon.scale - 1) * parts.baseline[output] + horizon.shift[output]
+            change = a.affine(
+                total, horizon.scale - 1, own * np.eye(self._n_features)[horizon.feature]
+            )
+            total = a.kept(a.add(total, a.times(share, change)))
+        return a.join([a.constant(parts.baseline[output]), total])
 
     def _reaches(self) -> Floats:
         """Return 1 where a function can move a feature's share, so that rounding adds no term."""

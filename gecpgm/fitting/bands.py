@@ -130,7 +130,8 @@ class _Reader:
         and how much depends on the rows at hand, which adds an error of its own (White, 1980).
         """
         layout, n_features = self.layout, self.model.contributions.n_features
-        maps, errors = {}, {}
+        maps: dict[int, Floats] = {}
+        errors: dict[int, Floats] = {}
         for part in parts:
             held = np.flatnonzero(layout.part == part)
             n_removed = 1 if part < n_features else 1 + len(layout.functions_of(part))

@@ -6,6 +6,7 @@ in the functional ANOVA of Hooker (2007) and Lengerich and others (2020).
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -40,18 +41,22 @@ def _thinned(sample: Sample, parts: Contributions, limits: tuple[int, int]) -> S
     return sample.thinned(n_rows)
 
 
-def purified(model: AdditiveModel, sample: Sample) -> AdditiveModel:
-    """Return the model with its interactions purified over some preprocessed rows."""
-    return replace(model, purification=_purify(model.contributions, sample))
+def purified(model: AdditiveModel, sample: Sample, monotone: Collection[int] = ()) -> AdditiveModel:
+    """Return the model with its interactions purified over some preprocessed rows.
+
+    Nothing moves to the `monotone` features, so that their own effects obey their constraints too.
+    """
+    return replace(model, purification=_purify(model.contributions, sample, monotone))
 
 
-def _purify(parts: Contributions, sample: Sample) -> Purification:
+def _purify(parts: Contributions, sample: Sample, monotone: Collection[int]) -> Purification:
     sample = _thinned(sample, parts, _PURIFYING_ROWS)
     shares, starts = sample.weights / sample.weights.sum(), parts.functions.starts
     values = parts.centred(parts.functions.transform(sample.table))
     drift = values @ shares  # 0, unless rows were thinned
     weighted = values - drift[:, None]
     weighted *= shares
+    weighted[np.isin(parts.functions.owner, list(monotone))] = 0
     interaction, slot = (parts.members != ALONE).nonzero()
     feature = parts.members[interaction, slot]
     sizes = np.diff(starts)[feature]

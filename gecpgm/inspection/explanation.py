@@ -11,11 +11,9 @@ import pandas as pd
 from gecpgm.common.messages import check_choice, listing
 from gecpgm.common.seeds import draw_rows
 from gecpgm.common.types import TableLike
-from gecpgm.data import Table
 from gecpgm.inspection.base import Inspectable
 from gecpgm.inspection.summary import Summary, summarize
 from gecpgm.model.contributions import Contributions
-from gecpgm.model.credit import credited
 
 _MAX_CELLS = 2**28  # 2 GiB of contributions
 _IMPORTANCE_ROWS = 1000
@@ -23,10 +21,6 @@ _IMPORTANCE_ROWS = 1000
 
 class HasExplanations(Inspectable):
     """Gives a classifier the methods `explain`, `importances` and `summary`."""
-
-    def _contributions(self, X: Any, wanted: str) -> tuple[Contributions, Table]:
-        model = self._additive_model(wanted)
-        return model.contributions, model.preprocess(self._table(X))
 
     def _check_label(self, label: Hashable) -> None:
         if label is not None and label not in (known := self.classes_.tolist()):
@@ -73,7 +67,8 @@ class HasExplanations(Inspectable):
         ['baseline', 'x0', 'x1', 'x2', 'x3']
         """
         check_choice("by", by, ("term", "feature"))
-        parts, table = self._contributions(X, "explain")
+        model = self._additive_model("explain")
+        parts, table = model.contributions, model.preprocess(self._table(X))
         names = self._feature_names() if by == "feature" else self._part_names(parts)
         if len(names) * table.n_rows > _MAX_CELLS:
             raise ValueError(
@@ -85,13 +80,13 @@ class HasExplanations(Inspectable):
         if len(known) == 2 or label is not None:
             outputs = np.full(table.n_rows, 0 if len(known) == 2 else known.index(label))
         else:
-            outputs = parts.scores(table).argmax(axis=0)
+            outputs = model.preprocessed_scores(table).argmax(axis=0)
         values = np.empty((table.n_rows, 1 + len(names)))
         for output in np.unique(outputs):
             rows = np.flatnonzero(outputs == output)
             values[rows, 0] = parts.baseline[output]
-            values[rows, 1:] = credited(
-                parts, table.take(rows), output, by_feature=by == "feature"
+            values[rows, 1:] = model.explained(
+                table.take(rows), output, by_feature=by == "feature"
             ).T
         if len(known) == 2 and label is not None and known.index(label) == 0:
             values *= -1
@@ -153,10 +148,11 @@ class HasExplanations(Inspectable):
         >>> model.importances(X).index.tolist()
         ['x1', 'x0']
         """
-        parts, table = self._contributions(X, "importances")
+        model = self._additive_model("importances")
+        parts, table = model.contributions, model.preprocess(self._table(X))
         table = table.take(draw_rows(np.ones(table.n_rows), _IMPORTANCE_ROWS)[0])
         outputs = range(len(parts.baseline))
-        variances = [credited(parts, table, k, by_feature=False).var(axis=1) for k in outputs]
+        variances = [model.explained(table, k, by_feature=False).var(axis=1) for k in outputs]
         scales = np.sqrt(np.mean(variances, axis=0))
         labels = self._feature_names()
         ends: list[tuple[Any, Any]] = [(label, None) for label in labels]

@@ -62,7 +62,7 @@ class ExportsToPgmpy(Inspectable):
         ([('walk', 'sky')], 0.0)
         """
         model, labels = self._additive_model("to_pgmpy"), self.schema_.labels
-        if getattr(self, "has_offset_", False):
+        if getattr(self, "offset_sign_", 0):
             raise ValueError("to_pgmpy cannot export a model that was fitted with an offset.")
         n_interactions = len(model.contributions.members)
         remedy = "Fit AutoGECClassifier with a small interactions=, or a sparser structure"

@@ -191,8 +191,8 @@ def summarize(model: Any, part_names: list[Any], positive: int) -> Summary:
     what = f"a score for each of {len(classes):,} classes"
     if len(classes) == 2:
         what = f"the log odds of {classes[positive]!r} against {classes[1 - positive]!r}"
-    title = f"{type(model).__name__}: {what}" + ", added to an offset" * getattr(
-        model, "has_offset_", False
+    title = f"{type(model).__name__}: {what}" + ", added to an offset" * abs(
+        getattr(model, "offset_sign_", 0)
     )
     dropped = [names[j] for j in np.setdiff1d(np.arange(len(names)), kept)]
     features, interactions = _features(model, kept, names, positive), _interactions(model, joined)

@@ -12,8 +12,10 @@ from gecpgm.data import Table
 from gecpgm.data.preprocessing import Preprocessor
 from gecpgm.data.table import blocks
 from gecpgm.model.contributions import Contributions, Purification
+from gecpgm.model.credit import credited
 from gecpgm.model.filling import Filling
 from gecpgm.model.functions import BasisFunctions
+from gecpgm.model.horizons import Horizon
 from gecpgm.model.polynomial import Polynomial
 
 _SPARSE_ROW_ENTRIES = 100  # a guess, to size the blocks of sparse rows
@@ -28,6 +30,7 @@ class AdditiveModel:
     preprocessor: Preprocessor | None = None
     purification: Purification | None = None
     filling: Filling | None = None
+    horizons: tuple[Horizon, ...] = ()
 
     @cached_property
     def contributions(self) -> Contributions:
@@ -65,7 +68,10 @@ class AdditiveModel:
         """Return the model whose scores are ``scale * these + shift``, with a shift an output."""
         purification = self.purification and Purification(*(scale * a for a in self.purification))
         polynomial = self.polynomial.scaled(scale).shifted(shift[:, None])
-        return replace(self, polynomial=polynomial, purification=purification)
+        horizons = tuple(
+            h._replace(shift=scale * h.shift + (1 - h.scale) * shift) for h in self.horizons
+        )
+        return replace(self, polynomial=polynomial, purification=purification, horizons=horizons)
 
     def preprocess(self, table: Table) -> Table:
         return table if self.preprocessor is None else self.preprocessor.apply(table)
@@ -76,4 +82,19 @@ class AdditiveModel:
             return self.polynomial.scores(self.functions, table)
         width = _SPARSE_ROW_ENTRIES if self.preprocessor.for_sparse else table.n_features
         parts = (self.preprocess(table.take(rows)) for rows in blocks(table.n_rows, width, 2**22))
-        return np.concatenate([self.contributions.scores(part) for part in parts], axis=1)
+        return np.concatenate([self.preprocessed_scores(part) for part in parts], axis=1)
+
+    def preprocessed_scores(self, table: Table) -> Floats:
+        scores = self.contributions.scores(table)
+        for horizon in self.horizons:
+            scores = horizon.applied(scores, table)
+        return scores
+
+    def explained(self, table: Table, output: int, *, by_feature: bool) -> Floats:
+        """Return the parts (parts, rows) that a preprocessed table's scores add to the baseline."""
+        found = credited(self.contributions, table, output, by_feature=by_feature)
+        for horizon in self.horizons:
+            found *= horizon.factors(table)
+            at_baseline = (horizon.scale - 1) * self.contributions.baseline + horizon.shift
+            found[horizon.feature] += at_baseline[output] * horizon.shares(table)
+        return found

@@ -95,7 +95,7 @@ class Bands:
         design = layout.design(values, chosen)
         if part in self.parts:
             rows = np.vstack([layout.removed(values, part), design])
-            variances = np.vecdot(self.parts[part][output] @ rows, rows, axis=0)
+            variances = (self.parts[part][output] @ rows * rows).sum(axis=0)
         else:
             variances = self.term_variances[output, chosen] @ design**2
         return np.sqrt((variances + self._of_cells(model, table, [part])[output]).clip(0))
@@ -109,9 +109,10 @@ class Bands:
         for rows in blocks(table.n_rows, len(layout.terms), 2**22):
             values = model.contributions.values(table.take(rows))
             design = np.vstack([np.ones(values.shape[1]), layout.design(values, self.joint_terms)])
-            together[:, rows] = [np.vecdot(each @ design, design, axis=0) for each in self.joint]  # type: ignore[union-attr]
+            together[:, rows] = [(each @ design * design).sum(axis=0) for each in self.joint]  # type: ignore[union-attr]
             apart[:, rows] += self.term_variances[:, others] @ layout.design(values, others) ** 2
-        return together.clip(0) + apart * n_outputs / max(n_outputs - 1, 1)
+        flattened = np.prod([horizon.factors(table) for horizon in model.horizons], axis=0)
+        return flattened**2 * (together.clip(0) + apart * n_outputs / max(n_outputs - 1, 1))
 
     def _of_cells(self, model: AdditiveModel, table: Table, features: Container[int]) -> Floats:
         variances, first = np.zeros((len(self.cell_variances), table.n_rows)), 0

@@ -7,7 +7,7 @@ Shrinking it by 1 / k under a ridge penalty penalises the squared slope, as P-sp
 
 Beyond the training range a number says nothing new, so its functions stay level. A date is
 different, since a model is always used on later dates than it saw. The last few days say little
-about next month, so there its functions fade to their recent average.
+about next month, so there its functions fade to their average.
 """
 
 from __future__ import annotations
@@ -23,7 +23,6 @@ from gecpgm.model.cosines import cosine_basis, mid_ranks
 
 _MAX_KNOTS = 40  # five to a half period of the eighth cosine
 _STRAY_DATES = 0.005  # of the rows at each end, so that a mistyped year does not stretch the range
-_RECENT = 0.5  # the share of the rows whose average effect the dates beyond them get
 
 
 @dataclass(frozen=True)
@@ -92,13 +91,9 @@ def fit_spline(
 
 
 def _fading(spline: Spline, dates: Floats, mass: Floats) -> Spline:
-    """Add a knot beyond each end, where the functions have their mean over that end's dates."""
+    """Add a knot beyond each end, where the functions have their means."""
     first, last = spline.knots[[0, -1]]
-    gap, reached = (last - first) / _MAX_KNOTS, np.cumsum(mass) / mass.sum()
-    at_dates = np.vstack([dates, spline(dates)])
-    early, recent = (
-        np.average(at_dates[:, end], axis=1, weights=mass[end])
-        for end in (reached - mass / mass.sum() < _RECENT, reached > 1 - _RECENT)
-    )
-    line, *cosines = np.column_stack([early, np.vstack([spline.knots, spline.values]), recent])
+    gap = (last - first) / _MAX_KNOTS
+    means = np.average(np.vstack([dates, spline(dates)]), axis=1, weights=mass)
+    line, *cosines = np.column_stack([means, np.vstack([spline.knots, spline.values]), means])
     return Spline(np.array([first - gap, *spline.knots, last + gap]), np.array(cosines), line)

@@ -116,3 +116,15 @@ def test_a_scheduler_that_would_be_ignored_is_reported():
         fit = f"fit train.csv -t y -o s.gec -q --model gec --scheduler {cluster.scheduler_address}"
         assert "fewer than two worker threads" in run(fit).stderr
         assert "--scheduler is not used, since --jobs 1" in run(f"{fit} --jobs 1").stderr
+
+
+@pytest.mark.parametrize("model", ["auto", "gec", "bayes"])
+def test_class_weights_change_the_fit_but_not_the_description(model):
+    x = np.random.RandomState(0).normal(size=400)
+    labels = np.where(np.arange(400) < 108, "bad", "good")
+    pd.DataFrame({"x": x + (labels == "bad"), "y": labels}).to_csv("rare.csv", index=False)
+    shown = run(f"fit rare.csv -t y -o w.gec -q --model {model} --class-weight balanced").stdout
+    assert "The positive class is 'bad' (27.0% of the rows)" in shown
+    assert_allclose(
+        [load("w.gec").class_prior_, load("w.gec").class_shares_], [[0.5, 0.5], [0.27, 0.73]]
+    )

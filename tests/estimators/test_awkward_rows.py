@@ -106,3 +106,22 @@ def test_one_heavy_row_does_not_silence_a_small_table():
     X = np.random.RandomState(0).normal(size=(60, 3))
     y, weights = X[:, 0] > 0, np.append(300.0, np.ones(59))
     assert AutoGECClassifier().fit(X, y, sample_weight=weights).score(X, y) > 0.9
+
+
+@pytest.mark.parametrize("n_wards", [6, 60])
+@pytest.mark.parametrize("size", [400, 401.7])
+def test_counts_need_not_be_whole(n_wards, size):
+    shares = np.resize([0.7, 0.2, 0.6, 0.3, 0.5, 0.9], n_wards)
+    X = pd.DataFrame({"ward": np.repeat([f"ward {w}" for w in range(n_wards)], 2)})
+    counts = np.c_[shares, 1 - shares].ravel() * size
+    model = AutoGECClassifier().fit(X, np.tile([1, 0], n_wards), sample_weight=counts)
+    assert_allclose(model.predict_proba(X)[::2, 1], shares, atol=0.015)
+
+
+def test_whole_survey_weights_add_no_confidence():
+    rng = np.random.RandomState(0)
+    X, weights = pd.DataFrame(rng.choice(list("abc"), (600, 4))), rng.randint(500, 3000, 600)
+    y = (X[0] == "a") + rng.logistic(size=600) > 0
+    whole, nudged = (AutoGECClassifier().fit(X, y, weights + nudge) for nudge in (0, 1e-9))
+    assert whole.interactions_ == []
+    assert_allclose(whole.predict_proba(X), nudged.predict_proba(X), atol=1e-4)

@@ -5,6 +5,9 @@ from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse, special
+from sklearn.isotonic import IsotonicRegression
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 
 from gecpgm import AutoGECClassifier
 from gecpgm.cli import main
@@ -147,3 +150,39 @@ def test_the_bins_of_a_long_table_obey():
     scores = bound.decision_function(np.linspace(-10, 70, 500)[:, None])
     assert np.diff(scores).min() > -1e-9
     assert np.ptp(scores) > 1
+
+
+def contradicted(n=1500):
+    rng = np.random.RandomState(0)
+    X = pd.DataFrame(rng.normal(size=(n, 2)), columns=["debt", "age"])
+    return X, X.age - 2 * X.debt + rng.logistic(size=n) > 0
+
+
+@pytest.mark.parametrize("n_rows", [1500, 20_000])
+def test_a_wrong_sign_is_warned_of_and_the_scores_are_the_constrained_models(n_rows):
+    X, y = contradicted(n_rows)
+    with pytest.warns(UserWarning, match=r"constraint on 'debt'.* 0\.2\d\d to") as caught:
+        model = AutoGECClassifier(monotonic_cst={"debt": 1, "age": 1}, interactions=0).fit(X, y)
+    without = LogisticRegression().fit(X[["age"]], y).predict_proba(X[["age"]])
+    assert len(caught) == 1 and model.summary().dropped == ["debt"]
+    assert model.cv_loss_ == pytest.approx(log_loss(y, without), abs=0.015)
+    assert model.path_.query("chosen")["loss"].item() == model.cv_loss_
+
+
+def test_the_weights_are_the_constrained_optimum():
+    rng = np.random.RandomState(0)
+    X = rng.randint(6, size=(6000, 1))
+    y = np.array([-2, 0.5, -0.5, 0, 2, 1])[X[:, 0]] + rng.logistic(size=6000) > 0
+    with pytest.warns(UserWarning, match="contradict"):
+        model = AutoGECClassifier(monotonic_cst=[1]).fit(X, y)
+    expected = IsotonicRegression().fit(X, y).predict(range(6))
+    np.testing.assert_allclose(model.predict_proba(np.c_[:6])[:, 1], expected, atol=0.015)
+
+
+def test_the_flags_sign_and_the_summary_are_of_the_positive_class(tmp_path):
+    X, y = contradicted()
+    X.assign(y=y.map({True: "good", False: "bad"})).to_csv(tmp_path / "t.csv", index=False)
+    fit = f"fit {tmp_path}/t.csv -t y -o {tmp_path}/m.gec --positive bad --monotone debt=+1"
+    shown = CliRunner().invoke(main, fit.split()).output
+    assert "log odds of 'bad' against 'good'" in shown and "contradict" not in shown
+    assert load(tmp_path / "m.gec").summary("bad").features.direction["debt"] == "rises"

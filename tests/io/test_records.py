@@ -137,7 +137,9 @@ def test_a_field_of_the_wrong_type_is_refused_by_name(name, tmp_path):
     for fields, key in file.fields():
         if key != "target_name":  # any label will do
             with pytest.raises(ValueError, match=f"is damaged: .* > {key} must"):
-                file.load_with(fields, key, 0 if key == "why_guessed" else "wrong")
+                file.load_with(
+                    fields, key, 0 if key in ("why_guessed", "offset_column") else "wrong"
+                )
 
 
 def corruptions(key, array):

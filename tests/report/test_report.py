@@ -133,7 +133,7 @@ def test_a_wrapped_model_is_reported_with_its_threshold_training_and_drift():
     page = render_report(wrapper, moved, y)
     assert f"{np.mean(wrapper.predict(moved) == y):.1%}</strong>accuracy" in page
     assert "Held out" not in page and not re.search(r"prior: [\d.]+%", page)
-    assert "<strong>240 rows" in page and "never rises as <strong>dose" in page
+    assert "<strong>240 rows" in page and "probability of ill\nnever falls as <strong>dose" in page
     assert "<strong><code>monotonic_cst=" in page
     assert table(page, "drift")[0][:2] == ["dose", f"{drift(wrapper, moved).psi.max():.3f}"]
     assert page.count('<tr class="shifted"') == 1

@@ -31,7 +31,7 @@ def weights_near(
         return change if balance is None else balance.nearest(change, total=0)
 
     scores = offset + np.tensordot(centre, evidence, 1)
-    return centre + blend(evidence, scores, targets, penalty, allowed).parameters
+    return centre + allowed(blend(evidence, scores, targets, penalty, allowed).parameters)
 
 
 def stack(

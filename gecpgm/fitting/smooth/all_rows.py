@@ -53,6 +53,7 @@ class Knots:
     """The basis functions of a dense table, as values at each feature's knots and at missing."""
 
     def __init__(self, model: AdditiveModel) -> None:
+        assert model.preprocessor is not None
         self._owner = model.functions.owner.astype(np.int64)
         self._knots = [
             knots_of(model.functions, model.preprocessor, j)

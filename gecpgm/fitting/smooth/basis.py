@@ -9,12 +9,22 @@ from functools import cached_property, reduce
 import numpy as np
 from scipy import sparse
 
+from gecpgm.common.seeds import draw_rows
 from gecpgm.common.types import Bools, Floats, Ints
 from gecpgm.data import Sample
 from gecpgm.data.privacy import round_between
 from gecpgm.data.table import quantiles
 from gecpgm.fitting.expansion import Expansion
-from gecpgm.fitting.smooth.blocks import SINGLE, Block, Cells, Constant, Hyperprior, Products
+from gecpgm.fitting.smooth.blocks import (
+    SINGLE,
+    Block,
+    Cells,
+    Constant,
+    Hyperprior,
+    Products,
+    Whitened,
+)
+from gecpgm.fitting.smooth.laplace import MAX_FACTORED
 from gecpgm.fitting.smooth.rules import Clique
 from gecpgm.model.functions import BasisFunctions, Kind
 from gecpgm.model.matrices import as_dense
@@ -39,6 +49,9 @@ _LEAST_PAIRED_ROWS = 3  # a rarer level says nothing about a product
 _VALUE_BESIDE_COSINES = 0.5  # the first cosine is nearly a second value
 _MAX_BINS, _ROWS_A_BIN = 255, 16
 _FLAT = 1e-9  # the variance of a function that only rounding moves
+# A component is divided by its variance to this power, where 0.5 would whiten it fully, after
+# this share of the mean variance is added, so that no direction of pure noise is blown up.
+_WHITENING_POWER, _WHITENING_FLOOR = 0.4, 0.02
 
 Blocks = dict[Hashable, Block]
 
@@ -187,6 +200,25 @@ class SmoothBasis:
         values, allowed = as_dense(self.values[used]), allowed & allowed.T
         block = Products(values, shape[used], _PRODUCTS, Terms.of(used), features, allowed=allowed)
         return {"all pairs": block.normalised(self._shares)}
+
+    def whitened_pairs(self, features: Ints) -> Blocks:
+        """Return the products of the principal components of some features' lines.
+
+        The components are scaled toward equal variance, so that the small differences between
+        correlated columns can interact too.
+        """
+        shape = self.paired(0) * np.isin(self.owner, features)
+        if len(used := np.flatnonzero(shape)) < 2:
+            return {}
+        values, (rows, shares) = as_dense(self.values[used]), draw_rows(self._shares, MAX_FACTORED)
+        drawn = values[:, rows] * shape[used, None] * np.sqrt(shares)
+        vectors, sizes, _ = np.linalg.svd(drawn, full_matrices=False)
+        floor = _WHITENING_FLOOR * (sizes @ sizes) / len(used)
+        mixing = (vectors * (sizes**2 + floor) ** -_WHITENING_POWER).T * shape[used]
+        components, ones = mixing.astype(SINGLE) @ values, np.ones(len(sizes))
+        every = np.ones((len(sizes), len(sizes)), bool)
+        block = Whitened(components, ones, _CLIQUE, Terms.of(used), allowed=every, mixing=mixing)
+        return {"whitened pairs": block.normalised(self._shares)}
 
 
 def _is_pairable(functions: BasisFunctions, n_rows: float) -> Bools:

@@ -129,6 +129,10 @@ class Block:
         intercept = np.zeros(len(weights)) if self.centres is None else -weights @ self.centres
         return Polynomial(self.model_terms, weights, intercept)
 
+    def variances(self) -> Polynomial:
+        """Return a polynomial whose weights are the prior variances of the model's terms."""
+        return self.polynomial(self.scales[None] ** 2)
+
 
 class Constant(Block):
     """The block that holds only the intercept."""
@@ -262,6 +266,33 @@ class Products(Block):
             features=self.features,
         )
         return held.by_feature(np.ones(len(form)), n_features)
+
+
+@dataclass(frozen=True, eq=False)
+class Whitened(Products):
+    """The products of some principal components, each of which is a sum of basis functions.
+
+    Its weights are not those of the model's terms, which they only sum to.
+    """
+
+    mixing: Floats = field(kw_only=True)  # (components, `terms`)
+
+    @property
+    def model_terms(self) -> Terms:
+        return NO_TERMS
+
+    def on_functions(self, functions: Floats) -> Self:
+        return replace(self, values=self.mixing.astype(SINGLE) @ self.terms.evaluate(functions))
+
+    def polynomial(self, weights: Floats) -> Polynomial:
+        forms = self.mixing.T @ self._forms(weights) @ self.mixing
+        i, j = np.triu_indices(len(self.terms))
+        weights = (forms[:, i, j] + forms[:, j, i]) / np.where(i == j, 2, 1)
+        terms = Terms.of(self.terms.first[i], self.terms.first[j])
+        return Polynomial(terms, weights, np.zeros(len(weights)))
+
+    def variances(self) -> Polynomial:
+        return replace(self, mixing=self.mixing**2).polynomial(self.scales[None] ** 2)
 
 
 def merged(separate: Sequence[Block]) -> list[Block]:

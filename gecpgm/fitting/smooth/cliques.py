@@ -220,7 +220,9 @@ class CliqueSearch:
     def _passing_bins(self, posterior: Posterior) -> Blocks:
         found, laplace = Blocks(), posterior.laplace
         for name, block in self._basis.bins.items():
-            if name not in posterior.blocks and name[1] not in self._rules.monotone:
+            if name not in posterior.blocks and name not in {
+                ("cells", j) for j in self._rules.monotone
+            }:
                 slopes, sizes = block.adjoint(posterior.residuals), block.adjoint(laplace.curvature)
                 factor, variance = _bayes_factor(slopes**2, sizes, laplace.coupling)
                 if factor > threshold(len(self._basis.bins)):

@@ -15,6 +15,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from copy import copy
 from functools import reduce
+from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -370,8 +371,7 @@ class ByTerms(Laplace):
         self._cell_variances = list(map(self.cell_variances, self._cells))
         self._n_joint = sum(map(len, self._joint))
         if isinstance(earlier, ByTerms) and earlier._serves(self):
-            self._factored_at = earlier._factored_at
-            self._factors = [own.with_variances_of(self._joint) for own in earlier._factors]  # type: ignore[union-attr]
+            self._factored_at, self._factors = earlier._refactored(self._joint)
         else:
             self._factored_at, self._factors = self.curvature, self._factored()
         self._uncertain = np.array([_is_uncertain(own, _SKIPPED_IN_STEP) for own in self.curvature])
@@ -390,6 +390,11 @@ class ByTerms(Laplace):
         design = np.hstack([block.take(rows).design().T for block in joint], dtype=SINGLE)
         design = np.ascontiguousarray(design)
         return [_TermFactor(*own, joint, (rows, design)) for own in drawn]
+
+    def _refactored(self, joint: Sequence[Block]) -> tuple[Floats, list[Any]]:
+        """Return the curvature of its Hessians, and their factors under other variances."""
+        reused = (own for own in self._factors if isinstance(own, _TermFactor))
+        return self._factored_at, [own.with_variances_of(joint) for own in reused]
 
     def _serves(self, later: ByTerms) -> bool:
         """Say whether a later approximation has the same terms, and nearly the same curvature."""

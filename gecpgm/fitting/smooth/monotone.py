@@ -55,16 +55,19 @@ class Signs:
     functions: BasisFunctions
     preprocessor: Preprocessor
 
-    def slopes(self, feature: int) -> Floats:
-        """Return the slopes (segments, functions) of a feature's functions, the way it must rise.
+    def segments(self, feature: int) -> tuple[Floats, Floats]:
+        """Return the slopes and values (points, functions) of a feature's functions.
 
-        They are per unit of its first function, which is its line.
+        The points are both ends of each segment. A slope is in the direction in which the score
+        must rise, and per unit of the first function, which is the feature's line.
         """
         codes = self.preprocessor.codes.get(feature)  # of the lower value, the higher, and missing
         knots = knots_of(self.functions, self.preprocessor, feature) if codes is None else codes[:2]
-        rises = np.diff(functions_at(self.functions, feature, knots[:: self.signs[feature]])).T
-        rises = rises[np.abs(rises[:, 0]) > 1e-12]
-        return rises / np.abs(rises[:, :1])
+        values = functions_at(self.functions, feature, knots[:: self.signs[feature]]).T
+        rises = np.diff(values, axis=0)
+        moving = np.flatnonzero(np.abs(rises[:, 0]) > 1e-12)
+        slopes = rises[moving] / np.abs(rises[moving, :1])
+        return slopes.repeat(2, axis=0), values[np.column_stack([moving, moving + 1]).ravel()]
 
     def corners(self, factors: Ints) -> Floats:
         """Return the values (factors, corners) of some functions of one feature, or of ALONE."""
@@ -103,24 +106,29 @@ class Ascent(NamedTuple):
     feature: int
     line_slope: float  # 1 or -1
     # For each set of other features in its terms: those terms' positions, the slopes of the
-    # feature's own factors (segments, terms), and the other factors' products (terms, corners).
+    # feature's own factors (points, terms), and the other factors' products (terms, corners).
     parts: list[tuple[Ints, Floats, Floats]]
 
     @classmethod
     def of(cls, signs: Signs, feature: int, terms: Terms, owners: Ints) -> Ascent:
-        slopes, factors = signs.slopes(feature), terms.factors
+        (slopes, values), factors = signs.segments(feature), terms.factors
         slots, positions = (owners == feature).nonzero()
-        own = factors[slots, positions] - signs.functions.starts[feature]
+        start = signs.functions.starts[feature]
+        own = factors[slots, positions] - start
         others = np.array([[1, 2], [0, 2], [0, 1]])[slots].T, positions
-        partners, parts = np.unique(owners[others], axis=1, return_inverse=True)[1].ravel(), []
+        partners = np.unique(owners[others], axis=1, return_inverse=True)[1].ravel()
+        parts: list[tuple[Ints, Floats, Floats]] = []
         for chosen in (partners == each for each in range(partners.max() + 1)):
-            first, second = map(signs.corners, factors[others][:, chosen])
+            (first, second), own_slopes = factors[others][:, chosen], slopes[:, own[chosen]]
+            if owners[others][0, chosen][0] == feature:  # a square, whose slope follows its value
+                own_slopes, first = own_slopes * values[:, first - start], second
+            first, second = signs.corners(first), signs.corners(second)
             products = (first[:, :, None] * second[:, None]).reshape(len(first), -1)
-            parts.append((positions[chosen], slopes[:, own[chosen]], products))
+            parts.append((positions[chosen], own_slopes, products))
         return cls(feature, slopes[0, 0] if len(slopes) else 0.0, parts)
 
     def least(self, weights: Floats) -> Floats:
-        """Return the matrix (segments, terms) that gives each segment's least slope."""
+        """Return the matrix (points, terms) that gives the least slope at each point."""
         found = np.zeros((len(self.parts[0][1]), len(weights)))
         for positions, slopes, products in self.parts:
             worst = (slopes * weights[positions] @ products).argmin(axis=1)
@@ -187,8 +195,8 @@ class Bounded(Problem):
             moves = np.vstack([moves, *(self.precondition(cut[None]) for cut in new)])
             slacks = np.append(slacks, least[broken] @ self._weights(parameters))
             multipliers = _multipliers(cuts @ moves.T, slacks)
-            nearest, cost = parameters + multipliers @ moves, -multipliers @ slacks / 2
-        return nearest, float(cost)
+            nearest, cost = parameters + multipliers @ moves, float(-multipliers @ slacks / 2)
+        return nearest, cost
 
 
 def _multipliers(gram: Floats, slacks: Floats) -> Floats:

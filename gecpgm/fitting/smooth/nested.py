@@ -113,7 +113,7 @@ class Nesting:
 
         if rules.is_unlimited and not deadline.passed:
             blocks = self.basis.all_pairs(start.prior.variances.relevance, rules.forbidden)
-            candidates = self.prior_mean.pairwise(rules.forbidden) if blocks else []
+            candidates = self.prior_mean.quadratic(rules.forbidden) if blocks else []
             if blocks and not deadline.passed:
                 yield self._all_pairs(fit, start.adding(blocks, candidates), blocks, deadline)
 
@@ -136,19 +136,19 @@ class Nesting:
         trusts and the scale stay as they are: learned again, they would take the survivors of a
         search for columns that had been named beforehand.
         """
-        if fit.plain is None or self.cutoff.passed:
-            return fit
         with suppress(OutOfTime):
-            if (fewer := selected(fit.plain)) is not fit.plain:
-                used = np.zeros(len(self.basis.owner), bool)
-                for name in {"lines", "curves"} & set(fewer.blocks):
-                    used[fewer.blocks[name].terms.first] = True
-                candidates = self.prior_mean.additive(used)[: len(fit.free.prior.trusts)]
-                sparing = self._scored(
-                    fit.name, fewer.like(fit.free, candidates), fit.tests, fit.scale
-                )
-                if sparing.held_out.loss <= fit.held_out.loss * (1 + FORGONE):
-                    return sparing
+            self.cutoff.check()
+            if fit.plain is None or (fewer := selected(fit.plain)) is fit.plain:
+                return fit
+            used = np.zeros(len(self.basis.owner), bool)
+            for name in {"lines", "curves"} & set(fewer.blocks):
+                used[fewer.blocks[name].terms.first] = True
+            candidates = self.prior_mean.additive(used)[: len(fit.free.prior.trusts)]
+            sparing = self._scored(fit.name, fewer.like(fit.free, candidates), fit.tests, fit.scale)
+            # The more columns there are to a row, the more the full fit's own loss flatters it.
+            allowed = FORGONE * (1 + self.basis.n_features / len(self.folds.sample))
+            if sparing.held_out.loss <= (1 + allowed) * fit.held_out.loss:
+                return sparing
         return fit
 
     def _scored(
@@ -172,7 +172,13 @@ class Nesting:
         fit = scored(start.fitted(deadline, max_rounds=1))
         if deadline.passed or fit.held_out.loss > simpler.held_out.loss:
             return fit
-        fit = scored(fit.free.fitted(deadline, _ALL_PAIRS_ROUNDS))
+        tree = self.prior_mean.tree(self.rules.forbidden)
+        bound = [*self.signs.signs, *np.ravel(list(self.rules.forbidden))]
+        whitened = self.basis.whitened_pairs(
+            np.setdiff1d(np.asarray(blocks["all pairs"].features), np.array(bound))
+        )
+        blocks = blocks | whitened
+        fit = scored(fit.free.adding(whitened, tree).fitted(deadline, _ALL_PAIRS_ROUNDS))
         for _ in range(_MAX_WIDENINGS):
             if deadline.passed or not fit.improves_on(simpler):
                 break

@@ -60,5 +60,5 @@ class Prior:
 
     def term_variances(self) -> Polynomial:
         """Return a polynomial of one output whose weights are the prior variances of the terms."""
-        parts = [block.polynomial(block.scales[None] ** 2) for block in self.scaled_blocks]
+        parts = [block.variances() for block in self.scaled_blocks]
         return Polynomial.combine(parts, np.ones(len(parts)))

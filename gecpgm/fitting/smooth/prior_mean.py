@@ -71,23 +71,20 @@ class PriorMean:
             {"naive Bayes": naive_bayes, "Gaussian, shared covariance": gaussian}
         )
 
-    def pairwise(self, forbidden: Collection[Clique]) -> list[Candidate]:
-        """Return the GECs with interactions: a Chow-Liu tree, and a Gaussian for each class.
+    def quadratic(self, forbidden: Collection[Clique]) -> list[Candidate]:
+        """Return a Gaussian for each class, over the features that are in no `forbidden` pair."""
+        free = self._basis.paired(0) * ~np.isin(self._basis.owner, list(forbidden))
+        gaussian = _Gaussian(self._basis, free, by_class=True)
+        return self._candidates({"Gaussian, class covariances": gaussian})
 
-        Neither multiplies a `forbidden` pair.
-        """
+    def tree(self, forbidden: Collection[Clique]) -> list[Candidate]:
+        """Return the GEC of a Chow-Liu tree that has no `forbidden` edge."""
         basis, edges = self._basis, _chow_liu(self._basis, forbidden)
         degrees = np.bincount(np.ravel(edges).astype(np.intp), minlength=basis.n_features)
         alone = np.flatnonzero(degrees != 1)
         regions = [*edges, *((j,) for j in alone.tolist())]
         counts = np.append(np.ones(len(edges)), 1 - degrees[alone]).astype(float)
-        free = basis.paired(0) * ~np.isin(basis.owner, list(forbidden))
-        return self._candidates(
-            {
-                "Chow-Liu tree": self._gec.learner(regions, counts),
-                "Gaussian, class covariances": _Gaussian(basis, free, by_class=True),
-            }
-        )
+        return self._candidates({"Chow-Liu tree": self._gec.learner(regions, counts)})
 
     def given(
         self, structure: Structure, rules: Rules, held: Collection[Clique]
@@ -128,7 +125,7 @@ class PriorMean:
 
 @dataclass(frozen=True)
 class _Gec:
-    """Fits GECs with quadratic sub-models."""
+    """Fits GECs whose sub-models have either cosines or products."""
 
     basis: SmoothBasis
     fitter: RegionFitter
@@ -144,7 +141,7 @@ class _Gec:
         is_cosine = functions.kind == Kind.COSINE
         cosines = (functions.index <= n_cosines) * used / functions.index.clip(1)
         alone = np.where(is_cosine, cosines, basis.straight.clip(1))
-        paired = basis.paired(0) * _PRODUCT_VARIANCE**0.5
+        paired = basis.paired(0) * _PRODUCT_VARIANCE**0.5 * (not n_cosines)
         try:
             terms = self.fitter.list_terms(regions, Basis(alone, paired), str)
         except TooLarge:  # a wide region of the user's can still be linear

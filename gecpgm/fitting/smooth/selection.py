@@ -44,13 +44,21 @@ def selected(posterior: Posterior) -> Posterior:
     cliques = list(cliques_in(posterior))
     interacting = {j for name in cliques for j in name.clique}
     bending = {j for name in cliques if name.curved for j in name.clique}
-    main = [name for name, block in posterior.blocks.items() if _features_of(block) is not None]
+    main = [
+        name
+        for name, block in posterior.blocks.items()
+        if block.features is not None or isinstance(block, Cells)
+    ]
     posterior = _without_idle(posterior, main, interacting)
     return _without_idle(posterior, {"curves"} & set(posterior.blocks), bending)
 
 
-def _features_of(block: Block) -> Ints | None:
-    return np.full(len(block), block.feature) if isinstance(block, Cells) else block.features
+def _features_of(block: Block) -> Ints:
+    return (
+        np.full(len(block), block.feature)
+        if isinstance(block, Cells)
+        else np.asarray(block.features)
+    )
 
 
 def _without_idle(
@@ -75,7 +83,7 @@ def _without_idle(
     coupling = posterior.laplace.coupling
     table = _tabulated(_fitted(posterior, names), variances, coupling)
     chances, gains = np.ones((2, len(held)))
-    chances[held], gains[held] = _chances_and_gains(*table[:, held], expected)
+    chances[held], gains[held] = _chances_and_gains(table[0, held], table[1, held], expected)
     chances[list(needed)] = 1
     kept = chances >= 0.5
     if kept.all() or gains[~kept].sum() > FORGONE * log_loss(posterior.scores, posterior.targets):
@@ -93,7 +101,7 @@ def _fitted(posterior: Posterior, names: Collection[Hashable]) -> Iterator[_Evid
     laplace, owners, standardised = posterior.laplace, [], posterior.standardised
     for name, block in zip(posterior.blocks, laplace.blocks, strict=True):
         is_joint = name in names and block.features is not None
-        owners.append(block.features if is_joint else np.full(len(block), -1))
+        owners.append(_features_of(block) if is_joint else np.full(len(block), -1))
         if name in names and isinstance(block, Cells):
             weights, variances = (
                 posterior.weights[name] / block.scales,

@@ -33,7 +33,7 @@ class _Blend(Problem):
     allowed: Callable[[Floats], Floats]
 
     def forward(self, parameters: Floats, approximate: bool = False) -> Floats:
-        return np.tensordot(parameters, self.evidence, 1)
+        return np.tensordot(self.allowed(parameters), self.evidence, 1)
 
     def adjoint(self, residuals: Floats, approximate: bool = False) -> Floats:
         return self.allowed(np.tensordot(self.evidence, residuals))
@@ -42,7 +42,7 @@ class _Blend(Problem):
         return self.penalty * parameters
 
     def precondition(self, gradient: Floats) -> Floats:
-        return self.allowed(gradient)
+        return gradient
 
 
 def blend(
@@ -57,4 +57,5 @@ def blend(
     `evidence` has shape (sources, outputs, rows). `allowed` projects weights on a subspace.
     """
     start, least_gain = np.zeros(len(evidence)), 1e-16 * targets.totals.sum()
+    penalty = max(penalty, 1e-12 * targets.totals.sum())  # for a direction that changes no score
     return minimise(_Blend(evidence, penalty, allowed), targets, offset, start, least_gain, 200)

@@ -173,7 +173,7 @@ def _write_auto(model: Any) -> dict[str, Any]:
     return {
         **_write_data(model),
         "model": write_additive_model(model.additive_model_),
-        "has_offset": model.has_offset_,
+        "offset_sign": model.offset_sign_,
         "offset_column": model.offset_column_,
         "candidates": model.candidates_,
         "scale": model.scale_,
@@ -195,7 +195,8 @@ def _read_auto(fields: Fields, model: Any) -> None:
     numbers = table.select_dtypes(float)
     complete = "name" in table and all(name in numbers for name in _CANDIDATE_NUMBERS)
     require(complete, "candidates", f"hold a name and the numbers {_CANDIDATE_NUMBERS}")
-    model.has_offset_ = fields.value("has_offset", bool)
+    model.offset_sign_ = fields.value("offset_sign", int)
+    require(abs(model.offset_sign_) <= 1, "offset_sign", "be -1, 0 or 1")
     model.offset_column_ = fields.value("offset_column", str, type(None))
     model.scale_ = fields.number("scale")
     model.cv_loss_, model.cv_accuracy_ = fields.number("cv_loss"), fields.number("cv_accuracy")

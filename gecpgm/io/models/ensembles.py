@@ -21,6 +21,7 @@ from gecpgm.io.models.filling import read_filling, write_filling
 from gecpgm.io.models.records import Fields, Record, require
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.contributions import Purification
+from gecpgm.model.horizons import Horizon
 from gecpgm.model.lookups import Curve, Lookup
 from gecpgm.model.outputs import count_outputs
 from gecpgm.model.polynomial import MissingOffsets, Polynomial
@@ -237,6 +238,7 @@ def write_additive_model(model: AdditiveModel) -> Record:
         _write_polynomial(polynomial),
         purification=_write_purification(model.purification),
         filling=write_filling(model.filling),
+        horizons=[Record("horizon", each._asdict()) for each in model.horizons],
         preprocessing=write_preprocessing(model.preprocessor),
         functions=write_functions(model.functions),
         terms=_write_terms(polynomial.terms),
@@ -266,7 +268,16 @@ def read_additive_model(fields: Fields, n_levels: Ints, n_classes: int) -> Addit
     model = AdditiveModel(
         functions, polynomial, preprocessor, filling=read_filling(fields, functions)
     )
-    return replace(model, purification=_read_purification(fields, model))
+    horizons = fields.records("horizons", {"horizon": _read_horizon}, len(n_levels), n_outputs)
+    return replace(model, purification=_read_purification(fields, model), horizons=horizons)
+
+
+def _read_horizon(fields: Fields, n_features: int, n_outputs: int) -> Horizon:
+    knots, scale = fields.floats("knots", 4), fields.number("scale", positive=True)
+    require((np.diff(knots) > 0).all(), "knots", "rise")
+    return Horizon(
+        fields.integer("feature", n_features), knots, scale, fields.floats("shift", n_outputs)
+    )
 
 
 def _read_offsets(fields: Fields, n_features: int, n_outputs: int) -> MissingOffsets:

@@ -251,6 +251,7 @@ def _auto(old: Old) -> Record:
         _same(old["_model"], "terms", "weights", "intercept"),
         preprocessing=old["_tamer"],
         filling=None,
+        horizons=[],
         functions=old["_atoms"],
         offsets=list(old["_model"]["votes"]),
         lookups=[],

@@ -34,12 +34,14 @@ def converted(value: Any) -> Any:
     """Return a decoded value of version 3 in the current format. A record is changed in place."""
     if isinstance(value, Record) and value.kind == "spline":
         value.fields["line"] = None
+    if isinstance(value, Record) and value.kind == "additive model":
+        value.fields["horizons"] = []
     if not (isinstance(value, Record) and isinstance(fitted := value.fields.get("fitted"), Record)):
         return value
     if value.kind in (public.__name__ for public in CLASSIFIERS):
         fitted.fields["class_shares"] = fitted.fields.get("class_prior")
     if value.kind == "AutoGECClassifier":
-        fitted.fields.update(has_offset=False, offset_column=None)
+        fitted.fields.update(offset_sign=0, offset_column=None)
     if value.kind in ADDITIVE and isinstance(effects := fitted.fields.get("effects"), Record):
         with within(value.kind), within("fitted"):
             model = predictor_in(value).additive_model_
