@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import MultinomialNB
 
-from benchmarks import corpora, protocol, release
+from benchmarks import corpora, protocol, release, work
 from benchmarks.measuring import NoData, data_file, main, show
 from gecpgm import AutoGECClassifier, GECClassifier
 from gecpgm.discovery import InteractionSearch
@@ -68,25 +68,34 @@ def _summarise(title, results):
 def long(arguments):
     tables, sizes = protocol.long_tables(arguments.data), [protocol.LONG]
     ours = protocol.run(
-        {"Auto": AutoGECClassifier, "boosting": protocol.PEERS["boosting"]}, tables, sizes
+        {"Auto": AutoGECClassifier, "boosting": protocol.deep_boosting}, tables, sizes
     )
     results = pd.concat([ours, release.call(arguments.release, release.run, tables, sizes)])
     show("Long tables", results.pivot_table(["log loss", "seconds"], "table", "model"))
 
 
 def additive(arguments):
-    """Real columns, with labels from a linear logistic model: every interaction is false."""
-    rows = []
-    for name, (X, _) in protocol.read_tables(data_file(arguments.data, "everyday")).items():
-        X, rng = X.sample(min(len(X), 1000), random_state=0), np.random.RandomState(0)
-        columns = protocol.prepared("passthrough").fit_transform(X)
-        score = columns @ rng.normal(size=columns.shape[1])
+    """Real columns, with labels from a smooth additive model: every other term is false."""
+    tables = protocol.read_tables(data_file(arguments.data, "everyday"))
+    tables |= {name: work.read(name)[:2] for name in work.SOURCES}
+    rows = {}
+    for name, (X, _) in tables.items():
+        rng = np.random.RandomState(len(rows))
+        X = X.sample(min(len(X), 10_000), random_state=rng)
+        score = sum(_smooth_effect(column, rng) for _, column in protocol.with_seconds(X).items())
         y = 1.5 * (score - score.mean()) / score.std() + rng.logistic(size=len(X)) > 0
-        ours = protocol.attempt(AutoGECClassifier, X, y, X)[-1]
-        theirs = release.call(arguments.release, protocol.attempt, release.auto, X, y, X)[-1]
-        rows.append((name, len(ours), len(theirs)))
-    table = pd.DataFrame(rows, columns=["table", "Auto", "release"]).set_index("table")
-    show("False interactions", pd.concat([table[table.any(axis=1)], table.sum().to_frame("all").T]))
+        summary = AutoGECClassifier().fit(X, y).summary()
+        rows[name] = ", ".join(map(str, [*summary.terms.index, *summary.interactions.index]))
+    false = pd.Series(rows, name="false terms")[lambda terms: terms != ""]
+    show(f"{len(false)} of {len(rows)} tables show a false term", false.to_frame())
+
+
+def _smooth_effect(column, rng):
+    """A random effect for each level, or a line and a wave of a standardised number."""
+    if column.dtype.kind not in "fiu":
+        return rng.normal(size=len(column) + 1)[pd.factorize(column)[0]]
+    z = np.tanh(((column - column.mean()) / column.std()).fillna(0).to_numpy(float) / 2)
+    return 2 * rng.normal() * z + rng.normal() * np.cos(2 * z)
 
 
 def _plant(kind, n_rows, seed):

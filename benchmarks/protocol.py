@@ -122,10 +122,17 @@ class SVMGrid(SVC):
         return self.model_.predict_proba(X)
 
 
+def deep_boosting():
+    """For long tables, where shallow trees would fall far short."""
+    return prepared(HistGradientBoostingClassifier(min_samples_leaf=10))
+
+
 PEERS = {
     "logistic": lambda: prepared(tuned_logistic()),
     "naive Bayes": lambda: prepared(GaussianNB()),
-    "boosting": lambda: prepared(HistGradientBoostingClassifier(min_samples_leaf=10)),
+    "boosting": lambda: prepared(
+        HistGradientBoostingClassifier(learning_rate=0.05, max_depth=3, min_samples_leaf=10)
+    ),
     "forest": lambda: prepared(RandomForestClassifier(300, random_state=0)),
     "SVM": lambda: prepared(SVMGrid()),
 }

@@ -35,7 +35,7 @@ def timed(model, X, y):
 
 def long(arguments):
     warm_up()
-    makers = {"Auto": AutoGECClassifier, "boosting": protocol.PEERS["boosting"]}
+    makers = {"Auto": AutoGECClassifier, "boosting": protocol.deep_boosting}
     results = protocol.run(makers, protocol.long_tables(arguments.data), [protocol.LONG])
     (X, y), (new, truth) = planted(1_000_000, 20), planted(100_000, 20, seed=1)
     for name, model in zip(makers, (AutoGECClassifier(), HistGradientBoostingClassifier())):

@@ -28,6 +28,7 @@ from gecpgm.structure.region import features_of
 # A target with over _MAX_CLASSES values is refused. So is one with over _FEW_CLASSES, if that is
 # more than half its rows.
 _FEW_CLASSES, _MAX_CLASSES = 20, 1000
+_EARLIER = 0.7  # the share of the rows that trains, in a split by time
 _FILE_WEIGHTS = " weights"  # no column of a file has this name, since names are trimmed
 _LEARNERS = {
     "chow-liu": discovery.ChowLiu,
@@ -83,7 +84,7 @@ def read_training(
     if offset := offset_column(settings, frame):
         if n_classes != 2 or frame[offset].dtype.kind not in "fiu":
             raise ValueError(f"--offset needs two classes, and numbers in column {offset!r}.")
-        frame[offset] *= sign_of_positive(y, weights, settings)
+        frame[offset] = frame[offset].astype(float) * sign_of_positive(y, weights, settings)
     if frame.columns.empty:
         raise ValueError(f"{data} has no column to learn from, besides {target!r}.")
     return frame, None if target is None else y, groups, weights
@@ -171,6 +172,20 @@ def sign_of_positive(y: pd.Series, weights: Floats | None, settings: dict[str, A
 
 def offset_column(settings: dict[str, Any], X: pd.DataFrame) -> str | None:
     return _column(settings["offset"], X) if settings.get("offset") else None
+
+
+def split_by_time(X: pd.DataFrame, name: str) -> tuple[list[tuple[Any, Any]], str]:
+    """Return the one split of earlier from later rows, and a sentence that describes it."""
+    times = X[_column(name, X)]
+    if times.dtype.kind not in "Mfiu" or times.isna().any():
+        raise ValueError(f"--time needs a date or a number in every row of column {name!r}.")
+    last = times.quantile(_EARLIER, interpolation="lower")
+    train, test = np.flatnonzero(times <= last), np.flatnonzero(times > last)
+    if not len(test):
+        raise ValueError(f"--time leaves no later rows: {1 - _EARLIER:.0%} or more are at {last}.")
+    last = str(last).removesuffix(" 00:00:00")
+    said = f"Trained on {len(train):,} rows up to {name} {last}, and scored on {len(test):,} later."
+    return [(train, test)], said
 
 
 def load_classifier(path: str) -> Any:

@@ -138,6 +138,11 @@ def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> 
 @options.data_argument
 @options.target_option
 @click.option("--folds", type=click.IntRange(2), default=5, help="Cross-validation folds.")
+@click.option(
+    "--time",
+    metavar="COL",
+    help="Instead of folds, train on the first 70% by this date or number, and score the rest.",
+)
 @click.option("--learning-curve", is_flag=True, help="Also train on growing parts of the rows.")
 @click.option(
     "--plot", "picture", metavar="FILE", help="Draw the learning curve to a .png, .svg or .pdf."
@@ -152,6 +157,7 @@ def evaluate(data: str, target: str, picture: str | None, as_json: bool, **setti
     \b
     Examples:
       gecpgm evaluate train.csv --target outcome
+      gecpgm evaluate train.csv -t outcome --time opened
       gecpgm evaluate train.csv -t outcome --learning-curve --plot curve.png
       gecpgm evaluate train.csv -t outcome --positive fraud --threshold 0.1
     """
@@ -166,8 +172,11 @@ def evaluate(data: str, target: str, picture: str | None, as_json: bool, **setti
     models = {type(model).__name__: model}
     for name, baseline in evaluation.baselines().items():
         models[name] = baseline.set_params(class_weight=model.class_weight)
+    cv, heading = settings["folds"], f"{settings['folds']} folds of {len(X):,} rows."
+    if settings["time"] is not None:
+        cv, heading = inputs.split_by_time(X, settings["time"])
     how = {
-        "cv": settings["folds"],
+        "cv": cv,
         "offset": inputs.offset_column(settings, X),
         "groups": groups,
         "sample_weight": weights,
@@ -193,7 +202,7 @@ def evaluate(data: str, target: str, picture: str | None, as_json: bool, **setti
         content["figures"] = [row for card in figures for row in printing.records(card)]
         printing.print_json(content)
         return
-    click.echo(f"{settings['folds']} folds of {len(X):,} rows.\n")
+    click.echo(heading + "\n")
     decisions.print_figures(cards, predictions[type(model).__name__], *decision)
     if "learning_curve" in tables:
         printing.print_table("Learning curve", tables["learning_curve"])

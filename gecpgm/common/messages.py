@@ -54,5 +54,5 @@ def check_positive(name: str, value: Any, *, zero: bool = False) -> None:
 
 def check_level(level: Any) -> None:
     """Raise a ValueError unless `level` can be the probability of an interval."""
-    if not (isinstance(level, numbers.Real) and 0 < level < 1):
+    if not (isinstance(level, numbers.Real) and 0 < float(level) < 1):
         raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")

@@ -1,31 +1,26 @@
-"""Preprocessing for the smooth model: it clips outliers and pools rare categories."""
+"""Preprocessing for the smooth model: it renumbers categories, and tames sparse counts."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
-from gecpgm.common.seeds import draw_rows
 from gecpgm.common.types import Floats, Ints
 from gecpgm.data.kinds import FEW_LEVELS
 from gecpgm.data.privacy import are_few, round_between, round_to_gaps
 from gecpgm.data.sample import Sample
-from gecpgm.data.table import NUMERIC, Table, quantiles
+from gecpgm.data.table import NUMERIC, Table
 
-# A column's moments are taken once it is winsorized at so many spans beyond these quantiles.
-_BULK, _FENCE_SPANS = (0.05, 0.95), 3
-_MOMENT_ROWS = 50_000  # they give a mean to a two-hundredth of the deviation
-_ROUNDING = 1e-13  # a deviation under this share of the mean is that of a constant
 _LONE_WEIGHT = 1.5  # in a column of many levels, those of less weight (one row) are pooled
 
 
 @dataclass(frozen=True)
 class Preprocessor:
-    """Standardises and clips numbers, and renumbers categories, as learned from a sample.
+    """Renumbers categories, as learned from a sample.
 
-    Numbers are clipped softly past 2 sigma, and one with two values becomes a category. Categories
+    A number with two values becomes a category, and others are left to their splines. Categories
     are renumbered by falling frequency, with missing as one more if training saw it. Sparse values
     grow logarithmically, since a word's tenth use says little.
     """
@@ -35,8 +30,9 @@ class Preprocessor:
     n_levels: Ints
     codes: dict[int, Floats]  # old code -> new, with the entry for missing last
     for_sparse: bool
-    # In sigmas: a number is left as it is up to `straight`, and can go only `clip` further.
-    straight: float = 2.0
+    # A model from before format 4 clips numbers here, and not in its splines. In sigmas, a number
+    # is left as it is up to `straight`, and can go only `clip` further.
+    straight: float | None = None
     clip: float = 1.5
     max_ratio: float = 1e3  # of a sparse value to its column's mean
 
@@ -62,18 +58,14 @@ class Preprocessor:
             elif len(distinct := np.unique(column[seen])) == 2:
                 centre[j] = round_between(*distinct)
                 codes[j] = _by_frequency(np.where(seen, column > centre[j], np.nan), weights, 2)
-            elif len(distinct):
-                centre[j], width[j] = _robust_moments(column[seen], weights[seen])
             if j in codes:
                 n_levels[j] = np.nanmax(codes[j]) + 1
         return cls(centre, width, n_levels, codes, table.is_sparse)
 
     @property
     def bound(self) -> float:
-        """The largest absolute value that a preprocessed number can have."""
-        if self.for_sparse:
-            return float(np.log2(1 + self.max_ratio))
-        return self.straight / self.clip + 1
+        """The largest absolute value that a preprocessed sparse number can have."""
+        return float(np.log2(1 + self.max_ratio))
 
     def apply(self, table: Table) -> Table:
         if self.for_sparse:
@@ -83,27 +75,16 @@ class Preprocessor:
             return Table(values, self.n_levels, table.has_missing)
         if table.is_sparse:
             table = Table(table.dense(), table.n_levels, table.has_missing)
-        standard = (table.values - self.centre) / self.width
-        inner = standard.clip(-self.straight, self.straight)
-        values = inner / self.clip + np.tanh((standard - inner) / self.clip)
+        values = table.dense()
+        if self.straight is not None:
+            standard = (values - self.centre) / self.width
+            inner = standard.clip(-self.straight, self.straight)
+            values = inner / self.clip + np.tanh((standard - inner) / self.clip)
         for j, lookup in self.codes.items():
             column = table.values[:, j]
             old = column > self.centre[j] if table.n_levels[j] == NUMERIC else column
             values[:, j] = lookup[np.where(np.isnan(column), -1, old).astype(np.intp)]
         return Table(values, self.n_levels, bool(table.has_missing and np.isnan(values).any()))
-
-
-def _robust_moments(values: Floats, weights: Floats) -> tuple[float, float]:
-    """Return the mean and standard deviation of some values, after clipping far outliers."""
-    rows, weights = draw_rows(weights, _MOMENT_ROWS)
-    values = values[rows]
-    low, high = quantiles(values, weights, np.array(_BULK))
-    if high > low:
-        margin = _FENCE_SPANS * (high - low)
-        values = values.clip(low - margin, high + margin)
-    mean = float(np.average(values, weights=weights))
-    spread = float(linalg.norm((values - mean) * np.sqrt(weights / weights.sum())))  # no overflow
-    return mean, spread if spread > _ROUNDING * abs(mean) else 1.0
 
 
 def _by_frequency(column: Floats, weights: Floats, n_levels: int) -> Floats:

@@ -29,7 +29,6 @@ from gecpgm.common.types import (
 from gecpgm.data import Sample, Table, encode_sample
 from gecpgm.data.distributions import Distributions
 from gecpgm.data.kinds import warn
-from gecpgm.data.preprocessing import Preprocessor
 from gecpgm.data.repeats import (
     Repeats,
     counts_of,
@@ -55,32 +54,25 @@ from gecpgm.estimators.offsets import (
     with_centred_offset,
 )
 from gecpgm.estimators.request import Interactions, Request
-from gecpgm.estimators.splitting import allowing_for, drawn_for_learning, folds_for, is_automatic
+from gecpgm.estimators.splitting import Training, allowing_for, is_automatic
 from gecpgm.fitting.deadline import Deadline
-from gecpgm.fitting.expansion import Expansion
-from gecpgm.fitting.folds import Folds, Given, HeldOut
+from gecpgm.fitting.folds import Given, HeldOut
 from gecpgm.fitting.parallel import each_task, one_blas_thread
 from gecpgm.fitting.refitting import refitting
 from gecpgm.fitting.sizes import learning_rows, refuse_if_too_large, within_memory
 from gecpgm.fitting.smooth.all_rows import fitted_to_all_rows
-from gecpgm.fitting.smooth.basis import SmoothBasis, learn_functions
 from gecpgm.fitting.smooth.finishing import Finished, finished
-from gecpgm.fitting.smooth.monotone import Signs
-from gecpgm.fitting.smooth.nested import ALL_PAIRS, NestedFit, Nesting, choose
-from gecpgm.fitting.smooth.prior_mean import MAX_ROWS, PriorMean
+from gecpgm.fitting.smooth.nested import ALL_PAIRS, NestedFit, Nesting, without_idle_columns
+from gecpgm.fitting.smooth.prior_mean import MAX_ROWS
 from gecpgm.inspection.path import Tests, candidates_table, path_table
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.contributions import Contributions
-from gecpgm.model.functions import BasisFunctions
 from gecpgm.structure import as_graph
 from gecpgm.structure.region import Region
 
-# Shares of the time that is left: for fitting, before purifying and the bands; for a long table's
-# drawn rows, before the pass over all of them; and for beginning the GECs of the prior mean.
-_FITTING_SHARE, _DRAWN_SHARE, _PRIOR_MEAN_SHARE = 0.9, 0.65, 0.6
-# A preprocessed number has a deviation near 0.7. In a few drawn rows it may hardly vary, and
-# dividing by that would blow up the other rows.
-_LEAST_DRAWN_SCALE = 0.25
+# Shares of the time that is left: for fitting, before purifying and the bands; and for a long
+# table's drawn rows, before the pass over all of them.
+_FITTING_SHARE, _DRAWN_SHARE = 0.9, 0.65
 
 
 class AutoGECClassifier(HasInteractions, Adjustable):
@@ -93,8 +85,9 @@ class AutoGECClassifier(HasInteractions, Adjustable):
     pairs enter together only if held-out rows show that they clearly pay. A column or a curve
     that the rows speak against is left out, and later tables need not have such a column.
 
-    Numbers are clipped softly past 2 sigma, and a missing value is evidence in a column that had
-    some in training. In any other column it is imputed from the rest of the row.
+    A number may also have steps and codes, and a date cycles, if they pass the same test. Lines
+    level off past 2 sigma, and a missing value is evidence in a column that had some in
+    training. In any other column it is imputed from the rest of the row.
 
     Parameters
     ----------
@@ -241,58 +234,56 @@ class AutoGECClassifier(HasInteractions, Adjustable):
             self.offset_column_ = offset if isinstance(offset, str) else None
             X, offset = split_off(X, offset)
             whole, repeats = self._sample(X, y, sample_weight, offset)
-            request = self._request()
             self.distributions_ = Distributions.learn(whole, self.schema_, X)
             whole, shift = with_centred_offset(whole)
+            n_rows = learning_rows(whole, self.time_budget)
+            rows = Training(whole, repeats, Given(X, y, groups), self.cv, self._seed, n_rows)
 
-            drawn = drawn_for_learning(whole, learning_rows(whole, self.time_budget))
-            if is_long := drawn is not whole:
-                repeats = Repeats.find(drawn)._replace(by_nature=repeats.by_nature)
-            partition, folds = folds_for(self.cv, drawn, repeats, Given(X, y, groups), self._seed)
-            preprocessor = Preprocessor.learn(whole if is_long else folds.sample)
-            sample = allowing_for(groups, folds.sample, folds.copies)
-            sample = replace(sample, table=preprocessor.apply(sample.table))
-            signs = checked_signs(self.monotonic_cst, self.schema_, len(self.classes_))
-            dates = set(self.schema_.dates) - set(signs)  # a constrained one cannot turn back
-            functions = learn_functions(sample, dates, True, _LEAST_DRAWN_SCALE if is_long else 0)
-            bounds = Signs(signs, functions, preprocessor)
+            request, cutoff = (
+                self._request(),
+                deadline.share(1 if n_rows == len(whole) else _DRAWN_SHARE),
+            )
+            chosen = self._choose(self._nesting(rows, request, cutoff))
 
-            cutoff = deadline.share(_DRAWN_SHARE) if is_long else deadline
-            folds = replace(folds, sample=sample)
-            fits, chosen = self._nested_fits(bounds, request, partition, folds, cutoff)
-            self.path_ = path_table(fits, chosen, functions)
-            self.candidates_ = candidates_table(fits, chosen)
-            del fits  # the others hold much memory
-
-            posterior, self.scale_ = chosen.posterior, chosen.scale
-            if is_long:
+            posterior, self.scale_, sample = chosen.posterior, chosen.scale, chosen.posterior.sample
+            if rows.is_drawn(sample):
                 whole = allowing_for(groups, whole, None)
-                posterior = fitted_to_all_rows(posterior, bounds, whole, self.n_jobs, deadline)
-                if posterior is not chosen.posterior:
-                    self.scale_ = 1.0
-                    weights = sample.weights * (whole.weights.sum() / sample.weights.sum())
-                    sample = replace(sample, weights=weights)
-            self._keep(chosen, finished(posterior, self.scale_, bounds, sample), shift)
-            self._warn_if_short_of(request, chosen, functions)
+                posterior = fitted_to_all_rows(
+                    posterior, chosen.stage.signs, whole, self.n_jobs, deadline
+                )
+            if posterior is not chosen.posterior:  # so many rows leave nothing to calibrate
+                weights = sample.weights * (whole.weights.sum() / sample.weights.sum())
+                self.scale_, sample = 1.0, replace(sample, weights=weights)
+
+            self._keep(chosen, finished(posterior, self.scale_, chosen.stage.signs, sample), shift)
+            self._warn_if_short_of(request, chosen)
             self.source_graph_ = None  # what a model file holds in place of a foreign learner
             if is_learner(self.structure):
                 resolved = self._resolved(sample.thinned(MAX_ROWS))
                 self.source_graph_ = resolved.graph or as_graph(resolved.factorization)
         return chosen.held_out.without_class_weights()
 
-    def _nested_fits(
-        self, signs: Signs, request: Request, partition: Folds, folds: Folds, cutoff: Deadline
-    ) -> tuple[list[NestedFit], NestedFit]:
-        basis = SmoothBasis(Expansion(folds.sample, signs.functions))
-        each = partial(each_task, n_jobs=self.n_jobs)
-        prior_mean = PriorMean(basis, partition.splits, each, cutoff.share(_PRIOR_MEAN_SHARE))
-        structure = None if self.structure is None else partial(self._regions, folds.sample)
-        rules = replace(request.rules, monotone=frozenset(signs.signs))
-        nesting = Nesting(basis, prior_mean, rules, signs, structure, folds, cutoff)
+    def _nesting(self, rows: Training, request: Request, cutoff: Deadline) -> Nesting:
+        signs = checked_signs(self.monotonic_cst, self.schema_, len(self.classes_))
+        return Nesting(
+            rows.at_most,
+            rows.preprocessor,
+            self.schema_.dates,
+            signs,
+            replace(request.rules, monotone=frozenset(signs)),
+            request.every_pair,
+            None if self.structure is None else self._regions,
+            partial(each_task, n_jobs=self.n_jobs),
+            cutoff,
+        )
+
+    def _choose(self, nesting: Nesting) -> NestedFit:
+        """Make the nested fits, and return the richest that pays, without its idle columns."""
         fits = list(tqdm(nesting, "Fitting", unit=" fits") if self.verbose else nesting)
-        best = fits[-1] if request.every_pair else choose(fits)
-        chosen = nesting.without_idle_columns(best)
-        return [chosen if fit is best else fit for fit in fits], chosen
+        best = max(i for i, fit in enumerate(fits) if fit.is_kept)
+        chosen = fits[best] = without_idle_columns(fits[best], nesting.cutoff)
+        self.path_, self.candidates_ = path_table(fits, chosen), candidates_table(fits, chosen)
+        return chosen
 
     @property
     def _seed(self) -> Seed:
@@ -364,12 +355,12 @@ class AutoGECClassifier(HasInteractions, Adjustable):
         held_out = chosen.held_out.without_class_weights()
         self.cv_loss_, self.cv_accuracy_ = held_out.loss, held_out.accuracy
 
-    def _warn_if_short_of(
-        self, request: Request, chosen: NestedFit, functions: BasisFunctions
-    ) -> None:
+    def _warn_if_short_of(self, request: Request, chosen: NestedFit) -> None:
         if not chosen.posterior.solution.converged:
             warnings.warn("The weights did not converge.", ConvergenceWarning, stacklevel=4)
-        held = set(Contributions(chosen.free.polynomial(), functions).interactions)
+        held = set(
+            Contributions(chosen.free.polynomial(), chosen.stage.signs.functions).interactions
+        )
         labels = self.schema_.labels
         lacking = [tuple(labels[j] for j in c) for c in request.rules.only or () if c not in held]
         cut_short = request.every_pair and len(labels) > 1 and chosen.name != ALL_PAIRS

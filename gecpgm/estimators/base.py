@@ -88,7 +88,10 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
 
         A label outside `classes_` counts as wrong.
         """
-        predicted = class_positions(self.predict(X), self.classes_)
+        return self._accuracy(self.predict(X), y, sample_weight)
+
+    def _accuracy(self, labels: np.ndarray, y: ArrayLike, sample_weight: Any) -> float:
+        predicted = class_positions(labels, self.classes_)
         given, known = label_list(y), label_list(self.classes_)
         truth = class_positions(given, known)
         if pd.Series(given, dtype=object).isna().any():

@@ -80,8 +80,9 @@ class Adjustable(AdditiveClassifier):
         return super()._table(without_offset(self, X))
 
     def _offset(self, X: Any, offset: Offset, n_rows: int) -> Floats:
-        sign = self.offset_sign_ if offset is None else 1
-        offset = split_off(X, self.offset_column_ if offset is None else offset)[1]
+        offset = self.offset_column_ if offset is None else offset
+        is_own_column = isinstance(offset, str) and offset == self.offset_column_
+        sign, offset = self.offset_sign_ if is_own_column else 1, split_off(X, offset)[1]
         if offset is None and self.offset_sign_:
             raise ValueError("The model was fitted with an offset, so give these rows theirs too.")
         n_classes = len(self.classes_)
@@ -108,6 +109,16 @@ class Adjustable(AdditiveClassifier):
     def predict(self, X: TableLike, offset: Offset = None) -> np.ndarray:
         """Return each row's likeliest class, unless `gecpgm fit` stored a threshold."""
         return self._labels(self._scores(X, offset))
+
+    def score(
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        offset: Offset = None,
+    ) -> float:
+        """Return the share of rows predicted correctly. A label outside `classes_` is wrong."""
+        return self._accuracy(self.predict(X, offset), y, sample_weight)
 
     def predict_interval(self, X: TableLike, level: float = 0.95, offset: Offset = None) -> Floats:
         """Return an interval for each probability, of shape (n_samples, n_classes, 2).

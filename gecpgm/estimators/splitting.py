@@ -13,9 +13,11 @@ import pandas as pd
 from gecpgm.common.seeds import draw_rows
 from gecpgm.common.types import Ints, Seed
 from gecpgm.data import Sample
+from gecpgm.data.preprocessing import Preprocessor
 from gecpgm.data.repeats import Repeats, counts_of, design_effect, split_counts
 from gecpgm.fitting.folds import Folds, Given, merge_copies
 from gecpgm.fitting.smooth.laplace import MAX_FACTORED
+from gecpgm.fitting.smooth.nested import Rows
 
 _N_FOLDS = 5
 _HELD_OUT_ROWS = 2000  # enough to choose by, so larger tables use fewer of their folds
@@ -31,6 +33,36 @@ def tuning_folds(cv: Any, sample: Sample, given: Given, seed: Seed) -> Folds:
             sample = split_counts(sample, counts)
         copies = repeats.copies
     return Folds.make(cv, sample, given, seed, copies)
+
+
+class Training:
+    """An `AutoGECClassifier`'s training rows, from which it draws as many as a step can afford."""
+
+    def __init__(
+        self, whole: Sample, repeats: Repeats, given: Given, cv: Any, seed: Seed, most: float
+    ) -> None:
+        self._whole, self._repeats, self._most = whole, repeats, most
+        self._folds_for = partial(folds_for, cv, given=given, seed=seed)
+        self._groups, self.preprocessor = given.groups, Preprocessor.learn(whole)
+        self._drawn: dict[float, Rows] = {}
+
+    def at_most(self, n_rows: float) -> Rows:
+        """Return up to so many preprocessed rows, with their folds. A sparse table stays whole."""
+        whole, repeats = self._whole, self._repeats
+        n_rows = len(whole) if whole.table.is_sparse else min(n_rows, self._most)
+        if n_rows not in self._drawn:
+            if (drawn := drawn_for_learning(whole, n_rows)) is not whole:
+                repeats = Repeats.find(drawn)._replace(by_nature=repeats.by_nature)
+            partition, folds = self._folds_for(drawn, repeats)
+            sample = allowing_for(self._groups, folds.sample, folds.copies)
+            sample = replace(sample, table=self.preprocessor.apply(sample.table))
+            self._drawn[n_rows] = Rows(replace(folds, sample=sample), partition)
+        return self._drawn[n_rows]
+
+    def is_drawn(self, sample: Sample) -> bool:
+        """Return whether a sample from `at_most` lacks some of the rows."""
+        every = self._drawn.get(len(self._whole))
+        return every is None or sample is not every.scoring.sample
 
 
 def is_automatic(cv: Any) -> bool:

@@ -40,6 +40,9 @@ class Algebra(ABC, Generic[Vector]):
     def exp(self, vector: Vector) -> Vector: ...
 
     @abstractmethod
+    def floor(self, vector: Vector) -> Vector: ...
+
+    @abstractmethod
     def linear(self, vector: Vector, matrix: Floats) -> Vector:
         """Return ``matrix @ vector``."""
 

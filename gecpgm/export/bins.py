@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,8 @@ from gecpgm.common.seeds import own_stream
 from gecpgm.common.types import Floats
 from gecpgm.data import Table
 from gecpgm.data.privacy import round_to_gaps
-from gecpgm.inspection.grids import in_user_units
-from gecpgm.inspection.states import Bins, States, states_of
+from gecpgm.inspection.grids import in_user_units, usual_quantiles
+from gecpgm.inspection.states import Bins, States, jumps_of, states_of
 
 _SIMULATED_ROWS = 2000  # they give a mean error to about 2%
 _FIRST_DAY, _LAST_DAY = -719_162.0, 2_932_896.0  # 0001-01-01 and 9999-12-31, in days since 1970
@@ -24,25 +25,24 @@ def card_states(classifier: Any, bins: Bins) -> dict[int, States]:
     schema, seen = classifier.schema_, classifier.distributions_
     if seen.why_guessed:
         raise ValueError(f"{seen.why_guessed} Fit it again to make a scorecard.")
-    found = {}
-    for j, states in states_of(classifier.additive_model_, schema, seen, bins).items():
-        is_value = ~np.isnan(states.probes[:, 0])
-        names, probes, cuts = states.names[: is_value.sum()], states.probes[is_value], states.cuts
-        if cuts is not None and probes.shape[1] > 1:  # a number of two values has one probe a bin
-            own: Any = bins.get(schema.labels[j]) if isinstance(bins, Mapping) else bins
-            quantiles, is_whole = seen.quantiles[j], bool(seen.whole[j])
-            if np.ndim(own) == 0:
-                cuts = _round_cuts(cuts, quantiles, is_whole)
-            probes = _probes(cuts, quantiles, is_whole)
-            names = list(pd.IntervalIndex.from_breaks([-np.inf, *cuts, np.inf]))
-        if cuts is not None and j in schema.dates:
-            days = np.array([_FIRST_DAY, *cuts, _LAST_DAY])
-            names = list(pd.IntervalIndex.from_breaks(in_user_units(days, schema, j)))
-        missing = "missing"
-        while missing in names:
-            missing = f"<{missing}>"
-        probes = np.vstack([probes, np.full(probes.shape[1], np.nan)])
-        found[j] = States([*names, missing], probes, cuts)
+    model, found = classifier.additive_model_, {}
+    for j, states in states_of(model, schema, seen, bins).items():
+        if (cuts := states.cuts) is not None:
+            probes = states.probes[: len(cuts) + 1]
+            if probes.shape[1] > 1:  # a number of two values has one probe a bin
+                own: Any = bins.get(schema.labels[j]) if isinstance(bins, Mapping) else bins
+                quantiles, is_whole = usual_quantiles(model.functions, seen, j), bool(seen.whole[j])
+                if np.ndim(own) == 0:
+                    jumps = np.array(jumps_of(model.functions, j))
+                    cuts = _round_cuts(np.setdiff1d(cuts, jumps), quantiles, is_whole)
+                    cuts = np.union1d(cuts, np.floor(jumps) if is_whole else jumps)
+                probes = _probes(cuts, quantiles, is_whole)
+            breaks = np.array([-np.inf, *cuts, np.inf])
+            if j in schema.dates:
+                breaks = in_user_units(breaks.clip(_FIRST_DAY, _LAST_DAY), schema, j)
+            states = States(list(pd.IntervalIndex.from_breaks(breaks)), probes, cuts, j)
+            states = reduce(States.adding, model.functions.codes_of(j), states)
+        found[j] = states.adding(np.nan)
     return found
 
 
@@ -52,6 +52,7 @@ def _round_cuts(cuts: Floats, quantiles: Floats, is_whole: bool) -> Floats:
     A least value that many rows hold, such as a count of 0, gets a bin of its own.
     """
     low, high = quantiles[0], quantiles[-1]
+    cuts = cuts[(low < cuts) & (cuts < high)]
     widths = np.diff([low, *cuts, high])
     rounded = round_to_gaps(cuts, 2 * np.minimum(widths[:-1], widths[1:]))
     if low == quantiles[1] < high:

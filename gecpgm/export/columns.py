@@ -15,8 +15,9 @@ from gecpgm.export.algebra import Algebra
 from gecpgm.export.spellings import level_codes
 from gecpgm.inspection.grids import table_at
 from gecpgm.model.additive import AdditiveModel
-from gecpgm.model.lookups import Curve
+from gecpgm.model.lookups import Curve, Lookup
 from gecpgm.model.matrices import as_dense
+from gecpgm.model.primitives import CYCLES, NUDGE, Cycle
 
 _FLAT_TANH = 20.0  # beyond this, tanh is 1 to double precision
 
@@ -24,7 +25,7 @@ _FLAT_TANH = 20.0  # beyond this, tanh is 1 to double precision
 class Column(NamedTuple):
     functions: Any
     is_missing: Any  # 1 or 0, as the model sees it after preprocessing
-    lookups: Any  # what the column's lookups add to each output
+    lookups: list[tuple[Lookup, Any]]  # each of the column's, with its weight for each output
     beyond: Any = None  # the share that its horizon has of the row, if it has one
 
 
@@ -56,35 +57,54 @@ def read_column(
         return _by_code(
             a, model, schema, j, cell(value, cut), np.append(cut, np.nextafter(cut, np.inf))
         )
-    if preprocessor is not None:
+    if preprocessor is not None and preprocessor.straight is not None:
         value = _clipped(a, value, preprocessor, j)
 
-    def broken_line(knots: Floats, function: Callable[[Table], Floats]) -> Any:
-        """Return functions that are straight between the knots, and beyond the outer ones."""
-        margin = max(np.abs(knots).max(), 1)
-        points = np.array([knots[0] - margin, *knots, knots[-1] + margin, np.nan])
-        heights = function(table_at(schema, [j], points[:, None]))
-        slopes = np.diff(heights[:, :-1]) / np.diff(points[:-1])
-        starts, at = np.array([1, *range(1, len(knots) + 1), -1]), cell(value, knots)
-        distance = a.kept(a.minus(value, a.row(at, np.nan_to_num(points)[starts, None])))
-        rise = a.times(a.row(at, np.vstack([slopes.T, np.zeros(len(slopes))])), distance)
-        return a.add(a.row(at, heights.T[starts]), rise)
+    def at(points: Floats) -> Table:
+        return table_at(schema, [j], np.append(points, np.nan)[:, None])
 
-    spline, first = model.functions.splines.get(j), model.functions.starts[j]
-    knots = model.functions.centre[first : first + 1] if spline is None else spline.knots
-    functions = broken_line(knots, lambda table: _functions(model, j, table))
-    added = a.constant(np.zeros(len(model.polynomial.intercept)))
-    for lookup in model.polynomial.lookups:
-        if lookup.feature == j and isinstance(lookup, Curve):
-            added = a.add(added, broken_line(lookup.edges, lookup.scores))
-        elif lookup.feature == j:
+    functions, codes = model.functions.select([j]), np.array(model.functions.codes_of(j))
+
+    def broken_line(knots: Floats, function: Callable[[Table], Floats]) -> Any:
+        """Return functions that are straight in each cell of the knots, and may jump above one."""
+        margin, starts = max(np.abs(knots).max(), 1), np.append(knots[0], knots)
+        far = np.array([knots[0] - margin, *knots[1:], knots[-1] + margin])
+        near = np.where(np.isin(far, codes), far, [knots[0], *np.nextafter(knots, np.inf)])
+        heights, place = function(at(near)), cell(value, knots)
+        slopes = (function(at(far)) - heights) / np.append(far - starts, 1)
+        distance = a.kept(a.minus(value, a.row(place, np.append(starts, 0)[:, None])))
+        return a.add(a.row(place, heights.T), a.times(a.row(place, slopes.T), distance))
+
+    def repeating(cycle: Cycle, span: slice) -> Any:
+        n_cells, start = len(cycle.names), NUDGE - cycle.origin / cycle.cell_days
+        count = a.kept(a.floor(a.affine(value, 1 / cycle.cell_days, start)))
+        turns = a.floor(a.affine(count, 1 / n_cells, 0.5 / n_cells))
+        place = cell(a.kept(a.add(count, a.affine(turns, -n_cells, 0))), np.arange(n_cells - 1.0))
+        return a.row(place, _functions(model, j, at(cycle.middles))[span].T)
+
+    # A code gets a cell of its own, as narrow as every database can tell.
+    jumps = [*functions.steps_of(0), *codes, *(codes - 1e-14 * np.abs(codes).clip(1e-200))]
+    knots = np.union1d(
+        functions.splines[0].knots if functions.splines else functions.centre[:1], jumps
+    )
+    spans = [np.r_[span] for _, _, span in functions.cycles]
+    trend = np.setdiff1d(np.arange(len(functions)), np.concatenate([[], *spans]))
+    pieces = [broken_line(knots, lambda table: _functions(model, j, table)[trend])]
+    pieces += [repeating(CYCLES[each.kind], span) for _, each, span in functions.cycles]
+    values = a.take(a.join(pieces), np.argsort(np.concatenate([trend, *spans])))
+    lookups = []
+    for lookup in (each for each in model.polynomial.lookups if each.feature == j):
+        if isinstance(lookup, Curve):
+            added = broken_line(lookup.edges, lookup.scores)
+        else:
             weights = np.vstack([lookup.weights.T, np.zeros(len(lookup.weights))])
-            added = a.add(added, a.row(cell(value, lookup.edges), weights))
+            added = a.row(cell(value, lookup.edges), weights)
+        lookups.append((lookup, a.kept(added)))
     beyond = None
     for horizon in model.horizons:
         if horizon.feature == j:
             beyond = a.kept(broken_line(horizon.knots, lambda t, h=horizon: h.shares(t)[None]))  # type: ignore[misc]
-    return Column(a.kept(functions), is_missing, a.kept(added), beyond)
+    return Column(a.kept(values), is_missing, lookups, beyond)
 
 
 def _functions(model: AdditiveModel, j: int, table: Table) -> Floats:
@@ -96,17 +116,21 @@ def _by_code(
 ) -> Column:
     """Tabulate a column that takes one of some raw values, or else is missing."""
     table = model.preprocess(table_at(schema, [j], np.append(values, np.nan)[:, None]))
-    added = np.zeros((len(model.polynomial.intercept), table.n_rows))
-    added += sum(own.scores(table) for own in model.polynomial.lookups if own.feature == j)
-    tables = _functions(model, j, table).T, np.isnan(table.dense([j])) * 1.0, added.T
-    if code is None:  # an unused column is always missing
-        return Column(*(a.constant(own[0]) for own in tables))
-    code = a.kept(code)
-    return Column(*(a.kept(a.row(code, own)) for own in tables))
+    code = None if code is None else a.kept(code)
+
+    def chosen(by_value: Floats) -> Any:  # an unused column is always missing
+        return a.constant(by_value[0]) if code is None else a.kept(a.row(code, by_value))
+
+    lookups = [
+        (own, chosen(own.scores(table).T)) for own in model.polynomial.lookups if own.feature == j
+    ]
+    is_missing = chosen(np.isnan(table.dense([j])) * 1.0)
+    return Column(chosen(_functions(model, j, table).T), is_missing, lookups)
 
 
 def _clipped(a: Algebra[Any], value: Any, preprocessor: Preprocessor, j: int) -> Any:
     """Standardise a number and clip it softly, as `Preprocessor.apply` does."""
+    assert preprocessor.straight is not None
     centred = a.minus(value, a.constant(preprocessor.centre[j]))
     standard = a.kept(a.over(centred, a.constant(preprocessor.width[j])))
     inner = a.kept(a.clip(standard, -preprocessor.straight, preprocessor.straight))

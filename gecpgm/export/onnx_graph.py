@@ -88,6 +88,9 @@ class OnnxAlgebra(Algebra[str]):
     def exp(self, vector: str) -> str:
         return self._node("Exp", vector)
 
+    def floor(self, vector: str) -> str:
+        return self._node("Floor", vector)
+
     def linear(self, vector: str, matrix: Floats) -> str:
         return self._node("MatMul", vector, self._array(matrix.T))
 

@@ -52,7 +52,8 @@ def points(
         is the bad outcome, a lender's usual scale is ``pdo=-20, base=(600, 1 / 50)``.
     bins : int or dict
         About how many bins a number gets; or by column, a count or the edges from lowest to
-        highest. The outer bins also take the values beyond them.
+        highest. The outer bins also take the values beyond them. A step adds an edge to a
+        count of bins, a code has a bin of its own, and a date's cycle is a term.
 
     Returns
     -------
@@ -87,7 +88,7 @@ def points(
     slope = per_log_odds if position == 1 else -per_log_odds  # on the log odds of classes_[1]
 
     states, rows = card_states(classifier, bins), simulated_rows(classifier)
-    found = {j: own.of(rows.column(j)) for j, own in states.items()}
+    found = {j: own.of(rows) for j, own in states.items()}
     log_odds, binning_error = _tabulate(classifier, states)
     exact = {features: slope * table for features, table in _centred(log_odds, found).items()}
     exact[()] += at_even_odds
@@ -95,7 +96,7 @@ def points(
     corrections = {
         features: slope * score for features, score in _missing_corrections(classifier).items()
     }
-    card = _frame(classifier.schema_.labels, states, whole, corrections)
+    card = _frame(classifier.state_labels_, states, whole, corrections)
 
     totals = sum(table[tuple(found[j] for j in features)] for features, table in whole.items())
     for features, correction in corrections.items():
@@ -140,7 +141,7 @@ def _tabulate(classifier: Any, states: Mapping[int, States]) -> tuple[Tables, fl
     probes = {j: own.probes for j, own in states.items()}
     tabulation = Tabulation(model, classifier.schema_.n_levels, probes)
     interactions = model.contributions.interactions
-    n_cells = sum(map(tabulation.n_entries, [*((j,) for j in states), *interactions]))
+    n_cells = tabulation.n_entries
     if n_cells > _MAX_CELLS:
         raise ValueError(
             f"The model is too large for a scorecard: its {len(states):,} features and "

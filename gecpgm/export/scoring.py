@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import numbers
 from functools import cached_property, partial, reduce
 from typing import Any
@@ -63,12 +64,22 @@ class Scoring:
         columns = [
             read_column(a, model, schema, j, needed) for j, needed in enumerate(classifier.needed_)
         ]
-        *joined, beyond = zip(*columns, strict=True)
-        self._values, self._is_missing, self._lookups = map(a.join, joined)
+        values, is_missing, lookups, beyond = zip(*columns, strict=True)
+        self._values, self._is_missing = a.join(values), a.join(is_missing)
         self._horizons = [(horizon, beyond[horizon.feature]) for horizon in model.horizons]
         if model.filling is not None:
             self._values = impute(a, model.filling, model.functions, self._values, self._is_missing)
         self._n_features, self._n_outputs = len(columns), len(model.polynomial.intercept)
+        added = [a.constant(np.zeros(self._n_outputs))] * self._n_features
+        for lookup, weights in itertools.chain(*lookups):
+            features = [lookup.feature]
+            if lookup.times is not None:  # slopes, which their two features share
+                features.append(model.functions.owner[lookup.times])
+                half = a.affine(a.take(self._values, np.array([lookup.times])), 0.5, 0)
+                weights = a.times(weights, half)
+            for j in features:
+                added[j] = a.add(added[j], weights)
+        self._lookups = a.kept(a.join(added))
 
     @cached_property
     def probabilities(self) -> Any:

@@ -202,6 +202,9 @@ class SqlAlgebra(Algebra[Values]):
     def exp(self, vector: Values) -> Values:
         return [_of(lambda x: exp.Exp(this=x), own) for own in vector]
 
+    def floor(self, vector: Values) -> Values:
+        return [_of(lambda x: exp.Floor(this=x), own) for own in vector]
+
     def linear(self, vector: Values, matrix: Floats) -> Values:
         fixed = matrix @ [own.number or 0 for own in vector]
         varying = [i for i in np.flatnonzero(matrix.any(axis=0)) if vector[i].number is None]

@@ -166,11 +166,14 @@ class _Reader:
 
     def cell_variances(self, prior: Polynomial) -> Floats:
         """Return the variance of each lookup's cells and of its missing one, end to end."""
-        variances, found = {each.feature: each.weights[0] for each in prior.lookups}, []
+        variances, found = {each.key: each.weights[0] for each in prior.lookups}, []
         for lookup in self.model.polynomial.lookups:
             cells = cells_of(self.sample.table.column(lookup.feature), lookup.edges)
-            sums = np.array([np.bincount(cells, c, len(lookup.edges) + 2) for c in self.curvature])
+            curvature = self.curvature * (
+                1 if lookup.times is None else self.values[lookup.times] ** 2
+            )
+            sums = np.array([np.bincount(cells, c, len(lookup.edges) + 2) for c in curvature])
             # Centring takes away the more of a cell's variance, the more rows it holds.
             kept = (1 - sums / sums.sum(axis=1, keepdims=True))[:, :-1]
-            found += [kept / (sums[:, :-1] + 1 / variances[lookup.feature]), 0 * sums[:, -1:]]
+            found += [kept / (sums[:, :-1] + 1 / variances[lookup.key]), 0 * sums[:, -1:]]
         return np.hstack([self.curvature[:, :0], *found])

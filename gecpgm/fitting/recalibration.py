@@ -8,6 +8,7 @@ import numpy as np
 
 from gecpgm.common.types import TINY, Floats
 from gecpgm.data import Sample
+from gecpgm.data.repeats import independent
 from gecpgm.fitting.smooth.laplace import coupled_curvature
 from gecpgm.fitting.solvers.blending import blend
 from gecpgm.fitting.solvers.loss import Targets, log_loss, probabilities
@@ -53,7 +54,7 @@ def recalibrated_bands(bands: Bands, model: AdditiveModel, sample: Sample, offse
     if bands.joint is None:
         return bands
     scores, layout, joint = model.scores(sample.table), Layout(model), bands.joint.copy()
-    weights = sample.weights * sample.weights.sum() / (sample.weights @ sample.weights)
+    weights = independent(sample).weights
     curvature = coupled_curvature(probabilities(scores + offset), weights[None])[0]
     centres = np.average(scores, axis=1, weights=curvature)
     information = (curvature * (scores - centres[:, None]) ** 2).sum() + TINY

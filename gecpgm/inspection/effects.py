@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from gecpgm.data.table import blocks
 from gecpgm.inspection.base import Inspectable
 from gecpgm.inspection.grids import axis, given_axes, in_user_units, table_at
 from gecpgm.model.additive import AdditiveModel
+from gecpgm.model.primitives import CYCLES, TREND, WHOLE_CYCLES
 
 _RESULTS = ("effect", "lower", "upper")
 
@@ -32,6 +34,7 @@ class HasEffects(Inspectable):
         grid: ArrayLike | Sequence[ArrayLike] | Mapping[Column, ArrayLike] | None = None,
         label: Hashable = None,
         level: float = 0.95,
+        component: str | None = None,
     ) -> pd.DataFrame:
         """Return what a feature or an interaction adds to the score, on a grid, with an interval.
 
@@ -53,6 +56,9 @@ class HasEffects(Inspectable):
             more it is required.
         level : float
             The interval's probability, between 0 and 1.
+        component : str, optional
+            For a date with cycles: "trend" leaves them out, and a cycle's kind, such as "day of
+            the week", reads that cycle alone, at each of its cells. By default all are summed.
 
         Returns
         -------
@@ -78,7 +84,15 @@ class HasEffects(Inspectable):
         check_level(level)
         positions, part = self._find_part(model, features)
         output, sign = self._find_output(label)
-        points = self._grid(model, positions, grid)
+        if component not in (None, *(known := components_of(model, positions))):
+            raise ValueError(f"component must be one of {listing(known)} here; got {component!r}.")
+        cycled = [j for j, each, _ in model.functions.cycles if each.kind == component]
+        cycled = [j for j in positions if j in cycled]
+        # Far beyond the training range, only what repeats is left of a date's effect.
+        far = {j: CYCLES[str(component)].middles + 10 * WHOLE_CYCLES for j in cycled}
+        points = self._grid(model, positions, given_axes(grid, schema, positions) | far)
+        if component is not None:
+            model = replace(model, functions=model.functions.with_only(component))
         effect, deviation = np.empty((2, len(points)))
         for rows, table in self._tables(model, points, positions):
             effect[rows] = sign * model.contributions.of(table, output)[part]
@@ -90,12 +104,14 @@ class HasEffects(Inspectable):
         labels = schema.labels if schema.from_frame else schema.names
         names = [f"({labels[j]})" if labels[j] in _RESULTS else labels[j] for j in positions]
         columns = [in_user_units(points[:, i], schema, j) for i, j in enumerate(positions)]
+        for i in map(positions.index, cycled):
+            cycle = CYCLES[str(component)]
+            columns[i] = pd.Categorical.from_codes(cycle.cells(points[:, i]), cycle.names, True)
         margin = ndtri((1 + float(level)) / 2) * deviation
         frame = pd.DataFrame(dict(enumerate([*columns, effect, effect - margin, effect + margin])))
         return frame.set_axis(pd.Index([*names, *_RESULTS], tupleize_cols=False), axis=1)
 
-    def _grid(self, model: AdditiveModel, positions: list[int], grid: Any = None) -> Floats:
-        given = given_axes(grid, self.schema_, positions)
+    def _grid(self, model: AdditiveModel, positions: list[int], given: dict[int, Floats]) -> Floats:
         axes = [
             given[j]
             if j in given
@@ -143,13 +159,19 @@ class HasEffects(Inspectable):
         return (0, 2 * known.index(label) - 1) if len(known) == 2 else (known.index(label), 1)
 
 
+def components_of(model: AdditiveModel, positions: list[int]) -> list[str]:
+    """Return the names of the trend, and of each cycle that some features have."""
+    kinds = {each.kind for j, each, _ in model.functions.cycles if j in positions}
+    return [TREND, *(kind for kind in CYCLES if kind in kinds)]
+
+
 def effects_of_classes(classifier: HasEffects, features: Any) -> Floats:
     """Return `effect`'s values for every class, of shape (classes, points), without intervals."""
     model = classifier.additive_model_
     assert model is not None
     positions, part = classifier._find_part(model, features)
     outputs = [classifier._find_output(label) for label in classifier.classes_.tolist()]
-    tables = classifier._tables(model, classifier._grid(model, positions), positions)
+    tables = classifier._tables(model, classifier._grid(model, positions, {}), positions)
     return np.hstack(
         [
             [sign * model.contributions.of(table, k)[part] for k, sign in outputs]

@@ -14,6 +14,7 @@ from gecpgm.data import Schema, Table
 from gecpgm.data.distributions import Distributions
 from gecpgm.data.matching import match_levels, match_numbers
 from gecpgm.model.additive import AdditiveModel
+from gecpgm.model.functions import BasisFunctions
 
 # By the number of features in the effect, so that a grid has a few thousand points at most.
 _EVEN_POINTS = {1: 41, 2: 15, 3: 5}
@@ -22,18 +23,31 @@ _MOST_LEVELS = {1: None, 2: 50, 3: 15}
 _SECONDS_A_DAY = 86_400
 
 
+def usual_quantiles(functions: BasisFunctions, seen: Distributions, j: int) -> Floats:
+    """Return a number's training quantiles without its codes."""
+    if not (codes := functions.codes_of(j)):
+        return seen.quantiles[j]
+    (low, high), inner = functions.splines[j].knots[[0, -1]], seen.quantiles[j]
+    inner = inner[(low <= inner) & (inner <= high) & ~np.isin(inner, codes)]
+    return np.array([low, *inner[1:-1], high])
+
+
 def axis(model: AdditiveModel, schema: Schema, seen: Distributions, j: int, n_axes: int) -> Floats:
     """Return the values or codes at which to evaluate feature `j`, in a grid of `n_axes`.
 
-    NaN comes last if training saw the feature missing.
+    A step has a point on each side. NaN comes last if training saw the feature missing.
     """
     if schema.levels[j] is None:
-        points = seen.quantiles[j]
+        points = usual_quantiles(model.functions, seen, j)
         if not _is_recoded(model, j):
             even = np.linspace(points[0], points[-1], _EVEN_POINTS[n_axes])
             inner = points[:: _QUANTILE_STEP[n_axes]]
             points = np.append(inner, even.round() if seen.whole[j] else even)
-        points = np.unique(points[~np.isnan(points)])
+        steps = np.array(model.functions.steps_of(j))
+        above = steps + 1 / _SECONDS_A_DAY if j in schema.dates else np.nextafter(steps, np.inf)
+        sides = [np.floor(steps), np.floor(steps) + 1] if seen.whole[j] else [steps, above]
+        points = np.concatenate([points[~np.isnan(points)], *sides, model.functions.codes_of(j)])
+        points = np.unique(points)
     else:
         codes, shares = seen.levels(schema, j)
         commonest = np.argsort(-shares, kind="stable")[: _MOST_LEVELS[n_axes]]

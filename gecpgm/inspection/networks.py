@@ -32,6 +32,15 @@ class ExportsToPgmpy(Inspectable):
 
     class_node: Column
 
+    @property
+    def state_labels_(self) -> tuple[Any, ...]:
+        """The columns' labels, and then one for each cycle.
+
+        :meta private:
+        """
+        names, cycles = self.schema_.names, self._additive_model("to_pgmpy").functions.cycles
+        return (*self.schema_.labels, *(each.describe(names[j], True) for j, each, _ in cycles))
+
     def to_pgmpy(self, bins: Bins = None) -> DiscreteMarkovNetwork:
         """Return a Markov network whose posterior, given a complete row, is `predict_proba`.
 
@@ -42,7 +51,8 @@ class ExportsToPgmpy(Inspectable):
         ----------
         bins : int or dict, optional
             How many bins a number gets, 32 by default; or by column, a count or the edges
-            from lowest to highest. The outer bins also take the values beyond them.
+            from lowest to highest. The outer bins also take the values beyond them. A step
+            adds an edge to a count of bins, a code is a state, and a date's cycle is a node.
 
         Returns
         -------
@@ -61,7 +71,7 @@ class ExportsToPgmpy(Inspectable):
         >>> list(network.edges), network.graph["score_error"]
         ([('walk', 'sky')], 0.0)
         """
-        model, labels = self._additive_model("to_pgmpy"), self.schema_.labels
+        model, labels = self._additive_model("to_pgmpy"), self.state_labels_
         if getattr(self, "offset_sign_", 0):
             raise ValueError("to_pgmpy cannot export a model that was fitted with an offset.")
         n_interactions = len(model.contributions.members)
@@ -74,8 +84,7 @@ class ExportsToPgmpy(Inspectable):
         states = states_of(model, self.schema_, self.distributions_, bins)
         probes = {j: own.probes for j, own in states.items()}
         tabulation = Tabulation(model, self.schema_.n_levels, probes)
-        sizes = map(tabulation.n_entries, model.contributions.interactions)
-        n_entries = len(self.classes_) * sum(sizes)
+        n_entries = len(self.classes_) * tabulation.n_entries
         if n_entries > _MAX_ENTRIES:
             raise ValueError(
                 f"The model is too dense for pgmpy: its factors need {n_entries:,} entries, "
@@ -119,7 +128,7 @@ class ExportsToPgmpy(Inspectable):
         model, table = self._additive_model("pgmpy_evidence"), self._table(X)
         rows: list[dict[Column, Hashable]] = [{} for _ in range(table.n_rows)]
         for j, states in states_of(model, self.schema_, self.distributions_, bins).items():
-            label, found = self.schema_.labels[j], states.of(table.column(j))
+            label, found = self.state_labels_[j], states.of(table)
             if (found < 0).any():
                 raise ValueError(
                     f"Row {found.argmin()} of column {label!r} is missing or unseen, and the "

@@ -14,7 +14,6 @@ from gecpgm.fitting.smooth.nested import ALL_PAIRS, NestedFit
 from gecpgm.fitting.smooth.rules import Clique, largest_clique
 from gecpgm.fitting.solvers.blending import temper
 from gecpgm.model.contributions import Contributions
-from gecpgm.model.functions import BasisFunctions
 
 PATH_COLUMNS = ["n_interactions", "largest_clique", "loss", "name", "chosen"]
 
@@ -32,12 +31,10 @@ class Tests(NamedTuple):
         return cls(factors, passed > 0)
 
 
-def path_table(
-    fits: Sequence[NestedFit], chosen: NestedFit, functions: BasisFunctions
-) -> pd.DataFrame:
+def path_table(fits: Sequence[NestedFit], chosen: NestedFit) -> pd.DataFrame:
     rows = []
     for fit in fits:
-        cliques = Contributions(fit.polynomial, functions).interactions
+        cliques = Contributions(fit.polynomial, fit.stage.signs.functions).interactions
         size = largest_clique(cliques)
         rows.append(
             (len(cliques), size, fit.held_out.without_class_weights().loss, fit.name, fit is chosen)
@@ -53,12 +50,12 @@ def uses_all_pairs(model: Any) -> bool:
 def candidates_table(fits: Sequence[NestedFit], chosen: NestedFit) -> pd.DataFrame:
     """List every GEC that was fitted, with its trust in the chosen fit."""
     posterior, rows = chosen.posterior, []
-    folds = Folds.leave_one_out(posterior.sample, None)
     trusts = dict(
         zip((each.name for each in posterior.prior.candidates), posterior.prior.trusts, strict=True)
     )
-    fitted = {each.name: each for fit in fits for each in fit.posterior.prior.candidates}
-    for name, candidate in fitted.items():
+    fitted = {each.name: (each, fit) for fit in fits for each in fit.posterior.prior.candidates}
+    for name, (candidate, fit) in fitted.items():
+        folds = Folds.leave_one_out(fit.posterior.sample, None)
         scale = temper(candidate.evidence, folds.log_prior, folds.targets)
         alone = HeldOut(folds, scale * candidate.evidence)
         rows.append((name, alone.loss, alone.accuracy, trusts.get(name, 0.0)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +13,12 @@ from numpy.typing import ArrayLike
 
 from gecpgm.common.messages import listing
 from gecpgm.common.types import Floats, Ints
-from gecpgm.data import Schema
+from gecpgm.data import Schema, Table
 from gecpgm.data.distributions import Distributions
+from gecpgm.inspection.grids import usual_quantiles
 from gecpgm.model.additive import AdditiveModel
-from gecpgm.model.functions import Kind
+from gecpgm.model.functions import BasisFunctions, Kind
+from gecpgm.model.primitives import CYCLES, Cycle
 
 Bins = int | Mapping[Any, int | ArrayLike] | None
 
@@ -24,25 +27,44 @@ _PROBES = np.array([1e-9, 0.5, 1.0])  # a bin's ends and middle; it is open on t
 
 
 class States(NamedTuple):
-    """The discrete states of one column: its categories, or the bins of a number."""
+    """The discrete states of one column: its levels, its bins and codes, or a cycle's cells."""
 
     names: list[Any]
     probes: Floats  # (states, probes a state): raw values, of which the middle one stands for it
     cuts: Floats | None = None  # between a number's bins
+    column: int = 0
+    cycle: Cycle | None = None
 
-    def of(self, column: Floats) -> Ints:
-        """Return the position of each value's state, or -1 if it has none."""
-        middles = self.probes[:, self.probes.shape[1] // 2]
+    def of(self, table: Table) -> Ints:
+        """Return the position of each row's state, or -1 if it has none."""
+        middles, values = self.probes[:, self.probes.shape[1] // 2], table.column(self.column)
+        if self.cycle is not None:
+            values = np.where(np.isnan(values), np.nan, middles[self.cycle.cells(values)])
         if self.cuts is None:
-            return pd.Index(middles).get_indexer(column)
-        missing = len(middles) - 1 if np.isnan(middles[-1]) else -1
-        return np.where(np.isnan(column), missing, np.searchsorted(self.cuts, column))
+            return pd.Index(middles).get_indexer(values)
+        n_bins = len(self.cuts) + 1
+        aside = pd.Index(middles[n_bins:]).get_indexer(values)  # a code, or missing
+        binned = np.where(np.isnan(values), -1, np.searchsorted(self.cuts, values))
+        return np.where(aside < 0, binned, n_bins + aside)
+
+    def adding(self, value: float) -> States:
+        """Return the states with one more, for a code or for NaN, which comes last and once."""
+        if np.isnan(self.probes[-1, 0]):
+            return self
+        name: Any = "missing" if np.isnan(value) else value
+        while name in self.names:
+            name = f"<{name}>"
+        probes = np.vstack([self.probes, np.full(self.probes.shape[1], value)])
+        return self._replace(names=[*self.names, name], probes=probes)
 
 
 def states_of(
     model: AdditiveModel, schema: Schema, seen: Distributions, bins: Bins
 ) -> dict[int, States]:
-    """Return the discrete states of each feature that the score depends on, by position."""
+    """Return the discrete states of each feature that the score depends on, by position.
+
+    Those of the cycles come after the last column's, as in `Tabulation`.
+    """
     if isinstance(bins, Mapping):
         numeric = {schema.labels[j] for j, levels in enumerate(schema.levels) if levels is None}
         if others := [label for label in bins if label not in numeric]:
@@ -51,7 +73,11 @@ def states_of(
     for j in model.polynomial.features(model.functions):
         own = bins.get(schema.labels[j]) if isinstance(bins, Mapping) else bins
         if schema.levels[j] != ():
-            found[j] = _states(model, schema, seen, j, own)
+            found[j] = _states(model, schema, seen, j, own)._replace(column=j)
+    for place, (j, primitive, _) in enumerate(model.functions.cycles, len(schema.labels)):
+        cycle = CYCLES[primitive.kind]
+        states = States(cycle.names, cycle.middles[:, None], None, j, cycle)
+        found[place] = states.adding(np.nan) if np.isnan(found[j].probes).any() else states
     return found
 
 
@@ -68,17 +94,20 @@ def _states(model: AdditiveModel, schema: Schema, seen: Distributions, j: int, b
     elif is_bit and _spans_bits(seen, j) and np.ndim(bins) == 0:
         states = States([0, 1], np.array([[0.0], [1.0]]))
     else:
-        edges = _edges(seen, j, schema.labels[j], _N_BINS if bins is None else bins)
+        edges = _edges(functions, seen, j, schema.labels[j], _N_BINS if bins is None else bins)
         probes = edges[:-1, None] + np.diff(edges)[:, None] * _PROBES
         states = States(_intervals(edges[1:-1]), probes, edges[1:-1])
+        states = reduce(States.adding, functions.codes_of(j), states)
     is_indicated = (functions.kind[functions.owner == j] == Kind.MISSING).any()
     if not is_indicated and (codes is None or np.isnan(codes[-1])):
         return states
-    name = "missing"
-    while name in states.names:
-        name = f"<{name}>"
-    probes = np.vstack([states.probes, np.full(states.probes.shape[1], np.nan)])
-    return States([*states.names, name], probes, states.cuts)
+    return states.adding(np.nan)
+
+
+def jumps_of(functions: BasisFunctions, j: int) -> list[float]:
+    """Return the cuts that any bins of a number need: its steps, and where a date has faded."""
+    spline = functions.splines.get(j)
+    return [*functions.steps_of(j), *(spline.knots[[0, -1]] if spline and spline.fades else ())]
 
 
 def _spans_bits(seen: Distributions, j: int) -> bool:
@@ -94,7 +123,7 @@ def _intervals(cuts: Floats) -> list[pd.Interval]:
     return list(pd.IntervalIndex.from_breaks([-np.inf, *cuts, np.inf]))
 
 
-def _edges(seen: Distributions, j: int, label: Any, bins: Any) -> Floats:
+def _edges(functions: BasisFunctions, seen: Distributions, j: int, label: Any, bins: Any) -> Floats:
     if not (isinstance(bins, numbers.Integral) and int(bins) > 0):
         edges = np.atleast_1d(np.asarray(bins, float))
         rising = edges.ndim == 1 and np.isfinite(edges).all() and (np.diff(edges) > 0).all()
@@ -109,10 +138,14 @@ def _edges(seen: Distributions, j: int, label: Any, bins: Any) -> Floats:
             f"{seen.why_guessed} So it cannot bin {label!r}. "
             f"Fit it again, or give each number's edges, as bins={{{label!r}: [low, ..., high]}}."
         )
-    quantiles = seen.quantiles[j]
+    quantiles = usual_quantiles(functions, seen, j)
     if quantiles[0] == quantiles[-1]:
         return quantiles[:2]
     # Half by rank and half by value, so that both a skewed bulk and a long tail get bins.
     by_value = (quantiles - quantiles[0]) / (quantiles[-1] - quantiles[0])
     places = (np.linspace(0, 1, len(quantiles)) + by_value) / 2
-    return np.unique(np.interp(np.linspace(0, 1, int(bins) + 1), places, quantiles))
+    edges = np.interp(np.linspace(0, 1, int(bins) + 1), places, quantiles)
+    jumps = np.array(jumps_of(functions, j))  # one at an end needs a bin beyond it
+    return np.unique(
+        [*edges, *jumps, *jumps[jumps <= edges[0]] - 1, *jumps[jumps >= edges[-1]] + 1]
+    )

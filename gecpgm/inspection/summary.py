@@ -33,14 +33,17 @@ class Summary:
     features : pandas.DataFrame
         A row for each feature in the score, strongest first. ``range`` is the distance from
         its lowest effect to its highest, in log odds. ``direction`` is "rises", "falls",
-        "mixed", or the highest and the lowest level. Both leave out interactions and missing
-        values; with several classes they are for the ``class`` of the widest range.
+        "mixed", or the highest and the lowest level. Both leave out interactions, codes and
+        missing values; with several classes they are for the ``class`` of the widest range.
         `AutoGECClassifier` adds, and sorts by, its ``feature_importances_`` as ``share``.
     interactions : pandas.DataFrame
         A row a pair or a triple, strongest first. ``strength`` is a deviation in log odds.
         A model that did not measure it gives the norm of the weights, as ``weight``.
         `AutoGECClassifier` adds each one's ``log_bayes_factor``, which is NaN if it was not
         tested by itself, and whether it ``passed`` its test.
+    terms : pandas.DataFrame
+        A row for each step, code and cycle that passed its test, such as "amount > 3,000": its
+        ``feature``, its ``kind``, the value that it is ``at``, and its ``log_bayes_factor``.
     dropped : list
         The columns that are in no term.
     scores : pandas.DataFrame
@@ -63,6 +66,7 @@ class Summary:
     title: str
     features: pd.DataFrame
     interactions: pd.DataFrame
+    terms: pd.DataFrame
     dropped: list[Any]
     scores: pd.DataFrame
     constrained: bool = False
@@ -77,6 +81,8 @@ class Summary:
             when = ", before the monotone constraints" if self.constrained else ""
             yield f"Held out{when} (the same rows tuned the model)", self.scores
         yield f"Features in the score: {len(self.features):,} (range is in log odds)", self.features
+        if not self.terms.empty:
+            yield "Steps, codes and cycles that passed a test", self.terms[["log_bayes_factor"]]
         yield self.interactions_section()
         yield f"Columns dropped: {listing(self.dropped, _MOST_TERMS) or 'none'}.", none
 
@@ -198,7 +204,21 @@ def summarize(model: Any, part_names: list[Any], positive: int) -> Summary:
     features, interactions = _features(model, kept, names, positive), _interactions(model, joined)
     constrained = any(isinstance(each, Curve) for each in model.additive_model_.polynomial.lookups)
     scores, all_pairs = _scores(model), uses_all_pairs(model)
-    return Summary(title, features, interactions, dropped, scores, constrained, all_pairs)
+    return Summary(
+        title, features, interactions, terms_of(model), dropped, scores, constrained, all_pairs
+    )
+
+
+def terms_of(model: Any) -> pd.DataFrame:
+    """Return the steps, codes and cycles of an additive classifier, the best supported first."""
+    schema, rows = model.schema_, {}
+    for j, each, _ in model.additive_model_.functions.spans:
+        at = None if each.cycle else in_user_units(np.array([each.at]), schema, j)[0]
+        name = each.describe(schema.names[j], j in schema.dates)
+        rows[name] = schema.labels[j], each.kind, at, each.log_bayes_factor
+    columns = ["feature", "kind", "at", "log_bayes_factor"]
+    table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="term"), columns)
+    return table.sort_values("log_bayes_factor", ascending=False, kind="stable")
 
 
 def _kept_features(model: Any) -> list[int]:
@@ -233,7 +253,8 @@ def _curves(model: Any, kept: list[int]) -> Iterator[pd.DataFrame]:
     additive, schema = model.additive_model_, model.schema_
     parts, outputs = additive.contributions, range(len(additive.polynomial.intercept))
     axes = [axis(additive, schema, model.distributions_, j, 1) for j in kept]
-    axes = [points[~np.isnan(points)] for points in axes]
+    aside = ([np.nan, *additive.functions.codes_of(j)] for j in kept)
+    axes = [own[~pd.Index(own).isin(each)] for own, each in zip(axes, aside, strict=True)]
     length = max(map(len, axes), default=0)
     pieces: list[list[np.ndarray]] = [[] for _ in kept]
     for rows in blocks(length, parts.n_parts + len(additive.functions), 2**23):

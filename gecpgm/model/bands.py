@@ -6,7 +6,6 @@ other terms, and the cells of lookups, are taken as independent.
 
 from __future__ import annotations
 
-from collections.abc import Container
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -98,28 +97,31 @@ class Bands:
             variances = (self.parts[part][output] @ rows * rows).sum(axis=0)
         else:
             variances = self.term_variances[output, chosen] @ design**2
-        return np.sqrt((variances + self._of_cells(model, table, [part])[output]).clip(0))
+        return np.sqrt((variances + self._of_cells(model, table, values, part)[output]).clip(0))
 
     def score_variances(self, model: AdditiveModel, table: Table) -> Floats:
         """Return the posterior variance of the scores (outputs, rows) of a preprocessed table."""
         layout, n_outputs = Layout(model), len(self.term_variances)
         others = np.setdiff1d(np.flatnonzero(self.term_variances.any(axis=0)), self.joint_terms)
-        apart = self._of_cells(model, table, range(table.n_features))
-        together = np.empty_like(apart)
+        together, apart = np.empty((2, n_outputs, table.n_rows))
         for rows in blocks(table.n_rows, len(layout.terms), 2**22):
             values = model.contributions.values(table.take(rows))
             design = np.vstack([np.ones(values.shape[1]), layout.design(values, self.joint_terms)])
             together[:, rows] = [(each @ design * design).sum(axis=0) for each in self.joint]  # type: ignore[union-attr]
+            apart[:, rows] = self._of_cells(model, table.take(rows), values, None)
             apart[:, rows] += self.term_variances[:, others] @ layout.design(values, others) ** 2
         flattened = np.prod([horizon.factors(table) for horizon in model.horizons], axis=0)
         return flattened**2 * (together.clip(0) + apart * n_outputs / max(n_outputs - 1, 1))
 
-    def _of_cells(self, model: AdditiveModel, table: Table, features: Container[int]) -> Floats:
+    def _of_cells(
+        self, model: AdditiveModel, table: Table, values: Matrix, part: int | None
+    ) -> Floats:
         variances, first = np.zeros((len(self.cell_variances), table.n_rows)), 0
         for lookup in model.polynomial.lookups:
-            if lookup.feature in features:
+            if part in (None, model.contributions.part_of(lookup)):
                 cells = cells_of(table.column(lookup.feature), lookup.edges)
-                variances += self.cell_variances[:, first + cells]
+                times = 1 if lookup.times is None else values[lookup.times]
+                variances += self.cell_variances[:, first + cells] * times**2
             first += len(lookup.edges) + 2
         return variances
 

@@ -19,6 +19,7 @@ from gecpgm.data import Table
 from gecpgm.data.table import blocks
 from gecpgm.model.filling import Filling
 from gecpgm.model.functions import BasisFunctions
+from gecpgm.model.lookups import Lookup
 from gecpgm.model.matrices import as_dense
 from gecpgm.model.polynomial import Polynomial
 from gecpgm.model.terms import ALONE, Terms
@@ -112,6 +113,13 @@ class Contributions:
     @property
     def interactions(self) -> list[tuple[int, ...]]:
         return [(u, v) if w == ALONE else (u, v, w) for u, v, w in self.members.tolist()]
+
+    def part_of(self, lookup: Lookup) -> int:
+        """Return a lookup's feature; or for slopes their pair, which has a term to mark it."""
+        if lookup.times is None:
+            return lookup.feature
+        pair = sorted([lookup.feature, self.functions.owner[lookup.times]])
+        return self.n_features + int((self.members == [*pair, ALONE]).all(axis=1).argmax())
 
     @property
     def n_parts(self) -> int:
@@ -290,8 +298,12 @@ class Contributions:
         split = self._of_values_by_feature if by_feature else self.of_values
         for rows, values in centred:
             found[:, rows] = split(values, output)
-        for lookup in self.model.lookups:
-            found[lookup.feature] += lookup.scores(table)[output]
+            for lookup in self.model.lookups:
+                added, part = lookup.on_rows(values, table.take(rows))[output], self.part_of(lookup)
+                if by_feature and part >= self.n_features:
+                    found[self.members[part - self.n_features, :2], rows] += added / 2
+                else:
+                    found[part, rows] += added
         for offsets in self.model.offsets if table.has_missing else ():
             regions = offsets.regions
             each = sparse.diags_array(offsets.scores[output] / regions.sizes)

@@ -1,9 +1,9 @@
-"""The basis functions of each feature: its value, an indicator a level, and cosines."""
+"""The basis functions of each feature: its value, an indicator a level, cosines and primitives."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
 
@@ -13,7 +13,8 @@ from scipy import sparse
 from gecpgm.common.types import Bools, Floats, Ints, Matrix
 from gecpgm.data import Sample, Schema, Table
 from gecpgm.data.table import NUMERIC, blocks
-from gecpgm.model.splines import Spline, fit_spline
+from gecpgm.model.primitives import CODE, STEP, Primitive
+from gecpgm.model.splines import Spline, Values, fit_spline
 
 _WIDE_COLUMN = 100  # levels; past this a column's rare levels are imputed as 0
 _RARE_SHARE = 0.01  # of the rows
@@ -31,6 +32,10 @@ class Kind(IntEnum):
     LEVEL = 1
     COSINE = 2
     MISSING = 3  # 1 where a number is missing
+    PRIMITIVE = 4  # of a step, a code or a cycle
+
+
+Primitives = Mapping[int, tuple[Primitive, ...]]  # by feature
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,7 @@ class BasisFunctions:
     mean: Floats
     zero_or_one: Bools  # for each feature
     splines: dict[int, Spline]
+    primitives: Primitives = field(default_factory=dict)  # their functions are a feature's last
 
     @classmethod
     def learn(
@@ -60,8 +66,9 @@ class BasisFunctions:
         centre_levels: bool = False,
         indicate_missing: bool = False,
         max_levels: int | None = None,
-        least_scale: float = 0,
+        clips: bool = False,
         dates: Collection[int] = (),
+        primitives: Primitives | None = None,
     ) -> BasisFunctions:
         """Choose each feature's basis functions, and measure their means and scales on a sample.
 
@@ -70,21 +77,23 @@ class BasisFunctions:
         """
         table, weights = sample.table, sample.weights
         bits, numeric = table.zero_or_one(), table.n_levels == NUMERIC
-        splines = {}
+        splines, primitives = {}, primitives or {}
         for j in np.flatnonzero(numeric & ~bits).tolist() if n_cosines else ():
-            spline = fit_spline(table.column(j), weights, n_cosines, table.is_sparse, j in dates)
-            if spline is not None:
-                splines[j] = spline
+            codes = [each.at for each in primitives.get(j, ()) if each.kind == CODE]
+            values = Values.of(table.column(j), weights).without(codes)
+            if len(values.distinct) > (1 if clips else 2):
+                spline = fit_spline(values, n_cosines, clips=clips, fades=j in dates)
+                splines[j] = spline.through_zero() if table.is_sparse else spline
         incomplete = (
             numeric & (weights @ table.missing() >= _LEAST_MISSING)
             if indicate_missing
             else np.zeros_like(bits)
         )
         n_indicated = table.n_levels.clip(max=max_levels) if max_levels else table.n_levels
-        functions = cls._unscaled(n_indicated, splines, incomplete, bits)
+        functions = cls._unscaled(n_indicated, splines, incomplete, bits, primitives)
         for j in np.flatnonzero(table.n_levels > n_indicated).tolist():
-            codes = np.nan_to_num(table.column(j), nan=-1).astype(np.intp)
-            totals = np.bincount(codes + 1, weights, table.n_levels[j] + 1)[1:]
+            levels = np.nan_to_num(table.column(j), nan=-1).astype(np.intp)
+            totals = np.bincount(levels + 1, weights, table.n_levels[j] + 1)[1:]
             commonest = np.argsort(-totals, kind="stable")[:max_levels]
             functions.index[functions.owner == j] = np.sort(commonest)
         mean, spread = functions._moments(sample, with_spread=standardize)
@@ -92,27 +101,36 @@ class BasisFunctions:
         is_wide = np.diff(functions.starts)[functions.owner] > _WIDE_COLUMN
         mean[is_level & is_wide & (mean < _RARE_SHARE)] = 0
         varies = spread > _FLAT_DENSE * np.abs(mean)
-        scale = np.where(is_value & varies & standardize, spread.clip(least_scale), 1.0)
+        scale = np.where(is_value & varies & standardize, spread, 1.0)
         centred = np.where(is_value, standardize, ~is_level | centre_levels) & (not table.is_sparse)
         centre = np.where(centred, mean, 0.0)
         return replace(functions, centre=centre, scale=scale, mean=(mean - centre) / scale)
 
     @classmethod
     def _unscaled(
-        cls, n_levels: Ints, splines: dict[int, Spline], incomplete: Bools, bits: Bools
+        cls,
+        n_levels: Ints,
+        splines: dict[int, Spline],
+        incomplete: Bools,
+        bits: Bools,
+        primitives: Primitives,
     ) -> BasisFunctions:
         sizes = np.where(n_levels > 2, n_levels, 1) + incomplete  # two levels need one indicator
         for j, spline in splines.items():
             sizes[j] += spline.n_cosines
+        ordinary = sizes.copy()
+        for j, each in primitives.items():
+            sizes[j] += sum(len(primitive.frequencies) for primitive in each)
         owner = np.repeat(np.arange(len(sizes)), sizes)
         index = np.arange(len(owner)) - (np.cumsum(sizes) - sizes)[owner]
         kind = np.where(
             n_levels[owner] != NUMERIC, Kind.LEVEL, np.where(index, Kind.COSINE, Kind.VALUE)
         )
-        kind[np.cumsum(sizes)[incomplete] - 1] = Kind.MISSING
+        kind[incomplete[owner] & (index == ordinary[owner] - 1)] = Kind.MISSING
+        kind[index >= ordinary[owner]] = Kind.PRIMITIVE
         index += n_levels[owner] == 2
         zeros = np.zeros(len(owner))
-        return cls(owner, kind, index, zeros, zeros + 1, zeros, bits, splines)
+        return cls(owner, kind, index, zeros, zeros + 1, zeros, bits, splines, primitives)
 
     def _moments(self, sample: Sample, with_spread: bool) -> tuple[Floats, Floats]:
         """Return each unscaled function's mean and deviation, over the rows that observe it."""
@@ -120,6 +138,8 @@ class BasisFunctions:
         seen = np.full(len(self), weights.sum())
         if table.has_missing:
             seen -= (weights @ table.missing())[self.owner] * (self.kind != Kind.MISSING)
+        for j in self.primitives:
+            seen[self._blind_to_codes(j)] -= weights @ np.isin(table.column(j), self.codes_of(j))
         seen = np.maximum(seen, 1e-9 * weights.min())
         if (
             self.is_identity
@@ -153,6 +173,40 @@ class BasisFunctions:
     def is_identity(self) -> bool:
         """Whether each feature's only function is its own value, perhaps centred and scaled."""
         return bool((self.kind == Kind.VALUE).all()) and not self.splines
+
+    @cached_property
+    def spans(self) -> list[tuple[int, Primitive, slice]]:
+        """Each primitive, with its feature and the positions of its functions."""
+        found = []
+        for j, primitives in sorted(self.primitives.items()):
+            start = self.starts[j + 1] - sum(len(each.frequencies) for each in primitives)
+            for each in primitives:
+                found.append((j, each, slice(start, start := start + len(each.frequencies))))
+        return found
+
+    @property
+    def cycles(self) -> list[tuple[int, Primitive, slice]]:
+        return [each for each in self.spans if each[1].cycle is not None]
+
+    def with_only(self, component: str) -> BasisFunctions:
+        """Return the functions with every cycle but the one so named held at its mean, 0."""
+        scale = self.scale.copy()
+        for _, primitive, span in self.cycles:
+            scale[span] *= 1 if primitive.kind == component else np.inf
+        return replace(self, scale=scale)
+
+    def codes_of(self, feature: int) -> list[float]:
+        return [each.at for each in self.primitives.get(feature, ()) if each.kind == CODE]
+
+    def steps_of(self, feature: int) -> list[float]:
+        return [each.at for each in self.primitives.get(feature, ()) if each.kind == STEP]
+
+    def _blind_to_codes(self, feature: int) -> Ints:
+        """Return the positions of a feature's functions that take its codes for missing."""
+        is_blind = (self.owner == feature) & (self.kind != Kind.MISSING)
+        for _, primitive, span in self.spans:
+            is_blind[span] &= primitive.kind != CODE
+        return np.flatnonzero(is_blind)
 
     @cached_property
     def _levels(self) -> Ints:
@@ -193,7 +247,15 @@ class BasisFunctions:
         for part in blocks(table.n_rows, 1, max(2**17 // table.n_features, 256)):
             values = table.values[part].T
             out[:, part] = values if self.is_identity else values[self.owner]
-        absent = np.isnan(out) if table.has_missing else None
+        absent = np.isnan(out) if table.has_missing or self.primitives else None
+        for j, primitive, span in self.spans:
+            column, spline = out[self.starts[j]], self.splines[j]
+            out[span] = primitive(column)
+            assert absent is not None
+            if primitive.kind == CODE:
+                absent[self._blind_to_codes(j)] |= column == primitive.at
+            elif primitive.kind == STEP and spline.fades:  # only what repeats carries on
+                absent[span] |= (column <= spline.knots[0]) | (column > spline.knots[-1])
         for j, spline in self.splines.items():
             first = self.starts[j]
             out[first + 1 : first + 1 + spline.n_cosines] = spline(out[first])
@@ -248,20 +310,32 @@ class BasisFunctions:
         identity = np.searchsorted(features, self.owner[own]), self.kind[own], self.index[own]
         moments = self.centre[own], self.scale[own], self.mean[own]
         splines = {i: self.splines[j] for i, j in enumerate(features) if j in self.splines}
-        return BasisFunctions(*identity, *moments, self.zero_or_one[list(features)], splines)
+        primitives = {i: self.primitives[j] for i, j in enumerate(features) if j in self.primitives}
+        bits = self.zero_or_one[list(features)]
+        return BasisFunctions(*identity, *moments, bits, splines, primitives)
 
-    def with_curves_of(self, features: Collection[int]) -> tuple[BasisFunctions, Ints]:
-        """Drop the cosines of all other features. Also return the old positions of the rest."""
-        kept = (self.kind != Kind.COSINE) | np.isin(self.owner, list(features))
+    def keeping(self, used: Ints) -> tuple[BasisFunctions, Ints]:
+        """Drop the curves and primitives that have no `used` function; codes always stay.
+
+        Also return the old positions of the functions that are left.
+        """
+        curved = set(self.owner[used[self.kind[used] == Kind.COSINE]].tolist())
+        kept = (self.kind != Kind.COSINE) | np.isin(self.owner, list(curved))
         splines = {
-            j: spline if j in features else replace(spline, values=spline.values[:0])
+            j: spline if j in curved else replace(spline, values=spline.values[:0])
             for j, spline in self.splines.items()
-            if j in features or spline.line is not None
         }
-        fields = ("owner", "kind", "index", "centre", "scale", "mean")
-        fewer = replace(self, splines=splines, **{f: getattr(self, f)[kept] for f in fields})
-        marks = fewer.kind == Kind.MISSING  # each is numbered after its feature's cosines
-        fewer.index[marks] = (np.arange(len(fewer)) - fewer.starts[fewer.owner])[marks]
+        primitives: dict[int, tuple[Primitive, ...]] = {}
+        for j, primitive, span in self.spans:
+            kept[span] = primitive.kind == CODE or np.isin(np.r_[span], used).any()
+            if kept[span].all():
+                primitives[j] = (*primitives.get(j, ()), primitive)
+        arrays = {
+            f: getattr(self, f)[kept] for f in ("owner", "kind", "index", "centre", "scale", "mean")
+        }
+        fewer = replace(self, splines=splines, primitives=primitives, **arrays)
+        is_late = fewer.kind >= Kind.MISSING  # these are numbered after their feature's cosines
+        fewer.index[is_late] = (np.arange(len(fewer)) - fewer.starts[fewer.owner])[is_late]
         return fewer, np.flatnonzero(kept)
 
     def names(self, schema: Schema) -> list[str]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gecpgm.common.types import Floats, Ints
+from gecpgm.common.types import Floats, Ints, Matrix
 from gecpgm.data import Schema, Table
 
 
@@ -23,17 +23,27 @@ def cells_of(column: Floats, edges: Floats) -> Ints:
 class Lookup:
     """A step function of one feature, with a weight for each of its levels or bins.
 
-    The weights average 0 over the training rows, and a missing value adds 0.
+    The weights average 0 over the training rows, and a missing value adds 0. With `times`, they
+    are slopes: each is multiplied by that basis function, of another feature.
     """
 
     feature: int
     edges: Floats  # (cells - 1,), rising; a category's lie between its codes
     weights: Floats  # (outputs, cells)
+    times: int | None = None
 
     def scores(self, table: Table) -> Floats:
         """Return the weight of each row's cell, of shape (outputs, rows)."""
         padded = np.column_stack([self.weights, np.zeros(len(self.weights))])
         return padded.take(cells_of(table.column(self.feature), self.edges), axis=1)
+
+    def on_rows(self, values: Matrix, table: Table) -> Floats:
+        """Return what it adds to the scores of a table whose function `values` are known."""
+        return self.scores(table) * (1 if self.times is None else values[self.times])
+
+    @property
+    def key(self) -> tuple[int, int]:
+        return -1 if self.times is None else self.times, self.feature
 
     def scaled(self, factor: float) -> Lookup:
         return replace(self, weights=factor * self.weights)
@@ -55,9 +65,9 @@ class Curve(Lookup):
 
 
 def summed(lookups: Iterable[Lookup]) -> tuple[Lookup, ...]:
-    """Add up the lookups of each feature, which must have the same edges."""
-    found: dict[int, Lookup] = {}
+    """Add up the lookups of one feature and one `times`, which must have the same edges."""
+    found: dict[tuple[int, int], Lookup] = {}
     for lookup in lookups:
-        before = found[lookup.feature].weights if lookup.feature in found else 0
-        found[lookup.feature] = replace(lookup, weights=before + lookup.weights)
-    return tuple(found[feature] for feature in sorted(found))
+        before = found[lookup.key].weights if lookup.key in found else 0
+        found[lookup.key] = replace(lookup, weights=before + lookup.weights)
+    return tuple(found[key] for key in sorted(found))

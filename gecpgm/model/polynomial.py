@@ -67,21 +67,30 @@ class Polynomial:
         )
 
     def centred(self, sample: Sample) -> Polynomial:
-        """Return the same score, with each lookup's mean over a sample moved to the intercept."""
-        intercept, lookups = self.intercept.copy(), []
+        """Return the same score, with each lookup's mean over a sample moved to the intercept.
+
+        The mean of a lookup of slopes moves to the function that they multiply.
+        """
+        lookups, means = [], []
         for lookup in self.lookups:
             seen = sample.weights @ ~np.isnan(sample.table.column(lookup.feature))
             mean = lookup.scores(sample.table) @ sample.weights / (seen or 1)
             lookups.append(replace(lookup, weights=lookup.weights - mean[:, None]))
-            intercept += mean
-        return replace(self, intercept=intercept, lookups=tuple(lookups))
+            terms = Terms.of(np.array([] if lookup.times is None else [lookup.times], np.intp))
+            means.append(Polynomial(terms, mean[:, None][:, : len(terms)], mean * (not len(terms))))
+        parts = [replace(self, lookups=tuple(lookups)), *means]
+        return Polynomial.combine(parts, np.ones(len(parts))) if means else self
 
     def without_zeros(self) -> Polynomial:
         return self.select(np.count_nonzero(self.weights, axis=0) > 0)
 
     def renumbered(self, positions: Ints) -> Polynomial:
         """Return the polynomial over other basis functions, given each old one's position."""
-        return replace(self, terms=self.terms.renumbered(positions))
+        lookups = tuple(
+            each if each.times is None else replace(each, times=int(positions[each.times]))
+            for each in self.lookups
+        )
+        return replace(self, terms=self.terms.renumbered(positions), lookups=lookups)
 
     def select(self, used: Bools) -> Polynomial:
         return replace(self, terms=self.terms[used], weights=self.weights.compress(used, axis=1))
@@ -125,7 +134,7 @@ class Polynomial:
     def evaluate(self, values: Matrix) -> Floats:
         """Return the intercept plus the terms (outputs, rows), from the functions' values.
 
-        `from_table` gives the rest of the score.
+        `on_rows` adds the rest of the score.
         """
         scores = self.linear_weights(values.shape[0]) @ values + self.intercept[:, None]
         if not self.is_product.any():
@@ -148,16 +157,12 @@ class Polynomial:
                 scores[:, rows] += weights[:, part] @ products[part].evaluate(block)
         return scores
 
-    def from_table(self, table: Table) -> Floats | float:
-        """Return the lookups' scores, less the offsets of regions with no observed feature."""
-        scores = sum(lookup.scores(table) for lookup in self.lookups)
+    def on_rows(self, values: Matrix, table: Table) -> Floats:
+        """Return the scores (outputs, rows) of a table whose function `values` are known."""
+        scores = self.evaluate(values) + sum(each.on_rows(values, table) for each in self.lookups)
         for each in self.offsets if table.has_missing else ():
             scores = scores - each.regions.sum_unobserved(each.scores, table)
         return scores
-
-    def on_rows(self, values: Matrix, table: Table) -> Floats:
-        """Return the scores (outputs, rows) of a table whose function `values` are known."""
-        return self.evaluate(values) + self.from_table(table)
 
     def coefficients(self, functions: BasisFunctions) -> tuple[Floats, Floats]:
         """Return the weights and the intercept, in the units of X if there are no products."""

@@ -12,16 +12,20 @@ about next month, so there its functions fade to their average.
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from gecpgm.common.types import Floats
 from gecpgm.data.privacy import round_rising
 from gecpgm.model.cosines import cosine_basis, mid_ranks
 
 _MAX_KNOTS = 40  # five to a half period of the eighth cosine
+_BULK, _FENCE = (0.05, 0.95), 3  # moments are taken within so many spans of these quantiles
 _STRAY_DATES = 0.005  # of the rows at each end, so that a mistyped year does not stretch the range
 
 
@@ -40,7 +44,7 @@ class Spline:
     @property
     def fades(self) -> bool:
         """Whether its outer knots take it back to an average, as a date's do."""
-        return self.line is not None and not np.array_equal(self.line, self.knots)
+        return self.line is not None and self.line[0] == self.line[-1]
 
     @cached_property
     def _positions(self) -> Floats:
@@ -56,37 +60,69 @@ class Spline:
         left = np.fmin(position, len(self.knots) - 2).astype(np.intp)
         return self.values.take(left, axis=1) + self._rises.take(left, axis=1) * (position - left)
 
+    def through_zero(self) -> Spline:
+        """Return the spline whose functions are 0 at 0, so that sparse input stays sparse."""
+        return Spline(self.knots, self.values - self(np.zeros(1)))
+
     def straight(self, column: Floats) -> Floats:
-        """Return the line of a column: its own values, within the training range."""
+        """Return the line of a column, which stands for its own values."""
         return column if self.line is None else np.interp(column, self.knots, self.line)
 
 
-def fit_spline(
-    column: Floats, weights: Floats, n_cosines: int, keep_zero: bool, fades: bool
-) -> Spline | None:
-    """Place knots on a column and return its functions, or None if it has under three values.
+class Values(NamedTuple):
+    """A number's distinct values, rising, and the weight of each."""
 
-    With `keep_zero` every function is 0 at 0, so that sparse input stays sparse. A column that
-    `fades` is a date.
+    distinct: Floats
+    mass: Floats
+
+    @classmethod
+    def of(cls, column: Floats, weights: Floats) -> Values:
+        seen = ~np.isnan(column)
+        distinct, inverse = np.unique(column[seen], return_inverse=True)
+        return cls(distinct, np.bincount(inverse, weights[seen]).astype(float))
+
+    def without(self, codes: Collection[float]) -> Values:
+        kept = ~np.isin(self.distinct, list(codes))
+        return Values(self.distinct[kept], self.mass[kept])
+
+    def moments(self) -> tuple[float, float]:
+        """Return the mean and standard deviation, after clipping far outliers."""
+        values, shares = self.distinct, self.mass / self.mass.sum()
+        low, high = values[np.searchsorted(np.cumsum(shares), _BULK).clip(max=len(values) - 1)]
+        if high > low:
+            values = values.clip(low - _FENCE * (high - low), high + _FENCE * (high - low))
+        mean = float(values @ shares)
+        return mean, float(linalg.norm((values - mean) * np.sqrt(shares))) or 1.0  # no overflow
+
+
+def _softly_clipped(standard: Floats) -> Floats:
+    """Leave standardised numbers as they are up to 2, and let them go only 1.5 further."""
+    inner = standard.clip(-2, 2)
+    return inner + 1.5 * np.tanh((standard - inner) / 1.5)
+
+
+def fit_spline(values: Values, n_cosines: int, *, clips: bool, fades: bool) -> Spline:
+    """Place knots among two or more values, and return the spline on them.
+
+    If it `clips`, its line levels off in the tails, so that outliers have little pull. A column
+    that `fades` is a date.
     """
-    seen = ~np.isnan(column)
-    distinct, inverse = np.unique(column[seen], return_inverse=True)
-    if len(distinct) <= 2:
-        return None
-    mass = np.bincount(inverse, weights[seen])
-    rank = mid_ranks(mass)
+    (distinct, mass), rank = values, mid_ranks(values.mass)
     if fades and (is_usual := np.abs(rank - 0.5) < 0.5 - _STRAY_DATES).sum() > 2:
         distinct, mass, rank = distinct[is_usual], mass[is_usual], rank[is_usual]
-    u = (rank + (distinct - distinct[0]) / (distinct[-1] - distinct[0])) / 2
+    centre, scale = Values(distinct, mass).moments()
+    standard = ((distinct - centre) / scale).clip(-1e100, 1e100)
+    spaced = _softly_clipped(standard) if clips else standard
+    u = (rank + (spaced - spaced[0]) / (spaced[-1] - spaced[0])) / 2
     even = np.linspace(u[0], u[-1], _MAX_KNOTS) if len(distinct) > _MAX_KNOTS else u
-    kept = distinct[np.unique(np.searchsorted(u, even).clip(max=len(u) - 1))]
+    kept = np.unique(np.searchsorted(u, even).clip(max=len(u) - 1))
     # The knots are stored, so they are rounded; in the column's own scale, so units do not matter.
-    centre, scale = np.average(distinct, weights=mass), kept.std()
-    knots = np.unique(centre + scale * round_rising((kept - centre) / scale))
-    cosines = np.sqrt(2) * cosine_basis(np.interp(knots, distinct, u), np.arange(1, n_cosines + 1))
-    spline = Spline(knots, cosines, knots)
-    if keep_zero:
-        return Spline(knots, cosines - spline(np.zeros(1)))
+    knots = np.unique(centre + scale * round_rising(standard[kept]))
+    u = np.interp(knots, distinct, u)
+    cosines = np.sqrt(2) * cosine_basis(u, np.arange(1, n_cosines * (len(distinct) > 2) + 1))
+    # A little of the rank keeps a clipped line rising, as a monotone constraint needs.
+    line = _softly_clipped((knots - centre) / scale) + u / 100 if clips else knots
+    spline = Spline(knots, cosines, line)
     return _fading(spline, distinct, mass) if fades else spline
 
 
@@ -94,6 +130,8 @@ def _fading(spline: Spline, dates: Floats, mass: Floats) -> Spline:
     """Add a knot beyond each end, where the functions have their means."""
     first, last = spline.knots[[0, -1]]
     gap = (last - first) / _MAX_KNOTS
-    means = np.average(np.vstack([dates, spline(dates)]), axis=1, weights=mass)
-    line, *cosines = np.column_stack([means, np.vstack([spline.knots, spline.values]), means])
-    return Spline(np.array([first - gap, *spline.knots, last + gap]), np.array(cosines), line)
+    means = np.average(np.vstack([spline.straight(dates), spline(dates)]), axis=1, weights=mass)
+    functions = np.column_stack(
+        [means, np.vstack([spline.straight(spline.knots), spline.values]), means]
+    )
+    return Spline(np.array([first - gap, *spline.knots, last + gap]), functions[1:], functions[0])

@@ -5,16 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from gecpgm.common.types import Floats, Ints
 from gecpgm.data import Table
 from gecpgm.model.additive import AdditiveModel
-from gecpgm.model.contributions import interactions_of
 from gecpgm.model.matrices import as_dense
 from gecpgm.model.outputs import per_class
+from gecpgm.model.terms import ALONE
 
 
 class ScoreTable(NamedTuple):
@@ -30,33 +32,60 @@ class Tabulation:
     """Evaluates an additive model on discrete states of its features, to export it as tables.
 
     A state's probes are the raw values at which it is evaluated, such as a bin's ends and middle.
+    A date's cycles count as further features, numbered after the last column.
     """
 
     model: AdditiveModel
     n_levels: Ints  # of the raw table
     probes: Mapping[int, Floats]  # by feature, raw values of shape (states, probes a state)
 
+    @cached_property
+    def groups(self) -> dict[tuple[int, ...], Ints]:
+        """The positions of the terms of each feature, and of each set that interacts."""
+        found: dict[tuple[int, ...], Ints] = {(j,): np.empty(0, np.intp) for j in self.probes}
+        functions = self.model.functions
+        owner = np.append(functions.owner, ALONE)
+        for j, (_, _, span) in enumerate(functions.cycles, len(self.n_levels)):
+            owner[span] = j
+        held = pd.DataFrame(owner[self.model.polynomial.terms.factors].T)
+        for key, own in held.groupby([0, 1, 2]).indices.items():
+            features = tuple(dict.fromkeys(int(j) for j in key if j != ALONE))
+            if self.probes.keys() >= set(features):  # or else one is unused, and its function is 0
+                found[features] = np.append(found.get(features, own[:0]), own)
+        return found
+
+    @property
+    def n_entries(self) -> int:
+        return sum(math.prod(len(self.probes[j]) for j in features) for features in self.groups)
+
     def tables(self) -> Iterator[ScoreTable]:
-        """Yield tables of scores, one for each part of the model, which sum to its score."""
-        polynomial = self.model.polynomial
+        """Yield tables of scores, one for each of the `groups`, which sum to the model's score."""
+        polynomial, functions = self.model.polynomial, self.model.functions
         yield ScoreTable((), per_class(polynomial.intercept[:, None])[:, 0], 0.0)
-        _, parts = interactions_of(polynomial.terms, self.model.functions)
-        values, is_missing = {}, {}
+        columns = [*range(len(self.n_levels)), *(j for j, _, _ in functions.cycles)]
+        values, cells, is_missing = {}, {}, {}
         for j, probes in self.probes.items():
-            table = self._table(j)
-            functions = as_dense(self.model.functions.transform(table))
-            values[j] = functions[self._own(j)].copy()
-            is_missing[j] = np.isnan(table.column(j)).reshape(probes.shape)[:, 0]
-            own = parts == j
-            scores = polynomial.weights[:, own] @ polynomial.terms[own].evaluate(functions)
-            scores += sum(each.scores(table) for each in polynomial.lookups if each.feature == j)
-            yield self._at_middles((j,), scores)
-        for part, features in enumerate(self.model.contributions.interactions, len(self.n_levels)):
-            if not self.probes.keys() >= set(features):
-                continue  # with an unused column, whose function is 0
-            scores = self._weights(features, np.flatnonzero(parts == part))
+            rows = np.full((probes.size, len(self.n_levels)), np.nan)
+            rows[:, columns[j]] = probes.ravel()
+            table = self.model.preprocess(Table(rows, self.n_levels, has_missing=True))
+            every, own = as_dense(functions.transform(table)), self.groups[j,]
+            values[j] = every[functions.positions_of([columns[j]])]
+            is_missing[j] = np.isnan(table.column(columns[j])).reshape(probes.shape)[:, 0]
+            cells[j] = {e.times: e.scores(table) for e in polynomial.lookups if e.feature == j}
+            scores = polynomial.weights[:, own] @ polynomial.terms[own].evaluate(every)
+            yield self._at_middles((j,), scores + cells[j].pop(None, 0))
+        for features, own in (each for each in self.groups.items() if len(each[0]) > 1):
+            starts = [functions.starts[columns[j]] for j in features]
+            scores = np.zeros((len(polynomial.intercept), *(len(values[j]) for j in features)))
+            places = polynomial.terms[own].factors[: len(features)] - np.array(starts)[:, None]
+            scores[(slice(None), *places)] = polynomial.weights[:, own]
             for j in features:
                 scores = np.tensordot(scores, values[j], (1, 0))
+            for i, j in enumerate(features if len(features) == 2 else ()):
+                for times, slopes in cells[j].items():
+                    if functions.owner[times] == features[1 - i]:
+                        line = values[features[1 - i]][times - starts[1 - i]]
+                        scores += np.multiply.outer(slopes, line).swapaxes(1, 1 + i)
             yield self._at_middles(features, scores)
         for offsets in polynomial.offsets:
             regions = np.split(offsets.regions.features, np.cumsum(offsets.regions.sizes)[:-1])
@@ -67,26 +96,6 @@ class Tabulation:
                     for j in features:
                         scores = np.multiply.outer(scores, is_missing[j])
                     yield ScoreTable(features, scores, 0.0)
-
-    def n_entries(self, features: tuple[int, ...]) -> int:
-        return math.prod(len(self.probes[j]) for j in features if j in self.probes)
-
-    def _own(self, feature: int) -> slice:
-        return slice(*self.model.functions.starts[feature : feature + 2])
-
-    def _table(self, feature: int) -> Table:
-        rows = np.full((self.probes[feature].size, len(self.n_levels)), np.nan)
-        rows[:, feature] = self.probes[feature].ravel()
-        return self.model.preprocess(Table(rows, self.n_levels, has_missing=True))
-
-    def _weights(self, features: tuple[int, ...], chosen: Ints) -> Floats:
-        """Return an interaction's weights, with an axis for the outputs and one a feature."""
-        polynomial, starts = self.model.polynomial, self.model.functions.starts
-        weights = np.zeros((len(polynomial.intercept), *np.diff(starts)[list(features)]))
-        factors = polynomial.terms[chosen].factors
-        places = [own - starts[j] for j, own in zip(features, factors, strict=False)]
-        weights[(slice(None), *places)] = polynomial.weights[:, chosen]
-        return weights
 
     def _at_middles(self, features: tuple[int, ...], scores: Floats) -> ScoreTable:
         shapes = [self.probes[j].shape for j in features]

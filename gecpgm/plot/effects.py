@@ -17,9 +17,10 @@ from gecpgm.common.types import TINY, Column, Floats, TableLike
 from gecpgm.data.columns import read_columns
 from gecpgm.data.table import blocks
 from gecpgm.estimators.base import AdditiveClassifier
-from gecpgm.plot.grids import MISSING, Grid, as_numbers, feature_positions, grids_of
+from gecpgm.inspection.effects import components_of
+from gecpgm.plot.grids import Grid, as_numbers, feature_positions, grids_of
 from gecpgm.plot.heat_maps import pair_map
-from gecpgm.plot.models import column_values, score_units
+from gecpgm.plot.models import score_units, training_column
 from gecpgm.plot.style import (
     BLUE,
     EFFECT_SIZE,
@@ -39,6 +40,7 @@ _LEVELS, _CURVES, _PANELS = 25, 5, 3  # the most that stay legible, besides miss
 _CURVE_POINTS = 41  # added along a compressed axis, where the model's own grid is coarse
 _DENSITY_HEIGHT = 0.14  # a share of the picture's
 _MARGIN = 0.08  # of the scores' range, on either side of given limits
+_ASIDE = 0.18  # of the axis, for missing and for each code
 _STAGGER = 1 / 80  # of the axis, between the curves' marks for missing
 
 
@@ -48,14 +50,16 @@ def effect(
     feature: Column | tuple[Column, ...] | None = None,
     label: Hashable | None = None,
     *,
+    component: str | None = None,
     limits: tuple[float, float] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw what the model's `effect` returns, with its 95% band and the training density.
 
-    A number is a curve, a category a point for each level, and missing has a place of its
-    own. A pair is a heat map, or a family of curves if one feature has few values and the
-    other is a number. A triple is a row of such pictures.
+    A number is a curve, a category a point for each level, and missing and codes have places of
+    their own. A date with cycles has a panel for its trend and one for each cycle. A pair is a
+    heat map, or a family of curves if one feature has few values and the other is a number. A
+    triple is a row of such pictures.
 
     A heat map has no band. It spans the middle 90% of each number, and is hatched where hardly any
     rows lie. A curve's axis is compressed in the tails if the
@@ -71,6 +75,8 @@ def effect(
     feature : column label or position, or a tuple of two or three
     label : optional
         The class; by default the last.
+    component : str, optional
+        Draws only that panel, as in the model's `effect`.
     limits : (low, high), optional
         The range of scores to show, so that several pictures can share one scale.
     ax : matplotlib axes, optional
@@ -98,7 +104,23 @@ def effect(
     j, *partners = feature_positions(model, feature)
     if not partners and model.schema_.levels[j] == ():
         return _unused(axes(ax, *EFFECT_SIZE), model.schema_.names[j], score_units(model, label))
-    frame = model.effect(feature, label=label)
+    components = components_of(model._additive_model("effect"), [j, *partners])
+    if component is None and len(components) > 1:
+        ax = axes(ax, 1.7 * EFFECT_SIZE[0], EFFECT_SIZE[1] * (1 + 2 * bool(partners)))
+        ax.set_axis_off()
+        if limits is None:
+            every = (model.effect(feature, label=label, component=each) for each in components)
+            ends = np.concatenate([frame.to_numpy()[:, -2:].astype(float) for frame in every])
+            limits = (ends.min() - TINY, ends.max() + TINY)
+        for i, each in enumerate(components):
+            place, size = i / len(components), 0.75 / len(components)
+            panel = ax.inset_axes(
+                (0, 1 - place - size, 0.9, size) if partners else (place, 0, size, 1)
+            )
+            effect(model, X, feature, label, component=each, limits=limits, ax=panel)
+            panel.set_title(each, size=10, pad=6 if partners else 24)
+        return ax
+    frame = model.effect(feature, label=label, component=component)
     grids, units = grids_of(model, feature, frame), score_units(model, label)
     if not partners and grids[0].continuous and grids[0].scale.width is not None:
         frame = model.effect(feature, grid=grids[0].spread(_CURVE_POINTS), label=label)
@@ -116,8 +138,8 @@ def effect(
             axes(ax, *EFFECT_SIZE), grids, values, np.ones(len(frame), bool), units, limits
         )
     grid = grids[0]
-    seen = None if X is None else column_values(X, j)
-    dots = None if X is None else _with_interactions(model, X, j, label)
+    seen = None if X is None else training_column(model, X, j)
+    dots = None if X is None or component else _with_interactions(model, X, j, label)
     if grid.continuous:
         return _curve(axes(ax, *EFFECT_SIZE), grid, values, units, seen, dots, limits)
     ax = axes(ax, EFFECT_SIZE[0], max(2.4, 1.2 + 0.22 * min(len(grid.values), _LEVELS)))
@@ -163,13 +185,13 @@ def _scatter(ax: Axes, x: Any, y: Any) -> dict[str, Any]:
 
 
 def _band(ax: Axes, grid: Grid, codes: Any, values: Floats, colour: Any, shift: float = 0) -> Any:
-    """Draw an effect curve with its band, and a marker for missing values; return the line."""
+    """Draw an effect curve with its band, and a marker for each value aside; return the line."""
     x = as_numbers(grid.values)[codes]
-    gap = np.isnan(x)
+    gap = grid.aside[codes]
     (line,) = ax.plot(x[~gap], values[~gap, 0], color=colour, linewidth=2, zorder=3)
     ax.fill_between(x[~gap], *values[~gap, 1:3].T, color=colour, alpha=0.16, linewidth=0)
-    for middle, lower, upper in values[gap, :3]:
-        at = grid.at(1.1 + shift)
+    for i, (middle, lower, upper) in enumerate(values[gap, :3]):
+        at = grid.at(1.1 + i * _ASIDE + shift)
         ax.plot([at, at], [lower, upper], color=colour, alpha=0.5, linewidth=2)
         ax.plot(at, middle, "D", color=colour, markersize=5)
     return line
@@ -178,12 +200,14 @@ def _band(ax: Axes, grid: Grid, codes: Any, values: Floats, colour: Any, shift: 
 def _frame_curves(ax: Axes, grid: Grid, units: str) -> None:
     ax.axhline(0, color=INK, linewidth=0.6)
     grid.mark_scale(ax)
-    ax.set_xlim(grid.at(-0.02), grid.at(1.2 if grid.missing.any() else 1.02))
-    if grid.missing.any():
+    aside = grid.texts(np.flatnonzero(grid.aside))
+    ax.set_xlim(grid.at(-0.02), grid.at(1.02 + _ASIDE * len(aside)))
+    if aside:
         ax.set_xticks([t for t in ax.get_xticks() if grid.at(-0.02) <= t <= grid.at(1.001)])
         ax.axvline(grid.at(1.03), color=GREY, linewidth=0.6, linestyle=":")
-        where = ax.get_xaxis_transform()
-        ax.text(grid.at(1.115), 0.01, MISSING, size=8, transform=where, ha="center", va="bottom")
+    for i, text in enumerate(aside):
+        at, where = grid.at(1.115 + i * _ASIDE), ax.get_xaxis_transform()
+        ax.text(at, 0.01, text, size=8, transform=where, ha="center", va="bottom")
     ax.set_ylabel(units, **LITERAL)
 
 

@@ -14,6 +14,7 @@ from matplotlib.ticker import MaxNLocator
 
 from gecpgm.common.types import Floats, Ints
 from gecpgm.data.privacy import round_to_gaps
+from gecpgm.inspection.grids import usual_quantiles
 from gecpgm.plot.style import LITERAL, short
 
 MISSING = "(missing)"
@@ -83,19 +84,27 @@ class Grid:
     continuous: bool
     position: int  # of the feature, among the model's
     quantiles: Floats  # of a number in training; empty if they are unknown
+    coded: list[float]  # the number's codes, which stand aside as missing does
+    cells: list[str]  # the names of a cycle's cells, if `values` counts those
 
     @classmethod
     def of(cls, column: pd.Series, model: Any, j: int) -> Grid:
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            cells, name = column.cat.categories.tolist(), short(column.name, 48)
+            places, at = pd.Series(np.arange(float(len(cells)))), column.cat.codes.to_numpy()
+            return cls(name, places, at, False, True, j, np.empty(0), [], cells)
+        functions = model.additive_model_.functions
         codes, values = pd.factorize(column, use_na_sentinel=False)
         distinct, categorical = (
             pd.Series(values).infer_objects(),
             model.schema_.levels[j] is not None,
         )
         continuous = not categorical and distinct.count() > _FEW
-        quantiles = model.distributions_.quantiles[j]
+        quantiles = usual_quantiles(functions, model.distributions_, j)
         if len(quantiles) <= 2 or np.isnan(quantiles).any():
             quantiles = np.empty(0)
-        return cls(short(column.name, 48), distinct, codes, categorical, continuous, j, quantiles)
+        name, coded = short(column.name, 48), functions.codes_of(j)
+        return cls(name, distinct, codes, categorical, continuous, j, quantiles, coded, [])
 
     @property
     def whole(self) -> bool:
@@ -107,12 +116,12 @@ class Grid:
 
     @property
     def bulk(self) -> Ints:
-        """The positions of the values that a heat map draws, besides missing.
+        """The positions of the values that a heat map draws, besides those `aside`.
 
         Of a continuous feature they are those nearest its inner quantiles, so that no cell stands
         for an empty stretch or for an outlier. If those are all one value, every value is drawn.
         """
-        present = np.flatnonzero(~self.missing)
+        present = np.flatnonzero(~self.aside)
         if not self.continuous:
             return present
         inner = np.unique(nearest(as_numbers(self.values)[present], self.quantiles[1:-1]))
@@ -120,12 +129,17 @@ class Grid:
 
     def at(self, share: float) -> float:
         """Return the number drawn at this share of the way from the least to the greatest."""
-        ends = self.scale.forward(as_numbers(self.values.dropna()))
+        ends = self.scale.forward(as_numbers(self.values[~self.aside]))
         return float(self.scale.inverse(ends.min() + share * np.ptp(ends)))
 
     @property
     def missing(self) -> np.ndarray:
         return np.asarray(self.values.isna())
+
+    @property
+    def aside(self) -> np.ndarray:
+        """Which values are no quantities, and have a place of their own: codes and missing."""
+        return np.asarray(self.missing | np.isin(as_numbers(self.values), self.coded))
 
     def spread(self, n_points: int) -> Floats:
         """Return the numbers, with more that are evenly spaced in the picture, and missing last."""
@@ -133,12 +147,14 @@ class Grid:
         return np.unique(np.append(as_numbers(self.values), even.round() if self.whole else even))
 
     def texts(self, chosen: Ints) -> list[str]:
+        if self.cells:
+            return [self.cells[i] for i in chosen]
         texts = [value_text(value) for value in self.values.iloc[chosen]]
         distinct = len(set(texts)) == len(set(chosen))
         return texts if distinct else [short(value, 32) for value in self.values.iloc[chosen]]
 
     def choose(self, most: int, strength: Floats) -> Ints:
-        """Return the positions of up to `most` values to draw, followed by that of missing.
+        """Return the positions of up to `most` values to draw, followed by those `aside`.
 
         A continuous feature's are evenly spread; otherwise the levels of greatest `strength` win.
         """
@@ -148,7 +164,7 @@ class Grid:
         elif len(present) > most:
             peaks = pd.Series(np.abs(strength)).groupby(self.codes).max().to_numpy()
             present = np.sort(present[np.argsort(-peaks[present], kind="stable")[:most]])
-        return np.append(present, np.flatnonzero(self.missing))
+        return np.append(present, np.flatnonzero(self.aside))
 
     def title(self, chosen: Ints) -> str:
         if self.continuous or len(chosen) == len(self.values):
@@ -158,8 +174,10 @@ class Grid:
     def mark_levels(self, axis: Axis, chosen: Ints) -> None:
         """Label an axis with the chosen values, placed at 0, 1, 2 and so on."""
         at = np.arange(len(chosen))
-        if self.continuous:
-            at = np.unique(np.linspace(0, len(chosen) - 1, _FEW).round().astype(int))
+        if self.continuous and len(chosen) > _FEW + 1:
+            even = np.linspace(0, len(chosen) - 1, _FEW).round().astype(int)
+            even = at[:: len(at) // 4] if self.cells else even
+            at = np.union1d(even, at[self.aside[chosen]])
         texts = self.texts(chosen[at])
         crowded = isinstance(axis, XAxis) and max(map(len, texts)) * len(texts) > _AXIS_CHARACTERS
         slant: dict[str, Any] = (
@@ -170,6 +188,8 @@ class Grid:
 
     def mark_scale(self, ax: Axes) -> None:
         """Give the x axis a scale and ticks for numbers or dates, in the units of `as_numbers`."""
+        if self.cells:
+            return self.mark_levels(ax.xaxis, np.arange(len(self.cells)))
         name = self.name + " (days)" * (self.values.dtype.kind == "m")
         if self.values.dtype.kind == "M":
             locator = dates.AutoDateLocator(minticks=3, maxticks=7)

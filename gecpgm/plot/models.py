@@ -55,6 +55,16 @@ def column_values(X: Any, j: int) -> pd.Series:
     return columns.series(j).reset_index(drop=True)
 
 
+def training_column(model: Any, X: Any, j: int) -> pd.Series:
+    """Return the values in X of the model's feature `j`. A frame may have other columns."""
+    labels, label = read_columns(X).labels, model.schema_.labels[j]
+    if labels is None or not model.schema_.from_frame:
+        return column_values(X, j)
+    if label not in labels:  # the model does not use it
+        return pd.Series(np.nan, range(read_columns(X).shape[0]))
+    return column_values(X, labels.index(label))
+
+
 def explanation(
     model: AdditiveClassifier,
     X: TableLike,
@@ -98,7 +108,7 @@ def explanation(
     for j in order[:top]:
         text = _part_label(names[j])
         if j < model.n_features_in_:
-            text += f" = {_cell(column_values(one, j).iloc[0])}"
+            text += f" = {_cell(training_column(model, one, j).iloc[0])}"
         shown.append((text, values[j], BLUE if values[j] > 0 else ORANGE))
     if len(order) > top:
         shown.append((f"{len(order) - top:,} others", values[order[top:]].sum(), GREY))

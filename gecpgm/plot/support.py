@@ -9,7 +9,6 @@ import numpy as np
 from scipy.ndimage import convolve1d
 
 from gecpgm.common.types import Bools, Floats, Ints
-from gecpgm.data import encode_table
 from gecpgm.data.privacy import are_few
 from gecpgm.plot.grids import Grid, as_numbers, nearest
 
@@ -42,7 +41,7 @@ def training_shares(model: Any, grid: Grid) -> Floats | None:
         places = _places(model, grid, codes)
         shares = np.bincount(places + 1, of_levels, len(grid.values) + 1)[1:]
     else:
-        places = _places(model, grid, grid.quantiles)
+        places = _places(model, grid, seen.quantiles[j])
         each = np.full(len(places), (1 - seen.missing[j]) / len(places))
         shares = np.bincount(places, each, len(grid.values))
     return np.where(grid.missing, seen.missing[j], shares)
@@ -55,13 +54,15 @@ def supported(model: Any, X: Any, grids: list[Grid]) -> Bools:
     the training rows, as if the features were independent: a model keeps no joint distribution.
     """
     n_rows = model.distributions_.n_rows or np.inf
+    if any(grid.cells for grid in grids):  # rows go all round a cycle
+        return np.ones(len(grids[0].codes), bool)
     if X is None:
         margins: Any = [training_shares(model, grid) for grid in grids]
         if np.isinf(n_rows) or any(margin is None for margin in margins):
             return np.ones(len(grids[0].codes), bool)
         shares = functools.reduce(np.multiply.outer, margins)
     else:
-        table = encode_table(model, model.schema_, X, model.distributions_.missing)
+        table = model._table(X)
         cells = np.array([_places(model, grid, table.column(grid.position)) for grid in grids])
         shares = np.zeros([len(grid.values) for grid in grids])
         np.add.at(shares, tuple(cells[:, (cells >= 0).all(axis=0)]), 1 / table.n_rows)
@@ -70,7 +71,7 @@ def supported(model: Any, X: Any, grids: list[Grid]) -> Bools:
         if grid.continuous:  # the effect is smooth, so rows inform the neighbouring values too
             along, drawn = np.moveaxis(shares, axis, 0), grid.bulk
             along[drawn] = convolve1d(along[drawn], np.ones(3), axis=0, mode="constant")
-            along[np.setdiff1d(np.flatnonzero(~grid.missing), drawn)] = 0
+            along[np.setdiff1d(np.flatnonzero(~grid.aside), drawn)] = 0
     return ~are_few((shares * n_rows).round(6), n_rows)[tuple(grid.codes for grid in grids)]
 
 
@@ -84,4 +85,6 @@ def _places(model: Any, grid: Grid, column: np.ndarray) -> Ints:
         places[seen] = np.array(by_code)[column[seen].astype(np.intp)]
     elif len(drawn := grid.bulk):
         places[seen] = drawn[nearest(as_numbers(grid.values)[drawn], column[seen])]
+    for code in grid.coded:
+        places[column == code] = np.argmax(as_numbers(grid.values) == code)
     return places

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from gecpgm.common.types import TINY
-from gecpgm.fitting.smooth.cliques import Test
 from gecpgm.fitting.smooth.rules import Clique
+from gecpgm.fitting.smooth.search import Test
 from gecpgm.inspection.path import uses_all_pairs
 from gecpgm.plot import layout
 from gecpgm.plot.boxes import box_sizes

@@ -25,6 +25,7 @@ from gecpgm.estimators.interactions import HasInteractions
 from gecpgm.evaluation import drift
 from gecpgm.evaluation.metrics import positive_position
 from gecpgm.inspection.path import uses_all_pairs
+from gecpgm.inspection.summary import terms_of
 from gecpgm.plot.heat_maps import effect_by_class, supported_effects
 from gecpgm.plot.quality import with_defaults
 from gecpgm.plot.style import image_bytes, off_screen
@@ -224,12 +225,14 @@ def _effects(model: Any, X: Any, ranking: pd.DataFrame, position: int | None) ->
     return {
         "features": [part for part in parts if len(part.columns) == 1][:_LISTED],
         "pairs": [part for part in parts if len(part.columns) > 1],
+        "terms": list(terms_of(model)["log_bayes_factor"].items()),
         "all_pairs": uses_all_pairs(model),
         "n_interactions": int((~alone).sum()),
         "largest": max(float(ranking["importance"].max()), TINY),
         "parts": parts,
         "graph": linked_graph(parts) if parts else None,
         "images": images,
+        "cycled": {j for j, _, _ in model.additive_model_.functions.cycles},
         "shared": shared,
     }
 

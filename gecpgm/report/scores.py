@@ -109,13 +109,21 @@ def challenger_scores(model: Any, train: Any, X: Any, scored: Scored) -> dict[st
     )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ColumnWarning)  # the model has given the same ones
-        challenger.fit(_safe_indexing(_features(model, X_train), rows), model.classes_[truth[rows]])
-        probabilities = challenger.predict_proba(_features(model, X))
+        challenger.fit(
+            _safe_indexing(_features(model, X_train, X), rows), model.classes_[truth[rows]]
+        )
+        probabilities = challenger.predict_proba(_features(model, X, X))
     return {"n_rows": len(rows), "figures": replace(scored, probabilities=probabilities).figures()}
 
 
-def _features(model: Any, X: Any) -> Any:
-    """Return a frame's columns that the model was fitted on, so the challenger sees no others."""
+def _features(model: Any, X: Any, scored: Any) -> Any:
+    """Return a frame's columns that the model was fitted on, and that the `scored` rows have."""
     if not (model.schema_.from_frame and isinstance(X, pd.DataFrame)):
         return X
-    return X[[label for label in model.schema_.labels if label in X]]
+    return X[
+        [
+            label
+            for label in model.schema_.labels
+            if label in X and label in getattr(scored, "columns", X)
+        ]
+    ]

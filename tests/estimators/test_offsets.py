@@ -11,9 +11,10 @@ from numpy.testing import assert_allclose
 from scipy.special import log_softmax, softmax
 from sklearn.linear_model import LogisticRegression
 
-from gecpgm import AutoGECClassifier, load, save
+from gecpgm import AutoGECClassifier, load, plot, save
 from gecpgm.cli import main
 from gecpgm.export import to_sql
+from gecpgm.report import render_report
 
 
 def applicants(n, seed=0, shift=0.0, scale=1.0):
@@ -103,3 +104,31 @@ def test_the_commands_take_an_offset_and_recalibrate(tmp_path, monkeypatch):
     run("fit old.csv -t y -o no.gec --offset bureau --positive no")
     mirrored = pd.read_csv(io.StringIO(run("predict no.gec new.csv")))
     assert_allclose(mirrored["p_yes"], load("m.gec").predict_proba(new)[:, 1])
+
+
+def test_plots_and_the_report_find_columns_by_name():
+    X, y = applicants(1500)
+    X = X.assign(noise=1.0)[["bureau", "noise", "a", "b"]]
+    model = AutoGECClassifier().fit(X, y, offset="bureau")
+    fewer = X.drop(columns="noise")
+    labels = [text.get_text() for text in plot.explanation(model, fewer).get_yticklabels()]
+    assert f"b = {X.b[0]:.4g}" in labels
+    assert "logistic regression" in render_report(model, fewer, y, train=(X, y)).lower()
+
+
+def test_an_offset_given_again_means_the_same():
+    X, y = applicants(600)
+    model = AutoGECClassifier().fit(X, y, offset="bureau")
+    assert model.score(X[["a", "b"]], y, offset=X.bureau) == model.score(X, y)
+    model.offset_sign_ = -1  # as `gecpgm fit --positive` leaves it
+    assert_allclose(model.predict_proba(X, offset="bureau"), model.predict_proba(X))
+
+
+def test_recalibrating_on_counts_is_as_on_their_rows():
+    X, y = applicants(600)
+    model, X, y = AutoGECClassifier().fit(X, y), X[:300], y[:300]
+    cells = X.round().assign(y=y).value_counts().reset_index()
+    listed = model.recalibrated(cells[X.columns], cells.y, cells["count"] * 20)
+    rows = cells.loc[cells.index.repeat(cells["count"] * 20)]
+    expected = model.recalibrated(rows[X.columns], rows.y).predict_interval(X)
+    assert_allclose(listed.predict_interval(X), expected, atol=1e-5)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import replace
+from functools import partial
 
 import networkx as nx
 
@@ -17,9 +18,9 @@ from gecpgm.discovery.learners.base import StructureLearner, weighted_graph
 from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.parallel import one_blas_thread
 from gecpgm.fitting.smooth.basis import SmoothBasis, learn_functions
-from gecpgm.fitting.smooth.cliques import CliqueSearch, Test
 from gecpgm.fitting.smooth.posterior import Posterior
 from gecpgm.fitting.smooth.rules import Clique, Rules, largest_clique
+from gecpgm.fitting.smooth.search import TermSearch, Test
 
 
 class InteractionSearch(StructureLearner):
@@ -118,8 +119,7 @@ class InteractionSearch(StructureLearner):
 def _select_cliques(sample: Sample, schema: Schema, rules: Rules) -> dict[Clique, Test]:
     sample = independent(sample)
     sample = replace(sample, table=Preprocessor.learn(sample).apply(sample.table))
-    basis = SmoothBasis(
-        Expansion(sample, learn_functions(sample, schema.dates, indicate_missing=True))
-    )
-    search = CliqueSearch(basis, rules)
+    learn = partial(learn_functions, sample, schema.dates, True)
+    basis = SmoothBasis(Expansion(sample, learn()))
+    search = TermSearch(basis, rules, learn)
     return search.tests(search.grown(Posterior.empty(sample).adding(basis.additive()).fitted()))

@@ -13,10 +13,10 @@ from gecpgm.data.repeats import independent
 from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.folds import Folds, log_prior_of, targets_of
 from gecpgm.fitting.smooth.basis import SmoothBasis
-from gecpgm.fitting.smooth.cliques import CliqueSearch
 from gecpgm.fitting.smooth.posterior import Posterior
 from gecpgm.fitting.smooth.prior import Candidate
 from gecpgm.fitting.smooth.rules import Rules
+from gecpgm.fitting.smooth.search import TermSearch
 from gecpgm.fitting.solvers.wide import solve_wide
 from gecpgm.model.matrices import scale_rows
 from gecpgm.model.polynomial import Polynomial
@@ -114,7 +114,7 @@ class Smooth:
             start = _learning_the_share(self.data, pooled, held_out, folds)
         else:
             start = Posterior.empty(sample, pooled.on_rows(self.data.values, sample.table))
-        posterior = CliqueSearch(basis, self.rules).grown(start.adding(basis.additive()).fitted())
+        posterior = TermSearch(basis, self.rules).grown(start.adding(basis.additive()).fitted())
         if self.penalty is None:
             return Refined(posterior.correction(), posterior.prior.trusts[0], 1.0, posterior)
         penalty = min(self.penalty, NO_CHANGE)

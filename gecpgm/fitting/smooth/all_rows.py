@@ -20,6 +20,7 @@ from joblib import Parallel, delayed, effective_n_jobs
 from gecpgm.common.kernels import kernel
 from gecpgm.common.types import Floats, Ints
 from gecpgm.data import Sample, Table
+from gecpgm.data.preprocessing import Preprocessor
 from gecpgm.data.table import blocks
 from gecpgm.fitting.deadline import Deadline, OutOfTime
 from gecpgm.fitting.folds import base_scores, targets_of
@@ -29,7 +30,7 @@ from gecpgm.fitting.smooth.monotone import Signs, functions_at, knots_of
 from gecpgm.fitting.smooth.posterior import Posterior
 from gecpgm.fitting.solvers.loss import probabilities
 from gecpgm.fitting.solvers.newton import Problem, minimise
-from gecpgm.model.additive import AdditiveModel
+from gecpgm.model.functions import BasisFunctions
 
 _CHUNK = 2**20  # values of functions at a time, which the processor's cache holds
 _MAX_STEPS = 12
@@ -52,38 +53,42 @@ def expand(positions: Floats, at_knots: Floats, starts: Ints, owner: Ints, out: 
 class Knots:
     """The basis functions of a dense table, as values at each feature's knots and at missing."""
 
-    def __init__(self, model: AdditiveModel) -> None:
-        assert model.preprocessor is not None
-        self._owner = model.functions.owner.astype(np.int64)
-        self._knots = [
-            knots_of(model.functions, model.preprocessor, j)
-            for j in range(len(model.functions.zero_or_one))
-        ]
+    def __init__(self, functions: BasisFunctions, preprocessor: Preprocessor) -> None:
+        self._functions, self._owner = functions, functions.owner.astype(np.int64)
+        self._knots = [knots_of(functions, preprocessor, j) for j in range(len(preprocessor.width))]
         # Missing comes after the last knot, and again, so that it has a neighbour to the right.
         points = [np.append(knots, [np.nan, np.nan]) for knots in self._knots]
-        tables = [functions_at(model.functions, j, own).ravel() for j, own in enumerate(points)]
+        tables = [functions_at(functions, j, own).ravel() for j, own in enumerate(points)]
         self._at_knots = np.concatenate(tables).astype(SINGLE)
         sizes = np.array([len(own) for own in points])[self._owner]
         self._starts = np.cumsum(sizes) - sizes
 
-    def positions(self, table: Table) -> Floats:
-        """Return where each value of a preprocessed table lies among its feature's knots."""
+    def compressed(self, table: Table) -> tuple[Floats, Floats]:
+        """Return where each value of a preprocessed table lies among its feature's knots.
+
+        Also return all the functions of the few features with primitives, which jump.
+        """
         found = np.empty((table.n_features, table.n_rows), SINGLE)
         for own, column, knots in zip(found, table.values.T, self._knots, strict=True):
             own[:] = np.interp(column, knots, np.arange(len(knots))) if len(knots) else 0
             own[np.isnan(column)] = len(knots)
-        return found
+        jumping = (
+            functions_at(self._functions, j, table.column(j))
+            for j in sorted(self._functions.primitives)
+        )
+        return found, np.vstack([found[:0], *jumping], dtype=SINGLE)
 
-    def values(self, positions: Floats) -> Floats:
+    def values(self, positions: Floats, jumping: Floats) -> Floats:
         """Return the functions, of shape (functions, rows)."""
         out = np.empty((len(self._owner), positions.shape[1]), SINGLE)
         expand(positions, self._at_knots, self._starts, self._owner, out)
+        out[np.isin(self._owner, list(self._functions.primitives))] = jumping
         return out
 
 
 class _Chunk(NamedTuple):
     rows: slice
-    positions: Floats
+    compressed: tuple[Floats, Floats]
     cells: list[Block]
     prior_mean: Floats  # (outputs, rows)
 
@@ -96,23 +101,26 @@ class _AllRows(Problem):
     def __init__(
         self,
         posterior: Posterior,
-        model: AdditiveModel,
+        signs: Signs,
         sample: Sample,
         n_jobs: int | None,
         deadline: Deadline,
     ) -> None:
-        self._n_jobs, self._deadline, self._knots = n_jobs, deadline, Knots(model)
+        self._n_jobs, self._deadline, self._knots = (
+            n_jobs,
+            deadline,
+            Knots(signs.functions, signs.preprocessor),
+        )
         every = posterior.laplace.blocks
         self._joint = [block for block in every if not isinstance(block, Cells)]
 
         def chunk(rows: slice) -> _Chunk:
-            table = model.preprocess(sample.table.take(rows))
-            positions = self._knots.positions(table)
-            cells: list[Block] = [b.on_table(table) for b in every if isinstance(b, Cells)]
-            evidence = model.polynomial.evaluate(self._knots.values(positions))
-            return _Chunk(rows, positions, cells, evidence)
+            table = signs.preprocessor.apply(sample.table.take(rows))
+            values = self._knots.values(*(compressed := self._knots.compressed(table)))
+            cells: list[Block] = [b.on_table(table, values) for b in every if isinstance(b, Cells)]
+            return _Chunk(rows, compressed, cells, posterior.prior.mean.evaluate(values))
 
-        width = len(model.functions) + sum(len(block.values) for block in self._joint)
+        width = len(signs.functions) + sum(len(block.values) for block in self._joint)
         self.chunks = self._each(chunk, list(blocks(len(sample), width, 2 * _CHUNK)))
         totals = posterior.targets.totals * (sample.weights.sum() / posterior.sample.weights.sum())
         self.drawn = ByTerms(every, probabilities(posterior.scores), totals)
@@ -132,7 +140,7 @@ class _AllRows(Problem):
         return [each for some in pool(delayed(run)(items[own]) for own in shares) for each in some]
 
     def _blocks(self, chunk: _Chunk) -> list[Block]:
-        values = self._knots.values(chunk.positions)
+        values = self._knots.values(*chunk.compressed)
         return [*(block.on_functions(values) for block in self._joint), *chunk.cells]
 
     def forward(self, parameters: Floats, approximate: bool = False) -> Floats:
@@ -159,8 +167,7 @@ def fitted_to_all_rows(
         bound = replace(
             posterior, prior=replace(posterior.prior, signs=signs if signs.signs else None)
         )
-        prior_mean = AdditiveModel(signs.functions, posterior.prior.mean, signs.preprocessor)
-        problem = _AllRows(posterior, prior_mean, sample, n_jobs, deadline)
+        problem = _AllRows(posterior, signs, sample, n_jobs, deadline)
         offset = base_scores(sample) + np.hstack([c.prior_mean for c in problem.chunks])
         targets = targets_of(sample)
         solution = minimise(bound.bounded(problem), targets, offset, weights, 1.0, _MAX_STEPS)

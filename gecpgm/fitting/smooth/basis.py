@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Hashable
 from functools import cached_property, reduce
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -16,6 +17,7 @@ from gecpgm.data.privacy import round_between
 from gecpgm.data.table import quantiles
 from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.smooth.blocks import (
+    NO_TERMS,
     SINGLE,
     Block,
     Cells,
@@ -26,9 +28,10 @@ from gecpgm.fitting.smooth.blocks import (
 )
 from gecpgm.fitting.smooth.laplace import MAX_FACTORED
 from gecpgm.fitting.smooth.rules import Clique
-from gecpgm.model.functions import BasisFunctions, Kind
+from gecpgm.model.functions import BasisFunctions, Kind, Primitives
 from gecpgm.model.matrices import as_dense
 from gecpgm.model.polynomial import Polynomial
+from gecpgm.model.primitives import Primitive
 from gecpgm.model.terms import Terms
 
 N_COSINES = 8
@@ -44,7 +47,10 @@ _CLIQUE = Hyperprior(0.5)
 _PRODUCTS = Hyperprior(1.0, tie=0.67, own=0.5)
 
 _PAIRED_COSINES = 4  # of a number, in the products of all pairs
-_PAIRED_LEVELS = 16  # the commonest levels of a category, which alone enter products
+PAIRED_LEVELS = 16  # the commonest of a category, which enter products; all of them have `Slopes`
+# A curved clique gets as many cosines as leave this many rows for each term, up to so many terms.
+_ROWS_A_TERM, _CURVED_TERMS = 10, 81
+_JUMP = 2.0  # the prior deviation of a step or a code, in log odds, under a variance of 1
 _LEAST_PAIRED_ROWS = 3  # a rarer level says nothing about a product
 _VALUE_BESIDE_COSINES = 0.5  # the first cosine is nearly a second value
 _MAX_BINS, _ROWS_A_BIN = 255, 16
@@ -53,11 +59,33 @@ _FLAT = 1e-9  # the variance of a function that only rounding moves
 # this share of the mean variance is added, so that no direction of pure noise is blown up.
 _WHITENING_POWER, _WHITENING_FLOOR = 0.4, 0.02
 
+STRAIGHT, CURVED, BINS = "straight", "curved", "bins"
 Blocks = dict[Hashable, Block]
 
 
+class Name(NamedTuple):
+    """The key of a tested block: the features that it is of, and its form.
+
+    A single feature's form is a `Primitive` or BINS. That of a pair or a triple is STRAIGHT, CURVED
+    if its products include cosines, or `Slopes`.
+    """
+
+    clique: Clique
+    form: Hashable
+
+
+class Slopes(NamedTuple):
+    """A slope for each level of a category, on one straight function of another feature."""
+
+    category: int
+    place: int  # of the function, among its feature's
+
+
 def learn_functions(
-    sample: Sample, dates: Collection[int], indicate_missing: bool, least_scale: float = 0
+    sample: Sample,
+    dates: Collection[int],
+    indicate_missing: bool,
+    primitives: Primitives | None = None,
 ) -> BasisFunctions:
     """Learn centred, standardised functions. Sparse columns are left as they are."""
     dense = not sample.table.is_sparse
@@ -68,8 +96,9 @@ def learn_functions(
         centre_levels=True,
         indicate_missing=indicate_missing and dense,
         max_levels=MAX_INDICATORS,
-        least_scale=least_scale,
+        clips=True,
         dates=dates,
+        primitives=primitives,
     )
 
 
@@ -82,24 +111,32 @@ class SmoothBasis:
 
     def __init__(self, data: Expansion) -> None:
         self.data, functions, sample = data, data.functions, data.sample
-        self.values = data.values.astype(SINGLE)
+        self.values = functions.transform(sample.table).astype(SINGLE)
         self.owner, self.n_features = functions.owner, sample.table.n_features
         self._shares = sample.weights / sample.weights.sum()
-        squares = data.values**2 @ self._shares
-        varies = squares - (data.values @ self._shares) ** 2 > _FLAT
+        squares, means = (v @ self._shares.astype(SINGLE) for v in (self.values**2, self.values))
+        varies = squares - means**2 > _FLAT + 1e-5 * means**2
         # One indicator stands for two levels, so it counts for both.
         is_alone = np.diff(functions.starts)[self.owner] == 1
         levels = np.where(is_alone, np.sqrt(2), 1.0)
-        self.straight = varies * np.choose(functions.kind, [1.0, levels, 0.0, np.sqrt(2)])
+        self.straight = varies * np.choose(functions.kind, [1.0, levels, 0.0, np.sqrt(2), 0.0])
         self.straight /= np.sqrt(squares.clip(1))  # only a sparse column can be large
         # Dividing cosine k by k penalises a curve's squared slope.
         self._curved = varies * (functions.kind == Kind.COSINE) / functions.index.clip(1)
         self.is_curved = np.bincount(self.owner, self._curved, self.n_features) > 0
         self._pairable = _is_pairable(functions, sample.weights.sum())
-        if sparse.issparse(data.values):  # two rare columns are hardly ever non-zero together
-            filled = (data.values != 0) @ self._shares
+        if sparse.issparse(self.values):  # two rare columns are hardly ever non-zero together
+            filled = (self.values != 0) @ self._shares
             self._pairable &= filled**2 * sample.weights.sum() >= _LEAST_PAIRED_ROWS
+        self._of_primitives, self._of_cycles = (
+            np.zeros(len(functions)),
+            np.zeros(len(functions), bool),
+        )
+        for _, primitive, span in functions.spans:
+            self._of_primitives[span] = (primitive.frequencies <= 2) / primitive.frequencies
+            self._of_cycles[span] = primitive.cycle is not None
         self._shapes: dict[int, Floats] = {}
+        self._binned: dict[int, Cells | None] = {}
 
     def paired(self, n_cosines: int) -> Floats:
         """Return each function's relative prior deviation in products, with up to `n_cosines`."""
@@ -109,8 +146,13 @@ class SmoothBasis:
                 self._pairable * self.straight * np.where(has_cosines, _VALUE_BESIDE_COSINES, 1)
             )
             cosines = self._curved * (self.data.functions.index <= n_cosines)
-            self._shapes[n_cosines] = straight + cosines
+            self._shapes[n_cosines] = straight + cosines + self._of_primitives
         return self._shapes[n_cosines]
+
+    @cached_property
+    def plain(self) -> Floats:
+        """The shape of the straight functions that may enter products, without primitives."""
+        return self._pairable * self.straight
 
     def additive(self) -> Blocks:
         """Return the blocks of main effects: intercept, lines, curves and wide categories."""
@@ -124,38 +166,74 @@ class SmoothBasis:
                 )
                 found[name] = block.normalised(self._shares)
         for j in np.flatnonzero(n_levels > MAX_INDICATORS).tolist():
-            found["cells", j] = self._cells(j, np.arange(n_levels[j] - 1) + 0.5)
+            found["cells", j] = self._cells(j)
         return found
 
     def _constant(self) -> Block:
         return Constant(np.ones((1, len(self._shares)), SINGLE), np.ones(1), _CONSTANT)
 
-    def _cells(self, feature: int, edges: Floats) -> Cells:
-        empty = Cells(None, np.ones(len(edges) + 1), _CELLS, feature=feature, edges=edges)
-        return empty.on_table(self.data.sample.table)
+    def block(self, name: Name, most_terms: float, cycles: bool) -> Block | None:
+        """Return a tested block; or None if it has no term, or more than `most_terms`.
 
-    @cached_property
-    def bins(self) -> Blocks:
-        """A block of bins for each number that has enough values to be finer than its cosines."""
-        sample, found = self.data.sample, Blocks()
-        for j in np.flatnonzero(self.is_curved).tolist():
-            if len(edges := _bin_edges(sample.table.column(j), sample.weights)) > N_COSINES:
-                if (spline := self.data.functions.splines[j]).fades:  # later dates are in no bin
-                    edges = np.union1d(edges, spline.knots[[0, -1]])
-                found["cells", j] = self._cells(j, edges)
-        return found
-
-    def clique(self, clique: Clique, n_cosines: int, most_terms: float) -> Block | None:
-        """Return the block of products of one function from each feature of a clique.
-
-        It is None if there is no such product, or more than `most_terms`.
+        A pair or a triple multiplies its features' cycles only if `cycles`.
         """
-        starts, shape = self.data.functions.starts, self.paired(n_cosines)
-        factors = [starts[j] + np.flatnonzero(shape[starts[j] : starts[j + 1]]) for j in clique]
+        (j, *others), form = name
+        if isinstance(form, Primitive):
+            return self._primitive(j, form)
+        if isinstance(form, Slopes):
+            starts = self.data.functions.starts
+            times = starts[sum(name.clique) - form.category] + form.place
+            return self._cells(form.category, times=int(times))
+        if form == BINS:
+            return self._bins(j)
+        n_terms = min(self.data.sample.weights.sum() / _ROWS_A_TERM, _CURVED_TERMS)
+        n_cosines = max(round(n_terms ** (1 / (1 + len(others)))) - 1, 4 - len(others))
+        shape = self.paired(n_cosines * (form == CURVED)) * (cycles | ~self._of_cycles)
+        factors = [np.flatnonzero((self.owner == each) & (shape > 0)) for each in name.clique]
         if not 0 < math.prod(map(len, factors)) <= most_terms:
             return None
         deviations = reduce(np.multiply.outer, [shape[own] for own in factors]).ravel()
         return self._clique_block(Terms.products(factors), deviations)
+
+    def _primitive(self, feature: int, primitive: Primitive) -> Block:
+        """Return a primitive's block. Until it is among the basis functions, it has no terms."""
+        functions = self.data.functions
+        held = [
+            np.r_[span] for j, each, span in functions.spans if (j, each) == (feature, primitive)
+        ]
+        if held:
+            values, terms = self.values[held[0]], Terms.of(held[0])
+        else:
+            column = self.data.sample.table.column(feature)
+            values = primitive(
+                np.where(np.isin(column, functions.codes_of(feature)), np.nan, column)
+            )
+            values, terms = np.nan_to_num(values - np.nanmean(values, 1, keepdims=True)), NO_TERMS
+        block = Block(
+            values.astype(SINGLE, copy=False), _JUMP / primitive.frequencies, _CLIQUE, terms
+        )
+        return block if primitive.cycle is None else block.normalised(self._shares)
+
+    def _cells(self, feature: int, edges: Floats | None = None, times: int | None = None) -> Cells:
+        table, terms = self.data.sample.table, NO_TERMS
+        edges = np.arange(table.n_levels[feature] - 1) + 0.5 if edges is None else edges
+        if times is not None:
+            terms = Terms.of(*np.sort([self.data.functions.starts[feature], times])[:, None])
+        ones = np.ones(len(edges) + 1)
+        empty = Cells(None, ones, _CELLS, terms, feature=feature, edges=edges, times=times)
+        return empty.on_table(table, self.values)
+
+    def _bins(self, feature: int) -> Cells | None:
+        """Return a number's bins, if it has enough values for them to be finer than its cosines."""
+        if feature not in self._binned:
+            sample, spline = self.data.sample, self.data.functions.splines[feature]
+            edges = _bin_edges(sample.table.column(feature), sample.weights)
+            ends = spline.knots[[0, -1] if spline.fades else []]  # later dates are in no bin
+            is_fine = len(edges) > N_COSINES
+            self._binned[feature] = (
+                self._cells(feature, np.union1d(edges, ends)) if is_fine else None
+            )
+        return self._binned[feature]
 
     def products_in(self, polynomial: Polynomial) -> Blocks:
         """Return a block of the products of two features that a polynomial holds."""
@@ -190,6 +268,7 @@ class SmoothBasis:
         """
         shapes = (self.paired(n_cosines) for n_cosines in range(_PAIRED_COSINES, 0, -1))
         shape = next((s for s in shapes if np.count_nonzero(s) <= MAX_MULTIPLIED), self.paired(0))
+        shape = shape * ~self._of_cycles
         used = np.flatnonzero(self.strongest(shape, relevance, MAX_MULTIPLIED))
         features = self.owner[used]
         if len(np.unique(features)) < 2:
@@ -207,7 +286,7 @@ class SmoothBasis:
         The components are scaled toward equal variance, so that the small differences between
         correlated columns can interact too.
         """
-        shape = self.paired(0) * np.isin(self.owner, features)
+        shape = self.plain * np.isin(self.owner, features)
         if len(used := np.flatnonzero(shape)) < 2:
             return {}
         values, (rows, shares) = as_dense(self.values[used]), draw_rows(self._shares, MAX_FACTORED)
@@ -222,13 +301,13 @@ class SmoothBasis:
 
 
 def _is_pairable(functions: BasisFunctions, n_rows: float) -> Bools:
-    """Return which functions may enter products: not missing indicators, nor rare levels."""
+    """Return which functions may enter products: all but rare levels."""
     is_level = functions.kind == Kind.LEVEL
     share = functions.centre + functions.mean
     by_share = np.lexsort((-share * is_level, functions.owner))
     rank = np.argsort(by_share) - functions.starts[functions.owner]
-    rare = (share * n_rows < _LEAST_PAIRED_ROWS) | (rank >= _PAIRED_LEVELS)
-    return (functions.kind != Kind.MISSING) & ~(is_level & rare)
+    rare = (share * n_rows < _LEAST_PAIRED_ROWS) | (rank >= PAIRED_LEVELS)
+    return ~(is_level & rare)
 
 
 def _bin_edges(column: Floats, weights: Floats) -> Floats:

@@ -146,21 +146,30 @@ class Constant(Block):
 
 @dataclass(frozen=True, eq=False)
 class Cells(Block):
-    """A block with a weight for each level of a wide category, or for each bin of a number."""
+    """A block with a weight for each level of a wide category, or for each bin of a number.
+
+    With `times`, the weights are slopes on that function, and one term of weight 0 marks the pair.
+    """
 
     feature: int = field(kw_only=True)
     edges: Floats = field(kw_only=True)
+    times: int | None = field(default=None, kw_only=True)
+
+    @property
+    def model_terms(self) -> Terms:
+        return NO_TERMS
 
     def polynomial(self, weights: Floats) -> Polynomial:
-        lookup = Lookup(self.feature, self.edges, weights)
-        return Polynomial(NO_TERMS, weights[:, :0], np.zeros(len(weights)), lookups=(lookup,))
+        lookup, zeros = Lookup(self.feature, self.edges, weights, self.times), 0 * weights
+        return Polynomial(self.terms, zeros[:, : len(self.terms)], zeros[:, 0], lookups=(lookup,))
 
-    def on_table(self, table: Table) -> Self:
+    def on_table(self, table: Table, functions: Matrix) -> Self:
         """Return the block on a table's rows. A row whose value is missing is in no cell."""
         cells = cells_of(table.column(self.feature), self.edges)
         is_seen = cells < len(self)
         starts = np.append(0, np.cumsum(is_seen)).astype(np.int32)
-        entries = np.ones(starts[-1], SINGLE), cells[is_seen].astype(np.int32), starts
+        values = np.ones(starts[-1]) if self.times is None else functions[self.times, is_seen]
+        entries = values.astype(SINGLE), cells[is_seen].astype(np.int32), starts
         return replace(self, values=sparse.csc_array(entries, (len(self), len(cells))))
 
 

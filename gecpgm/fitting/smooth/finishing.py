@@ -19,9 +19,11 @@ from gecpgm.fitting.smooth.posterior import Posterior
 from gecpgm.fitting.solvers.blending import temper
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.bands import Bands
-from gecpgm.model.functions import Kind
 from gecpgm.model.horizons import Horizon
+from gecpgm.model.primitives import WHOLE_CYCLES
 from gecpgm.model.terms import ALONE, Terms
+
+_HORIZON_ROWS = 10_000  # enough for a scale and a shift
 
 
 class Finished(NamedTuple):
@@ -37,9 +39,9 @@ def finished(posterior: Posterior, scale: float, signs: Signs, sample: Sample) -
     `sample` holds preprocessed rows whose weights sum to those that the posterior was fitted to.
     """
     polynomial = posterior.polynomial().scaled(scale).shifted(log_prior_of(sample))
-    used = np.setdiff1d(polynomial.terms.factors, ALONE)
-    curved = signs.functions.owner[used[signs.functions.kind[used] == Kind.COSINE]]
-    functions, old_positions = signs.functions.with_curves_of(set(curved.tolist()))
+    functions, old_positions = signs.functions.keeping(
+        np.setdiff1d(polynomial.terms.factors, ALONE)
+    )
     positions = np.full(len(signs.functions), len(functions))
     positions[old_positions] = np.arange(len(functions))
     model = AdditiveModel(functions, polynomial.renumbered(positions), signs.preprocessor)
@@ -63,8 +65,9 @@ def finished(posterior: Posterior, scale: float, signs: Signs, sample: Sample) -
 
 def _horizon(model: AdditiveModel, feature: int, sample: Sample) -> Horizon:
     """Calibrate the score on the training rows, with one date moved beyond their range."""
+    sample = sample.thinned(_HORIZON_ROWS)
     knots, values = model.functions.splines[feature].knots, sample.table.dense()
-    values[:, feature] = knots[-1] + 1
+    values[:, feature] += WHOLE_CYCLES
     scores = model.contributions.scores(replace(sample.table, values=values))
     centre, base, targets = scores.mean(axis=1), base_scores(sample), targets_of(sample)
     evidence = scores - centre[:, None]

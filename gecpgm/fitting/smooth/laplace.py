@@ -177,11 +177,10 @@ class _TermFactor:
         return (_whiten(self._root, design) ** 2).sum(axis=0)
 
     def residual_gram(self, values: Floats) -> Floats:
-        weighted = (values * self._scales).astype(SINGLE)
-        absorbed = _whiten(
-            self._root, self._growth * (weighted * self._scales @ self._design[self._places]).T
-        )
-        weighted = weighted.astype(float)
+        weighted = values.astype(SINGLE, copy=False) * self._scales
+        is_whole = len(self._places) == len(self._design)
+        design = self._design if is_whole else self._design[self._places]
+        absorbed = _whiten(self._root, self._growth * (weighted * self._scales @ design).T)
         return weighted @ weighted.T - absorbed.T @ absorbed
 
 
@@ -260,7 +259,18 @@ class Laplace(Problem):
         """
         each = np.broadcast_to(values, (len(self._factors), *values.shape[-2:]))
         pairs = zip(self._factors, each, strict=True)
-        return np.array([factor.residual_gram(own[:, factor.rows]) for factor, own in pairs])
+        return np.array([f.residual_gram(own.take(f.rows, axis=1)) for f, own in pairs])
+
+    def absent_gram(self, values: Floats) -> Floats:
+        """Return the `residual_gram` of terms that the model lacks.
+
+        The factors' rows may miss a rare term, so each is scaled to its size on all the rows.
+        """
+        gram, squares = self.residual_gram(values), values**2
+        floor = np.outer(self.curvature.mean(axis=1), squares.max(axis=1)) / 100 + TINY**0.5
+        drawn = self.factored_curvature().astype(values.dtype) @ squares.T + floor
+        growth = np.sqrt(self.curvature.astype(values.dtype) @ squares.T / drawn)
+        return (gram + floor[:, None] * np.eye(len(values))) * growth[:, None] * growth[:, :, None]
 
     def covariances(self, groups: Ints) -> Floats:
         """Return the posterior covariance within each of some groups of standardised weights.
@@ -279,7 +289,7 @@ class Laplace(Problem):
 
     def cell_variances(self, cells: Block) -> Floats:
         """Return the posterior variance of each standardised weight of a block of `Cells`."""
-        return 1 / (1 + cells.adjoint(self.curvature) * cells.scales)
+        return 1 / (1 + cells.mean_squares(self.curvature.T).T)
 
     def _by_block(self, freedom: Floats) -> list[Floats]:
         ends = np.cumsum([len(block.deviations) for block in self.blocks])
@@ -435,5 +445,5 @@ class ByTerms(Laplace):
         design = np.vstack([block.design() for block in self._joint])
         found = np.array([factor.score_variances(design) for factor in self._factors])
         for block, variances in zip(self._cells, self._cell_variances, strict=True):
-            found += block.forward(variances * block.scales)
+            found += variances * block.scales**2 @ block.values**2
         return found

@@ -33,12 +33,15 @@ _MAX_CUTS, _CUTS_AT_ONCE = 200, 8  # for one projection
 def knots_of(functions: BasisFunctions, preprocessor: Preprocessor, feature: int) -> Floats:
     """Return the preprocessed values at which a feature's functions can bend.
 
-    They are a category's codes, or a number's knots and the two bounds that no value can pass.
+    They are a category's codes, or a number's knots, its codes and both sides of its steps.
     """
     if preprocessor.n_levels[feature] != NUMERIC:
         return np.arange(float(preprocessor.n_levels[feature]))
-    spline, ends = functions.splines.get(feature), [-preprocessor.bound, preprocessor.bound]
-    return np.union1d(ends, [] if spline is None else spline.knots)
+    if (spline := functions.splines.get(feature)) is None:
+        return np.array([-preprocessor.bound, preprocessor.bound])
+    steps, knots = np.array(functions.steps_of(feature)), spline.knots
+    above = steps + 1e-5 * np.diff(knots)[np.searchsorted(knots, steps).clip(1, len(knots) - 1) - 1]
+    return np.unique(np.concatenate([knots, steps, above, functions.codes_of(feature)]))
 
 
 def functions_at(functions: BasisFunctions, feature: int, points: Floats) -> Floats:
@@ -65,7 +68,7 @@ class Signs:
         knots = knots_of(self.functions, self.preprocessor, feature) if codes is None else codes[:2]
         values = functions_at(self.functions, feature, knots[:: self.signs[feature]]).T
         rises = np.diff(values, axis=0)
-        moving = np.flatnonzero(np.abs(rises[:, 0]) > 1e-12)
+        moving = np.flatnonzero(np.abs(rises[:, 0]) > 1e-14)
         slopes = rises[moving] / np.abs(rises[moving, :1])
         return slopes.repeat(2, axis=0), values[np.column_stack([moving, moving + 1]).ravel()]
 

@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gecpgm.common.types import TINY
+from gecpgm.common.types import TINY, Bools
+from gecpgm.data import Sample
+from gecpgm.data.preprocessing import Preprocessor
 from gecpgm.fitting.deadline import Deadline, OutOfTime
+from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.folds import Folds, HeldOut
-from gecpgm.fitting.smooth.basis import Blocks, SmoothBasis
-from gecpgm.fitting.smooth.cliques import CliqueSearch, Test, threshold
+from gecpgm.fitting.parallel import Mapper
+from gecpgm.fitting.sizes import DENSE_ROWS
+from gecpgm.fitting.smooth.basis import SmoothBasis, learn_functions
+from gecpgm.fitting.smooth.evidence import threshold
 from gecpgm.fitting.smooth.held_out import held_out_evidence
+from gecpgm.fitting.smooth.laplace import MAX_FACTORED
 from gecpgm.fitting.smooth.monotone import Bounded, Signs
 from gecpgm.fitting.smooth.posterior import Posterior
 from gecpgm.fitting.smooth.prior import Candidate
-from gecpgm.fitting.smooth.prior_mean import PriorMean, Structure
+from gecpgm.fitting.smooth.prior_mean import MAX_ROWS, PriorMean
 from gecpgm.fitting.smooth.rules import Clique, Rules
+from gecpgm.fitting.smooth.screening import gain_of_all_pairs
+from gecpgm.fitting.smooth.search import TermSearch, Test
 from gecpgm.fitting.smooth.selection import FORGONE, selected
 from gecpgm.fitting.solvers.blending import temper
 from gecpgm.model.polynomial import Polynomial
@@ -29,12 +38,47 @@ TESTED = "tested cliques"
 GIVEN = "given structure"
 ALL_PAIRS = "all pairs"
 
+Tests = dict[Clique, Test]
+
+_PRIOR_MEAN_SHARE = 0.6  # of the time; after it no GEC of the prior mean is begun
 _LEARNING_SHARE = 0.7  # of the time; after it no round begins, so that a fit can still be scored
 _SCALE_PENALTY = 3.0  # on the squared log of the scale: a posterior is nearly calibrated already
 _ALL_PAIRS_GAIN = 0.04  # of the held-out loss; all pairs are hard to read, so must gain this
 _WIDENING, _MAX_WIDENINGS = 8.0, 4  # a factor on the variance of all pairs, and how often
 _ALL_PAIRS_ROUNDS = 3  # after the first; each is slow, and raising the variance does the rest
 _LOSS_FLOOR = 0.005  # added to a loss, since a share of next to nothing is worth nothing
+
+
+class Rows(NamedTuple):
+    """Some preprocessed rows: the folds that score a fit, and those that hold out each row once."""
+
+    scoring: Folds
+    partition: Folds
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """What some fits share: their rows, their basis functions, and the GECs of their prior mean."""
+
+    folds: Folds
+    basis: SmoothBasis
+    signs: Signs
+    prior_mean: PriorMean
+
+    def candidates(self, used: Bools | bool = True) -> list[Candidate]:
+        """Return the additive GECs, unless the rows are so many that the blocks need no help."""
+        return self.prior_mean.additive(used) if len(self.folds.sample) <= MAX_ROWS else []
+
+    def scored(
+        self, name: str, free: Posterior, tests: Tests, scale: float | None = None
+    ) -> NestedFit:
+        """Impose the monotone constraints, and calibrate the result on held-out rows."""
+        posterior, folds = free.constrained(self.signs), self.folds
+        evidence = held_out_evidence(posterior, folds)
+        scale = scale or temper(evidence, folds.log_prior, folds.smoothed_targets, _SCALE_PENALTY)
+        return NestedFit(
+            name, posterior, scale, HeldOut(folds, scale * evidence), tests, free, self
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +91,8 @@ class NestedFit:
     held_out: HeldOut  # after that scale
     tests: dict[Clique, Test]
     free: Posterior  # before any monotone constraint
+    stage: Stage
+    is_kept: bool = True  # whether it improves on the fit that it grew from
     plain: Posterior | None = None  # without the prior mean, if its terms were all tested
 
     @cached_property
@@ -74,125 +120,147 @@ class NestedFit:
         if self.name == ALL_PAIRS:
             least = _ALL_PAIRS_GAIN * (self.held_out.loss + _LOSS_FLOOR)
             return gain > max(least, self.held_out.error_of_gap(simpler.held_out))
-        return self.name == TESTED or gain > 0  # each tested clique has shown its worth already
+        return gain > 0
 
 
 @dataclass(frozen=True)
 class Nesting:
     """Makes the additive fit, then each richer one that is allowed and that ends by `cutoff`."""
 
-    basis: SmoothBasis
-    prior_mean: PriorMean
+    rows: Callable[[float], Rows]  # at most so many
+    preprocessor: Preprocessor
+    dates: Collection[int]
+    signs: Mapping[int, int]
     rules: Rules
-    signs: Signs
-    structure: Structure | None
-    folds: Folds
+    every_pair: bool
+    structure: Callable[[Sample, Any], Any] | None  # from some rows to regions and their counts
+    each: Mapper
     cutoff: Deadline
 
     def __iter__(self) -> Iterator[NestedFit]:
-        deadline = self.cutoff.share(_LEARNING_SHARE)
-        main = Posterior.empty(self.folds.sample).adding(self.basis.additive()).fitted(deadline)
-        yield (fit := self._around_prior_mean(ADDITIVE, main, {}, deadline))
+        deadline, rows = self.cutoff.share(_LEARNING_SHARE), self.rows(np.inf)
+        sample, fading = rows.scoring.sample, set(self.dates) - set(self.signs)
+        learn = partial(learn_functions, sample, fading, True)
+        search = TermSearch(SmoothBasis(Expansion(sample, learn())), self.rules, learn)
+        main = Posterior.empty(sample).adding(search.basis.additive()).fitted(deadline)
+        fit = first = self._tested(ADDITIVE, main, search, rows, deadline)
+        yield first
         with suppress(OutOfTime):
-            search, main = CliqueSearch(self.basis, self.rules), replace(main, cutoff=self.cutoff)
-            if (tested := search.grown(main, deadline)) is not main:
-                yield (
-                    fit := self._around_prior_mean(TESTED, tested, search.tests(tested), deadline)
-                )
-            yield from self._untested(fit, replace(fit.free, cutoff=self.cutoff), deadline)
+            tested = search.grown(main := replace(main, cutoff=self.cutoff), deadline)
+            if tested is not main:
+                yield (fit := self._tested(TESTED, tested, search, rows, deadline))
+            wants_pairs = self.rules.is_unlimited and (
+                self.every_pair or _pairs_may_pay(first, fit)
+            )
+            if deadline.passed or not (wants_pairs or self.structure):
+                return
+            if (
+                few := self.rows(DENSE_ROWS)
+            ) is not rows:  # so many products cost much for each row
+                tested = search.moved(tested, few.scoring.sample, search.functions)
+                fit = self._tested(TESTED, tested.fitted(deadline, 2), search, few, deadline)
+            if self.structure and (given := self._given(fit, deadline)):
+                yield given
+                fit = given if given.is_kept else fit
+            if wants_pairs and (pairs := self._all_pairs(fit, deadline)):
+                yield replace(pairs, is_kept=self.every_pair or pairs.improves_on(fit))
 
-    def _untested(
-        self, fit: NestedFit, start: Posterior, deadline: Deadline
-    ) -> Iterator[NestedFit]:
-        rules = self.rules
-        if self.structure and (given := self.prior_mean.given(self.structure, rules, fit.tests)):
-            posterior = start.adding(self.basis.products_in(given[0].model), given)
-            yield (richer := self._scored(GIVEN, posterior.fitted(deadline), fit.tests))
-            if richer.improves_on(fit):
-                fit, start = richer, richer.free
-
-        if rules.is_unlimited and not deadline.passed:
-            blocks = self.basis.all_pairs(start.prior.variances.relevance, rules.forbidden)
-            candidates = self.prior_mean.quadratic(rules.forbidden) if blocks else []
-            if blocks and not deadline.passed:
-                yield self._all_pairs(fit, start.adding(blocks, candidates), blocks, deadline)
-
-    @cached_property
-    def _candidates(self) -> list[Candidate]:
-        return self.prior_mean.additive()
-
-    def _around_prior_mean(
-        self, name: str, plain: Posterior, tests: dict[Clique, Test], deadline: Deadline
+    def _tested(
+        self,
+        name: str,
+        plain: Posterior,
+        search: TermSearch,
+        rows: Rows,
+        deadline: Deadline,
     ) -> NestedFit:
-        posterior = (
-            plain.adding({}, self._candidates).fitted(deadline) if self._candidates else plain
-        )
-        return replace(self._scored(name, posterior, tests), plain=plain)
+        """Add the prior mean to the terms that a search has kept, and score the result."""
+        basis, last_start = search.basis, self.cutoff.share(_PRIOR_MEAN_SHARE)
+        signs = Signs(self.signs, search.functions, self.preprocessor)
+        prior_mean = PriorMean(basis, rows.partition.splits, self.each, last_start)
+        stage = Stage(rows.scoring, basis, signs, prior_mean)
+        candidates = stage.candidates()
+        posterior = plain.adding({}, candidates).fitted(deadline) if candidates else plain
+        return replace(stage.scored(name, posterior, search.tests(plain)), plain=plain)
 
-    def without_idle_columns(self, fit: NestedFit) -> NestedFit:
-        """Return a fit without the columns and curves that the rows speak against.
+    def _given(self, simpler: NestedFit, deadline: Deadline) -> NestedFit | None:
+        """Add the GEC of the user's structure, and the products inside its regions."""
+        assert self.structure is not None
+        stage, structure = simpler.stage, partial(self.structure, simpler.free.sample)
+        if not (given := stage.prior_mean.given(structure, self.rules, simpler.tests)):
+            return None
+        start = replace(simpler.free, cutoff=self.cutoff)
+        posterior = start.adding(stage.basis.products_in(given[0].model), given).fitted(deadline)
+        fit = stage.scored(GIVEN, posterior, simpler.tests)
+        return replace(fit, is_kept=fit.improves_on(simpler))
 
-        They are judged without the prior mean, which would hide their effects. The variances, the
-        trusts and the scale stay as they are: learned again, they would take the survivors of a
-        search for columns that had been named beforehand.
-        """
-        with suppress(OutOfTime):
-            self.cutoff.check()
-            if fit.plain is None or (fewer := selected(fit.plain)) is fit.plain:
-                return fit
-            used = np.zeros(len(self.basis.owner), bool)
-            for name in {"lines", "curves"} & set(fewer.blocks):
-                used[fewer.blocks[name].terms.first] = True
-            candidates = self.prior_mean.additive(used)[: len(fit.free.prior.trusts)]
-            sparing = self._scored(fit.name, fewer.like(fit.free, candidates), fit.tests, fit.scale)
-            # The more columns there are to a row, the more the full fit's own loss flatters it.
-            allowed = FORGONE * (1 + self.basis.n_features / len(self.folds.sample))
-            if sparing.held_out.loss <= (1 + allowed) * fit.held_out.loss:
-                return sparing
-        return fit
-
-    def _scored(
-        self, name: str, free: Posterior, tests: dict[Clique, Test], scale: float | None = None
-    ) -> NestedFit:
-        """Impose the monotone constraints, and calibrate the result on held-out rows."""
-        posterior, folds = free.constrained(self.signs), self.folds
-        evidence = held_out_evidence(posterior, folds)
-        scale = scale or temper(evidence, folds.log_prior, folds.smoothed_targets, _SCALE_PENALTY)
-        return NestedFit(name, posterior, scale, HeldOut(folds, scale * evidence), tests, free)
-
-    def _all_pairs(
-        self, simpler: NestedFit, start: Posterior, blocks: Blocks, deadline: Deadline
-    ) -> NestedFit:
+    def _all_pairs(self, simpler: NestedFit, deadline: Deadline) -> NestedFit | None:
         """Fit the products of all pairs, and go on for as long as the held-out loss falls.
 
         Where classes are nearly separable, the marginal likelihood prefers the fewest terms that
         separate them, though more would predict better. So the products' variance is then raised.
         """
-        scored = partial(self._scored, ALL_PAIRS, tests=simpler.tests)
+        stage, forbidden, start = simpler.stage, self.rules.forbidden, simpler.free
+        scored = partial(stage.scored, ALL_PAIRS, tests=simpler.tests)
+        blocks = stage.basis.all_pairs(start.prior.variances.relevance, forbidden)
+        if deadline.passed or not blocks:
+            return None
+        start = replace(start, cutoff=self.cutoff).adding(
+            blocks, stage.prior_mean.quadratic(forbidden)
+        )
         fit = scored(start.fitted(deadline, max_rounds=1))
         if deadline.passed or fit.held_out.loss > simpler.held_out.loss:
             return fit
-        tree = self.prior_mean.tree(self.rules.forbidden)
-        bound = [*self.signs.signs, *np.ravel(list(self.rules.forbidden))]
-        whitened = self.basis.whitened_pairs(
-            np.setdiff1d(np.asarray(blocks["all pairs"].features), np.array(bound))
+        bound = np.array([*self.signs, *np.ravel(list(forbidden))])
+        whitened = stage.basis.whitened_pairs(
+            np.setdiff1d(np.asarray(blocks[ALL_PAIRS].features), bound)
         )
-        blocks = blocks | whitened
-        fit = scored(fit.free.adding(whitened, tree).fitted(deadline, _ALL_PAIRS_ROUNDS))
+        posterior = fit.free.adding(whitened, stage.prior_mean.tree(forbidden))
+        fit = scored(posterior.fitted(deadline, _ALL_PAIRS_ROUNDS))
         for _ in range(_MAX_WIDENINGS):
             if deadline.passed or not fit.improves_on(simpler):
                 break
-            wider = scored(fit.free.widened(blocks, _WIDENING))
+            wider = scored(fit.free.widened(blocks | whitened, _WIDENING))
             if not wider.improves_on(fit):
                 break
             fit = wider
         return fit
 
 
-def choose(fits: Sequence[NestedFit]) -> NestedFit:
-    """Return the simplest fit that no later one improves on."""
-    chosen = fits[0]
-    for fit in fits[1:]:
-        if fit.improves_on(chosen):
-            chosen = fit
-    return chosen
+def _pairs_may_pay(additive: NestedFit, tested: NestedFit) -> bool:
+    """Return whether all pairs are worth a trial: if the tested ones gained much, or the rest may.
+
+    With few rows only a trial can tell, and it is cheap.
+    """
+    posterior, loss = tested.free, tested.held_out.loss
+    if (
+        len(posterior.sample) <= MAX_FACTORED
+        or additive.held_out.loss > (1 + 3 * _ALL_PAIRS_GAIN) * loss
+    ):
+        return True
+    gain = gain_of_all_pairs(
+        tested.stage.basis, posterior.residuals, posterior.prior.variances.relevance
+    )
+    return gain > _ALL_PAIRS_GAIN / 2 * loss * posterior.sample.weights.sum()
+
+
+def without_idle_columns(fit: NestedFit, cutoff: Deadline) -> NestedFit:
+    """Return a fit without the columns and curves that the rows speak against.
+
+    They are judged without the prior mean, which would hide their effects. The variances, the
+    trusts and the scale stay as they are: learned again, they would take the survivors of a search
+    for columns that had been named beforehand.
+    """
+    with suppress(OutOfTime):
+        cutoff.check()
+        if fit.plain is None or (fewer := selected(fit.plain)) is fit.plain:
+            return fit
+        stage, used = fit.stage, np.zeros(len(fit.stage.basis.owner), bool)
+        for name in {"lines", "curves"} & set(fewer.blocks):
+            used[fewer.blocks[name].terms.first] = True
+        candidates = stage.candidates(used)[: len(fit.free.prior.trusts)]
+        sparing = stage.scored(fit.name, fewer.like(fit.free, candidates), fit.tests, fit.scale)
+        # The more columns there are to a row, the more the full fit's own loss flatters it.
+        allowed = FORGONE * (1 + stage.basis.n_features / len(stage.folds.sample))
+        if sparing.held_out.loss <= (1 + allowed) * fit.held_out.loss:
+            return sparing
+    return fit

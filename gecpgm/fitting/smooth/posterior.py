@@ -69,14 +69,20 @@ class Posterior:
         return self.prior.blocks
 
     def adding(
-        self, blocks: Mapping[Hashable, Block], candidates: Sequence[Candidate] = ()
+        self, blocks: Mapping[Any, Block], candidates: Sequence[Candidate] = ()
     ) -> Posterior:
         """Return a copy with more blocks and GECs, which is not yet fitted to them."""
         return replace(self, prior=self.prior.adding(blocks, candidates))
 
+    def moved(self, sample: Sample, blocks: Mapping[Hashable, Block]) -> Posterior:
+        """Return a posterior with the same variances, on other blocks or rows, not yet fitted."""
+        moved = Posterior.empty(sample)._under(variances=self.prior.variances).adding(blocks)
+        scores = self.scores if sample is self.sample else moved.scores
+        return replace(moved, scores=scores, cutoff=self.cutoff)
+
     def fitted(self, deadline: Deadline = NEVER, max_rounds: int = _MAX_ROUNDS) -> Posterior:
         """Alternate Newton's method on the weights with updates of the variances and trusts."""
-        state = self if self.weights else self._solved(_COARSE)
+        state = self if self.weights or self.scores is not self.base else self._solved(_COARSE)
         for _ in range(max_rounds):
             if deadline.passed:
                 break

@@ -73,7 +73,7 @@ class PriorMean:
 
     def quadratic(self, forbidden: Collection[Clique]) -> list[Candidate]:
         """Return a Gaussian for each class, over the features that are in no `forbidden` pair."""
-        free = self._basis.paired(0) * ~np.isin(self._basis.owner, list(forbidden))
+        free = self._basis.plain * ~np.isin(self._basis.owner, list(forbidden))
         gaussian = _Gaussian(self._basis, free, by_class=True)
         return self._candidates({"Gaussian, class covariances": gaussian})
 
@@ -140,8 +140,10 @@ class _Gec:
         basis, functions = self.basis, self.basis.data.functions
         is_cosine = functions.kind == Kind.COSINE
         cosines = (functions.index <= n_cosines) * used / functions.index.clip(1)
-        alone = np.where(is_cosine, cosines, basis.straight.clip(1))
-        paired = basis.paired(0) * _PRODUCT_VARIANCE**0.5 * (not n_cosines)
+        alone = np.where(
+            is_cosine, cosines, basis.straight.clip(1) * (functions.kind != Kind.PRIMITIVE)
+        )
+        paired = basis.plain * _PRODUCT_VARIANCE**0.5 * (not n_cosines)
         try:
             terms = self.fitter.list_terms(regions, Basis(alone, paired), str)
         except TooLarge:  # a wide region of the user's can still be linear
@@ -215,7 +217,7 @@ class _Gaussian:
 def _chow_liu(basis: SmoothBasis, forbidden: Collection[Clique]) -> list[Clique]:
     """Return the edges of the maximum spanning tree of squared correlations within classes."""
     sample = basis.data.sample
-    moments = _Moments.of(basis, basis.paired(0), draw_rows(np.ones(len(sample)), MAX_ROWS)[0])
+    moments = _Moments.of(basis, basis.plain, draw_rows(np.ones(len(sample)), MAX_ROWS)[0])
     errors = moments.errors / np.linalg.norm(moments.errors, axis=1, keepdims=True).clip(1e-6)
     features, places = np.unique(basis.owner[moments.used], return_inverse=True)
     gather = np.eye(len(features))[places]

@@ -31,7 +31,7 @@ class Rules:
     only: tuple[Clique, ...] | None = None
     regions: tuple[frozenset[int], ...] | None = None  # each clique must lie in one
     fill: bool = False  # take `max_interactions` cliques, whether or not they pass their tests
-    monotone: frozenset[int] = frozenset()  # features that get no bins
+    monotone: frozenset[int] = frozenset()  # features whose terms must be able to obey a sign
 
     @classmethod
     def within(cls, regions: Sequence[Sequence[int]]) -> Rules:

@@ -1,4 +1,4 @@
-"""A quick ranking of all pairs and triples, so that only a few need a proper test."""
+"""Quick rankings of candidate terms by score statistics, so that only a few need a proper test."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ import itertools
 from collections.abc import Iterator
 
 import numpy as np
+from scipy import sparse
 
-from gecpgm.common.types import Floats, Ints
-from gecpgm.fitting.smooth.basis import SmoothBasis
+from gecpgm.common.types import TINY, Floats, Ints
+from gecpgm.fitting.smooth.basis import MAX_MULTIPLIED, PAIRED_LEVELS, Name, Slopes, SmoothBasis
 from gecpgm.fitting.smooth.blocks import SINGLE
 from gecpgm.fitting.smooth.rules import Clique
 from gecpgm.model.matrices import as_dense
@@ -47,6 +48,42 @@ def ranked_cliques(
     places = np.flatnonzero((second_last < last) & np.isfinite(statistics))
     for place in places[np.argsort(-statistics.ravel()[places], kind="stable")]:
         yield tuple(features[list(np.unravel_index(place, statistics.shape))].tolist())
+
+
+def gain_of_all_pairs(basis: SmoothBasis, residuals: Floats, relevance: Floats) -> float:
+    """Estimate the nats that the products of all pairs would gain, from their squared scores.
+
+    If P equal directions each have a squared score of 1 + e, they gain P (e - log(1 + e)) / 2.
+    """
+    shape = basis.strongest(basis.paired(2), relevance, MAX_MULTIPLIED)
+    values = as_dense(basis.values[shape > 0]) * shape[shape > 0, None].astype(SINGLE)
+    residuals = residuals.astype(SINGLE)
+    expected = (values**2 * (residuals**2).sum(axis=0)) @ (values**2).T
+    found = sum(((values * own) @ values.T) ** 2 for own in residuals)
+    total = float(expected.sum(dtype=float)) + TINY
+    excess = max(float(np.sum(found, dtype=float)) / total - 1, 0)
+    n_directions = total**2 / (float((expected.astype(float) ** 2).sum()) + TINY) / 2
+    return max(len(residuals) - 1, 1) * n_directions * (excess - np.log1p(excess)) / 2
+
+
+def ranked_slopes(basis: SmoothBasis, residuals: Floats) -> Iterator[Name]:
+    """Yield the slopes of each category of many levels on each straight function, best first."""
+    table, starts, found = basis.data.sample.table, basis.data.functions.starts, []
+    used = np.flatnonzero(basis.plain * (table.n_levels[basis.owner] <= PAIRED_LEVELS))
+    for j in np.flatnonzero(table.n_levels > PAIRED_LEVELS).tolist():
+        codes = np.nan_to_num(table.column(j)).astype(np.intp)
+        excess = variance = np.zeros(len(used))
+        by_row = np.ascontiguousarray(basis.values[used].T)
+        for own in residuals.astype(SINGLE):
+            sums = sparse.csc_array((own, codes, np.arange(len(own) + 1)))
+            expected = sums**2 @ by_row**2
+            excess = excess + ((sums @ by_row) ** 2 - expected).sum(axis=0)
+            variance = variance + (expected**2).sum(axis=0)
+        for function, statistic in zip(used, excess / np.sqrt(variance + 1e-12), strict=True):
+            other = int(basis.owner[function])
+            form = Slopes(j, int(function - starts[other]))
+            found.append((statistic, Name((min(j, other), max(j, other)), form)))
+    return (name for _, name in sorted(found, key=lambda each: -each[0]))
 
 
 def _moments(values: Floats, residuals: Floats, starts: Ints) -> tuple[Floats, Floats]:

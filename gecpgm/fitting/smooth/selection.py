@@ -17,9 +17,11 @@ from scipy.special import log_softmax, logsumexp, softmax
 
 from gecpgm.common.types import Bools, Floats, Ints
 from gecpgm.data.table import blocks
+from gecpgm.fitting.smooth.basis import CURVED
 from gecpgm.fitting.smooth.blocks import Block, Cells
-from gecpgm.fitting.smooth.cliques import cliques_in, threshold
+from gecpgm.fitting.smooth.evidence import threshold
 from gecpgm.fitting.smooth.posterior import Posterior
+from gecpgm.fitting.smooth.search import tested_in
 from gecpgm.fitting.smooth.variances import LEVEL_DEVIATION
 from gecpgm.fitting.solvers.loss import log_loss
 
@@ -41,13 +43,13 @@ class _Evidence(NamedTuple):
 
 def selected(posterior: Posterior) -> Posterior:
     """Return the posterior without its idle columns, and with lines in place of idle curves."""
-    cliques = list(cliques_in(posterior))
+    cliques = tested_in(posterior)
     interacting = {j for name in cliques for j in name.clique}
-    bending = {j for name in cliques if name.curved for j in name.clique}
+    bending = {j for name in cliques if name.form == CURVED for j in name.clique}
     main = [
         name
         for name, block in posterior.blocks.items()
-        if block.features is not None or isinstance(block, Cells)
+        if name not in cliques and (block.features is not None or isinstance(block, Cells))
     ]
     posterior = _without_idle(posterior, main, interacting)
     return _without_idle(posterior, {"curves"} & set(posterior.blocks), bending)

@@ -15,9 +15,9 @@ from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.folds import log_prior_of
 from gecpgm.fitting.parallel import run_tasks
 from gecpgm.fitting.smooth.basis import SmoothBasis
-from gecpgm.fitting.smooth.cliques import CliqueSearch
 from gecpgm.fitting.smooth.posterior import Posterior
 from gecpgm.fitting.smooth.rules import Rules
+from gecpgm.fitting.smooth.search import TermSearch
 from gecpgm.fitting.smooth.selection import selected
 from gecpgm.fitting.submodels.batches import UNOBSERVED
 from gecpgm.fitting.submodels.fitter import Rows
@@ -49,7 +49,7 @@ def _fit_region(task: _Task) -> _Fit:
     sample, _ = merge_equal_rows(sample)
     basis = SmoothBasis(Expansion(sample, task.functions))
     posterior = Posterior.empty(sample).adding(basis.additive()).fitted()
-    posterior = selected(CliqueSearch(basis, Rules()).grown(posterior))
+    posterior = selected(TermSearch(basis, Rules()).grown(posterior))
     return _Fit(
         posterior.polynomial(), log_prior_of(sample)[:, 0], posterior.prior.term_variances()
     )

@@ -11,10 +11,11 @@ from gecpgm.data.spelling import Convention
 from gecpgm.data.table import NUMERIC
 from gecpgm.io.models.records import Fields, Record, require
 from gecpgm.model.functions import BasisFunctions, Kind
+from gecpgm.model.primitives import CODE, CYCLES, STEP, Primitive
 from gecpgm.model.splines import Spline
 
 # A function's kind is stored as its position here, so new kinds go at the end.
-_FUNCTION_KINDS = (Kind.VALUE, Kind.LEVEL, Kind.COSINE, Kind.MISSING)
+_FUNCTION_KINDS = (Kind.VALUE, Kind.LEVEL, Kind.COSINE, Kind.MISSING, Kind.PRIMITIVE)
 
 
 def read_classes(fields: Fields) -> np.ndarray:
@@ -110,7 +111,7 @@ def read_preprocessing(fields: Fields, n_levels: Ints) -> Preprocessor:
         n_levels=new_levels,
         codes=codes,
         for_sparse=for_sparse,
-        straight=fields.number("straight"),
+        straight=None if fields.is_null("straight") else fields.number("straight"),
         clip=fields.number("clip", positive=True),
         max_ratio=fields.number("max_ratio", positive=True),
     )
@@ -139,6 +140,7 @@ def write_functions(functions: BasisFunctions) -> Record:
             Record("spline", feature=j, knots=spline.knots, values=spline.values, line=spline.line)
             for j, spline in functions.splines.items()
         ],
+        primitives=[Record("primitive", vars(each), feature=j) for j, each, _ in functions.spans],
     )
 
 
@@ -150,6 +152,10 @@ def read_functions(fields: Fields, n_levels: Ints) -> BasisFunctions:
     n = len(owner)
     splines = fields.records("splines", {"spline": _read_spline}, n_features)
     require(len(dict(splines)) == len(splines), "splines", "be of distinct columns")
+    primitives: dict[int, tuple[Primitive, ...]] = {}
+    for j, each in fields.records("primitives", {"primitive": _read_primitive}, n_features):
+        require(j in dict(splines), "primitives", "be of columns that have a spline")
+        primitives[j] = (*primitives.get(j, ()), each)
     functions = BasisFunctions(
         owner=owner,
         kind=np.array(_FUNCTION_KINDS)[fields.ints("kind", n, stop=len(_FUNCTION_KINDS))],
@@ -159,6 +165,7 @@ def read_functions(fields: Fields, n_levels: Ints) -> BasisFunctions:
         mean=fields.floats("mean", n),
         zero_or_one=fields.bools("zero_or_one", n_features),
         splines=dict(splines),
+        primitives=primitives,
     )
     _check_order(functions, n_levels)
     return functions
@@ -168,7 +175,7 @@ def _check_order(functions: BasisFunctions, n_levels: Ints) -> None:
     """Check that loaded basis functions are in the order that fitting would give them.
 
     A categorical column has an indicator for each level. A numeric column has its value, then its
-    cosines, then perhaps an indicator of a missing value.
+    cosines, perhaps an indicator of a missing value, and last its primitives.
     """
     owner, is_numeric = functions.owner, n_levels == NUMERIC
     n_cosines = np.zeros(len(n_levels), dtype=int)
@@ -176,6 +183,8 @@ def _check_order(functions: BasisFunctions, n_levels: Ints) -> None:
         require(is_numeric[j], "splines", "be of numeric columns")
         n_cosines[j] = len(spline.values)
     spare = np.bincount(owner) - np.where(n_levels > 2, n_levels, 1) - n_cosines
+    for j, primitive, _ in functions.spans:
+        spare[j] -= len(primitive.frequencies)
     counted = np.where(is_numeric, np.isin(spare, (0, 1)), spare <= 0).all()
     require(counted, "feature", "agree with the columns' levels and with the splines")
     place = np.arange(len(owner)) - np.searchsorted(owner, owner)
@@ -184,6 +193,7 @@ def _check_order(functions: BasisFunctions, n_levels: Ints) -> None:
         [Kind.LEVEL, Kind.VALUE, Kind.COSINE],
         Kind.MISSING,
     )
+    kinds[is_numeric[owner] & (place > (n_cosines + spare)[owner])] = Kind.PRIMITIVE
     require((functions.kind == kinds).all(), "kind", "agree with the columns and the splines")
     # Of two levels only the second has an indicator, and of very many only the commonest.
     in_order = functions.index == place + (n_levels[owner] == 2)
@@ -194,6 +204,13 @@ def _check_order(functions: BasisFunctions, n_levels: Ints) -> None:
         "index",
         "count each column's functions in order",
     )
+
+
+def _read_primitive(fields: Fields, n_features: int) -> tuple[int, Primitive]:
+    kind = fields.value("kind", str)
+    require(kind in (STEP, CODE, *CYCLES), "kind", "be a step, a code or a cycle")
+    primitive = Primitive(kind, fields.number("at"), fields.number("log_bayes_factor"))
+    return fields.integer("feature", n_features), primitive
 
 
 def _read_spline(fields: Fields, n_features: int) -> tuple[int, Spline]:

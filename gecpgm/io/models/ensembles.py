@@ -68,7 +68,7 @@ def _write_polynomial(polynomial: Polynomial) -> dict[str, Any]:
     return {
         "weights": polynomial.weights,
         "intercept": polynomial.intercept,
-        "lookups": [_write_lookup(lookup) for lookup in polynomial.lookups],
+        "lookups": [_write_lookup(each) for each in polynomial.lookups if each.times is None],
     }
 
 
@@ -236,6 +236,11 @@ def write_additive_model(model: AdditiveModel) -> Record:
     return Record(
         "additive model",
         _write_polynomial(polynomial),
+        slopes=[
+            _write_lookup(each, times=each.times)
+            for each in polynomial.lookups
+            if each.times is not None
+        ],
         purification=_write_purification(model.purification),
         filling=write_filling(model.filling),
         horizons=[Record("horizon", each._asdict()) for each in model.horizons],
@@ -264,7 +269,14 @@ def read_additive_model(fields: Fields, n_levels: Ints, n_classes: int) -> Addit
     offsets = fields.records(
         "offsets", {"offsets for missing regions": _read_offsets}, len(n_levels), n_outputs
     )
-    polynomial = replace(_read_polynomial(fields, terms, len(n_levels), n_outputs), offsets=offsets)
+
+    def read_slopes(own: Fields) -> Lookup:
+        lookup = _read_lookup(own, len(n_levels), n_outputs)
+        return replace(lookup, times=own.integer("times", len(functions)))
+
+    polynomial = _read_polynomial(fields, terms, len(n_levels), n_outputs)
+    lookups = polynomial.lookups + fields.records("slopes", {"lookup": read_slopes})
+    polynomial = replace(polynomial, offsets=offsets, lookups=lookups)
     model = AdditiveModel(
         functions, polynomial, preprocessor, filling=read_filling(fields, functions)
     )

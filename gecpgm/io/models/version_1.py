@@ -95,6 +95,7 @@ def _atoms(old: Old) -> Record:
         _same(old, "kind", "index", "centre", "scale", "zero_or_one"),
         mean=np.nan_to_num(old["mean"]),  # a sum of huge numbers overflowed
         feature=old["owner"],
+        primitives=[],
         splines=[
             Record("spline", feature=j, knots=spline["knots"], values=spline["waves"], line=None)
             for j, spline in old["splines"].items()

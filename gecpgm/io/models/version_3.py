@@ -20,6 +20,11 @@ from gecpgm.io.models.values import Decoder
 from gecpgm.model.additive import AdditiveModel
 
 ADDITIVE = {"AutoGECClassifier": AutoGECClassifier, "GECClassifier": GECClassifier}
+_ADDED: dict[str, dict[str, Any]] = {
+    "spline": {"line": None},
+    "basis functions": {"primitives": []},
+    "additive model": {"horizons": [], "slopes": []},
+}
 _BAND_FIELDS = "parts", "roots", "term_variances", "cell_variances", "class_factors"
 
 
@@ -32,10 +37,8 @@ class Converter(Decoder):
 
 def converted(value: Any) -> Any:
     """Return a decoded value of version 3 in the current format. A record is changed in place."""
-    if isinstance(value, Record) and value.kind == "spline":
-        value.fields["line"] = None
-    if isinstance(value, Record) and value.kind == "additive model":
-        value.fields["horizons"] = []
+    if isinstance(value, Record):
+        value.fields.update(_ADDED.get(value.kind, {}))
     if not (isinstance(value, Record) and isinstance(fitted := value.fields.get("fitted"), Record)):
         return value
     if value.kind in (public.__name__ for public in CLASSIFIERS):

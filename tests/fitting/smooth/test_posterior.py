@@ -14,12 +14,12 @@ from gecpgm.data import encode_sample
 from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.folds import Folds, log_prior_of, targets_of
 from gecpgm.fitting.smooth.basis import SmoothBasis, learn_functions
-from gecpgm.fitting.smooth.cliques import CliqueSearch
 from gecpgm.fitting.smooth.held_out import held_out_evidence
 from gecpgm.fitting.smooth.laplace import ByRows, ByTerms
 from gecpgm.fitting.smooth.posterior import Posterior
 from gecpgm.fitting.smooth.prior import Candidate
 from gecpgm.fitting.smooth.rules import Rules
+from gecpgm.fitting.smooth.search import TermSearch
 from gecpgm.fitting.solvers.loss import probabilities
 from gecpgm.fitting.solvers.newton import minimise
 from gecpgm.model.contributions import Contributions
@@ -117,7 +117,7 @@ def test_a_log_bayes_factor_is_that_of_numerical_integration():
     sign = np.where(X[:, 0] == X[:, 1], 1, -1)
     y = 0.4 * sign + rng.logistic(size=600) > 0
     basis = basis_of(X, y)
-    search = CliqueSearch(basis, Rules())
+    search = TermSearch(basis, Rules())
     posterior = search.grown(Posterior.empty(basis.data.sample).adding(basis.additive()).fitted())
 
     # The design is balanced, so the main effects and the intercept cancel.
