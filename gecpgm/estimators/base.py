@@ -153,6 +153,11 @@ class AdditiveClassifier(Classifier, HasEffects, HasExplanations, ExportsToPgmpy
         return expit(np.stack([log_odds - margins, log_odds + margins]).T)
 
 
+def table_of(classifier: Classifier, X: Any) -> Table:
+    """Return some rows as a fitted classifier reads them."""
+    return classifier._table(X)
+
+
 def name_of(y: Any) -> Any:
     """Return the name of the target `y` if it is a named series, or else None."""
     name = getattr(y, "name", None)

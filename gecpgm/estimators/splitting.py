@@ -43,17 +43,23 @@ class Training:
     ) -> None:
         self._whole, self._repeats, self._most = whole, repeats, most
         self._folds_for = partial(folds_for, cv, given=given, seed=seed)
-        self._groups, self.preprocessor = given.groups, Preprocessor.learn(whole)
+        self._groups, self._first = given.groups, self._folds(most)
+        # Every level must be seen, and a row that was copied counts once.
+        seen = whole if most < len(whole) else self._first[1].sample
+        self.preprocessor = Preprocessor.learn(seen)
         self._drawn: dict[float, Rows] = {}
+
+    def _folds(self, n_rows: float) -> list[Folds]:
+        drawn, repeats = drawn_for_learning(self._whole, n_rows), self._repeats
+        if drawn is not self._whole:
+            repeats = Repeats.find(drawn)._replace(by_nature=repeats.by_nature)
+        return self._folds_for(drawn, repeats)
 
     def at_most(self, n_rows: float) -> Rows:
         """Return up to so many preprocessed rows, with their folds. A sparse table stays whole."""
-        whole, repeats = self._whole, self._repeats
-        n_rows = len(whole) if whole.table.is_sparse else min(n_rows, self._most)
+        n_rows = len(self._whole) if self._whole.table.is_sparse else min(n_rows, self._most)
         if n_rows not in self._drawn:
-            if (drawn := drawn_for_learning(whole, n_rows)) is not whole:
-                repeats = Repeats.find(drawn)._replace(by_nature=repeats.by_nature)
-            partition, folds = self._folds_for(drawn, repeats)
+            partition, folds = self._first if n_rows == self._most else self._folds(n_rows)
             sample = allowing_for(self._groups, folds.sample, folds.copies)
             sample = replace(sample, table=self.preprocessor.apply(sample.table))
             self._drawn[n_rows] = Rows(replace(folds, sample=sample), partition)

@@ -18,7 +18,7 @@ from gecpgm.common.types import TINY, Floats, Ints
 from gecpgm.data import Table
 from gecpgm.export.bins import card_states, simulated_rows
 from gecpgm.export.scoring import exportable
-from gecpgm.inspection.states import Bins, States
+from gecpgm.inspection.states import Bins, States, state_labels
 from gecpgm.model.matrices import as_dense
 from gecpgm.model.tabulation import Tabulation
 
@@ -96,7 +96,8 @@ def points(
     corrections = {
         features: slope * score for features, score in _missing_corrections(classifier).items()
     }
-    card = _frame(classifier.state_labels_, states, whole, corrections)
+    labels = state_labels(classifier.additive_model_, classifier.schema_)
+    card = _frame(labels, states, whole, corrections)
 
     totals = sum(table[tuple(found[j] for j in features)] for features, table in whole.items())
     for features, correction in corrections.items():

@@ -84,7 +84,7 @@ class HasEffects(Inspectable):
         check_level(level)
         positions, part = self._find_part(model, features)
         output, sign = self._find_output(label)
-        if component not in (None, *(known := components_of(model, positions))):
+        if component not in (None, *(known := components_of(self, positions))):
             raise ValueError(f"component must be one of {listing(known)} here; got {component!r}.")
         cycled = [j for j, each, _ in model.functions.cycles if each.kind == component]
         cycled = [j for j in positions if j in cycled]
@@ -159,9 +159,10 @@ class HasEffects(Inspectable):
         return (0, 2 * known.index(label) - 1) if len(known) == 2 else (known.index(label), 1)
 
 
-def components_of(model: AdditiveModel, positions: list[int]) -> list[str]:
+def components_of(classifier: HasEffects, positions: list[int]) -> list[str]:
     """Return the names of the trend, and of each cycle that some features have."""
-    kinds = {each.kind for j, each, _ in model.functions.cycles if j in positions}
+    cycles = classifier._additive_model("effect").functions.cycles
+    kinds = {each.kind for j, each, _ in cycles if j in positions}
     return [TREND, *(kind for kind in CYCLES if kind in kinds)]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from gecpgm.common.types import Column, TableLike
 from gecpgm.inspection.base import Inspectable
-from gecpgm.inspection.states import Bins, states_of
+from gecpgm.inspection.states import Bins, state_labels, states_of
 from gecpgm.model.tabulation import Tabulation
 from gecpgm.structure.libraries.pgmpy_models import build_factored_network
 from gecpgm.structure.libraries.scaling import state_weights
@@ -31,15 +31,6 @@ class ExportsToPgmpy(Inspectable):
     """Gives a classifier the methods `to_pgmpy` and `pgmpy_evidence`."""
 
     class_node: Column
-
-    @property
-    def state_labels_(self) -> tuple[Any, ...]:
-        """The columns' labels, and then one for each cycle.
-
-        :meta private:
-        """
-        names, cycles = self.schema_.names, self._additive_model("to_pgmpy").functions.cycles
-        return (*self.schema_.labels, *(each.describe(names[j], True) for j, each, _ in cycles))
 
     def to_pgmpy(self, bins: Bins = None) -> DiscreteMarkovNetwork:
         """Return a Markov network whose posterior, given a complete row, is `predict_proba`.
@@ -71,7 +62,7 @@ class ExportsToPgmpy(Inspectable):
         >>> list(network.edges), network.graph["score_error"]
         ([('walk', 'sky')], 0.0)
         """
-        model, labels = self._additive_model("to_pgmpy"), self.state_labels_
+        model = self._additive_model("to_pgmpy")
         if getattr(self, "offset_sign_", 0):
             raise ValueError("to_pgmpy cannot export a model that was fitted with an offset.")
         n_interactions = len(model.contributions.members)
@@ -90,6 +81,7 @@ class ExportsToPgmpy(Inspectable):
                 f"The model is too dense for pgmpy: its factors need {n_entries:,} entries, "
                 f"and the limit is {_MAX_ENTRIES:,}. {remedy}, or ask for fewer bins."
             )
+        labels = state_labels(model, self.schema_)
         target = class_node_name(self.class_node, self.target_name_, labels)
         names = {target: self.classes_.tolist()} | {labels[j]: s.names for j, s in states.items()}
         tables = list(tabulation.tables())
@@ -128,7 +120,7 @@ class ExportsToPgmpy(Inspectable):
         model, table = self._additive_model("pgmpy_evidence"), self._table(X)
         rows: list[dict[Column, Hashable]] = [{} for _ in range(table.n_rows)]
         for j, states in states_of(model, self.schema_, self.distributions_, bins).items():
-            label, found = self.state_labels_[j], states.of(table)
+            label, found = state_labels(model, self.schema_)[j], states.of(table)
             if (found < 0).any():
                 raise ValueError(
                     f"Row {found.argmin()} of column {label!r} is missing or unseen, and the "

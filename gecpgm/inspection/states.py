@@ -81,6 +81,12 @@ def states_of(
     return found
 
 
+def state_labels(model: AdditiveModel, schema: Schema) -> tuple[Any, ...]:
+    """Return the columns' labels, and then one for each cycle."""
+    cycles = (each.describe(schema.names[j], True) for j, each, _ in model.functions.cycles)
+    return (*schema.labels, *cycles)
+
+
 def _states(model: AdditiveModel, schema: Schema, seen: Distributions, j: int, bins: Any) -> States:
     functions, preprocessor, levels = model.functions, model.preprocessor, schema.levels[j]
     codes = None if preprocessor is None else preprocessor.codes.get(j)

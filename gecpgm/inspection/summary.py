@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -66,11 +66,11 @@ class Summary:
     title: str
     features: pd.DataFrame
     interactions: pd.DataFrame
-    terms: pd.DataFrame
     dropped: list[Any]
     scores: pd.DataFrame
     constrained: bool = False
     all_pairs: bool = False
+    terms: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     def _sections(self, with_scores: bool = True) -> Iterator[tuple[str, pd.DataFrame]]:
         none = pd.DataFrame()
@@ -205,7 +205,7 @@ def summarize(model: Any, part_names: list[Any], positive: int) -> Summary:
     constrained = any(isinstance(each, Curve) for each in model.additive_model_.polynomial.lookups)
     scores, all_pairs = _scores(model), uses_all_pairs(model)
     return Summary(
-        title, features, interactions, terms_of(model), dropped, scores, constrained, all_pairs
+        title, features, interactions, dropped, scores, constrained, all_pairs, terms_of(model)
     )
 
 

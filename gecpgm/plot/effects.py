@@ -104,7 +104,7 @@ def effect(
     j, *partners = feature_positions(model, feature)
     if not partners and model.schema_.levels[j] == ():
         return _unused(axes(ax, *EFFECT_SIZE), model.schema_.names[j], score_units(model, label))
-    components = components_of(model._additive_model("effect"), [j, *partners])
+    components = components_of(model, [j, *partners])
     if component is None and len(components) > 1:
         ax = axes(ax, 1.7 * EFFECT_SIZE[0], EFFECT_SIZE[1] * (1 + 2 * bool(partners)))
         ax.set_axis_off()

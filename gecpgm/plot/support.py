@@ -10,6 +10,7 @@ from scipy.ndimage import convolve1d
 
 from gecpgm.common.types import Bools, Floats, Ints
 from gecpgm.data.privacy import are_few
+from gecpgm.estimators.base import table_of
 from gecpgm.plot.grids import Grid, as_numbers, nearest
 
 _DENSITY_BINS = 30
@@ -62,7 +63,7 @@ def supported(model: Any, X: Any, grids: list[Grid]) -> Bools:
             return np.ones(len(grids[0].codes), bool)
         shares = functools.reduce(np.multiply.outer, margins)
     else:
-        table = model._table(X)
+        table = table_of(model, X)
         cells = np.array([_places(model, grid, table.column(grid.position)) for grid in grids])
         shares = np.zeros([len(grid.values) for grid in grids])
         np.add.at(shares, tuple(cells[:, (cells >= 0).all(axis=0)]), 1 / table.n_rows)

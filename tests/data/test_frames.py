@@ -86,4 +86,5 @@ def test_a_filled_columns_share_goes_to_the_columns_that_filled_it(by):
     assert_allclose(reasons.sum(axis=1), model.decision_function(lost), atol=1e-9)
     assert not reasons.filter(regex=r"^a\b").to_numpy().any()
     whole = model.explain(X, by="feature")
-    assert (reasons["b"] - whole["a"] - whole["b"]).std() < 0.2 * whole["a"].std()
+    share = reasons["b"] + reasons.get("b \u00d7 c", 0) / 2  # as `by="feature"` shares a pair
+    assert (share - whole["a"] - whole["b"]).std() < 0.2 * whole["a"].std()

@@ -148,7 +148,7 @@ def test_one_very_heavy_row_is_fitted_and_the_others_are_still_ranked(one_pair, 
     assert model.predict(X)[0] == y[0] and roc_auc_score(y, model.decision_function(X)) > 0.75
 
 
-def test_a_log_bayes_factor_on_a_long_table_is_about_the_gain_on_the_drawn_rows():
+def test_a_log_bayes_factor_on_a_long_table_is_about_the_gain_on_its_rows():
     rng = np.random.RandomState(0)
     X = rng.uniform(-2, 2, (100_000, 4))
     y = X[:, 0] + 0.5 * X[:, 1] * X[:, 2] + rng.logistic(size=len(X)) > 0
@@ -159,4 +159,4 @@ def test_a_log_bayes_factor_on_a_long_table_is_about_the_gain_on_the_drawn_rows(
     model = AutoGECClassifier().fit(X, y)
     assert model.interactions_ == [(1, 2)]
     found = model.summary().interactions["log_bayes_factor"].item()
-    assert found == pytest.approx((without - with_pair) * 16_384 / len(X), rel=0.25)
+    assert found == pytest.approx(without - with_pair, rel=0.25)

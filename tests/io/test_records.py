@@ -215,6 +215,9 @@ def test_predictions_follow_the_stored_constants(constant, tmp_path):
     rows, labels = numbers(60)
     rows = sparse.csr_array(rows.to_numpy()) if constant == "max_ratio" else rows
     model = AutoGECClassifier().fit(rows, labels)
+    if constant == "clip":  # only a model from before version 4 uses it
+        file = File(model, tmp_path)
+        model = file.load_with(file.record("preprocessing"), "straight", 0.0)
     file = File(model, tmp_path)
     changed = file.load_with(file.record("preprocessing"), constant, 0.5)
     assert abs(changed.predict_proba(rows) - model.predict_proba(rows)).max() > 0.01

@@ -253,6 +253,7 @@ def _auto(old: Old) -> Record:
         preprocessing=old["_tamer"],
         filling=None,
         horizons=[],
+        slopes=[],
         functions=old["_atoms"],
         offsets=list(old["_model"]["votes"]),
         lookups=[],

@@ -32,10 +32,10 @@ def test_the_kernel_gives_the_basis_functions():
     model, wild = classifier.additive_model_, X.assign(age=X["age"] * 3)
     table, knots = (
         model.preprocess(encode_table(classifier, classifier.schema_, wild)),
-        Knots(model),
+        Knots(model.functions, model.preprocessor),
     )
     assert_allclose(
-        knots.values(knots.positions(table)), model.functions.transform(table), atol=1e-4
+        knots.values(*knots.compressed(table)), model.functions.transform(table), atol=1e-4
     )
 
 
