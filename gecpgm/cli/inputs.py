@@ -174,8 +174,8 @@ def offset_column(settings: dict[str, Any], X: pd.DataFrame) -> str | None:
     return _column(settings["offset"], X) if settings.get("offset") else None
 
 
-def split_by_time(X: pd.DataFrame, name: str) -> tuple[list[tuple[Any, Any]], str]:
-    """Return the one split of earlier from later rows, and a sentence that describes it."""
+def split_by_time(X: pd.DataFrame, name: str, is_feature: bool) -> tuple[pd.DataFrame, Any, str]:
+    """Return the features, one split of earlier from later rows, and a sentence about it."""
     times = X[_column(name, X)]
     if times.dtype.kind not in "Mfiu" or times.isna().any():
         raise ValueError(f"--time needs a date or a number in every row of column {name!r}.")
@@ -185,7 +185,7 @@ def split_by_time(X: pd.DataFrame, name: str) -> tuple[list[tuple[Any, Any]], st
         raise ValueError(f"--time leaves no later rows: {1 - _EARLIER:.0%} or more are at {last}.")
     last = str(last).removesuffix(" 00:00:00")
     said = f"Trained on {len(train):,} rows up to {name} {last}, and scored on {len(test):,} later."
-    return [(train, test)], said
+    return X if is_feature else X.drop(columns=times.name), [(train, test)], said
 
 
 def load_classifier(path: str) -> Any:

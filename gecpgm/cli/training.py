@@ -166,15 +166,17 @@ def evaluate(data: str, target: str, picture: str | None, as_json: bool, **setti
     from gecpgm.cli import decisions, inputs, printing
     from gecpgm.evaluation.comparison import compare_with_predictions
 
+    time, ignored = settings["time"], settings["ignore"]
+    settings["ignore"] = [name for name in ignored if name != time]  # it must still be read
     X, y, groups, weights = inputs.read_training(data, target, settings)
+    cv, heading = settings["folds"], f"{settings['folds']} folds of {len(X):,} rows."
+    if time is not None:
+        X, cv, heading = inputs.split_by_time(X, time, is_feature=time not in ignored)
     model = inputs.make_model(settings, X, y, weights)
     decision = decisions.positive_label(y.unique(), settings), settings["threshold"]
     models = {type(model).__name__: model}
     for name, baseline in evaluation.baselines().items():
         models[name] = baseline.set_params(class_weight=model.class_weight)
-    cv, heading = settings["folds"], f"{settings['folds']} folds of {len(X):,} rows."
-    if settings["time"] is not None:
-        cv, heading = inputs.split_by_time(X, settings["time"])
     how = {
         "cv": cv,
         "offset": inputs.offset_column(settings, X),

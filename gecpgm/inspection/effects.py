@@ -90,7 +90,9 @@ class HasEffects(Inspectable):
         cycled = [j for j in positions if j in cycled]
         # Far beyond the training range, only what repeats is left of a date's effect.
         far = {j: CYCLES[str(component)].middles + 10 * WHOLE_CYCLES for j in cycled}
-        points = self._grid(model, positions, given_axes(grid, schema, positions) | far)
+        if far.keys() & (given := given_axes(grid, schema, positions)):
+            raise ValueError("A cycle is read at each of its cells, so grid cannot name its date.")
+        points = self._grid(model, positions, given | far)
         if component is not None:
             model = replace(model, functions=model.functions.with_only(component))
         effect, deviation = np.empty((2, len(points)))
@@ -161,7 +163,7 @@ class HasEffects(Inspectable):
 
 def components_of(classifier: HasEffects, positions: list[int]) -> list[str]:
     """Return the names of the trend, and of each cycle that some features have."""
-    cycles = classifier._additive_model("effect").functions.cycles
+    cycles = model.functions.cycles if (model := classifier.additive_model_) else ()
     kinds = {each.kind for j, each, _ in cycles if j in positions}
     return [TREND, *(kind for kind in CYCLES if kind in kinds)]
 

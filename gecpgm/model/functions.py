@@ -253,7 +253,7 @@ class BasisFunctions:
             out[span] = primitive(column)
             assert absent is not None
             if primitive.kind == CODE:
-                absent[self._blind_to_codes(j)] |= column == primitive.at
+                absent[self._blind_to_codes(j)] |= primitive.holds(column)
             elif primitive.kind == STEP and spline.fades:  # only what repeats carries on
                 absent[span] |= (column <= spline.knots[0]) | (column > spline.knots[-1])
         for j, spline in self.splines.items():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gecpgm.common.types import Floats, Ints
+from gecpgm.common.types import Bools, Floats, Ints
 
 STEP, CODE = "step", "code"
 TREND = "trend"  # all of a date's functions but its cycles
@@ -81,12 +81,21 @@ class Primitive:
         """For each of its functions, how often it rises and falls; 1 for an indicator."""
         return np.ones(1, np.intp) if self.cycle is None else self.cycle.frequencies
 
+    @property
+    def slack(self) -> float:
+        """How far a value may lie from a code: a fraction can be held in single precision."""
+        return abs(self.at) * 2.0**-23 if self.at % 1 else 0.0
+
+    def holds(self, column: Floats) -> Bools:
+        """Return which values are above a step, or are a code."""
+        return column > self.at if self.kind == STEP else np.abs(column - self.at) <= self.slack
+
     def __call__(self, column: Floats) -> Floats:
         """Return its functions (functions, rows) of a column, with NaN where that is missing."""
         if self.cycle is not None:
             values = self.cycle.table[:, self.cycle.cells(column)]
         else:
-            values = 1.0 * (column > self.at if self.kind == STEP else column == self.at)[None]
+            values = 1.0 * self.holds(column)[None]
         return np.where(np.isnan(column), np.nan, values)
 
     def describe(self, feature: str, is_date: bool) -> str:

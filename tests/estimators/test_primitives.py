@@ -125,6 +125,24 @@ def test_a_code_has_one_bin_and_no_bin_is_empty():
     assert pd.cut(X.w[X.w > 0], pd.IntervalIndex(intervals)).value_counts().min() > 20
 
 
+def test_a_code_is_found_in_a_column_that_acts_only_through_slopes():
+    X, y, _ = rows(slopes, 3000)
+    is_code = np.arange(len(X)) % 5 == 0
+    y = np.where(is_code, np.arange(len(X)) % 40 > 0, y)
+    coded, gappy = (
+        AutoGECClassifier().fit(X.assign(x=X.x.mask(is_code, v)), y) for v in (-9999, None)
+    )
+    assert coded.cv_loss_ < gappy.cv_loss_ + 0.01
+
+
+def test_a_code_is_known_in_either_precision():
+    X, y, _ = rows(never, 3000)
+    model = AutoGECClassifier().fit((X := X / 10).astype("float32"), y)
+    expected = model.predict_proba(X[:50].astype("float32"))
+    assert_allclose(model.predict_proba(X[:50]), expected, atol=1e-5)
+    assert_allclose(in_sqlite(model, X[:50]), expected, atol=1e-5)
+
+
 def test_a_cycle_is_read_alone():
     model = fitted(calendar)[0]
     week = model.effect("w", component="day of the week").set_index("w")["effect"]
@@ -178,7 +196,9 @@ def test_a_monotone_constraint_binds_them(kind, sign):
 def test_evaluate_splits_by_time(tmp_path):
     X, y, _ = rows(calendar, 500)
     X.assign(y=y).to_csv(path := tmp_path / "rows.csv", index=False)
-    result = CliRunner().invoke(main, ["evaluate", str(path), "-t", "y", "--time", "w"])
+    result = CliRunner().invoke(
+        main, ["evaluate", str(path), "-t", "y", "--time", "w", "--ignore", "w"]
+    )
     assert f"350 rows up to w {X.w.sort_values().iloc[349]}, and scored on 150" in result.output
     result = CliRunner().invoke(main, ["evaluate", str(path), "-t", "y", "--time", "y"])
     assert result.exit_code and "'y'" in result.output

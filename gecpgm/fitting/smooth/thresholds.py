@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gecpgm.common.types import Floats, Ints
+from gecpgm.common.types import TINY, Floats, Ints
 from gecpgm.data.privacy import COMMON_ROWS
 from gecpgm.data.table import blocks
 from gecpgm.fitting.smooth.basis import N_COSINES, Name, SmoothBasis
@@ -95,8 +95,12 @@ class Numbers:
                 _log_evidence(_design(values, code), slopes, sizes, posterior.laplace.coupling)
                 for code in ([], *([at] for at in values.distinct[common]))
             )
-            at = float(values.distinct[common[np.argmax(coded)]])
-            yield max(coded) - ordinary, Name((j,), Primitive(CODE, at))
+            # The values are evidence too: a quantity seldom lies far from all the others.
+            gaps = np.diff(values.distinct)
+            apart = [gaps[max(c - 1, 0) : c + 1].min() for c in common]
+            factors = np.add(coded, np.log(gaps.sum() / (gaps.sum() - apart).clip(TINY))) - ordinary
+            at = float(values.distinct[common[factors.argmax()]])
+            yield float(factors.max()), Name((j,), Primitive(CODE, at))
 
 
 def _own_effect(posterior: Posterior, feature: int) -> Floats:
