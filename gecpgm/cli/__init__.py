@@ -14,7 +14,7 @@ from gecpgm.cli.applying import predict
 from gecpgm.cli.demo import demo
 from gecpgm.cli.exporting import export
 from gecpgm.cli.inference import infer
-from gecpgm.cli.reporting import report
+from gecpgm.cli.reporting import drift, report
 from gecpgm.cli.structures import learn, validate
 from gecpgm.cli.training import evaluate, fit, recalibrate
 from gecpgm.common.messages import CollapseWarning
@@ -24,7 +24,7 @@ _FLAGS = {"max_clique_size": "--max-clique-size", "forbidden_edges": "the --forb
 
 
 class _Failure(click.ClickException):
-    exit_code = 2  # 1 is for a structure that `validate` finds wrong
+    exit_code = 2  # 1 is for a structure that `validate` finds wrong, and for drift
 
 
 class _Group(click.Group):
@@ -67,7 +67,19 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[demo, fit, predict, evaluate, recalibrate, report, export, learn, validate, infer],
+    commands=[
+        demo,
+        fit,
+        predict,
+        evaluate,
+        recalibrate,
+        report,
+        drift,
+        export,
+        learn,
+        validate,
+        infer,
+    ],
     context_settings={
         "help_option_names": ["-h", "--help"],
         "show_default": True,

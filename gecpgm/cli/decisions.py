@@ -80,7 +80,7 @@ def print_figures(
             for value, lower, upper in ends
         ]
     table["prior"] = ["-" if np.isnan(value) else f"{value:.3f}" for value in first["prior"]]
-    heading = "Cross-validated figures with 95% intervals, beside the prior's"
+    heading = "Held-out figures with 95% intervals, beside the prior's"
     if (k := positive_position(held_out.classes, held_out.prior, positive)) is not None:
         rule = "when likeliest" if threshold is None else f"from a probability of {threshold:g}"
         heading += (

@@ -26,7 +26,9 @@ _FLAGS = {"sql": ("dialect", "table", "keep", "contributions"), "points": ("pdo"
     type=click.Choice(list(_ENDINGS.values())),
     help="By default the ending of -o says: .sql, .onnx, or .csv for points.",
 )
-@click.option("--dialect", metavar="NAME", help="For sql: sqlite, duckdb, postgres and so on.")
+@click.option(
+    "--dialect", metavar="NAME", help="For SQL: sqlite, duckdb, postgres, mysql and so on."
+)
 @click.option(
     "--table",
     multiple=True,
@@ -55,6 +57,7 @@ def export(model: str, output: str | None, kind: str | None, **settings: Any) ->
       gecpgm export model.gec -o score.sql --dialect postgres --table applicants --keep id
       gecpgm export model.gec -o model.onnx
       gecpgm export model.gec -o scorecard.csv --pdo 20 --base 600 50
+      gecpgm export model.gec -o points.sql --format points --dialect mysql --table applicants
     """
     output = None if output == "-" else output
     kind = kind or _ENDINGS.get(Path(output or "").suffix.lower())
@@ -85,6 +88,10 @@ def export(model: str, output: str | None, kind: str | None, **settings: Any) ->
     else:
         card = points(classifier, **arguments)
         content = _card_as_csv(card)
+        if settings["dialect"]:
+            content = (
+                f"{to_sql(card, **{name: settings[name] for name in _FLAGS['sql']})}\n".encode()
+            )
         click.echo(_how_to_read(card.attrs), err=True)
     with atomic_write(output) if output else nullcontext(sys.stdout.buffer) as file:
         file.write(content)
@@ -95,11 +102,12 @@ def export(model: str, output: str | None, kind: str | None, **settings: Any) ->
 
 def _check_flags(kind: str, settings: dict[str, Any]) -> None:
     source = click.get_current_context().get_parameter_source
+    kinds = {kind, "sql"} if kind == "points" and settings["dialect"] else {kind}
     for owner, names in _FLAGS.items():
         for name in names:
-            if owner != kind and source(name) is not ParameterSource.DEFAULT:
+            if owner not in kinds and source(name) is not ParameterSource.DEFAULT:
                 raise ValueError(f"--{name} needs --format {owner}.")
-    if kind == "sql" and not (settings["dialect"] and settings["table"]):
+    if "sql" in kinds and not (settings["dialect"] and settings["table"]):
         raise ValueError("SQL needs --dialect and --table, as in --dialect sqlite --table loans.")
 
 

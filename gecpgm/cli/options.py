@@ -66,7 +66,7 @@ file_options = _together(
         "--missing",
         multiple=True,
         metavar="TEXT",
-        help="A further spelling of missing; repeatable.",
+        help="A further spelling of missing, or COL=TEXT for one column; repeatable.",
     ),
     click.option(
         "--keep-case",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ _REPORT_ROWS = 100_000  # a report holds its rows in memory
     type=options.FILE,
     help="The training data, on which to fit logistic regression as a challenger.",
 )
+@options.weight_option
 @options.decision_options
 @options.file_options
 def report(
@@ -51,13 +53,14 @@ def report(
     """
     options.check_output(output, model, data, train)
     from gecpgm.cli.decisions import apply_flags
-    from gecpgm.cli.inputs import load_classifier
+    from gecpgm.cli.inputs import load_classifier, row_weights
     from gecpgm.report import write_report
 
     classifier = load_classifier(model)
     apply_flags(classifier, settings)
     name = str(target or classifier.target_name_ or "target")
-    X, others = _read(data, classifier, name, [by] if by else [], settings)
+    weight = settings["weight"]
+    X, others = _read(data, classifier, name, [*filter(None, (by, weight))], settings)
     if name not in others:
         if target or by or train:
             raise ValueError(f"{data} has no column {name!r} of labels. Name it with --target.")
@@ -76,12 +79,58 @@ def report(
         title=f"{Path(model).name} on {'standard input' if data == '-' else Path(data).name}",
         by=_subgroups(others[by], X, classifier.schema_, settings) if by else None,
         train=training,
+        sample_weight=row_weights([others[weight]] if weight else []),
     )
     click.echo(f"Wrote {output}.", err=True)
 
 
+@click.command()
+@click.argument("model", type=options.FILE)
+@options.data_argument
+@click.option(
+    "--fail-above",
+    type=click.FloatRange(0),
+    metavar="PSI",
+    help="Exit with status 1 if any index exceeds this, such as 0.25.",
+)
+@options.weight_option
+@options.file_options
+@options.json_option
+def drift(model: str, data: str, fail_above: float | None, as_json: bool, **settings: Any) -> None:
+    """Print how far a file's rows have moved from the training data. No labels are needed.
+
+    The score and each feature get a population stability index. By custom, one under 0.1 is
+    stable and one over 0.25 is a large shift.
+
+    \b
+    Examples:
+      gecpgm drift model.gec new.csv
+      gecpgm drift model.gec new.csv --fail-above 0.25
+    """
+    from gecpgm import evaluation
+    from gecpgm.cli import inputs, printing
+
+    classifier, keep = inputs.load_classifier(model), [*filter(None, [settings["weight"]])]
+    X, others = _read(data, classifier, None, keep, settings)
+    table = evaluation.drift(classifier, X, inputs.row_weights([others[name] for name in keep]))
+    of_score = table.attrs["score_psi"]
+    table = table.drop(columns="unseen").rename(columns={"missing": "missing_or_unseen"})
+    table = table.sort_values("psi", ascending=False, kind="stable")
+    if as_json:
+        known = None if math.isnan(of_score) else of_score
+        printing.print_json({"score_psi": known, "features": printing.records(table)})
+    else:
+        heading = f"On {len(X):,} rows, the index (psi) of the score is {of_score:.3f}."
+        printing.print_table(heading, table, len(table))
+    if fail_above is not None and table["psi"].isna().any():
+        raise ValueError(f"{model} was saved without what the index needs. Fit it again.")
+    if fail_above is not None and any(psi > fail_above for psi in (of_score, *table["psi"])):
+        click.echo(f"An index exceeds {fail_above:g}.", err=True)
+        raise SystemExit(1)
+
+
 def _read(
-    path: str, classifier: Any, target: str, keep: list[str], settings: dict[str, Any]
+    path: str, classifier: Any, target: str | None, keep: list[str], settings: dict[str, Any]
 ) -> tuple[Any, Any]:
     """Return a file's features, and a frame of its labels and `keep`. A long file is sampled."""
     from gecpgm.io import iter_table

@@ -146,3 +146,9 @@ def in_utc(local: datetime, zone: str) -> np.datetime64:
             raise ValueError(f"There is no time zone {zone!r}.") from None
     # NumPy's microseconds pass the end of the year 9999, which datetime does not.
     return np.datetime64(local, "us") - np.timedelta64(offset)
+
+
+def serial_advice(text: str) -> str:
+    """Return a sentence for an error, if a cell looks like a spreadsheet's count of days."""
+    advice = " It looks like one of Excel's serial dates: format the column as dates, and save it."
+    return advice if re.fullmatch(r"[1-7]\d{4}([.,]\d+)?", text) else ""

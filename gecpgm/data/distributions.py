@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,14 @@ from gecpgm.common.kernels import kernel
 from gecpgm.common.seeds import draw_rows
 from gecpgm.common.types import Bools, Floats, Ints
 from gecpgm.data.matching import match_levels
-from gecpgm.data.privacy import are_few, round_rising
+from gecpgm.data.privacy import are_few, round_between, round_rising
 from gecpgm.data.sample import Sample
 from gecpgm.data.schema import Schema
 from gecpgm.data.table import NUMERIC, Table, blocks
 
 _N_QUANTILES = 21  # every twentieth: enough to draw a density by
 _DRAWS = 1000  # rows that the inner quantiles are read from, to within about 0.015 in rank
+_SCORED_ROWS = 2000  # chance adds about 0.005 to the index of the score
 _SINGLE_PRECISION = float(np.finfo(np.float32).eps)
 _MOST_SLACK = 1e-4  # of a column's range, so that large numbers close together stay apart
 _IN_CACHE = 2**16  # entries
@@ -43,7 +45,9 @@ class Distributions:
     n_rows: int | None = None  # training rows of positive weight
     # (features, cuts): the share of the weight at or below each of `cuts`. The quantiles' own
     # levels cannot say that, since they are rounded, and since many rows may hold one value.
-    cumulative: Floats | None = None
+    cumulative: Floats | None = None  # 0 where it is unknown
+    # (outputs, 2, cuts): cuts near the deciles of the model's score, and the share up to each.
+    scores: Floats | None = None
 
     @classmethod
     def learn(cls, sample: Sample, schema: Schema, X: Any) -> Distributions:
@@ -70,13 +74,53 @@ class Distributions:
 
     @property
     def cuts(self) -> Floats:
-        """The upper edges of each column's bins: its least value and deciles, or 0 if sparse."""
+        """Points just below and just above each of a column's quantiles; or 0, if sparse."""
         return _cuts(self.quantiles)
 
     @property
     def ranges(self) -> Floats:
         """Each column's least and greatest value, rounded outward, of shape (features, 2)."""
         return self.quantiles[:, [0, -1]] + _slack(self.quantiles)[:, [0, -1]] * [-1, 1]
+
+    def share_up_to(self, j: int, values: Floats) -> Floats:
+        """Estimate the share of the rows at or below some values of a number."""
+        points, present = self.quantiles[j], 1 - self.missing[j]
+        shares = np.linspace(0, present, len(points))
+        if self.cumulative is not None and (known := self.cumulative[j] > 0).sum() > 1:
+            points = np.append(self.ranges[j, 0], self.cuts[j, known])
+            shares = np.append(0, self.cumulative[j, known])
+            points, shares = points[order := np.argsort(points, kind="stable")], shares[order]
+        slack = (
+            np.minimum(_SINGLE_PRECISION * np.abs(values), _MOST_SLACK * np.ptp(points)) + 1e-300
+        )
+        return np.interp(values + slack, points, shares, right=present)
+
+    def share_at(self, j: int, value: float) -> float:
+        """Return the share of the rows that hold a value, or 0 if it is no quantile."""
+        if self.cumulative is None or self.cumulative.shape[1] == 1:
+            return 0.0
+        held = self.cumulative[j].reshape(-1, 2)[self.quantiles[j] == value]
+        return float(np.diff(held).max(initial=0))
+
+    def with_scores(self, score: Callable[[Table], Floats], sample: Sample) -> Distributions:
+        """Return a copy that also describes a model's scores, on some of its raw training rows."""
+        sample, found = sample.without_class_weights().thinned(_SCORED_ROWS), []
+        for own in score(sample.table):
+            distinct, inverse = np.unique(own.round(9), return_inverse=True)
+            reached = np.cumsum(np.bincount(inverse, sample.weights)) / sample.weights.sum()
+            last = np.searchsorted(reached, np.arange(1, 10) / 10).clip(
+                max=max(len(distinct) - 2, 0)
+            )
+            above = np.append(distinct, distinct[-1] + 1)[last + 1]
+            found.append([round_between(distinct[last], above), reached[last]])
+        return replace(self, scores=np.array(found))
+
+    def rescaled(self, scale: float, shift: Floats) -> Distributions:
+        """Return the distributions of a model whose scores are ``scale * these + shift``."""
+        if self.scores is None:
+            return self
+        cuts = scale * self.scores[:, 0] + shift[:, None]
+        return replace(self, scores=np.stack([cuts, self.scores[:, 1]], axis=1))
 
     def levels(self, schema: Schema, feature: int) -> tuple[Ints, Floats]:
         """Return a categorical feature's codes in display order, and the share of each."""
@@ -95,7 +139,8 @@ def _slack(quantiles: Floats) -> Floats:
 def _cuts(quantiles: Floats) -> Floats:
     if quantiles.shape[1] < _N_QUANTILES:
         return np.zeros((len(quantiles), 1))
-    return np.ascontiguousarray((quantiles + _slack(quantiles))[:, :-1:2])
+    slack = _slack(quantiles).clip(1e-300)
+    return np.stack([quantiles - slack, quantiles + slack], axis=2).reshape(len(quantiles), -1)
 
 
 def _cumulative(table: Table, shares: Floats, cuts: Floats) -> Floats:

@@ -15,7 +15,7 @@ import pandas as pd
 
 from gecpgm.common.types import Bools, Floats, Ints
 from gecpgm.data.columns import as_instant, as_numbers, factorize, holds_dates
-from gecpgm.data.dates import is_date, parse_dates
+from gecpgm.data.dates import is_date, parse_dates, serial_advice
 from gecpgm.data.spelling import MISSING, Convention, category_key, narrow, tidy
 from gecpgm.data.text import Text
 
@@ -127,12 +127,14 @@ def match_numbers(
         raise ValueError(
             f"Column {label!r} held {'dates' if dated else 'numbers'} in "
             f"training, but now holds {typed.dropna().tolist()[0]!r}. Convert it."
+            + serial_advice(str(typed.dropna().iloc[0]))
+            * dated
         )
     else:
         values = as_numbers(typed, label)
     if not spelled.any():
         return values
-    text = Text.of(series, label)
+    text = Text.of(series, label, unit=convention.unit)
     if dated:
         return np.where(spelled, as_numbers(text.dates(convention.day_first)[0], label), values)
     return np.where(spelled, text.numbers(table_marks, learned=convention.decimal), values)

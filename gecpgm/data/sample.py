@@ -16,12 +16,11 @@ from gecpgm.common.messages import listing
 from gecpgm.common.seeds import draw_rows
 from gecpgm.common.types import Bools, Floats, Ints
 from gecpgm.data.columns import Columns, factorize, in_order, read_columns, unmasked
-from gecpgm.data.kinds import has_measurements, warn
+from gecpgm.data.kinds import has_measurements
 from gecpgm.data.labels import class_positions
 from gecpgm.data.schema import Schema
 from gecpgm.data.table import Table, is_table_of_counts
 
-_UNLIKELY = 1e-3  # the chance below which an empty column is not put down to luck
 _CONTINUOUS_SHARE = 0.5  # distinct floats a row, past which y may be a regression's target
 
 
@@ -168,31 +167,9 @@ def _row_counts(columns: Columns, y: Ints, weights: Floats) -> Floats | None:
     return weights if is_table_of_counts(cells, y) else None
 
 
-def encode_table(
-    estimator: Any,
-    schema: Schema,
-    X: Any,
-    missing_shares: Floats | float = 0.0,
-    needed: Bools | None = None,
-) -> Table:
-    """Encode the rows given to `predict`, and warn of a column that has been lost.
-
-    A column is lost if it has no value in any of several rows, and that is too unlikely under
-    the `missing_shares` that training saw. A frame may lack the columns that are not `needed`.
-    """
-    needed = schema.n_levels != 0 if needed is None else needed
-    columns = checked_columns(estimator, schema, X, needed)
-    table = schema.encode(columns, needed=needed)
-    if table.has_missing and table.n_rows > 1 and not table.is_sparse:
-        surprising = needed & (missing_shares**table.n_rows < _UNLIKELY)
-        empty = np.flatnonzero(surprising & np.isnan(table.values).all(axis=0)).tolist()
-        # A column of new values has had its own warning.
-        if lost := [schema.labels[j] for j in empty if columns.series(j).isna().all()]:
-            warn(
-                f"Column {listing(lost)} has no value in any row, so the predictions rest on "
-                "the other columns. If it is gone for good, fit again without it."
-            )
-    return table
+def encode_table(estimator: Any, schema: Schema, X: Any, needed: Bools | None = None) -> Table:
+    """Encode the rows given to `predict`. A frame may lack the columns that are not `needed`."""
+    return schema.encode(checked_columns(estimator, schema, X, needed), needed=needed)
 
 
 def checked_columns(estimator: Any, schema: Schema, X: Any, needed: Bools | None = None) -> Columns:
@@ -201,14 +178,27 @@ def checked_columns(estimator: Any, schema: Schema, X: Any, needed: Bools | None
     Where a frame lacks a column that is not `needed`, an empty one is put in its place.
     """
     columns = read_columns(X, by_column=not schema.is_plain)
+    if schema.from_frame and columns.labels not in (None, schema.labels):
+        spelled = {each.header: schema.labels[j] for j, each in schema.conventions.items()}
+        if any(label in spelled for label in columns.labels or ()):  # as in the training file
+            frame: Any = read_columns(X, by_column=True).frame
+            columns = read_columns(X := frame.rename(columns=spelled), not schema.is_plain)
     if columns.labels is not None and schema.from_frame and columns.shape[1] < len(schema.labels):
         needed, given = schema.n_levels != 0 if needed is None else needed, set(columns.labels)
         pairs = zip(schema.labels, needed, strict=True)
         if columns.labels == tuple(label for label, must in pairs if must or label in given):
-            frame: Any = read_columns(X, by_column=True).frame
+            frame = read_columns(X, by_column=True).frame
             columns = read_columns(frame.reindex(columns=list(schema.labels)), not schema.is_plain)
     if columns.labels != schema.labels or not schema.from_frame:  # scikit-learn words the error
-        _sync_names(estimator, columns, reset=False)
+        try:
+            _sync_names(estimator, columns, reset=False)
+        except ValueError as error:
+            if not (schema.from_frame and set(schema.labels) <= set(columns.labels or ())):
+                raise
+            raise ValueError(
+                f"{str(error).rstrip()}\nThe model takes {listing(schema.labels, 12)}, in that "
+                "order. Select them with X[model.feature_names_in_]."
+            ) from None
     differ = schema.from_frame and columns.labels not in (None, schema.labels)
     if differ and not _are_all_text(schema.labels):  # scikit-learn has compared those that are
         raise ValueError(

@@ -40,6 +40,8 @@ class Convention:
     day_first: bool | None = None
     keep_case: bool = False
     missing: tuple[str, ...] = ()
+    unit: str | None = None  # that follows each number
+    header: str | None = None  # the name as the file spelled it, if that had stray spaces
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "missing", tuple(self.missing))  # JSON hands back a list
@@ -66,6 +68,8 @@ def to_number(text: str, mark: str) -> float:
     text, factor = _ORNAMENTS.sub("", narrow(text).replace("\u2212", "-")).strip(), 1.0
     if text.startswith("(") and text.endswith(")"):
         text, factor = text[1:-1], -1.0
+    elif text.endswith("-") and not text.startswith(("+", "-")):  # as ledgers write it
+        text, factor = text[:-1].strip(), -1.0
     if text.endswith("%"):
         text, factor = text[:-1].strip(), factor / 100
     if re.fullmatch(r"[+-]?inf(inity)?|[+-]?\d\.\d{17}e[+-]\d+", text, re.IGNORECASE):

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from gecpgm.common.types import Bools, Floats, Ints
-from gecpgm.data.dates import TWO_NUMBERS, DateError, is_date, parse_dates
+from gecpgm.data.dates import TWO_NUMBERS, DateError, is_date, parse_dates, serial_advice
 from gecpgm.data.spelling import (
     MISSING,
     MISSING_AMONG_NUMBERS,
@@ -54,11 +54,13 @@ class Text:
     date_advice: ClassVar[str] = "Write dates as 2024-12-31."
 
     @classmethod
-    def of(cls, series: pd.Series, name: Any, missing: tuple[str, ...] = ()) -> Text:
+    def of(
+        cls, series: pd.Series, name: Any, missing: tuple[str, ...] = (), unit: str | None = None
+    ) -> Text:
         """Make a text column from the strings of a series; its other cells are left empty."""
         texts = [v.decode(errors="replace") if isinstance(v, bytes) else v for v in series.tolist()]
         raw = np.array([v if isinstance(v, str) else "" for v in texts], np.dtypes.StringDType())
-        return cls(name, raw, np.arange(len(raw)), Convention(missing=missing))
+        return cls(name, raw, np.arange(len(raw)), Convention(missing=missing, unit=unit))
 
     @cached_property
     def _factorized(self) -> _Factorized:
@@ -101,7 +103,10 @@ class Text:
     def _readings(self) -> dict[str, Floats]:
         """For each decimal mark, the number that each distinct cell spells with it, or NaN."""
         cells = zip(self._factorized.texts, self._blank, strict=True)
-        texts = ["" if is_blank else text for text, is_blank in cells]
+        texts = [
+            "" if is_blank else text.removesuffix(f" {self.given.unit or ''}")
+            for text, is_blank in cells
+        ]
         return {mark: np.array([to_number(text, mark) for text in texts]) for mark in ".,"}
 
     @cached_property
@@ -109,6 +114,24 @@ class Text:
         """Which distinct cells are neither numbers nor missing."""
         neither = np.isnan(self._readings["."]) & np.isnan(self._readings[","])
         return neither & ~self._blank
+
+    def unit(self) -> str | None:
+        """Return the one unit that follows a number in every cell, if those numbers are many."""
+        if self._plain is not None:
+            return None
+        parts = [
+            t.rpartition(" ")
+            for t, blank in zip(self._factorized.texts, self._blank, strict=True)
+            if not blank
+        ]
+        if (
+            len(parts) <= _FEW_NUMBERS
+            or len({unit for *_, unit in parts}) > 1
+            or parts[0][2][0].isdigit()
+        ):
+            return None
+        spelled = ([to_number(number, mark) for mark in ".,"] for number, *_ in parts)
+        return None if any(np.isnan(each).all() for each in spelled) else parts[0][2]
 
     def has_strays(self, dated: bool) -> bool:
         """Return whether some cell is neither missing nor a number (a date, if `dated`)."""
@@ -201,6 +224,7 @@ class Text:
         codes, distinct = self._factorized
         advice = self.date_advice
         if (stray := ~self._dated & ~self._blank).any():
+            advice += serial_advice(distinct[stray.argmax()])
             raise ValueError(
                 f"Column {self.name!r} should hold dates, but holds {self._where(stray)}. {advice}"
             )

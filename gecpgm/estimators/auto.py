@@ -256,6 +256,9 @@ class AutoGECClassifier(HasInteractions, Adjustable):
                 self.scale_, sample = 1.0, replace(sample, weights=weights)
 
             self._keep(chosen, finished(posterior, self.scale_, chosen.stage.signs, sample), shift)
+            self.distributions_ = self.distributions_.with_scores(
+                self.additive_model_.scores, whole
+            )
             self._warn_if_short_of(request, chosen)
             self.source_graph_ = None  # what a model file holds in place of a foreign learner
             if is_learner(self.structure):

@@ -16,8 +16,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from gecpgm.common.messages import check_level, listing
 from gecpgm.common.types import Bools, Floats, TableLike
-from gecpgm.data import Sample, Schema, Table, encode_table
+from gecpgm.data import Sample, Schema, Table
+from gecpgm.data.extremes import CHECKED, Surprises
 from gecpgm.data.labels import class_positions, label_list
+from gecpgm.data.matching import match_levels
+from gecpgm.data.sample import checked_columns
 from gecpgm.estimators.decisions import Decision, decide
 from gecpgm.inspection.effects import HasEffects
 from gecpgm.inspection.explanation import HasExplanations
@@ -57,9 +60,18 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
 
     def _table(self, X: Any) -> Table:
         check_is_fitted(self)
-        seen = getattr(self, "distributions_", None)
-        missing = 0.0 if seen is None else seen.missing
-        return encode_table(self, self.schema_, X, missing, self.needed_)
+        schema, needed = self.schema_, self.needed_
+        table = schema.encode(columns := checked_columns(self, schema, X, needed), needed=needed)
+        if not (table.is_sparse or CHECKED in getattr(X, "attrs", ())):
+            surprises = Surprises(schema, getattr(self, "distributions_", None), needed)
+            unseen = {
+                j: match_levels(columns.series(j), levels, "", schema.convention(j))[1]
+                for j, levels in enumerate(schema.levels if table.has_missing else ())
+                if levels and needed[j] and np.isnan(table.column(j)).any()
+            }
+            surprises.add(table, range(table.n_rows), "in row", unseen)
+            surprises.warn()
+        return table
 
     def decision_function(self, X: TableLike) -> Floats:
         """Return the log odds of ``classes_[1]``; with more classes, a score for each."""

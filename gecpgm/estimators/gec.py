@@ -270,7 +270,9 @@ class GECClassifier(HasStructure, AdditiveClassifier, HasCoefficients):
             fit = fit._replace(ensemble=replace(fit.ensemble, class_prior=self.class_prior_))
         self._keep(fit, sample)
         if self.additive_model_ is not None:
-            self.distributions_ = Distributions.learn(sample, self.schema_, X)
+            self.distributions_ = Distributions.learn(sample, self.schema_, X).with_scores(
+                self.additive_model_.scores, sample
+            )
             self.bands_ = bands_of(self.additive_model_, sample, fit.prior_variances())
         return fit, folds, source
 

@@ -175,6 +175,7 @@ class Adjustable(AdditiveClassifier):
             scale * self.scale_,
             scale * self.interaction_strengths_,
         )
+        moved.distributions_ = self.distributions_.rescaled(scale, shift)
         moved.class_prior_ = moved.class_shares_ = new.class_shares
         moved.__dict__.pop("graph_", None)  # its weights are the strengths
         return moved

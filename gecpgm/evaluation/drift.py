@@ -7,28 +7,32 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from gecpgm.common.types import Floats, TableLike
+from gecpgm.common.types import Floats, Ints, TableLike
 from gecpgm.data import Schema
 from gecpgm.data.distributions import Distributions
 from gecpgm.data.matching import match_levels
 from gecpgm.data.sample import checked_columns
 from gecpgm.estimators.decisions import with_decision
 from gecpgm.estimators.offsets import without_offset
+from gecpgm.evaluation.metrics import checked_weights
 
 _COLUMNS = ["feature", "psi", "missing", "unseen", "out_of_range"]
 _MOST_LEVELS = 20  # with a bin of their own; chance alone adds about 1 / rows to the index a bin
+_COMMON = 0.05  # of the training rows: a value that holds more has a bin of its own
 _EMPTY_BIN_ROWS = 0.5  # what an empty bin is taken to hold, so that its logarithm is finite
 
 
-def drift(model: Any, X: TableLike) -> pd.DataFrame:
+def drift(model: Any, X: TableLike, sample_weight: ArrayLike | None = None) -> pd.DataFrame:
     """Compare each feature of some new rows with the model's training data. No labels are needed.
 
     The population stability index is the sum over bins of ``(new - old) * log(new / old)``, where
     `old` and `new` are a bin's shares of the rows. A number's bins end at its training deciles
-    (after a sparse fit, at 0). A category has a bin for each of its 20 commonest levels, and one
-    for the rest. Missing and unseen values share a last bin, as the model reads them alike.
+    (after a sparse fit, at 0), and a common value has its own. A category has a bin for each of its
+    20 commonest levels, and one for the rest.
+    Missing and unseen values share a last bin, as the model reads them alike.
 
     By custom, an index below 0.1 is stable and one above 0.25 is a large shift. Chance alone
     gives about ``bins * (1 / training rows + 1 / new rows)``, so use some hundreds of rows.
@@ -39,6 +43,8 @@ def drift(model: Any, X: TableLike) -> pd.DataFrame:
         It may be inside one of scikit-learn's threshold classifiers.
     X : array, pandas or polars frame, or sparse matrix
         Rows as for `predict`.
+    sample_weight : array, optional
+        Give the rows' weights if the model was fitted with such.
 
     Returns
     -------
@@ -46,7 +52,9 @@ def drift(model: Any, X: TableLike) -> pd.DataFrame:
         A row for each column that the model uses, or that it left out but X has, in the order of
         X: ``feature``, ``psi``, and the shares of the rows that are ``missing``, ``unseen`` (a
         level that is new, or was too rare to store) and ``out_of_range`` (a number or date beyond
-        training's rounded range).
+        training's rounded range). ``attrs["score_psi"]`` is the index of the score itself, without
+        any offset, or with several classes the largest of theirs. It is NaN for a model saved
+        before release 0.4.
 
     Examples
     --------
@@ -65,25 +73,34 @@ def drift(model: Any, X: TableLike) -> pd.DataFrame:
     table = schema.encode(columns, report=False)
     is_given = ~np.isnan(table.values).all(axis=0) if not table.is_sparse else True
     names = schema.labels if schema.from_frame else schema.names
-    cuts, ranges, rows = seen.cuts, seen.ranges, []
+    ranges, rows, weights = seen.ranges, [], checked_weights(sample_weight, table.n_rows)
     for j in np.flatnonzero(needed | is_given & (schema.n_levels != 0)).tolist():
         column = table.column(j)
-        values, n_unseen, psi = column[~np.isnan(column)], 0, np.nan
-        n_absent = len(column) - len(values)
+        is_seen, n_unseen, psi = ~np.isnan(column), 0.0, np.nan
+        values, own, n_absent = column[is_seen], weights[is_seen], weights @ ~is_seen
         if levels := schema.levels[j]:
             matched = match_levels(columns.series(j), levels, names[j], schema.convention(j))
-            n_unseen = matched[1].sum()
+            n_unseen = float(weights @ matched[1])
         if seen.n_rows is not None:
-            old, counts = (
-                _level_bins(seen, schema, j, values)
-                if levels
-                else _number_bins(seen, cuts[j], j, values)
+            old, places = (
+                _level_bins(seen, schema, j, values) if levels else _number_bins(seen, j, values)
             )
-            psi = _psi(np.append(old, seen.missing[j]), seen.n_rows, np.append(counts, n_absent))
-        n_outside = ((values < ranges[j, 0]) | (values > ranges[j, 1])).sum()
-        shares = np.array([n_absent - n_unseen, n_unseen, n_outside]) / len(column)
+            counts = np.append(np.bincount(places, own, len(old)), n_absent)
+            psi = _psi(np.append(old, seen.missing[j]), seen.n_rows, counts)
+        n_outside = own @ ((values < ranges[j, 0]) | (values > ranges[j, 1]))
+        shares = np.array([n_absent - n_unseen, n_unseen, n_outside]) / weights.sum()
         rows.append((names[j], psi, *shares))
-    return pd.DataFrame(rows, columns=_COLUMNS)
+    found, of_scores = pd.DataFrame(rows, columns=_COLUMNS), []
+    if seen.scores is not None and seen.n_rows is not None:
+        for (cuts, reached), scores in zip(
+            seen.scores, classifier.additive_model_.scores(table), strict=True
+        ):
+            counts = np.bincount(np.searchsorted(cuts, scores), weights, len(cuts) + 1) * 1.0
+            of_scores.append(
+                _psi(np.diff(reached, prepend=0, append=1).clip(0), seen.n_rows, counts)
+            )
+    found.attrs["score_psi"] = max(of_scores, default=np.nan)
+    return found
 
 
 def _training_distributions(classifier: Any) -> Distributions:
@@ -104,24 +121,25 @@ def _training_distributions(classifier: Any) -> Distributions:
     return seen
 
 
-def _number_bins(
-    seen: Distributions, cuts: Floats, j: int, values: Floats
-) -> tuple[Floats, Floats]:
-    """Return each bin's share of the training rows, and its count of the new values."""
+def _number_bins(seen: Distributions, j: int, values: Floats) -> tuple[Floats, Ints]:
+    """Return each bin's share of the training rows, and the bin of each new value."""
     assert seen.cumulative is not None
-    used = seen.cumulative[j] > 0
-    old = np.diff(seen.cumulative[j, used], prepend=0, append=1 - seen.missing[j]).clip(0)
-    return old, np.bincount(np.searchsorted(cuts[used], values), minlength=len(old)) * 1.0
+    reached, cuts = seen.cumulative[j], seen.cuts[j]
+    used = np.ones(1, bool)
+    if len(cuts) > 1:
+        sides = reached.reshape(-1, 2)
+        used = np.repeat((np.diff(sides)[:, 0] > _COMMON) & (sides[:, 0] > 0), 2)
+        used[1:-1:4] = True  # above the least value and each decile
+    cuts, first = np.unique(cuts[used & (reached > 0)], return_index=True)
+    old = np.diff(reached[used & (reached > 0)][first], prepend=0, append=1 - seen.missing[j])
+    return old.clip(0), np.searchsorted(cuts, values)
 
 
-def _level_bins(
-    seen: Distributions, schema: Schema, j: int, values: Floats
-) -> tuple[Floats, Floats]:
-    """Return each bin's share of the training rows, and its count of the new codes."""
+def _level_bins(seen: Distributions, schema: Schema, j: int, values: Floats) -> tuple[Floats, Ints]:
+    """Return each bin's share of the training rows, and the bin of each new code."""
     codes, shares = seen.levels(schema, j)
-    counts = np.bincount(values.astype(np.intp), minlength=len(codes))[codes]
     bins = np.argsort(np.argsort(-shares, kind="stable")).clip(max=_MOST_LEVELS)
-    return np.bincount(bins, shares).astype(float), np.bincount(bins, counts).astype(float)
+    return np.bincount(bins, shares).astype(float), bins[np.argsort(codes)][values.astype(np.intp)]
 
 
 def _psi(old: Floats, n_old: int, counts: Floats) -> float:

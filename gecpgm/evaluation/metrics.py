@@ -233,12 +233,13 @@ def calibration_scores(
     prior: ArrayLike,
     *,
     positive: Hashable | None = None,
+    sample_weight: ArrayLike | None = None,
 ) -> pd.DataFrame:
     """Return the Brier score and the calibration slope, in the columns of `scorecard`.
 
     Parameters
     ----------
-    y, probabilities, classes, prior, positive
+    y, probabilities, classes, prior, positive, sample_weight
         As in `scorecard`.
 
     Returns
@@ -264,10 +265,15 @@ def calibration_scores(
     position = positive_position(classes, shares, positive)
     scored = slice(None) if position is None else slice(position, position + 1)
     errors = ((probabilities - truth)[:, scored] ** 2).sum(axis=1)
-    of_prior = ((shares - truth)[:, scored] ** 2).sum(axis=1).mean()
-    brier, margin = errors.mean(), _Z * errors.std() / np.sqrt(len(errors))
+    weights = checked_weights(sample_weight, len(truth))
+    weights *= weights.sum() / (
+        weights @ weights
+    )  # so that they sum to the effective number of rows
+    of_prior = np.average(((shares - truth)[:, scored] ** 2).sum(axis=1), weights=weights)
+    brier = np.average(errors, weights=weights)
+    margin = _Z * np.sqrt(weights @ (errors - brier) ** 2) / weights.sum()
     cells = np.arange(len(truth)), probabilities.argmax(axis=1) if position is None else position
-    slope, deviation = _calibration_slope(truth[cells], probabilities[cells])
+    slope, deviation = _calibration_slope(truth[cells], probabilities[cells], weights)
     rows = {
         "brier": (brier, max(brier - margin, 0), brier + margin, of_prior),
         "calibration_slope": (slope, slope - _Z * deviation, slope + _Z * deviation, np.nan),
@@ -275,7 +281,15 @@ def calibration_scores(
     return pd.DataFrame(list(rows.values()), list(rows), ["value", "lower", "upper", "prior"])
 
 
-def _calibration_slope(true: np.ndarray, predicted: Floats) -> tuple[float, float]:
+def checked_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats:
+    """Return a weight for each row, with a mean of 1."""
+    weights = np.asarray(np.ones(n_rows) if sample_weight is None else sample_weight, float)
+    if weights.shape != (n_rows,) or not (weights.min() >= 0 and 0 < weights.sum() < np.inf):
+        raise ValueError(f"sample_weight must be {n_rows:,} finite numbers, none of them negative.")
+    return weights / weights.mean()
+
+
+def _calibration_slope(true: np.ndarray, predicted: Floats, weights: Floats) -> tuple[float, float]:
     """Return the slope of the outcome's log odds on the predicted ones, and its standard error."""
     log_odds = logit(predicted.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
     hits, misses = log_odds[true], log_odds[~true]
@@ -283,7 +297,7 @@ def _calibration_slope(true: np.ndarray, predicted: Floats) -> tuple[float, floa
         return np.nan, np.nan  # the likelihood has no maximum
     spread = log_odds.std()
     standard = ((log_odds - log_odds.mean()) / spread)[:, None]
-    fit = LogisticRegression(C=np.inf, tol=1e-8, max_iter=1000).fit(standard, true)
-    curvature = fit.predict_proba(standard).prod(axis=1)
+    fit = LogisticRegression(C=np.inf, tol=1e-8, max_iter=1000).fit(standard, true, weights)
+    curvature = weights * fit.predict_proba(standard).prod(axis=1)
     information = curvature @ (log_odds - np.average(log_odds, weights=curvature)) ** 2
     return float(fit.coef_[0, 0] / spread), float(information**-0.5)

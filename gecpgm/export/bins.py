@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -13,18 +15,23 @@ from gecpgm.common.seeds import own_stream
 from gecpgm.common.types import Floats
 from gecpgm.data import Table
 from gecpgm.data.privacy import round_to_gaps
-from gecpgm.inspection.grids import in_user_units, usual_quantiles
+from gecpgm.inspection.grids import in_user_units, table_at, usual_quantiles
 from gecpgm.inspection.states import Bins, States, jumps_of, states_of
+from gecpgm.model.primitives import TREND
 
+_N_BINS = 10
+_EVEN = 4.0  # log odds: what an interaction is taken to vary by, over a feature's range
 _SIMULATED_ROWS = 2000  # they give a mean error to about 2%
 _FIRST_DAY, _LAST_DAY = -719_162.0, 2_932_896.0  # 0001-01-01 and 9999-12-31, in days since 1970
 
 
-def card_states(classifier: Any, bins: Bins) -> dict[int, States]:
+def card_states(classifier: Any, bins: Bins, least_share: float) -> dict[int, States]:
     """Return the bins of each feature in use, by position. The last one is for missing values."""
     schema, seen = classifier.schema_, classifier.distributions_
     if seen.why_guessed:
         raise ValueError(f"{seen.why_guessed} Fit it again to make a scorecard.")
+    if not 0 <= least_share <= 1:
+        raise ValueError(f"least_share must lie from 0 to 1; got {least_share!r}.")
     model, found = classifier.additive_model_, {}
     for j, states in states_of(model, schema, seen, bins).items():
         if (cuts := states.cuts) is not None:
@@ -33,9 +40,7 @@ def card_states(classifier: Any, bins: Bins) -> dict[int, States]:
                 own: Any = bins.get(schema.labels[j]) if isinstance(bins, Mapping) else bins
                 quantiles, is_whole = usual_quantiles(model.functions, seen, j), bool(seen.whole[j])
                 if np.ndim(own) == 0:
-                    jumps = np.array(jumps_of(model.functions, j))
-                    cuts = _round_cuts(np.setdiff1d(cuts, jumps), quantiles, is_whole)
-                    cuts = np.union1d(cuts, np.floor(jumps) if is_whole else jumps)
+                    cuts = _shaped_cuts(classifier, j, own or _N_BINS, least_share)
                 probes = _probes(cuts, quantiles, is_whole)
             breaks = np.array([-np.inf, *cuts, np.inf])
             if j in schema.dates:
@@ -46,15 +51,50 @@ def card_states(classifier: Any, bins: Bins) -> dict[int, States]:
     return found
 
 
+def _shaped_cuts(classifier: Any, j: int, n_bins: int, least_share: float) -> Floats:
+    """Start from fine bins, and merge the neighbours whose effects differ least (Ward, 1963)."""
+    model, seen = classifier.additive_model_, classifier.distributions_
+    quantiles, is_whole = usual_quantiles(model.functions, seen, j), bool(seen.whole[j])
+    jumps = np.array(jumps_of(model.functions, j))
+    jumps = np.floor(jumps) if is_whole else jumps
+    ranks = np.linspace(
+        0, len(quantiles) - 1, (len(quantiles) - 1) * math.ceil(n_bins / _N_BINS) + 1
+    )
+    fine = np.unique(np.interp(ranks, np.arange(len(quantiles)), quantiles))
+    cuts = np.union1d(_round_cuts(fine, quantiles, is_whole), jumps)
+    shares = np.diff(seen.share_up_to(j, cuts), prepend=0, append=1 - seen.missing[j])
+    for code in model.functions.codes_of(j):
+        shares[np.searchsorted(cuts, code)] -= seen.share_at(j, code)
+    middles = _probes(cuts, quantiles, is_whole)[:, 2:3]
+    table = model.preprocess(table_at(classifier.schema_, [j], middles))
+    model = replace(model, functions=model.functions.with_only(TREND))
+    # An interaction may vary wherever the feature does, so it asks for bins of even size.
+    spread = _EVEN if (model.contributions.members == j).any() else _EVEN / 100
+    places = np.column_stack([model.contributions.of(table, 0)[j], spread * np.cumsum(shares)])
+    shares = shares.clip(1e-9)
+    while len(cuts):
+        sums = shares[:-1] + shares[1:]
+        costs = shares[:-1] * shares[1:] / sums * (np.diff(places, axis=0) ** 2).sum(axis=1)
+        may_go = ~np.isin(cuts, jumps)
+        is_small = may_go & (np.minimum(shares[:-1], shares[1:]) < least_share)
+        if not is_small.any() and may_go.sum() < n_bins:
+            break
+        i = np.where(is_small if is_small.any() else may_go, costs, np.inf).argmin()
+        places[i + 1] = shares[i : i + 2] @ places[i : i + 2] / sums[i]
+        shares[i + 1] = sums[i]
+        cuts, places, shares = (np.delete(each, i, 0) for each in (cuts, places, shares))
+    return cuts
+
+
 def _round_cuts(cuts: Floats, quantiles: Floats, is_whole: bool) -> Floats:
-    """Round each cut to a power of ten that is at most half as wide as the bins beside it.
+    """Round each cut to a power of ten that is no wider than the bins beside it.
 
     A least value that many rows hold, such as a count of 0, gets a bin of its own.
     """
     low, high = quantiles[0], quantiles[-1]
     cuts = cuts[(low < cuts) & (cuts < high)]
     widths = np.diff([low, *cuts, high])
-    rounded = round_to_gaps(cuts, 2 * np.minimum(widths[:-1], widths[1:]))
+    rounded = round_to_gaps(cuts, 4 * np.minimum(widths[:-1], widths[1:]))
     if low == quantiles[1] < high:
         rounded = np.append(low, rounded)
     return np.unique(np.floor(rounded) if is_whole else rounded) + 0.0  # no negative zero
@@ -76,14 +116,17 @@ def _probes(cuts: Floats, quantiles: Floats, is_whole: bool) -> Floats:
 def simulated_rows(classifier: Any) -> Table:
     """Return rows whose columns follow their training distributions, each independently."""
     schema, seen = classifier.schema_, classifier.distributions_
-    rng = own_stream()
+    rng, functions = own_stream(), classifier.additive_model_.functions
     values = np.full((_SIMULATED_ROWS, len(schema.labels)), np.nan)
     for j, levels in enumerate(schema.levels):
         n_seen = round(_SIMULATED_ROWS * (1 - seen.missing[j]))
         ranks = (np.arange(n_seen) + 0.5) / n_seen
         if levels is None:
-            quantiles = seen.quantiles[j]
-            column = np.interp(ranks, np.linspace(0, 1, len(quantiles)), quantiles)
+            quantiles, coded = usual_quantiles(functions, seen, j), functions.codes_of(j)
+            counts = [int(_SIMULATED_ROWS * seen.share_at(j, code)) for code in coded]
+            ranks = np.linspace(0, len(quantiles) - 1, 2 * (n_seen - sum(counts)) + 1)[1::2]
+            column = np.interp(ranks, np.arange(len(quantiles)), quantiles)
+            column = np.append(column, np.repeat(coded, counts) if coded else [])
             values[:n_seen, j] = column.round() if seen.whole[j] else column
         elif levels:
             codes, shares = seen.levels(schema, j)

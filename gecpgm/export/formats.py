@@ -1,31 +1,26 @@
-"""The two public functions. Their libraries are extras, and so are imported on use."""
+"""The public functions that write SQL and ONNX."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
+import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
 
 from gecpgm.common.messages import listing
-from gecpgm.export.scoring import Scoring, exportable
+from gecpgm.export import sql
+from gecpgm.export.columns import exportable
+from gecpgm.export.query import Query
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
 
-@contextmanager
-def _needs(library: str, extra: str) -> Iterator[None]:
-    try:
-        yield
-    except ImportError as error:
-        raise ImportError(f"This needs {library}: pip install 'gecpgm[{extra}]'.") from error
-
-
 def to_sql(
-    model: BaseEstimator,
+    model: BaseEstimator | pd.DataFrame,
     table: str | Sequence[str],
     *,
     dialect: str,
@@ -34,25 +29,25 @@ def to_sql(
 ) -> str:
     """Return a SELECT that gives `predict_proba` for each row of a database table.
 
-    It reads the raw columns, and treats NULL, unseen levels, imputation and constraints as the
-    model does. A level is matched in its usual cases and spacings, and as the number or flag that
-    it spells. Dates need a date type, and a duration counts days. It needs the extra ``sql``.
+    It reads the raw columns, and has an expression under the name of each feature and interaction.
+    It does not impute: a row gets NULL if it has a gap, or an unseen level, in a column that the
+    model would impute. So does a row with infinity, or a word, for a number. Dates need a date
+    type, and a duration counts days.
 
     Parameters
     ----------
     model : AutoGECClassifier or GECClassifier
-        With built-in sub-models. It may be inside one of scikit-learn's threshold classifiers.
+        With built-in sub-models. It may be inside one of scikit-learn's threshold classifiers. Or
+        a scorecard from `points`, for the column ``points`` in place of probabilities.
     table : str or sequence of str
         The table's name, taken as it is; or the parts of one, such as ``("loans", "new")``.
     dialect : str
-        One of sqlglot's, such as "sqlite", "duckdb" or "postgres". A model that imputes needs
-        recursive queries.
+        "sqlite", "duckdb", "postgres" or "mysql"; or, untested, "tsql", "bigquery" or "snowflake".
     keep : sequence of str
         Columns of the table to copy to the result, such as its key.
     contributions : bool
         Add the columns of ``explain(by="feature")``, as ``baseline`` and
-        ``contribution_<feature>``; with more than two classes each name ends in ``_<class>``. An
-        imputed column keeps its share here, where `explain` passes it on.
+        ``contribution_<feature>``; with more than two classes each name ends in ``_<class>``.
 
     Returns
     -------
@@ -73,31 +68,23 @@ def to_sql(
     0     0.24    0.76
     >>> database.close()
     """
+    query = Query(table, dialect, keep)
+    if isinstance(model, pd.DataFrame):
+        if contributions or "sources" not in model.attrs:
+            raise ValueError("to_sql takes a scorecard as points returns it, and no contributions.")
+        query.results.append(("points", sql.card_total(query, model)))
+        return query.text()
     classifier, decision = exportable(model, "to_sql")
-    with _needs("sqlglot", "sql"):
-        from gecpgm.export.sql import SqlAlgebra
-    a = SqlAlgebra(table, dialect)
-    scoring, labels = Scoring(a, classifier), classifier.classes_.tolist()
-    results = [(name, a.raw(name)) for name in ([keep] if isinstance(keep, str) else keep)]
-    results += zip((f"p_{label}" for label in labels), scoring.probabilities, strict=True)
-    if decision.threshold is not None:
-        results.append(("prediction", a.label(scoring.decided(decision), labels)))
+    scoring, labels = sql.Scoring(query, classifier, contributions), classifier.classes_.tolist()
     endings = [""] if len(labels) == 2 else [f"_{label}" for label in labels]
-    for output, ending in enumerate(endings if contributions else ()):
-        names = ["baseline", *(f"contribution_{name}" for name in classifier.schema_.names)]
-        results += zip(
-            (name + ending for name in names), scoring.contributions(output), strict=True
-        )
-    for names in ([name for name, _ in results], classifier.schema_.names):
-        _require_distinct(names)
-    return a.query(dict(results))
-
-
-def _require_distinct(names: list[str]) -> None:
-    folded = [name.casefold() for name in names]
-    if len(set(folded)) < len(folded):
-        same = [name for name, own in zip(names, folded, strict=True) if folded.count(own) > 1]
-        raise ValueError(f"A database cannot tell the columns {listing(same)} apart. Rename them.")
+    chances = sql.probabilities(query, [scoring.score(k) for k in range(len(endings))])
+    query.results += zip((f"p_{label}" for label in labels), chances, strict=True)
+    if decision.threshold is not None:
+        query.results.append(("prediction", sql.prediction(query, chances, labels, decision)))
+    names = ["baseline", *(f"contribution_{name}" for name in classifier.schema_.names)]
+    for k, ending in enumerate(endings if contributions else ()):
+        query.results += zip((n + ending for n in names), scoring.contributions(k), strict=True)
+    return query.text()
 
 
 def to_onnx(model: BaseEstimator) -> ModelProto:
@@ -114,11 +101,12 @@ def to_onnx(model: BaseEstimator) -> ModelProto:
     Returns
     -------
     onnx.ModelProto
-        It has an input of shape (rows,) named after each column in use. Text is a string without
-        stray spaces; "" and unseen levels are missing. Everything else is a double, with NaN for
+        It has an input of shape (rows,) named after each column in use. Text is a string,
+        where "" and unseen levels are missing. Everything else is a double, with NaN for
         missing: a flag is 0 or 1, a duration counts days, and a date counts days since 1970 in UTC.
         The output ``probabilities`` has a column for each class, in the order of the metadata
-        ``classes``. A model with a threshold also gives each row's ``prediction``, as text.
+        ``classes``. A model with a threshold also gives each row's ``prediction``, as text. A row
+        with an infinite number gets NaN, and the prediction "".
 
     Examples
     --------
@@ -130,14 +118,17 @@ def to_onnx(model: BaseEstimator) -> ModelProto:
     array([[0.24, 0.76]])
     """
     classifier, decision = exportable(model, "to_onnx")
-    with _needs("onnx", "onnx"):
-        from gecpgm.export.onnx_graph import OnnxAlgebra
+    try:
+        from gecpgm.export.onnx_graph import Graph
+        from gecpgm.export.onnx_scoring import decided, probabilities
+    except ImportError as error:
+        raise ImportError("This needs onnx: pip install 'gecpgm[onnx]'.") from error
     names, labels = classifier.schema_.names, list(map(str, classifier.classes_.tolist()))
     if taken := [name for name in names if name in ("", "probabilities", "prediction")]:
         raise ValueError(f"An ONNX input cannot be named {listing(taken)}. Rename that column.")
-    a: Any = OnnxAlgebra(names)
-    scoring = Scoring(a, classifier)
-    a.output("probabilities", scoring.probabilities, len(labels))
+    chances = probabilities(a := Graph(names), classifier)
+    a.output("probabilities", a.unless_infinite(chances, np.nan), len(labels))
     if decision.threshold is not None:
-        a.output("prediction", a.label(scoring.decided(decision), labels), None)
+        position = a.unless_infinite(decided(a, chances, len(labels), decision), len(labels))
+        a.output("prediction", a.label(position, [*labels, ""]), None)
     return a.model({"classes": json.dumps(labels)})

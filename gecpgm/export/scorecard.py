@@ -17,7 +17,7 @@ from sklearn.base import BaseEstimator
 from gecpgm.common.types import TINY, Floats, Ints
 from gecpgm.data import Table
 from gecpgm.export.bins import card_states, simulated_rows
-from gecpgm.export.scoring import exportable
+from gecpgm.export.columns import Source, exportable
 from gecpgm.inspection.states import Bins, States, state_labels
 from gecpgm.model.matrices import as_dense
 from gecpgm.model.tabulation import Tabulation
@@ -33,6 +33,7 @@ def points(
     pdo: float = 20,
     base: tuple[float, float] = (600, 50),
     bins: Bins = 10,
+    least_share: float = 0.03,
 ) -> pd.DataFrame:
     """Return a scorecard, on which a row's total is the sum of the points of the bins it is in.
 
@@ -51,9 +52,12 @@ def points(
         A total and its odds: by default, 600 points are odds of 50 to 1. Where the positive class
         is the bad outcome, a lender's usual scale is ``pdo=-20, base=(600, 1 / 50)``.
     bins : int or dict
-        About how many bins a number gets; or by column, a count or the edges from lowest to
+        The most bins that a number gets; or by column, a count or the edges from lowest to
         highest. The outer bins also take the values beyond them. A step adds an edge to a
         count of bins, a code has a bin of its own, and a date's cycle is a term.
+    least_share : float
+        A count of bins follows the effect's shape, and each holds this share of the training rows,
+        as far as the stored quantiles tell. A code, or a bin between two steps, may hold fewer.
 
     Returns
     -------
@@ -61,8 +65,9 @@ def points(
         The columns are ``term``, ``bin`` and ``points``. The first row holds the base points, which
         every row gets. A term is a column's name, and its bins are levels or intervals, and
         "missing", which also takes unseen levels. For an interaction both are tuples. Whatever is
-        not listed gets no points. ``attrs`` holds `pdo` and `base`, and:
+        not listed gets no points. ``attrs`` holds `pdo`, `base` and `least_share`, and:
 
+        - ``sources``: how `to_sql` reads each column.
         - ``positive``: the class whose odds the total measures.
         - ``cutoff``: the total from which that class is predicted (downward if `pdo` is negative),
           or None if the model has no threshold.
@@ -87,7 +92,7 @@ def points(
     position = 1 if decision.position is None else decision.position
     slope = per_log_odds if position == 1 else -per_log_odds  # on the log odds of classes_[1]
 
-    states, rows = card_states(classifier, bins), simulated_rows(classifier)
+    states, rows = card_states(classifier, bins, least_share), simulated_rows(classifier)
     found = {j: own.of(rows) for j, own in states.items()}
     log_odds, binning_error = _tabulate(classifier, states)
     exact = {features: slope * table for features, table in _centred(log_odds, found).items()}
@@ -115,6 +120,10 @@ def points(
         "pdo": pdo,
         "base": tuple(base),
         "cutoff": cutoff,
+        "least_share": least_share,
+        "sources": {
+            labels[j]: (Source.of(classifier, s.column), s.cycle) for j, s in states.items()
+        },
         "mean_error": float(np.abs(totals - wanted).mean()),
         "max_error": float(abs(slope) * binning_error + rounding_error),
     }

@@ -14,8 +14,8 @@ from gecpgm.fitting.smooth.basis import MAX_INDICATORS, N_COSINES
 from gecpgm.fitting.smooth.laplace import MAX_FACTORED
 
 DENSE_ROWS = 2**14  # for the fit of all pairs, whose cost for each row is their number
-_LEARNING_ROWS = 2**18  # a term that fails its test on so many gains under 0.0001 nats a row
-_LEARNING_VALUES = 2**25  # of basis functions, which fewer rows of a wide table fill
+_LEARNING_ROWS = 2**17  # a term that fails its test on so many gains under 0.0001 nats a row
+_LEARNING_VALUES = 2**24  # of basis functions, which fewer rows of a wide table fill
 _SCORES_A_SECOND = 6000  # rows times classes that a time budget leaves room to learn from
 _MAX_VALUES = 2**28  # of basis functions or scores at once, which with their copies take 8 GiB
 

@@ -20,10 +20,11 @@ from gecpgm import __version__, plot
 from gecpgm.common.types import TINY, Column, FilePath, TableLike
 from gecpgm.common.writing import atomic_write
 from gecpgm.data.labels import class_positions
+from gecpgm.estimators.base import Classifier
 from gecpgm.estimators.decisions import decide
 from gecpgm.estimators.interactions import HasInteractions
 from gecpgm.evaluation import drift
-from gecpgm.evaluation.metrics import positive_position
+from gecpgm.evaluation.metrics import checked_weights, positive_position
 from gecpgm.inspection.path import uses_all_pairs
 from gecpgm.inspection.summary import terms_of
 from gecpgm.plot.heat_maps import effect_by_class, supported_effects
@@ -50,6 +51,7 @@ def render_report(
     threshold: float | None = None,
     by: Column | ArrayLike | None = None,
     train: tuple[TableLike, ArrayLike] | None = None,
+    sample_weight: ArrayLike | None = None,
 ) -> str:
     """Return an HTML page with a model's scores, and a graph that links to its effects.
 
@@ -75,6 +77,8 @@ def render_report(
     train : pair (X, y), optional
         The model's training data. Logistic regression is fitted on it as a challenger, and is
         scored on the same rows as the model. It needs `y`.
+    sample_weight : array, optional
+        Weighs the rows in the tables of scores and drift. The pictures count each row once.
 
     Returns
     -------
@@ -93,10 +97,16 @@ def render_report(
     if train is not None and not (isinstance(train, tuple | list) and len(train) == 2):
         raise ValueError("train must be the pair (X, y) that the model was fitted on.")
     model, positive, threshold = with_defaults(model, positive, threshold)
+    if not isinstance(model, Classifier):
+        raise TypeError(
+            "A report takes a gecpgm classifier, alone or inside one of scikit-learn's threshold "
+            f"classifiers; got a {type(model).__name__}. To calibrate one, use its recalibrated."
+        )
     column = None if by is None else subgroup_column(X, by)
     probabilities = model.predict_proba(X)
     position = positive_position(model.classes_, model.class_shares_, positive)
     n_rows = len(decide(probabilities, position, threshold))  # checks the threshold, even without y
+    weights = checked_weights(sample_weight, n_rows)
     explains = hasattr(model, "importances") and getattr(model, "estimator", None) is None
     ranking = model.importances(X) if explains else None
     with off_screen():
@@ -104,13 +114,13 @@ def render_report(
             "structure": None if isinstance(model, HasInteractions) else _structure(model, ranking),
             "effects": None if ranking is None else _effects(model, X, ranking, position),
             "quality": None,
-            "drift": _drift(model, X),
+            "drift": _drift(model, X, weights),
         }
         if y is not None:
             truth = class_positions(y, model.classes_)
             if len(truth) != n_rows:
                 raise ValueError(f"X has {n_rows:,} rows, but y has {len(truth):,} labels.")
-            scored = Scored(truth, probabilities, model.class_shares_, position, threshold)
+            scored = Scored(truth, probabilities, model.class_shares_, position, threshold, weights)
             content["quality"] = _quality(model, X, scored, column, train)
     template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
@@ -137,12 +147,13 @@ def write_report(
     threshold: float | None = None,
     by: Column | ArrayLike | None = None,
     train: tuple[TableLike, ArrayLike] | None = None,
+    sample_weight: ArrayLike | None = None,
 ) -> None:
     """Write the HTML page of `render_report` to a file, atomically.
 
     Parameters
     ----------
-    model, X, y, title, positive, threshold, by, train
+    model, X, y, title, positive, threshold, by, train, sample_weight
         As in `render_report`.
     path : path
 
@@ -155,7 +166,15 @@ def write_report(
     ...     write_report(GECClassifier().fit(X, y), X, y, pathlib.Path(folder, "report.html"))
     """
     page = render_report(
-        model, X, y, title=title, positive=positive, threshold=threshold, by=by, train=train
+        model,
+        X,
+        y,
+        title=title,
+        positive=positive,
+        threshold=threshold,
+        by=by,
+        train=train,
+        sample_weight=sample_weight,
     )
     with atomic_write(path) as file:
         file.write(page.encode())
@@ -181,11 +200,11 @@ def _structure(model: Any, ranking: pd.DataFrame | None) -> dict[str, Any]:
     }
 
 
-def _drift(model: Any, X: Any) -> dict[str, Any] | None:
+def _drift(model: Any, X: Any, weights: Any) -> dict[str, Any] | None:
     """Return the features that have moved most since training, or None if the model cannot say."""
     if getattr(model, "distributions_", None) is None or not model.distributions_.n_rows:
         return None
-    table = drift(model, X).sort_values("psi", ascending=False, kind="stable")
+    table = drift(model, X, weights).sort_values("psi", ascending=False, kind="stable")
     return {"lines": list(table.head(_DRIFTING).itertuples()), "n_features": len(table)}
 
 
@@ -256,7 +275,10 @@ def _quality(
     return {
         **rule,
         "figures": scored.figures(),
-        "commonest": (model.classes_[commonest], np.mean(scored.truth == commonest)),
+        "commonest": (
+            model.classes_[commonest],
+            np.average(scored.truth == commonest, weights=scored.weights),
+        ),
         "n_rows": len(rows),
         "n_positive": n_positive,
         "n_called": int((scored.called == scored.position).sum()),

@@ -44,19 +44,26 @@ class Scored:
     prior: Floats
     position: int | None
     threshold: float | None
+    weights: Floats
 
     @property
     def called(self) -> Ints:
         return decide(self.probabilities, self.position, self.threshold)
 
     def take(self, rows: Ints) -> Scored:
-        return replace(self, truth=self.truth[rows], probabilities=self.probabilities[rows])
+        return replace(
+            self,
+            truth=self.truth[rows],
+            probabilities=self.probabilities[rows],
+            weights=self.weights[rows],
+        )
 
     def figures(self) -> dict[str, Figure]:
         """Return every metric by its key in `scorecard` or `calibration_scores`."""
         given = self.truth, self.probabilities, range(len(self.prior)), self.prior
-        card = scorecard(*given, positive=self.position, threshold=self.threshold)
-        card = pd.concat([card, calibration_scores(*given, positive=self.position)])
+        how: dict[str, Any] = {"positive": self.position, "sample_weight": self.weights}
+        card = scorecard(*given, threshold=self.threshold, **how)
+        card = pd.concat([card, calibration_scores(*given, **how)])
         figures = {}
         for key, *values in card.itertuples():
             value, lower, upper, prior = (_text(key, value) for value in values)
@@ -79,14 +86,14 @@ def subgroup_scores(scored: Scored, column: pd.Series) -> dict[str, Any]:
     subgroups, lines = split(column), []
     for label, rows in subgroups.members:
         line: dict[str, Any] = {"label": label, "n_rows": len(rows), "figures": None}
-        if len(rows) >= COMMON_ROWS:
+        if np.count_nonzero(scored.weights[rows]) >= COMMON_ROWS:
             own = scored.take(rows)
             line["figures"] = own.figures()
             if own.position is not None:
                 line["rates"] = (
-                    np.mean(own.truth == own.position),
-                    own.probabilities[:, own.position].mean(),
-                    np.mean(own.called == own.position),
+                    np.average(own.truth == own.position, weights=own.weights),
+                    np.average(own.probabilities[:, own.position], weights=own.weights),
+                    np.average(own.called == own.position, weights=own.weights),
                 )
         lines.append(line)
     return {"name": subgroups.name, "lines": lines}

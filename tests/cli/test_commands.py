@@ -54,7 +54,7 @@ def test_the_demo_shows_its_fits_and_scores_beside_the_baselines():
 
 def test_fit_then_predict_equals_the_python_api():
     shown = run("fit train.csv --target OUTCOME -o m.gec").stdout
-    assert "Cross-validated figures" in shown and "job     category" in shown
+    assert "Held-out figures" in shown and "job     category" in shown
     X, y = mixed(120)
     new = (
         X.iloc[::-1, ::-1]

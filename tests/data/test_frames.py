@@ -66,11 +66,11 @@ def test_every_librarys_categories_are_categories(frame):
 
 
 @each_kind
-def test_a_lost_column_gets_one_warning_and_a_lone_gap_none(kind, recwarn):
+def test_a_lost_column_gets_one_warning_as_does_a_lone_gap(kind):
     X, y = sensors()
     model = kind().fit(X, y)
-    model.predict(X[:1].assign(a=np.nan))
-    assert not recwarn
+    with pytest.warns(ColumnWarning, match="column 'a' in 1 of 1 rows"):
+        model.predict(X[:1].assign(a=np.nan))
     with pytest.warns(ColumnWarning, match="'a' has no value") as caught:
         model.predict_proba(X.assign(a=np.nan))
     assert len(caught) == 1

@@ -15,7 +15,7 @@ from gecpgm import AutoGECClassifier, load, plot, save
 from gecpgm.cli import main
 from gecpgm.export import points
 from gecpgm.report import render_report
-from tests.export.engines import in_duckdb, in_onnx, in_sqlite
+from tests.export.engines import DATABASES, expected_in_sql, in_onnx, in_sqlite
 
 
 def gap(rng, x):
@@ -81,6 +81,7 @@ def test_each_kind_is_found_and_named(kind):
     assert all(term in repr(model.summary()) for term in TERMS[kind])
 
 
+@pytest.mark.filterwarnings("ignore::gecpgm.ColumnWarning")
 @every_kind
 def test_files_explanations_and_exports_agree(kind, tmp_path):
     model, X, *_ = fitted(kind)
@@ -94,8 +95,14 @@ def test_files_explanations_and_exports_agree(kind, tmp_path):
     assert_array_equal(again.predict_interval(X), model.predict_interval(X))
     assert again.summary().terms.equals(model.summary().terms)
     assert_allclose(model.explain(X).sum(axis=1), model.decision_function(X), atol=1e-9)
-    for found in (in_sqlite(model, X), in_duckdb(model, X), in_onnx(model, X)):
-        assert_allclose(np.asarray(found, float)[:, -2:], expected, atol=1e-7)
+    assert_allclose(in_onnx(model, X), expected, atol=1e-9)
+    for engine in DATABASES:
+        assert_allclose(engine(model, X).astype(float), expected_in_sql(model, X), atol=1e-9)
+    shares = in_sqlite(model, X[2:], contributions=True).iloc[:, 2:]
+    assert_allclose(shares, model.explain(X[2:], by="feature"), atol=1e-9)
+    card = points(model)
+    wanted = 600 + 20 * np.log2(np.exp(model.decision_function(X[21:])) / 50)
+    assert np.abs(in_sqlite(card, X[21:])["points"] - wanted).mean() < 8
 
 
 @every_kind

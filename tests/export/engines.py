@@ -1,5 +1,6 @@
 """Running an exported model, as a user would."""
 
+import os
 import sqlite3
 from contextlib import closing
 
@@ -8,9 +9,13 @@ import numpy as np
 import onnx
 import onnxruntime
 import pandas as pd
+import psycopg
+import pymysql
 
+from gecpgm import AutoGECClassifier
 from gecpgm.export import to_onnx, to_sql
 
+SOCKETS = os.environ.get("GECPGM_SOCKETS")  # a folder, as `.ci/databases` fills it
 TABLE = 'new "loans".2024'
 
 
@@ -26,6 +31,56 @@ def in_duckdb(model, X, zone="UTC", **options):
         database.register("given", X)
         database.execute('CREATE TABLE "{}" AS FROM given'.format(TABLE.replace('"', '""')))
         return database.execute(to_sql(model, TABLE, dialect="duckdb", **options)).df()
+
+
+def _on_server(dialect, model, X, types, options):
+    """Load a frame into a temporary table of the server on a socket, and score it there."""
+    with closing(connect(dialect)) as database, closing(database.cursor()) as cursor:
+        load(cursor, dialect, X, types)
+        cursor.execute(to_sql(model, TABLE, dialect=dialect, **options))
+        return pd.DataFrame(cursor.fetchall(), columns=[c[0] for c in cursor.description])
+
+
+def connect(dialect):
+    if dialect == "postgres":
+        return psycopg.connect(host=SOCKETS, user="gecpgm", dbname="postgres")
+    return pymysql.connect(unix_socket=f"{SOCKETS}/mysql.sock", user="root", database="gecpgm")
+
+
+def load(cursor, dialect, X, types=None):
+    quote = '"' if dialect == "postgres" else "`"
+    names = [quote + name.replace(quote, 2 * quote) + quote for name in (TABLE, *X)]
+    usual = {"b": "BOOLEAN", "i": "BIGINT", "f": "DOUBLE PRECISION", "O": "TEXT"}
+    usual["M"] = "TIMESTAMP" if dialect == "postgres" else "DATETIME(6)"
+    kinds = [(types or {}).get(name) or usual[X[name].dtype.kind] for name in X]
+    cursor.execute(
+        f"CREATE TEMPORARY TABLE {names[0]} ({', '.join(map(' '.join, zip(names[1:], kinds)))})"
+    )
+    rows = X.astype(object).where(X.notna(), None).to_numpy().tolist()
+    cursor.executemany(f"INSERT INTO {names[0]} VALUES ({', '.join(['%s'] * X.shape[1])})", rows)
+
+
+def in_postgres(model, X, types=None, **options):
+    return _on_server("postgres", model, X, types, options)
+
+
+def in_mysql(model, X, types=None, **options):
+    return _on_server("mysql", model, X, types, options)
+
+
+SERVERS = (in_postgres, in_mysql) if SOCKETS else ()
+DATABASES = (in_sqlite, in_duckdb, *SERVERS)
+
+
+def expected_in_sql(model, X):
+    """`predict_proba`, with NaN in the rows for which `AutoGECClassifier` imputes a term."""
+    expected, additive = model.predict_proba(X), model.additive_model_
+    if isinstance(model, AutoGECClassifier):
+        for j in additive.polynomial.features(additive.functions):
+            column, levels = X.iloc[:, j], model.schema_.levels[j]
+            if model.distributions_.missing[j] == 0 and levels != ():
+                expected[column.isna() if levels is None else ~column.isin(levels)] = np.nan
+    return expected
 
 
 def in_onnx(model, X, output="probabilities"):

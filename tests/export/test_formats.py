@@ -11,7 +11,7 @@ from sklearn.naive_bayes import GaussianNB
 
 from gecpgm import AutoGECClassifier, CliqueBayesClassifier, GECClassifier
 from gecpgm.export import to_onnx, to_sql
-from tests.export.engines import in_duckdb, in_onnx, in_sqlite
+from tests.export.engines import DATABASES, SERVERS, expected_in_sql, in_duckdb, in_onnx, in_sqlite
 
 pytestmark = pytest.mark.filterwarnings("ignore::gecpgm.ColumnWarning")
 JOB = "job\"'; DROP TABLE t; --"
@@ -41,11 +41,11 @@ def awkward(X, seed=0):
 
 def assert_all_agree(model, X):
     expected = model.predict_proba(X)
-    for engine in (in_sqlite, in_duckdb):
+    for engine in DATABASES:
         found = engine(model, X)
         assert list(found) == [f"p_{label}" for label in model.classes_]
-        assert_allclose(found, expected, atol=1e-6)
-    assert_allclose(in_onnx(model, X), expected, atol=1e-6)
+        assert_allclose(found.astype(float), expected_in_sql(model, X), rtol=0, atol=1e-9)
+    assert_allclose(in_onnx(model, X), expected, atol=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -64,24 +64,96 @@ def test_each_kind_of_model_is_reproduced(model, n_classes):
     assert_all_agree(model.fit(X, y), awkward(X))
 
 
-@settings(derandomize=True, deadline=None, max_examples=6)
+TYPES = {
+    "int16": "SMALLINT",
+    "int32": "INTEGER",
+    "int64": "BIGINT",
+    "float32": "FLOAT(24)",
+    "float64": "DECIMAL(20, 4)",
+}
+
+
+@settings(derandomize=True, deadline=None, max_examples=12)
 @given(
     st.lists(
-        st.text("ab'\"`[] %_\\;é", min_size=1).map("x{}x".format),
-        min_size=4,
-        max_size=4,
+        st.text("ab'\"`[] _\\;é{", min_size=1).map("x{}x".format)
+        | st.sampled_from(["select", "order", "x1", "t"]),
+        min_size=5,
+        max_size=5,
         unique=True,
     ),
+    st.lists(
+        st.sampled_from(
+            ["si", "sí", "a", "A", "😀", "😁", "o'k", "o\u2019k", "\\", "a\nb", "%", "-- "]
+        ),
+        min_size=4,
+        max_size=6,
+        unique=True,
+    ),
+    st.sampled_from(list(TYPES)),
+    st.sampled_from([bool, int]),
     st.integers(0, 99),
     st.sampled_from([AutoGECClassifier, GECClassifier]),
 )
-def test_any_names_levels_and_gaps_are_reproduced(texts, seed, kind):
-    X, y = loans(80, seed=seed)
-    renamed = [
-        own[["debt", JOB, "v1"]].replace(dict(zip(JOBS, texts))).set_axis(texts[:3], axis=1)
-        for own in (X, awkward(X, seed))
-    ]
-    assert_all_agree(kind().fit(renamed[0], y), renamed[1])
+def test_awkward_tables_are_scored_alike_everywhere(names, levels, dtype, flag, seed, kind):
+    rng = np.random.RandomState(seed)
+    level, size, is_set, hours = rng.randint([len(levels), 900, 2, 9000], size=(300, 4)).T
+    gappy = np.where(rng.rand(300) < 0.2, np.nan, rng.normal(size=300))
+    when = pd.Timestamp("2021-03-04") + pd.to_timedelta(hours, "h")
+    columns = np.array(levels)[level], (size / 8).astype(dtype), is_set > 0, when, gappy
+    X = pd.DataFrame(dict(zip(names, columns)))
+    score = level + size / 200 + 2 * is_set + hours / 2000 + 3 * np.isnan(gappy)
+    model = kind().fit(X, score + rng.logistic(size=300) > score.mean())
+    X = X[:40].astype({names[2]: flag})
+    X.iloc[0, 0], X.iloc[1, 3] = "new", None
+    for engine in DATABASES:
+        types = {"types": {names[1]: TYPES[dtype]}} if engine in SERVERS else {}
+        found = engine(model, X, **types).astype(float)
+        assert_allclose(found, expected_in_sql(model, X), rtol=0, atol=1e-9)
+    assert_allclose(in_onnx(model, X), model.predict_proba(X), atol=1e-9)
+
+
+def test_text_in_a_column_of_numbers_is_never_a_number():
+    X, y = loans()
+    model = GECClassifier().fit(X[["gappy"]], y)
+    texts = pd.DataFrame({"gappy": ["1.5", "", " NA", "abc", "1.5x", "inf"]})
+    expected = model.predict_proba(pd.DataFrame({"gappy": [1.5, np.nan, np.nan]}))
+    for engine in (in_sqlite, in_duckdb, *SERVERS[1:]):  # PostgreSQL raises an error
+        found = engine(model, texts).astype(float)
+        assert_allclose(found[:3], expected)
+        assert found[3:].isna().all(axis=None)
+
+
+def test_an_infinite_value_gets_no_answer():
+    X, y = loans()
+    model = FixedThresholdClassifier(GECClassifier(), threshold=0.2).fit(X[["v1"]], y)
+    new = pd.DataFrame({"v1": [np.inf, -np.inf]})
+    assert np.isnan(in_onnx(model, new)).all() and not any(in_onnx(model, new, "prediction"))
+    for engine in (in_sqlite, in_duckdb, *SERVERS[:1]):
+        assert engine(model, new).isna().all(axis=None)
+
+
+def test_levels_in_single_precision_are_seen():
+    X = pd.DataFrame({"c": [0.1, 0.2, 0.7] * 30})
+    model = GECClassifier(categorical_features=["c"]).fit(X, X.c > 0.15)
+    for engine in (*DATABASES, in_onnx):
+        assert_allclose(engine(model, X.astype("float32")), model.predict_proba(X))
+
+
+def test_sizes_grow_in_step_with_levels_and_features():
+    X = pd.DataFrame({"c": [f"shop {k}" for k in range(2000)] * 4})
+    model = GECClassifier().fit(X, X.index % 3 == 0)
+    assert to_onnx(model).ByteSize() < 1e6
+    assert_allclose(in_onnx(model, X[::50].map(str.upper)), model.predict_proba(X[::50]))
+    X = np.random.RandomState(0).normal(size=(3000, 20))
+    model = AutoGECClassifier(interactions=0).fit(X, np.sin(2 * X).sum(axis=1) > 0)
+    query = to_sql(model, "t", dialect="postgres")
+    assert len(query) < 100_000 and "-- x19\n" in query
+
+
+def test_an_unknown_dialect_is_refused():
+    with pytest.raises(ValueError, match="dialect must be one of"):
+        to_sql(GECClassifier().fit(*loans(60)), "t", dialect="oracle")
 
 
 @pytest.mark.parametrize(
@@ -92,6 +164,7 @@ def test_any_names_levels_and_gaps_are_reproduced(texts, seed, kind):
         (["1.50", "2.50", "3.00"], [1.5, 2.5, 3.0, 4.0]),
         (["0", "1"], [False, True]),
         (["own", "New York", "płeć"], ["OWN", "own ", " new   york", "PŁEĆ", "NewYork"]),
+        (["own", "yes"], ["oWN", "Yes.", "own\t", "yes.."]),
         (["a", "A", "a "], ["a", "A", "a ", " A"]),
     ],
 )
@@ -99,10 +172,9 @@ def test_a_database_may_type_or_spell_the_levels_of_a_file_differently(written, 
     X = pd.DataFrame({"c": written * 30})
     model = GECClassifier(categorical_features=["c"]).fit(X, X["c"].factorize()[0])
     new = pd.DataFrame({"c": typed})
-    for engine in (in_sqlite, in_duckdb):
+    for engine in DATABASES:
         assert_allclose(engine(model, new), model.predict_proba(new), atol=1e-6)
     if isinstance(typed[0], str):
-        new["c"] = new["c"].str.split().str.join(" ")
         assert_allclose(in_onnx(model, new), model.predict_proba(new), atol=1e-6)
 
 
@@ -154,12 +226,14 @@ def test_a_threshold_travels_into_both():
     assert in_onnx(model, X, "prediction").tolist() == model.predict(X).tolist()
 
 
-@pytest.mark.parametrize("dialect", ["postgres", "mysql", "bigquery", "snowflake", "tsql"])
+@pytest.mark.parametrize("dialect", ["bigquery", "snowflake", "tsql"])
 def test_other_dialects_parse_as_one_query_with_the_levels_as_text(dialect):
     X, y = loans(60)
     model = AutoGECClassifier().fit(X[[JOB, "dose", "day"]], y)
     (query,) = sqlglot.parse(to_sql(model, ("bank", "loans"), dialect=dialect), dialect)
-    assert set(JOBS) <= {own.this for own in query.find_all(sqlglot.exp.Literal)}
+    assert set(JOBS) <= {
+        own.this for own in query.find_all(sqlglot.exp.Literal, sqlglot.exp.National)
+    }
     assert JOB in {own.name for own in query.find_all(sqlglot.exp.Column)}
 
 

@@ -6,6 +6,7 @@ from sklearn.model_selection import FixedThresholdClassifier
 from gecpgm import AutoGECClassifier, CliqueBayesClassifier, GECClassifier
 from gecpgm.export import points
 from tests.examples import mixed, numbers
+from tests.export.engines import DATABASES
 
 X, y = mixed(400)
 X = X.assign(visits=np.arange(400) % 5, day=pd.date_range("2020-01-01", periods=400))
@@ -60,6 +61,12 @@ def test_totals_from_the_frame_are_as_near_to_the_model_as_it_states(model):
     errors = np.abs(totals(card, X) - exact(model, X, "well"))
     assert card["points"].dtype.kind == "i" and card.attrs["cutoff"] is None
     assert errors.max() <= card.attrs["max_error"] and errors.mean() < 20 / 2
+    rows = X.mask(np.random.RandomState(0).rand(*X.shape) < 0.1).astype({"smokes": "boolean"})
+    for engine in DATABASES:
+        assert (
+            engine(card, rows)["points"].tolist()
+            == totals(card, rows.astype({"smokes": object})).tolist()
+        )
     assert errors.mean() == pytest.approx(card.attrs["mean_error"], rel=0.3)
 
 
@@ -92,11 +99,29 @@ def test_edges_are_round_unless_they_are_given():
     assert [cell.right for cell in given["bin"][1:-1]] == [33.33, 50, np.inf]
 
 
+@pytest.mark.parametrize("least", [0.03, 0.1])
+def test_bins_follow_the_shape_and_hold_their_share(least):
+    rng = np.random.RandomState(0)
+    rows = pd.DataFrame(
+        {"a": rng.uniform(0, 100, 8000), "b": rng.poisson(0.3, 8000) * rng.rand(8000)}
+    )
+    model = AutoGECClassifier().fit(
+        rows, (rows.a - 50).clip(0) / 10 + rows.b > rng.logistic(2, size=8000)
+    )
+    card = points(model, bins=6, least_share=least)
+    for name in rows:
+        bins = pd.IntervalIndex(
+            [cell for cell in card["bin"][card.term == name] if isinstance(cell, pd.Interval)]
+        )
+        assert pd.cut(rows[name], bins).value_counts(normalize=True).min() >= 0.9 * least
+        assert name == "b" or least == 0.1 or bins[0].right > 40
+
+
 def test_the_zeros_of_a_count_get_their_own_bin():
     rng = np.random.RandomState(0)
     counts = pd.DataFrame({"late": rng.geometric(0.2, 500) * (rng.uniform(size=500) < 0.3)})
     model = AutoGECClassifier().fit(counts, 2 * (counts["late"] > 0) > rng.logistic(size=500))
-    assert points(model)["bin"][1].right == 0
+    assert {0, pd.Interval(-np.inf, 0)} & set(points(model)["bin"])
 
 
 def test_what_cannot_be_a_scorecard_is_refused_by_name():
@@ -106,7 +131,7 @@ def test_what_cannot_be_a_scorecard_is_refused_by_name():
         points(CliqueBayesClassifier().fit(*numbers()))
     model = GECClassifier("full", basis="quadratic").fit(*numbers())
     for arguments, message in [
-        ({"bins": 100}, "10 interactions need .* cells"),
+        ({"bins": 100, "least_share": 0}, "10 interactions need .* cells"),
         ({"pdo": 0}, "pdo must"),
         ({"base": (600, 0)}, "base must"),
         ({"base": 600}, "base must"),

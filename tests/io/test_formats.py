@@ -90,7 +90,7 @@ def test_a_row_of_units_is_no_row_but_categories_in_brackets_are():
 
 
 def test_numbers_and_dates_typed_as_text_in_excel_are_parsed_but_codes_are_not():
-    codes = {"zip": ["10115", "80331"], "section": ["1.1", "1.10"]}
+    codes = {"zip": ["01067", "80331"], "section": ["1.1", "1.10"]}
     table = pd.DataFrame({"cost": ["5,25", "1.200"], "day": ["31.01.2024", "01.02.2024"], **codes})
     table["n"] = ["7", "120"]
     table.to_excel(file := io.BytesIO(), index=False)

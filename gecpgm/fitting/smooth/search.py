@@ -31,6 +31,7 @@ _PATIENCE = 2  # a ranking is followed until this many in a row have failed
 _MAX_RANKED = 500  # and no further than this, since the rules may refuse nearly all
 _MAX_TERMS = 256  # the most terms in a clique's block, unless the user requires the clique
 _TERM_BUDGET = 800  # of all tested blocks, for one output; past it, all pairs serve better
+_VALUES_A_PASS = 2**24  # of the terms that one pass adds, which bounds memory on many rows
 _MAX_PASSES, _ROUNDS_A_PASS = 3, 3  # a block arrives with a fair variance, so few rounds will do
 
 Relearn = Callable[[Primitives], BasisFunctions]
@@ -161,6 +162,7 @@ class TermSearch:
         held = tested_in(posterior)
         budget = int(_TERM_BUDGET / len(posterior.scores) ** (1 / 3))
         budget -= sum(_n_terms(posterior.blocks[name]) for name in held)
+        budget = min(budget, max(_VALUES_A_PASS // len(posterior.sample), _MAX_TERMS))
         found = self._passing_codes(posterior)
         recoded = {each.name.clique for each in found}  # their other terms wait for the next pass
         for ranking in (*self._of_columns(posterior), *self._of_cliques(posterior)):

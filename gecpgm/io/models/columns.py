@@ -45,6 +45,8 @@ def write_columns(schema: Schema) -> Record:
                 day_first=each.day_first,
                 keep_case=each.keep_case,
                 missing=list(each.missing),
+                unit=each.unit,
+                header=each.header,
             )
             for j, each in schema.conventions.items()
         ],
@@ -77,7 +79,10 @@ def _read_convention(fields: Fields, n_features: int) -> tuple[int, Convention]:
     require(decimal in (None, ".", ","), "decimal", "be a point, a comma or null")
     require(all(type(text) is str for text in missing), "missing", "hold text")
     day_first = fields.value("day_first", bool, type(None))
-    convention = Convention(decimal, day_first, fields.value("keep_case", bool), tuple(missing))
+    texts = (fields.value(name, str, type(None)) for name in ("unit", "header"))
+    convention = Convention(
+        decimal, day_first, fields.value("keep_case", bool), tuple(missing), *texts
+    )
     return fields.integer("feature", n_features), convention
 
 

@@ -44,6 +44,9 @@ def read_effects(fields: Fields, model: Any) -> None:
 
     def read(own: Fields) -> None:
         model.distributions_ = _read_distributions(own, model.schema_.n_levels)
+        if not own.is_null("scores"):
+            scores = own.floats("scores", len(model.additive_model_.polynomial.intercept), 2, 9)
+            model.distributions_ = replace(model.distributions_, scores=scores)
         model.bands_ = _read_bands(own, model.additive_model_)
 
     fields.record("effects", {"effects": read})

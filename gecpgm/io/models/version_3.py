@@ -2,7 +2,7 @@
 
 Version 3 held no offset, and no shares of the classes apart from their prior. A number's line went
 on beyond its knots. Its bands were those of the average output, with a factor for each class, and
-had no covariance across features.
+had no covariance across features. It knew the shares of the rows only just above each decile.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from gecpgm.model.additive import AdditiveModel
 
 ADDITIVE = {"AutoGECClassifier": AutoGECClassifier, "GECClassifier": GECClassifier}
 _ADDED: dict[str, dict[str, Any]] = {
+    "convention": {"unit": None, "header": None},
     "spline": {"line": None},
     "basis functions": {"primitives": []},
     "additive model": {"horizons": [], "slopes": []},
@@ -48,6 +49,10 @@ def converted(value: Any) -> Any:
     if value.kind in ADDITIVE and isinstance(effects := fitted.fields.get("effects"), Record):
         with within(value.kind), within("fitted"):
             model = predictor_in(value).additive_model_
+            effects.fields["scores"], deciles = None, effects.fields.get("cumulative")
+            if isinstance(deciles, np.ndarray) and deciles.shape[1:] == (10,):
+                effects.fields["cumulative"] = np.zeros((len(deciles), 42))
+                effects.fields["cumulative"][:, 1:40:4] = deciles
             old = {
                 name: effects.fields.pop(name) for name in _BAND_FIELDS if name in effects.fields
             }

@@ -19,7 +19,7 @@ from gecpgm.io.tables.options import ReadOptions, note
 def cells_of(
     name: str, raw: np.ndarray | pd.Series, lines: Ints, options: ReadOptions
 ) -> Cells | Declared:
-    given = Convention(options.decimal, None, options.keep_case, tuple(options.missing))
+    given = Convention(options.decimal, None, options.keep_case, options.missing_in(name))
     if isinstance(raw, pd.Series):
         return Declared(name, raw.reset_index(drop=True), lines, given)
     return Cells(name, raw, lines, given)

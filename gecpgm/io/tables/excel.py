@@ -77,13 +77,11 @@ def _column(values: list[Any]) -> np.ndarray | pd.Series:
 
 
 def _are_codes(texts: set[str]) -> bool:
-    """Return whether digit strings are codes, not numbers: 007, 1.1 with 1.10, or equal lengths."""
+    """Return whether digit strings are codes, not numbers: 007, or 1.1 with 1.10."""
     present = [text for text in texts if not is_missing(text)]
-    return (
-        (all(map(str.isdecimal, present)) and len(set(map(len, present))) <= 1)
-        or any(text.isdecimal() and text != "0" and text.startswith("0") for text in present)
-        or len(set(map(category_key, present))) < len(present)
-    )
+    return any(
+        text.isdecimal() and text != "0" and text.startswith("0") for text in present
+    ) or len(set(map(category_key, present))) < len(present)
 
 
 def read_workbook(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -51,6 +51,7 @@ class RawTable:
     categorical: set[int] = field(default_factory=set)  # declared so by the file
     index: set[int] = field(default_factory=set)  # the columns that the file says name its rows
     has_header: bool = True
+    header: Sequence[str] = ()  # the names as the file spells them
 
 
 def _filled(row: list[str]) -> int:
@@ -102,7 +103,7 @@ def find_table(
             note(f"Skipped wholly empty lines: {listing(skipped, _MOST_LINES)}.")
 
     chunks = gather(body(), len(names))
-    return RawTable(names, chunks, separator, has_header=has_header is not False)
+    return RawTable(names, chunks, separator, has_header=has_header is not False, header=header)
 
 
 def _split_at_header(

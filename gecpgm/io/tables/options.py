@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from gecpgm.common.messages import check_choice
+from gecpgm.io.tables.names import name_key
 
 MAX_COLUMNS = 100_000
 MAX_LINE = 2**24  # characters
@@ -55,7 +56,7 @@ class ReadOptions:
     sheet : str, optional
         A workbook's sheet.
     missing : sequence of str
-        Further spellings of a missing value.
+        Further spellings of a missing value. One such as "months=-1" applies to that column alone.
     keep_case : bool
         Keep categories apart that differ only in letter case or a final full stop.
     header : bool, optional
@@ -82,3 +83,11 @@ class ReadOptions:
             raise ValueError(f"separator must be one character; got {self.separator!r}.")
         if isinstance(self.missing, str):
             object.__setattr__(self, "missing", (self.missing,))
+
+    def missing_in(self, name: str) -> tuple[str, ...]:
+        """Return the spellings of a missing value that apply to a column.
+
+        :meta private:
+        """
+        parts = (str(each).rpartition("=") for each in self.missing)
+        return tuple(text for own, _, text in parts if name_key(own) in ("", name_key(name)))

@@ -35,7 +35,9 @@ def read_parquet(stream: IO[bytes]) -> RawTable:
 
     coded = {j for j, each in enumerate(fields) if pyarrow.types.is_dictionary(each.type)}
     index = {j for j, each in enumerate(fields) if each.name in indexed}
-    return RawTable(names, chunks(), categorical=coded, index=index)
+    return RawTable(
+        names, chunks(), categorical=coded, index=index, header=[each.name for each in fields]
+    )
 
 
 def _column(array: Any) -> pd.Series:

@@ -94,6 +94,10 @@ def read_table(
     with opened(source, options, targets) as table:
         at = locate(targets, table.names)
         named = locate(categorical, table.names)
+        locate(
+            [name for each in options.missing if (name := str(each).rpartition("=")[0])],
+            table.names,
+        )
         forced = {*named, *table.categorical}
         skipped = set(locate(ignore, table.names)) - set(at)
         columns, row_weights = _gather(table, options)
@@ -102,6 +106,7 @@ def read_table(
         if at:
             columns = _drop_unlabelled(columns, at[0])
         kept = {j: cells for j, cells in enumerate(columns) if j not in skipped}
+        kept |= {j: _measured(cells) for j, cells in kept.items() if j not in {*at, *forced}}
         guessed = {j: cells for j, cells in kept.items() if isinstance(cells, Cells)}
         numeric = {j for j, c in guessed.items() if j not in {*at, *forced} and c.is_numeric()}
         marks = set().union(*(guessed[j].decimal_marks() for j in numeric))
@@ -130,6 +135,8 @@ def read_table(
             else:
                 read[cells.name] = cells.categories()
                 found = replace(found, keep_case=cells.keeps_case())
+            if table.header and table.names[j] and table.header[j] != cells.name:
+                found = replace(found, header=table.header[j])
             conventions[cells.name] = asdict(found)
         if (row_weights != 1).any():
             if weights is None:
@@ -142,6 +149,14 @@ def read_table(
         frame.attrs[CONVENTIONS] = conventions
         frame.attrs[CATEGORICAL] = [columns[j].name for j in named]
         return frame
+
+
+def _measured(cells: Cells | Declared) -> Cells | Declared:
+    """Return a column with its unit noted, if it is text such as "5.25 mg" throughout."""
+    if isinstance(cells, Declared) and pd.api.types.infer_dtype(cells.raw) != "string":
+        return cells
+    text = cells if isinstance(cells, Cells) else cells.as_cells(np.ones(len(cells.raw), bool))
+    return replace(text, given=replace(text.given, unit=unit)) if (unit := text.unit()) else cells
 
 
 def column_names(table: RawTable) -> list[str]:

@@ -13,7 +13,8 @@ import pandas as pd
 from gecpgm.common.messages import listing
 from gecpgm.common.reading import Source
 from gecpgm.data import Schema
-from gecpgm.data.extremes import FarValues
+from gecpgm.data.columns import read_columns
+from gecpgm.data.extremes import CHECKED, Surprises
 from gecpgm.data.matching import is_text, match_levels
 from gecpgm.data.spelling import Convention
 from gecpgm.data.text import Text
@@ -36,7 +37,7 @@ def iter_table(
     """Read a file in chunks of bounded size, with the columns that a model was fitted on.
 
     After the last chunk, a `ColumnWarning` names each column that held values far outside its
-    training range.
+    training range, or gaps where training had none.
 
     Parameters
     ----------
@@ -77,7 +78,7 @@ def iter_table(
         offsets = [name] if (name := getattr(model, "offset_column_", None)) else []
         passed, of_offsets = locate([*keep, *targets], names), locate(offsets, names)
         parser = _ChunkParser(schema, table.separator)
-        far = FarValues(schema, getattr(model, "distributions_", None))
+        surprises = Surprises(schema, getattr(model, "distributions_", None), model.needed_)
         for chunk in table.chunks:
             cells = {
                 at: cells_of(names[at], chunk.columns[at], chunk.lines, options)
@@ -91,11 +92,13 @@ def iter_table(
             read = parser.parse({j: cells[at] for j, at in features.items()})
             X = pd.DataFrame(read, index=range(len(chunk.lines)))
             X = X.reindex(columns=list(schema.labels))
-            far.add(X, chunk.lines)
+            encoded = schema.encode(read_columns(X, by_column=True), False, model.needed_)
+            surprises.add(encoded, chunk.lines, "on line", parser.unseen)
+            X.attrs[CHECKED] = True
             for name, at in zip(offsets, of_offsets, strict=True):
                 X[name] = parser.numbers(cells[at], Convention())
             yield X, pd.DataFrame(others, index=X.index, dtype=object)
-        far.warn()
+        surprises.warn()
 
 
 def _positions(table: RawTable, schema: Schema, used: list[int]) -> list[int]:
@@ -116,8 +119,9 @@ def _is_value(schema: Schema, options: ReadOptions, name: str, cell: str) -> boo
     (j,) = match([name], schema.names)
     if j is None or schema.levels[j] is not None:
         return True
-    missing = (*options.missing, *schema.convention(j).missing)
-    return not Text.of(pd.Series([cell]), name, missing).has_strays(j in schema.dates)
+    learned = schema.convention(j)
+    missing = (*options.missing_in(name), *learned.missing)
+    return not Text.of(pd.Series([cell]), name, missing, learned.unit).has_strays(j in schema.dates)
 
 
 def _decoded(levels: Sequence[Any], codes: np.ndarray) -> pd.Series:
@@ -136,6 +140,7 @@ class _ChunkParser:
         self._schema, self._separator = schema, separator
         self._marks: set[str] = set()
         self._day_first = {j: schema.convention(j).day_first for j in schema.dates}
+        self.unseen: dict[int, np.ndarray] = {}  # in the last chunk, by column
         self._reported: set[int] = set()  # the columns whose new values have had a note
 
     def parse(self, columns: dict[int, Cells | Declared]) -> dict[Any, Any]:
@@ -157,6 +162,7 @@ class _ChunkParser:
         learned, values = self._schema.convention(j), cells.values()
         rule = replace(learned, keep_case=learned.keep_case or cells.given.keep_case)
         codes, unseen = match_levels(values, levels, self._schema.labels[j], rule)
+        self.unseen[j] = unseen
         if unseen.any() and j not in self._reported:
             self._reported.add(j)
             first = f"{values[unseen].tolist()[0]!r} on line {cells.lines[unseen][0]}"
@@ -170,11 +176,10 @@ class _ChunkParser:
 
     def _numbers_or_dates(self, j: int, cells: Cells | Declared) -> np.ndarray | pd.Series:
         learned, dated = self._schema.convention(j), j in self._day_first
+        missing = (*cells.given.missing, *learned.missing)
+        cells = replace(cells, given=replace(cells.given, missing=missing, unit=learned.unit))
         if isinstance(cells, Declared):
             return cells.numbers_or_dates(dated, learned, self._marks)
-        if learned.missing:
-            missing = (*cells.given.missing, *learned.missing)
-            cells = replace(cells, given=replace(cells.given, missing=missing))
         if not dated:
             return cells.numbers(self._marks, self._separator, learned.decimal)
         dates, self._day_first[j] = cells.dates(self._day_first[j])

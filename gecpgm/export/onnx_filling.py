@@ -1,6 +1,6 @@
-"""Imputing the functions of missing columns, in an `Algebra`.
+"""Imputing the functions of missing columns, in an ONNX graph.
 
-Each pattern of missing columns has its own linear system, and neither SQL nor ONNX can solve one.
+Each pattern of missing columns has its own linear system, and ONNX cannot solve one.
 So conjugate gradients solve it, row by row. Each column's functions are first whitened, so that a
 row with one gap takes one step, and a complete row takes none.
 """
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gecpgm.common.types import TINY
-from gecpgm.export.algebra import Algebra, Step
+from gecpgm.export.onnx_graph import Graph, Step
 from gecpgm.model.filling import Filling
 from gecpgm.model.functions import BasisFunctions
 
@@ -22,7 +22,7 @@ _STEPS_PER_UNKNOWN = 5  # exact arithmetic needs one, and rounding needs more
 
 
 def impute(
-    a: Algebra[Any], filling: Filling, functions: BasisFunctions, values: Any, is_missing: Any
+    a: Graph, filling: Filling, functions: BasisFunctions, values: Any, is_missing: Any
 ) -> Any:
     """Return the basis functions, with those of the missing columns imputed."""
     owners = functions.owner[filling.regressors]
@@ -44,15 +44,13 @@ def impute(
             a.take(is_missing, owners[unknown]),
         )
         target = a.minus(a.constant(whitened @ means), a.linear(regressors, whitened))
-        solution = _solved(
-            a, whitened @ unwhitening, is_unknown, a.kept(a.times(is_unknown, target))
-        )
-        regressors = a.kept(a.add(regressors, a.linear(solution, unwhitening)))
+        solution = _solved(a, whitened @ unwhitening, is_unknown, a.times(is_unknown, target))
+        regressors = a.add(regressors, a.linear(solution, unwhitening))
     imputed = a.minus(a.linear(regressors, slopes), a.constant(slopes @ means))
-    return a.kept(a.add(values, a.times(a.take(is_missing, functions.owner), imputed)))
+    return a.add(values, a.times(a.take(is_missing, functions.owner), imputed))
 
 
-def _solved(a: Algebra[Any], matrix: np.ndarray, is_unknown: Any, target: Any) -> Any:
+def _solved(a: Graph, matrix: np.ndarray, is_unknown: Any, target: Any) -> Any:
     """Solve ``matrix @ x = target`` over the unknown entries; the others stay 0."""
 
     def dot(left: Any, right: Any) -> Any:
@@ -75,7 +73,7 @@ def _solved(a: Algebra[Any], matrix: np.ndarray, is_unknown: Any, target: Any) -
         measure,
         lambda s: {"direction": a.add(s["residual"], a.times(s["ratio"], s["direction"]))},
     ]
-    size = a.kept(dot(target, target))
+    size = dot(target, target)
     start = {"x": a.minus(target, target), "size": size, "ratio": size}
     start |= dict.fromkeys(("residual", "direction", "product"), target)
     return a.repeat(start, steps, "size", _SOLVED, _STEPS_PER_UNKNOWN * len(matrix))["x"]
