@@ -66,11 +66,12 @@ def test_every_librarys_categories_are_categories(frame):
 
 
 @each_kind
-def test_a_lost_column_gets_one_warning_as_does_a_lone_gap(kind):
+def test_a_lost_column_gets_one_warning_as_does_a_lone_gap(kind, recwarn):
     X, y = sensors()
     model = kind().fit(X, y)
-    with pytest.warns(ColumnWarning, match="column 'a' in 1 of 1 rows"):
-        model.predict(X[:1].assign(a=np.nan))
+    model.predict(X[:1].assign(a=np.nan))
+    gaps = ["column 'a' in 1 of 1 rows" in str(each.message) for each in recwarn]
+    assert gaps == [True] * (kind is not CliqueBayesClassifier)  # which sums a gap out exactly
     with pytest.warns(ColumnWarning, match="'a' has no value") as caught:
         model.predict_proba(X.assign(a=np.nan))
     assert len(caught) == 1
