@@ -3,16 +3,19 @@
 import gzip
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import networkx as nx
 import numpy as np
 import pandas as pd
+from joblib import Parallel, delayed
 
 from benchmarks.measuring import data_file, main, seconds, show
 from benchmarks.widths import NETWORKS
 from gecpgm import structure as s
-from gecpgm.inference import infer, read_network, sample
+from gecpgm.inference import infer, infer_rows, read_network, sample
+from gecpgm.structure.formats.uai import parse_evidence
 from gecpgm.structure.libraries.pgmpy_models import build_factored_network
 
 APPROXIMATIONS = {
@@ -67,6 +70,63 @@ def exact(arguments):
     print("In total, as a ratio to pyAgrum:", table["gecpgm"].sum() / table["pyAgrum"].sum())
 
 
+def rows(arguments):
+    """1,000 rows of ten observed and three wanted variables, for three random choices of those."""
+    import pyagrum
+
+    pyagrum.setNumberOfThreads(1)
+    found = []
+    for name in ("alarm", "hepar2", "andes", "pigs"):
+        path = data_file(arguments.data, f"networks/{name}.bif.gz")
+        with tempfile.TemporaryDirectory() as folder:
+            (plain := Path(folder, "network.bif")).write_bytes(gzip.decompress(path.read_bytes()))
+            model, theirs = read_network(path), pyagrum.loadBN(str(plain))
+        for seed in range(3):
+            drawn = sample(model, 1000, random_state=seed).sample(13, axis=1, random_state=seed)
+            evidence, wanted = drawn.iloc[:, 3:], list(drawn)[:3]
+            start, engine, lazy = time.perf_counter(), pyagrum.LazyPropagation(theirs), []
+            engine.setTargets(set(wanted))
+            for row in evidence.to_dict("records"):
+                engine.updateEvidence(row)
+                lazy.append(np.concatenate([engine.posterior(v).toarray() for v in wanted]))
+            middle, ours = time.perf_counter(), infer_rows(model, evidence, wanted)
+            gap = np.abs(ours.to_numpy() - lazy).max()
+            found.append((name, time.perf_counter() - middle, middle - start, gap))
+    table = pd.DataFrame(found, columns=["network", "gecpgm", "pyAgrum", "gap"]).groupby("network")
+    show("Seconds", table.mean().eval("ratio = gecpgm / pyAgrum"))
+
+
+def _on_uai(path, approximation, budget):
+    infer(spin_glass(3, 0.5), "bethe"), infer(spin_glass(3, 0.5))
+    model, stem = read_network(path), str(path).removesuffix(".gz")
+    numbers = iter(Path(f"{stem}.MAR").read_text().split()[2:])
+    truth = [[float(next(numbers)) for _ in range(int(next(numbers)))] for _ in model]
+    evidence = parse_evidence(Path(f"{stem}.evid").read_text(), list(map(len, truth)))
+    start = time.perf_counter()
+    with warnings.catch_warnings(action="ignore"):
+        found = infer(model, approximation, evidence=evidence, time_budget=budget)
+    row = {"network": path.name.split(".")[0], "seconds": time.perf_counter() - start}
+    roots = (np.sqrt(found.marginal(v)) - np.sqrt(truth[v]) for v in model if v not in evidence)
+    row["Hellinger"] = np.mean([np.sqrt(gaps @ gaps / 2) for gaps in roots])
+    return row | {"method": found.method, "converged": found.converged, "log Z": found.log_z}
+
+
+def uai(arguments):
+    """The mean Hellinger distance from the published marginals of 18 networks of UAI 2014."""
+    paths = sorted(data_file(arguments.data, "uai2014").glob("*.uai.gz"))
+    for name in arguments.approximations:
+        tasks = (delayed(_on_uai)(path, name, arguments.budget) for path in paths)
+        table = pd.DataFrame(Parallel(arguments.jobs)(tasks)).set_index("network")
+        show(f"{name}: the mean error is {table.Hellinger.mean():.4f}", table)
+
+
+def _arguments(parser):
+    names = ["auto", "bethe", "tree_reweighted"]
+    parser.add_argument("--approximations", nargs="*", default=names, help="for uai")
+    parser.add_argument("--budget", type=float, default=20, help="seconds for each network")
+    parser.add_argument("--jobs", type=int, default=1, help="processes")
+
+
 def loopy(_arguments):
     """It needs `pip install pyGMs`. That runs for two sweeps, and ours until it converges."""
     import pygms
@@ -99,4 +159,4 @@ def errors(arguments):
 
 
 if __name__ == "__main__":
-    main(__doc__, [exact, loopy, errors])
+    main(__doc__, [exact, rows, uai, loopy, errors], _arguments)

@@ -38,7 +38,21 @@ _FLAGS = {
 )
 @click.option("--variable", multiple=True, metavar="NAME", help="Print only this one; repeatable.")
 @click.option(
-    "--approximation", type=options.APPROXIMATION, help="The regions; by default it is exact."
+    "--approximation",
+    type=click.Choice([*options.APPROXIMATION.choices, "auto"]),
+    help="The regions; by default it is exact. auto is as exact as time allows.",
+)
+@click.option("--time-budget", type=click.FloatRange(0, min_open=True), help="In seconds.")
+@click.option(
+    "--likelihood",
+    multiple=True,
+    metavar="NAME=L1,L2,...",
+    help="Soft evidence: a number for each state, in the file's order; repeatable.",
+)
+@click.option(
+    "--marginal-map",
+    is_flag=True,
+    help="Find the most probable state of each --variable together, with the rest summed out.",
 )
 @click.option("--most-probable", is_flag=True, help="Find the most probable joint state.")
 @click.option(
@@ -64,8 +78,7 @@ _FLAGS = {
     "--compare",
     type=options.APPROXIMATION,
     multiple=True,
-    help="An approximation for --plot; repeatable. By default bethe, kikuchi and, on pairwise "
-    "factors, tree_reweighted.",
+    help="An approximation for --plot; repeatable. By default bethe, kikuchi and tree_reweighted.",
 )
 @options.json_option
 def infer(network: str, picture: str | None, as_json: bool, **settings: Any) -> None:
@@ -93,8 +106,12 @@ def infer(network: str, picture: str | None, as_json: bool, **settings: Any) -> 
     states = {v: named[v] for v in model}
     evidence = _evidence(settings["evidence"], states)
     shown = [_variable("--variable", name, states) for name in settings["variable"]] or list(states)
-    schedule = {k: settings[k] for k in ("damping", "tol", "max_iter") if settings[k] is not None}
-    wants_state = settings["most_probable"] or settings["uai"] == "MAP"
+    limits = "damping", "tol", "max_iter", "time_budget"
+    schedule = {name: settings[name] for name in limits if settings[name] is not None}
+    schedule["likelihoods"] = dict(_likelihood(text, states) for text in settings["likelihood"])
+    if settings["marginal_map"]:
+        schedule["variables"] = shown
+    wants_state = settings["most_probable"] or settings["marginal_map"] or settings["uai"] == "MAP"
     query: Any = inference.most_probable if wants_state else inference.infer
     with _naming_flags():
         found = query(model, settings["approximation"], evidence=evidence, **schedule)
@@ -115,6 +132,12 @@ def _check_flags(picture: str | None, as_json: bool, settings: dict[str, Any]) -
         raise ValueError("--uai has a fixed form, so it takes neither --json nor --variable.")
     if settings["most_probable"] and settings["uai"] in ("PR", "MAR"):
         raise ValueError(f"--most-probable is --uai MAP; it cannot give {settings['uai']}.")
+    if settings["marginal_map"] and not settings["variable"]:
+        raise ValueError(
+            "--marginal-map needs --variable, for each variable whose state is wanted."
+        )
+    if settings["likelihood"] and picture:
+        raise ValueError("--plot takes no --likelihood.")
     if settings["compare"] and not picture:
         raise ValueError("--compare chooses what --plot draws; give that too.")
 
@@ -152,6 +175,17 @@ def _evidence(texts: tuple[str, ...], states: States) -> dict[Any, Any]:
             if evidence.setdefault(v, state) != state:
                 raise ValueError(f"--evidence gives {v!r} two states, {evidence[v]} and {state}.")
     return evidence
+
+
+def _likelihood(text: str, states: States) -> tuple[Any, dict[Any, float]]:
+    name, _, numbers = text.rpartition("=")
+    v = _variable("--likelihood", name.strip(), states)
+    try:
+        return v, dict(zip(states[v], map(float, numbers.split(",")), strict=True))
+    except ValueError:
+        raise ValueError(
+            f"--likelihood: {v!r} needs a number for each of {listing(states[v], 20)}."
+        ) from None
 
 
 def _read_evidence(path: str, states: States) -> list[tuple[Any, Any]]:
@@ -215,12 +249,16 @@ def _print_beliefs(found: Beliefs, shown: list[Any], as_json: bool) -> None:
 
     marginals = {v: found.marginal(v).to_dict() for v in shown}
     if as_json:
-        facts = {name: getattr(found, name) for name in ("log_z", "bound", "converged", "n_iter")}
+        facts = {
+            name: getattr(found, name)
+            for name in ("log_z", "bound", "converged", "n_iter", "method")
+        }
         print_json({**facts, "marginals": marginals})
         return
     standing = {"exact": "exact", "upper": "an upper bound", None: "approximate"}[found.bound]
     if found.bound != "exact":
         standing += f", {'not ' * (not found.converged)}converged after {found.n_iter:,} sweeps"
+        standing += f" on a {found.method}" * found.method.startswith("join graph")
     click.echo(f"log Z = {found.log_z:z.6f} ({standing})\n")
     lines = {v: "  ".join(f"{k}: {p:.4f}" for k, p in own.items()) for v, own in marginals.items()}
     _print_by_variable("Marginal probabilities", lines)
@@ -234,10 +272,8 @@ def _print_by_variable(heading: str, values: dict[Any, Any]) -> None:
 def _draw(model: Any, names: tuple[str, ...], evidence: Any, picture: str, kind: str) -> None:
     from gecpgm import plot
     from gecpgm.plot.style import image_bytes, off_screen
-    from gecpgm.structure.libraries.pgmpy_models import factor_scopes
 
-    is_pairwise = all(len(scope) <= 2 for scope in factor_scopes(model))
-    compared = names or ["bethe", "kikuchi", *["tree_reweighted"] * is_pairwise]
+    compared = names or ["bethe", "kikuchi", "tree_reweighted"]
     try:
         with off_screen():
             # The picture labels a row that did not converge, and --max-iter does not reach it.

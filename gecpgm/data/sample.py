@@ -19,6 +19,7 @@ from gecpgm.data.columns import Columns, factorize, in_order, read_columns, unma
 from gecpgm.data.kinds import has_measurements
 from gecpgm.data.labels import class_positions
 from gecpgm.data.schema import Schema
+from gecpgm.data.spelling import tidy
 from gecpgm.data.table import Table, is_table_of_counts
 
 _CONTINUOUS_SHARE = 0.5  # distinct floats a row, past which y may be a regression's target
@@ -179,8 +180,8 @@ def checked_columns(estimator: Any, schema: Schema, X: Any, needed: Bools | None
     """
     columns = read_columns(X, by_column=not schema.is_plain)
     if schema.from_frame and columns.labels not in (None, schema.labels):
-        spelled = {each.header: schema.labels[j] for j, each in schema.conventions.items()}
-        if any(label in spelled for label in columns.labels or ()):  # as in the training file
+        strays = set(columns.labels or ()) - set(schema.labels)
+        if spelled := {label: tidy(label) for label in strays if tidy(label) in schema.labels}:
             frame: Any = read_columns(X, by_column=True).frame
             columns = read_columns(X := frame.rename(columns=spelled), not schema.is_plain)
     if columns.labels is not None and schema.from_frame and columns.shape[1] < len(schema.labels):

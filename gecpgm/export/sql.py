@@ -41,9 +41,11 @@ class Scoring:
             self._model.contributions,
             cache(self._centred),
         )
-        imputed = set(model.filling.features.tolist() if model.filling else ())
-        if model.preprocessor is not None:
-            imputed.update(np.flatnonzero(classifier.distributions_.missing == 0).tolist())
+        seen, tamer, imputed = classifier.distributions_, model.preprocessor, set()
+        if tamer is not None and not seen.why_guessed:
+            filled = model.filling.features.tolist() if model.filling else []
+            imputed = {j for j in filled if np.isnan(tamer.codes.get(j, [np.nan])[-1])}
+            imputed.update(np.flatnonzero(seen.missing == 0).tolist())
         in_regions = (
             j for each in model.polynomial.offsets for j in each.regions.features.tolist()
         )
@@ -240,7 +242,10 @@ def prediction(query: Query, chances: list[str], labels: list[Any], decision: De
 
 def card_total(query: Query, card: pd.DataFrame) -> str:
     """Return the name of a row's total on a scorecard, from the points as the card lists them."""
-    sources, rows = card.attrs["sources"], list(card[["term", "bin", "points"]].to_numpy()[1:])
+    is_base = np.array(
+        [each == ["base points", ""] for each in card[["term", "bin"]].to_numpy().tolist()], bool
+    )
+    sources, rows = card.attrs["sources"], card[["term", "bin", "points"]].to_numpy()[~is_base]
     cells = [
         {term: cell} if term in sources else dict(zip(term, cell, strict=True))
         for term, cell, _ in rows
@@ -275,5 +280,5 @@ def card_total(query: Query, card: pd.DataFrame) -> str:
         terms[" \u00d7 ".join(map(str, own))].append((condition, str(points)))
     named = [f"{comment(name)}\n{case(branches, '0')}" for name, branches in terms.items()]
     return query.add(
-        "scores", total([f"{query.unless_faulty()} + {card['points'].iloc[0]}", *named])
+        "scores", total([f"{query.unless_faulty()} + {card['points'][is_base].sum()}", *named])
     )

@@ -29,6 +29,8 @@ class Beliefs:
     converged : bool
     n_iter : int
         The sweeps over the regions; exact inference takes one.
+    method : str
+        Such as "junction tree" or "join graph of width 12", which says what "auto" chose.
     variables : tuple
         The model's variables, the observed ones too.
 
@@ -51,11 +53,12 @@ class Beliefs:
         bound: Literal["exact", "upper"] | None,
         converged: bool = True,
         n_iter: int = 1,
+        method: str = "junction tree",
     ) -> None:
         self._network, self._marginal_of = network, marginal_of
         self._indexes: dict[str, pd.Index] = {}  # pandas is slow to build one
         self.log_z, self.bound, self.converged, self.n_iter = log_z, bound, converged, n_iter
-        self.variables = tuple(network.variables)
+        self.variables, self.method = tuple(network.variables), method
 
     def marginal(self, *variables: Hashable) -> pd.Series:
         """Return the probability of each state of a variable, or of several together.

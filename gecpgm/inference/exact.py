@@ -135,8 +135,31 @@ class CalibratedTree:
         widest = max(count_entries(each, self.n_states) for each in hidden)
         parts = (rows[part].T for part in blocks(len(rows), widest))
         return np.concatenate(
-            [self._eliminate(subtree, dict(zip(variables, part, strict=True))) for part in parts]
+            [self._eliminate(subtree, dict(zip(variables, part, strict=True)))[0] for part in parts]
         )
+
+    def posteriors(self, wanted: int, variables: Region, rows: Ints) -> Floats:
+        """Return a variable's probabilities given each row of others' states, where -1 is a gap."""
+        subtree = self._subtree((*variables, wanted))
+        full = {
+            v for v, own in zip(variables, rows.T, strict=True) if v != wanted and own.min() >= 0
+        }
+        hidden = ((wanted, *(v for v in self._cliques[i] if v not in full)) for i in subtree)
+        found = []
+        for part in blocks(len(rows), max(count_entries(each, self.n_states) for each in hidden)):
+            columns = dict(zip(variables, rows[part].T, strict=True))
+            soft = [
+                (
+                    (_ROW, v),
+                    1.0 * ((own[:, None] == np.arange(self.n_states[v])) | (own[:, None] < 0)),
+                )
+                for v, own in columns.items()
+                if v not in full
+            ]
+            _, joint = self._eliminate(subtree, {v: columns[v] for v in full}, soft, (wanted,))
+            found.append(np.broadcast_to(joint, (len(rows[part]), self.n_states[wanted])))
+        with np.errstate(invalid="ignore"):
+            return (joint := np.vstack(found)) / joint.sum(axis=1, keepdims=True)
 
     def _subtree(self, variables: Region) -> list[int]:
         """Return a connected set of cliques that covers some variables, children first."""
@@ -150,26 +173,48 @@ class CalibratedTree:
             pending, waiting = pending - {i} | {parent}, waiting - {i} | {parent}
             left.difference_update(self._new[i])
 
-    def _eliminate(self, subtree: list[int], observed: Mapping[int, Ints]) -> Floats:
-        """Return the log probability of each row of observed states.
+    def _eliminate(
+        self,
+        subtree: list[int],
+        observed: Mapping[int, Ints],
+        soft: Sequence[FactorTable] = (),
+        wanted: Region = (),
+    ) -> tuple[Floats, Floats]:
+        """Return the log probability of each row of observed states, or else the `wanted` table.
 
         Messages are rescaled as they pass up the subtree, so that many variables do not underflow.
         """
         inbox: dict[int, list[FactorTable]] = {}
+        for factor in soft:
+            home = next(i for i in subtree if i in self._holders[factor[0][1]])
+            inbox.setdefault(home, []).append(factor)
         total: Floats = np.zeros(1)
         for i in subtree:
             is_top = i == subtree[-1]
-            scope, table = _at(self._belief(i) if is_top else self._conditional(i), observed)
-            for message in inbox.pop(i, ()):
-                table = table * spread(message, scope)
-            kept = (_ROW, *(v for v in self._given[i] if v not in observed and not is_top))
-            summed = summed_onto((scope, table), kept)
+            own = _at(self._belief(i) if is_top else self._conditional(i), observed)
+            tables = [own, *inbox.pop(i, ())]
+            held = {v for scope, _ in tables for v in scope}
+            passed = (v for v in self._given[i] if v not in observed and not is_top)
+            kept = tuple(dict.fromkeys((_ROW, *passed, *(v for v in wanted if v in held))))
+            summed = _contracted(tables, kept)
             scale = summed.max(axis=tuple(range(1, summed.ndim)), keepdims=True)
             with np.errstate(divide="ignore"):
                 total = total + np.log(scale).ravel()
             scaled = summed / np.where(scale > 0, scale, 1)
             inbox.setdefault(self._parents[i], []).append((kept, scaled))
-        return total
+        return total, scaled
+
+
+def _contracted(tables: list[FactorTable], kept: Region) -> Floats:
+    """Return the product of a clique's table and its messages, summed onto some variables."""
+    (scope, values), *messages = sorted(tables, key=lambda table: table[1].size)
+    for n_left, (own, message) in zip(range(len(messages) - 1, -1, -1), messages, strict=True):
+        later = {*kept, *(v for other, _ in messages[len(messages) - n_left :] for v in other)}
+        axes = {v: axis for axis, v in enumerate(dict.fromkeys((*scope, *own)))}
+        left = tuple(v for v in axes if v in later)
+        first, second, result = ([axes[v] for v in each] for each in (scope, own, left))
+        scope, values = left, np.einsum(values, first, message, second, result, optimize=True)
+    return summed_onto((scope, values), kept)
 
 
 def summed_onto(table: FactorTable, kept: Region) -> Floats:

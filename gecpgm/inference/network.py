@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 
 from gecpgm.common.messages import did_you_mean, listing
+from gecpgm.structure.formats.networks import ROUNDING
 from gecpgm.structure.libraries.pgmpy_models import (
     FactorTable,
     is_pgmpy,
@@ -21,6 +23,7 @@ from gecpgm.structure.libraries.pgmpy_models import (
 from gecpgm.structure.region import show
 
 Evidence = Mapping[Any, Hashable]
+Likelihoods = Mapping[Any, Mapping[Any, float]]  # of each state of some variables
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,9 @@ class Network:
     observed: dict[int, int]  # the position of each observed variable's state
 
     @classmethod
-    def of(cls, model: Any, evidence: Evidence | None = None) -> Network:
+    def of(
+        cls, model: Any, evidence: Evidence | None = None, likelihoods: Likelihoods | None = None
+    ) -> Network:
         """Check a pgmpy model and some evidence, and fix the observed variables in its factors."""
         if not is_pgmpy(model) or not model_factors(model):
             raise TypeError(
@@ -49,8 +54,9 @@ class Network:
         network = cls(list(states), list(states.values()), [], {})
         for variable, state in ({} if evidence is None else dict(evidence)).items():
             network.observed[network.position(variable)] = network.state_code(variable, state)
+        soft = [network._likelihood(*each) for each in dict(likelihoods or {}).items()]
         with np.errstate(divide="ignore", invalid="ignore"):
-            for scope, values in tables_of(model, states):
+            for scope, values in [*tables_of(model, states), *soft]:
                 if not (logs := np.log(values)).max() < np.inf:  # NaN fails too
                     raise ValueError(
                         f"The factor over {show(scope)} must hold finite numbers, none negative."
@@ -77,6 +83,11 @@ class Network:
             raise ValueError(f"The model has no variable {variable!r}.{hint}")
         return self.positions[variable]
 
+    def positions_of(self, variables: Any) -> list[int]:
+        """Return the positions of some variables, or of one."""
+        is_one = isinstance(variables, str) or not isinstance(variables, Iterable)
+        return list(dict.fromkeys(map(self.position, [variables] if is_one else variables)))
+
     def state_code(self, variable: Any, state: Any) -> int:
         states = self.states[self.position(variable)]
         if state is pd.NA or state not in states:
@@ -84,6 +95,14 @@ class Network:
                 f"{variable!r} has no state {state!r}; its states are {listing(states, 20)}."
             )
         return states.index(state)
+
+    def _likelihood(self, variable: Any, given: Mapping[Any, float]) -> FactorTable:
+        codes = {self.state_code(variable, state): value for state, value in dict(given).items()}
+        if len(codes) < len(states := self.states[self.position(variable)]):
+            raise ValueError(
+                f"Give {variable!r} a likelihood for each state: {listing(states, 20)}."
+            )
+        return (variable,), np.array([codes[code] for code in sorted(codes)], float)
 
     def _given_evidence(self, variables: tuple[Any, ...], logs: Any) -> FactorTable:
         scope = tuple(map(self.positions.__getitem__, variables))
@@ -110,3 +129,15 @@ def _require_every_table(model: Any, states: Mapping[Any, Any]) -> None:
     given = {factor.variable for factor in model.cpds} if hasattr(model, "cpds") else states
     if lacking := [node for node in nodes if node not in given]:
         raise ValueError(f"The model has no table for {listing(lacking)}. Add one for each.")
+    for cpd in getattr(model, "cpds", ()):
+        child, *parents = cpd.variables
+        if isinstance(model, nx.DiGraph) and set(parents) != set(arcs := list(model.pred[child])):
+            raise ValueError(
+                f"The table of {child!r} has the parents {show(parents)}, but the graph gives it "
+                f"{show(arcs)}."
+            )
+        if np.abs(np.asarray(cpd.values).sum(axis=0) - 1).max() > ROUNDING:
+            raise ValueError(
+                f"The probabilities of {child!r} do not sum to 1. Is its table transposed? It "
+                "needs a row for each of its own states."
+            )

@@ -15,7 +15,7 @@ from gecpgm.inference.network import Network
 from gecpgm.inference.tables import MAX_ENTRIES, count_entries
 from gecpgm.structure import Factorization, as_factorization, average, tree_reweighted
 from gecpgm.structure.forms import graph_of, plain_form, regions_of
-from gecpgm.structure.libraries.pgmpy_models import couplings, factor_scopes, tables_of
+from gecpgm.structure.libraries.pgmpy_models import SCOPES, couplings, factor_scopes, tables_of
 from gecpgm.structure.region import Region, holders_of_whole, show, supersets
 from gecpgm.structure.regions.named import APPROXIMATIONS, ON_FACTORS
 from gecpgm.structure.states import with_states
@@ -55,6 +55,7 @@ def factorization_of(approximation: Any, model: Any, network: Network) -> Factor
 def _weighted_graph(model: Any, network: Network) -> nx.Graph:
     """Return the graph that joins each factor's variables, weighted by how strongly it does."""
     graph = graph_of([*zip(network.variables), *factor_scopes(model)])
+    graph.graph[SCOPES] = factor_scopes(model)
     strengths = {tuple(pair): value for pair, value in couplings(tables_of(model)).items()}
     nx.set_edge_attributes(graph, strengths, "weight")
     return with_states(graph, dict(zip(network.variables, network.n_states, strict=True)))
@@ -62,10 +63,9 @@ def _weighted_graph(model: Any, network: Network) -> nx.Graph:
 
 def is_tree_reweighted(factorization: Factorization, model: Any, network: Network) -> bool:
     """Say whether the counts are `tree_reweighted`'s, with or without the factors' strengths."""
-    if any(len(region) > 2 for region in factorization.regions):
-        return False
-    pairs = [count for region, count in factorization if len(region) == 2]
-    if sum(pairs) >= len(network.variables):  # more than a spanning tree has
+    if sum(count * (len(region) - 1) for region, count in factorization) >= len(
+        network.variables
+    ):  # more than a spanning tree has
         return False
     graph = _weighted_graph(model, network)
     return any(factorization == tree_reweighted(graph, weight) for weight in (None, "weight"))

@@ -60,7 +60,7 @@ class Tables(NamedTuple):
 
 
 def count_entries(region: Region, n_states: Sequence[int]) -> int:
-    return math.prod(map(n_states.__getitem__, region))
+    return math.prod(int(n_states[v]) for v in region)
 
 
 @kernel
@@ -166,6 +166,7 @@ def sweep(
     multipliers: Floats,
     step: float,
     maximise: bool,
+    backward: bool,
     scratch: Floats,
 ) -> float:
     """Make the outer regions agree on each inner one in turn; return their largest disagreement.
@@ -175,7 +176,8 @@ def sweep(
     has sent, and both are laid out as the inner tables are. The result is NaN if no state is left.
     """
     worst, first = 0.0, t.offsets[links.n_outer]
-    for i in range(len(links.starts) - 1):
+    for turn in range(len(links.starts) - 1):
+        i = len(links.starts) - 2 - turn if backward else turn
         belief, at = _own(t, links.n_outer + i), t.offsets[links.n_outer + i] - first
         size, total = len(belief), kept[i]
         for s in range(size):

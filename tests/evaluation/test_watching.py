@@ -85,7 +85,7 @@ def test_other_columns_and_other_models_are_refused_with_a_remedy():
 
 def test_a_file_with_a_stray_space_in_its_header_is_scored_by_every_route():
     X, y = people(200)
-    text = X.assign(y=y).rename(columns={"age": "age "}).to_csv(index=False)
+    text = X.assign(y=y).rename(columns={"age": " age "}).to_csv(index=False)
     table, frame = (
         read_table(io.StringIO(text), "y"),
         pd.read_csv(io.StringIO(text)).drop(columns="y"),

@@ -124,6 +124,13 @@ def test_text_in_a_column_of_numbers_is_never_a_number():
         assert found[3:].isna().all(axis=None)
 
 
+def test_a_gap_in_a_category_that_had_gaps_is_scored():
+    X, y = loans()
+    X.loc[::7, JOB] = None
+    model = AutoGECClassifier(interactions=[("v1", JOB)]).fit(X, y)
+    assert_allclose(in_sqlite(model, X), model.predict_proba(X))
+
+
 def test_an_infinite_value_gets_no_answer():
     X, y = loans()
     model = FixedThresholdClassifier(GECClassifier(), threshold=0.2).fit(X[["v1"]], y)

@@ -92,6 +92,12 @@ def test_the_points_and_the_cutoff_follow_the_positive_class(pdo):
     assert is_called.any() and (is_called == (wrapper.predict(rows) == "ill")).all()
 
 
+def test_a_card_may_be_edited_before_it_is_exported():
+    card = points(GECClassifier().fit(X[["age", "job"]], y))
+    edited = card[1:].sort_values("points")
+    assert (DATABASES[0](edited, X)["points"] == totals(card, X) - card["points"][0]).all()
+
+
 def test_edges_are_round_unless_they_are_given():
     model = GECClassifier(standardize=True).fit(X[["age"]], y)
     assert all(cell.right % 1 == 0 for cell in points(model)["bin"][1:-2])

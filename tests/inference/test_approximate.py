@@ -10,6 +10,7 @@ from gecpgm.inference import infer, most_probable
 from gecpgm.structure import (
     Factorization,
     average,
+    bethe,
     convexify,
     junction_tree,
     kikuchi,
@@ -125,7 +126,7 @@ def test_max_product_breaks_ties_consistently():
 def test_what_the_regions_cannot_hold_is_named():
     model = markov([("abc", np.ones((2, 2, 2))), ("cd", np.eye(2)), ("da", np.eye(2))])
     with pytest.raises(ValueError, match="No region holds the whole of the factor over {a, b, c}"):
-        infer(model, "tree_reweighted")
+        infer(model, bethe(nx.Graph(model.edges)))
     with pytest.raises(ValueError, match="No region of this approximation holds {b, d}"):
         infer(model, "bethe").marginal("b", "d")
     with pytest.raises(ValueError, match="{a=0, c=1} is impossible"):

@@ -99,5 +99,5 @@ def test_a_bad_model_is_named():
 
 
 def test_too_wide_a_tree_is_refused_with_its_width_and_an_approximation():
-    with pytest.raises(ValueError, match='of width 39, .* Try an approximation, such as "bethe"'):
+    with pytest.raises(ValueError, match='of width 39, .* Try an approximation, such as "auto"'):
         infer(ising(nx.complete_graph(40), 0.1))

@@ -102,6 +102,10 @@ def _rows(lines: Iterator[str], separator: str) -> Iterator[Row]:
                     "though each of these lines looks like a row. Remove the quote, or write "
                     'such a cell as "12"" rod". If the lines are one cell, join them.'
                 )
+            if row and not width and separator != " " and '"' not in record[0]:
+                row = (
+                    record[0].rstrip("\r\n").split(separator)
+                )  # other tools keep a header's spaces
             yield start, row
             start, width = reader.line_num + 1, len(row) or width
             record.clear()

@@ -89,5 +89,11 @@ class ReadOptions:
 
         :meta private:
         """
-        parts = (str(each).rpartition("=") for each in self.missing)
-        return tuple(text for own, _, text in parts if name_key(own) in ("", name_key(name)))
+        parts = map(split_missing, self.missing)
+        return tuple(text for own, text in parts if name_key(own) in ("", name_key(name)))
+
+
+def split_missing(spelling: str) -> tuple[str, str]:
+    """Return the column that a spelling of missing names, or "", and its text. "<=5" names none."""
+    name, _, text = str(spelling).rpartition("=")
+    return (name, text) if name.strip("<>!= ") else ("", str(spelling))

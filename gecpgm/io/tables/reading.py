@@ -21,7 +21,7 @@ from gecpgm.io.tables.formats import open_table
 from gecpgm.io.tables.header import is_index, may_be_index
 from gecpgm.io.tables.locating import IsValue, RawTable
 from gecpgm.io.tables.names import locate, name_key
-from gecpgm.io.tables.options import ReadOptions, note
+from gecpgm.io.tables.options import ReadOptions, note, split_missing
 
 _ROWS_A_CLASS = 10  # with this many on average, a class of one row looks like a slip
 _INT64 = re.compile(r"0|-?[1-9]\d{0,17}")  # no leading zero, and too short to overflow
@@ -34,6 +34,8 @@ def opened(
     """Open a table file as `open_table` does, and put the file's name into any error."""
     try:
         with open_table(source, options, {name_key(name) for name in expected}, every_row) as table:
+            named = (name for name, _ in map(split_missing, options.missing) if name)
+            locate(list(named), column_names(table))
             yield table
     except ValueError as error:
         name = source if isinstance(source, str | os.PathLike) and source != "-" else "input"
@@ -94,10 +96,6 @@ def read_table(
     with opened(source, options, targets) as table:
         at = locate(targets, table.names)
         named = locate(categorical, table.names)
-        locate(
-            [name for each in options.missing if (name := str(each).rpartition("=")[0])],
-            table.names,
-        )
         forced = {*named, *table.categorical}
         skipped = set(locate(ignore, table.names)) - set(at)
         columns, row_weights = _gather(table, options)

@@ -30,7 +30,7 @@ class _Statement(NamedTuple):
 def parse_bif(text: str) -> NetworkFile:
     variables, tables = [], []
     tokens = tokens_of(text, rf"//[^\n]*|/\*.*?\*/|{_PROPERTY}")
-    for block in blocks_of(tokens, {"network", "variable", "probability"}):
+    for block in blocks_of(tokens, {"network", "variable", "probability"}, free_text=True):
         if block.header[0] == "variable":
             count = "".join(token.word for token in block.between(["discrete", "["], "]"))
             n_states = int(count) if count.isdecimal() else 0

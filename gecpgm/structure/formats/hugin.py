@@ -49,5 +49,8 @@ def parse_net(text: str) -> NetworkFile:
             refuse_unless_chance(block.line, name, kind=block.header[position - 1])
             listed = block.between(["states", "=", "("], ")")
             states = [token.word.strip('"') for token in listed if token.word != ","]
+            if not any(states):  # a numbered node
+                values = block.between(["state_values", "=", "("], ")")
+                states = [token.word for token in values if token.word != ","] or states
             variables.append(Variable(block.line, name, len(states), states))
     return bayesian_network(variables, tables)

@@ -26,7 +26,7 @@ from gecpgm.structure.states import with_states
 
 NOT_CHANCE = ("decision", "utility", "function")  # the other nodes of an influence diagram
 _MAX_ENTRIES = 2**27  # of all tables, or all states; one default row can stand for any number
-_ROUNDING = 0.011  # how far a row's sum may be from 1: three thirds written as 0.33 pass
+ROUNDING = 0.011  # how far a row's sum may be from 1: three thirds written as 0.33 pass
 
 
 class Variable(NamedTuple):
@@ -153,13 +153,13 @@ def _require_distributions(
     line: int, scope: Region, values: Floats, states: Mapping[Any, list[Any]]
 ) -> None:
     sums = values.sum(axis=-1)
-    for row in np.argwhere(np.abs(sums - 1) > _ROUNDING):
+    for row in np.argwhere(np.abs(sums - 1) > ROUNDING):
         given = [f"{v}={states[v][k]}" for v, k in zip(scope[:-1], row, strict=True)]
         where = f" given {listing(given)}" if given else ""
         raise Malformed(
             line,
             f"the probabilities of {scope[-1]!r}{where} sum to {sums[tuple(row)]:.4g}, not 1. "
-            "Are the entries in the format's order?",
+            "Are the entries in the format's order? pgmpy's UAI files are not: export BIF.",
         )
 
 

@@ -71,14 +71,20 @@ def tokens_of(text: str, comment: str, stops: str = "") -> Iterator[Token]:
         after_gap = match.lastgroup == "skip"
 
 
-def blocks_of(tokens: Iterable[Token], keywords: set[str]) -> Iterator[Block]:
-    block, depth = None, 0
+def blocks_of(
+    tokens: Iterable[Token], keywords: set[str], free_text: bool = False
+) -> Iterator[Block]:
+    """Yield the blocks. With `free_text`, other words may stand between them."""
+    block, depth, stray = None, 0, None
     for token in tokens:
         line, word, _ = token
         if block is None:
             if word not in keywords:
-                raise unexpected(token, f"one of {', '.join(sorted(keywords))}")
-            block = Block(line, [])
+                stray = stray or token
+                if free_text and word not in ("{", "}"):
+                    continue
+                raise unexpected(stray, f"one of {', '.join(sorted(keywords))}")
+            block, stray = Block(line, []), None
         depth += (word == "{") - (word == "}")
         if depth < 0:
             raise Malformed(line, "this '}' closes nothing.")

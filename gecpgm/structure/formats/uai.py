@@ -55,6 +55,14 @@ def parse_uai(text: str) -> NetworkFile:
         size = reader.count("a size")
         scope = tuple(reader.count(f"a variable below {n}", n) for _ in range(size))
         scopes.append((reader.line, scope))
+    lines = text.split("\n")
+    if kind.word.upper() == "BAYES":
+        for line in (line for line, scope in scopes if len(scope) > 2 and "#" in lines[line - 1]):
+            raise Malformed(
+                line,
+                "a name after a scope marks a file from pyAgrum, which lists parents in the other "
+                "order. Export BIF from it; or, if the order is the standard's, delete the names.",
+            )
     tables = []
     for line, scope in scopes:
         size = math.prod(variables[v].n_states for v in scope)

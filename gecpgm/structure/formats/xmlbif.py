@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 from xml.parsers import expat
 
+import numpy as np
+
+from gecpgm.common.types import Floats
 from gecpgm.structure.formats.networks import (
     NetworkFile,
     Table,
@@ -33,6 +38,7 @@ def parse_xmlbif(data: bytes) -> NetworkFile:
     definitions: list[_Element] = []
     path: list[str] = []
     pieces: list[str] = []
+    versions: list[str] = []
     parser = expat.ParserCreate()
 
     def start(tag: str, attributes: dict[str, str]) -> None:
@@ -42,7 +48,9 @@ def parse_xmlbif(data: bytes) -> NetworkFile:
             kind = attributes.get("TYPE", attributes.get("type", "nature"))
             variables.append(_Element(parser.CurrentLineNumber, kind))
         elif path[-1] == "DEFINITION":
-            definitions.append(_Element(parser.CurrentLineNumber))
+            definitions.append(_Element(parser.CurrentLineNumber, tag.upper()))
+        elif path[-1] == "BIF":
+            versions.append(attributes.get("VERSION", ""))
 
     def end(_tag: str) -> None:
         line, text = parser.CurrentLineNumber, "".join(pieces).strip()
@@ -67,7 +75,14 @@ def parse_xmlbif(data: bytes) -> NetworkFile:
     except expat.ExpatError as error:
         raise Malformed(error.lineno, f"{expat.errors.messages[error.code]}.") from None
     declared = [Variable(v.line, v.name, len(v.listed), v.listed) for v in variables if v.name]
-    tables = [
-        Table(d.line, (*d.listed, d.name), partial(shaped, d.line, d.entries)) for d in definitions
-    ]
+
+    def values(definition: _Element, states: list[Sequence[Any]]) -> Floats:
+        if definition.kind != "PROBABILITY" or "0.3" in versions:
+            return shaped(definition.line, definition.entries, states)
+        # In version 0.2 the child runs slowest.
+        return np.moveaxis(
+            shaped(definition.line, definition.entries, [states[-1], *states[:-1]]), 0, -1
+        )
+
+    tables = [Table(d.line, (*d.listed, d.name), partial(values, d)) for d in definitions]
     return bayesian_network(declared, tables)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:  # for the signatures of other modules, which do not import pg
     from pgmpy.models import DiscreteMarkovNetwork as DiscreteMarkovNetwork
     from pgmpy.models import JunctionTree as JunctionTree
 
+SCOPES = "factor_scopes"  # an attribute of a graph, which its edges alone would not tell
 FactorTable = tuple[Region, NDArray[np.floating[Any]]]
 
 
@@ -100,6 +101,12 @@ def factor_scopes(model: Any) -> list[Region]:
         return distinct(factor_graph_scopes(model, None))
     factors = model_factors(model)
     return distinct(tuple(factor.variables) for factor in factors) if is_pgmpy(model) else []
+
+
+def wide_scopes(structure: Any) -> list[Region]:
+    """Return the factors of over two variables of a pgmpy model, or of the graph made from one."""
+    noted = structure.graph.get(SCOPES, ()) if isinstance(structure, nx.Graph) else ()
+    return [scope for scope in (*noted, *factor_scopes(structure)) if len(scope) > 2]
 
 
 def tables_of(source: Any, states: dict[Any, list[Any]] | None = None) -> list[FactorTable]:

@@ -16,12 +16,13 @@ from scipy.sparse.linalg import splu
 from gecpgm.common.types import Floats
 from gecpgm.structure.factorization import Factorization
 from gecpgm.structure.forms import StructureLike, adjacency, as_graph, plain_form, regions_of
-from gecpgm.structure.libraries.pgmpy_models import factor_scopes, is_pgmpy
-from gecpgm.structure.region import Region, distinct, features_of, in_fixed_order, show
+from gecpgm.structure.libraries.pgmpy_models import factor_scopes, is_pgmpy, wide_scopes
+from gecpgm.structure.region import Region, distinct, features_of, in_fixed_order, show, supersets
 from gecpgm.structure.triangulation.junction import as_factorization
 
 MAX_KIKUCHI_REGIONS = 100_000
 _WEAKEST = 1e-8  # of the strongest edge: a wider range would leave the solver too few digits
+_LEAST_FORESTS = 20  # of factors, so that each count is good to about 0.05
 _EDGES_A_SOLVE = 256  # bounds the dense right-hand side of the sparse solver
 
 
@@ -71,7 +72,8 @@ def tree_reweighted(graph: StructureLike, weight: str | None = None) -> Factoriz
 
     An edge counts its probability of lying in a random spanning tree, which is its
     conductance times its effective resistance. A node counts 1 less the counts of its edges.
-    The counts are convex.
+    The counts are convex. A pgmpy model's larger factors stay whole: the average is then of some
+    forests of factors, which take the least used first.
 
     Parameters
     ----------
@@ -98,6 +100,8 @@ def tree_reweighted(graph: StructureLike, weight: str | None = None) -> Factoriz
     0.75
     """
     network = as_graph(graph)
+    if wide_scopes(graph):
+        return _average_of_forests(list(network), whole_scopes(graph, network))
     counts = dict.fromkeys(sorted_edges(network), 1.0)
     strengths = dict(counts) if weight is None else _strengths(graph, network, weight)
     for block in nx.biconnected_component_edges(nx.Graph(list(counts))):
@@ -106,6 +110,34 @@ def tree_reweighted(graph: StructureLike, weight: str | None = None) -> Factoriz
             conductances = np.array([strengths[edge] for edge in edges])
             counts.update(zip(edges, _tree_probabilities(edges, conductances), strict=True))
     return _from_edge_counts(network, counts)
+
+
+def whole_scopes(given: Any, network: nx.Graph) -> list[Region]:
+    """Return a structure's larger factors, and the edges outside them, as sorted positions."""
+    position = {node: i for i, node in enumerate(network)}
+    wide = (tuple(sorted(map(position.__getitem__, scope))) for scope in wide_scopes(given))
+    scopes = distinct([*wide, *sorted_edges(network)])
+    return [own for own, above in zip(scopes, supersets(scopes), strict=True) if not above]
+
+
+def spanning_forest(scopes: Iterable[Region]) -> list[Region]:
+    """Return each of some scopes that closes no loop with those taken before it."""
+    joined, taken = nx.utils.UnionFind(), []
+    for scope in scopes:
+        if len({joined[v] for v in scope}) == len(scope):
+            joined.union(*scope)
+            taken.append(scope)
+    return taken
+
+
+def _average_of_forests(nodes: list[Any], scopes: list[Region]) -> Factorization:
+    uses, n_forests = dict.fromkeys(scopes, 0), 0
+    while n_forests < _LEAST_FORESTS or not all(uses.values()):
+        for scope in spanning_forest(sorted(uses, key=uses.__getitem__)):
+            uses[scope] += 1
+        n_forests += 1
+    named = [(tuple(nodes[v] for v in scope), n / n_forests) for scope, n in uses.items()]
+    return _balanced_by_nodes(named, nodes)
 
 
 def _strengths(given: Any, network: nx.Graph, weight: str) -> dict[tuple[int, int], float]:

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Sequence
+
 from gecpgm.common.messages import check_integer
 from gecpgm.structure.factorization import Factorization
 from gecpgm.structure.forms import StructureLike, as_graph
-from gecpgm.structure.regions.approximations import sorted_edges
+from gecpgm.structure.region import Region
+from gecpgm.structure.regions.approximations import sorted_edges, whole_scopes
 from gecpgm.structure.triangulation.junction import perfect_order
 from gecpgm.structure.triangulation.thinning import fitting_tree
+
+Cluster = frozenset[int]
 
 
 def join_graph(graph: StructureLike, max_clique_size: int) -> Factorization:
     """Return the regions and counts of a join graph, whose clusters have a bounded size.
 
-    Every edge lies in a cluster. A bound of 2 gives the Bethe approximation, and a large enough
+    Every edge lies in a cluster, and so does each factor of a pgmpy model, even if it passes the
+    bound. A bound of 2 gives the Bethe approximation, and a large enough
     bound gives the junction tree. The nodes are eliminated in the junction tree's order. Where a
     clique would pass the bound, its edges and messages are shared out among smaller clusters
     (mini-buckets), which are linked through the node that goes. A cluster counts 1 and a link -1.
@@ -49,33 +55,45 @@ def join_graph(graph: StructureLike, max_clique_size: int) -> Factorization:
         return tree.to_factorization()
     nodes = list(network)
     position = {node: i for i, node in enumerate(nodes)}
-    rank = {position[node]: step for step, node in enumerate(perfect_order(tree))}
-    buckets: dict[int, list[frozenset[int]]] = {v: [] for v in rank}
-    for edge in sorted_edges(network):
-        buckets[min(edge, key=rank.__getitem__)].append(frozenset(edge))
-    terms: list[tuple[frozenset[int], int]] = []
-    for v in rank:
-        clusters = _mini_buckets(buckets[v], max_clique_size)
-        terms.append((frozenset([v]), 1 - len(clusters)))
-        for cluster in clusters:
-            message = cluster - {v}
-            terms += [(cluster, 1), (message, -1)]
-            if len(message) > 1:
-                buckets[min(message, key=rank.__getitem__)].append(message)
+    scopes = [own for own in whole_scopes(graph, network) if len(own) > 2] + sorted_edges(network)
+    order = [position[node] for node in perfect_order(tree)]
+    clusters, links = mini_buckets(scopes, order, lambda cluster: len(cluster) <= max_clique_size)
+    terms = [*((own, 1) for own in clusters), *((shared, -1) for shared, _ in links)]
     terms.sort(key=lambda term: (-len(term[0]), sorted(term[0])))
     return Factorization(([nodes[v] for v in sorted(region)], count) for region, count in terms)
 
 
-def _mini_buckets(scopes: list[frozenset[int]], most: int) -> list[frozenset[int]]:
-    """Merge sets of nodes greedily into clusters of at most `most` nodes.
+def mini_buckets(
+    scopes: Iterable[Region], order: Sequence[int], fits: Callable[[Cluster], bool]
+) -> tuple[list[Cluster], list[tuple[Cluster, tuple[int, int]]]]:
+    """Return a join graph's clusters, and for each link its nodes and its two clusters.
 
-    Largest first, each set joins the cluster that has room and shares the most nodes with it.
+    In each node's bucket, largest first, a set joins the cluster that has room and shares the most
+    nodes with it.
     """
-    clusters: list[frozenset[int]] = []
-    for scope in sorted(scopes, key=len, reverse=True):
-        with_room = [i for i, cluster in enumerate(clusters) if len(cluster | scope) <= most]
-        if with_room:
-            clusters[max(with_room, key=lambda i: len(clusters[i] & scope))] |= scope
-        else:
-            clusters.append(scope)
-    return clusters
+    rank = {v: step for step, v in enumerate(order)}
+    buckets: dict[int, list[tuple[Cluster, int | None]]] = {v: [] for v in order}
+    clusters: list[Cluster] = []
+    links = []
+
+    def put(scope: Cluster, sender: int | None) -> None:
+        if scope:
+            buckets[min(scope, key=rank.__getitem__)].append((scope, sender))
+
+    for each in scopes:
+        put(frozenset(each), None)
+    for v in order:
+        first = len(clusters)
+        for scope, sender in sorted(
+            buckets[v] or [(frozenset([v]), None)], key=lambda e: -len(e[0])
+        ):
+            own = range(first, len(clusters))
+            roomy = [i for i in own if scope <= clusters[i] or fits(clusters[i] | scope)]
+            i = max(roomy, key=lambda i: len(clusters[i] & scope), default=len(clusters))
+            clusters[i : i + 1] = [scope.union(*clusters[i : i + 1])]
+            if sender is not None:
+                links.append((scope, (sender, i)))
+        links += [(frozenset([v]), (i - 1, i)) for i in range(first + 1, len(clusters))]
+        for i in range(first, len(clusters)):
+            put(clusters[i] - {v}, i)
+    return clusters, links

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
+
 import networkx as nx
 
 from gecpgm.common.messages import check_integer
 from gecpgm.structure.clique_tree import CliqueTree
 from gecpgm.structure.forms import StructureLike, as_graph
-from gecpgm.structure.regions.approximations import sorted_edges
+from gecpgm.structure.region import Region
+from gecpgm.structure.regions.approximations import spanning_forest, whole_scopes
 from gecpgm.structure.states import known_states, without_states
 from gecpgm.structure.triangulation.elimination import cliques_of, min_degree
 from gecpgm.structure.triangulation.junction import junction_tree, tree_of
@@ -17,7 +20,8 @@ def thin_junction_tree(graph: StructureLike, max_clique_size: int) -> CliqueTree
     """Drop a graph's weakest edges until its junction tree has small cliques.
 
     Edges are taken strongest first, and one is kept if a min-degree triangulation
-    still fits. With cliques of 2 this is the maximum spanning forest.
+    still fits. With cliques of 2 this is the maximum spanning forest. A pgmpy model's factors
+    are kept or dropped whole, and the bound rises to the size of the largest.
 
     Parameters
     ----------
@@ -42,33 +46,31 @@ def thin_junction_tree(graph: StructureLike, max_clique_size: int) -> CliqueTree
     network = as_graph(graph)
     if max_clique_size == 1:
         return CliqueTree([node] for node in network)
+    scopes = whole_scopes(graph, network)
+    max_clique_size = max([max_clique_size, *map(len, scopes)])
     whole = fitting_tree(network, max_clique_size)
     if whole.width < max_clique_size:
         return whole
     nodes = list(network)
-    edges = sorted(
-        sorted_edges(network),
-        key=lambda edge: -abs(network.edges[nodes[edge[0]], nodes[edge[1]]].get("weight", 1.0)),
-    )
-    kept: list[set[int]] = [set() for _ in nodes]
-    joined, closing = nx.utils.UnionFind(), []
-    for u, v in edges:
-        if joined[u] == joined[v]:
-            closing.append((u, v))
-        else:
-            joined.union(u, v)
-            kept[u].add(v)
-            kept[v].add(u)
-    order = min_degree(kept)
-    for u, v in closing if max_clique_size > 2 else ():
-        kept[u].add(v)
-        kept[v].add(u)
-        attempt = min_degree(kept, most=max_clique_size - 1)
+
+    def strength(scope: Region) -> float:
+        edges = itertools.combinations([nodes[v] for v in scope], 2)
+        return float(sum(abs(network.edges[edge].get("weight", 1.0)) for edge in edges))
+
+    def with_edges(near: list[set[int]], added: list[Region]) -> list[set[int]]:
+        near = list(near)
+        for scope in added:
+            for v in scope:
+                near[v] = near[v] | set(scope) - {v}
+        return near
+
+    scopes.sort(key=strength, reverse=True)
+    kept = with_edges([set() for _ in nodes], forest := spanning_forest(scopes))
+    order, taken = min_degree(kept), set(forest)
+    for scope in (own for own in scopes if own not in taken and max_clique_size > 2):
+        attempt = min_degree(wider := with_edges(kept, [scope]), most=max_clique_size - 1)
         if len(attempt) == len(nodes):
-            order = attempt
-        else:
-            kept[u].remove(v)
-            kept[v].remove(u)
+            kept, order = wider, attempt
     return tree_of(network, cliques_of(kept, order))
 
 
