@@ -109,6 +109,8 @@ def infer(network: str, picture: str | None, as_json: bool, **settings: Any) -> 
     limits = "damping", "tol", "max_iter", "time_budget"
     schedule = {name: settings[name] for name in limits if settings[name] is not None}
     schedule["likelihoods"] = dict(_likelihood(text, states) for text in settings["likelihood"])
+    if len(schedule["likelihoods"]) < len(settings["likelihood"]):
+        raise ValueError("--likelihood names a variable twice. Multiply the two, and give one.")
     if settings["marginal_map"]:
         schedule["variables"] = shown
     wants_state = settings["most_probable"] or settings["marginal_map"] or settings["uai"] == "MAP"
@@ -179,7 +181,7 @@ def _evidence(texts: tuple[str, ...], states: States) -> dict[Any, Any]:
 
 def _likelihood(text: str, states: States) -> tuple[Any, dict[Any, float]]:
     name, _, numbers = text.rpartition("=")
-    v = _variable("--likelihood", name.strip(), states)
+    v = _variable("--likelihood", name.strip() or text, states)
     try:
         return v, dict(zip(states[v], map(float, numbers.split(",")), strict=True))
     except ValueError:

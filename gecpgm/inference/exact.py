@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import networkx as nx
 import numpy as np
+from scipy.special import softmax
 
 from gecpgm.common.types import Floats, Ints
 from gecpgm.data.table import blocks
@@ -86,14 +88,10 @@ class CalibratedTree:
     def _holders(self) -> dict[int, set[int]]:
         return {v: set(found) for v, found in holders(self._cliques).items()}
 
-    def _belief(self, i: int) -> FactorTable:
-        scope, logs = self._tables.table(i)
-        return scope, np.exp(logs)
-
     def _conditional(self, i: int) -> FactorTable:
-        """Return the distribution of a clique's new variables, given its separator."""
+        """Return the log distribution of a clique's new variables, given its separator."""
         (scope, logs), separator = self._tables.table(i), self._tables.table(len(self._cliques) + i)
-        return scope, np.exp(logs - np.nan_to_num(spread(separator, scope)))
+        return scope, logs - np.nan_to_num(spread(separator, scope))
 
     def factor_marginals(self) -> Floats:
         """Return the probabilities of every factor's entries, end to end."""
@@ -105,11 +103,13 @@ class CalibratedTree:
     def marginal(self, variables: Region) -> Floats:
         """Return the joint probabilities of some variables, with an axis for each."""
         if shared := set.intersection(*(self._holders[v] for v in variables)):
-            smallest = min(shared, key=lambda i: (len(self._cliques[i]), i))
-            return summed_onto(self._belief(smallest), variables)
-        shape = [self.n_states[v] for v in variables]
-        patterns = np.indices(shape).reshape(len(shape), -1).T
-        return np.exp(self.log_probabilities(variables, patterns)).reshape(shape)
+            scope, logs = self._tables.table(min(shared, key=lambda i: (len(self._cliques[i]), i)))
+            return summed_onto((scope, np.exp(logs)), variables)
+        return np.exp(self.log_marginal(variables))
+
+    def log_marginal(self, variables: Region) -> Floats:
+        """Return the log of `marginal`, more slowly, and without underflow."""
+        return self._eliminate(self._subtree(variables), {}, (), variables)[0]
 
     def states(self, n_rows: int, rng: np.random.RandomState | None) -> Ints:
         """Return rows of states: drawn, or with `maximise` the most probable.
@@ -119,7 +119,7 @@ class CalibratedTree:
         rows = np.zeros((n_rows, len(self.n_states)), np.intp)
         for i, (given, new) in enumerate(zip(self._given, self._new, strict=True)):
             if new:
-                table = self._conditional(i)[1]
+                table = np.exp(self._conditional(i)[1])
                 cells = np.zeros(n_rows, np.intp)
                 for v in given:
                     cells = cells * self.n_states[v] + rows[:, v]
@@ -135,7 +135,7 @@ class CalibratedTree:
         widest = max(count_entries(each, self.n_states) for each in hidden)
         parts = (rows[part].T for part in blocks(len(rows), widest))
         return np.concatenate(
-            [self._eliminate(subtree, dict(zip(variables, part, strict=True)))[0] for part in parts]
+            [self._eliminate(subtree, dict(zip(variables, part, strict=True))) for part in parts]
         )
 
     def posteriors(self, wanted: int, variables: Region, rows: Ints) -> Floats:
@@ -149,17 +149,14 @@ class CalibratedTree:
         for part in blocks(len(rows), max(count_entries(each, self.n_states) for each in hidden)):
             columns = dict(zip(variables, rows[part].T, strict=True))
             soft = [
-                (
-                    (_ROW, v),
-                    1.0 * ((own[:, None] == np.arange(self.n_states[v])) | (own[:, None] < 0)),
-                )
-                for v, own in columns.items()
+                ((_ROW, v), np.where((own == range(self.n_states[v])) | (own < 0), 0, -np.inf))
+                for v, own in zip(variables, rows[part].T[:, :, None], strict=True)
                 if v not in full
             ]
-            _, joint = self._eliminate(subtree, {v: columns[v] for v in full}, soft, (wanted,))
+            joint = self._eliminate(subtree, {v: columns[v] for v in full}, soft, (wanted,))
             found.append(np.broadcast_to(joint, (len(rows[part]), self.n_states[wanted])))
         with np.errstate(invalid="ignore"):
-            return (joint := np.vstack(found)) / joint.sum(axis=1, keepdims=True)
+            return softmax(np.vstack(found), axis=1)
 
     def _subtree(self, variables: Region) -> list[int]:
         """Return a connected set of cliques that covers some variables, children first."""
@@ -179,42 +176,45 @@ class CalibratedTree:
         observed: Mapping[int, Ints],
         soft: Sequence[FactorTable] = (),
         wanted: Region = (),
-    ) -> tuple[Floats, Floats]:
-        """Return the log probability of each row of observed states, or else the `wanted` table.
-
-        Messages are rescaled as they pass up the subtree, so that many variables do not underflow.
-        """
+    ) -> Floats:
+        """Return the log probability of each row of observed states, jointly with any `wanted`."""
         inbox: dict[int, list[FactorTable]] = {}
         for factor in soft:
             home = next(i for i in subtree if i in self._holders[factor[0][1]])
             inbox.setdefault(home, []).append(factor)
-        total: Floats = np.zeros(1)
         for i in subtree:
             is_top = i == subtree[-1]
-            own = _at(self._belief(i) if is_top else self._conditional(i), observed)
+            own = _at(self._tables.table(i) if is_top else self._conditional(i), observed)
             tables = [own, *inbox.pop(i, ())]
             held = {v for scope, _ in tables for v in scope}
             passed = (v for v in self._given[i] if v not in observed and not is_top)
             kept = tuple(dict.fromkeys((_ROW, *passed, *(v for v in wanted if v in held))))
-            summed = _contracted(tables, kept)
-            scale = summed.max(axis=tuple(range(1, summed.ndim)), keepdims=True)
-            with np.errstate(divide="ignore"):
-                total = total + np.log(scale).ravel()
-            scaled = summed / np.where(scale > 0, scale, 1)
-            inbox.setdefault(self._parents[i], []).append((kept, scaled))
-        return total, scaled
+            inbox.setdefault(self._parents[i], []).append((kept, logs := _contracted(tables, kept)))
+        return logs
 
 
 def _contracted(tables: list[FactorTable], kept: Region) -> Floats:
-    """Return the product of a clique's table and its messages, summed onto some variables."""
-    (scope, values), *messages = sorted(tables, key=lambda table: table[1].size)
-    for n_left, (own, message) in zip(range(len(messages) - 1, -1, -1), messages, strict=True):
-        later = {*kept, *(v for other, _ in messages[len(messages) - n_left :] for v in other)}
-        axes = {v: axis for axis, v in enumerate(dict.fromkeys((*scope, *own)))}
+    """Return the product of some tables, summed onto some variables. All are in logarithms."""
+    product: FactorTable = ((), np.zeros(()))
+    waiting = sorted(tables, key=lambda table: -table[1].size)
+    while waiting:
+        pair = product, waiting.pop()
+        later = {*kept, *(v for scope, _ in waiting for v in scope)}
+        axes = {v: axis for axis, v in enumerate(dict.fromkeys(v for s, _ in pair for v in s))}
         left = tuple(v for v in axes if v in later)
-        first, second, result = ([axes[v] for v in each] for each in (scope, own, left))
-        scope, values = left, np.einsum(values, first, message, second, result, optimize=True)
-    return summed_onto((scope, values), kept)
+        operands: list[Any] = []
+        shift: Any = 0.0
+        for scope, logs in pair:  # each is scaled by its largest term, so that no sum underflows
+            top = logs.max(tuple(i for i, v in enumerate(scope) if v not in later), keepdims=True)
+            top = np.where(top > -np.inf, top, 0)
+            operands += [np.exp(logs - top), [axes[v] for v in scope]]
+            own = tuple(v for v in scope if v in later)
+            sizes = [n for v, n in zip(scope, top.shape, strict=True) if v in later]
+            shift = shift + spread((own, top.reshape(sizes)), left)
+        with np.errstate(divide="ignore"):
+            sums = np.einsum(*operands, [axes[v] for v in left], optimize=bool(product[0]))
+            product = left, np.asarray(np.log(sums) + shift)
+    return product[1].transpose([product[0].index(v) for v in kept])
 
 
 def summed_onto(table: FactorTable, kept: Region) -> Floats:

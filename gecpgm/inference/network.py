@@ -54,7 +54,10 @@ class Network:
         network = cls(list(states), list(states.values()), [], {})
         for variable, state in ({} if evidence is None else dict(evidence)).items():
             network.observed[network.position(variable)] = network.state_code(variable, state)
-        soft = [network._likelihood(*each) for each in dict(likelihoods or {}).items()]
+        soft = [
+            network._likelihood(*each)
+            for each in dict({} if likelihoods is None else likelihoods).items()
+        ]
         with np.errstate(divide="ignore", invalid="ignore"):
             for scope, values in [*tables_of(model, states), *soft]:
                 if not (logs := np.log(values)).max() < np.inf:  # NaN fails too
@@ -86,6 +89,7 @@ class Network:
     def positions_of(self, variables: Any) -> list[int]:
         """Return the positions of some variables, or of one."""
         is_one = isinstance(variables, str) or not isinstance(variables, Iterable)
+        is_one = is_one or (isinstance(variables, tuple) and variables in self.positions)
         return list(dict.fromkeys(map(self.position, [variables] if is_one else variables)))
 
     def state_code(self, variable: Any, state: Any) -> int:
@@ -97,12 +101,16 @@ class Network:
         return states.index(state)
 
     def _likelihood(self, variable: Any, given: Mapping[Any, float]) -> FactorTable:
-        codes = {self.state_code(variable, state): value for state, value in dict(given).items()}
-        if len(codes) < len(states := self.states[self.position(variable)]):
+        states = self.states[self.position(variable)]
+        pairs = given.items() if hasattr(given, "items") else ()
+        codes = {self.state_code(variable, state): value for state, value in pairs}
+        values = np.array([codes.get(code) for code in range(len(states))], float)
+        if not (values.min() >= 0 and 0 < values.sum() < np.inf):
             raise ValueError(
-                f"Give {variable!r} a likelihood for each state: {listing(states, 20)}."
+                f"Give {variable!r} a dict with a likelihood for each of {listing(states, 20)}. "
+                "None may be negative, and not all 0."
             )
-        return (variable,), np.array([codes[code] for code in sorted(codes)], float)
+        return (variable,), values
 
     def _given_evidence(self, variables: tuple[Any, ...], logs: Any) -> FactorTable:
         scope = tuple(map(self.positions.__getitem__, variables))

@@ -153,8 +153,9 @@ def most_probable(
     network = Network.of(model, evidence, likelihoods)
     wanted = network.positions_of(network.variables if variables is None else variables)
     if variables is not None:
-        if approximation not in (None, "junction_tree"):
+        if approximation not in (None, "junction_tree", "auto"):
             raise ValueError("With variables, inference is exact. Leave out the approximation.")
+        approximation = None
         network = _summed_out(network, set(network.hidden) - set(wanted))
     found = _solved(model, network, approximation, schedule, maximise=True)
     codes = (
@@ -267,7 +268,7 @@ def tree_for(
     scopes: list[Region] = [*(scope for scope, _ in network.log_factors), tuple(held)]
     left = {v for scope in scopes for v in scope}
     for clique in own.cliques if own else ():
-        scopes.append(tuple(v for v in network.positions_of(clique) if v in left))
+        scopes.append(tuple(v for v in network.positions_of(list(clique)) if v in left))
     return smallest_tree([*zip(sorted(left)), *scopes], network.n_states)
 
 
@@ -291,8 +292,7 @@ def _summed_out(network: Network, gone: set[int]) -> Network:
         )
         border = tuple(sorted(nx.node_boundary(graph, part)))
         tree = calibrated(own, tree_for(own, held=border), advice="Name fewer variables, or all.")
-        with np.errstate(divide="ignore"):
-            factors += [(border, np.log(tree.marginal(border)))] if border else []
+        factors += [(border, tree.log_marginal(border))] if border else []
     return replace(network, log_factors=factors)
 
 

@@ -35,8 +35,8 @@ def noisy_or(seed, n_causes=8, n_effects=12):
 @quick
 @seeds
 def test_soft_evidence_is_one_more_factor(seed):
-    states = states_of(model := random_model(seed))
-    v, w = list(states)[0], list(states)[-1]
+    states = states_of(model := random_model(seed)[0])
+    v, w = min(states), max(states)
     weights = np.random.RandomState(seed).rand(len(states[v]))
     expected = marginal(markov([*tables_of(model), ((v,), weights)], states), [w])
     found = infer(model, likelihoods={v: dict(zip(states[v][::-1], weights[::-1]))})
@@ -46,7 +46,7 @@ def test_soft_evidence_is_one_more_factor(seed):
 @quick
 @seeds
 def test_marginal_map_maximises_the_marginal(seed):
-    states = states_of(model := random_model(seed))
+    states = states_of(model := random_model(seed)[0])
     wanted = list(states)[::2]
     found, table = most_probable(model, variables=wanted), np.ravel(marginal(model, wanted))
     cells = list(itertools.product(*map(states.get, wanted)))
@@ -57,7 +57,7 @@ def test_marginal_map_maximises_the_marginal(seed):
 @quick
 @seeds
 def test_rows_with_gaps_are_answered_as_each_alone(seed):
-    states, rng = states_of(model := random_model(seed)), np.random.RandomState(seed)
+    states, rng = states_of(model := random_model(seed)[0]), np.random.RandomState(seed)
     rows = pd.DataFrame(
         {v: [own[k] for k in rng.randint(len(own), size=5)] for v, own in states.items()},
         dtype=object,
@@ -77,6 +77,14 @@ def test_an_impossible_row_is_nan_and_the_others_are_answered():
     with pytest.warns(UserWarning, match="impossible in 1 of 2 rows"):
         found = infer_rows(model, pd.DataFrame({"a": [0, 0], "b": [0, 1]}), ["c"])
     assert_allclose(found, [[0.75, 0.25], [np.nan, np.nan]])
+
+
+def test_much_evidence_does_not_underflow():
+    children = [(("y", i), [[1, 1e-6], [1e-6, 1]]) for i in range(200)]
+    rows = pd.DataFrame([np.arange(200) // 100])
+    assert_allclose(infer_rows(markov([("y", [3, 7]), *children]), rows, ["y"]), [[0.3, 0.7]])
+    tiny = [("ah", [[1, 1], [1e-200, 1e-200]])] * 2
+    assert most_probable(markov([*tiny, ("a", [1e-250, 1e250])]), variables=["a"]) == {"a": 1}
 
 
 def test_a_users_own_tree_is_used(monkeypatch):

@@ -151,7 +151,7 @@ def spread(table: FactorTable, onto: Sequence[Any]) -> NDArray[np.floating[Any]]
     shape = [1] * len(onto)
     for axis, size in zip(axes, values.shape, strict=True):
         shape[axis] = size
-    return values.transpose(np.argsort(axes)).reshape(shape)
+    return values.transpose(np.argsort(axes).tolist()).reshape(shape)
 
 
 def couplings(tables: Iterable[FactorTable]) -> dict[frozenset[Any], float]:
