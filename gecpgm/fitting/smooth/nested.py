@@ -75,7 +75,10 @@ class Stage:
         """Impose the monotone constraints, and calibrate the result on held-out rows."""
         posterior, folds = free.constrained(self.signs), self.folds
         evidence = held_out_evidence(posterior, folds)
-        scale = scale or temper(evidence, folds.log_prior, folds.smoothed_targets, _SCALE_PENALTY)
+        # The rows that were not held out speak for a scale of 1, unless variances were widened.
+        say = 1.0 if name == ALL_PAIRS else min(len(folds.rows) / len(folds.sample), 1.0)
+        prior, targets = folds.log_prior, folds.smoothed_targets
+        scale = scale or temper(evidence, prior, targets, _SCALE_PENALTY) ** say
         return NestedFit(
             name, posterior, scale, HeldOut(folds, scale * evidence), tests, free, self
         )
