@@ -36,9 +36,10 @@ def in_duckdb(model, X, zone="UTC", **options):
 def _on_server(dialect, model, X, types, options):
     """Load a frame into a temporary table of the server on a socket, and score it there."""
     with closing(connect(dialect)) as database, closing(database.cursor()) as cursor:
-        load(cursor, dialect, X, types)
-        cursor.execute(to_sql(model, TABLE, dialect=dialect, **options))
-        return pd.DataFrame(cursor.fetchall(), columns=[c[0] for c in cursor.description])
+        load(cursor, dialect, X.assign(row_number=range(len(X))), types)  # a server may reorder
+        cursor.execute(to_sql(model, TABLE, dialect=dialect, keep=["row_number"], **options))
+        found = pd.DataFrame(cursor.fetchall(), columns=[c[0] for c in cursor.description])
+        return found.sort_values("row_number", ignore_index=True).drop(columns="row_number")
 
 
 def connect(dialect):

@@ -65,6 +65,11 @@ class Stage:
     signs: Signs
     prior_mean: PriorMean
 
+    @property
+    def width(self) -> float:
+        """The columns to a row."""
+        return self.basis.n_features / len(self.folds.sample)
+
     def candidates(self, used: Bools | bool = True) -> list[Candidate]:
         """Return the additive GECs, unless the rows are so many that the blocks need no help."""
         return self.prior_mean.additive(used) if len(self.folds.sample) <= MAX_ROWS else []
@@ -121,7 +126,8 @@ class NestedFit:
         """Return whether this fit gains enough to be preferred to a simpler one."""
         gain = simpler.held_out.loss - self.held_out.loss
         if self.name == ALL_PAIRS:
-            least = _ALL_PAIRS_GAIN * (self.held_out.loss + _LOSS_FLOOR)
+            # Its columns were chosen on these rows, which flatters it more the more there were.
+            least = _ALL_PAIRS_GAIN * max(self.stage.width, 1) * (self.held_out.loss + _LOSS_FLOOR)
             return gain > max(least, self.held_out.error_of_gap(simpler.held_out))
         return gain > 0
 
@@ -262,8 +268,8 @@ def without_idle_columns(fit: NestedFit, cutoff: Deadline) -> NestedFit:
             used[fewer.blocks[name].terms.first] = True
         candidates = stage.candidates(used)[: len(fit.free.prior.trusts)]
         sparing = stage.scored(fit.name, fewer.like(fit.free, candidates), fit.tests, fit.scale)
-        # The more columns there are to a row, the more the full fit's own loss flatters it.
-        allowed = FORGONE * (1 + stage.basis.n_features / len(stage.folds.sample))
+        # Many columns flatter the full fit's loss. Past one a row they flatter the survivors too.
+        allowed = FORGONE * (1 + min(stage.width, 1))
         if sparing.held_out.loss <= (1 + allowed) * fit.held_out.loss:
             return sparing
     return fit
