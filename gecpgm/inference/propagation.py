@@ -116,19 +116,20 @@ class Propagation:
         for own, best in zip(self._state, self._best, strict=False):
             own[:], self.disagreement = best, self._at_best
 
-    def _sweep(self, kept: Floats, bias: Floats, step: float) -> float:
+    def _sweep(self, kept: Floats, bias: Floats, step: float, alternates: bool = False) -> float:
         self.n_iter += 1
         state = self._tables, self._links, kept, bias, self._multipliers
-        self.disagreement = sweep(*state, step, self._maximise, self.n_iter % 2 == 0, self._scratch)
+        backward = alternates and self.n_iter % 2 == 0  # momentum needs one order throughout
+        self.disagreement = sweep(*state, step, self._maximise, backward, self._scratch)
         return self.disagreement
 
     def _single_loop(self, damping: float, tol: float) -> bool:
         no_bias, least, stalled = np.zeros(len(self._inner_logs)), np.inf, 0
         while self._may_go_on() and stalled < _PATIENCE:
-            if not self._sweep(self._inner_counts, no_bias, 1 - damping) > tol:
+            if not self._sweep(self._inner_counts, no_bias, 1 - damping, True) > tol:
                 # Diverging messages can also agree, on one state, as the others' logs run away.
                 before = _finite(self._inner_logs)
-                agree = self._sweep(self._inner_counts, no_bias, 1 - damping) <= 2 * tol
+                agree = self._sweep(self._inner_counts, no_bias, 1 - damping, True) <= 2 * tol
                 return (
                     agree and np.abs(_finite(self._inner_logs) - before).max(initial=0) < _RUNAWAY
                 )
