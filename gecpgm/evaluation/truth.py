@@ -215,4 +215,8 @@ def _calibrated(model: KnownModel) -> list[CalibratedTree]:
     scopes = [scope for factors in model.log_factors for scope, _ in factors]
     tree = smallest_tree([*zip(range(len(model.n_states))), *scopes], model.n_states)
     refuse_if_too_wide(tree, model.n_states, "", copies=len(model.log_factors))
-    return [CalibratedTree(tree, model.n_states, factors) for factors in model.log_factors]
+    with_zeros = (  # a tree needs no stand-in for log 0
+        [(scope, np.where(logs > _IMPOSSIBLE / 2, logs, -np.inf)) for scope, logs in factors]
+        for factors in model.log_factors
+    )
+    return [CalibratedTree(tree, model.n_states, factors) for factors in with_zeros]

@@ -46,6 +46,7 @@ _SCALE_PENALTY = 3.0  # on the squared log of the scale: a posterior is nearly c
 _ALL_PAIRS_GAIN = 0.04  # of the held-out loss; all pairs are hard to read, so must gain this
 _WIDENING, _MAX_WIDENINGS = 8.0, 4  # a factor on the variance of all pairs, and how often
 _ALL_PAIRS_ROUNDS = 3  # after the first; each is slow, and raising the variance does the rest
+_MOST_FORGONE = 0.1  # of the held-out loss, for dropping columns
 _LOSS_FLOOR = 0.005  # added to a loss, since a share of next to nothing is worth nothing
 
 
@@ -268,8 +269,8 @@ def without_idle_columns(fit: NestedFit, cutoff: Deadline) -> NestedFit:
             used[fewer.blocks[name].terms.first] = True
         candidates = stage.candidates(used)[: len(fit.free.prior.trusts)]
         sparing = stage.scored(fit.name, fewer.like(fit.free, candidates), fit.tests, fit.scale)
-        # Many columns flatter the full fit's loss. Past one a row they flatter the survivors too.
-        allowed = FORGONE * (1 + min(stage.width, 1))
+        # Many columns flatter the full fit's loss, but they excuse no more than a tenth of it.
+        allowed = min(FORGONE * (1 + stage.width), _MOST_FORGONE)
         if sparing.held_out.loss <= (1 + allowed) * fit.held_out.loss:
             return sparing
     return fit
