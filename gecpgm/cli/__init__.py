@@ -90,7 +90,8 @@ class _Group(click.Group):
 def main() -> None:
     """Graphical ensemble classifiers, from a table file to predictions and a report.
 
-    DATA is CSV, TSV, Parquet, Excel or ARFF, compressed or not; "-" is standard input.
+    DATA is CSV, TSV, Parquet, Excel or ARFF, compressed or not, or a folder of Parquet files;
+    "-" is standard input.
 
     \b
     Examples:

@@ -11,6 +11,7 @@ import pandas as pd
 from gecpgm.cli.printing import print_table
 from gecpgm.common.messages import listing
 from gecpgm.common.types import Floats
+from gecpgm.data import encode_labels
 from gecpgm.data.labels import label_list
 from gecpgm.estimators.decisions import Decision
 from gecpgm.evaluation.comparison import Predictions
@@ -88,3 +89,9 @@ def print_figures(
             f"({held_out.prior[k]:.1%} of the rows), predicted {rule}."
         )
     print_table(heading, table)
+
+
+def sign_of_positive(y: pd.Series, weights: Floats | None, settings: dict[str, Any]) -> int:
+    """Return -1 if the flags speak of the first class, where the library speaks of the last."""
+    classes, codes = encode_labels(y)
+    return -1 if named_position(classes, np.bincount(codes, weights) * 1.0, settings) == 0 else 1

@@ -1,4 +1,4 @@
-"""Building the training data, structure and unfitted model that a command's flags ask for."""
+"""Building the structure and the unfitted model that a command's flags ask for."""
 
 from __future__ import annotations
 
@@ -10,26 +10,18 @@ import numpy as np
 import pandas as pd
 
 from gecpgm import AutoGECClassifier, CliqueBayesClassifier, GECClassifier, discovery, load
-from gecpgm.cli.decisions import named_position
-from gecpgm.cli.options import read_options
-from gecpgm.cli.weights import class_weights, row_weights
-from gecpgm.common.messages import listing
-from gecpgm.common.types import Floats
-from gecpgm.data import encode_labels
+from gecpgm.cli.decisions import sign_of_positive
+from gecpgm.cli.rows import TrainingRows, column_named
+from gecpgm.cli.weights import class_weights
 from gecpgm.data.spelling import tidy
 from gecpgm.estimators.base import Classifier
 from gecpgm.estimators.decisions import with_decision
-from gecpgm.io import iter_table, read_table
 from gecpgm.io.tables.names import locate, match
 from gecpgm.structure import read_structure
 from gecpgm.structure.forms import plain_form, regions_of, rewrite
 from gecpgm.structure.region import features_of
 
-# A target with over _MAX_CLASSES values is refused. So is one with over _FEW_CLASSES, if that is
-# more than half its rows.
-_FEW_CLASSES, _MAX_CLASSES = 20, 1000
 _EARLIER = 0.7  # the share of the rows that trains, in a split by time
-_FILE_WEIGHTS = " weights"  # no column of a file has this name, since names are trimmed
 _LEARNERS = {
     "chow-liu": discovery.ChowLiu,
     "thin": discovery.ThinJunctionTree,
@@ -55,61 +47,6 @@ _APPLIES_TO = {
     "approximation": (["gec", "bayes"], []),
     "time_budget": (["auto"], []),
 }
-
-
-def read_training(
-    data: str, target: str | None, settings: dict[str, Any]
-) -> tuple[pd.DataFrame, Any, Any, Floats | None]:
-    """Read a training file, and return X, y (None without a target), groups and row weights."""
-    group = [settings["group"]] if settings.get("group") else []
-    frame = read_table(
-        data,
-        target,
-        categorical=[*settings["categorical"], *group],
-        ignore=settings["ignore"],
-        weights=_FILE_WEIGHTS,
-        options=read_options(settings),
-    )
-    y = pd.Series(0, index=frame.index) if target is None else frame.pop(target)
-    if (n_classes := y.nunique()) > max(_FEW_CLASSES, len(y) / 2) or n_classes > _MAX_CLASSES:
-        raise ValueError(
-            f"Column {target!r} has {n_classes:,} values in {len(y):,} rows, so it looks like a "
-            "measurement or an ID, not a class."
-        )
-    groups = frame.pop(_column(settings["group"], frame)) if group else None
-    columns = [frame.pop(_FILE_WEIGHTS)] if _FILE_WEIGHTS in frame else []
-    if settings.get("weight"):
-        columns.append(frame.pop(_column(settings["weight"], frame)))
-    weights = row_weights(columns)
-    if offset := offset_column(settings, frame):
-        if n_classes != 2 or frame[offset].dtype.kind not in "fiu":
-            raise ValueError(f"--offset needs two classes, and numbers in column {offset!r}.")
-        frame[offset] = frame[offset].astype(float) * sign_of_positive(y, weights, settings)
-    if frame.columns.empty:
-        raise ValueError(f"{data} has no column to learn from, besides {target!r}.")
-    return frame, None if target is None else y, groups, weights
-
-
-def read_labelled(
-    data: str, classifier: Any, target: str | None, settings: dict[str, Any]
-) -> tuple[pd.DataFrame, pd.Series, Floats | None]:
-    """Read a whole file as a fitted classifier would, and return X, y and row weights."""
-    target, keep = str(target or classifier.target_name_ or "target"), [settings["weight"]]
-    keep = keep if settings["weight"] else []
-    chunks = list(
-        iter_table(data, classifier, target=target, keep=keep, options=read_options(settings))
-    )
-    if not chunks:
-        raise ValueError(f"{data} has a header but no rows.")
-    X, others = (pd.concat(part, ignore_index=True) for part in zip(*chunks, strict=True))
-    if target not in others:
-        raise ValueError(f"{data} has no column {target!r} of labels. Name it with --target.")
-    if n_unknown := others[target].isna().sum():
-        raise ValueError(
-            f"Column {target!r} is empty, or none of the classes "
-            f"{listing(classifier.classes_.tolist())}, in {n_unknown:,} rows. Remove them."
-        )
-    return X, others[target], row_weights([others[name] for name in keep])
 
 
 def spelled_as(structure: Any, X: pd.DataFrame, target: str | None) -> Any:
@@ -140,10 +77,9 @@ def make_learner(settings: dict[str, Any], X: pd.DataFrame) -> Any:
     return learner.set_params(**{k: v for k, v in arguments.items() if k in learner.get_params()})
 
 
-def make_model(
-    settings: dict[str, Any], X: pd.DataFrame, y: pd.Series, weights: Floats | None
-) -> Any:
+def make_model(settings: dict[str, Any], rows: TrainingRows) -> Any:
     """Return the unfitted classifier that the flags describe."""
+    X, y = rows.header, rows.labels
     structure = make_learner(settings, X)
     if settings["structure"]:
         if structure is not None:
@@ -159,24 +95,14 @@ def make_model(
     if settings["model"] == "gec":
         return GECClassifier(structure, standardize=True, **given)
     if signs := _signs(settings["monotone"], X):
-        turn = sign_of_positive(y, weights, settings)
+        turn = sign_of_positive(y, rows.totals, settings)
         given["monotonic_cst"] = {column: turn * sign for column, sign in signs.items()}
     return AutoGECClassifier(structure, **given, **_graph_constraints(settings, X))
 
 
-def sign_of_positive(y: pd.Series, weights: Floats | None, settings: dict[str, Any]) -> int:
-    """Return -1 if the flags speak of the first class, where the library speaks of the last."""
-    classes, codes = encode_labels(y)
-    return -1 if named_position(classes, np.bincount(codes, weights) * 1.0, settings) == 0 else 1
-
-
-def offset_column(settings: dict[str, Any], X: pd.DataFrame) -> str | None:
-    return _column(settings["offset"], X) if settings.get("offset") else None
-
-
 def split_by_time(X: pd.DataFrame, name: str, is_feature: bool) -> tuple[pd.DataFrame, Any, str]:
     """Return the features, one split of earlier from later rows, and a sentence about it."""
-    times = X[_column(name, X)]
+    times = X[column_named(name, X)]
     if times.dtype.kind not in "Mfiu" or times.isna().any():
         raise ValueError(f"--time needs a date or a number in every row of column {name!r}.")
     last = times.quantile(_EARLIER, interpolation="lower")
@@ -197,11 +123,6 @@ def load_classifier(path: str) -> Any:
         raise ValueError(f"{path} hands raw columns to its own sub-models, so use it from Python.")
     model.decision_ = decision
     return model
-
-
-def _column(name: str, X: pd.DataFrame) -> Any:
-    """Return the label of the column of X that a typed name matches, ignoring case."""
-    return X.columns[locate([name], list(X))[0]]
 
 
 def _given(settings: dict[str, Any], *names: str) -> dict[str, Any]:
@@ -247,7 +168,7 @@ def _signs(texts: tuple[str, ...], X: pd.DataFrame) -> dict[str, int] | None:
         if not name or sign not in ("+1", "1", "-1"):
             raise ValueError(f"{expected}; got {text!r}.")
         try:
-            column = _column(name, X)
+            column = column_named(name, X)
         except ValueError as error:
             raise ValueError(f"{expected}. {error}") from None
         if column in signs:

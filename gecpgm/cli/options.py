@@ -17,7 +17,7 @@ Command = Callable[..., Any]
 
 FILE = click.Path(exists=True, dir_okay=False)
 SEED = click.IntRange(0, 2**32 - 1)  # what NumPy's RandomState takes
-TABLE = click.Path(exists=True, dir_okay=False, allow_dash=True)  # "-" is standard input
+TABLE = click.Path(exists=True, allow_dash=True)  # "-" is standard input
 APPROXIMATION = click.Choice(
     [
         "junction_tree",
@@ -199,7 +199,7 @@ model_options = _together(
     click.option(
         "--scheduler",
         metavar="ADDRESS",
-        help="Fit auto's folds or gec's regions on this Dask cluster.",
+        help="Make auto's passes over a long table, or fit gec's regions, on this Dask cluster.",
     ),
     click.option("-q", "--quiet", is_flag=True, help="Show no progress."),
 )

@@ -11,12 +11,14 @@ import pandas as pd
 
 from gecpgm import AutoGECClassifier
 from gecpgm.common.messages import listing
+from gecpgm.data.chunks import Chunks
 from gecpgm.structure.region import show
 from gecpgm.structure.regions.approximations import maximal_cliques
 
 _MOST_ROWS = 40
 _MOST_INTERACTIONS = 20  # a screenful; --json has them all
 _MOST_MEMBERS = 8  # of a clique, on one line
+_COUNTED_LEVELS = 100_000  # of a category, so that an ID cannot fill the memory
 _MOST_LEVELS, _LEVEL_LENGTH = 3, 24  # of a category, on one line
 
 
@@ -86,10 +88,11 @@ def _print_lines(heading: str, lines: list[str], n_more: int) -> None:
     click.echo("\n  ".join([heading, *lines, *more]) + "\n")
 
 
-def describe_columns(X: pd.DataFrame) -> pd.DataFrame:
+def describe_columns(chunks: Chunks) -> pd.DataFrame:
+    """Return how each feature was read, from some chunks of `fit`'s arguments."""
     rows = []
-    for name in X:
-        values = X[name].dropna()
+    for name, (n_missing, counts) in chunks.add_up("Listing columns", _counted, _added).items():
+        values = counts.index
         if values.empty:
             kind, detail = "empty", ""
         elif values.dtype.kind in "fiu":
@@ -99,10 +102,40 @@ def describe_columns(X: pd.DataFrame) -> pd.DataFrame:
         elif values.dtype.kind == "M":
             kind, detail = "date", f"{values.min():%Y-%m-%d} to {values.max():%Y-%m-%d}"
         else:
-            commonest = (str(level)[:_LEVEL_LENGTH] for level in values.value_counts().index)
-            kind, detail = "category", listing(commonest, _MOST_LEVELS)
-        rows.append((name, kind, len(X) - len(values), detail))
+            kind, detail = (
+                "category",
+                listing((str(v)[:_LEVEL_LENGTH] for v in values), _MOST_LEVELS),
+            )
+        rows.append((name, kind, n_missing, detail))
     return pd.DataFrame(rows, columns=["column", "read_as", "missing", "values"])
+
+
+def _counted(arguments: dict[str, Any]) -> dict[str, tuple[int, pd.Series]]:
+    """Return each column's gaps, and the counts of its commonest values, or else of its ends."""
+    counted = {}
+    for name, column in arguments["X"].items():
+        shown = (
+            column.iloc[[column.argmin(), column.argmax()]]
+            if column.dtype.kind in "fiumM" and column.count()
+            else column
+        )
+        counted[name] = int(column.isna().sum()), shown.value_counts().head(_COUNTED_LEVELS)
+    return counted
+
+
+def _added(parts: list[dict[str, tuple[int, pd.Series]]]) -> dict[str, tuple[int, pd.Series]]:
+    added = {}
+    for name in parts[0]:
+        gaps, counts = zip(*(part[name] for part in parts), strict=True)
+        joined = pd.concat([each for each in counts if len(each)] or counts)
+        totals = (
+            joined.groupby(level=0, sort=False).sum().sort_values(ascending=False, kind="stable")
+        )
+        added[name] = (
+            sum(gaps),
+            totals if totals.index.dtype.kind in "fiumM" else totals.head(_COUNTED_LEVELS),
+        )
+    return added
 
 
 def cliques_of(model: Any) -> list[Any]:

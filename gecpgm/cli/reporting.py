@@ -53,7 +53,8 @@ def report(
     """
     options.check_output(output, model, data, train)
     from gecpgm.cli.decisions import apply_flags
-    from gecpgm.cli.inputs import load_classifier, row_weights
+    from gecpgm.cli.inputs import load_classifier
+    from gecpgm.cli.weights import row_weights
     from gecpgm.report import write_report
 
     classifier = load_classifier(model)
@@ -109,10 +110,11 @@ def drift(model: str, data: str, fail_above: float | None, as_json: bool, **sett
     """
     from gecpgm import evaluation
     from gecpgm.cli import inputs, printing
+    from gecpgm.cli.weights import row_weights
 
     classifier, keep = inputs.load_classifier(model), [*filter(None, [settings["weight"]])]
     X, others = _read(data, classifier, None, keep, settings)
-    table = evaluation.drift(classifier, X, inputs.row_weights([others[name] for name in keep]))
+    table = evaluation.drift(classifier, X, row_weights([others[name] for name in keep]))
     of_score = table.attrs["score_psi"]
     table = table.drop(columns="unseen").rename(columns={"missing": "missing_or_unseen"})
     table = table.sort_values("psi", ascending=False, kind="stable")

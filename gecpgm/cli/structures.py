@@ -46,11 +46,11 @@ def learn(
         raise ValueError("--learner interactions finds what helps to classify; give --target.")
     if output:
         options.check_output(output, data)
-    from gecpgm.cli import inputs, printing
+    from gecpgm.cli import inputs, printing, rows
     from gecpgm.structure import write_structure
     from gecpgm.structure.formats.graphs import format_json
 
-    X, y, _, weights = inputs.read_training(data, target, settings)
+    X, y, _, weights = rows.read_training(data, target, settings).whole()
     learner = inputs.make_learner(settings, X).fit(X, y, sample_weight=weights)
     if output:
         write_structure(learner.structure_, output)
@@ -128,12 +128,12 @@ def validate(
     required = structures.as_graph(structures.read_structure(graph)) if graph else None
     form, features, tests = structures.read_structure(structure, nodes=required), None, None
     if data:
-        from gecpgm.cli import inputs
+        from gecpgm.cli import inputs, rows
         from gecpgm.data import Schema
         from gecpgm.discovery import check_independence
         from gecpgm.discovery.resolution import over_columns
 
-        X, y, _, _ = inputs.read_training(data, target, settings)
+        X, y, _, _ = rows.read_training(data, target, settings).whole()
         features = tuple(X.columns)
         form = over_columns(inputs.spelled_as(form, X, target), Schema.of(features), target)
         tests = check_independence(form, X, y, settings["alpha"])

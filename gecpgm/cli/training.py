@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import click
@@ -34,10 +34,7 @@ def _cluster(address: str | None, jobs: int | None) -> Iterator[None]:
         parallel_config(backend="dask", n_jobs=-1),
     ):
         if sum(client.nthreads().values()) < 2:
-            warnings.warn(
-                "--scheduler is not used while its cluster has fewer than two worker threads.",
-                stacklevel=2,
-            )
+            warnings.warn("The cluster has fewer than two worker threads.", stacklevel=2)
         yield
 
 
@@ -54,35 +51,41 @@ def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> 
 
     Prints how each column was read, the model's terms and structure, and cross-validated
     figures beside the prior's. For the default model it adds the path that it chose from.
-    The file keeps --positive and --threshold, for predict, report and export.
+    The file keeps --positive and --threshold, for predict, report and export. For the default
+    model, DATA may be larger than memory.
 
     \b
     Examples:
       gecpgm fit train.csv --target outcome -o model.gec
+      gecpgm fit parquet-folder -t outcome -o model.gec --scheduler tcp://localhost:8786
       gecpgm fit train.xlsx -t outcome -o model.gec --ignore id --categorical zip
       gecpgm fit train.csv -t outcome -o model.gec --interactions 5 --forbidden-edge age,job
       gecpgm fit train.csv -t outcome -o model.gec --model gec --structure graph.graphml
     """
     options.check_output(output, data, settings["structure"])
     from gecpgm import save
-    from gecpgm.cli import decisions, inputs, printing
+    from gecpgm.cli import decisions, inputs, printing, rows
     from gecpgm.evaluation.comparison import compare_with_predictions, fit_with_predictions
     from gecpgm.inspection.path import uses_all_pairs
 
-    X, y, groups, weights = inputs.read_training(data, target, settings)
-    model, verbose = inputs.make_model(settings, X, y, weights), int(not settings["quiet"])
-    decision = decisions.positive_label(y.unique(), settings), settings["threshold"]
-    is_auto = settings["model"] == "auto"
-    with _cluster(settings["scheduler"], settings["jobs"]):
+    is_auto, verbose = settings["model"] == "auto", int(not settings["quiet"])
+    with ExitStack() as stack:
+        stack.enter_context(_cluster(settings["scheduler"], settings["jobs"]))
+        if is_auto:
+            training = stack.enter_context(rows.open_training(data, target, settings))
+        else:
+            training = rows.read_training(data, target, settings)
+        model, labels = inputs.make_model(settings, training), training.labels
+        decision = decisions.positive_label(labels, settings), settings["threshold"]
+        columns = printing.describe_columns(training.chunks)
         if is_auto:
             model.set_params(verbose=verbose)
-            held_out = fit_with_predictions(
-                model, X, y, weights, groups, inputs.offset_column(settings, X)
-            )
+            held_out = fit_with_predictions(model, training.chunks)
             model.set_params(verbose=0)
-            model.offset_sign_ *= inputs.sign_of_positive(y, weights, settings)
+            model.offset_sign_ *= decisions.sign_of_positive(labels, training.totals, settings)
             scores = {"accuracy": model.cv_accuracy_, "log_loss": model.cv_loss_}
         else:
+            X, y, groups, weights = training.whole()
             model.fit(X, y, sample_weight=weights)
             table, predictions = compare_with_predictions(
                 {"": model},
@@ -97,12 +100,12 @@ def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> 
     decisions.apply_flags(model, settings)
     save(model, output)
     figures = decisions.figures(held_out, *decision)
-    columns, cliques = printing.describe_columns(X), printing.cliques_of(model)
+    class_rows, cliques = training.classes["rows"], printing.cliques_of(model)
     if as_json:
         interactions = printing.records(printing.interactions_of(model)) if is_auto else None
         printing.print_json(
             {
-                "rows": len(X),
+                "rows": int(class_rows.sum()),
                 "classes": model.classes_.tolist(),
                 "columns": printing.records(columns),
                 "cliques": cliques,
@@ -116,9 +119,11 @@ def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> 
         )
         return
     printing.print_table(
-        f"Read {len(X):,} rows and {X.shape[1]:,} features.", columns, _MOST_COLUMNS
+        f"Read {class_rows.sum():,} rows and {len(columns):,} features.", columns, _MOST_COLUMNS
     )
-    printing.print_table("Classes", y.value_counts().rename("rows").reset_index())
+    printing.print_table(
+        "Classes", class_rows.sort_values(ascending=False, kind="stable").reset_index()
+    )
     if settings["model"] != "bayes":
         position = model.decision_.position
         label = None if position is None else model.classes_.tolist()[position]
@@ -163,23 +168,24 @@ def evaluate(data: str, target: str, picture: str | None, as_json: bool, **setti
     """
     kind = options.picture_kind(picture, data) if picture else ""
     from gecpgm import evaluation
-    from gecpgm.cli import decisions, inputs, printing
+    from gecpgm.cli import decisions, inputs, printing, rows
     from gecpgm.evaluation.comparison import compare_with_predictions
 
     time, ignored = settings["time"], settings["ignore"]
     settings["ignore"] = [name for name in ignored if name != time]  # it must still be read
-    X, y, groups, weights = inputs.read_training(data, target, settings)
+    training = rows.read_training(data, target, settings)
+    X, y, groups, weights = training.whole()
     cv, heading = settings["folds"], f"{settings['folds']} folds of {len(X):,} rows."
     if time is not None:
         X, cv, heading = inputs.split_by_time(X, time, is_feature=time not in ignored)
-    model = inputs.make_model(settings, X, y, weights)
+    model = inputs.make_model(settings, training._replace(header=X))
     decision = decisions.positive_label(y.unique(), settings), settings["threshold"]
     models = {type(model).__name__: model}
     for name, baseline in evaluation.baselines().items():
         models[name] = baseline.set_params(class_weight=model.class_weight)
     how = {
         "cv": cv,
-        "offset": inputs.offset_column(settings, X),
+        "offset": rows.offset_column(settings, X),
         "groups": groups,
         "sample_weight": weights,
         "random_state": settings["seed"],
@@ -230,13 +236,13 @@ def recalibrate(model: str, data: str, output: str, target: str | None, **settin
     """
     options.check_output(output, model, data)
     from gecpgm import AutoGECClassifier, save
-    from gecpgm.cli import inputs
+    from gecpgm.cli import inputs, rows
     from gecpgm.evaluation import metrics
 
     before = inputs.load_classifier(model)
     if not isinstance(before, AutoGECClassifier):
         raise ValueError(f"{model} holds a {type(before).__name__}. Fit one with --model auto.")
-    X, y, weights = inputs.read_labelled(data, before, target, settings)
+    X, y, weights = rows.read_labelled(data, before, target, settings)
     after = before.recalibrated(X, y, weights)
     save(after, output)
     old, new = (metrics(y, m.predict_proba(X), m.classes_, weights) for m in (before, after))

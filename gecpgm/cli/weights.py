@@ -16,7 +16,19 @@ from gecpgm.io.tables.names import match
 
 
 def row_weights(columns: Sequence[pd.Series]) -> Floats | None:
+    weights = chunk_weights(columns)
+    if weights is not None:
+        check_some_weight(weights, columns[-1].name)
+    return weights
+
+
+def chunk_weights(columns: Sequence[pd.Series]) -> Floats | None:
     return np.prod([*map(_numbers, columns)], axis=0) if columns else None
+
+
+def check_some_weight(weights: Floats, name: Any) -> None:
+    if not weights.any():
+        raise ValueError(f"--weight needs a row above 0, but column {name!r} has none.")
 
 
 def class_weights(y: pd.Series, given: Sequence[str]) -> dict[Any, float] | str | None:
@@ -29,15 +41,15 @@ def class_weights(y: pd.Series, given: Sequence[str]) -> dict[Any, float] | str 
 
 
 def _numbers(column: pd.Series) -> Floats:
-    weights = pd.to_numeric(column.astype(object), errors="coerce").to_numpy(float)
+    weights = pd.to_numeric(
+        column if column.dtype.kind in "fiu" else column.astype(object), errors="coerce"
+    ).to_numpy(float)
     wrong = ~(np.isfinite(weights) & (weights >= 0))
     if wrong.any():
         raise ValueError(
             f"--weight needs a number of 0 or more in every row, but column {column.name!r} "
             f"holds {listing(column[wrong].drop_duplicates().tolist(), 3)}."
         )
-    if not weights.any():
-        raise ValueError(f"--weight needs a row above 0, but column {column.name!r} has none.")
     return np.asarray(weights)
 
 

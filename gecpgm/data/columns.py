@@ -33,10 +33,19 @@ class Columns:
     frame: pd.DataFrame | None
     conventions: dict[Any, Convention] = field(default_factory=dict)  # by label, from the reader
     categorical: tuple[Any, ...] = ()  # the labels that the reader was told hold categories
+    rows: Ints | None = None  # where they stand in the user's table, if some are left out
 
     @property
     def shape(self) -> tuple[int, int]:
         return (self.matrix if self.frame is None else self.frame).shape  # type: ignore[union-attr]
+
+    def take(self, rows: Ints) -> Columns:
+        return replace(
+            self,
+            matrix=None if self.matrix is None else self.matrix[rows],
+            frame=None if self.frame is None else self.frame.iloc[rows],
+            rows=rows if self.rows is None else self.rows[rows],
+        )
 
     def series(self, position: int) -> pd.Series:
         if self.frame is not None:
@@ -50,11 +59,28 @@ class Columns:
         return [series for _, series in self.frame.items()]
 
 
+def joined(parts: list[Columns]) -> Columns:
+    """Return the rows of several chunks, whose types and categories may differ."""
+    first = replace(parts[0], rows=None)
+    if all(part.frame is None for part in parts):
+        return replace(first, matrix=np.vstack([np.asarray(part.matrix) for part in parts]))
+    frames = [
+        pd.DataFrame(part.matrix, columns=part.labels) if part.frame is None else part.frame
+        for part in parts
+    ]
+    frame = pd.concat(frames, ignore_index=True)
+    for j in {j for each in frames for j in np.flatnonzero(each.dtypes == "category").tolist()}:
+        frame.isetitem(j, frame.iloc[:, j].astype("category"))
+    return replace(first, matrix=None, frame=frame)
+
+
 def read_columns(X: Any, by_column: bool = False) -> Columns:
     """Check that X is a table, and return its labels and columns.
 
     A frame of numbers becomes one matrix, unless the caller will read it `by_column` anyway.
     """
+    if isinstance(X, Columns):
+        return X
     X = _frame_as_pandas(unmasked(X))
     if isinstance(X, pd.DataFrame):
         labels = tuple(X.columns.tolist())
@@ -108,7 +134,10 @@ def _frame_as_pandas(X: Any) -> Any:
         return X.to_pandas()  # it knows which columns were a pandas index
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
-        raise TypeError("X is a lazy frame. Collect it into a DataFrame first.")
+        raise TypeError(
+            "X is a lazy frame. Collect it into a DataFrame first; only AutoGECClassifier fits "
+            "a Dask frame as it is."
+        )
     if not isinstance(frame, nw.DataFrame):
         return X
     return pd.DataFrame({column.name: _values_of(column) for column in frame.iter_columns()})

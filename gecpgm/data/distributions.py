@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,38 @@ _SCORED_ROWS = 2000  # chance adds about 0.005 to the index of the score
 _SINGLE_PRECISION = float(np.finfo(np.float32).eps)
 _MOST_SLACK = 1e-4  # of a column's range, so that large numbers close together stay apart
 _IN_CACHE = 2**16  # entries
+
+
+class Tally(NamedTuple):
+    """What drawn rows cannot tell of a long table: its extremes, rare gaps and rare levels."""
+
+    n_rows: int
+    weight: float
+    ends: Floats  # (features, 2): the least and the greatest value
+    missing: Floats  # (features,): weights
+    levels: Floats  # (levels,): the weight of each, one categorical column after another
+
+    @classmethod
+    def of(cls, sample: Sample) -> Tally:
+        table, weights = sample.table, sample.without_class_weights().weights
+        if table.is_sparse:
+            ends = [
+                end.toarray().ravel() for end in (table.values.nanmin(0), table.values.nanmax(0))
+            ]
+        else:
+            ends = [np.fmin.reduce(table.values), np.fmax.reduce(table.values)]
+        levels: list[np.ndarray] = [np.empty(0)]
+        for j in np.flatnonzero(table.n_levels > 0).tolist():
+            codes = np.nan_to_num(table.column(j), nan=-1).astype(np.intp)
+            levels.append(np.bincount(codes + 1, weights, table.n_levels[j] + 1)[1:])
+        missing, both_ends = weights @ table.missing(), np.column_stack(ends).astype(float)
+        return cls(len(sample), weights.sum(), both_ends, missing, np.concatenate(levels))
+
+    @staticmethod
+    def add(parts: list[Tally]) -> Tally:
+        n_rows, weight, ends, missing, levels = map(np.array, zip(*parts, strict=True))
+        widest = np.column_stack([np.fmin.reduce(ends[..., 0]), np.fmax.reduce(ends[..., 1])])
+        return Tally(int(n_rows.sum()), weight.sum(), widest, missing.sum(0), levels.sum(0))
 
 
 @dataclass(frozen=True)
@@ -50,27 +82,30 @@ class Distributions:
     scores: Floats | None = None
 
     @classmethod
-    def learn(cls, sample: Sample, schema: Schema, X: Any) -> Distributions:
+    def learn(
+        cls, sample: Sample, schema: Schema, X: Any, tally: Tally | None = None
+    ) -> Distributions:
         """Measure the distributions of a sample.
 
         `X` is the user's own table, from which the order of an ordered categorical is read.
+        `tally` is that of a longer table, if the sample was drawn from one.
         """
-        sample = sample.without_class_weights()
+        tally, sample = tally or Tally.of(sample), sample.without_class_weights()
         table, shares = sample.table, sample.weights / sample.weights.sum()
-        quantiles = _quantiles(sample)
+        quantiles = _quantiles(sample, tally.ends)
         quantiles[table.n_levels != NUMERIC] = np.nan
-        level_shares: list[np.ndarray] = [np.empty(0)]
-        ranks: list[Ints] = [np.empty(0, np.int64)]
-        for j in np.flatnonzero(table.n_levels > 0).tolist():
-            codes = np.nan_to_num(table.column(j), nan=-1).astype(np.intp)
-            level_shares.append(np.bincount(codes + 1, shares, table.n_levels[j] + 1)[1:])
-            ranks.append(_ranks(schema, j, X))
-        whole = _are_whole(table)
-        missing = shares @ table.missing()
-        by_level = np.concatenate(level_shares), np.concatenate(ranks)
+        ranks = [_ranks(schema, j, X) for j in np.flatnonzero(table.n_levels > 0).tolist()]
         cumulative = _cumulative(table, shares, _cuts(quantiles))
         cumulative[are_few(cumulative * len(sample), len(sample))] = 0
-        return cls(quantiles, whole, missing, *by_level, n_rows=len(sample), cumulative=cumulative)
+        return cls(
+            quantiles,
+            _are_whole(table),
+            tally.missing / tally.weight,
+            tally.levels / tally.weight,
+            np.concatenate([np.empty(0, np.int64), *ranks]),
+            n_rows=tally.n_rows,
+            cumulative=cumulative,
+        )
 
     @property
     def cuts(self) -> Floats:
@@ -165,17 +200,16 @@ def _add_shares(columns: Floats, shares: Floats, cuts: Floats, found: Floats) ->
             found[j, q] += total
 
 
-def _quantiles(sample: Sample) -> Floats:
+def _quantiles(sample: Sample, ends: Floats) -> Floats:
     """Return each column's quantiles, rounded unless many rows hold the very value."""
     values = sample.table.values
     if sample.table.is_sparse:
-        ends = values.nanmin(axis=0), values.nanmax(axis=0)
-        return round_rising(np.column_stack([end.toarray().ravel() for end in ends]) * 1.0)
+        return round_rising(ends)
     rows, weights = draw_rows(sample.weights, _DRAWS)
     reached = np.cumsum(weights)  # each of those rows is repeated in proportion to its weight
     repeats = np.searchsorted(reached, (np.arange(_DRAWS) + 0.5) / _DRAWS * reached[-1])
     found = np.empty((values.shape[1], _N_QUANTILES))
-    found[:, 0], found[:, -1] = np.fmin.reduce(values), np.fmax.reduce(values)
+    found[:, [0, -1]] = ends
     held_by = np.empty(found.shape)
     for part in blocks(len(found), _DRAWS, _IN_CACHE):
         columns = np.ascontiguousarray(values[rows, part].T, float)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -76,12 +77,14 @@ def learn_kind(
     label: Any,
     convention: Convention | None,
     counts: Floats | None,
+    in_table: Counter[Any],
     is_alone: bool,
 ) -> Kind:
     """Decide what a training column is, and which of its levels may be stored.
 
     A column that comes with a convention has been read already, and is not guessed again.
-    In a table of counts, `counts` says how many observations each row stands for.
+    In a table of counts, `counts` says how many observations each row stands for. If the
+    rows were drawn from a longer table, `in_table` counts its values.
     """
     may_guess = convention is None and not isinstance(series.dtype, pd.CategoricalDtype)
     convention = convention or Convention()
@@ -97,6 +100,8 @@ def learn_kind(
     if counts is None or (not is_alone and np.median(np.bincount(codes[filled])) == 1):
         counts = np.ones(len(series))
     totals = np.bincount(codes[filled], counts[filled]).astype(float)
+    if in_table:
+        distinct, totals = list(in_table), np.fromiter(in_table.values(), float)
     storable = storable_levels(totals, n_rows)
     if totals[~storable].sum() >= _ID_SHARE * totals.sum():
         return UNUSED

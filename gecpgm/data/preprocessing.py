@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,7 +38,8 @@ class Preprocessor:
     max_ratio: float = 1e3  # of a sparse value to its column's mean
 
     @classmethod
-    def learn(cls, sample: Sample) -> Preprocessor:
+    def learn(cls, sample: Sample, totals: Mapping[int, Floats] | None = None) -> Preprocessor:
+        """`totals` has the `_level_totals` of a longer table, if the sample was drawn from one."""
         table, weights = sample.table, sample.weights
         centre, width = np.zeros(table.n_features), np.ones(table.n_features)
         n_levels = table.n_levels.copy()
@@ -54,10 +56,13 @@ class Preprocessor:
             column = table.column(j)
             seen = ~np.isnan(column)
             if table.n_levels[j] != NUMERIC:
-                codes[j] = _by_frequency(column, weights, int(table.n_levels[j]))
+                seen_totals = _level_totals(column, weights, table.n_levels[j])
+                codes[j] = _by_frequency((totals or {}).get(j, seen_totals))
             elif len(distinct := np.unique(column[seen])) == 2:
                 centre[j] = round_between(*distinct)
-                codes[j] = _by_frequency(np.where(seen, column > centre[j], np.nan), weights, 2)
+                codes[j] = _by_frequency(
+                    _level_totals(np.where(seen, column > centre[j], np.nan), weights, 2)
+                )
             if j in codes:
                 n_levels[j] = np.nanmax(codes[j]) + 1
         return cls(centre, width, n_levels, codes, table.is_sparse)
@@ -87,14 +92,19 @@ class Preprocessor:
         return Table(values, self.n_levels, bool(table.has_missing and np.isnan(values).any()))
 
 
-def _by_frequency(column: Floats, weights: Floats, n_levels: int) -> Floats:
+def _level_totals(column: Floats, weights: Floats, n_levels: int) -> Floats:
+    """Return the weight of each level, and then that of missing."""
+    codes = np.nan_to_num(column, nan=n_levels).astype(np.intp)
+    return np.bincount(codes, weights, n_levels + 1).astype(float)
+
+
+def _by_frequency(totals: Floats) -> Floats:
     """Return new codes, commonest first, for each level and then for missing.
 
     Rare levels share the last code, and those that never occur get NaN.
     """
-    totals = np.bincount(np.nan_to_num(column, nan=n_levels).astype(np.intp), weights, n_levels + 1)
     order = np.argsort(-totals, kind="stable")
-    least = _LONE_WEIGHT if n_levels > FEW_LEVELS else 0
+    least = _LONE_WEIGHT if len(totals) - 1 > FEW_LEVELS else 0
     common = order[totals[order] > least]
     lookup = np.where(totals > 0, len(common), np.nan)
     lookup[common] = np.arange(len(common))

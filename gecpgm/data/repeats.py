@@ -146,18 +146,29 @@ def split_counts(sample: Sample, counts: Floats) -> Sample:
 def effective_weights(sample: Sample, repeats: Repeats, counts: Floats | None) -> Floats:
     """Return the weights, scaled to sum to the effective sample size (Kish, 1965)."""
     weights = sample.weights / sample.weights.max()
+    many = np.ones(len(sample)) if sample.stands_for is None else sample.stands_for
     if repeats.by_nature:
         each = weights if counts is None else weights / counts
-        return weights * (weights.sum() / (weights @ each))
+        return weights * (many @ weights / (many * weights @ each))
     totals = np.bincount(repeats.cells, weights)
     ceilings = np.full(len(totals), np.quantile(totals, _HEAVIEST, method="lower"))
     for own in (sample.y == k for k in np.unique(sample.y)):  # a class weighted up is no outlier
         cells, typical = repeats.cells[own], np.median(weights[own])
         ceilings[cells] = ceilings[cells].clip(typical)
-    usual = totals.clip(max=ceilings)
+    usual = weights * np.minimum(ceilings / totals, 1)[repeats.cells]
     # A row that outweighs all the others together is fitted as closely as any weight could ask.
-    weights = weights * np.minimum(usual.sum() / totals, 1)[repeats.cells]
-    return weights * (usual.sum() / (usual @ usual))
+    weights = weights * np.minimum(many @ usual / totals, 1)[repeats.cells]
+    return weights * (many @ usual / _squared_totals(repeats.cells, usual, sample.stands_for))
+
+
+def _squared_totals(units: Ints, values: Floats, stands_for: Floats | None) -> float:
+    """Return the sum of each unit's squared total, in the table that the rows were drawn from.
+
+    It is the estimate of Horvitz and Thompson (1952), over the pairs of rows in a unit.
+    """
+    many = 1.0 if stands_for is None else stands_for
+    totals = np.bincount(units, many * values)
+    return float(totals @ totals - np.sum(many * (many - 1) * values**2))
 
 
 def independent(sample: Sample) -> Sample:
@@ -166,15 +177,21 @@ def independent(sample: Sample) -> Sample:
     return replace(sample, weights=effective_weights(sample, Repeats.find(sample, counts), counts))
 
 
-def design_effect(sample: Sample, groups: Ints, copies: Ints | None) -> float:
-    """Return the design effect of groups: how many rows are worth one independent row.
+def design_effect(sample: Sample, copies: Ints | None = None) -> float:
+    """Return the design effect of a sample's groups: how many rows are worth an independent one.
 
     It grows as the rows of a group agree in class (Kish, 1965).
     """
-    errors = (sample.y == np.arange(sample.n_classes)[:, None]) - sample.class_shares[:, None]
-    apart = np.arange(len(sample)) if copies is None else copies
+    if sample.groups is None:
+        return 1.0
+    errors = (sample.y == np.arange(sample.n_classes)[:, None]) - sample.as_whole().class_shares[
+        :, None
+    ]
     together, alone = (
-        sum((np.bincount(units, own * sample.weights) ** 2).sum() for own in errors)
-        for units in (groups, apart)
+        sum(_squared_totals(units, each * sample.weights, sample.stands_for) for each in errors)
+        for units in (
+            pd.factorize(sample.groups.astype(str))[0],
+            np.arange(len(sample)) if copies is None else copies,
+        )
     )
-    return max(float(together / alone), 1.0)
+    return max(together / alone, 1.0)

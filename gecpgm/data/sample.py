@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -44,6 +46,9 @@ class Sample:
         The factor that each class's weights were multiplied by.
     offset : ndarray of shape (n_outputs, n_rows), optional
         A known part of each row's score: its log odds, or one for each of three or more classes.
+    groups : ndarray of shape (n_rows,), optional
+    stands_for : ndarray of shape (n_rows,), optional
+        If the rows were drawn from a longer table, how many of its rows each stands for.
 
     Examples
     --------
@@ -63,15 +68,27 @@ class Sample:
     rows: Ints
     class_weights: Floats | None = None
     offset: Floats | None = None
+    groups: np.ndarray | None = None
+    stands_for: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.y)
 
     def take(self, rows: Any) -> Sample:
         """Return the sample of some rows, given as positions, a mask or a slice."""
-        table, y, weights = self.table.take(rows), self.y[rows], self.weights[rows]
-        offset = None if self.offset is None else self.offset[:, rows]
-        return replace(self, table=table, y=y, weights=weights, rows=self.rows[rows], offset=offset)
+        names = ("y", "weights", "rows", "offset", "groups", "stands_for")
+        arrays = {name: getattr(self, name) for name in names}
+        taken = {name: each[..., rows] for name, each in arrays.items() if each is not None}
+        return replace(self, table=self.table.take(rows), **taken)
+
+    def as_whole(self) -> Sample:
+        """Return the sample with each row weighing as much as all those that it stands for.
+
+        :meta private:
+        """
+        if self.stands_for is None:
+            return self
+        return replace(self, weights=self.weights * self.stands_for, stands_for=None)
 
     def without_class_weights(self) -> Sample:
         """Return the sample with its sample weights alone, so that it describes the population.
@@ -112,35 +129,42 @@ def encode_sample(
     class_weight: Any = None,
     keep_text: bool = False,
     optional_y: bool = False,
+    stands_for: Floats | None = None,
+    level_counts: Mapping[int, Counter[Any]] | None = None,
 ) -> tuple[Schema, np.ndarray, Sample]:
-    """Check and encode what `fit` was given, and record X's columns on `estimator`."""
-    if y is None and not optional_y:
-        name = type(estimator).__name__
-        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+    """Check and encode what `fit` was given, and record X's columns on `estimator`.
+
+    The last two arguments describe a longer table, if the rows were drawn from one.
+    """
+    if not optional_y:
+        require_y(estimator, y)
     columns = read_columns(X)
     _sync_names(estimator, columns, reset=True)
     codes: Ints
-    if y is None:
-        classes, codes = np.zeros(1, dtype=int), np.zeros(columns.shape[0], dtype=np.intp)
-    else:
-        classes, codes = encode_labels(y)
-    if len(codes) != columns.shape[0]:
-        raise ValueError(
-            f"Inconsistent numbers of samples: X has {columns.shape[0]} rows, y {len(codes)}."
-        )
-    weights, class_weights = _weights(sample_weight, class_weight, classes, codes)
+    classes, codes = np.zeros(1, dtype=int), np.zeros(columns.shape[0], dtype=np.intp)
+    if y is not None:
+        classes, codes = encode_labels(read_labels(y, len(codes)))
+    given = read_weights(sample_weight, len(codes))
+    in_table = given if stands_for is None else given * stands_for
+    class_weights = _class_weights(class_weight, classes, codes, in_table)
+    weights = given * class_weights[codes]
     rows = np.flatnonzero(weights)
-    if len(rows) < len(codes):
-        columns = replace(
-            columns,
-            matrix=None if columns.matrix is None else columns.matrix[rows],
-            frame=None if columns.frame is None else columns.frame.iloc[rows],
-        )
-    counts = _row_counts(columns, codes[rows], weights[rows] / class_weights[codes[rows]])
-    schema = Schema.learn(columns, categorical_features, counts, keep_text)
+    columns = columns if len(rows) == len(codes) else columns.take(rows)
+    counts = _row_counts(columns, codes[rows], given[rows])
+    schema = Schema.learn(columns, categorical_features, counts, keep_text, level_counts)
     table = schema.encode(columns, report=False)
     sample = Sample(table, codes[rows], weights[rows], len(classes), rows, class_weights)
-    return schema, classes, sample
+    return (
+        schema,
+        classes,
+        sample if stands_for is None else replace(sample, stands_for=stands_for[rows]),
+    )
+
+
+def require_y(estimator: Any, y: Any) -> None:
+    if y is None:
+        name = type(estimator).__name__
+        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
 
 
 def known_labels(table: Table, y: Any, sample_weight: Any, classes: np.ndarray) -> Sample:
@@ -154,7 +178,8 @@ def known_labels(table: Table, y: Any, sample_weight: Any, classes: np.ndarray) 
             f"y must hold each of the model's classes, {listing(classes.tolist())}, and no "
             f"others; it holds {listing(given.tolist())}."
         )
-    weights = _weights(sample_weight, None, classes, positions[codes])[0]
+    weights = read_weights(sample_weight, len(codes))
+    _class_weights(None, classes, positions[codes], weights)
     return Sample(table, positions[codes], weights, len(classes), np.arange(len(codes)))
 
 
@@ -168,9 +193,9 @@ def _row_counts(columns: Columns, y: Ints, weights: Floats) -> Floats | None:
     return weights if is_table_of_counts(cells, y) else None
 
 
-def encode_table(estimator: Any, schema: Schema, X: Any, needed: Bools | None = None) -> Table:
-    """Encode the rows given to `predict`. A frame may lack the columns that are not `needed`."""
-    return schema.encode(checked_columns(estimator, schema, X, needed), needed=needed)
+def encode_table(estimator: Any, schema: Schema, X: Any) -> Table:
+    """Encode the rows given to a fitted estimator."""
+    return schema.encode(checked_columns(estimator, schema, X))
 
 
 def checked_columns(estimator: Any, schema: Schema, X: Any, needed: Bools | None = None) -> Columns:
@@ -221,8 +246,8 @@ def _sync_names(estimator: Any, columns: Columns, reset: bool) -> None:
     validate_data(estimator, header, reset=reset, skip_check_array=True)
 
 
-def encode_labels(y: Any) -> tuple[np.ndarray, Ints]:
-    """Return the sorted classes, and each row's position among them."""
+def read_labels(y: Any, n_rows: int | None = None) -> np.ndarray:
+    """Return the labels as an array, after checking that no row lacks one."""
     if isinstance(y, list | tuple) and y:
         mixed = len({type(label) for label in y}) > 1
         if mixed or isinstance(y[0], tuple):
@@ -235,6 +260,14 @@ def encode_labels(y: Any) -> tuple[np.ndarray, Ints]:
             f"y contains NaN: {absent.sum()} of its labels are missing, the first in row "
             f"{absent.argmax()}. Drop those rows."
         )
+    if n_rows is not None and len(labels) != n_rows:
+        raise ValueError(f"Inconsistent numbers of samples: X has {n_rows} rows, y {len(labels)}.")
+    return labels
+
+
+def encode_labels(y: Any) -> tuple[np.ndarray, Ints]:
+    """Return the sorted classes, and each row's position among them."""
+    labels = read_labels(y)
     if labels.dtype == object:
         codes, distinct = factorize(pd.Series(labels, dtype=object), "y")
         ordered = in_order(distinct)
@@ -255,15 +288,29 @@ def encode_labels(y: Any) -> tuple[np.ndarray, Ints]:
     return classes, codes
 
 
-def _weights(
-    sample_weight: Any, class_weight: Any, classes: np.ndarray, y: Ints
-) -> tuple[Floats, Floats]:
-    """Return each row's sample weight times class weight, and each class's weight."""
+def read_weights(sample_weight: Any, n_rows: int) -> Floats:
     weights = np.asarray(1.0 if sample_weight is None else unmasked(sample_weight), dtype=float)
     if weights.ndim == 0:
-        weights = np.full(len(y), weights)
-    if weights.shape != y.shape:
-        raise ValueError(f"sample_weight has shape {weights.shape}; expected {y.shape}.")
+        weights = np.full(n_rows, weights)
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}; expected {(n_rows,)}.")
+    _check_weights(weights)
+    return weights
+
+
+def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
+    if groups is not None and len(groups) != n_rows:
+        raise ValueError(f"groups has {len(groups)} entries, but X has {n_rows} rows.")
+    return None if groups is None else np.asarray(groups).reshape(n_rows)
+
+
+def _check_weights(weights: Floats) -> None:
+    if not (np.isfinite(weights).all() and weights.min() >= 0):
+        raise ValueError("sample_weight and class_weight must be finite and not negative.")
+
+
+def _class_weights(class_weight: Any, classes: np.ndarray, y: Ints, weights: Floats) -> Floats:
+    """Return the factor on each class's weights, after checking that two classes keep some."""
     factors = np.ones(len(classes))
     if isinstance(class_weight, dict):
         known = classes.tolist()
@@ -279,11 +326,35 @@ def _weights(
                 class_weight, classes=np.arange(len(classes)), y=y, sample_weight=weights
             )
         factors = np.where(np.isfinite(shares), shares, 0)
-    weights = weights * factors[y]
-    if not (np.isfinite(weights).all() and weights.min() >= 0):
-        raise ValueError("sample_weight and class_weight must be finite and not negative.")
+    _check_weights(weights := weights * factors[y])
     if not weights.any():
         raise ValueError("All sample weights are zero; give a positive weight to some rows.")
     if len(classes) > 1 and len(np.unique(y[weights > 0])) < 2:
         raise ValueError("Only one class has rows of positive weight; a classifier needs two.")
-    return weights, factors
+    return factors
+
+
+def split_off(X: Any, offset: Any) -> tuple[Any, Any]:
+    """If `offset` names a column of X, return X without it and its values; else both as given."""
+    if not isinstance(offset, str):
+        return X, offset
+    frame = read_columns(X, by_column=True).frame
+    if frame is None or offset not in frame:
+        raise ValueError(f"The offset is the column {offset!r}, which X lacks.")
+    return frame.drop(columns=offset), frame[offset]
+
+
+def read_offset(offset: Any, n_rows: int) -> Floats:
+    """Check an offset, and return it with the shape (rows, outputs)."""
+    try:
+        values = pd.DataFrame(offset).to_numpy(float, na_value=np.nan)
+    except (TypeError, ValueError):
+        raise ValueError("offset must hold numbers, in log odds, for each row.") from None
+    if len(values) != n_rows:
+        raise ValueError(f"offset has shape {np.shape(offset)}; expected {n_rows:,} rows.")
+    if not (is_finite := np.isfinite(values).all(axis=1)).all():
+        raise ValueError(
+            f"offset is missing or infinite in {(~is_finite).sum():,} of {n_rows:,} rows, first in "
+            f"row {is_finite.argmin()}. It must be finite log odds."
+        )
+    return values

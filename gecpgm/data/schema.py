@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -76,14 +77,17 @@ class Schema:
         categorical_features: Any = "from_dtype",
         counts: Floats | None = None,
         keep_text: bool = False,
+        level_counts: Mapping[int, Counter[Any]] | None = None,
     ) -> Schema:
         """Learn each column's kind and levels. `keep_text` takes every text for a level.
+
+        If the rows were drawn from a longer table, `level_counts` are that table's.
 
         :meta private:
         """
         width = columns.shape[1]
         labels = columns.labels or tuple(range(width))
-        named = _chosen(categorical_features, cls.of(labels))
+        named = named_categories(categorical_features, columns)
         named |= {
             j
             for j, label in enumerate(labels)
@@ -101,12 +105,12 @@ class Schema:
         if isinstance(columns.matrix, np.ndarray):  # only these can be nearly empty
             looked_at.update(np.isnan(columns.matrix[:COMMON_ROWS]).nonzero()[1].tolist())
         for j in sorted(looked_at):
-            series = columns.series(j)
+            series, in_table = columns.series(j), (level_counts or {}).get(j, Counter())
             if j in named:
-                levels[j] = tuple(in_order(factorize(series, labels[j])[1]))
+                levels[j] = tuple(in_order({*factorize(series, labels[j])[1], *in_table}))
             else:
                 levels[j], dated, conventions[j] = learn_kind(
-                    series, labels[j], conventions.get(j), counts, is_alone=width == 1
+                    series, labels[j], conventions.get(j), counts, in_table, is_alone=width == 1
                 )
                 if dated:
                     dates.append(j)
@@ -186,7 +190,7 @@ class Schema:
             values = self._encode_columns(
                 columns, report, self.n_levels != 0 if needed is None else needed
             )
-        return Table(values, self.n_levels, self._has_missing(values))
+        return Table(values, self.n_levels, self._has_missing(values, columns.rows))
 
     def _encode_columns(self, columns: Columns, report: bool, needed: Bools) -> Floats:
         values = np.full(columns.shape, np.nan, order="F")
@@ -215,7 +219,7 @@ class Schema:
             warn(" ".join([*unmatched, "They count as missing, as do values too rare to store."]))
         return values
 
-    def _has_missing(self, values: Matrix) -> bool:
+    def _has_missing(self, values: Matrix, rows: Ints | None) -> bool:
         stored = values.data if sparse.issparse(values) else values
         with np.errstate(over="ignore", invalid="ignore"):
             if stored.dtype.kind != "f" or np.isfinite(stored.sum()):
@@ -228,13 +232,14 @@ class Schema:
             else:
                 row, j = np.argwhere(np.isinf(values))[0]
             raise ValueError(
-                f"X contains infinity: column {self.labels[j]!r}, row {row}. "
+                f"X contains infinity: column {self.labels[j]!r}, "
+                f"row {row if rows is None else rows[row]}. "
                 "Replace it with a number, or with NaN if it is missing."
             )
         return bool(np.isnan(stored).any())
 
 
-def _chosen(categorical_features: Any, schema: Schema) -> set[int]:
+def named_categories(categorical_features: Any, columns: Columns) -> set[int]:
     """Return the positions of the columns that `categorical_features` names."""
     if categorical_features is None or (
         isinstance(categorical_features, str) and categorical_features == "from_dtype"
@@ -246,6 +251,7 @@ def _chosen(categorical_features: Any, schema: Schema) -> set[int]:
             f"got {categorical_features!r}."
         )
     given: Sequence[Any] = list(categorical_features)
+    schema = Schema.of(columns.labels or range(columns.shape[1]))
     if given and all(isinstance(entry, bool | np.bool_) for entry in given):
         if len(given) != len(schema.labels):
             raise ValueError(

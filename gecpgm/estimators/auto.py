@@ -6,7 +6,7 @@ import numbers
 import warnings
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,16 +26,12 @@ from gecpgm.common.types import (
     Seed,
     TableLike,
 )
-from gecpgm.data import Sample, Table, encode_sample
-from gecpgm.data.distributions import Distributions
-from gecpgm.data.kinds import warn
+from gecpgm.data import Sample
+from gecpgm.data.chunks import Chunks
 from gecpgm.data.repeats import (
-    Repeats,
-    counts_of,
-    effective_weights,
-    row_numbers,
     split_counts,
 )
+from gecpgm.data.sample import require_y
 from gecpgm.discovery.constraints import Edges
 from gecpgm.discovery.resolution import (
     Resolved,
@@ -49,17 +45,15 @@ from gecpgm.estimators.monotone import MonotonicConstraints, checked_signs
 from gecpgm.estimators.offsets import (
     Adjustable,
     Offset,
-    offset_scores,
-    split_off,
-    with_centred_offset,
 )
 from gecpgm.estimators.request import Interactions, Request
-from gecpgm.estimators.splitting import Training, allowing_for, is_automatic
+from gecpgm.estimators.splitting import Training, as_informative, folds_for, is_automatic
+from gecpgm.estimators.weighing import Weighed
 from gecpgm.fitting.deadline import Deadline
 from gecpgm.fitting.folds import Given, HeldOut
 from gecpgm.fitting.parallel import each_task, one_blas_thread
 from gecpgm.fitting.refitting import refitting
-from gecpgm.fitting.sizes import learning_rows, refuse_if_too_large, within_memory
+from gecpgm.fitting.sizes import learning_rows, within_memory
 from gecpgm.fitting.smooth.all_rows import fitted_to_all_rows
 from gecpgm.fitting.smooth.finishing import Finished, finished
 from gecpgm.fitting.smooth.nested import ALL_PAIRS, NestedFit, Nesting, without_idle_columns
@@ -197,7 +191,9 @@ class AutoGECClassifier(HasInteractions, Adjustable):
 
         Parameters
         ----------
-        X : array, pandas or polars frame, or sparse matrix of shape (n_samples, n_features)
+        X : array, pandas, polars or Dask frame, or sparse matrix of shape (n_samples, n_features)
+            A Dask frame is read in passes, and never gathered. The other arguments must then be
+            Dask series with the same partitions, and `cv` "auto" or a number.
         y : array of shape (n_samples,)
         sample_weight : array of shape (n_samples,), optional
             In a table that lists each cell and class once, they count observations. Otherwise
@@ -214,13 +210,13 @@ class AutoGECClassifier(HasInteractions, Adjustable):
         -------
         self
         """
-        self.fit_held_out(X, y, sample_weight, groups, offset)
+        require_y(self, y)
+        arguments = {"X": X, "y": y, "sample_weight": sample_weight, "groups": groups}
+        self.fit_chunks(Chunks.of(arguments | {"offset": offset}))
         return self
 
-    def fit_held_out(
-        self, X: Any, y: Any, sample_weight: Any, groups: Any, offset: Offset = None
-    ) -> HeldOut:
-        """Fit, and return the held-out evidence that `cv_loss_` scores.
+    def fit_chunks(self, chunks: Chunks) -> HeldOut:
+        """Fit to chunks of `fit`'s arguments, and return the evidence that `cv_loss_` scores.
 
         It holds training rows, and so is not stored on the model.
 
@@ -229,35 +225,28 @@ class AutoGECClassifier(HasInteractions, Adjustable):
         if self.time_budget is not None:
             check_positive("time_budget", self.time_budget)
         deadline = Deadline.after(self.time_budget).share(_FITTING_SHARE)
+        folds = partial(folds_for, self.cv, given=self._for_splitter(chunks), seed=self._seed)
         with refitting(self), one_blas_thread(), within_memory("AutoGECClassifier"):
-            self.offset_sign_ = int(offset is not None)
-            self.offset_column_ = offset if isinstance(offset, str) else None
-            X, offset = split_off(X, offset)
-            whole, repeats = self._sample(X, y, sample_weight, offset)
-            self.distributions_ = Distributions.learn(whole, self.schema_, X)
-            whole, shift = with_centred_offset(whole)
-            n_rows = learning_rows(whole, self.time_budget)
-            rows = Training(whole, repeats, Given(X, y, groups), self.cv, self._seed, n_rows)
-
-            request, cutoff = (
-                self._request(),
-                deadline.share(1 if n_rows == len(whole) else _DRAWN_SHARE),
-            )
+            table = Weighed(self, replace(chunks, verbose=self.verbose))
+            self._keep_columns(table)
+            request, drawn = self._request(), self._for_learning(table)
+            n_rows = learning_rows(drawn, self.time_budget)
+            totals = table.level_totals(self.distributions_)
+            rows = Training(drawn, table.repeats, folds, n_rows, totals)
+            cutoff = deadline.share(_DRAWN_SHARE if table.is_long or n_rows < len(drawn) else 1)
             chosen = self._choose(self._nesting(rows, request, cutoff))
-
             posterior, self.scale_, sample = chosen.posterior, chosen.scale, chosen.posterior.sample
-            if rows.is_drawn(sample):
-                whole = allowing_for(groups, whole, None)
+            signs, total = chosen.stage.signs, table.total_weight
+            if table.is_long or rows.is_drawn(sample):
                 posterior = fitted_to_all_rows(
-                    posterior, chosen.stage.signs, whole, self.n_jobs, deadline
+                    posterior, signs, table.all_rows, total, self.n_jobs, deadline
                 )
             if posterior is not chosen.posterior:  # so many rows leave nothing to calibrate
-                weights = sample.weights * (whole.weights.sum() / sample.weights.sum())
+                weights = sample.weights * (total / sample.weights.sum())
                 self.scale_, sample = 1.0, replace(sample, weights=weights)
-
-            self._keep(chosen, finished(posterior, self.scale_, chosen.stage.signs, sample), shift)
+            self._keep(chosen, finished(posterior, self.scale_, signs, sample), table.shift)
             self.distributions_ = self.distributions_.with_scores(
-                self.additive_model_.scores, whole
+                self.additive_model_.scores, drawn
             )
             self._warn_if_short_of(request, chosen)
             self.source_graph_ = None  # what a model file holds in place of a foreign learner
@@ -265,6 +254,33 @@ class AutoGECClassifier(HasInteractions, Adjustable):
                 resolved = self._resolved(sample.thinned(MAX_ROWS))
                 self.source_graph_ = resolved.graph or as_graph(resolved.factorization)
         return chosen.held_out.without_class_weights()
+
+    @property
+    def _makes_folds(self) -> bool:
+        return is_automatic(self.cv) or isinstance(self.cv, numbers.Integral)
+
+    def _for_splitter(self, chunks: Chunks) -> Given:
+        if self._makes_folds:
+            return Given()
+        if chunks.names:
+            raise ValueError(
+                'For a table that is not in memory, cv must be "auto" or a number of folds, since '
+                "a splitter needs every row. To keep related rows in one fold, give groups."
+            )
+        return Given(*(chunks.pieces[0].get(name) for name in ("X", "y", "groups")))
+
+    def _keep_columns(self, table: Weighed) -> None:
+        self.schema_, self.classes_ = table.schema, table.classes
+        self._keep_classes(table.raw.target_name, table.given.as_whole())
+        self.offset_sign_ = int(table.raw.offset is not None)
+        self.offset_column_ = table.raw.offset_column
+        self.distributions_ = table.distributions()
+
+    def _for_learning(self, table: Weighed) -> Sample:
+        drawn = as_informative(table.sample)
+        if table.repeats.by_nature and table.counts is not None and self._makes_folds:
+            return split_counts(drawn, table.counts)
+        return drawn
 
     def _nesting(self, rows: Training, request: Request, cutoff: Deadline) -> Nesting:
         signs = checked_signs(self.monotonic_cst, self.schema_, len(self.classes_))
@@ -291,40 +307,6 @@ class AutoGECClassifier(HasInteractions, Adjustable):
     @property
     def _seed(self) -> Seed:
         return 0 if self.random_state is None else self.random_state
-
-    def _sample(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Sample, Repeats]:
-        self.schema_, self.classes_, sample = encode_sample(
-            self, X, y, sample_weight, self.categorical_features, self.class_weight
-        )
-        refuse_if_too_large(sample)
-        self._keep_classes(y, sample)
-        if offset is not None:
-            scores = offset_scores(offset, len(np.asarray(y, object)), len(self.classes_))
-            sample = replace(sample, offset=scores[:, sample.rows])
-        counts = counts_of(sample)
-        if numbering := row_numbers(sample, counts):
-            sample = self._without(numbering, sample)
-        repeats = Repeats.find(sample, counts)
-        sample = replace(sample, weights=effective_weights(sample, repeats, counts))
-        if (
-            repeats.by_nature
-            and counts is not None
-            and (is_automatic(self.cv) or isinstance(self.cv, numbers.Integral))
-        ):
-            sample = split_counts(sample, counts)
-        return sample, repeats
-
-    def _without(self, columns: list[int], sample: Sample) -> Sample:
-        """Mark some columns as unused, in the schema and in the rows."""
-        schema, values = self.schema_, sample.table.dense()
-        warn(
-            f"The model does not use column {listing(schema.labels[j] for j in columns)}: "
-            "it only numbers the rows of a table of counts."
-        )
-        levels = tuple(() if j in columns else own for j, own in enumerate(schema.levels))
-        dates = tuple(j for j in schema.dates if j not in columns)
-        self.schema_, values[:, columns] = replace(schema, levels=levels, dates=dates), np.nan
-        return replace(sample, table=Table(values, self.schema_.n_levels, has_missing=True))
 
     def _request(self) -> Request:
         if self.structure is not None and not is_learner(self.structure):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,17 +12,17 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import expit, ndtri
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from gecpgm.common.messages import check_level, listing
 from gecpgm.common.types import Bools, Floats, TableLike
 from gecpgm.data import Sample, Schema, Table
+from gecpgm.data.chunks import Chunks, is_lazy
 from gecpgm.data.extremes import CHECKED, Surprises
 from gecpgm.data.labels import class_positions, label_list
 from gecpgm.data.matching import match_levels
-from gecpgm.data.sample import checked_columns
+from gecpgm.data.sample import checked_columns, read_weights, split_off
 from gecpgm.estimators.decisions import Decision, decide
 from gecpgm.inspection.effects import HasEffects
 from gecpgm.inspection.explanation import HasExplanations
@@ -30,6 +32,7 @@ from gecpgm.model.outputs import (
     as_decision,
     as_log_probabilities,
     as_probabilities,
+    count_outputs,
     per_class,
 )
 
@@ -46,8 +49,8 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
     def _scores(self, X: Any) -> Floats:
         """Return the scores (outputs, rows): the log odds for two classes, or else one a class."""
 
-    def _keep_classes(self, y: Any, sample: Sample) -> None:
-        self.target_name_, self.class_prior_ = name_of(y), sample.class_shares
+    def _keep_classes(self, target_name: Any, sample: Sample) -> None:
+        self.target_name_, self.class_prior_ = target_name, sample.class_shares
         self.class_shares_ = sample.without_class_weights().class_shares
 
     @property
@@ -73,21 +76,30 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
             surprises.warn()
         return table
 
+    def _predicted(self, convert: Callable[[Floats], Any], X: Any, **more: Any) -> Any:
+        """Return what a function makes of X's scores; for a Dask frame, as a Dask array."""
+        if not is_lazy(X):
+            return convert(self._scores(X, **more))
+        check_is_fitted(self)
+        empty = convert(np.zeros((count_outputs(len(self.classes_)), 0)))
+        chunks = Chunks.of_partitions({"X": X, **more})
+        return chunks.lazy_array(lambda part: self._predicted(convert, **part), empty)
+
     def decision_function(self, X: TableLike) -> Floats:
         """Return the log odds of ``classes_[1]``; with more classes, a score for each."""
-        return as_decision(self._scores(X))
+        return self._predicted(as_decision, X)
 
     def predict_proba(self, X: TableLike) -> Floats:
         """Return probabilities of shape (n_samples, n_classes), in the order of `classes_`."""
-        return as_probabilities(self._scores(X))
+        return self._predicted(as_probabilities, X)
 
     def predict_log_proba(self, X: TableLike) -> Floats:
         """Return the logarithm of `predict_proba`, computed without underflow."""
-        return as_log_probabilities(self._scores(X))
+        return self._predicted(as_log_probabilities, X)
 
     def predict(self, X: TableLike) -> np.ndarray:
         """Return each row's likeliest class, unless `gecpgm fit` stored a threshold."""
-        return self._labels(self._scores(X))
+        return self._predicted(self._labels, X)
 
     def _labels(self, scores: Floats) -> np.ndarray:
         if self.decision_.threshold is not None:
@@ -100,10 +112,18 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
 
         A label outside `classes_` counts as wrong.
         """
-        return self._accuracy(self.predict(X), y, sample_weight)
+        return self._accuracy(X, y, sample_weight)
 
-    def _accuracy(self, labels: np.ndarray, y: ArrayLike, sample_weight: Any) -> float:
-        predicted = class_positions(labels, self.classes_)
+    def _accuracy(self, X: Any, y: Any, sample_weight: Any, **more: Any) -> float:
+        chunks = Chunks.of({"X": X, "y": y, "sample_weight": sample_weight, **more})
+        right, total = chunks.add_up(
+            "Scoring", lambda part: self._weight_right(**part), partial(np.sum, axis=0)
+        )
+        return float(right / total)
+
+    def _weight_right(self, X: Any, y: Any, sample_weight: Any, **more: Any) -> Floats:
+        """Return the weight of the rows that are predicted correctly, and that of all."""
+        predicted = class_positions(self._labels(self._scores(X, **more)), self.classes_)
         given, known = label_list(y), label_list(self.classes_)
         truth = class_positions(given, known)
         if pd.Series(given, dtype=object).isna().any():
@@ -114,7 +134,9 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
                 f"y holds labels such as {given[0]!r}, but the classes are {listing(known)}. "
                 "Convert y to their type."
             )
-        return float(accuracy_score(truth, predicted, sample_weight=sample_weight))
+        check_consistent_length(truth, predicted)
+        weights = read_weights(sample_weight, len(truth))
+        return np.array([weights @ (truth == predicted), weights.sum()])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -149,9 +171,9 @@ class AdditiveClassifier(Classifier, HasEffects, HasExplanations, ExportsToPgmpy
         >>> model.predict_interval([[1]])[0, 1].round(1)
         array([0.6, 0.9])
         """
-        return self._interval(X, self._scores(X), level)
+        return self._interval(X, level)
 
-    def _interval(self, X: Any, scores: Floats, level: float) -> Floats:
+    def _interval(self, X: Any, level: float, **more: Any) -> Floats:
         model = self._additive_model("predict_interval")
         check_level(level)
         if self.bands_.joint is None:
@@ -159,8 +181,15 @@ class AdditiveClassifier(Classifier, HasEffects, HasExplanations, ExportsToPgmpy
                 "This model was saved before release 0.4, without the covariance of all its "
                 "weights that predict_interval needs. Fit it again."
             )
-        variances = self.bands_.score_variances(model, model.preprocess(self._table(X)))
-        log_odds, deviations = against_the_rest(scores, variances)
+        if is_lazy(X):
+            chunks, empty = (
+                Chunks.of_partitions({"X": X, **more}),
+                np.zeros((0, len(self.classes_), 2)),
+            )
+            return chunks.lazy_array(lambda part: self._interval(level=level, **part), empty)
+        table = model.preprocess(self._table(split_off(X, more.get("offset"))[0]))
+        variances = self.bands_.score_variances(model, table)
+        log_odds, deviations = against_the_rest(self._scores(X, **more), variances)
         margins = ndtri((1 + level) / 2) * deviations
         return expit(np.stack([log_odds - margins, log_odds + margins]).T)
 
@@ -168,9 +197,3 @@ class AdditiveClassifier(Classifier, HasEffects, HasExplanations, ExportsToPgmpy
 def table_of(classifier: Classifier, X: Any) -> Table:
     """Return some rows as a fitted classifier reads them."""
     return classifier._table(X)
-
-
-def name_of(y: Any) -> Any:
-    """Return the name of the target `y` if it is a named series, or else None."""
-    name = getattr(y, "name", None)
-    return None if isinstance(name, str) and not name else name

@@ -15,6 +15,7 @@ from gecpgm.common.messages import check_choice, check_integer, check_positive, 
 from gecpgm.common.seeds import as_random_state
 from gecpgm.common.types import Categorical, ClassWeight, Column, Floats, Ints, Seed, TableLike
 from gecpgm.data import Sample, encode_sample
+from gecpgm.data.drawing import name_of
 from gecpgm.data.table import NUMERIC, Table
 from gecpgm.densities.estimation import LARGEST, Smoothing, check_size, estimate, states_of
 from gecpgm.densities.inference import dense_blocks, log_density
@@ -125,7 +126,7 @@ class CliqueBayesClassifier(HasStructure, Classifier):
             self.schema_, self.classes_, sample = encode_sample(
                 self, X, y, sample_weight, self.categorical_features, self.class_weight
             )
-            self._keep_classes(y, sample)
+            self._keep_classes(name_of(y), sample)
             self._refuse_huge(sample)
             given = sample.table
             self.n_states_, self.unskewing_ = states_of(sample.table), None

@@ -24,7 +24,8 @@ from gecpgm.common.types import (
 )
 from gecpgm.data import Sample, encode_sample
 from gecpgm.data.distributions import Distributions
-from gecpgm.data.sample import checked_columns
+from gecpgm.data.drawing import name_of
+from gecpgm.data.sample import checked_columns, read_groups, read_labels
 from gecpgm.discovery.resolution import StructureChoice, resolve
 from gecpgm.estimators.base import AdditiveClassifier
 from gecpgm.estimators.collapse import warn_if_tempering_fails, warn_of_collapse
@@ -251,12 +252,14 @@ class GECClassifier(HasStructure, AdditiveClassifier, HasCoefficients):
             self.class_weight,
             keep_text=not self.encode,
         )
-        self._keep_classes(y, sample)
+        self._keep_classes(name_of(y), sample)
         regions = self._find_regions(sample)
         folds = Folds(sample, [])
         if hold_out or len(arguments.Cs) > 1 or self.pooling != "exact" or self.refine == "cv":
-            given = Given(X, y, groups)
-            folds = tuning_folds(self.cv, sample, given, self.random_state)
+            if groups is not None:
+                every = read_groups(groups, len(read_labels(y)))
+                sample = replace(sample, groups=np.asarray(every)[sample.rows])
+            folds = tuning_folds(self.cv, sample, Given(X, y, groups), self.random_state)
         check_pooling(self.pooling, regions, folds)
         specification = arguments.specify(
             X, folds.sample, self.classes_, self.factorization_, regions, self.schema_.dates

@@ -7,13 +7,11 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
 from gecpgm.common.types import Floats, TableLike
 from gecpgm.data import Sample, Table
-from gecpgm.data.columns import read_columns
-from gecpgm.data.sample import known_labels
+from gecpgm.data.sample import known_labels, read_offset, split_off
 from gecpgm.estimators.base import AdditiveClassifier
 from gecpgm.fitting.folds import base_scores, targets_of
 from gecpgm.fitting.recalibration import best_scale_and_shift, best_shift, recalibrated_bands
@@ -21,16 +19,6 @@ from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.outputs import as_decision, as_log_probabilities, as_probabilities, count_outputs
 
 Offset = ArrayLike | str | None
-
-
-def split_off(X: Any, offset: Offset) -> tuple[Any, Any]:
-    """If `offset` names a column of X, return X without it and its values; else both as given."""
-    if not isinstance(offset, str):
-        return X, offset
-    frame = read_columns(X, by_column=True).frame
-    if frame is None or offset not in frame:
-        raise ValueError(f"The offset is the column {offset!r}, which X lacks.")
-    return frame.drop(columns=offset), frame[offset]
 
 
 def without_offset(model: Any, X: Any) -> Any:
@@ -41,18 +29,10 @@ def without_offset(model: Any, X: Any) -> Any:
 
 def offset_scores(offset: Any, n_rows: int, n_classes: int) -> Floats:
     """Check an offset, and return it with the shape of scores: (outputs, rows)."""
-    try:
-        values = pd.DataFrame(offset).to_numpy(float, na_value=np.nan).T
-    except (TypeError, ValueError):
-        raise ValueError("offset must hold numbers, in log odds, for each row.") from None
-    if values.shape != (count_outputs(n_classes), n_rows):
+    values = read_offset(offset, n_rows).T
+    if len(values) != count_outputs(n_classes):
         expected = (n_rows,) if n_classes == 2 else (n_rows, n_classes)
         raise ValueError(f"offset has shape {np.shape(offset)}; expected {expected}.")
-    if not (is_finite := np.isfinite(values).all(axis=0)).all():
-        raise ValueError(
-            f"offset is missing or infinite in {(~is_finite).sum():,} of {n_rows:,} rows, first in "
-            f"row {is_finite.argmin()}. It must be finite log odds."
-        )
     return values
 
 
@@ -63,7 +43,8 @@ def with_centred_offset(sample: Sample) -> tuple[Sample, Floats]:
     """
     if sample.offset is None:
         return sample, np.zeros(1)
-    shift = best_shift(base_scores(sample), targets_of(sample))
+    whole = sample.as_whole()
+    shift = best_shift(base_scores(whole), targets_of(whole))
     return replace(sample, offset=sample.offset + shift[:, None]), shift
 
 
@@ -96,19 +77,19 @@ class Adjustable(AdditiveClassifier):
 
     def decision_function(self, X: TableLike, offset: Offset = None) -> Floats:
         """Return the log odds of ``classes_[1]``; with more classes, a score for each."""
-        return as_decision(self._scores(X, offset))
+        return self._predicted(as_decision, X, offset=offset)
 
     def predict_proba(self, X: TableLike, offset: Offset = None) -> Floats:
         """Return probabilities of shape (n_samples, n_classes), in the order of `classes_`."""
-        return as_probabilities(self._scores(X, offset))
+        return self._predicted(as_probabilities, X, offset=offset)
 
     def predict_log_proba(self, X: TableLike, offset: Offset = None) -> Floats:
         """Return the logarithm of `predict_proba`, computed without underflow."""
-        return as_log_probabilities(self._scores(X, offset))
+        return self._predicted(as_log_probabilities, X, offset=offset)
 
     def predict(self, X: TableLike, offset: Offset = None) -> np.ndarray:
         """Return each row's likeliest class, unless `gecpgm fit` stored a threshold."""
-        return self._labels(self._scores(X, offset))
+        return self._predicted(self._labels, X, offset=offset)
 
     def score(
         self,
@@ -118,14 +99,14 @@ class Adjustable(AdditiveClassifier):
         offset: Offset = None,
     ) -> float:
         """Return the share of rows predicted correctly. A label outside `classes_` is wrong."""
-        return self._accuracy(self.predict(X, offset), y, sample_weight)
+        return self._accuracy(X, y, sample_weight, offset=offset)
 
     def predict_interval(self, X: TableLike, level: float = 0.95, offset: Offset = None) -> Floats:
         """Return an interval for each probability, of shape (n_samples, n_classes, 2).
 
         It is as `GECClassifier.predict_interval`. An `offset` is taken as exact.
         """
-        return self._interval(split_off(X, offset)[0], self._scores(X, offset), level)
+        return self._interval(X, level, offset=offset)
 
     def recalibrated(
         self,

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from gecpgm.common.seeds import draw_rows
-from gecpgm.common.types import Ints, Seed
+from gecpgm.common.types import Floats, Seed
 from gecpgm.data import Sample
 from gecpgm.data.preprocessing import Preprocessor
 from gecpgm.data.repeats import Repeats, counts_of, design_effect, split_counts
@@ -39,14 +39,19 @@ class Training:
     """An `AutoGECClassifier`'s training rows, from which it draws as many as a step can afford."""
 
     def __init__(
-        self, whole: Sample, repeats: Repeats, given: Given, cv: Any, seed: Seed, most: float
+        self,
+        whole: Sample,
+        repeats: Repeats,
+        folds_for: Callable[[Sample, Repeats], list[Folds]],
+        most: float,
+        level_totals: dict[int, Floats],
     ) -> None:
         self._whole, self._repeats, self._most = whole, repeats, most
-        self._folds_for = partial(folds_for, cv, given=given, seed=seed)
-        self._groups, self._first = given.groups, self._folds(most)
+        self._folds_for = folds_for
+        self._first = self._folds(most)
         # Every level must be seen, and a row that was copied counts once.
         seen = whole if most < len(whole) else self._first[1].sample
-        self.preprocessor = Preprocessor.learn(seen)
+        self.preprocessor = Preprocessor.learn(seen, level_totals)
         self._drawn: dict[float, Rows] = {}
 
     def _folds(self, n_rows: float) -> list[Folds]:
@@ -60,8 +65,9 @@ class Training:
         n_rows = len(self._whole) if self._whole.table.is_sparse else min(n_rows, self._most)
         if n_rows not in self._drawn:
             partition, folds = self._first if n_rows == self._most else self._folds(n_rows)
-            sample = allowing_for(self._groups, folds.sample, folds.copies)
-            sample = replace(sample, table=self.preprocessor.apply(sample.table))
+            weights = folds.sample.weights / design_effect(folds.sample, folds.copies)
+            table = self.preprocessor.apply(folds.sample.table)
+            sample = replace(folds.sample, table=table, weights=weights)
             self._drawn[n_rows] = Rows(replace(folds, sample=sample), partition)
         return self._drawn[n_rows]
 
@@ -96,7 +102,7 @@ def folds_for(cv: Any, sample: Sample, repeats: Repeats, given: Given, seed: See
     if not is_automatic(cv):
         if not np.array_equal(np.sort(scoring.rows), np.arange(len(sample))):
             partition = make(_N_FOLDS, copies=scoring.copies)
-    elif given.groups is None and len(sample) <= MAX_FACTORED:
+    elif sample.groups is None and len(sample) <= MAX_FACTORED:
         scoring = Folds.leave_one_out(sample, scoring.copies)
     else:
         held_out = np.cumsum([len(test) for _, test in scoring.splits])
@@ -115,23 +121,19 @@ def drawn_for_learning(sample: Sample, most: float) -> Sample:
     rows, raised = draw_rows(sample.weights / sample.class_totals[sample.y], most)
     drawn = sample.take(rows)
     weights = raised * sample.class_totals[drawn.y] / np.bincount(drawn.y, raised)[drawn.y]
-    drawn = replace(drawn, weights=weights)  # a row that stands for many is no surer than itself
-    return replace(drawn, weights=weights * _information(drawn) / _information(sample))
+    return as_informative(replace(drawn, stands_for=weights / drawn.weights))
 
 
-def _information(sample: Sample) -> float:
-    """Return how many equal rows would tell as much, up to a factor that the class shares fix.
+def as_informative(drawn: Sample) -> Sample:
+    """Weigh drawn rows to stand for their table, but with no more information than they have.
 
-    It is the squared curvature of the log likelihood at the prior, over the variance of its slope
-    (Kish, 1965). So the rows of a rare class count most, and weighting them up adds nothing.
+    Information is the squared curvature of the log likelihood at the prior, over the variance of
+    its slope (Kish, 1965). So the rows of a rare class count most, and weighting them up adds none.
     """
-    errors = (1 - sample.class_shares[sample.y]) * sample.weights / sample.weights.sum()
-    return float(1 / (errors @ errors))
-
-
-def allowing_for(groups: Any, sample: Sample, copies: Ints | None) -> Sample:
-    """Return a sample, with its weights divided by the design effect of any groups."""
-    if groups is None:
-        return sample
-    codes = pd.factorize(np.asarray(groups).astype(str))[0][sample.rows]
-    return replace(sample, weights=sample.weights / design_effect(sample, codes, copies))
+    if drawn.stands_for is None:
+        return drawn
+    whole = drawn.as_whole()
+    errors = (1 - whole.class_shares[whole.y]) * whole.weights / whole.weights.sum()
+    return replace(
+        whole, weights=whole.weights * (errors**2 @ (1 / drawn.stands_for)) / (errors @ errors)
+    )

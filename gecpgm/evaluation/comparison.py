@@ -23,6 +23,7 @@ from gecpgm.common.messages import listing
 from gecpgm.common.seeds import own_stream
 from gecpgm.common.types import CrossValidation, Floats, Ints, Seed, TableLike
 from gecpgm.data import encode_labels, encode_sample
+from gecpgm.data.chunks import Chunks
 from gecpgm.data.kinds import ColumnWarning, new_column_warnings
 from gecpgm.data.labels import class_positions
 from gecpgm.data.repeats import Repeats
@@ -154,21 +155,13 @@ def compare_with_predictions(
     return _summary(results).droplevel("rows"), predictions
 
 
-def fit_with_predictions(
-    model: AutoGECClassifier,
-    X: TableLike,
-    y: ArrayLike,
-    sample_weight: Any,
-    groups: Any,
-    offset: Any,
-) -> Predictions:
+def fit_with_predictions(model: AutoGECClassifier, chunks: Chunks) -> Predictions:
     """Fit an `AutoGECClassifier`, and return the held-out predictions behind its `cv_loss_`."""
-    held_out = model.fit_held_out(X, y, sample_weight, groups, offset)
+    held_out = model.fit_chunks(chunks)
     folds, classes = held_out.folds, model.classes_
     probabilities = softmax(per_class(folds.log_prior + held_out.evidence).T, axis=1)
-    codes, weights = folds.sample.y[folds.rows], folds.sample.weights[folds.rows]
-    units = None if groups is None else np.asarray(groups)[folds.sample.rows[folds.rows]]
-    return Predictions(classes[codes], probabilities, classes, weights, units)
+    rows = folds.sample.take(folds.rows)
+    return Predictions(classes[rows.y], probabilities, classes, rows.weights, rows.groups)
 
 
 def learning_curve(

@@ -26,10 +26,10 @@ _SMOOTHING_ROWS = 0.25
 
 
 class Given(NamedTuple):
-    """The arguments of `fit` as the user gave them, with any rows of weight 0."""
+    """The arguments of `fit` as the user gave them, with every row, for their own splitter."""
 
-    X: Any
-    y: Any
+    X: Any = None
+    y: Any = None
     groups: Any = None
 
 
@@ -99,16 +99,13 @@ class Folds:
         copies: Ints | None = None,
     ) -> Folds:
         """Split the sample by a number of folds, or as the user's splitter splits their own X."""
-        groups, n_given = given.groups, len(np.asarray(given.y, object))
-        if groups is not None and len(groups) != n_given:
-            raise ValueError(f"groups has {len(groups)} entries, but X has {n_given} rows.")
         if isinstance(cv, numbers.Integral):
-            kept = None if groups is None else np.asarray(groups)[sample.rows]
-            splits = stratified_splits(sample.y, int(cv), kept, random_state, copies)
+            splits = stratified_splits(sample.y, int(cv), sample.groups, random_state, copies)
         else:
-            position, codes = np.full(n_given, -1), encode_labels(given.y)[1]
+            codes = encode_labels(given.y)[1]
+            position = np.full(len(codes), -1)
             position[sample.rows] = np.arange(len(sample))
-            own = check_cv(cv, codes, classifier=True).split(given.X, codes, groups)
+            own = check_cv(cv, codes, classifier=True).split(given.X, codes, given.groups)
             mapped = [(position[train], position[test]) for train, test in own]
             splits = [(train[train >= 0], test[test >= 0]) for train, test in mapped]
         usable = []

@@ -14,7 +14,6 @@ from gecpgm.fitting.smooth.basis import MAX_INDICATORS, N_COSINES
 from gecpgm.fitting.smooth.laplace import MAX_FACTORED
 
 DENSE_ROWS = 2**14  # for the fit of all pairs, whose cost for each row is their number
-_LEARNING_ROWS = 2**17  # a term that fails its test on so many gains under 0.0001 nats a row
 _LEARNING_VALUES = 2**24  # of basis functions, which fewer rows of a wide table fill
 _SCORES_A_SECOND = 6000  # rows times classes that a time budget leaves room to learn from
 _MAX_VALUES = 2**28  # of basis functions or scores at once, which with their copies take 8 GiB
@@ -27,7 +26,7 @@ def _count_functions(table: Table) -> int:
 
 
 def learning_rows(sample: Sample, time_budget: float | None = None) -> float:
-    """Return on how many rows to learn the variances and make the tests.
+    """Return on how many of the drawn rows to learn the variances and make the tests.
 
     A sparse table keeps all its rows: it is small, and a draw would lose its rare columns.
     """
@@ -35,7 +34,7 @@ def learning_rows(sample: Sample, time_budget: float | None = None) -> float:
         return len(sample)
     in_memory = _LEARNING_VALUES // max(_count_functions(sample.table), 8 * sample.n_classes)
     in_time = (time_budget or math.inf) * _SCORES_A_SECOND / (sample.n_classes - 1)
-    return min(max(min(_LEARNING_ROWS, in_memory, in_time), MAX_FACTORED), len(sample))
+    return min(max(min(in_memory, in_time), MAX_FACTORED), len(sample))
 
 
 def refuse_if_too_large(sample: Sample) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -14,7 +15,7 @@ from gecpgm.common.types import Bools, Floats, Ints, Matrix
 from gecpgm.data import Sample, Schema, Table
 from gecpgm.data.table import NUMERIC, blocks
 from gecpgm.model.primitives import CODE, STEP, Primitive
-from gecpgm.model.splines import Spline, Values, fit_spline
+from gecpgm.model.splines import Spline, Values, fit_spline, interpolated
 
 _WIDE_COLUMN = 100  # levels; past this a column's rare levels are imputed as 0
 _RARE_SHARE = 0.01  # of the rows
@@ -209,12 +210,22 @@ class BasisFunctions:
         return np.flatnonzero(is_blind)
 
     @cached_property
-    def _levels(self) -> Ints:
-        return np.flatnonzero(self.kind == Kind.LEVEL)
+    def _curves(self) -> dict[int, tuple[slice, Floats]]:
+        """For each spline, its functions' positions and their final values at its knots."""
+        curves: dict[int, tuple[slice, Floats]] = {}
+        for j, spline in self.splines.items():
+            end = self.starts[j] + 1 + spline.n_cosines
+            span = slice(end - len(spline.table), end)
+            curves[j] = span, (spline.table - self.centre[span, None]) / self.scale[span, None]
+        return curves
 
     @cached_property
-    def _marks(self) -> Ints:
-        return np.flatnonzero(self.kind == Kind.MISSING)
+    def _direct(self) -> Ints:
+        """The functions that need no spline: a value as it is, a level, or the mark of a gap."""
+        is_direct = self.kind != Kind.PRIMITIVE
+        for span, _ in self._curves.values():
+            is_direct[span] = False
+        return np.flatnonzero(is_direct)
 
     @cached_property
     def _is_scaled(self) -> bool:
@@ -233,42 +244,57 @@ class BasisFunctions:
         wide = self._has_wide_column and len(self) * table.n_rows > _DENSE_ENTRIES
         return table.is_sparse or bool(wide and not self.centre[self.kind == Kind.LEVEL].any())
 
-    def transform(self, table: Table) -> Matrix:
+    def transform(self, table: Table, dtype: Any = float) -> Matrix:
         """Return the functions' values on a table, of shape (functions, rows).
 
         The result is sparse if the table is, or if dense indicators would be huge.
         """
         if table.is_sparse and any(each.line is not None for each in self.splines.values()):
             table = Table(table.dense(), table.n_levels, table.has_missing)  # fitted on dense rows
-        return self._sparse(table) if self.stays_sparse(table) else self._dense(table)
+        if self.stays_sparse(table):
+            return self._sparse(table).astype(dtype, copy=False)
+        return self._dense(table, dtype)
 
-    def _dense(self, table: Table) -> Floats:
-        out = np.empty((len(self), table.n_rows))
+    def _dense(self, table: Table, dtype: Any = float) -> Floats:
+        if len(self._direct) == len(self):
+            return self._direct_values(table).astype(dtype, copy=False)
+        out = np.empty((len(self), table.n_rows), dtype)
+        out[self._direct] = self._direct_values(table)
+        for j, (span, at_knots) in self._curves.items():
+            column = self._without_codes(j, table.column(j))
+            interpolated(self.splines[j].knots, at_knots.astype(dtype), column, out[span])
+            np.copyto(out[span], self.mean[span, None], where=np.isnan(column))
+        for j, primitive, span in self.spans:
+            column, spline = table.column(j), self.splines[j]
+            if primitive.kind != CODE:
+                column = self._without_codes(j, column)
+            if primitive.kind == STEP and spline.fades:  # only what repeats carries on
+                column[(column <= spline.knots[0]) | (column > spline.knots[-1])] = np.nan
+            scaled = (primitive(column) - self.centre[span, None]) / self.scale[span, None]
+            out[span] = np.where(np.isnan(column), self.mean[span, None], scaled)
+        return out
+
+    def _without_codes(self, feature: int, column: Floats) -> Floats:
+        for primitive in self.primitives.get(feature, ()):
+            if primitive.kind == CODE:
+                column = np.where(primitive.holds(column), np.nan, column)
+        return column
+
+    def _direct_values(self, table: Table) -> Floats:
+        direct, out = self._direct, np.empty((len(self._direct), table.n_rows))
         for part in blocks(table.n_rows, 1, max(2**17 // table.n_features, 256)):
             values = table.values[part].T
-            out[:, part] = values if self.is_identity else values[self.owner]
-        absent = np.isnan(out) if table.has_missing or self.primitives else None
-        for j, primitive, span in self.spans:
-            column, spline = out[self.starts[j]], self.splines[j]
-            out[span] = primitive(column)
-            assert absent is not None
-            if primitive.kind == CODE:
-                absent[self._blind_to_codes(j)] |= primitive.holds(column)
-            elif primitive.kind == STEP and spline.fades:  # only what repeats carries on
-                absent[span] |= (column <= spline.knots[0]) | (column > spline.knots[-1])
-        for j, spline in self.splines.items():
-            first = self.starts[j]
-            out[first + 1 : first + 1 + spline.n_cosines] = spline(out[first])
-            out[first] = spline.straight(out[first])
-        levels, marks = self._levels, self._marks
-        out[levels] = out[levels] == self.index[levels, None]
+            out[:, part] = values if self.is_identity else values[self.owner[direct]]
+        absent = np.isnan(out) if table.has_missing else None
+        levels, marks = self.kind[direct] == Kind.LEVEL, self.kind[direct] == Kind.MISSING
+        out[levels] = out[levels] == self.index[direct][levels, None]
         out[marks] = np.isnan(out[marks])
         if self._is_scaled:
-            out -= self.centre[:, None]
-            out /= self.scale[:, None]
+            out -= self.centre[direct, None]
+            out /= self.scale[direct, None]
         if absent is not None:
             absent[marks] = False
-            np.copyto(out, self.mean[:, None], where=absent)
+            np.copyto(out, self.mean[direct, None], where=absent)
         return out
 
     def _sparse(self, table: Table) -> Matrix:
@@ -282,7 +308,7 @@ class BasisFunctions:
         for j, spline in self.splines.items():
             first, last = values.indptr[self.starts[j : j + 2]]
             stored = values.data[first:last].reshape(1 + spline.n_cosines, -1)
-            stored[1:] = spline(stored[0])
+            stored[1:] = interpolated(spline.knots, spline.values, stored[0])
         function = np.repeat(np.arange(len(self)), np.diff(values.indptr))
         values.data = np.where(absent, self.mean[function], values.data / self.scale[function])
         return values

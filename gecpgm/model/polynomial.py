@@ -136,7 +136,8 @@ class Polynomial:
 
         `on_rows` adds the rest of the score.
         """
-        scores = self.linear_weights(values.shape[0]) @ values + self.intercept[:, None]
+        linear = self.linear_weights(values.shape[0]).astype(values.dtype, copy=False)
+        scores = linear @ values + self.intercept[:, None]
         if not self.is_product.any():
             return scores
         listed = self.is_product

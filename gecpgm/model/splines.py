@@ -47,26 +47,30 @@ class Spline:
         return self.line is not None and self.line[0] == self.line[-1]
 
     @cached_property
-    def _positions(self) -> Floats:
-        return np.arange(len(self.knots), dtype=float)
-
-    @cached_property
-    def _rises(self) -> Floats:
-        return np.diff(self.values)
+    def table(self) -> Floats:
+        """Its functions at the knots: the line, if it has one, and then the cosines."""
+        return self.values if self.line is None else np.vstack([self.line, self.values])
 
     def __call__(self, column: Floats) -> Floats:
-        """Return the cosines of a column, of shape (cosines, rows); NaN where it is missing."""
-        position = np.interp(column, self.knots, self._positions)
-        left = np.fmin(position, len(self.knots) - 2).astype(np.intp)
-        return self.values.take(left, axis=1) + self._rises.take(left, axis=1) * (position - left)
+        """Return the functions of `table` on a column (functions, rows); NaN where it is."""
+        return interpolated(self.knots, self.table, column)
 
     def through_zero(self) -> Spline:
         """Return the spline whose functions are 0 at 0, so that sparse input stays sparse."""
-        return Spline(self.knots, self.values - self(np.zeros(1)))
+        return Spline(self.knots, self.values - interpolated(self.knots, self.values, np.zeros(1)))
 
-    def straight(self, column: Floats) -> Floats:
-        """Return the line of a column, which stands for its own values."""
-        return column if self.line is None else np.interp(column, self.knots, self.line)
+
+def interpolated(knots: Floats, table: Floats, column: Floats, out: Floats | None = None) -> Floats:
+    """Interpolate each row of a table (functions, knots) at a column. It is level past the ends."""
+    # With so few knots, comparing with all of them is quicker than a search.
+    passed = (column >= knots[1:-1, None]).view(np.uint8)
+    left = passed.sum(axis=0, dtype=np.min_scalar_type(len(knots))).astype(np.intp)
+    with np.errstate(over="ignore"):
+        fraction = ((column - knots.take(left)) / np.diff(knots).take(left)).clip(0, 1)
+    out = np.diff(table).take(left, axis=1, out=out, mode="clip")
+    out *= fraction.astype(out.dtype, copy=False)
+    out += table.take(left, axis=1, mode="clip")
+    return out
 
 
 class Values(NamedTuple):
@@ -130,8 +134,6 @@ def _fading(spline: Spline, dates: Floats, mass: Floats) -> Spline:
     """Add a knot beyond each end, where the functions have their means."""
     first, last = spline.knots[[0, -1]]
     gap = (last - first) / _MAX_KNOTS
-    means = np.average(np.vstack([spline.straight(dates), spline(dates)]), axis=1, weights=mass)
-    functions = np.column_stack(
-        [means, np.vstack([spline.straight(spline.knots), spline.values]), means]
-    )
+    means = np.average(spline(dates), axis=1, weights=mass)
+    functions = np.column_stack([means, spline.table, means])
     return Spline(np.array([first - gap, *spline.knots, last + gap]), functions[1:], functions[0])

@@ -1,175 +1,180 @@
-"""A long table's last step: the weights are fitted to all its rows, in bounded memory.
+"""A long table's last step: the weights are fitted to all its rows, in passes over its chunks.
 
 Variances, trusts and tests are learned on drawn rows. They describe the function and not the
 sample, so more rows would change them little. But each weight gains from every row.
 
-Every basis function is linear between a feature's knots. So a row is kept as its position among
-the knots, one number a feature, and a kernel expands a few rows at a time into the functions.
+A pass returns the loss and its gradient, or the Hessian times a direction. Either is as long as the
+weights, however many the rows. The drawn rows' Hessian is nearly that of all, so with it as the
+preconditioner, Newton's method needs few passes.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-from joblib import Parallel, delayed, effective_n_jobs
+from joblib import Parallel, delayed
 
-from gecpgm.common.kernels import kernel
-from gecpgm.common.types import Floats, Ints
-from gecpgm.data import Sample, Table
+from gecpgm.common.types import Floats
+from gecpgm.data import Sample
+from gecpgm.data.chunks import Chunks
 from gecpgm.data.preprocessing import Preprocessor
 from gecpgm.data.table import blocks
 from gecpgm.fitting.deadline import Deadline, OutOfTime
-from gecpgm.fitting.folds import base_scores, targets_of
+from gecpgm.fitting.folds import log_prior_of, targets_of
+from gecpgm.fitting.parallel import one_blas_thread
 from gecpgm.fitting.smooth.blocks import SINGLE, Block, Cells
-from gecpgm.fitting.smooth.laplace import ByTerms, adjoint, forward
-from gecpgm.fitting.smooth.monotone import Signs, functions_at, knots_of
+from gecpgm.fitting.smooth.laplace import ByTerms, adjoint, coupled_curvature, forward
+from gecpgm.fitting.smooth.monotone import Signs
 from gecpgm.fitting.smooth.posterior import Posterior
-from gecpgm.fitting.solvers.loss import probabilities
+from gecpgm.fitting.solvers.loss import Targets, probabilities
 from gecpgm.fitting.solvers.newton import Problem, minimise
 from gecpgm.model.functions import BasisFunctions
+from gecpgm.model.matrices import as_dense
+from gecpgm.model.polynomial import Polynomial
 
-_CHUNK = 2**20  # values of functions at a time, which the processor's cache holds
+_AT_ONCE = 2**21  # values of functions
 _MAX_STEPS = 12
+_LEAST_GAIN = 10.0  # nats; the step that gains no more is taken, and leaves a tenth of that
 
 
-@kernel
-def expand(positions: Floats, at_knots: Floats, starts: Ints, owner: Ints, out: Floats) -> None:
-    """Write each function's value on some rows, by interpolating between its feature's knots.
+class _Sums(NamedTuple):
+    """What a pass returns. Without a direction, `by_weight` is the gradient."""
 
-    `positions` is (features, rows). Function f has its values from ``at_knots[starts[f]]`` on.
-    """
-    for function in range(len(owner)):
-        own, values, found = positions[owner[function]], at_knots[starts[function] :], out[function]
-        for row in range(len(own)):
-            left = np.uint32(own[row])
-            fraction = own[row] - np.float32(left)
-            found[row] = values[left] + fraction * (values[left + np.uint32(1)] - values[left])
+    loss: float
+    by_weight: Floats  # (outputs, weights)
+    cell_curvatures: Floats  # (outputs, cells): the Hessian's diagonal for the blocks of cells
+
+    @staticmethod
+    def add(parts: list[_Sums]) -> _Sums:
+        losses, by_weight, curvatures = zip(*parts, strict=True)
+        return _Sums(sum(losses), np.sum(by_weight, axis=0), np.sum(curvatures, axis=0))
 
 
-class Knots:
-    """The basis functions of a dense table, as values at each feature's knots and at missing."""
+@dataclass(frozen=True)
+class _Model:
+    """What a worker needs to score a chunk. Its blocks hold no rows."""
 
-    def __init__(self, functions: BasisFunctions, preprocessor: Preprocessor) -> None:
-        self._functions, self._owner = functions, functions.owner.astype(np.int64)
-        self._knots = [knots_of(functions, preprocessor, j) for j in range(len(preprocessor.width))]
-        # Missing comes after the last knot, and again, so that it has a neighbour to the right.
-        points = [np.append(knots, [np.nan, np.nan]) for knots in self._knots]
-        tables = [functions_at(functions, j, own).ravel() for j, own in enumerate(points)]
-        self._at_knots = np.concatenate(tables).astype(SINGLE)
-        sizes = np.array([len(own) for own in points])[self._owner]
-        self._starts = np.cumsum(sizes) - sizes
+    preprocessor: Preprocessor
+    functions: BasisFunctions
+    used: list[int]  # features
+    blocks: list[Block]
+    fixed: Polynomial  # the log prior and the prior mean
+    n_jobs: int | None
+    deadline: Deadline
 
-    def compressed(self, table: Table) -> tuple[Floats, Floats]:
-        """Return where each value of a preprocessed table lies among its feature's knots.
-
-        Also return all the functions of the few features with primitives, which jump.
-        """
-        found = np.empty((table.n_features, table.n_rows), SINGLE)
-        for own, column, knots in zip(found, table.values.T, self._knots, strict=True):
-            own[:] = np.interp(column, knots, np.arange(len(knots))) if len(knots) else 0
-            own[np.isnan(column)] = len(knots)
-        jumping = (
-            functions_at(self._functions, j, table.column(j))
-            for j in sorted(self._functions.primitives)
+    def on_chunk(self, weights: Floats, direction: Floats | None, chunk: Sample) -> _Sums:
+        """Add up a chunk's raw rows, a few at a time, on threads."""
+        functions = self.functions.select(self.used)
+        width = len(self.functions) + sum(
+            len(b.values) for b in self.blocks if not isinstance(b, Cells)
         )
-        return found, np.vstack([found[:0], *jumping], dtype=SINGLE)
+        on_rows = delayed(partial(self._on_rows, functions, weights, direction))
+        parts = (chunk.take(rows) for rows in blocks(len(chunk), width, _AT_ONCE))
+        with one_blas_thread():
+            return _Sums.add(Parallel(self.n_jobs, require="sharedmem")(map(on_rows, parts)))
 
-    def values(self, positions: Floats, jumping: Floats) -> Floats:
-        """Return the functions, of shape (functions, rows)."""
-        out = np.empty((len(self._owner), positions.shape[1]), SINGLE)
-        expand(positions, self._at_knots, self._starts, self._owner, out)
-        out[np.isin(self._owner, list(self._functions.primitives))] = jumping
-        return out
+    def _on_rows(
+        self, functions: BasisFunctions, weights: Floats, direction: Floats | None, rows: Sample
+    ) -> _Sums:
+        self.deadline.check()
+        table, targets = self.preprocessor.apply(rows.table), targets_of(rows)
+        values = np.zeros((len(self.functions), len(rows)), SINGLE)
+        if self.used:
+            in_use = as_dense(functions.transform(table.select(self.used), SINGLE))
+            values[self.functions.positions_of(self.used)] = in_use
+        on_rows = [block.on_table(table, values) for block in self.blocks]
+        scores = forward(on_rows, weights) + self.fixed.evaluate(values)
+        scores += 0 if rows.offset is None else rows.offset
+        if direction is not None:
+            bent = targets.hessian(scores)(forward(on_rows, direction))
+            return _Sums(0.0, adjoint(on_rows, bent), np.zeros(0))
+        gradient = adjoint(on_rows, targets.slopes(scores))
+        return _Sums(targets.loss(scores), gradient, _cell_curvatures(on_rows, scores, targets))
 
 
-class _Chunk(NamedTuple):
-    rows: slice
-    compressed: tuple[Floats, Floats]
-    cells: list[Block]
-    prior_mean: Floats  # (outputs, rows)
+def _cell_curvatures(on_rows: list[Block], scores: Floats, targets: Targets) -> Floats:
+    """Return the curvature of each cell. Drawn rows cannot tell it, since a cell holds so few."""
+    if not (cells := [block for block in on_rows if isinstance(block, Cells)]):
+        return np.zeros((len(scores), 0))
+    curvature = coupled_curvature(probabilities(scores), targets.totals)[0]
+    return np.hstack([block.mean_squares(curvature.T).T for block in cells])
 
 
 class _AllRows(Problem):
-    """The posterior's blocks on every row. The drawn rows' Hessian is the preconditioner."""
+    """The loss of all the rows, as a function of the standardised weights.
 
-    forcing, max_cg_steps = 0.3, 10  # each step passes over the table twice
+    No process holds every row's score. So to Newton's method, the scores are the weights.
+    """
 
-    def __init__(
-        self,
-        posterior: Posterior,
-        signs: Signs,
-        sample: Sample,
-        n_jobs: int | None,
-        deadline: Deadline,
-    ) -> None:
-        self._n_jobs, self._deadline, self._knots = (
-            n_jobs,
-            deadline,
-            Knots(signs.functions, signs.preprocessor),
-        )
-        every = posterior.laplace.blocks
-        self._joint = [block for block in every if not isinstance(block, Cells)]
+    forcing, max_cg_steps = 0.3, 10
 
-        def chunk(rows: slice) -> _Chunk:
-            table = signs.preprocessor.apply(sample.table.take(rows))
-            values = self._knots.values(*(compressed := self._knots.compressed(table)))
-            cells: list[Block] = [b.on_table(table, values) for b in every if isinstance(b, Cells)]
-            return _Chunk(rows, compressed, cells, posterior.prior.mean.evaluate(values))
+    def __init__(self, model: _Model, chunks: Chunks, drawn: ByTerms, total_weight: float) -> None:
+        self._model, self._chunks, self._drawn = model, chunks, drawn
+        self.total_weight = total_weight
+        self._last: tuple[Floats, _Sums] | None = None
 
-        width = len(signs.functions) + sum(len(block.values) for block in self._joint)
-        self.chunks = self._each(chunk, list(blocks(len(sample), width, 2 * _CHUNK)))
-        totals = posterior.targets.totals * (sample.weights.sum() / posterior.sample.weights.sum())
-        self.drawn = ByTerms(every, probabilities(posterior.scores), totals)
+    def _pass(self, weights: Floats, direction: Floats | None) -> _Sums:
+        measure = partial(self._model.on_chunk, weights, direction)
+        return self._chunks.add_up("Fitting all rows", measure, _Sums.add)
 
-    def _each(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-        """Map a function over some items on threads, which share the table."""
+    def _at(self, weights: Floats) -> _Sums:
+        if self._last is None or not np.array_equal(weights, self._last[0]):
+            self._last = weights, self._pass(weights, None)
+            self._drawn.set_cell_curvatures(self._last[1].cell_curvatures)
+        return self._last[1]
 
-        def run(some: Sequence[Any]) -> list[Any]:
-            found = []
-            for item in some:
-                self._deadline.check()
-                found.append(function(item))
-            return found
+    def loss(self, scores: Floats) -> float:
+        return self._at(scores).loss
 
-        shares = blocks(len(items), effective_n_jobs(self._n_jobs), len(items) + 1)
-        pool = Parallel(self._n_jobs, require="sharedmem")
-        return [each for some in pool(delayed(run)(items[own]) for own in shares) for each in some]
+    def slopes(self, scores: Floats) -> Floats:
+        return self._at(scores).by_weight
 
-    def _blocks(self, chunk: _Chunk) -> list[Block]:
-        values = self._knots.values(*chunk.compressed)
-        return [*(block.on_functions(values) for block in self._joint), *chunk.cells]
+    def hessian(self, scores: Floats) -> Callable[[Floats], Floats]:
+        return lambda direction: self._pass(scores, direction).by_weight
 
     def forward(self, parameters: Floats, approximate: bool = False) -> Floats:
-        return np.hstack(
-            self._each(lambda own: forward(self._blocks(own), parameters), self.chunks)
-        )
+        return parameters
 
     def adjoint(self, residuals: Floats, approximate: bool = False) -> Floats:
-        def part(chunk: _Chunk) -> Floats:
-            return adjoint(self._blocks(chunk), residuals[:, chunk.rows])
-
-        return np.sum(self._each(part, self.chunks), axis=0)
+        return residuals
 
     def precondition(self, gradient: Floats) -> Floats:
-        return self.drawn.precondition(gradient)
+        return self._drawn.precondition(gradient)
 
 
 def fitted_to_all_rows(
-    posterior: Posterior, signs: Signs, sample: Sample, n_jobs: int | None, deadline: Deadline
+    posterior: Posterior,
+    signs: Signs,
+    chunks: Callable[[list[int]], Chunks],
+    total_weight: float,
+    n_jobs: int | None,
+    deadline: Deadline,
 ) -> Posterior:
-    """Return the posterior with its weights refitted to a sample's raw rows, if time allows."""
-    weights = posterior.standardised
+    """Return the posterior with its weights refitted to all of a table's rows, if time allows.
+
+    `chunks` returns the table as samples of raw rows, in which some features are encoded.
+    """
+    prior, sample = replace(posterior.prior, signs=signs if signs.signs else None), posterior.sample
+    used = Polynomial.combine([posterior.correction(), prior.mean], [1, 1]).features(
+        signs.functions
+    )
+    empty = [block.take(np.arange(0)) for block in posterior.laplace.blocks]
+    fixed = prior.mean.shifted(log_prior_of(sample))
+    model = _Model(signs.preprocessor, signs.functions, used, empty, fixed, n_jobs, deadline)
+    totals = posterior.targets.totals * (total_weight / sample.weights.sum())
     with suppress(OutOfTime):
-        bound = replace(
-            posterior, prior=replace(posterior.prior, signs=signs if signs.signs else None)
+        deadline.check()
+        drawn = ByTerms(posterior.laplace.blocks, probabilities(posterior.scores), totals)
+        rows, bound = (
+            _AllRows(model, chunks(used), drawn, total_weight),
+            replace(posterior, prior=prior),
         )
-        problem = _AllRows(posterior, signs, sample, n_jobs, deadline)
-        offset = base_scores(sample) + np.hstack([c.prior_mean for c in problem.chunks])
-        targets = targets_of(sample)
-        solution = minimise(bound.bounded(problem), targets, offset, weights, 1.0, _MAX_STEPS)
-        return bound.at(problem.drawn, solution.parameters)
+        start = posterior.standardised
+        solution = minimise(bound.bounded(rows), rows, 0 * start, start, _LEAST_GAIN, _MAX_STEPS)
+        return bound.at(drawn, solution.parameters)
     return posterior

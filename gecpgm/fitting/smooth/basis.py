@@ -111,7 +111,7 @@ class SmoothBasis:
 
     def __init__(self, data: Expansion) -> None:
         self.data, functions, sample = data, data.functions, data.sample
-        self.values = functions.transform(sample.table).astype(SINGLE)
+        self.values = functions.transform(sample.table, SINGLE)
         self.owner, self.n_features = functions.owner, sample.table.n_features
         self._shares = sample.weights / sample.weights.sum()
         squares, means = (v @ self._shares.astype(SINGLE) for v in (self.values**2, self.values))

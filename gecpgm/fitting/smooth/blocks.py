@@ -72,8 +72,8 @@ class Block:
     def take(self, rows: Ints) -> Self:
         return replace(self, values=take_columns(self.values, rows))
 
-    def on_functions(self, functions: Floats) -> Self:
-        """Return the block on other rows, from their basis functions (functions, rows)."""
+    def on_table(self, table: Table, functions: Matrix) -> Self:
+        """Return the block on the rows of a table, whose basis functions are given."""
         return replace(self, values=self.terms.evaluate(functions))
 
     def mean_squares(self, shares: Floats) -> Floats:
@@ -137,7 +137,7 @@ class Block:
 class Constant(Block):
     """The block that holds only the intercept."""
 
-    def on_functions(self, functions: Floats) -> Self:
+    def on_table(self, table: Table, functions: Matrix) -> Self:
         return replace(self, values=np.ones((1, functions.shape[1]), SINGLE))
 
     def polynomial(self, weights: Floats) -> Polynomial:
@@ -290,7 +290,7 @@ class Whitened(Products):
     def model_terms(self) -> Terms:
         return NO_TERMS
 
-    def on_functions(self, functions: Floats) -> Self:
+    def on_table(self, table: Table, functions: Matrix) -> Self:
         return replace(self, values=self.mixing.astype(SINGLE) @ self.terms.evaluate(functions))
 
     def polynomial(self, weights: Floats) -> Polynomial:

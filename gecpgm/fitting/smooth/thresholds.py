@@ -119,7 +119,7 @@ def _design(values: Values, codes: list[float]) -> Floats:
         fit_spline(usual, N_COSINES, clips=True, fades=False),
         np.isin(values.distinct, codes),
     )
-    functions = np.vstack([spline.straight(values.distinct), spline(values.distinct)])
+    functions = spline(values.distinct)
     functions -= np.average(functions[:, ~is_code], axis=1, weights=usual.mass)[:, None]
     functions[1:] /= np.arange(1, len(functions))[:, None]
     return np.vstack([np.full(len(is_code), 10.0), 2.0 * is_code, functions * ~is_code])

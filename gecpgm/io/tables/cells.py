@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import datetime
 import re
-from dataclasses import dataclass, replace
+from collections import ChainMap
+from collections.abc import MutableMapping
+from dataclasses import dataclass
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,6 +29,15 @@ def cells_of(
     return Cells(name, raw, lines, given)
 
 
+class Spelling(NamedTuple):
+    """How a column writes its categories, so that every chunk of it can be read alike."""
+
+    missing: set[str]
+    is_whole: bool  # all are whole numbers, to which pandas adds ".0" if one is missing
+    keep_case: bool
+    usual: dict[str, str]  # each category's commonest spelling, by its key
+
+
 @dataclass
 class Declared:
     """A column whose type the file declares, as Parquet, ARFF and Excel do."""
@@ -34,21 +47,19 @@ class Declared:
     lines: Ints
     given: Convention
 
-    def take(self, rows: Bools) -> Declared:
-        return replace(self, raw=self.raw[rows].reset_index(drop=True), lines=self.lines[rows])
-
     def values(self) -> pd.Series:
         return without_missing(self.raw, self.given.missing)
 
-    def absent(self) -> Bools:
-        return np.asarray(self.values().isna() | (self.text() == ""))
+    def spelling(self) -> None:
+        """A declared value has no variants."""
 
-    def categories(self) -> np.ndarray:
-        return np.where(self.absent(), np.array(None), self.text())
+    def categories(self, spelling: Spelling | None = None) -> np.ndarray:
+        text = self.text()
+        return np.where(self.values().isna().to_numpy() | (text == ""), np.array(None), text)
 
-    def as_cells(self, rows: Bools) -> Cells:
+    def as_cells(self, rows: Bools | slice = slice(None)) -> Cells:
         """Return the column as text to be parsed, with the cells outside `rows` left empty."""
-        texts = np.full(len(rows), "", np.dtypes.StringDType())
+        texts = np.full(len(self.raw), "", np.dtypes.StringDType())
         texts[rows] = [
             v.decode(errors="replace") if isinstance(v, bytes) else str(v)
             for v in self.raw[rows].astype(object).where(self.raw[rows].notna(), "")
@@ -75,23 +86,22 @@ class Declared:
 
     def text(self) -> np.ndarray:
         """Return the cells as strings for an ID or a label, with 1.0 written as 1."""
-        cells = self.raw.astype(object).where(self.raw.notna(), "")
-        whole = (int(v) if isinstance(v, float) and v.is_integer() else v for v in cells)
-        return np.array([str(v) for v in whole], dtype=object)
+        codes, distinct = pd.factorize(self.raw)
+        whole = (
+            int(v) if isinstance(v, float) and v.is_integer() else v
+            for v in distinct.astype(object)
+        )
+        return np.array([*map(str, whole), ""], dtype=object)[codes]
 
 
 def _is_heterozygote(text: str) -> bool:
     return len(text) == 2 and text[0] != text[1] and text[0] == text[1].upper()
 
 
-def _without_needless_zeros(texts: list[str], absent: Bools) -> list[str]:
-    """Return the texts with "1.0" shortened to "1", if all of them are whole numbers.
-
-    pandas writes integers with ".0" when their column has a missing value.
-    """
-    short = [category_key(text, keep_case=True) for text in texts]
-    present = (text for text, gone in zip(short, absent, strict=True) if not gone)
-    return short if all(text.lstrip("+-").isdecimal() for text in present) else texts
+def _without_zeros(text: str) -> str:
+    """Return a whole number that is spelled like 1.0 as 1, and any other text as it is."""
+    short = category_key(text, keep_case=True)
+    return short if short.lstrip("+-").isdecimal() else text
 
 
 class Cells(Text):
@@ -105,49 +115,46 @@ class Cells(Text):
     mark_advice = "Say which is the decimal mark with --decimal."
     date_advice = "Write dates as 2024-12-31, or fit with --ignore or --categorical."
 
-    def take(self, rows: Bools) -> Cells:
-        return replace(self, raw=self.raw[rows], lines=self.lines[rows])
-
     def values(self) -> pd.Series:
         texts = pd.Series(self.text(), dtype=object)
         return without_missing(texts.where(texts != "", None), self.given.missing)
 
-    def keeps_case(self) -> bool:
-        """Return whether letter case distinguishes categories, as in the genotypes AA and Aa."""
-        distinct = self._factorized.texts
-        return self.given.keep_case or any(map(_is_heterozygote, distinct))
-
-    def absent(self) -> Bools:
-        """Return a mask of the missing cells, when the column is read as categories."""
-        return self._absent_levels()[self._factorized.codes]
-
-    def _absent_levels(self) -> Bools:
-        distinct = self._factorized.texts
-        spellings = set(MISSING)
+    def spelling(self) -> Spelling:
+        """Return how these cells write their categories."""
+        distinct, missing = self._factorized.texts, set(MISSING)
         if "+" in distinct:
-            spellings -= {"-", "--"}
+            missing -= {"-", "--"}
         others = [text for text in distinct if text.casefold() not in MISSING]
         if len(others) > 2 and all(re.fullmatch("[A-Z][A-Za-z]", text) for text in others):
-            spellings.remove("na")  # Namibia, North America or sodium
-        return self._among(spellings)
+            missing.remove("na")  # Namibia, North America or sodium
+        present = compress(distinct, ~self._among(missing))
+        is_whole = all(_without_zeros(text).lstrip("+-").isdecimal() for text in present)
+        keep_case = self.given.keep_case or any(map(_is_heterozygote, distinct))  # AA is not Aa
+        spelling = Spelling(missing, is_whole, keep_case, {})
+        self._usual(spelling, spelling.usual)
+        return spelling
 
-    def categories(self) -> np.ndarray:
-        """Return each row's category, or None. Variant spellings become the commonest one."""
-        codes, distinct = self._factorized
-        absent = self._absent_levels()
-        spellings = _without_needless_zeros(distinct, absent)
-        keep_case = self.keeps_case()
+    def _usual(self, spelling: Spelling, usual: MutableMapping[str, str]) -> list[str]:
+        """Return each distinct cell's usual spelling, and add new categories to `usual`."""
+        texts = self._factorized.texts
+        if spelling.is_whole:
+            texts = [_without_zeros(text) for text in texts]
         # A code keeps its digits: 1.1 and 1.10 are two sections, or two versions.
         keys = [
-            text if DECIMAL.fullmatch(text) else category_key(text, keep_case)
-            for text in map(narrow, spellings)
+            text if DECIMAL.fullmatch(text) else category_key(text, spelling.keep_case)
+            for text in map(narrow, texts)
         ]
-        usual: dict[str, str] = {}
         for i in np.argsort(-self._counts, kind="stable"):
-            usual.setdefault(keys[i], spellings[i])
-        levels = [None if gone else usual[k] for k, gone in zip(keys, absent, strict=True)]
+            usual.setdefault(keys[i], texts[i])
+        return [usual[key] for key in keys]
+
+    def categories(self, spelling: Spelling | None = None) -> np.ndarray:
+        """Return each row's category, or None. Variant spellings become the commonest one."""
+        (codes, distinct), spelling = self._factorized, spelling or self.spelling()
+        usual = self._usual(spelling, ChainMap({}, spelling.usual))
+        levels = np.where(self._among(spelling.missing), np.array(None), np.array(usual, object))
         self._note_merged_words([(t, v) for t, v in zip(distinct, levels, strict=True) if v])
-        return np.array(levels, dtype=object)[codes]
+        return levels[codes]
 
     def _note_merged_words(self, readings: list[tuple[str, str]]) -> None:
         for text, level in readings:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import itertools
+import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import IO
@@ -13,7 +15,7 @@ from gecpgm.io.tables.delimited import split_lines
 from gecpgm.io.tables.excel import read_workbook
 from gecpgm.io.tables.locating import IsValue, RawTable, find_table
 from gecpgm.io.tables.options import MAX_LINE, ReadOptions, note
-from gecpgm.io.tables.parquet import read_parquet
+from gecpgm.io.tables.parquet import read_folder, read_parquet
 
 # The bytes that each binary format starts with.
 _PARQUET, _XLSX, _XLS = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
@@ -31,11 +33,18 @@ def open_table(
     `expected` holds the known column names. Prediction passes `every_row`, so that a line which
     might be a row is kept and gets an answer.
     """
+    path = (
+        os.path.abspath(source) if isinstance(source, str | os.PathLike) and source != "-" else ""
+    )
+    if os.path.isdir(path):
+        yield read_folder(path)
+        return
     with open_bytes(source) as stream:
         signature = stream.read(len(_PARQUET))
         stream.seek(0)
         if signature == _PARQUET:
-            yield read_parquet(stream)
+            is_plain_file = isinstance(stream, io.BufferedReader) and os.path.isfile(path)
+            yield read_parquet(path if is_plain_file else stream)
         elif signature in (_XLSX, _XLS):
             yield read_workbook(stream, signature == _XLSX, options, expected, every_row)
         else:

@@ -98,14 +98,19 @@ def may_be_index(name: str) -> bool:
     )
 
 
-def is_index(names: Sequence[str], j: int, cells: Sequence[str]) -> bool:
-    """Return whether column j, whose name passes `may_be_index`, is an exported index."""
+def is_index(names: Sequence[str], j: int, cells: Sequence[str], n_rows: int) -> bool:
+    """Return whether column j, whose name passes `may_be_index`, is an exported index.
+
+    `cells` are some or all of its `n_rows`.
+    """
     name, is_leading = names[j], all(map(may_be_index, names[:j]))
     if _ROW_NAMES.fullmatch(name) or (is_leading and _UNNAMED.fullmatch(name)):
         return True
     if not all(cell.isdecimal() for cell in cells):
         return False
     numbers = sorted(map(int, cells))
-    if _FIRST_UNNAMED.fullmatch(name):
-        return is_leading and any(numbers == list(range(n, n + len(cells))) for n in (0, 1))
+    if _FIRST_UNNAMED.fullmatch(name) and not (
+        is_leading and numbers[-1] < n_rows + min(numbers[0], 1)
+    ):
+        return False
     return len(set(numbers)) == len(numbers)

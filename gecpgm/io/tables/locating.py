@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -40,6 +41,38 @@ class Chunk:
     columns: list[np.ndarray | pd.Series]
     weights: Floats | None = None  # the rows' own, in ARFF
 
+    @staticmethod
+    def join(chunks: list[Chunk]) -> Chunk:
+        """Return the rows of several chunks, which are emptied to save memory."""
+        columns: list[np.ndarray | pd.Series] = []
+        while chunks[0].columns:
+            parts: list[Any] = [chunk.columns.pop(0) for chunk in chunks]
+            is_typed = any(isinstance(part, pd.Series) for part in parts)
+            columns.append(
+                pd.concat(map(pd.Series, parts), ignore_index=True)
+                if is_typed
+                else np.concatenate(parts)
+            )
+        weights = [np.ones(len(c.lines)) if c.weights is None else c.weights for c in chunks]
+        return Chunk(np.concatenate([c.lines for c in chunks]), columns, np.concatenate(weights))
+
+    def take(self, rows: Ints) -> Chunk:
+        columns = [
+            column.take(rows) if isinstance(column, pd.Series) else column[rows]
+            for column in self.columns
+        ]
+        return Chunk(
+            self.lines[rows], columns, None if self.weights is None else self.weights[rows]
+        )
+
+
+class Part(NamedTuple):
+    """Some rows that any process can read, as often as it needs."""
+
+    name: str  # of their file, for errors
+    n_rows: int
+    read: Callable[[], Chunk]
+
 
 @dataclass(frozen=True)
 class RawTable:
@@ -52,6 +85,7 @@ class RawTable:
     index: set[int] = field(default_factory=set)  # the columns that the file says name its rows
     has_header: bool = True
     header: Sequence[str] = ()  # the names as the file spells them
+    parts: Sequence[Part] = ()  # the same rows again, if the format can be read in any order
 
 
 def _filled(row: list[str]) -> int:

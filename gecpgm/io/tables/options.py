@@ -34,12 +34,12 @@ def note(message: str) -> None:
 
 
 @contextmanager
-def damaged(kind: str) -> Iterator[None]:
+def damaged(kind: str, subject: str = "This") -> Iterator[None]:
     """Turn any error inside the block into one ValueError that says the file is unreadable."""
     try:
         yield
     except Exception as error:
-        raise ValueError(f"This is not a readable {kind} file: {error}") from None
+        raise ValueError(f"{subject} is not a readable {kind} file: {error}") from None
 
 
 @dataclass(frozen=True)

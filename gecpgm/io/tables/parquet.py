@@ -1,43 +1,146 @@
-"""Reading Parquet files, with the column types that the schema declares."""
+"""Reading a Parquet file, or a folder of them as Hive and Spark write it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import IO, Any
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
 
+from gecpgm.common.messages import listing
 from gecpgm.data.spelling import tidy
-from gecpgm.io.tables.locating import Chunk, RawTable, check_names, rows_a_chunk
+from gecpgm.io.tables.locating import Chunk, Part, RawTable, check_names, rows_a_chunk
 from gecpgm.io.tables.options import damaged
 
 _EXACT_INTEGERS = 2**53  # floats round whole numbers from here on
+_CELLS_A_PART = 2**22  # small row groups are read together, up to this many
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
-def read_parquet(stream: IO[bytes]) -> RawTable:
-    try:
-        import pyarrow.parquet
-    except ImportError:
-        raise ImportError("Reading Parquet needs pyarrow: install the 'parquet' extra.") from None
-    with damaged("Parquet"):
-        file = pyarrow.parquet.ParquetFile(stream)
-        fields = list(file.schema_arrow)
-        indexed = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
-    names = check_names([tidy(each.name) for each in fields])
+class _File(NamedTuple):
+    source: str | IO[bytes]
+    name: str  # within its folder, if it is in one
+    keys: dict[str, str]  # the values that its folders' names give, as in year=2024
 
-    def chunks() -> Iterator[Chunk]:
-        start, size = 1, rows_a_chunk(len(names))
-        with damaged("Parquet"):
-            for batch in file.iter_batches(size):
-                yield Chunk(start + np.arange(len(batch)), [_column(a) for a in batch.columns])
+    @contextmanager
+    def opened(self) -> Iterator[Any]:
+        try:
+            import pyarrow.parquet
+        except ImportError:
+            raise ImportError(
+                "Reading Parquet needs pyarrow: install the 'parquet' extra."
+            ) from None
+        with damaged("Parquet", self.name or "This"):
+            yield pyarrow.parquet.ParquetFile(self.source, page_checksum_verification=True)
+
+    def chunks(
+        self, names: list[str], groups: Sequence[int], start: int, size: int
+    ) -> Iterator[Chunk]:
+        with self.opened() as file:
+            for batch in file.iter_batches(size, groups):
+                stored = dict(zip(batch.schema.names, batch.columns, strict=True))
+                columns = [
+                    _column(stored[name])
+                    if name in stored
+                    else np.full(len(batch), self.keys[name], np.dtypes.StringDType())
+                    for name in names
+                ]
+                yield Chunk(start + np.arange(len(batch)), columns)
                 start += len(batch)
 
-    coded = {j for j, each in enumerate(fields) if pyarrow.types.is_dictionary(each.type)}
-    index = {j for j, each in enumerate(fields) if each.name in indexed}
-    return RawTable(
-        names, chunks(), categorical=coded, index=index, header=[each.name for each in fields]
+    def chunk(self, names: list[str], groups: Sequence[int], start: int, size: int) -> Chunk:
+        return Chunk.join(list(self.chunks(names, groups, start, size)))
+
+
+def read_folder(folder: str) -> RawTable:
+    """Read the Parquet files under a folder, but for markers and checksums, such as _SUCCESS."""
+    files = []
+    for path in sorted(Path(folder).rglob("*")):
+        steps = path.relative_to(folder).parts
+        if path.is_file() and not any(s.startswith((".", "_")) and "=" not in s for s in steps):
+            pairs = (map(unquote, step.split("=", 1)) for step in steps[:-1] if "=" in step)
+            keys = {name: "" if value == _NO_VALUE else value for name, value in pairs}
+            files.append(_File(os.path.abspath(path), "/".join(steps), keys))
+    if not files:
+        raise ValueError("The folder holds no Parquet file.")
+    return _table(files)
+
+
+def read_parquet(source: str | IO[bytes]) -> RawTable:
+    return _table([_File(source, "", {})])
+
+
+def _table(files: list[_File]) -> RawTable:
+    kinds: dict[str, tuple[str, str]] = {}  # by column: its kind, and the first file to show it
+    spans, start = [], 1
+    for file in files:
+        with file.opened() as opened:
+            schema, metadata = opened.schema_arrow, opened.metadata
+        if file is files[0]:
+            first, header = (
+                schema,
+                [*schema.names, *(k for k in file.keys if k not in schema.names)],
+            )
+        _check_columns(file, schema, header, files[0].name, kinds)
+        sizes = np.array([metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)])
+        part_of = (np.cumsum(sizes) - sizes) * len(header) // _CELLS_A_PART
+        for part in np.unique(part_of[sizes > 0]):
+            groups = np.flatnonzero(part_of == part)
+            spans.append((file, groups.tolist(), start, n_rows := int(sizes[groups].sum())))
+            start += n_rows
+    size, indexed = (
+        rows_a_chunk(len(header)),
+        (first.pandas_metadata or {}).get("index_columns", []),
     )
+    return RawTable(
+        check_names([tidy(name) for name in header]),
+        (chunk for file, groups, at, _ in spans for chunk in file.chunks(header, groups, at, size)),
+        categorical={j for j, each in enumerate(first) if str(each.type).startswith("dictionary")},
+        index={j for j, name in enumerate(header) if name in indexed},
+        header=header,
+        parts=[
+            Part(file.name, n, partial(file.chunk, header, groups, at, n))
+            for file, groups, at, n in spans
+        ],
+    )
+
+
+def _check_columns(
+    file: _File, schema: Any, header: list[str], first: str, kinds: dict[str, tuple[str, str]]
+) -> None:
+    """Refuse a file whose columns, or kinds of values, differ from those of the files before."""
+    names = {*schema.names, *file.keys}
+    if odd := names.symmetric_difference(header):
+        raise ValueError(
+            f"The columns of {file.name} differ from those of {first}: "
+            f"only one of them has {listing(sorted(odd))}."
+        )
+    for field in schema:
+        if kind := _kind(field.type):
+            known, where = kinds.setdefault(field.name, (kind, file.name))
+            if kind != known and file.name != where:
+                raise ValueError(
+                    f"Column {field.name!r} holds {kind} in {file.name}, but {known} in {where}."
+                )
+
+
+def _kind(of: Any) -> str:
+    """Return a word that the types which can share a column have in common; none for nulls."""
+    from pyarrow import types
+
+    if types.is_dictionary(of):
+        return _kind(of.value_type)
+    if types.is_integer(of) or types.is_floating(of) or types.is_decimal(of):
+        return "numbers"
+    if types.is_timestamp(of) or types.is_date(of):
+        return "dates in " + zone if (zone := getattr(of, "tz", None)) else "dates"
+    return "" if types.is_null(of) else "text" if "string" in str(of) else str(of)
 
 
 def _column(array: Any) -> pd.Series:

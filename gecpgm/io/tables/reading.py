@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,10 @@ import pandas as pd
 from gecpgm.common.messages import listing
 from gecpgm.common.reading import Source
 from gecpgm.data.spelling import CATEGORICAL, CONVENTIONS, Convention
-from gecpgm.io.tables.cells import Cells, Declared, cells_of
+from gecpgm.io.tables.cells import Cells, Declared, Spelling, cells_of
 from gecpgm.io.tables.formats import open_table
 from gecpgm.io.tables.header import is_index, may_be_index
-from gecpgm.io.tables.locating import IsValue, RawTable
+from gecpgm.io.tables.locating import Chunk, IsValue, RawTable
 from gecpgm.io.tables.names import locate, name_key
 from gecpgm.io.tables.options import ReadOptions, note, split_missing
 
@@ -60,7 +61,8 @@ def read_table(
     ----------
     source : path, "-" or file
         Plain, or compressed as .gz, .zip, .bz2 or .xz; "-" is standard input. The content
-        tells the format.
+        tells the format. A folder holds Parquet files, whose subfolders, such as year=2024, are
+        further columns.
     target : str, optional
         The class's column. It comes back under this name, as labels, and rows without
         a label are dropped. Here and below, names match whatever their letter case.
@@ -92,68 +94,168 @@ def read_table(
     1   NaN  dog
     """
     options = options or ReadOptions()
-    targets = [] if target is None else [target]
-    with opened(source, options, targets) as table:
-        at = locate(targets, table.names)
-        named = locate(categorical, table.names)
-        forced = {*named, *table.categorical}
-        skipped = set(locate(ignore, table.names)) - set(at)
-        columns, row_weights = _gather(table, options)
-        candidates = sorted(set(range(len(columns))) - {*at, *named, *skipped})
-        skipped |= {j for j in candidates if _is_index_or_blank(table, j, columns[j])}
-        if at:
-            columns = _drop_unlabelled(columns, at[0])
-        kept = {j: cells for j, cells in enumerate(columns) if j not in skipped}
-        kept |= {j: _measured(cells) for j, cells in kept.items() if j not in {*at, *forced}}
-        guessed = {j: cells for j, cells in kept.items() if isinstance(cells, Cells)}
-        numeric = {j for j, c in guessed.items() if j not in {*at, *forced} and c.is_numeric()}
-        marks = set().union(*(guessed[j].decimal_marks() for j in numeric))
-        read: dict[str, Any] = {}
-        conventions = {}
-        for j, cells in kept.items():
-            if target is not None and j in at:
-                read[target] = _labels(cells)
-                continue
-            found = cells.given
-            if isinstance(cells, Declared):
-                read[cells.name] = cells.categories() if j in forced else cells.values()
-                if j not in forced and pd.api.types.infer_dtype(cells.raw).startswith("mixed"):
-                    # A column of mixed types is read as numbers or dates if most cells are.
-                    whole = cells.as_cells(np.ones(len(cells.raw), dtype=bool))
-                    if not ((dated := whole.is_dates()) or whole.is_numeric()):
-                        continue
-                    read[cells.name] = cells.numbers_or_dates(dated, Convention(), marks)
-            elif j in numeric:
-                read[cells.name] = cells.numbers(marks, table.separator)
-                if len(own := cells.marks(marks)) == 1:
-                    found = replace(found, decimal=min(own))
-            elif j not in forced and cells.is_dates():
-                read[cells.name], day_first = cells.dates()
-                found = replace(found, day_first=day_first)
+    with opened(source, options, [] if target is None else [target]) as table:
+        if not (chunks := list(table.chunks)):
+            raise ValueError("The file has a header but no rows.")
+        reader = Reader(table, target, categorical, ignore, weights, options)
+        return reader.learn(Chunk.join(chunks))
+
+
+Column = Cells | Declared
+
+
+class Reader:
+    """Turns a file's chunks into frames, all in the way that it learned from some of the rows."""
+
+    def __init__(
+        self,
+        table: RawTable,
+        target: str | None,
+        categorical: Sequence[str],
+        ignore: Sequence[str],
+        weights: str | None,
+        options: ReadOptions,
+    ) -> None:
+        self._table = replace(table, chunks=iter(()), parts=())  # so that it can go to a worker
+        self._target, self._weights, self._options = target, weights, options
+        self.target_at = locate([] if target is None else [target], table.names)
+        self._named = locate(categorical, table.names)
+        self._ignored = set(locate(ignore, table.names)) - set(self.target_at)
+        self._parsers: dict[int, Callable[[Any], Any]] = {}
+        self._spelling: Spelling | None = None  # of the labels
+        self._has_whole_labels = self._has_weights = False
+        self._conventions: dict[str, Any] = {}
+
+    def learn(self, chunk: Chunk, n_rows: int | None = None) -> pd.DataFrame:
+        """Decide how to read each column, and return the frame of the rows that showed it.
+
+        `n_rows` is that of the file, if these rows are only some.
+        """
+        table, columns, n_rows = self._table, self._columns(chunk), n_rows or len(chunk.lines)
+        special, forced = (
+            {*self.target_at, *self._named},
+            {*self.target_at, *self._named, *table.categorical},
+        )
+        kept = [
+            j
+            for j, cells in enumerate(columns)
+            if j not in self._ignored
+            and (j in special or not _is_index_or_blank(table, j, cells, n_rows))
+        ]
+        if self.target_at:
+            self._learn_labels(columns[self.target_at[0]], n_rows)
+        labels, chunk, columns = self._labelled(chunk, columns)
+        columns = [
+            c if j in forced or j not in kept else _measured(c) for j, c in enumerate(columns)
+        ]
+        guessed = [columns[j] for j in kept if j not in forced]
+        marks = {
+            m for c in guessed if isinstance(c, Cells) and c.is_numeric() for m in c.decimal_marks()
+        }
+        for j in (j for j in kept if j not in self.target_at):
+            self._parsers[j], found = _parser(columns[j], j in forced, marks, table.separator)
+            if found is not None:
+                if table.header and table.names[j] and table.header[j] != columns[j].name:
+                    found = replace(found, header=table.header[j])
+                self._conventions[columns[j].name] = asdict(found)
+        self._has_weights = chunk.weights is not None and bool((chunk.weights != 1).any())
+        if self._has_weights and self._weights is None:
+            note("The file gives its rows weights; weights='name' returns them as a column.")
+        elif self._has_weights and self._weights in (columns[j].name for j in kept):
+            raise ValueError(f"weights={self._weights!r} is the name of a column. Choose another.")
+        return self._frame(labels, chunk, columns)
+
+    def frame(self, chunk: Chunk) -> pd.DataFrame | None:
+        """Return the frame of another chunk, or None if no row of it has a label."""
+        labels, chunk, columns = self._labelled(chunk, self._columns(chunk))
+        return self._frame(labels, chunk, columns) if len(chunk.lines) else None
+
+    def _columns(self, chunk: Chunk) -> list[Column]:
+        pairs = zip(column_names(self._table), chunk.columns, strict=True)
+        return [cells_of(name, raw, chunk.lines, self._options) for name, raw in pairs]
+
+    def _learn_labels(self, cells: Column, n_rows: int) -> None:
+        self._spelling = cells.spelling()
+        labels = cells.categories(self._spelling)
+        if (absent := pd.isna(labels)).all():
+            raise ValueError(f"Column {cells.name!r} holds no label.")
+        if count := int(absent.sum()):
+            rows, lines = f"{count:,} row{'s' * (count > 1)}", listing(cells.lines[absent].tolist())
+            if len(labels) < n_rows:
+                rows, lines = "the rows", f"{lines}, among others"
+            note(f"Left out {rows} without a label: line {lines}.")
+        counts = Counter(labels[~absent])
+        lone = [label for label, count in counts.items() if count == 1]
+        if lone and counts.total() >= _ROWS_A_CLASS * len(counts):
+            note(
+                f"Column {cells.name!r}: only one row is labelled {listing(lone)}. Is it misspelt?"
+            )
+        self._has_whole_labels = all(map(_INT64.fullmatch, counts))
+
+    def _labelled(self, chunk: Chunk, columns: list[Column]) -> tuple[Any, Chunk, list[Column]]:
+        """Return the labels, and the rows that have one."""
+        if not self.target_at:
+            return None, chunk, columns
+        codes, distinct = pd.factorize(columns[self.target_at[0]].categories(self._spelling))
+        if (codes < 0).any():
+            columns = self._columns(chunk := chunk.take(np.flatnonzero(codes >= 0)))
+        distinct = distinct.astype(np.int64) if self._has_whole_labels else distinct
+        return distinct[codes[codes >= 0]], chunk, columns
+
+    def _frame(self, labels: Any, chunk: Chunk, columns: list[Column]) -> pd.DataFrame:
+        read = {}
+        for j in sorted([*self._parsers, *self.target_at]):
+            if j in self._parsers:
+                read[columns[j].name] = self._parsers[j](columns[j])
             else:
-                read[cells.name] = cells.categories()
-                found = replace(found, keep_case=cells.keeps_case())
-            if table.header and table.names[j] and table.header[j] != cells.name:
-                found = replace(found, header=table.header[j])
-            conventions[cells.name] = asdict(found)
-        if (row_weights != 1).any():
-            if weights is None:
-                note("The file gives its rows weights; weights='name' returns them as a column.")
-            elif weights in read:
-                raise ValueError(f"weights={weights!r} is the name of a column. Choose another.")
-            else:
-                read[weights] = row_weights[columns[0].lines].to_numpy()
+                read[str(self._target)] = labels
+        if self._has_weights and self._weights is not None:
+            read[self._weights] = chunk.weights
         frame = pd.DataFrame(read)
-        frame.attrs[CONVENTIONS] = conventions
-        frame.attrs[CATEGORICAL] = [columns[j].name for j in named]
+        frame.attrs[CONVENTIONS] = self._conventions
+        frame.attrs[CATEGORICAL] = [columns[j].name for j in self._named]
         return frame
+
+
+def _parser(
+    cells: Column, is_category: bool, marks: set[str], separator: str
+) -> tuple[Callable[[Any], Any], Convention | None]:
+    """Return a function that parses a column like this one, and its convention if it has one."""
+    given = cells.given
+    if isinstance(cells, Declared):
+        if is_category or not pd.api.types.infer_dtype(cells.raw).startswith("mixed"):
+            return Declared.categories if is_category else Declared.values, given
+        # A column of mixed types is read as numbers or dates if most cells are.
+        if not ((dated := cells.as_cells().is_dates()) or cells.as_cells().is_numeric()):
+            return Declared.values, None
+        return partial(
+            Declared.numbers_or_dates, dated=dated, learned=Convention(), marks=marks
+        ), given
+    if not is_category and cells.is_numeric():
+        if len(shown := cells.marks(marks)) == 1:
+            given = replace(given, decimal=min(shown))
+        return partial(_numbers, given.unit, shown, separator), given
+    if not is_category and cells.is_dates():
+        day_first = cells.dates()[1]
+        return lambda each: each.dates(day_first)[0], replace(given, day_first=day_first)
+    spelling = cells.spelling()
+    return partial(Cells.categories, spelling=spelling), replace(
+        given, keep_case=spelling.keep_case
+    )
+
+
+def _numbers(unit: str | None, marks: set[str], separator: str, cells: Column) -> Any:
+    if isinstance(cells, Declared) or cells.given.unit != unit:
+        text = cells if isinstance(cells, Cells) else cells.as_cells()
+        cells = replace(text, given=replace(text.given, unit=unit))
+    return cells.numbers(marks, separator)
 
 
 def _measured(cells: Cells | Declared) -> Cells | Declared:
     """Return a column with its unit noted, if it is text such as "5.25 mg" throughout."""
     if isinstance(cells, Declared) and pd.api.types.infer_dtype(cells.raw) != "string":
         return cells
-    text = cells if isinstance(cells, Cells) else cells.as_cells(np.ones(len(cells.raw), bool))
+    text = cells if isinstance(cells, Cells) else cells.as_cells()
     return replace(text, given=replace(text.given, unit=unit)) if (unit := text.unit()) else cells
 
 
@@ -161,40 +263,7 @@ def column_names(table: RawTable) -> list[str]:
     return [name or f"column {j + 1}" for j, name in enumerate(table.names)]
 
 
-def _gather(table: RawTable, options: ReadOptions) -> tuple[list[Cells | Declared], pd.Series]:
-    """Join a table's chunks; return its whole columns, and the row weights by line number."""
-    chunks = list(table.chunks)
-    if not chunks:
-        raise ValueError("The file has a header but no rows.")
-    lines = np.concatenate([chunk.lines for chunk in chunks])
-    columns = [
-        cells_of(name, _joined([chunk.columns.pop(0) for chunk in chunks]), lines, options)
-        for name in column_names(table)
-    ]
-    return columns, pd.concat(
-        [pd.Series(1.0 if c.weights is None else c.weights, c.lines) for c in chunks]
-    )
-
-
-def _joined(parts: list[Any]) -> np.ndarray | pd.Series:
-    if any(isinstance(part, pd.Series) for part in parts):
-        return pd.concat(map(pd.Series, parts), ignore_index=True)
-    return np.concatenate(parts)
-
-
-def _drop_unlabelled(columns: list[Cells | Declared], target: int) -> list[Cells | Declared]:
-    absent, lines = columns[target].absent(), columns[target].lines
-    if absent.all():
-        raise ValueError(f"Column {columns[target].name!r} holds no label.")
-    if not absent.any():
-        return columns
-    count = int(absent.sum())
-    where = listing(lines[absent].tolist())
-    note(f"Left out {count:,} row{'s' * (count > 1)} without a label: line {where}.")
-    return [c.take(~absent) for c in columns]
-
-
-def _is_index_or_blank(table: RawTable, j: int, cells: Cells | Declared) -> bool:
+def _is_index_or_blank(table: RawTable, j: int, cells: Column, n_rows: int) -> bool:
     """Return whether column j is an exported index, or has neither a name nor any value."""
     if j not in table.index:
         if not may_be_index(table.names[j]):
@@ -202,17 +271,7 @@ def _is_index_or_blank(table: RawTable, j: int, cells: Cells | Declared) -> bool
         texts = cells.text().tolist()
         if not table.names[j] and not any(texts):
             return True
-        if not is_index(table.names, j, texts):
+        if not is_index(table.names, j, texts, n_rows):
             return False
     note(f"Left out {repr(cells.name) if table.names[j] else cells.name}, which names the rows.")
     return True
-
-
-def _labels(cells: Cells | Declared) -> np.ndarray:
-    labels = cells.categories()
-    counts = Counter(labels)
-    lone = [label for label, count in counts.items() if count == 1]
-    if lone and len(labels) >= _ROWS_A_CLASS * len(counts):
-        note(f"Column {cells.name!r}: only one row is labelled {listing(lone)}. Is it misspelt?")
-    whole = all(map(_INT64.fullmatch, counts))
-    return labels.astype(np.int64) if whole else labels

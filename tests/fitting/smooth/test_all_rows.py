@@ -5,13 +5,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from scipy.special import expit, rel_entr
 from sklearn.metrics import log_loss, roc_auc_score
 
 from gecpgm import AutoGECClassifier, GECClassifier, save
-from gecpgm.data import encode_table
-from gecpgm.fitting.smooth.all_rows import Knots
 from tests.examples import mixed
 
 
@@ -21,22 +19,6 @@ def shops(n, seed):
     shop, X = rng.randint(1000, size=n), pd.DataFrame(rng.normal(size=(n, 2)), columns=["a", "b"])
     p = expit(effects[shop] + X["a"] * X["b"])
     return X.assign(shop=pd.Categorical(shop)), rng.rand(n) < p, p
-
-
-def test_the_kernel_gives_the_basis_functions():
-    X, y = mixed()
-    X = X.assign(empty=np.nan, flag=np.arange(len(X)) % 2 * 7.5)
-    X.loc[::7, ["age", "job"]] = None
-    with pytest.warns(UserWarning, match="'empty'"):
-        classifier = AutoGECClassifier(interactions=0).fit(X, y)
-    model, wild = classifier.additive_model_, X.assign(age=X["age"] * 3)
-    table, knots = (
-        model.preprocess(encode_table(classifier, classifier.schema_, wild)),
-        Knots(model.functions, model.preprocessor),
-    )
-    assert_allclose(
-        knots.values(*knots.compressed(table)), model.functions.transform(table), atol=1e-4
-    )
 
 
 def test_every_row_of_a_long_table_informs_the_weights_whatever_n_jobs():
