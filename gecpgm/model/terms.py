@@ -104,7 +104,8 @@ class Terms:
             products = np.flatnonzero(factor != ALONE)
             if not sparse.issparse(values):
                 for part in blocks(len(products), functions.shape[1], 2**17):
-                    values[products[part]] *= functions[factor[products[part]]]
+                    in_place = part if len(products) == len(values) else products[part]
+                    values[in_place] *= functions[factor[products[part]]]
             elif len(products):
                 others = np.flatnonzero(factor == ALONE)
                 rows = [values[others]]

@@ -3,14 +3,14 @@
 Variances, trusts and tests are learned on drawn rows. They describe the function and not the
 sample, so more rows would change them little. But each weight gains from every row.
 
-A pass returns the loss and its gradient, or the Hessian times a direction. Either is as long as the
-weights, however many the rows. The drawn rows' Hessian is nearly that of all, so with it as the
-preconditioner, Newton's method needs few passes.
+A pass returns the loss and its gradient, which is as long as the weights however many the rows. The
+drawn rows' Hessian is nearly that of all. So a quasi-Newton method that starts from it needs few
+passes (BFGS; Nocedal and Wright, 2006, 7.2).
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,70 +31,73 @@ from gecpgm.fitting.smooth.blocks import SINGLE, Block, Cells
 from gecpgm.fitting.smooth.laplace import ByTerms, adjoint, coupled_curvature, forward
 from gecpgm.fitting.smooth.monotone import Signs
 from gecpgm.fitting.smooth.posterior import Posterior
-from gecpgm.fitting.solvers.loss import Targets, probabilities
-from gecpgm.fitting.solvers.newton import Problem, minimise
+from gecpgm.fitting.solvers.loss import Targets, log_loss, probabilities
+from gecpgm.fitting.solvers.newton import Problem
 from gecpgm.model.functions import BasisFunctions
 from gecpgm.model.matrices import as_dense
 from gecpgm.model.polynomial import Polynomial
 
 _AT_ONCE = 2**21  # values of functions
-_MAX_STEPS = 12
-_LEAST_GAIN = 10.0  # nats; the step that gains no more is taken, and leaves a tenth of that
+_MAX_PASSES = 30
+_LEAST_GAIN = 1.0  # nats, that a step must promise to be worth another pass
 
 
 class _Sums(NamedTuple):
-    """What a pass returns. Without a direction, `by_weight` is the gradient."""
+    """What a pass returns."""
 
     loss: float
-    by_weight: Floats  # (outputs, weights)
+    gradient: Floats  # (outputs, weights)
     cell_curvatures: Floats  # (outputs, cells): the Hessian's diagonal for the blocks of cells
 
     @staticmethod
     def add(parts: list[_Sums]) -> _Sums:
-        losses, by_weight, curvatures = zip(*parts, strict=True)
-        return _Sums(sum(losses), np.sum(by_weight, axis=0), np.sum(curvatures, axis=0))
+        losses, gradients, curvatures = zip(*parts, strict=True)
+        return _Sums(sum(losses), np.sum(gradients, axis=0), np.sum(curvatures, axis=0))
 
 
 @dataclass(frozen=True)
 class _Model:
-    """What a worker needs to score a chunk. Its blocks hold no rows."""
+    """What a worker needs to score a chunk: only the functions in use, and blocks without rows."""
 
     preprocessor: Preprocessor
+    features: list[int]
     functions: BasisFunctions
-    used: list[int]  # features
     blocks: list[Block]
     fixed: Polynomial  # the log prior and the prior mean
-    n_jobs: int | None
-    deadline: Deadline
 
-    def on_chunk(self, weights: Floats, direction: Floats | None, chunk: Sample) -> _Sums:
+    @classmethod
+    def of(cls, posterior: Posterior, signs: Signs) -> _Model:
+        fixed = posterior.prior.mean.shifted(log_prior_of(posterior.sample))
+        whole = Polynomial.combine([posterior.correction(), fixed], [1, 1])
+        features = whole.features(signs.functions) or [0]
+        positions = np.cumsum(np.isin(signs.functions.owner, features)) - 1
+        empty = [b.take(np.arange(0)).renumbered(positions) for b in posterior.laplace.blocks]
+        functions = signs.functions.select(features)
+        return cls(signs.preprocessor, features, functions, empty, fixed.renumbered(positions))
+
+    def on_chunk(
+        self, weights: Floats, n_jobs: int | None, deadline: Deadline, chunk: Sample
+    ) -> _Sums:
         """Add up a chunk's raw rows, a few at a time, on threads."""
-        functions = self.functions.select(self.used)
         width = len(self.functions) + sum(
             len(b.values) for b in self.blocks if not isinstance(b, Cells)
         )
-        on_rows = delayed(partial(self._on_rows, functions, weights, direction))
         parts = (chunk.take(rows) for rows in blocks(len(chunk), width, _AT_ONCE))
+        tasks = (delayed(self._on_rows)(weights, deadline, part) for part in parts)
         with one_blas_thread():
-            return _Sums.add(Parallel(self.n_jobs, require="sharedmem")(map(on_rows, parts)))
+            return _Sums.add(Parallel(n_jobs, require="sharedmem")(tasks))
 
-    def _on_rows(
-        self, functions: BasisFunctions, weights: Floats, direction: Floats | None, rows: Sample
-    ) -> _Sums:
-        self.deadline.check()
+    def _on_rows(self, weights: Floats, deadline: Deadline, rows: Sample) -> _Sums:
+        deadline.check()
         table, targets = self.preprocessor.apply(rows.table), targets_of(rows)
-        values = np.zeros((len(self.functions), len(rows)), SINGLE)
-        if self.used:
-            in_use = as_dense(functions.transform(table.select(self.used), SINGLE))
-            values[self.functions.positions_of(self.used)] = in_use
+        values = as_dense(self.functions.transform(table.select(self.features), SINGLE))
         on_rows = [block.on_table(table, values) for block in self.blocks]
         scores = forward(on_rows, weights) + self.fixed.evaluate(values)
         scores += 0 if rows.offset is None else rows.offset
-        if direction is not None:
-            bent = targets.hessian(scores)(forward(on_rows, direction))
-            return _Sums(0.0, adjoint(on_rows, bent), np.zeros(0))
-        gradient = adjoint(on_rows, targets.slopes(scores))
-        return _Sums(targets.loss(scores), gradient, _cell_curvatures(on_rows, scores, targets))
+        gradient = adjoint(on_rows, probabilities(scores) * targets.totals - targets.counts)
+        return _Sums(
+            log_loss(scores, targets), gradient, _cell_curvatures(on_rows, scores, targets)
+        )
 
 
 def _cell_curvatures(on_rows: list[Block], scores: Floats, targets: Targets) -> Floats:
@@ -105,46 +108,54 @@ def _cell_curvatures(on_rows: list[Block], scores: Floats, targets: Targets) -> 
     return np.hstack([block.mean_squares(curvature.T).T for block in cells])
 
 
-class _AllRows(Problem):
-    """The loss of all the rows, as a function of the standardised weights.
+class _QuasiNewton(ByTerms):
+    """The drawn rows' Hessian, corrected by what each pass over all the rows has shown."""
 
-    No process holds every row's score. So to Newton's method, the scores are the weights.
-    """
+    _secants: tuple[tuple[Floats, Floats], ...] = ()  # a step, and the gradient's change over it
 
-    forcing, max_cg_steps = 0.3, 10
+    def learn(self, step: Floats, change: Floats) -> None:
+        if np.vdot(step, change) > 0:  # as it is, but for rounding
+            self._secants += ((step, change),)
 
-    def __init__(self, model: _Model, chunks: Chunks, drawn: ByTerms, total_weight: float) -> None:
-        self._model, self._chunks, self._drawn = model, chunks, drawn
-        self.total_weight = total_weight
-        self._last: tuple[Floats, _Sums] | None = None
-
-    def _pass(self, weights: Floats, direction: Floats | None) -> _Sums:
-        measure = partial(self._model.on_chunk, weights, direction)
-        return self._chunks.add_up("Fitting all rows", measure, _Sums.add)
-
-    def _at(self, weights: Floats) -> _Sums:
-        if self._last is None or not np.array_equal(weights, self._last[0]):
-            self._last = weights, self._pass(weights, None)
-            self._drawn.set_cell_curvatures(self._last[1].cell_curvatures)
-        return self._last[1]
-
-    def loss(self, scores: Floats) -> float:
-        return self._at(scores).loss
-
-    def slopes(self, scores: Floats) -> Floats:
-        return self._at(scores).by_weight
-
-    def hessian(self, scores: Floats) -> Callable[[Floats], Floats]:
-        return lambda direction: self._pass(scores, direction).by_weight
-
-    def forward(self, parameters: Floats, approximate: bool = False) -> Floats:
-        return parameters
-
-    def adjoint(self, residuals: Floats, approximate: bool = False) -> Floats:
-        return residuals
+    def set_cell_curvatures(self, curvatures: Floats) -> None:
+        ends = np.cumsum([len(block) for block in self._cells], dtype=int)
+        self._cell_variances = np.split(1 / (1 + curvatures), ends, axis=1)[:-1]
 
     def precondition(self, gradient: Floats) -> Floats:
-        return self._drawn.precondition(gradient)
+        shares = []
+        for step, change in reversed(self._secants):
+            shares.append(np.vdot(step, gradient) / np.vdot(step, change))
+            gradient = gradient - shares[-1] * change
+        direction = super().precondition(gradient)
+        for (step, change), share in zip(self._secants, reversed(shares), strict=True):
+            direction += (share - np.vdot(change, direction) / np.vdot(step, change)) * step
+        return direction
+
+
+def _descent(
+    measure: Callable[[Floats], _Sums], hessian: _QuasiNewton, bounded: Problem, weights: Floats
+) -> Iterator[Floats]:
+    """Yield ever better standardised weights, until one more pass would gain little.
+
+    A step that fails needs no line search: the curvature that it shows shortens the next.
+    """
+
+    def objective(at: Floats) -> tuple[float, Floats]:
+        sums = measure(at)
+        hessian.set_cell_curvatures(sums.cell_curvatures)
+        return sums.loss + np.vdot(at, at) / 2, sums.gradient + at
+
+    value, gradient = objective(weights)
+    for _ in range(_MAX_PASSES - 1):
+        trial = bounded.feasible(weights - hessian.precondition(gradient))
+        if np.vdot(gradient, weights - trial) / 2 <= _LEAST_GAIN:
+            yield trial
+            return
+        new_value, new_gradient = objective(trial)
+        hessian.learn(trial - weights, new_gradient - gradient)
+        if new_value < value:
+            weights, value, gradient = trial, new_value, new_gradient
+            yield weights
 
 
 def fitted_to_all_rows(
@@ -159,22 +170,18 @@ def fitted_to_all_rows(
 
     `chunks` returns the table as samples of raw rows, in which some features are encoded.
     """
-    prior, sample = replace(posterior.prior, signs=signs if signs.signs else None), posterior.sample
-    used = Polynomial.combine([posterior.correction(), prior.mean], [1, 1]).features(
-        signs.functions
-    )
-    empty = [block.take(np.arange(0)) for block in posterior.laplace.blocks]
-    fixed = prior.mean.shifted(log_prior_of(sample))
-    model = _Model(signs.preprocessor, signs.functions, used, empty, fixed, n_jobs, deadline)
-    totals = posterior.targets.totals * (total_weight / sample.weights.sum())
+    model, best = _Model.of(posterior, signs), posterior
+    bound = replace(posterior, prior=replace(posterior.prior, signs=signs if signs.signs else None))
+    totals = posterior.targets.totals * (total_weight / posterior.sample.weights.sum())
     with suppress(OutOfTime):
         deadline.check()
-        drawn = ByTerms(posterior.laplace.blocks, probabilities(posterior.scores), totals)
-        rows, bound = (
-            _AllRows(model, chunks(used), drawn, total_weight),
-            replace(posterior, prior=prior),
-        )
-        start = posterior.standardised
-        solution = minimise(bound.bounded(rows), rows, 0 * start, start, _LEAST_GAIN, _MAX_STEPS)
-        return bound.at(drawn, solution.parameters)
-    return posterior
+        rows = chunks(model.features)
+        hessian = _QuasiNewton(posterior.laplace.blocks, probabilities(posterior.scores), totals)
+
+        def measure(weights: Floats) -> _Sums:
+            on_chunk = partial(model.on_chunk, weights, n_jobs, deadline)
+            return rows.add_up("Fitting all rows", on_chunk, _Sums.add)
+
+        for weights in _descent(measure, hessian, bound.bounded(hessian), posterior.standardised):
+            best = bound.at(hessian, weights)
+    return best

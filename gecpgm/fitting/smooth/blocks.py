@@ -72,6 +72,10 @@ class Block:
     def take(self, rows: Ints) -> Self:
         return replace(self, values=take_columns(self.values, rows))
 
+    def renumbered(self, positions: Ints) -> Self:
+        """Return the block over other basis functions, given each old one's position."""
+        return replace(self, terms=self.terms.renumbered(positions))
+
     def on_table(self, table: Table, functions: Matrix) -> Self:
         """Return the block on the rows of a table, whose basis functions are given."""
         return replace(self, values=self.terms.evaluate(functions))
@@ -162,6 +166,9 @@ class Cells(Block):
     def polynomial(self, weights: Floats) -> Polynomial:
         lookup, zeros = Lookup(self.feature, self.edges, weights, self.times), 0 * weights
         return Polynomial(self.terms, zeros[:, : len(self.terms)], zeros[:, 0], lookups=(lookup,))
+
+    def renumbered(self, positions: Ints) -> Self:
+        return self if self.times is None else replace(self, times=int(positions[self.times]))
 
     def on_table(self, table: Table, functions: Matrix) -> Self:
         """Return the block on a table's rows. A row whose value is missing is in no cell."""
@@ -305,15 +312,16 @@ class Whitened(Products):
 
 
 def merged(separate: Sequence[Block]) -> list[Block]:
-    """Join neighbouring dense blocks into one, so that one matrix product serves them all."""
+    """Join neighbouring dense blocks, so that one product serves them. Large ones gain nothing."""
 
     def is_plain(block: Block) -> bool:
-        return block.degree == 1 and not sparse.issparse(block.values)
+        is_dense = block.degree == 1 and not sparse.issparse(block.values)
+        return is_dense and block.values.size <= _IN_CACHE
 
     found: list[Block] = []
     for plain, run in itertools.groupby(separate, is_plain):
         alike = list(run)
-        if plain:
+        if plain and len(alike) > 1:
             values = np.vstack([block.values for block in alike])
             deviations = np.concatenate([block.deviations for block in alike])
             alike = [Block(values, deviations, alike[0].hyperprior)]

@@ -64,6 +64,7 @@ class Absent:
         nothing = np.empty((0, len(posterior.sample)), np.float32)
         designs = [block.design() for block in blocks.values()]
         design = designs[0] if len(designs) == 1 else np.vstack([nothing, *designs])
+        del designs
         self._slopes = (posterior.residuals.astype(design.dtype) @ design.T).astype(float)
         self._gram = posterior.laplace.absent_gram(design) if blocks else design
 

@@ -386,10 +386,6 @@ class ByTerms(Laplace):
             self._factored_at, self._factors = self.curvature, self._factored()
         self._uncertain = np.array([_is_uncertain(own, _SKIPPED_IN_STEP) for own in self.curvature])
 
-    def set_cell_curvatures(self, curvatures: Floats) -> None:
-        """Take the cells' Hessian, of shape (outputs, cells), from other rows than these."""
-        self._cell_variances = _split(self._cells, 1 / (1 + curvatures))
-
     def _factored(self) -> list[_DrawnRowFactor | _TermFactor]:
         """Factor each output's Hessian, in the terms if they are few, and else in drawn rows."""
         n_outputs, joint = len(self.curvature), self._joint

@@ -44,6 +44,7 @@ def ranked_cliques(
             weighted = residuals[:, None] * values[start:end]
             excess, variance = _moments(values[end:], weighted, starts[first + 1 :] - end)
             statistics[first, first + 1 :, first + 1 :] = excess / np.sqrt(variance + 1e-12)
+    del values  # or each ranking that is still being read would hold a copy
     *_, second_last, last = np.indices(statistics.shape, sparse=True)
     places = np.flatnonzero((second_last < last) & np.isfinite(statistics))
     for place in places[np.argsort(-statistics.ravel()[places], kind="stable")]:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,22 +11,8 @@ from gecpgm.common.types import TINY, Floats, Ints
 _LEAST_EXPONENT = -40  # far below this lie denormal numbers, which make every later product slow
 
 
-class Loss(Protocol):
-    """What Newton's method asks of a loss: its value and two derivatives at some scores."""
-
-    @property
-    def total_weight(self) -> float: ...
-
-    def loss(self, scores: Floats) -> float: ...
-
-    def slopes(self, scores: Floats) -> Floats: ...
-
-    def hessian(self, scores: Floats) -> Callable[[Floats], Floats]:
-        """Return a function that multiplies a change of scores by the Hessian."""
-
-
 class Targets(NamedTuple):
-    """The weighted class labels of some rows, in the shape of the scores. It is their `Loss`."""
+    """The weighted class labels of some rows, in the shape of the scores."""
 
     counts: Floats  # (..., outputs, rows): the weight of each output's class
     totals: Floats  # (..., 1, rows): the weight of all classes
@@ -40,19 +24,6 @@ class Targets(NamedTuple):
 
     def astype(self, dtype: Any) -> Targets:
         return Targets(self.counts.astype(dtype, copy=False), self.totals.astype(dtype, copy=False))
-
-    @property
-    def total_weight(self) -> float:
-        return float(self.totals.sum())
-
-    def loss(self, scores: Floats) -> float:
-        return float(log_loss(scores, self))
-
-    def slopes(self, scores: Floats) -> Floats:
-        return probabilities(scores) * self.totals - self.counts
-
-    def hessian(self, scores: Floats) -> Callable[[Floats], Floats]:
-        return partial(curvature_product, probabilities(scores), self.totals)
 
     def log_prior(self) -> Floats:
         """Return the scores, of shape (..., outputs, 1), that predict the classes' shares."""

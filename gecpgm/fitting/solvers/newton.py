@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from gecpgm.common.types import Floats
 from gecpgm.fitting.deadline import NEVER, Deadline
-from gecpgm.fitting.solvers.loss import Loss
+from gecpgm.fitting.solvers.loss import Targets, curvature_product, log_loss, probabilities
 
 _MAX_HALVINGS = 30
 _ARMIJO = 1e-4  # the share of its predicted gain that a step must achieve
@@ -52,8 +51,8 @@ class Problem(ABC):
         """Return the nearest parameters that obey the problem's constraints, if it has any."""
         return parameters
 
-    def prepare(self, scores: Floats) -> None:  # noqa: B027
-        """Update the preconditioner for the `scores` of a new Newton step."""
+    def prepare(self, p: Floats, totals: Floats) -> None:  # noqa: B027
+        """Update the preconditioner for the class probabilities `p` of a new Newton step."""
 
     def refactor(self) -> bool:
         """Let the preconditioner improve itself within a step, and return whether it did."""
@@ -71,7 +70,7 @@ class Solution(NamedTuple):
 
 def minimise(
     problem: Problem,
-    loss: Loss,
+    targets: Targets,
     offset: Floats,
     start: Floats,
     least_gain: float,
@@ -79,38 +78,37 @@ def minimise(
     guess: Floats | None = None,
     deadline: Deadline = NEVER,
 ) -> Solution:
-    """Minimise the loss of ``offset + problem.forward(parameters)``, plus the penalty.
+    """Minimise the log loss of ``offset + problem.forward(parameters)``, plus the penalty.
 
     It has converged once a step's Newton decrement is at most `least_gain`. `guess` is a guess
     at the final scores, about which the first step expands the loss. It raises `OutOfTime` past
     the `deadline`.
     """
-    total = loss.total_weight
+    (counts, totals), total = targets, targets.totals.sum()
 
     def objective(parameters: Floats, scores: Floats) -> float:
         penalty = problem.inner(parameters, problem.shrinkage(parameters)) / 2
-        return loss.loss(scores) + penalty
+        return float(log_loss(scores, targets)) + penalty
 
     parameters, scores = start, offset + problem.forward(start)
     value, gain, damping = objective(parameters, scores), np.inf, 0.0
     # A start that suited another penalty may lie far out, where Newton's method is slow.
-    while guess is not None and (new := objective(parameters / 2, (scores + offset) / 2)) < value:
+    while (new := objective(parameters / 2, (scores + offset) / 2)) < value and parameters.any():
         parameters, scores, value = parameters / 2, (scores + offset) / 2, new
     if (moved := problem.feasible(parameters)) is not parameters:
         parameters, scores, guess = moved, offset + problem.forward(moved), None
         value = objective(parameters, scores)
     for n_steps in range(1, max_iter + 1):
         deadline.check()
-        centre = scores if guess is None else guess
-        slopes, hessian = loss.slopes(centre), loss.hessian(centre)
+        p = probabilities(scores if guess is None else guess)
+        slopes = p * totals - counts
         if guess is not None:
-            slopes = slopes + hessian(scores - guess)
+            slopes += curvature_product(p, totals, scores - guess)
         gradient = problem.adjoint(slopes) + problem.shrinkage(parameters)
         if damping:
-            hessian = loss.hessian(centre := (1 - damping) * scores)
-        problem.prepare(centre)
+            p = probabilities((1 - damping) * scores)
         forcing = min(problem.forcing, (gain / total) ** 0.25)
-        step = _direction(problem, hessian, gradient, forcing, least_gain)
+        step = _direction(problem, p, totals, gradient, forcing, least_gain)
         if (moved := problem.feasible(target := parameters - step)) is not target:
             step = parameters - moved
         gain, change = max(problem.inner(gradient, step), 0.0), problem.forward(step)
@@ -133,11 +131,7 @@ def minimise(
 
 
 def _direction(
-    problem: Problem,
-    hessian: Callable[[Floats], Floats],
-    gradient: Floats,
-    forcing: float,
-    least_gain: float,
+    problem: Problem, p: Floats, totals: Floats, gradient: Floats, forcing: float, least_gain: float
 ) -> Floats:
     """Solve for the Newton step by conjugate gradients.
 
@@ -145,6 +139,7 @@ def _direction(
     """
     step, residual, goal = np.zeros_like(gradient), gradient.copy(), None
     direction, size = np.zeros_like(step), 1.0
+    problem.prepare(p, totals)
     for _ in range(problem.max_cg_steps):
         if problem.refactor() and goal is not None:
             direction = 0 * direction
@@ -156,7 +151,7 @@ def _direction(
         if size <= goal:
             break
         direction = preconditioned + size / last * direction
-        bent = hessian(problem.forward(direction, approximate=True))
+        bent = curvature_product(p, totals, problem.forward(direction, approximate=True))
         hessian_product = problem.adjoint(bent, approximate=True) + problem.shrinkage(direction)
         if (curvature := problem.inner(direction, hessian_product)) <= 0:
             break

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from gecpgm.common.types import Floats, Matrix
-from gecpgm.fitting.solvers.loss import Targets, probabilities
+from gecpgm.fitting.solvers.loss import Targets
 from gecpgm.fitting.solvers.newton import Problem, minimise
 from gecpgm.fitting.solvers.preconditioner import MAX_FACTORED_TERMS, Preconditioner
 
@@ -68,7 +68,7 @@ class _Problem(Problem):
         penalty: float,
         intercept_penalty: float,
     ) -> None:
-        self.span, self.shift, self.totals = None, centre, targets.totals
+        self.span, self.shift = None, centre
         if not sparse.issparse(design):
             design -= centre[:, None]
             n_terms, n_rows = design.shape
@@ -109,9 +109,8 @@ class _Problem(Problem):
     def shrinkage(self, parameters: Floats) -> Floats:
         return self.ridge * parameters
 
-    def prepare(self, scores: Floats) -> None:
-        p = probabilities(scores)
-        self.preconditioner.update((self.totals * p * (1 - p)).astype(self.approximate[0].dtype))
+    def prepare(self, p: Floats, totals: Floats) -> None:
+        self.preconditioner.update((totals * p * (1 - p)).astype(self.approximate[0].dtype))
 
     def refactor(self) -> bool:
         return self.preconditioner.refactor_if_due()
