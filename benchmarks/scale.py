@@ -73,10 +73,15 @@ def budget(_arguments):
 
 def cores(_arguments):
     warm_up()
-    X, y = planted(1_000_000, 20)
-    (one, slow), (two, quick) = (timed(AutoGECClassifier(n_jobs=n), X, y) for n in (1, 2))
-    same = np.array_equal(one.predict_proba(X[:9999]), two.predict_proba(X[:9999]))
-    show("1,000,000 x 20", [{"1 job": slow, "2 jobs": quick, "ratio": slow / quick, "same": same}])
+    rows = []
+    for n_rows in (1_000_000, 10_000_000):
+        X, y = planted(n_rows, 20)
+        (one, slow), (two, quick) = (timed(AutoGECClassifier(n_jobs=n), X, y) for n in (1, 2))
+        same = np.array_equal(one.predict_proba(X[:9999]), two.predict_proba(X[:9999]))
+        rows.append(
+            {"rows": n_rows, "1 job": slow, "2 jobs": quick, "ratio": slow / quick, "same": same}
+        )
+    show("Seconds, with 20 columns", rows)
 
 
 def first_use(_arguments):

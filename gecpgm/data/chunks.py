@@ -54,14 +54,16 @@ class Chunks:
         by_name: dict[str, list[Any]] = {}
         n_partitions = len(_partitions(arguments["X"]))
         for name, given in arguments.items():
-            if is_lazy(given):
+            # Dask may shuffle a frame and an array of it separately, into different orders.
+            if is_lazy(given) and _is_array(given) == _is_array(arguments["X"]):
                 graph.update((partitions := _partitions(given))[0].dask)
                 by_name[name] = [TaskRef(each.key) for each in partitions]
             elif given is None or np.isscalar(given):
                 by_name[name] = [given] * n_partitions
             if len(by_name.get(name, ())) != n_partitions:
                 raise ValueError(
-                    f"X is a Dask collection of {n_partitions:,} partitions, so {name} must be "
+                    f"X is a Dask {'array' if _is_array(arguments['X']) else 'frame'} of "
+                    f"{n_partitions:,} partitions, so {name} must be "
                     "one with the same rows in each, such as a column of the same frame."
                 )
         pieces = [
@@ -121,11 +123,15 @@ class Chunks:
 
 def is_lazy(given: Any) -> bool:
     """Return whether an argument is a Dask frame, series or array."""
-    return hasattr(given, "__dask_graph__") and hasattr(given, "to_delayed")
+    return hasattr(given, "__dask_graph__") and getattr(given, "ndim", 0) > 0
+
+
+def _is_array(collection: Any) -> bool:
+    return hasattr(collection, "rechunk")
 
 
 def _partitions(collection: Any) -> list[Any]:
-    if hasattr(collection, "rechunk"):  # an array may be cut between its columns too
+    if _is_array(collection):  # an array may be cut between its columns too
         whole_rows = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
         return list(whole_rows.to_delayed(optimize_graph=False).ravel())
     # Optimising may join the partitions of one collection, and not those of another.

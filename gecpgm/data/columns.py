@@ -68,9 +68,10 @@ def joined(parts: list[Columns]) -> Columns:
         pd.DataFrame(part.matrix, columns=part.labels) if part.frame is None else part.frame
         for part in parts
     ]
-    frame = pd.concat(frames, ignore_index=True)
-    for j in {j for each in frames for j in np.flatnonzero(each.dtypes == "category").tolist()}:
-        frame.isetitem(j, frame.iloc[:, j].astype("category"))
+    labels, frames = frames[0].columns, [each.dropna(axis=1, how="all") for each in frames]
+    frame = pd.concat(frames, ignore_index=True).reindex(columns=labels)  # gaps have no type
+    for label in {label for each in frames for label in each.select_dtypes("category")}:
+        frame[label] = frame[label].astype("category")
     return replace(first, matrix=None, frame=frame)
 
 

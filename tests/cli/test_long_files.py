@@ -62,10 +62,11 @@ def assert_fits_as_in_memory(data, *flags):
 def test_a_sorted_csv_is_read_alike_in_every_chunk():
     frame = claims()
     frame["opened"] = (
-        frame["opened"].dt.strftime("%d/%m/%Y").where(frame.index < 7900, "25/01/2023")
+        frame["opened"].dt.strftime("%d/%m/%Y").where(frame.index < 7999, "25/01/2023")
     )
     frame["y"], frame["note"] = frame["y"].mask(frame.index % 3000 == 5), None
-    frame.loc[7000:7004, "note"] = "checked"
+    frame.loc[7000:7011, "note"] = ["1", "X1", "B2"] * 4
+    frame.loc[[5, 6, 7, 7990, 7991], "country"] = "Rare", "Rare", "Rare", "rare", "rare"
     frame.to_csv("t.csv.gz", sep=";", decimal=",")
     with pytest.warns(TableWarning) as notes:
         model, result = assert_fits_as_in_memory("t.csv.gz")
@@ -92,6 +93,20 @@ def test_a_hive_folder_gives_its_partitions_as_columns():
     read = read_table("t")[by].sort_values(by, ignore_index=True)
     pd.testing.assert_frame_equal(read, frame.sort_values(by, ignore_index=True), check_dtype=False)
     assert_fits_as_in_memory("t")
+
+
+def test_files_that_pandas_wrote_apart_and_linked_folders_are_one_table(tmp_path):
+    frame = claims(900)
+    for name in ("t/a=1", "elsewhere"):
+        (tmp_path / name).mkdir(parents=True)
+    frame[:300].assign(country=np.nan).to_parquet("t/a=1/0.parquet")
+    frame[300:].sample(frac=1, random_state=0).to_parquet("elsewhere/0.parquet")
+    (tmp_path / "t/a=2").symlink_to(tmp_path / "elsewhere")
+    read = read_table("t")
+    assert list(read) == [*frame, "a"] and read["a"].sum() == 1500
+    assert (
+        read["country"].value_counts().to_dict() == frame["country"][300:].value_counts().to_dict()
+    )
 
 
 @pytest.mark.parametrize("data", ["t", "t.csv"])

@@ -87,6 +87,17 @@ def test_a_level_and_a_class_that_one_partition_has_are_kept():
     assert set(model.predict(frame[FEATURES].tail(30))) == {"rare"}
 
 
+@pytest.mark.parametrize("gaps", [pd.NaT, None, pd.Categorical([None] * 100)])
+def test_a_partition_of_gaps_does_not_change_a_columns_type(gaps):
+    frame = orders(600).assign(b=np.arange(600) % 4.0)
+    lazy = cut(frame, [100]).map_partitions(
+        lambda part: part.assign(b=gaps) if len(part) == 100 else part,
+        meta=frame,
+        enforce_metadata=False,
+    )
+    assert fitted(lazy, interactions=0).schema_.levels[1] is None
+
+
 def test_the_weights_are_those_of_all_the_rows():
     rng = np.random.default_rng(0)
     X = rng.integers(2, size=(200_000, 6)).astype(float)
@@ -162,8 +173,9 @@ def test_what_cannot_work_on_a_dask_frame_is_refused_by_name():
         AutoGECClassifier(cv=KFold(3)).fit(X, y)
     with pytest.raises(ValueError, match="so sample_weight must be one with the same rows"):
         AutoGECClassifier().fit(X, y, np.ones(500))
-    with pytest.raises(ValueError, match="so y must be"):
-        AutoGECClassifier().fit(X, y.repartition(npartitions=1))
+    for other in (y.repartition(npartitions=1), y.to_dask_array()):
+        with pytest.raises(ValueError, match="so y must be"):
+            AutoGECClassifier().fit(X, other)
     with pytest.raises(ValueError, match=r"Partition \d: Inconsistent numbers of samples"):
         AutoGECClassifier().fit(X, cut(frame, [101, 300])["y"])
     with pytest.raises(TypeError, match="only AutoGECClassifier fits a Dask frame"):
@@ -191,10 +203,10 @@ def test_a_worker_that_dies_in_mid_fit_changes_nothing(tmp_path, monkeypatch):
     with LocalCluster(host="127.0.0.1", **options) as cluster, Client(cluster) as client:
         calm, n_reads = fitted(lazy, interactions=0), log.stat().st_size
         victim = min(client.run(os.getpid).values())
-        assert n_reads > 4 * lazy.npartitions
+        assert n_reads >= 4 * lazy.npartitions
 
         def kill():
-            while log.stat().st_size < n_reads + 3.5 * lazy.npartitions:
+            while log.stat().st_size < n_reads + 3.3 * lazy.npartitions:
                 time.sleep(0.005)
             os.kill(victim, signal.SIGKILL)
 

@@ -119,7 +119,7 @@ class _QuasiNewton(ByTerms):
 
     def set_cell_curvatures(self, curvatures: Floats) -> None:
         ends = np.cumsum([len(block) for block in self._cells], dtype=int)
-        self._cell_variances = np.split(1 / (1 + curvatures), ends, axis=1)[:-1]
+        self._cell_variances = [1 / (1 + each) for each in np.split(curvatures, ends, axis=1)[:-1]]
 
     def precondition(self, gradient: Floats) -> Floats:
         shares = []
@@ -148,8 +148,8 @@ def _descent(
     value, gradient = objective(weights)
     for _ in range(_MAX_PASSES - 1):
         trial = bounded.feasible(weights - hessian.precondition(gradient))
-        if np.vdot(gradient, weights - trial) / 2 <= _LEAST_GAIN:
-            yield trial
+        if (gain := np.vdot(gradient, weights - trial) / 2) <= _LEAST_GAIN:
+            yield trial if gain > 0 else weights
             return
         new_value, new_gradient = objective(trial)
         hessian.learn(trial - weights, new_gradient - gradient)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import pickle
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -23,7 +24,7 @@ from gecpgm.io.tables.options import ReadOptions
 from gecpgm.io.tables.reading import Reader, opened
 
 _EXAMPLE_CELLS = 2**22  # from which the columns' types and spellings are learned
-_MOST_LABELS = 2000  # rows of a chunk that show its labels; more would be no classes
+_MOST_VALUES = 1001  # of a column, that are sure to be among them; so is every class
 
 
 @contextmanager
@@ -53,8 +54,9 @@ def read_chunks(
             if share >= 1:
                 chunks = Chunks([reader.learn(Chunk.join([part.read() for part in parts]))])
             else:
+                seen: list[Counter[Any]] = [Counter() for _ in table.names]
                 examples = [
-                    _examples(part.read(), share, reader.target_at)
+                    _examples(part.read(), share, seen)
                     for part in _shown(parts, "Reading", verbose)
                 ]
                 reader.learn(Chunk.join(examples), n_rows)
@@ -99,12 +101,19 @@ def _loaded(path: str) -> Any:
     return pickle.loads(Path(path).read_bytes())
 
 
-def _examples(chunk: Chunk, share: float, target_at: list[int]) -> Chunk:
-    """Return a share of a chunk's rows, two of each label, and one that fills each column."""
+def _examples(chunk: Chunk, share: float, seen: list[Counter[Any]]) -> Chunk:
+    """Return a share of a chunk's rows, and any that hold a value not yet `seen` twice.
+
+    So a rare label, a rare spelling, or the one date that shows the day to come first is seen.
+    """
     is_kept = own_stream(int(chunk.lines[0])).random(len(chunk.lines)) < share
-    for column in chunk.columns:
-        is_kept[np.argmax(column.notna() if isinstance(column, pd.Series) else column != "")] = True
-    for j in target_at:
-        codes = pd.Series(pd.factorize(np.asarray(chunk.columns[j], object))[0])
-        is_kept[np.flatnonzero(codes.groupby(codes).cumcount() < 2)[:_MOST_LABELS]] = True
+    for column, counts in zip(chunk.columns, seen, strict=True):
+        if len(counts) >= _MOST_VALUES:
+            continue
+        codes, distinct = pd.factorize(np.asarray(column, object))
+        is_early = pd.Series(codes).groupby(codes).cumcount() < 2
+        for row in np.flatnonzero(is_early)[: 2 * _MOST_VALUES].tolist():
+            value = distinct[codes[row]] if codes[row] >= 0 else None
+            is_kept[row] |= counts[value] < 2
+            counts[value] += 1
     return chunk.take(np.flatnonzero(is_kept))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -20,6 +21,7 @@ from gecpgm.io.tables.options import damaged
 
 _EXACT_INTEGERS = 2**53  # floats round whole numbers from here on
 _CELLS_A_PART = 2**22  # small row groups are read together, up to this many
+_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -61,15 +63,20 @@ class _File(NamedTuple):
 def read_folder(folder: str) -> RawTable:
     """Read the Parquet files under a folder, but for markers and checksums, such as _SUCCESS."""
     files = []
-    for path in sorted(Path(folder).rglob("*")):
+    walked = os.walk(folder, onerror=_fail, followlinks=True)
+    for path in sorted(Path(inner, name) for inner, _, names in walked for name in names):
         steps = path.relative_to(folder).parts
-        if path.is_file() and not any(s.startswith((".", "_")) and "=" not in s for s in steps):
+        if not any(s.startswith((".", "_")) and "=" not in s for s in steps):
             pairs = (map(unquote, step.split("=", 1)) for step in steps[:-1] if "=" in step)
             keys = {name: "" if value == _NO_VALUE else value for name, value in pairs}
             files.append(_File(os.path.abspath(path), "/".join(steps), keys))
     if not files:
         raise ValueError("The folder holds no Parquet file.")
     return _table(files)
+
+
+def _fail(error: OSError) -> None:
+    raise error
 
 
 def read_parquet(source: str | IO[bytes]) -> RawTable:
@@ -82,12 +89,17 @@ def _table(files: list[_File]) -> RawTable:
     for file in files:
         with file.opened() as opened:
             schema, metadata = opened.schema_arrow, opened.metadata
+        # pandas writes an unnamed index to some of a folder's files, and not to others.
+        stored = [name for name in schema.names if not (file.name and _INDEX.fullmatch(name))]
+        names = [*stored, *(key for key in file.keys if key not in stored)]
         if file is files[0]:
-            first, header = (
-                schema,
-                [*schema.names, *(k for k in file.keys if k not in schema.names)],
+            first, header = schema, names
+        if odd := set(names).symmetric_difference(header):
+            raise ValueError(
+                f"The columns of {file.name} differ from those of {files[0].name}: "
+                f"only one of them has {listing(sorted(odd))}."
             )
-        _check_columns(file, schema, header, files[0].name, kinds)
+        _check_kinds(file, schema, metadata, kinds)
         sizes = np.array([metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)])
         part_of = (np.cumsum(sizes) - sizes) * len(header) // _CELLS_A_PART
         for part in np.unique(part_of[sizes > 0]):
@@ -98,10 +110,11 @@ def _table(files: list[_File]) -> RawTable:
         rows_a_chunk(len(header)),
         (first.pandas_metadata or {}).get("index_columns", []),
     )
+    coded = {each.name for each in first if str(each.type).startswith("dictionary")}
     return RawTable(
         check_names([tidy(name) for name in header]),
         (chunk for file, groups, at, _ in spans for chunk in file.chunks(header, groups, at, size)),
-        categorical={j for j, each in enumerate(first) if str(each.type).startswith("dictionary")},
+        categorical={j for j, name in enumerate(header) if name in coded},
         index={j for j, name in enumerate(header) if name in indexed},
         header=header,
         parts=[
@@ -111,23 +124,27 @@ def _table(files: list[_File]) -> RawTable:
     )
 
 
-def _check_columns(
-    file: _File, schema: Any, header: list[str], first: str, kinds: dict[str, tuple[str, str]]
+def _check_kinds(
+    file: _File, schema: Any, metadata: Any, kinds: dict[str, tuple[str, str]]
 ) -> None:
-    """Refuse a file whose columns, or kinds of values, differ from those of the files before."""
-    names = {*schema.names, *file.keys}
-    if odd := names.symmetric_difference(header):
-        raise ValueError(
-            f"The columns of {file.name} differ from those of {first}: "
-            f"only one of them has {listing(sorted(odd))}."
-        )
-    for field in schema:
-        if kind := _kind(field.type):
-            known, where = kinds.setdefault(field.name, (kind, file.name))
-            if kind != known and file.name != where:
+    """Refuse a file whose kinds of values differ from those of the files before."""
+    for field in schema if file.name else ():
+        known, where = kinds.get(field.name, (kind := _kind(field.type), file.name))
+        if kind and (kind != known or where == file.name) and _has_values(metadata, field.name):
+            kinds[field.name] = known, where
+            if kind != known and not _INDEX.fullmatch(field.name):
                 raise ValueError(
                     f"Column {field.name!r} holds {kind} in {file.name}, but {known} in {where}."
                 )
+
+
+def _has_values(metadata: Any, name: str) -> bool:
+    """Return False if a file's statistics show a column to be empty, and its type a guess."""
+    if metadata.num_columns != len(set(names := metadata.schema.names)) or name not in names:
+        return bool(metadata.num_rows)
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    j = names.index(name)
+    return any(getattr(g.column(j).statistics, "null_count", 0) != g.num_rows for g in groups)
 
 
 def _kind(of: Any) -> str:

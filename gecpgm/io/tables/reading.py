@@ -118,9 +118,9 @@ class Reader:
     ) -> None:
         self._table = replace(table, chunks=iter(()), parts=())  # so that it can go to a worker
         self._target, self._weights, self._options = target, weights, options
-        self.target_at = locate([] if target is None else [target], table.names)
+        self._target_at = locate([] if target is None else [target], table.names)
         self._named = locate(categorical, table.names)
-        self._ignored = set(locate(ignore, table.names)) - set(self.target_at)
+        self._ignored = set(locate(ignore, table.names)) - set(self._target_at)
         self._parsers: dict[int, Callable[[Any], Any]] = {}
         self._spelling: Spelling | None = None  # of the labels
         self._has_whole_labels = self._has_weights = False
@@ -133,8 +133,8 @@ class Reader:
         """
         table, columns, n_rows = self._table, self._columns(chunk), n_rows or len(chunk.lines)
         special, forced = (
-            {*self.target_at, *self._named},
-            {*self.target_at, *self._named, *table.categorical},
+            {*self._target_at, *self._named},
+            {*self._target_at, *self._named, *table.categorical},
         )
         kept = [
             j
@@ -142,8 +142,8 @@ class Reader:
             if j not in self._ignored
             and (j in special or not _is_index_or_blank(table, j, cells, n_rows))
         ]
-        if self.target_at:
-            self._learn_labels(columns[self.target_at[0]], n_rows)
+        if self._target_at:
+            self._learn_labels(columns[self._target_at[0]], n_rows)
         labels, chunk, columns = self._labelled(chunk, columns)
         columns = [
             c if j in forced or j not in kept else _measured(c) for j, c in enumerate(columns)
@@ -152,7 +152,7 @@ class Reader:
         marks = {
             m for c in guessed if isinstance(c, Cells) and c.is_numeric() for m in c.decimal_marks()
         }
-        for j in (j for j in kept if j not in self.target_at):
+        for j in (j for j in kept if j not in self._target_at):
             self._parsers[j], found = _parser(columns[j], j in forced, marks, table.separator)
             if found is not None:
                 if table.header and table.names[j] and table.header[j] != columns[j].name:
@@ -194,9 +194,9 @@ class Reader:
 
     def _labelled(self, chunk: Chunk, columns: list[Column]) -> tuple[Any, Chunk, list[Column]]:
         """Return the labels, and the rows that have one."""
-        if not self.target_at:
+        if not self._target_at:
             return None, chunk, columns
-        codes, distinct = pd.factorize(columns[self.target_at[0]].categories(self._spelling))
+        codes, distinct = pd.factorize(columns[self._target_at[0]].categories(self._spelling))
         if (codes < 0).any():
             columns = self._columns(chunk := chunk.take(np.flatnonzero(codes >= 0)))
         distinct = distinct.astype(np.int64) if self._has_whole_labels else distinct
@@ -204,7 +204,7 @@ class Reader:
 
     def _frame(self, labels: Any, chunk: Chunk, columns: list[Column]) -> pd.DataFrame:
         read = {}
-        for j in sorted([*self._parsers, *self.target_at]):
+        for j in sorted([*self._parsers, *self._target_at]):
             if j in self._parsers:
                 read[columns[j].name] = self._parsers[j](columns[j])
             else:
