@@ -28,16 +28,17 @@ def write(folder, n_rows):
         table(seed + 1).to_parquet(Path(folder, f"{seed:03}.parquet"), use_dictionary=False)
 
 
-def gec(_client, X, y):
-    model = AutoGECClassifier().fit(X, y)
+def gec(_client, frame):
+    model = AutoGECClassifier().fit(frame[COLUMNS], frame["y"])
     return lambda new: model.predict_proba(new)[:, 1]
 
 
-def xgboost(client, X, y):
+def xgboost(client, frame):
     from xgboost import dask
 
     settings = {"objective": "binary:logistic", "tree_method": "hist"}
-    rows = dask.DaskQuantileDMatrix(client, X, y)
+    frame = frame.persist()
+    rows = dask.DaskQuantileDMatrix(client, frame[COLUMNS], frame["y"])
     return dask.train(client, settings, rows, num_boost_round=100)["booster"].inplace_predict
 
 
@@ -54,7 +55,7 @@ def _measured(fit, folder, n_workers, memory):
     cluster = LocalCluster(n_workers=n_workers, memory_limit=memory, **options)
     with cluster, Client(cluster) as client, get_task_stream() as stream:
         frame, start = dd.read_parquet(folder), time.perf_counter()
-        predict = fit(client, frame[COLUMNS], frame["y"])
+        predict = fit(client, frame)
         seconds, peaks = time.perf_counter() - start, client.run(peak_bytes)
     steps = (step for task in stream.data for step in task["startstops"])
     figures = {

@@ -66,7 +66,7 @@ def test_a_sorted_csv_is_read_alike_in_every_chunk():
     )
     frame["y"], frame["note"] = frame["y"].mask(frame.index % 3000 == 5), None
     frame.loc[7000:7011, "note"] = ["1", "X1", "B2"] * 4
-    frame.loc[[5, 6, 7, 7990, 7991], "country"] = "Rare", "Rare", "Rare", "rare", "rare"
+    frame.loc[[5, 6, 7, 7990, 7991], "note"] = "Rare", "Rare", "Rare", "rare", "rare"
     frame.to_csv("t.csv.gz", sep=";", decimal=",")
     with pytest.warns(TableWarning) as notes:
         model, result = assert_fits_as_in_memory("t.csv.gz")

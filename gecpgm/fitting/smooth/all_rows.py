@@ -39,7 +39,7 @@ from gecpgm.model.polynomial import Polynomial
 
 _AT_ONCE = 2**21  # values of functions
 _MAX_PASSES = 30
-_LEAST_GAIN = 1.0  # nats, that a step must promise to be worth another pass
+_LEAST_GAIN = 10.0  # nats; a step that promises less is taken unchecked, and leaves under one
 
 
 class _Sums(NamedTuple):
