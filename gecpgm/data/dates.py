@@ -62,7 +62,7 @@ class DateError(ValueError):
 
 
 def _fields(text: str) -> dict[str, str] | None:
-    return next((found.groupdict() for form in _FORMS if (found := form.fullmatch(text))), None)
+    return next((match.groupdict() for form in _FORMS if (match := form.fullmatch(text))), None)
 
 
 def is_date(text: str) -> bool:
@@ -78,9 +78,9 @@ def parse_dates(
     """
     fields = {}
     for text in texts:
-        if (found := _fields(text)) is None:
+        if (parts := _fields(text)) is None:
             raise DateError("leave out the century", text)
-        fields[text] = found
+        fields[text] = parts
     day_first = _order(fields, day_first)
     instants = [_instant(text, fields[text], bool(day_first)) for text in texts]
     return np.array(instants, "datetime64[us]"), day_first
@@ -119,13 +119,13 @@ def _instant(text: str, fields: dict[str, str], day_first: bool) -> np.datetime6
 
 def _clock(text: str) -> tuple[timedelta, str]:
     """Return the time since midnight, and the text after it, which names the zone."""
-    found = _CLOCK.fullmatch(text)
-    if found is None or (hour := int(found["hour"])) > 24:
+    clock = _CLOCK.fullmatch(text)
+    if clock is None or (hour := int(clock["hour"])) > 24:
         raise ValueError(f"{text!r} is not a time of day.")
-    if found["half"] and hour <= 12:
-        hour = hour % 12 + 12 * (found["half"].lower() == "p")
-    seconds = float((found["second"] or "0")[: len("59.999999")].replace(",", "."))
-    return timedelta(hours=hour, minutes=int(found["minute"]), seconds=seconds), found["zone"]
+    if clock["half"] and hour <= 12:
+        hour = hour % 12 + 12 * (clock["half"].lower() == "p")
+    seconds = float((clock["second"] or "0")[: len("59.999999")].replace(",", "."))
+    return timedelta(hours=hour, minutes=int(clock["minute"]), seconds=seconds), clock["zone"]
 
 
 def in_utc(local: datetime, zone: str) -> np.datetime64:
@@ -134,9 +134,9 @@ def in_utc(local: datetime, zone: str) -> np.datetime64:
     The zone is an offset (UTC+02:00 is east, unlike in POSIX), CET or the like, or Europe/Paris.
     """
     name = zone.strip("[]() ")
-    if found := _OFFSET.fullmatch(zone):
-        offset = timedelta(hours=int(found["hours"]), minutes=int(found["minutes"] or 0))
-        offset *= 1 if found["sign"] == "+" else -1
+    if match := _OFFSET.fullmatch(zone):
+        offset = timedelta(hours=int(match["hours"]), minutes=int(match["minutes"] or 0))
+        offset *= 1 if match["sign"] == "+" else -1
     elif name.upper() in _ZONES:
         offset = timedelta(hours=_ZONES[name.upper()])
     else:

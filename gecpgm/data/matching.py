@@ -75,7 +75,7 @@ def match_levels(
     ]
     if not convention.keep_case:
         keys.append(_folded)
-    found = np.full(len(distinct) + 1, -1)
+    positions = np.full(len(distinct) + 1, -1)
     left = list(range(len(distinct)))
     for key in keys:
         if not left:
@@ -84,13 +84,13 @@ def match_levels(
         for code, level in enumerate(map(key, levels)):
             if level is not None:
                 known[level] = _AMBIGUOUS if level in known else code
-        found[left] = [known.get(key(distinct[i]), -1) for i in left]
-        left = [i for i in left if found[i] < 0]
-    unseen = np.zeros(len(found), dtype=bool)
+        positions[left] = [known.get(key(distinct[i]), -1) for i in left]
+        left = [i for i in left if positions[i] < 0]
+    unseen = np.zeros(len(positions), dtype=bool)
     unseen[left] = [
         _folded(distinct[i]) not in MISSING and _text(distinct[i]) not in MISSING for i in left
     ]
-    return found[codes], unseen[codes]
+    return positions[codes], unseen[codes]
 
 
 def without_missing(series: pd.Series, spellings: Sequence[str]) -> pd.Series:

@@ -152,8 +152,10 @@ def effective_weights(sample: Sample, repeats: Repeats, counts: Floats | None) -
         return weights * (many @ weights / (many * weights @ each))
     totals = np.bincount(repeats.cells, weights)
     ceilings = np.full(len(totals), np.quantile(totals, _HEAVIEST, method="lower"))
-    for own in (sample.y == k for k in np.unique(sample.y)):  # a class weighted up is no outlier
-        cells, typical = repeats.cells[own], np.median(weights[own])
+    for in_class in (
+        sample.y == k for k in np.unique(sample.y)
+    ):  # a class weighted up is no outlier
+        cells, typical = repeats.cells[in_class], np.median(weights[in_class])
         ceilings[cells] = ceilings[cells].clip(typical)
     usual = weights * np.minimum(ceilings / totals, 1)[repeats.cells]
     # A row that outweighs all the others together is fitted as closely as any weight could ask.

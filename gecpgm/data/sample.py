@@ -283,8 +283,8 @@ def encode_labels(y: Any) -> tuple[np.ndarray, Ints]:
     ):
         check_classification_targets(labels)  # a few repeated floats are labels like any other
     if len(classes) < 2:
-        found = f"only one class, {classes.tolist()[0]!r}" if len(classes) else "no rows"
-        raise ValueError(f"A classifier needs two or more classes, but y has {found}.")
+        held = f"only one class, {classes.tolist()[0]!r}" if len(classes) else "no rows"
+        raise ValueError(f"A classifier needs two or more classes, but y has {held}.")
     return classes, codes
 
 

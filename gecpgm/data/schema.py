@@ -163,13 +163,13 @@ class Schema:
         return int(node) if is_position else None
 
     def position(self, node: Any, where: str, advice: str = "") -> int:
-        found = self.find(node)
-        if found is None:
+        position = self.find(node)
+        if position is None:
             hint = did_you_mean(node, self.labels)
             if not self.from_frame:
                 hint = f" X has no column names, so use positions 0 to {len(self.labels) - 1}."
             raise ValueError(f"Feature {node!r} is in {where} but not in X.{hint}{advice}")
-        return found
+        return position
 
     def encode(self, columns: Columns, report: bool = True, needed: Bools | None = None) -> Table:
         """Encode some columns as a table of numbers and category codes, as in training.

@@ -82,15 +82,15 @@ class Table:
 
     def zero_or_one(self) -> Bools:
         """Return which features are numeric and hold nothing but 0, 1 and NaN."""
-        found = self.n_levels == NUMERIC
+        is_binary = self.n_levels == NUMERIC
         if self.is_sparse:
-            found[self.values.indices[~_is_bit(self.values.data)]] = False
-            return found
+            is_binary[self.values.indices[~_is_bit(self.values.data)]] = False
+            return is_binary
         for part in blocks(self.n_rows, self.n_features, _CACHED_ENTRIES):
-            if not found.any():
+            if not is_binary.any():
                 break
-            found &= _is_bit(self.values[part]).all(axis=0)
-        return found
+            is_binary &= _is_bit(self.values[part]).all(axis=0)
+        return is_binary
 
     def missing(self) -> sparse.csr_array:
         """Return a sparse (rows, features) array that is 1 where a value is missing."""

@@ -168,8 +168,8 @@ class Text:
         """
         if self.given.decimal:
             return {self.given.decimal}
-        found = self.decimal_marks() or table_marks
-        return {learned} if learned and not self.decimal_marks() and len(found) != 1 else found
+        proved = self.decimal_marks() or table_marks
+        return {learned} if learned and not self.decimal_marks() and len(proved) != 1 else proved
 
     def numbers(
         self, table_marks: set[str], separator: str = "", learned: str | None = None

@@ -20,7 +20,7 @@ def constrained_positions(monotonic_cst: MonotonicConstraints, schema: Schema) -
 
     A column that is unused, or a boolean with one value, obeys either sign and is left out.
     """
-    found = {}
+    signs = {}
     for j, sign in sorted(_by_position(monotonic_cst, schema).items()):
         label, levels = schema.labels[j], schema.levels[j]
         if not isinstance(sign, numbers.Real) or sign not in (-1, 0, 1):
@@ -31,8 +31,8 @@ def constrained_positions(monotonic_cst: MonotonicConstraints, schema: Schema) -
                 "constraint needs numbers, booleans or dates. Replace them with their ranks."
             )
         if sign and (levels is None or len(levels) == 2):
-            found[j] = 1 if sign == 1 else -1
-    return found
+            signs[j] = 1 if sign == 1 else -1
+    return signs
 
 
 def checked_signs(

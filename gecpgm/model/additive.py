@@ -92,9 +92,9 @@ class AdditiveModel:
 
     def explained(self, table: Table, output: int, *, by_feature: bool) -> Floats:
         """Return the parts (parts, rows) that a preprocessed table's scores add to the baseline."""
-        found = credited(self.contributions, table, output, by_feature=by_feature)
+        parts = credited(self.contributions, table, output, by_feature=by_feature)
         for horizon in self.horizons:
-            found *= horizon.factors(table)
+            parts *= horizon.factors(table)
             at_baseline = (horizon.scale - 1) * self.contributions.baseline + horizon.shift
-            found[horizon.feature] += at_baseline[output] * horizon.shares(table)
-        return found
+            parts[horizon.feature] += at_baseline[output] * horizon.shares(table)
+        return parts

@@ -61,13 +61,13 @@ class Curve(Lookup):
 
     def scores(self, table: Table) -> Floats:
         column = table.column(self.feature)
-        return np.nan_to_num([np.interp(column, self.edges, own) for own in self.weights])
+        return np.nan_to_num([np.interp(column, self.edges, at_edges) for at_edges in self.weights])
 
 
 def summed(lookups: Iterable[Lookup]) -> tuple[Lookup, ...]:
     """Add up the lookups of one feature and one `times`, which must have the same edges."""
-    found: dict[tuple[int, int], Lookup] = {}
+    by_key: dict[tuple[int, int], Lookup] = {}
     for lookup in lookups:
-        before = found[lookup.key].weights if lookup.key in found else 0
-        found[lookup.key] = replace(lookup, weights=before + lookup.weights)
-    return tuple(found[key] for key in sorted(found))
+        before = by_key[lookup.key].weights if lookup.key in by_key else 0
+        by_key[lookup.key] = replace(lookup, weights=before + lookup.weights)
+    return tuple(by_key[key] for key in sorted(by_key))

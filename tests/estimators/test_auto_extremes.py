@@ -33,11 +33,13 @@ def test_additive_labels_on_real_columns_give_no_interaction(read):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_weak_pair_among_200_columns_is_found_or_nothing_is(seed):
+@pytest.mark.parametrize(("slope", "allowed"), [(1.2, [[(5, 6)]]), (0.6, [[], [(5, 6)]])])
+def test_a_pair_among_200_columns_is_found_and_no_false_one(seed, slope, allowed):
+    """The weak pair gains about 11 nats, which is the threshold for 19,900 pairs, or fewer."""
     rng = np.random.RandomState(seed)
     X = rng.normal(size=(500, 200))
-    y = X[:, :5].sum(axis=1) + 0.6 * X[:, 5] * X[:, 6] + rng.logistic(size=500) > 0
-    assert AutoGECClassifier().fit(X, y).interactions_ in ([], [(5, 6)])
+    y = X[:, :5].sum(axis=1) + slope * X[:, 5] * X[:, 6] + rng.logistic(size=500) > 0
+    assert AutoGECClassifier().fit(X, y).interactions_ in allowed
 
 
 def test_rows_that_a_plane_parts_are_scored_about_as_well_as_by_logistic_regression():

@@ -40,11 +40,11 @@ MAX_MULTIPLIED = 256  # functions that are multiplied with each other
 
 # Most of a score is expected to be straight. The rows can overrule each of these many times over.
 _CONSTANT = Hyperprior(2.0)
-_LINES = Hyperprior(5.0, tie=1.0, own=0.5)
-_CURVES = Hyperprior(1.0, tie=1.0, own=1.25)
+_LINES = Hyperprior(5.0, tie=1.0, departure=0.5)
+_CURVES = Hyperprior(1.0, tie=1.0, departure=1.25)
 _CELLS = Hyperprior(0.5)
 _CLIQUE = Hyperprior(0.5)
-_PRODUCTS = Hyperprior(1.0, tie=0.67, own=0.5)
+_PRODUCTS = Hyperprior(1.0, tie=0.67, departure=0.5)
 
 _PAIRED_COSINES = 4  # of a number, in the products of all pairs
 PAIRED_LEVELS = 16  # the commonest of a category, which enter products; all of them have `Slopes`
@@ -158,16 +158,16 @@ class SmoothBasis:
         """Return the blocks of main effects: intercept, lines, curves and wide categories."""
         n_levels = self.data.sample.table.n_levels
         lines = self.straight * (n_levels[self.owner] <= MAX_INDICATORS)
-        found: Blocks = {"constant": self._constant()}
+        main_effects: Blocks = {"constant": self._constant()}
         for name, shape, prior in (("lines", lines, _LINES), ("curves", self._curved, _CURVES)):
             if len(used := np.flatnonzero(shape)):
                 block = Block(
                     self.values[used], shape[used], prior, Terms.of(used), self.owner[used]
                 )
-                found[name] = block.normalised(self._shares)
+                main_effects[name] = block.normalised(self._shares)
         for j in np.flatnonzero(n_levels > MAX_INDICATORS).tolist():
-            found["cells", j] = self._cells(j)
-        return found
+            main_effects["cells", j] = self._cells(j)
+        return main_effects
 
     def _constant(self) -> Block:
         return Constant(np.ones((1, len(self._shares)), SINGLE), np.ones(1), _CONSTANT)
@@ -192,7 +192,7 @@ class SmoothBasis:
         factors = [np.flatnonzero((self.owner == each) & (shape > 0)) for each in name.clique]
         if not 0 < math.prod(map(len, factors)) <= most_terms:
             return None
-        deviations = reduce(np.multiply.outer, [shape[own] for own in factors]).ravel()
+        deviations = reduce(np.multiply.outer, [shape[positions] for positions in factors]).ravel()
         return self._clique_block(Terms.products(factors), deviations)
 
     def _primitive(self, feature: int, primitive: Primitive) -> Block:

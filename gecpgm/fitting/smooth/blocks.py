@@ -33,7 +33,7 @@ class Hyperprior(NamedTuple):
 
     variance: float  # the median of what the whole block adds to the variance of a score
     tie: float = 0.0  # the share of a feature's relevance that its log variance takes
-    own: float = 0.0  # the deviation of a feature's log variance from there
+    departure: float = 0.0  # the deviation of a feature's log variance from there
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +121,7 @@ class Block:
     def quadratic(self, matrix: Floats) -> Floats:
         """Return the diagonal of ``design @ matrix @ design.T``, summed for each function."""
         scaled = self._scaled
-        parts = (scaled[own] for own in blocks(len(self), len(matrix), 2**20))
+        parts = (scaled[group] for group in blocks(len(self), len(matrix), 2**20))
         return np.concatenate([(part * (part @ matrix)).sum(axis=1) for part in parts])
 
     def by_feature(self, weights: Floats, n_features: int) -> Matrix:
@@ -232,16 +232,16 @@ class Products(Block):
         forms = self._forms((standardised * self.scales).astype(SINGLE))
         scores = np.zeros((len(forms), self.values.shape[1]), SINGLE)
         wanted = np.ones(scores.shape, bool) if wanted is None else wanted
-        for own, form, own_wanted in zip(scores, forms, wanted, strict=True):
-            for rows, values in self._pieces(own_wanted):
-                own[rows] = np.einsum("ij,ij->i", values @ form, values)
+        for by_row, form, is_wanted in zip(scores, forms, wanted, strict=True):
+            for rows, values in self._pieces(is_wanted):
+                by_row[rows] = np.einsum("ij,ij->i", values @ form, values)
         return scores
 
     def adjoint(self, residuals: Floats) -> Floats:
         sums = np.zeros((len(residuals), *self.allowed.shape), SINGLE)
-        for total, own in zip(sums, residuals.astype(SINGLE), strict=True):
-            for rows, values in self._pieces(np.abs(own) > _ROUNDING * np.abs(own).max()):
-                total += values.T @ (values * own[rows, None])
+        for total, by_row in zip(sums, residuals.astype(SINGLE), strict=True):
+            for rows, values in self._pieces(np.abs(by_row) > _ROUNDING * np.abs(by_row).max()):
+                total += values.T @ (values * by_row[rows, None])
         i, j = self._pairs
         return sums[:, i, j] * self.scales
 
@@ -258,20 +258,20 @@ class Products(Block):
 
     def kernel(self) -> Floats:
         kernel = self._gram**2
-        for own, denied in self._denied():
-            kernel -= (self._scaled[own].T @ self._scaled[own]) * (denied.T @ denied)
+        for group, denied in self._denied():
+            kernel -= (self._scaled[group].T @ self._scaled[group]) * (denied.T @ denied)
         return kernel
 
     def by_function(self, by_term: Floats) -> Floats:
-        first, second = (np.bincount(own, by_term, len(self.values)) for own in self._pairs)
+        first, second = (np.bincount(factor, by_term, len(self.values)) for factor in self._pairs)
         return (first + second) / 2
 
     def quadratic(self, matrix: Floats) -> Floats:
-        found = np.vecdot(self._scaled @ (matrix * self._gram), self._scaled)
-        for own, denied in self._denied():
-            values = self._scaled[own]
-            found[own] -= np.vecdot(values @ (matrix * (denied.T @ denied)), values)
-        return found
+        diagonal = np.vecdot(self._scaled @ (matrix * self._gram), self._scaled)
+        for group, denied in self._denied():
+            values = self._scaled[group]
+            diagonal[group] -= np.vecdot(values @ (matrix * (denied.T @ denied)), values)
+        return diagonal
 
     def by_feature(self, weights: Floats, n_features: int) -> Matrix:
         form = self._forms(weights[None].astype(SINGLE))[0]
@@ -318,12 +318,12 @@ def merged(separate: Sequence[Block]) -> list[Block]:
         is_dense = block.degree == 1 and not sparse.issparse(block.values)
         return is_dense and block.values.size <= _IN_CACHE
 
-    found: list[Block] = []
+    joined: list[Block] = []
     for plain, run in itertools.groupby(separate, is_plain):
         alike = list(run)
         if plain and len(alike) > 1:
             values = np.vstack([block.values for block in alike])
             deviations = np.concatenate([block.deviations for block in alike])
             alike = [Block(values, deviations, alike[0].hyperprior)]
-        found += alike
-    return found
+        joined += alike
+    return joined

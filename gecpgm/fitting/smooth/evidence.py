@@ -70,17 +70,17 @@ class Absent:
 
     def test(self, name: Hashable) -> tuple[float, float]:
         """Return a block's log Bayes factor, and its likeliest variance."""
-        own = self._spans[name]
-        sizes, vectors = np.linalg.eigh(self._gram[:, own, own])
-        squares = (self._slopes[:, None, own] @ vectors)[:, 0] ** 2
+        span = self._spans[name]
+        sizes, vectors = np.linalg.eigh(self._gram[:, span, span])
+        squares = (self._slopes[:, None, span] @ vectors)[:, 0] ** 2
         return _bayes_factor(squares, sizes, self._coupling)
 
     def add(self, name: Hashable, variance: float) -> None:
-        own = self._spans[name]
-        inner = self._gram[:, own, own] + np.eye(own.stop - own.start) / variance
-        gain = np.linalg.solve(inner, self._gram[:, own])
-        self._slopes -= (self._slopes[:, None, own] @ gain)[:, 0]
-        self._gram -= self._gram[:, :, own] @ gain
+        span = self._spans[name]
+        inner = self._gram[:, span, span] + np.eye(span.stop - span.start) / variance
+        gain = np.linalg.solve(inner, self._gram[:, span])
+        self._slopes -= (self._slopes[:, None, span] @ gain)[:, 0]
+        self._gram -= self._gram[:, :, span] @ gain
 
 
 def of_fitted(posterior: Posterior, name: Hashable, needed: float) -> tuple[float, Posterior]:
@@ -96,7 +96,9 @@ def of_fitted(posterior: Posterior, name: Hashable, needed: float) -> tuple[floa
     squares = (slopes[:, None] @ vectors)[:, 0] ** 2
     # The share of its prior variance that each direction keeps. On a long table the difference is
     # lost to rounding, but it cannot be less than if no other block explained anything.
-    alone = np.array([(design * own) @ design.T for own in laplace.curvature.astype(design.dtype)])
+    alone = np.array(
+        [(design * curvature) @ design.T for curvature in laplace.curvature.astype(design.dtype)]
+    )
     least = 1 / (1 + variance * (vectors * (alone @ vectors)).sum(axis=1).clip(0))
     unexplained = np.maximum(1 - variance * sizes, least)
     factor, _ = _bayes_factor(

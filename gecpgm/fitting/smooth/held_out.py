@@ -17,12 +17,12 @@ _LEAST_UNEXPLAINED = 1e-3  # one less the greatest leverage that a row is given
 
 def held_out_evidence(posterior: Posterior, folds: Folds) -> Floats:
     """Return the evidence on the rows that `folds` holds out, had the fit not seen them."""
-    found = (
+    evidence = (
         _left_out(posterior, folds.copies)
         if folds.one_at_a_time
         else _out_of_fold(posterior, folds)
     )
-    return found - _influence_through_variances(posterior, folds.rows)
+    return evidence - _influence_through_variances(posterior, folds.rows)
 
 
 def _influence_through_variances(posterior: Posterior, rows: Ints) -> Floats:
@@ -31,7 +31,7 @@ def _influence_through_variances(posterior: Posterior, rows: Ints) -> Floats:
     It is one Newton step in those variances. Among many columns, a few always suit a row by
     chance, so without it a wide table of noise would seem predictable.
     """
-    found, n_features = (
+    influence, n_features = (
         np.zeros((len(posterior.scores), len(rows))),
         len(posterior.prior.variances.relevance),
     )
@@ -39,7 +39,7 @@ def _influence_through_variances(posterior: Posterior, rows: Ints) -> Floats:
     # retained as the posterior retains of a score's prior variance.
     shares = posterior.laplace.curvature.sum(axis=0) / posterior.laplace.curvature.sum()
     prior = sum(block.mean_variance(shares) for block in posterior.laplace.blocks)
-    used = sum(own.sum() for own in posterior.usage[1]) * posterior.laplace.coupling
+    used = sum(freedom.sum() for freedom in posterior.usage[1]) * posterior.laplace.coupling
     retained = min(used / posterior.laplace.curvature.sum() / prior, 1)
     every = zip(posterior.laplace.blocks, posterior.weights.values(), *posterior.usage, strict=True)
     for block, weights, squares, freedom in every:
@@ -49,14 +49,14 @@ def _influence_through_variances(posterior: Posterior, rows: Ints) -> Floats:
         if block.degree == 1:  # a weight that the rows determine does not follow its variance
             weights = weights * (1 - freedom * posterior.laplace.coupling / len(weights)).clip(0, 1)
         for part in blocks(len(rows), n_features * len(weights), 2**21):
-            own, residuals = block.take(rows[part]), posterior.residuals[:, rows[part]]
-            slopes = [own.by_feature(each, n_features) for each in weights]
+            on_rows, residuals = block.take(rows[part]), posterior.residuals[:, rows[part]]
+            slopes = [on_rows.by_feature(each, n_features) for each in weights]
             pull = sum(slope * each for slope, each in zip(slopes, residuals, strict=True))
             steps: Any = pull * (retained * uncertainties[:, None])
             # However far a variance falls, it takes away no more than the feature's part.
             steps = steps.tanh() if sparse.issparse(steps) else np.tanh(steps)
-            found[:, part] += [(slope * steps).sum(axis=0) for slope in slopes]
-    return found
+            influence[:, part] += [(slope * steps).sum(axis=0) for slope in slopes]
+    return influence
 
 
 def _left_out(posterior: Posterior, copies: Ints | None) -> Floats:
@@ -67,7 +67,7 @@ def _left_out(posterior: Posterior, copies: Ints | None) -> Floats:
     residuals, curvature = posterior.residuals, posterior.laplace.factored_curvature()
     if copies is not None:
         residuals, curvature = (
-            np.array([np.bincount(copies, own)[copies] for own in each], float)
+            np.array([np.bincount(copies, by_row)[copies] for by_row in each], float)
             for each in (residuals, curvature)
         )
     variances = posterior.laplace.score_variances()
@@ -77,5 +77,5 @@ def _left_out(posterior: Posterior, copies: Ints | None) -> Floats:
 
 def _out_of_fold(posterior: Posterior, folds: Folds) -> Floats:
     """Return the evidence on the held-out rows, refitting the weights but not the variances."""
-    found = [posterior.scores_from(train)[:, test] for train, test in folds.splits]
-    return np.hstack(found) - folds.log_prior
+    by_fold = [posterior.scores_from(train)[:, test] for train, test in folds.splits]
+    return np.hstack(by_fold) - folds.log_prior

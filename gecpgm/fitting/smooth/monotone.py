@@ -117,12 +117,12 @@ class Ascent(NamedTuple):
         (slopes, values), factors = signs.segments(feature), terms.factors
         slots, positions = (owners == feature).nonzero()
         start = signs.functions.starts[feature]
-        own = factors[slots, positions] - start
+        places = factors[slots, positions] - start
         others = np.array([[1, 2], [0, 2], [0, 1]])[slots].T, positions
         partners = np.unique(owners[others], axis=1, return_inverse=True)[1].ravel()
         parts: list[tuple[Ints, Floats, Floats]] = []
         for chosen in (partners == each for each in range(partners.max() + 1)):
-            (first, second), own_slopes = factors[others][:, chosen], slopes[:, own[chosen]]
+            (first, second), own_slopes = factors[others][:, chosen], slopes[:, places[chosen]]
             if owners[others][0, chosen][0] == feature:  # a square, whose slope follows its value
                 own_slopes, first = own_slopes * values[:, first - start], second
             first, second = signs.corners(first), signs.corners(second)
@@ -132,11 +132,11 @@ class Ascent(NamedTuple):
 
     def least(self, weights: Floats) -> Floats:
         """Return the matrix (points, terms) that gives the least slope at each point."""
-        found = np.zeros((len(self.parts[0][1]), len(weights)))
+        matrix = np.zeros((len(self.parts[0][1]), len(weights)))
         for positions, slopes, products in self.parts:
             worst = (slopes * weights[positions] @ products).argmin(axis=1)
-            np.add.at(found.T, positions, slopes.T * products[:, worst])
-        return found
+            np.add.at(matrix.T, positions, slopes.T * products[:, worst])
+        return matrix
 
     def tilt(self, weights: Floats) -> float:
         """Return the least weight on the feature's line that would leave no slope negative."""
@@ -176,10 +176,12 @@ class Bounded(Problem):
         return np.append(parameters[0, self._places] * self._scales, self._prior_mean)
 
     def feasible(self, parameters: Floats) -> Floats:
-        found = self.projected(parameters, self.ascents)[0].copy()
+        nearest = self.projected(parameters, self.ascents)[0].copy()
         for ascent, line in zip(self.ascents, self._lines, strict=True):  # if the cuts ran out
-            found[0, self._places[line]] += ascent.tilt(self._weights(found)) / self._scales[line]
-        return found
+            nearest[0, self._places[line]] += (
+                ascent.tilt(self._weights(nearest)) / self._scales[line]
+            )
+        return nearest
 
     def projected(self, parameters: Floats, ascents: Sequence[Ascent]) -> tuple[Floats, float]:
         """Return the nearest parameters that obey some constraints, and the nats that it costs."""

@@ -177,14 +177,14 @@ class Posterior:
             guess=self.scores,
             deadline=self.cutoff,
         )
-        found = self.at(approximation, solution.parameters)
-        return replace(found, scores=solution.scores, solution=solution)
+        stepped = self.at(approximation, solution.parameters)
+        return replace(stepped, scores=solution.scores, solution=solution)
 
     def at(self, approximation: Laplace, parameters: Floats) -> Posterior:
         """Return the posterior with the weights that some parameters stand for."""
         standardised = approximation.standardised(parameters)
         every = zip(self.blocks, approximation.blocks, standardised, strict=True)
-        weights = {name: own * block.scales for name, block, own in every}
+        weights = {name: scaled * block.scales for name, block, scaled in every}
         return replace(self, weights=weights, laplace=approximation)
 
     def bounded(self, problem: Problem) -> Problem:
@@ -224,10 +224,10 @@ class Posterior:
     @cached_property
     def usage(self) -> tuple[list[Floats], list[Floats]]:
         """For each block, its functions' squared standardised weights and degrees of freedom."""
-        freedom = [own.clip(0) for own in self.laplace.freedom()]
+        freedom = [values.clip(0) for values in self.laplace.freedom()]
         squares = [
-            block.by_function(((own / block.scales) ** 2).sum(axis=0))
-            for block, own in zip(self.laplace.blocks, self.weights.values(), strict=True)
+            block.by_function(((values / block.scales) ** 2).sum(axis=0))
+            for block, values in zip(self.laplace.blocks, self.weights.values(), strict=True)
         ]
         return squares, freedom
 
@@ -279,8 +279,8 @@ class Posterior:
 
     def polynomial(self) -> Polynomial:
         """Return the score less the log prior."""
-        found = Polynomial.combine([self.correction(), self.prior.mean], np.ones(2))
-        return found if self.prior.signs is None else self.prior.signs.exactly(found)
+        score = Polynomial.combine([self.correction(), self.prior.mean], np.ones(2))
+        return score if self.prior.signs is None else self.prior.signs.exactly(score)
 
     def covariance(self, terms: Terms) -> Floats:
         """Return the covariance of the intercept and some terms' weights, for each output.
@@ -311,11 +311,13 @@ class Posterior:
         variances together (Kass and Steffey, 1989). And a variance's mean exceeds its mode, by
         about half, which widens the weights that the rows say little of.
         """
-        blocks, found = self.laplace.blocks, self.laplace.covariances(held[None])[:, 0]
+        blocks, covariance = self.laplace.blocks, self.laplace.covariances(held[None])[:, 0]
         owners = [b.features if b.degree == 1 and b.features is not None else 0 for b in blocks]
         keys = [np.full(len(b), i) + len(blocks) * owners[i] for i, b in enumerate(blocks)]
         members = np.concatenate(keys)[held, None] == np.unique(np.concatenate(keys)[held])
-        freedom = (1 - np.einsum("kii->ki", found)).sum(axis=0) @ members / self.laplace.coupling
+        freedom = (
+            (1 - np.einsum("kii->ki", covariance)).sum(axis=0) @ members / self.laplace.coupling
+        )
         moves = np.column_stack([members * log_variance_errors(freedom), np.ones(len(held))])
-        slopes = found @ (self.standardised[:, held, None] * moves)
-        return found + found @ found / 2 + slopes @ slopes.mT
+        slopes = covariance @ (self.standardised[:, held, None] * moves)
+        return covariance + covariance @ covariance / 2 + slopes @ slopes.mT

@@ -60,31 +60,31 @@ def gain_of_all_pairs(basis: SmoothBasis, residuals: Floats, relevance: Floats) 
     values = as_dense(basis.values[shape > 0]) * shape[shape > 0, None].astype(SINGLE)
     residuals = residuals.astype(SINGLE)
     expected = (values**2 * (residuals**2).sum(axis=0)) @ (values**2).T
-    found = sum(((values * own) @ values.T) ** 2 for own in residuals)
+    squared_scores = sum(((values * by_row) @ values.T) ** 2 for by_row in residuals)
     total = float(expected.sum(dtype=float)) + TINY
-    excess = max(float(np.sum(found, dtype=float)) / total - 1, 0)
+    excess = max(float(np.sum(squared_scores, dtype=float)) / total - 1, 0)
     n_directions = total**2 / (float((expected.astype(float) ** 2).sum()) + TINY) / 2
     return max(len(residuals) - 1, 1) * n_directions * (excess - np.log1p(excess)) / 2
 
 
 def ranked_slopes(basis: SmoothBasis, residuals: Floats) -> Iterator[Name]:
     """Yield the slopes of each category of many levels on each straight function, best first."""
-    table, starts, found = basis.data.sample.table, basis.data.functions.starts, []
+    table, starts, ranked = basis.data.sample.table, basis.data.functions.starts, []
     used = np.flatnonzero(basis.plain * (table.n_levels[basis.owner] <= PAIRED_LEVELS))
     for j in np.flatnonzero(table.n_levels > PAIRED_LEVELS).tolist():
         codes = np.nan_to_num(table.column(j)).astype(np.intp)
         excess = variance = np.zeros(len(used))
         by_row = np.ascontiguousarray(basis.values[used].T)
-        for own in residuals.astype(SINGLE):
-            sums = sparse.csc_array((own, codes, np.arange(len(own) + 1)))
+        for by_output in residuals.astype(SINGLE):
+            sums = sparse.csc_array((by_output, codes, np.arange(len(by_output) + 1)))
             expected = sums**2 @ by_row**2
             excess = excess + ((sums @ by_row) ** 2 - expected).sum(axis=0)
             variance = variance + (expected**2).sum(axis=0)
         for function, statistic in zip(used, excess / np.sqrt(variance + 1e-12), strict=True):
             other = int(basis.owner[function])
             form = Slopes(j, int(function - starts[other]))
-            found.append((statistic, Name((min(j, other), max(j, other)), form)))
-    return (name for _, name in sorted(found, key=lambda each: -each[0]))
+            ranked.append((statistic, Name((min(j, other), max(j, other)), form)))
+    return (name for _, name in sorted(ranked, key=lambda each: -each[0]))
 
 
 def _moments(values: Floats, residuals: Floats, starts: Ints) -> tuple[Floats, Floats]:
@@ -96,7 +96,7 @@ def _moments(values: Floats, residuals: Floats, starts: Ints) -> tuple[Floats, F
     squares = values**2
     for by_output in residuals.transpose(1, 0, 2):
         expected = (squares * (by_output**2).sum(axis=0)) @ squares.T
-        excess += sum(((values * own) @ values.T) ** 2 for own in by_output) - expected
+        excess += sum(((values * weighted) @ values.T) ** 2 for weighted in by_output) - expected
         variance += expected**2
     by_row = np.add.reduceat([excess, variance], starts, axis=1)
     return tuple(np.add.reduceat(by_row, starts, axis=2))

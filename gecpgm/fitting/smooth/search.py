@@ -92,11 +92,11 @@ class TermSearch:
 
     def tests(self, posterior: Posterior) -> dict[Clique, Test]:
         """Return each fitted clique's log Bayes factor, summed over its blocks, and its verdict."""
-        found: dict[Clique, Test] = {}
+        verdicts: dict[Clique, Test] = {}
         for name in (name for name in tested_in(posterior) if len(name.clique) > 1):
-            factor = self._factors[name] + found.get(name.clique, (0.0,))[0]
-            found[name.clique] = Test(factor, factor > self._threshold(name))
-        return found
+            factor = self._factors[name] + verdicts.get(name.clique, (0.0,))[0]
+            verdicts[name.clique] = Test(factor, factor > self._threshold(name))
+        return verdicts
 
     @property
     def functions(self) -> BasisFunctions:
@@ -163,15 +163,15 @@ class TermSearch:
         budget = int(_TERM_BUDGET / len(posterior.scores) ** (1 / 3))
         budget -= sum(_n_terms(posterior.blocks[name]) for name in held)
         budget = min(budget, max(_VALUES_A_PASS // len(posterior.sample), _MAX_TERMS))
-        found = self._passing_codes(posterior)
-        recoded = {each.name.clique for each in found}  # their other terms wait for the next pass
+        passed = self._passing_codes(posterior)
+        recoded = {each.name.clique for each in passed}  # their other terms wait for the next pass
         for ranking in (*self._of_columns(posterior), *self._of_cliques(posterior)):
             names = (
                 name for name in ranking if name.clique not in recoded and self._is_open(name, held)
             )
-            found += self._passing(posterior, names, budget)
+            passed += self._passing(posterior, names, budget)
         chosen = []
-        for each in sorted(found, key=lambda each: -each.margin):
+        for each in sorted(passed, key=lambda each: -each.margin):
             if _n_terms(each.block) <= budget or self._is_wanted(each.name, ()):
                 chosen.append(each)
                 budget -= _n_terms(each.block)
@@ -208,7 +208,7 @@ class TermSearch:
 
         So are those that the rules demand, and `budget` limits the terms of the others.
         """
-        rules, failures, found = self._rules, 0, []
+        rules, failures, passed = self._rules, 0, []
         n_wanted = (rules.max_interactions or 0) if rules.fill else 0
         for name in names:
             posterior.cutoff.check()
@@ -223,15 +223,15 @@ class TermSearch:
             failures = 0 if margin > 0 else failures + 1
             if margin > 0 or is_wanted:
                 budget, n_wanted = budget - _n_terms(block), n_wanted - 1
-                found.append(_Passed(margin, name, _with_variance(block, variance)))
-        return found
+                passed.append(_Passed(margin, name, _with_variance(block, variance)))
+        return passed
 
     def _passing_codes(self, posterior: Posterior) -> list[_Passed]:
-        found = []
+        passed = []
         for factor, name in self._numbers.codes(posterior) if self._relearn else ():
             if (margin := factor - self._threshold(name)) > 0 and self._is_open(name, []):
-                found.append(_Passed(margin, name, self._block(name, 1)))  # type: ignore[arg-type]
-        return found
+                passed.append(_Passed(margin, name, self._block(name, 1)))  # type: ignore[arg-type]
+        return passed
 
     def _of_columns(self, posterior: Posterior) -> Iterator[Iterable[Name]]:
         """Yield rankings of the terms of single columns: their bins, steps and cycles."""

@@ -37,7 +37,7 @@ class Numbers:
 
     def ranked_steps(self, posterior: Posterior, least: float) -> Iterator[Name]:
         """Yield each column's best step, if its score statistic is `least` or more; best first."""
-        residuals, found = posterior.residuals, []
+        residuals, steps = posterior.residuals, []
         # Half of a row's variance is taken from its residual, or one surprise would be a step.
         variances = (posterior.laplace.curvature / posterior.laplace.coupling + residuals**2) / 2
         for chunk in blocks(len(self.features), residuals.size):
@@ -51,8 +51,8 @@ class Numbers:
             statistics *= np.minimum(n_below, seen.sum(axis=1)[:, None] - n_below) >= COMMON_ROWS
             for i, column in enumerate(statistics, chunk.start):
                 if (best := column.max(initial=0)) >= least:
-                    found.append((best, self._step(i, np.flatnonzero(column > best - _PLAUSIBLE))))
-        return (name for _, name in sorted(found, key=lambda each: -each[0]))
+                    steps.append((best, self._step(i, np.flatnonzero(column > best - _PLAUSIBLE))))
+        return (name for _, name in sorted(steps, key=lambda each: -each[0]))
 
     def _step(self, i: int, plausible: Ints) -> Name:
         """Return the step at the roundest number among some places in a column's order."""
@@ -105,11 +105,11 @@ class Numbers:
 
 def _own_effect(posterior: Posterior, feature: int) -> Floats:
     """Return what a feature's line and curve add to each row's score."""
-    found = np.zeros_like(posterior.scores)
+    effect = np.zeros_like(posterior.scores)
     for name in {"lines", "curves"} & set(posterior.blocks):
         is_own = posterior.blocks[name].features == feature
-        found += posterior.weights[name][:, is_own] @ posterior.blocks[name].values[is_own]
-    return found
+        effect += posterior.weights[name][:, is_own] @ posterior.blocks[name].values[is_own]
+    return effect
 
 
 def _design(values: Values, codes: list[float]) -> Floats:

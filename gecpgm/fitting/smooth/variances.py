@@ -37,7 +37,10 @@ class _Usage(NamedTuple):
     @classmethod
     def by_feature(cls, block: Block, squares: Floats, freedom: Floats, n_features: int) -> _Usage:
         assert block.features is not None
-        sums = [np.bincount(block.features, own, n_features) for own in (squares, freedom)]
+        sums = [
+            np.bincount(block.features, by_function, n_features)
+            for by_function in (squares, freedom)
+        ]
         return cls(*block.degree * np.array(sums, float))
 
     def after(self, step: Floats) -> _Usage:
@@ -49,14 +52,14 @@ class _Usage(NamedTuple):
 class Variances:
     """The learned prior variances of the weights, as logs relative to the hyperprior's median.
 
-    `levels` has one for each block, by name; `relevance` one for each feature; and `own` one for
+    `levels` has one for each block, by name; `relevance` one for each feature; and `departures` one for
     each feature within each block.
     """
 
     relevance: Floats  # (features,)
     spread: float = 1.0  # the deviation of relevance among the features
     levels: dict[Hashable, float] = field(default_factory=dict)
-    own: dict[Hashable, Floats] = field(default_factory=dict)  # each of shape (features,)
+    departures: dict[Hashable, Floats] = field(default_factory=dict)  # each of shape (features,)
 
     def of_block(self, name: Hashable, block: Block) -> float:
         """Return the prior variance that a block adds to a score, before features' relevance."""
@@ -72,7 +75,7 @@ class Variances:
         prior = block.hyperprior
         logs: Floats = np.log(self.of_block(name, block)) / block.degree
         if block.features is not None:
-            logs = logs + (prior.tie * self.relevance + self.own.get(name, 0.0))[block.features]
+            logs = logs + (prior.tie * self.relevance + self.departures.get(name, 0.0))[block.features]
         logs = np.clip(logs, *np.log(_VARIANCE_RANGE) / block.degree)
         return replace(block, deviations=block.deviations * np.exp(logs / 2))
 
@@ -85,7 +88,7 @@ class Variances:
         and their degrees of freedom.
         """
         levels = np.array([self.levels.get(name, 0.0) for name in blocks])
-        totals = (np.array([own.sum() for own in each]) for each in (squares, freedom))
+        totals = (np.array([by_function.sum() for by_function in each]) for each in (squares, freedom))
         steps, gain = _step(_Usage(*totals), levels, LEVEL_DEVIATION)
         new_levels = dict(zip(blocks, levels + _lengthened(steps), strict=True))
 
@@ -101,17 +104,17 @@ class Variances:
         relevance, gain = self.relevance + _lengthened(shift), gain + relevance_gain
 
         # And what that leaves goes to each feature's own deviation in each block.
-        own: dict[Hashable, Floats] = {}
+        departures: dict[Hashable, Floats] = {}
         for name, usage in by_feature.items():
-            if (prior := blocks[name].hyperprior).own:
-                before = self.own.get(name, np.zeros(n_features))
-                step, own_gain = _step(usage.after(prior.tie * shift), before, prior.own)
-                own[name], gain = before + _lengthened(step), gain + own_gain
-        return Variances(relevance, self._spread(relevance, tied[1]), new_levels, own), gain
+            if (prior := blocks[name].hyperprior).departure:
+                before = self.departures.get(name, np.zeros(n_features))
+                step, more = _step(usage.after(prior.tie * shift), before, prior.departure)
+                departures[name], gain = before + _lengthened(step), gain + more
+        return Variances(relevance, self._spread(relevance, tied[1]), new_levels, departures), gain
 
     def uncertainties(self, block: Block, squares: Floats, freedom: Floats) -> Floats:
         """Return the posterior variance of each feature's log variance in a block."""
-        prior = (block.hyperprior.tie * self.spread) ** 2 + block.hyperprior.own**2
+        prior = (block.hyperprior.tie * self.spread) ** 2 + block.hyperprior.departure**2
         usage = _Usage.by_feature(block, squares, freedom, len(self.relevance))
         # Where the squares exceed the freedom, the marginal likelihood is flatter than expected.
         excess = (usage.squares - usage.freedom) / (1 + usage.freedom)

@@ -22,11 +22,11 @@ def test_a_line_stays_a_line_a_curve_is_followed_and_noise_gets_little():
     X = pd.DataFrame(rng.uniform(-2, 2, (1900, 3)), columns=["line", "curve", "noise"])
     y = X["line"] + 2 * np.sin(2.5 * X["curve"]) + rng.logistic(size=1900) > 0
     parts = smooth("full").fit(X, y).explain(X)
-    assert list(parts) == ["baseline", *X] and parts["noise"].std() < 0.1
+    assert list(parts) == ["baseline", *X] and (parts["noise"] == 0).all()
     oracle = LogisticRegression(C=1e6).fit(
         np.column_stack([X["line"], np.sin(2.5 * X["curve"])]), y
     )
-    assert_allclose(parts["line"], oracle.coef_[0, 0] * (X["line"] - X["line"].mean()), atol=0.15)
+    assert_allclose(parts["line"], oracle.coef_[0, 0] * (X["line"] - X["line"].mean()), rtol=0.03)
     assert (parts["curve"] - 2 * np.sin(2.5 * X["curve"])).std() < 0.25
 
 
