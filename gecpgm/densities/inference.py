@@ -11,6 +11,10 @@ import numpy as np
 from gecpgm.common.types import Floats, Ints
 from gecpgm.data.table import NUMERIC, Table, blocks
 from gecpgm.densities.network import ConditionalGaussian, Network, cells_of
+from gecpgm.inference.exact import ROW, eliminate
+from gecpgm.structure.region import FactorTable
+
+_CLASS = -2  # the name of the axis of classes
 
 
 def dense_blocks(table: Table, n_states: Ints) -> Iterator[tuple[slice, Floats]]:
@@ -37,7 +41,7 @@ def log_density(network: Network, values: Floats) -> Floats:
     sizes += [g.means.size * len(g.numbers) for g in network.gaussians]
     rows = np.flatnonzero(incomplete)
     for part in blocks(len(rows), max(sizes)):
-        scores[rows[part]] = _eliminate(network, values[rows[part]])
+        scores[rows[part]] = _incomplete(network, values[rows[part]])
     return scores
 
 
@@ -77,10 +81,9 @@ class _Potential:
     def absorb(self, other: _Potential) -> None:
         axes = tuple(2 + i for i, v in enumerate(self.categories) if v not in other.categories)
         self.g = self.g + np.expand_dims(other.g, axes)
-        if other.numbers:
-            at = np.array([self.numbers.index(v) for v in other.numbers])
-            self.h[..., at] += np.expand_dims(other.h, axes)
-            self.J[..., at[:, None], at] += np.expand_dims(other.J, axes)
+        at = np.array([self.numbers.index(v) for v in other.numbers])
+        self.h[..., at] += np.expand_dims(other.h, axes)
+        self.J[..., at[:, None], at] += np.expand_dims(other.J, axes)
 
     def integrate_last(self, missing: np.ndarray) -> None:
         absent = missing.reshape(-1, *[1] * (self.g.ndim - 1))
@@ -91,46 +94,36 @@ class _Potential:
         self.J = self.J[..., :-1, :-1] - slopes[..., None] * self.J[..., None, -1, :-1]
         self.numbers = self.numbers[:-1]
 
-    def sum_last(self, codes: Floats) -> None:
-        shape = (len(codes), *[1] * (self.g.ndim - 2), -1)
-        allowed = np.isnan(codes)[:, None] | (codes[:, None] == np.arange(self.g.shape[-1]))
-        scores = np.where(allowed.reshape(shape), self.g, -np.inf)
-        top = scores.max(axis=-1).clip(-1e300)
-        with np.errstate(divide="ignore"):
-            self.g = top + np.log(np.exp(scores - top[..., None]).sum(axis=-1))
-        self.categories = self.categories[:-1]
+
+def _incomplete(network: Network, values: Floats) -> Floats:
+    """Integrate out the missing numbers, and then sum out the missing categories."""
+    tables = _integrated(network, values)
+    tables += [((_CLASS, *t.parents, t.child), t.log_table) for t in reversed(network.tables)]
+    discrete = [table.child for table in network.tables]
+    codes = np.nan_to_num(values.T[discrete], nan=-1).astype(np.intp)
+    return eliminate(tables, dict(zip(discrete, codes, strict=True)), (_CLASS,))
 
 
-def _eliminate(network: Network, values: Floats) -> Floats:
-    """Return the log density of rows with missing values, by variable elimination."""
-    total = np.zeros((len(values), network.n_classes))
-    buckets: dict[int, list[_Potential]] = {}
+def _integrated(network: Network, values: Floats) -> list[FactorTable]:
+    """Return the log density of the observed numbers, as tables over the categories."""
     origin: dict[int, float] = {}
     for gaussian in network.gaussians:
         centres = gaussian.means.reshape(-1, len(gaussian.numbers)).mean(axis=0)
         origin.update(zip(gaussian.numbers, centres, strict=True))
-
-    def send(message: _Potential) -> None:
-        if scope := message.categories + message.numbers:
-            buckets.setdefault(scope[-1], []).append(message)
-        else:
-            total[...] += message.g
-
+    buckets: dict[int, list[_Potential]] = {}
+    tables: dict[tuple[int, ...], Floats] = {}
     for gaussian in reversed(network.gaussians):
         potential = _gaussian_potential(gaussian, values, origin)
         for child in reversed(gaussian.numbers[gaussian.n_given :]):
             for message in buckets.pop(child, ()):
                 potential.absorb(message)
             potential.integrate_last(np.isnan(values[:, child]))
-        send(potential)
-    for table in reversed(network.tables):
-        none = np.empty(0)
-        potential = _Potential((*table.parents, table.child), (), table.log_table[None], none, none)
-        for message in buckets.pop(table.child, ()):
-            potential.absorb(message)
-        potential.sum_last(values[:, table.child])
-        send(potential)
-    return total
+        if potential.numbers:
+            buckets.setdefault(potential.numbers[-1], []).append(potential)
+        else:
+            scope = (ROW, _CLASS, *potential.categories)
+            tables[scope] = potential.g + tables.get(scope, 0)
+    return list(tables.items())
 
 
 def _gaussian_potential(

@@ -169,9 +169,9 @@ def best_counts(
 
     position = Schema.of(known.graph).positions
     evidence = np.empty((len(regions), n_outputs, n_states))
-    for own, region in zip(evidence, regions, strict=True):
+    for row, region in zip(evidence, regions, strict=True):
         by_class = flat(truth.evidence(tuple(position[v] for v in region)))
-        own[:] = as_outputs(by_class - by_class.max(axis=0))
+        row[:] = as_outputs(by_class - by_class.max(axis=0))
     weights, balance = truth.weights.reshape(1, -1), Balance(regions)
     targets = Targets((weights * np.exp(flat(truth.log_posterior)))[-n_outputs:], weights)
     offset = as_outputs(flat(truth.log_prior))
@@ -191,7 +191,7 @@ def _resolve(
         return resolve_given(choice, schema)
     networks = [model] if single else list(model.values() if isinstance(model, Mapping) else model)
     if on_factors := next(filter(None, (counts_on_factors(n, choice) for n in networks)), None):
-        scopes: Any = without([s for each in networks for s in factor_scopes(each)], class_node)
+        scopes: Any = without([s for n in networks for s in factor_scopes(n)], class_node)
         return resolve_given(on_factors(scopes), schema)
     return resolve_given(graph, schema, choice)
 
@@ -203,7 +203,7 @@ def _named(approximations: Any) -> dict[str, Any]:
         return dict(approximations)
     listed = approximations if isinstance(approximations, list | tuple) else [approximations]
     named: dict[str, Any] = {}
-    for i, each in enumerate(listed):
-        name = each if isinstance(each, str) else getattr(each, "__name__", f"structure {i}")
-        named[name if named.get(name, each) is each else f"{name} {i}"] = each
+    for i, choice in enumerate(listed):
+        name = choice if isinstance(choice, str) else getattr(choice, "__name__", f"structure {i}")
+        named[name if named.get(name, choice) is choice else f"{name} {i}"] = choice
     return named

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import ChainMap
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,8 +17,8 @@ from gecpgm.common.types import TINY, Floats, Seed
 from gecpgm.inference.exact import CalibratedTree, refuse_if_too_wide, smallest_tree
 from gecpgm.inference.tables import MAX_ENTRIES
 from gecpgm.structure import as_graph
-from gecpgm.structure.libraries.pgmpy_models import FactorTable, spread, states_of, tables_of
-from gecpgm.structure.region import Region
+from gecpgm.structure.libraries.pgmpy_models import states_of, tables_of
+from gecpgm.structure.region import FactorTable, Region, at_states, spread
 
 MAX_STATES = 2**23  # the joint distribution is held whole, in several arrays of 64 MiB
 _IMPOSSIBLE = -1e4  # in place of log 0, so that a negative count cannot make a NaN
@@ -79,16 +80,14 @@ def known_model(model: ModelLike, class_node: Hashable | None, priors: Any) -> K
             )
         graph, shares = as_graph(model, class_node=class_node), None
         tables = _checked_tables(model, states)
-        by_class = [
-            [_given(table, class_node, label) for table in tables]
-            for label in range(len(states[class_node]))
-        ]
+        labels = range(len(states[class_node]))
+        by_class = [[at_states(table, {class_node: k}) for table in tables] for k in labels]
     else:
         models = list(model.values() if isinstance(model, Mapping) else model)
         shares = _shares(priors, len(models))
-        graph = _union([as_graph(each) for each in models])
-        states = {v: own for each in reversed(models) for v, own in states_of(each).items()}
-        by_class = [_checked_tables(each, states) for each in models]
+        graph = _union(list(map(as_graph, models)))
+        states = dict(ChainMap(*map(states_of, models)))  # the first to name a variable rules
+        by_class = [_checked_tables(network, states) for network in models]
     if not len(graph):
         raise ValueError("The model has no features.")
     for node in graph:
@@ -131,19 +130,10 @@ def _checked_tables(model: nx.Graph, states: dict[Any, list[Any]]) -> list[Facto
     return tables
 
 
-def _given(table: FactorTable, node: Any, state: int) -> FactorTable:
-    scope, values = table
-    if node not in scope:
-        return table
-    return tuple(v for v in scope if v != node), np.asarray(
-        values.take(state, axis=scope.index(node))
-    )
-
-
 def _logged(table: FactorTable, position: Mapping[Any, int]) -> FactorTable:
     scope, values = table
     with np.errstate(divide="ignore"):
-        return tuple(position[v] for v in scope), np.asarray(np.log(values).clip(_IMPOSSIBLE))
+        return tuple(position[v] for v in scope), np.asarray(np.log(values))
 
 
 def truth_of(model: KnownModel, n_samples: int | None, random_state: Seed) -> Truth:
@@ -172,7 +162,7 @@ def _enumerated(model: KnownModel) -> Truth:
     logs, features = np.zeros(shape), range(len(model.n_states))
     for label, factors in enumerate(model.log_factors):
         for factor in factors:
-            logs[label] += spread(factor, features)
+            logs[label] += spread(factor, features).clip(_IMPOSSIBLE)
     log_normalisers = logsumexp(logs, axis=tuple(1 + j for j in features), keepdims=True)
     log_prior = model.log_prior(log_normalisers.ravel()).reshape(log_normalisers.shape)
     logs += log_prior - log_normalisers
@@ -194,7 +184,11 @@ def _sampled(model: KnownModel, n_samples: int, random_state: Seed) -> Truth:
         raise ValueError(
             f"{n_samples:,} samples of {len(features):,} features pass 2 GiB. Lower n_samples."
         )
-    trees, rng = _calibrated(model), as_random_state(random_state)
+    scopes = [scope for factors in model.log_factors for scope, _ in factors]
+    shared = smallest_tree([*zip(features), *scopes], model.n_states)
+    refuse_if_too_wide(shared, model.n_states, "", copies=len(model.log_factors))
+    trees = [CalibratedTree(shared, model.n_states, factors) for factors in model.log_factors]
+    rng = as_random_state(random_state)
     log_prior = model.log_prior(np.array([tree.log_z for tree in trees]))[:, None]
     classes = rng.choice(len(trees), n_samples, p=np.exp(log_prior[:, 0]))
     sizes = np.bincount(classes, minlength=len(trees))
@@ -208,15 +202,3 @@ def _sampled(model: KnownModel, n_samples: int, random_state: Seed) -> Truth:
     posterior = log_softmax(log_joint(tuple(features)), axis=0).clip(_IMPOSSIBLE)
     weights = np.full(n_samples, 1 / n_samples)
     return Truth(weights, posterior, log_prior, log_joint, True)
-
-
-def _calibrated(model: KnownModel) -> list[CalibratedTree]:
-    """Return each class's distribution, calibrated on one junction tree."""
-    scopes = [scope for factors in model.log_factors for scope, _ in factors]
-    tree = smallest_tree([*zip(range(len(model.n_states))), *scopes], model.n_states)
-    refuse_if_too_wide(tree, model.n_states, "", copies=len(model.log_factors))
-    with_zeros = (  # a tree needs no stand-in for log 0
-        [(scope, np.where(logs > _IMPOSSIBLE / 2, logs, -np.inf)) for scope, logs in factors]
-        for factors in model.log_factors
-    )
-    return [CalibratedTree(tree, model.n_states, factors) for factors in with_zeros]

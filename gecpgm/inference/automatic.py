@@ -12,10 +12,11 @@ from functools import partial
 import numpy as np
 
 from gecpgm.inference.network import Network
-from gecpgm.inference.propagation import Propagation
-from gecpgm.inference.tables import MAX_ENTRIES, count_entries
+from gecpgm.inference.propagation import Propagation, Schedule
+from gecpgm.inference.tables import MAX_ENTRIES
 from gecpgm.structure import CliqueTree
-from gecpgm.structure.regions.join_graphs import Cluster, mini_buckets
+from gecpgm.structure.region import count_entries
+from gecpgm.structure.regions.join_graphs import mini_buckets
 from gecpgm.structure.triangulation.junction import perfect_order
 
 _FIRST_TABLE, _GROWTH = 2**6, 8  # the most entries of a cluster, and its factor at each try
@@ -27,44 +28,31 @@ _SHARE = 1 / 6  # of the time that is left, for a join graph that a larger one w
 
 
 def best_join_graph(
-    network: Network,
-    tree: CliqueTree,
-    schedule: tuple[float, float, int],
-    deadline: float,
-    maximise: bool,
-) -> tuple[Propagation, bool, int] | None:
-    """Return a join graph, whether it converged, and its width; or None if `tree` will do."""
+    network: Network, tree: CliqueTree, schedule: Schedule, maximise: bool
+) -> Propagation | None:
+    """Return the messages of the largest join graph that time allows, or None if `tree` will do."""
     size = partial(count_entries, n_states=network.n_states)
     exact, order = sum(map(size, tree.cliques)), perfect_order(tree)
-    if exact <= (MAX_ENTRIES if deadline == np.inf else _QUICK):
+    if exact <= (MAX_ENTRIES if schedule.deadline == np.inf else _QUICK):
         return None
-    deadline = time.monotonic() + _USUAL_SECONDS if deadline == np.inf else deadline
-    factors = [(scope, logs) for scope, logs in network.log_factors if scope]
-    scopes, most, pace, found = [scope for scope, _ in factors], _FIRST_TABLE, 0.0, None
+    if schedule.deadline == np.inf:
+        schedule = schedule._replace(deadline=time.monotonic() + _USUAL_SECONDS)
+    scopes = [scope for scope, _ in network.log_factors]
+    most, pace, best = _FIRST_TABLE, 0.0, None
     while True:
-
-        def fits(cluster: Cluster, most: int = most) -> bool:
-            return size(tuple(cluster)) <= most
-
-        clusters, links = mini_buckets(scopes, order, fits)
-        outer, inner = (
-            [tuple(sorted(own)) for own in each] for each in (clusters, (s for s, _ in links))
-        )
-        sizes = list(map(size, outer))
-        work, left = sum(sizes[i] + sizes[j] for _, (i, j) in links), deadline - time.monotonic()
-        if found and exact <= MAX_ENTRIES and pace * exact * _EXACT_PASSES < left:
+        clusters, links = mini_buckets(scopes, order, size, most)
+        sizes, left = list(map(size, clusters)), schedule.deadline - time.monotonic()
+        work = sum(sizes[i] + sizes[j] for _, (i, j) in links)
+        if best and exact <= MAX_ENTRIES and pace * exact * _EXACT_PASSES < left:
             return None
-        if found and (pace * work * _SWEEPS > left or work > MAX_ENTRIES / 2 or most > exact):
-            return found
+        if best and (pace * work * _SWEEPS > left or work > MAX_ENTRIES / 2 or most > exact):
+            return best
+        inner, joined = [shared for shared, _ in links], [ends for _, ends in links]
+        counts = np.repeat([1.0, -1.0], [len(clusters), len(links)])
+        best = Propagation(network, clusters, inner, counts, maximise, joined)
+        started, most_sweeps = time.monotonic(), min(schedule.max_iter, 10 * _SWEEPS)
+        trial = schedule._replace(max_iter=most_sweeps, deadline=started + _SHARE * left)
         is_last = pace * work * _SWEEPS * _GROWTH / 2 > left
-        counts = np.repeat([1.0, -1.0], [len(outer), len(inner)])
-        tried = Propagation(
-            outer, inner, counts, network.n_states, factors, maximise, [ends for _, ends in links]
-        )
-        started = time.monotonic()
-        most_sweeps = schedule[2] if is_last else min(schedule[2], 10 * _SWEEPS)
-        converged = tried.run(
-            *schedule[:2], most_sweeps, deadline if is_last else started + _SHARE * left
-        )
-        pace = (time.monotonic() - started) / max(tried.n_iter * work, 1)
-        found, most = (tried, converged, max(map(len, outer)) - 1), most * _GROWTH
+        best.run(schedule if is_last else trial)
+        pace = (time.monotonic() - started) / max(best.n_iter * work, 1)
+        most *= _GROWTH

@@ -10,8 +10,7 @@ import pandas as pd
 
 from gecpgm.common.types import Floats
 from gecpgm.inference.network import Network
-from gecpgm.inference.tables import count_entries
-from gecpgm.structure.region import Region, show
+from gecpgm.structure.region import Region, count_entries, show
 
 _MAX_JOINT_STATES = 2**22
 
@@ -93,13 +92,13 @@ class Beliefs:
                 f"{show(variables)} have over {_MAX_JOINT_STATES:,} joint states. Name fewer."
             )
         hidden = tuple(v for v in positions if v not in network.observed)
-        if (found := self._marginal_of(hidden) if hidden else 1.0) is None:
+        if (belief := self._marginal_of(hidden) if hidden else 1.0) is None:
             raise ValueError(
                 f"No region of this approximation holds {show(variables)} together. Ask for each "
                 "alone, or use larger regions."
             )
         table = np.zeros([network.n_states[v] for v in positions])
-        table[tuple(network.observed.get(v, slice(None)) for v in positions)] = found
+        table[tuple(network.observed.get(v, slice(None)) for v in positions)] = belief
         levels = [self._index(v) for v in positions]
         index: Any = levels[0] if len(levels) == 1 else pd.MultiIndex.from_product(levels)
         return pd.Series(table.ravel(), index, name="probability", copy=False)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 
-import networkx as nx
 import numpy as np
 from scipy.optimize import minimize
 from sklearn.exceptions import ConvergenceWarning
@@ -13,11 +12,10 @@ from gecpgm.common.types import TINY, Floats
 from gecpgm.data import Sample
 from gecpgm.data.repeats import merge_equal_rows
 from gecpgm.data.table import blocks
-from gecpgm.inference.exact import CalibratedTree
-from gecpgm.inference.tables import count_entries
+from gecpgm.inference.exact import CalibratedTree, mask
 from gecpgm.structure import CliqueTree
-from gecpgm.structure.libraries.pgmpy_models import FactorTable
-from gecpgm.structure.region import Region
+from gecpgm.structure.clique_tree import outwards
+from gecpgm.structure.region import FactorTable, Region, count_entries
 
 _MAX_STEPS, _MAX_ROUNDS = 2000, 300  # of L-BFGS, and of EM
 _TOLERANCE = 1e-6  # of the gap between a fitted probability and the table's, over its square root
@@ -30,16 +28,14 @@ def fitted_factors(
     """Return normalised log factors over some cliques, of which `tree` is a junction tree."""
     n_states, rows = rows.table.n_levels.tolist(), merge_equal_rows(rows)[0]
     if is_chordal := set(map(frozenset, tree.cliques)) == set(map(frozenset, cliques)):
-        links = nx.empty_graph(len(tree.cliques))
-        links.add_edges_from(tree.edges)
-        cliques = [tree.cliques[i] for i in nx.dfs_preorder_nodes(links)]
+        cliques = outwards(tree)
     has_gap, total = np.isnan(rows.table.values).any(axis=1), rows.weights.sum() + alpha
     counted = [_counts(clique, rows.take(~has_gap), alpha) for clique in cliques]
-    factors = [(clique, 0 * own) for clique, own in zip(cliques, counted, strict=True)]
+    factors = [(clique, 0 * counts) for clique, counts in zip(cliques, counted, strict=True)]
     earlier: Floats | float = np.inf
     for _ in range(_MAX_ROUNDS):
         expected = _expected_counts(tree, factors, rows.take(has_gap))
-        tables = [(own + more) / total for own, more in zip(counted, expected, strict=True)]
+        tables = [(counts + more) / total for counts, more in zip(counted, expected, strict=True)]
         if is_chordal:
             factors = _conditionals(cliques, tables)
         else:
@@ -69,31 +65,29 @@ def _expected_counts(tree: CliqueTree, factors: list[FactorTable], rows: Sample)
     Many rows are calibrated at once, as the states of one more variable that is in every clique.
     """
     n_states = rows.table.n_levels.tolist()
-    found: list[Floats] = [np.zeros(logs.shape) for _, logs in factors]
+    expected: list[Floats] = [np.zeros(logs.shape) for _, logs in factors]
     row, entries = len(n_states), sum(count_entries(clique, n_states) for clique in tree.cliques)
     wider = CliqueTree.from_cliques((row, *clique) for clique in tree.cliques)
     for part in map(rows.take, blocks(len(rows), entries, 2**22)):
-        given = list(factors)
-        for j, codes in enumerate(part.table.values.T):
-            is_allowed = np.isnan(codes)[:, None] | (codes[:, None] == np.arange(n_states[j]))
-            given.append(((row, j), np.where(is_allowed, 0, -np.inf)))
-        calibrated = CalibratedTree(wider, [*n_states, len(part)], given)
-        for own, (clique, _) in zip(found, factors, strict=True):
+        codes = np.nan_to_num(part.table.values, nan=-1).astype(np.intp)
+        masks = [mask(j, codes[:, j], size, row) for j, size in enumerate(n_states)]
+        calibrated = CalibratedTree(wider, [*n_states, len(part)], [*factors, *masks])
+        for counts, (clique, _) in zip(expected, factors, strict=True):
             joint = calibrated.marginal((*clique, row))
-            own += joint @ (part.weights / joint.reshape(-1, len(part)).sum(axis=0).clip(TINY))
-    return found
+            counts += joint @ (part.weights / joint.reshape(-1, len(part)).sum(axis=0).clip(TINY))
+    return expected
 
 
 def _conditionals(cliques: list[Region], tables: list[Floats]) -> list[FactorTable]:
     """Return, as logs, each clique's distribution given what the cliques before it hold."""
-    earlier, found = set[int](), []
+    earlier, factors = set[int](), []
     for clique, table in zip(cliques, tables, strict=True):
         new = tuple(axis for axis, v in enumerate(clique) if v not in earlier)
         table = table + (table.sum(axis=new, keepdims=True) == 0)
         with np.errstate(divide="ignore"):
-            found.append((clique, np.log(table / table.sum(axis=new, keepdims=True))))
+            factors.append((clique, np.log(table / table.sum(axis=new, keepdims=True))))
         earlier.update(clique)
-    return found
+    return factors
 
 
 def _matching(
@@ -106,7 +100,9 @@ def _matching(
 
     def factors_at(point: Floats) -> list[FactorTable]:
         pieces = np.split(np.where(wanted > 0, point * unit, -np.inf), ends)
-        return [(c, own.reshape(old.shape)) for (c, old), own in zip(start, pieces, strict=True)]
+        return [
+            (c, piece.reshape(old.shape)) for (c, old), piece in zip(start, pieces, strict=True)
+        ]
 
     def loss(point: Floats) -> tuple[float, Floats]:
         fitted = CalibratedTree(tree, n_states, factors_at(point))
@@ -114,9 +110,9 @@ def _matching(
 
     first = np.nan_to_num(np.concatenate([logs.ravel() for _, logs in start]), neginf=0) / unit
     options = {"maxiter": _MAX_STEPS, "gtol": _TOLERANCE, "ftol": 0, "maxcor": 30}
-    found = minimize(loss, first, jac=True, method="L-BFGS-B", options=options)
-    if np.abs(found.jac / unit).max() > _TOLERANCE**0.5:
+    result = minimize(loss, first, jac=True, method="L-BFGS-B", options=options)
+    if np.abs(result.jac / unit).max() > _TOLERANCE**0.5:
         _warn_unconverged()
-    factors = factors_at(found.x)
+    factors = factors_at(result.x)
     share = CalibratedTree(tree, n_states, factors).log_z / len(factors)
     return [(clique, logs - share) for clique, logs in factors]

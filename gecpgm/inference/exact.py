@@ -5,21 +5,30 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
-import networkx as nx
 import numpy as np
-from scipy.special import softmax
 
 from gecpgm.common.types import Floats, Ints
 from gecpgm.data.table import blocks
-from gecpgm.inference.tables import MAX_ENTRIES, Tables, count_entries, multiply, send
+from gecpgm.inference.tables import MAX_ENTRIES, Tables, multiply, send
 from gecpgm.structure import CliqueTree, junction_tree
-from gecpgm.structure.forms import graph_of
-from gecpgm.structure.libraries.pgmpy_models import FactorTable, spread
-from gecpgm.structure.region import Region, holders
+from gecpgm.structure.clique_tree import outwards
+from gecpgm.structure.region import (
+    FactorTable,
+    Region,
+    count_entries,
+    features_of,
+    graph_of,
+    holder_sets,
+    spread,
+    summed_onto,
+)
 
-_ROW = -1  # the name of an axis of rows, beside those of variables, which are positions
+ROW = -1  # the name of an axis of rows, beside those of variables, which are positions
+_LEAST_LOG = -1e300  # in place of log 0 as a scale, which would leave NaN
+# A matrix product of probabilities is much quicker than sums of logs. But it takes as long to set
+# up as they take for a few entries, and it would lose terms that lie many nats below the largest.
+_FEW_ENTRIES, _SAFE_RANGE = 2**11, 300
 
 
 def smallest_tree(scopes: Sequence[Region], n_states: Sequence[int]) -> CliqueTree:
@@ -57,17 +66,13 @@ class CalibratedTree:
         self._given: list[Region] = [()]
         self._new: list[Region] = [()]
         self._home: dict[int, int] = {}  # the first clique that holds each variable
-        links = nx.empty_graph(len(tree.cliques))
-        links.add_edges_from(tree.edges)
-        for clique in (tree.cliques[i] for i in nx.dfs_preorder_nodes(links)):
+        for clique in outwards(tree):
             self._given.append(tuple(v for v in clique if v in self._home))
             self._new.append(tuple(v for v in clique if v not in self._home))
             self._home.update(dict.fromkeys(self._new[-1], len(self._new) - 1))
         self._cliques = [given + new for given, new in zip(self._given, self._new, strict=True)]
         self._parents = [self._holder_of(given) for given in self._given]
-        self._factor_homes = np.array(
-            [self._holder_of(scope) for scope, _ in log_factors], np.int64
-        )
+        self._factor_homes = np.array([self._holder_of(scope) for scope, _ in log_factors], int)
 
         # The tables are the cliques, then their separators, then the factors.
         n = len(self._cliques)
@@ -86,7 +91,7 @@ class CalibratedTree:
 
     @cached_property
     def _holders(self) -> dict[int, set[int]]:
-        return {v: set(found) for v, found in holders(self._cliques).items()}
+        return holder_sets(self._cliques)
 
     def _conditional(self, i: int) -> FactorTable:
         """Return the log distribution of a clique's new variables, given its separator."""
@@ -109,9 +114,9 @@ class CalibratedTree:
 
     def log_marginal(self, variables: Region) -> Floats:
         """Return the log of `marginal`, more slowly, and without underflow."""
-        return self._eliminate(self._subtree(variables), {}, (), variables)[0]
+        return eliminate(self._subtree(variables), {}, variables)[0]
 
-    def states(self, n_rows: int, rng: np.random.RandomState | None) -> Ints:
+    def states(self, n_rows: int, rng: np.random.RandomState | None = None) -> Ints:
         """Return rows of states: drawn, or with `maximise` the most probable.
 
         A variable that is not in the tree gets 0.
@@ -128,113 +133,103 @@ class CalibratedTree:
                 rows[:, new] = np.transpose(np.unravel_index(chosen, table.shape[len(given) :]))
         return rows
 
-    def log_probabilities(self, variables: Region, rows: Ints) -> Floats:
-        """Return the log probability of each row of states of some variables, in any cliques."""
-        subtree, observed = self._subtree(variables), set(variables)
-        hidden = (tuple(v for v in self._cliques[i] if v not in observed) for i in subtree)
-        widest = max(count_entries(each, self.n_states) for each in hidden)
-        parts = (rows[part].T for part in blocks(len(rows), widest))
-        return np.concatenate(
-            [self._eliminate(subtree, dict(zip(variables, part, strict=True))) for part in parts]
-        )
+    def log_probabilities(self, variables: Region, rows: Ints, wanted: Region = ()) -> Floats:
+        """Return the log probability of each row of some variables' states, where -1 is a gap.
 
-    def posteriors(self, wanted: int, variables: Region, rows: Ints) -> Floats:
-        """Return a variable's probabilities given each row of others' states, where -1 is a gap."""
-        subtree = self._subtree((*variables, wanted))
-        full = {
-            v for v, own in zip(variables, rows.T, strict=True) if v != wanted and own.min() >= 0
-        }
-        hidden = ((wanted, *(v for v in self._cliques[i] if v not in full)) for i in subtree)
-        found = []
-        for part in blocks(len(rows), max(count_entries(each, self.n_states) for each in hidden)):
-            columns = dict(zip(variables, rows[part].T, strict=True))
-            soft = [
-                ((_ROW, v), np.where((own == range(self.n_states[v])) | (own < 0), 0, -np.inf))
-                for v, own in zip(variables, rows[part].T[:, :, None], strict=True)
-                if v not in full
-            ]
-            joint = self._eliminate(subtree, {v: columns[v] for v in full}, soft, (wanted,))
-            found.append(np.broadcast_to(joint, (len(rows[part]), self.n_states[wanted])))
-        with np.errstate(invalid="ignore"):
-            return softmax(np.vstack(found), axis=1)
+        It is joint with the `wanted` variables, each of which adds an axis.
+        """
+        tables = self._subtree((*variables, *wanted))
+        complete = {v for v, codes in zip(variables, rows.T, strict=True) if (codes >= 0).all()}
+        hidden = ((*wanted, *(v for v in scope if v not in complete)) for scope, _ in tables)
+        widest = max(count_entries(scope, self.n_states) for scope in hidden)
+        logs = np.empty((len(rows), *(self.n_states[v] for v in wanted)))
+        for chunk in blocks(len(rows), widest):
+            observed = dict(zip(variables, rows[chunk].T, strict=True))
+            logs[chunk] = eliminate(tables, observed, wanted)
+        return logs
 
-    def _subtree(self, variables: Region) -> list[int]:
-        """Return a connected set of cliques that covers some variables, children first."""
-        pending, passed, left = {self._home[v] for v in variables}, [], set(variables)
+    def _subtree(self, variables: Region) -> list[FactorTable]:
+        """Return the distribution of some connected cliques that cover these variables.
+
+        It is a conditional for each of them, children first, and then the top one's marginal.
+        """
+        pending, left = {self._home[v] for v in variables}, set(variables)
+        tables: list[FactorTable] = []
         waiting: set[int] = set()  # for a message from below
         while True:
-            passed.append(i := max(pending))
+            i = max(pending)
             if waiting <= {i} and all(i in self._holders[v] for v in left):
-                return passed
+                return [*tables, self._tables.table(i)]
+            tables.append(self._conditional(i))
             parent = self._parents[i]
             pending, waiting = pending - {i} | {parent}, waiting - {i} | {parent}
             left.difference_update(self._new[i])
 
-    def _eliminate(
-        self,
-        subtree: list[int],
-        observed: Mapping[int, Ints],
-        soft: Sequence[FactorTable] = (),
-        wanted: Region = (),
-    ) -> Floats:
-        """Return the log probability of each row of observed states, jointly with any `wanted`."""
-        inbox: dict[int, list[FactorTable]] = {}
-        for factor in soft:
-            home = next(i for i in subtree if i in self._holders[factor[0][1]])
-            inbox.setdefault(home, []).append(factor)
-        for i in subtree:
-            is_top = i == subtree[-1]
-            own = _at(self._tables.table(i) if is_top else self._conditional(i), observed)
-            tables = [own, *inbox.pop(i, ())]
-            held = {v for scope, _ in tables for v in scope}
-            passed = (v for v in self._given[i] if v not in observed and not is_top)
-            kept = tuple(dict.fromkeys((_ROW, *passed, *(v for v in wanted if v in held))))
-            inbox.setdefault(self._parents[i], []).append((kept, logs := _contracted(tables, kept)))
-        return logs
 
+def eliminate(
+    tables: Sequence[FactorTable], observed: Mapping[int, Ints], wanted: Region = ()
+) -> Floats:
+    """Return, for many rows at once, the log of a product of tables summed over hidden variables.
 
-def _contracted(tables: list[FactorTable], kept: Region) -> Floats:
-    """Return the product of some tables, summed onto some variables. All are in logarithms."""
-    product: FactorTable = ((), np.zeros(()))
-    waiting = sorted(tables, key=lambda table: -table[1].size)
-    while waiting:
-        pair = product, waiting.pop()
-        later = {*kept, *(v for scope, _ in waiting for v in scope)}
-        axes = {v: axis for axis, v in enumerate(dict.fromkeys(v for s, _ in pair for v in s))}
-        left = tuple(v for v in axes if v in later)
-        operands: list[Any] = []
-        shift: Any = 0.0
-        for scope, logs in pair:  # each is scaled by its largest term, so that no sum underflows
-            top = logs.max(tuple(i for i, v in enumerate(scope) if v not in later), keepdims=True)
-            top = np.where(top > -np.inf, top, 0)
-            operands += [np.exp(logs - top), [axes[v] for v in scope]]
-            own = tuple(v for v in scope if v in later)
-            sizes = [n for v, n in zip(scope, top.shape, strict=True) if v in later]
-            shift = shift + spread((own, top.reshape(sizes)), left)
-        with np.errstate(divide="ignore"):
-            sums = np.einsum(*operands, [axes[v] for v in left], optimize=bool(product[0]))
-            product = left, np.asarray(np.log(sums) + shift)
-    return product[1].transpose([product[0].index(v) for v in kept])
-
-
-def summed_onto(table: FactorTable, kept: Region) -> Floats:
-    """Return a table of probabilities summed over all but some variables, in their order."""
-    scope, values = table
-    summed = values.sum(axis=tuple(axis for axis, v in enumerate(scope) if v not in kept))
-    left = [v for v in scope if v in kept]
-    return np.asarray(summed.transpose([left.index(v) for v in kept]))
-
-
-def _at(table: FactorTable, observed: Mapping[int, Ints]) -> FactorTable:
-    """Return a factor at the observed states: one axis of rows replaces the observed axes.
-
-    That axis has length 1 if none of the factor's variables is observed.
+    The tables hold logs, and may have the axis ROW. Each variable is summed out at the last table
+    that holds it. `observed` has some variables' codes in each row, with -1 for a gap. The result
+    broadcasts to (rows, *states of `wanted`).
     """
-    scope, values = table
-    axes = [axis for axis, v in enumerate(scope) if v in observed]
-    index = tuple(observed[scope[axis]] for axis in axes) or None
-    rest = tuple(v for v in scope if v not in observed)
-    return (_ROW, *rest), np.moveaxis(values, axes, range(len(axes)))[index]
+    known = {v: codes for v, codes in observed.items() if v not in wanted and codes.min() >= 0}
+    kept = (ROW, *wanted)
+    last = {v: i for i, (scope, _) in enumerate(tables) for v in scope if v not in kept}
+    inbox: dict[int, list[FactorTable]] = {}
+    total = np.zeros([1] * len(kept))
+    for i, table in enumerate(tables):
+        message = _in_rows(table, known)
+        sizes = dict(zip(message[0], message[1].shape, strict=True))
+        if gone := tuple(v for v in sizes if last.get(v) == i):
+            masks = [mask(v, observed[v], sizes[v]) for v in gone if v in observed]
+            message = _contracted(message, [*masks, *inbox.pop(i, ())], gone)
+        if receivers := [last[v] for v in message[0] if v in last]:
+            inbox.setdefault(min(receivers), []).append(message)
+        else:
+            total = total + spread(message, kept)
+    for axis, v in enumerate(wanted, 1):
+        if v in observed:
+            total = total + spread(mask(v, observed[v], total.shape[axis]), kept)
+    return total
+
+
+def mask(variable: int, codes: Ints, n_states: int, row: int = ROW) -> FactorTable:
+    """Return the log factor that allows each row its own state, or every state if that is -1."""
+    is_allowed = (codes < 0) | (codes == np.arange(n_states)[:, None])
+    return (variable, row), np.where(is_allowed, 0, -np.inf)
+
+
+def _in_rows(table: FactorTable, known: Mapping[int, Ints]) -> FactorTable:
+    """Return a factor at each row's known states: the axis ROW replaces their axes."""
+    scope = table[0]
+    if not (fixed := [v for v in scope if v in known]):
+        return table
+    index = [known[v] for v in fixed]
+    if ROW in scope:
+        fixed, index = [ROW, *fixed], [np.arange(len(index[0])), *index]
+    rest = [v for v in scope if v not in fixed]
+    return (ROW, *rest), spread(table, fixed + rest)[tuple(index)]
+
+
+def _contracted(table: FactorTable, messages: list[FactorTable], gone: Region) -> FactorTable:
+    """Return the product of a table and some messages, summed over the variables `gone`."""
+    scope = features_of([gone, table[0], *(scope for scope, _ in messages)])
+    local, received = spread(table, scope), np.zeros([1] * len(scope))
+    for message in messages:
+        received = received + spread(message, scope)
+    axes, summed, left = list(range(len(scope))), tuple(range(len(gone))), scope[len(gone) :]
+    if math.prod(map(max, local.shape, received.shape)) > _FEW_ENTRIES:
+        local_top, top = (logs.max(summed).clip(_LEAST_LOG) for logs in (local, received))
+        scaled = received - top
+        if scaled.min(where=scaled > -np.inf, initial=0) > -_SAFE_RANGE:
+            operands = np.exp(local - local_top), axes, np.exp(scaled), axes
+            sums = np.einsum(*operands, axes[len(gone) :], optimize=True)
+            with np.errstate(divide="ignore"):
+                return left, np.asarray(np.log(sums) + local_top + top)
+    return left, np.asarray(np.logaddexp.reduce(local + received, summed))
 
 
 def draw(probabilities: Floats, rows: Ints, rng: np.random.RandomState) -> Ints:
@@ -243,5 +238,7 @@ def draw(probabilities: Floats, rows: Ints, rng: np.random.RandomState) -> Ints:
     cumulative = probabilities.cumsum(axis=1)
     cumulative /= np.where(cumulative[:, -1:] > 0, cumulative[:, -1:], 1)
     cumulative += np.arange(len(probabilities))[:, None]
-    found = np.searchsorted(cumulative.ravel(), rows + rng.uniform(size=len(rows)), side="right")
-    return np.clip(found - rows * probabilities.shape[1], 0, probabilities.shape[1] - 1)
+    positions = np.searchsorted(
+        cumulative.ravel(), rows + rng.uniform(size=len(rows)), side="right"
+    )
+    return np.clip(positions - rows * probabilities.shape[1], 0, probabilities.shape[1] - 1)

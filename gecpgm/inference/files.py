@@ -10,11 +10,8 @@ import numpy as np
 from gecpgm.common.types import FilePath
 from gecpgm.structure.formats.files import NETWORKS, extension, naming_file, parse_file
 from gecpgm.structure.formats.networks import NetworkFile
-from gecpgm.structure.libraries.pgmpy_models import (
-    FactorTable,
-    build_bayesian_network,
-    build_factored_network,
-)
+from gecpgm.structure.libraries.pgmpy_models import build_bayesian_network, build_factored_network
+from gecpgm.structure.region import FactorTable
 
 
 def read_network(path: FilePath) -> nx.Graph:
@@ -52,12 +49,12 @@ def read_network(path: FilePath) -> nx.Graph:
     with naming_file(path):
         if extension(path) not in NETWORKS:
             raise ValueError(f"a network file's name ends in one of {' '.join(NETWORKS)}.")
-        if not isinstance(found := parse_file(path), NetworkFile):
+        if not isinstance(declared := parse_file(path), NetworkFile):
             raise ValueError("the file holds a graph without tables; read_structure reads it.")
-        states, factors = found.states(), found.factors()
-    if not found.directed:
+        states, factors = declared.states(), declared.factors()
+    if not declared.directed:
         return build_factored_network(_over_every_variable(factors, states), states)
-    families = [((own[-1], *own[:-1]), np.moveaxis(values, -1, 0)) for own, values in factors]
+    families = [((scope[-1], *scope[:-1]), np.moveaxis(table, -1, 0)) for scope, table in factors]
     return build_bayesian_network(families, states)
 
 
@@ -70,4 +67,4 @@ def _over_every_variable(
         (scope, values) if scope else ((first,), np.full(len(states[first]), values))
         for scope, values in factors
     ]
-    return [*given, *(((v,), np.ones(len(own))) for v, own in states.items() if v not in held)]
+    return [*given, *(((v,), np.ones(len(states[v]))) for v in states if v not in held)]

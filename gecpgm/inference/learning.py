@@ -86,17 +86,16 @@ def fit_network(
 
 
 def _states(schema: Schema) -> dict[Any, list[Any]]:
-    states = {
-        label: list(own or ()) for label, own in zip(schema.labels, schema.levels, strict=True)
-    }
-    for label, own in states.items():
-        if not own:
+    states = {}
+    for label, levels in zip(schema.labels, schema.levels, strict=True):
+        if not levels:
             raise ValueError(f"Column {label!r} is empty. Drop it.")
-        if len(own) > _MEASURED and any(isinstance(value, float) and value % 1 for value in own):
+        if len(levels) > _MEASURED and any(isinstance(v, float) and v % 1 for v in levels):
             raise ValueError(
-                f"Column {label!r} holds {len(own):,} different measurements, and a discrete "
+                f"Column {label!r} holds {len(levels):,} different measurements, and a discrete "
                 "network needs categories. Bin it first, as pandas.qcut does."
             )
+        states[label] = list(levels)
     return states
 
 
@@ -114,5 +113,5 @@ def _learned(learner: Any, rows: Sample, schema: Schema) -> Any:
             f"pgmpy's {type(learner).__name__} needs complete rows, and only {len(codes):,} of "
             f"{len(rows):,} are. Use NetworkSearch."
         )
-    found = as_graph(clone(learner).fit(codes.astype("category")).causal_graph_)
-    return nx.relabel_nodes(found, dict(zip(schema.names, schema.labels, strict=True)))
+    graph = as_graph(clone(learner).fit(codes.astype("category")).causal_graph_)
+    return nx.relabel_nodes(graph, dict(zip(schema.names, schema.labels, strict=True)))

@@ -13,14 +13,8 @@ import pandas as pd
 
 from gecpgm.common.messages import did_you_mean, listing
 from gecpgm.structure.formats.networks import ROUNDING
-from gecpgm.structure.libraries.pgmpy_models import (
-    FactorTable,
-    is_pgmpy,
-    model_factors,
-    states_of,
-    tables_of,
-)
-from gecpgm.structure.region import show
+from gecpgm.structure.libraries.pgmpy_models import is_pgmpy, model_factors, states_of, tables_of
+from gecpgm.structure.region import FactorTable, at_states, show
 
 Evidence = Mapping[Any, Hashable]
 Likelihoods = Mapping[Any, Mapping[Any, float]]  # of each state of some variables
@@ -54,17 +48,16 @@ class Network:
         network = cls(list(states), list(states.values()), [], {})
         for variable, state in ({} if evidence is None else dict(evidence)).items():
             network.observed[network.position(variable)] = network.state_code(variable, state)
-        soft = [
-            network._likelihood(*each)
-            for each in dict({} if likelihoods is None else likelihoods).items()
-        ]
+        given = {} if likelihoods is None else dict(likelihoods)
+        soft = [network._likelihood(variable, weights) for variable, weights in given.items()]
         with np.errstate(divide="ignore", invalid="ignore"):
             for scope, values in [*tables_of(model, states), *soft]:
                 if not (logs := np.log(values)).max() < np.inf:  # NaN fails too
                     raise ValueError(
                         f"The factor over {show(scope)} must hold finite numbers, none negative."
                     )
-                network.log_factors.append(network._given_evidence(scope, logs))
+                factor = tuple(map(network.positions.__getitem__, scope)), logs
+                network.log_factors.append(at_states(factor, network.observed))
         return network
 
     @cached_property
@@ -73,7 +66,7 @@ class Network:
 
     @cached_property
     def n_states(self) -> list[int]:
-        return [len(own) for own in self.states]
+        return list(map(len, self.states))
 
     @property
     def hidden(self) -> list[int]:
@@ -111,13 +104,6 @@ class Network:
                 "None may be negative, and not all 0."
             )
         return (variable,), values
-
-    def _given_evidence(self, variables: tuple[Any, ...], logs: Any) -> FactorTable:
-        scope = tuple(map(self.positions.__getitem__, variables))
-        if self.observed.keys().isdisjoint(scope):
-            return scope, logs
-        at = tuple(self.observed.get(v, slice(None)) for v in scope)
-        return tuple(v for v in scope if v not in self.observed), np.asarray(logs[at])
 
     def impossible(self) -> ValueError:
         """Return the error for factors whose product is 0 in every state that is left."""

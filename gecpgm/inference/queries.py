@@ -7,7 +7,7 @@ import time
 import warnings
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import networkx as nx
 import numpy as np
@@ -21,32 +21,25 @@ from gecpgm.inference.automatic import best_join_graph
 from gecpgm.inference.beliefs import Beliefs
 from gecpgm.inference.exact import CalibratedTree, refuse_if_too_wide, smallest_tree
 from gecpgm.inference.network import Evidence, Likelihoods, Network
-from gecpgm.inference.propagation import Propagation
-from gecpgm.inference.regions import Layers, factorization_of, is_tree_reweighted
+from gecpgm.inference.propagation import Propagation, Schedule
+from gecpgm.inference.regions import factorization_of, is_tree_reweighted, layers_of
 from gecpgm.inference.tables import MAX_ENTRIES
 from gecpgm.structure import CliqueTree, Factorization
-from gecpgm.structure.forms import graph_of
-from gecpgm.structure.region import Region
+from gecpgm.structure.region import Region, graph_of
 from gecpgm.structure.regions.named import Approximation
 from gecpgm.structure.triangulation.junction import exact_tree, junction_tree
 
 _ADVICE = 'Try an approximation, such as "auto", which is as exact as time allows.'
 
 
-class _Schedule(NamedTuple):
-    damping: float
-    tol: float
-    max_iter: int
-    time_budget: float | None
-
-    def checked(self) -> _Schedule:
-        if not (isinstance(self.damping, numbers.Real) and 0 <= self.damping < 1):
-            raise ValueError(f"damping must be at least 0 and below 1; got {self.damping!r}.")
-        check_positive("tol", self.tol, zero=True)
-        check_integer("max_iter", self.max_iter)
-        if self.time_budget is not None:
-            check_positive("time_budget", self.time_budget)
-        return self
+def _schedule(damping: float, tol: float, max_iter: int, time_budget: float | None) -> Schedule:
+    if not (isinstance(damping, numbers.Real) and 0 <= damping < 1):
+        raise ValueError(f"damping must be at least 0 and below 1; got {damping!r}.")
+    check_positive("tol", tol, zero=True)
+    check_integer("max_iter", max_iter)
+    if time_budget is not None:
+        check_positive("time_budget", time_budget)
+    return Schedule(damping, tol, max_iter, time.monotonic() + (time_budget or np.inf))
 
 
 def infer(
@@ -98,19 +91,23 @@ def infer(
     >>> model = DiscreteMarkovNetwork([("a", "b"), ("b", "c"), ("a", "c")])
     >>> for edge in list(model.edges):
     ...     model.add_factors(DiscreteFactor(list(edge), [2, 2], [2, 1, 1, 2]))
-    >>> [round(infer(model, each).log_z, 3) for each in (None, "bethe", "tree_reweighted")]
+    >>> [round(infer(model, name).log_z, 3) for name in (None, "bethe", "tree_reweighted")]
     [3.332, 3.296, 3.378]
     """
-    schedule = _Schedule(damping, tol, max_iter, time_budget).checked()
+    schedule = _schedule(damping, tol, max_iter, time_budget)
     network = Network.of(model, evidence, likelihoods)
-    found = _solved(model, network, approximation, schedule, maximise=False)
-    if isinstance(found, CalibratedTree):
-        return Beliefs(network, found.marginal, found.log_z, "exact")
-    messages, converged, method, regions = found
-    is_upper = converged and regions is not None and is_tree_reweighted(regions, model, network)
-    log_z = messages.log_z() + _log_constant(network)
-    bound: Any = "upper" if is_upper else None
-    return Beliefs(network, messages.marginal, log_z, bound, converged, messages.n_iter, method)
+    solved, regions = _solved(model, network, approximation, schedule, maximise=False)
+    if isinstance(solved, CalibratedTree):
+        return Beliefs(network, solved.marginal, solved.log_z, "exact")
+    bound: Any = None
+    if regions is None:
+        method = f"join graph of width {max(map(len, solved.outer)) - 1}"
+    else:
+        method = approximation if isinstance(approximation, str) else "given regions"
+        if solved.converged and is_tree_reweighted(regions, model, network):
+            bound = "upper"
+    progress = solved.converged, solved.n_iter
+    return Beliefs(network, solved.marginal, solved.log_z, bound, *progress, method)
 
 
 def most_probable(
@@ -149,7 +146,7 @@ def most_probable(
     >>> most_probable(model), most_probable(model, evidence={"b": 1})
     ({'a': 0, 'b': 0}, {'a': 1, 'b': 1})
     """
-    schedule = _Schedule(damping, tol, max_iter, time_budget).checked()
+    schedule = _schedule(damping, tol, max_iter, time_budget)
     network = Network.of(model, evidence, likelihoods)
     wanted = network.positions_of(network.variables if variables is None else variables)
     if variables is not None:
@@ -157,18 +154,15 @@ def most_probable(
             raise ValueError("With variables, inference is exact. Leave out the approximation.")
         approximation = None
         network = _summed_out(network, set(network.hidden) - set(wanted))
-    found = _solved(model, network, approximation, schedule, maximise=True)
-    codes = (
-        found.states(1, None)[0] if isinstance(found, CalibratedTree) else found[0].most_probable()
-    )
+    solved, _ = _solved(model, network, approximation, schedule, maximise=True)
+    codes = solved.states(1)[0] if isinstance(solved, CalibratedTree) else solved.most_probable()
     if any(logs[tuple(codes[list(scope)])] == -np.inf for scope, logs in network.log_factors):
         raise ValueError(
             "Max-product found no state of positive probability. Try exact inference, or larger "
             "regions."
         )
-    return {
-        network.variables[v]: network.states[v][network.observed.get(v, codes[v])] for v in wanted
-    }
+    codes[list(network.observed)] = list(network.observed.values())
+    return {network.variables[v]: network.states[v][codes[v]] for v in wanted}
 
 
 def sample(
@@ -207,50 +201,35 @@ def sample(
     if n_samples * len(network.variables) > MAX_ENTRIES:
         raise ValueError(f"{n_samples:,} samples pass the limit of {MAX_ENTRIES:,} values in all.")
     advice = "Observe more variables: samples need exact inference."
-    codes = calibrated(network, tree_for(network), advice=advice).states(
-        n_samples, as_random_state(random_state)
-    )
+    tree = calibrated(network, tree_for(network), advice=advice)
+    codes = tree.states(n_samples, as_random_state(random_state))
     codes[:, list(network.observed)] = list(network.observed.values())
-    columns = [
-        pd.Series(own).to_numpy()[at] for own, at in zip(network.states, codes.T, strict=True)
-    ]
-    names = pd.Index(network.variables, tupleize_cols=False)
-    return pd.DataFrame(dict(enumerate(columns))).set_axis(names, axis=1)
-
-
-class _Propagated(NamedTuple):
-    messages: Propagation
-    converged: bool
-    method: str
-    regions: Factorization | None
+    columns = {
+        v: pd.Series(states).to_numpy()[codes[:, v]] for v, states in enumerate(network.states)
+    }
+    return pd.DataFrame(columns).set_axis(pd.Index(network.variables, tupleize_cols=False), axis=1)
 
 
 def _solved(
-    model: Any, network: Network, approximation: Any, schedule: _Schedule, maximise: bool
-) -> CalibratedTree | _Propagated:
-    """Return a calibrated junction tree, or else the messages of an approximation."""
-    deadline = time.monotonic() + (schedule.time_budget or np.inf)
-    name = approximation if isinstance(approximation, str) else ""
+    model: Any, network: Network, approximation: Any, schedule: Schedule, maximise: bool
+) -> tuple[CalibratedTree | Propagation, Factorization | None]:
+    """Return a calibrated junction tree or an approximation's messages, and any given regions."""
+    name, regions = approximation if isinstance(approximation, str) else "", None
     if approximation is None or approximation is junction_tree or name == "junction_tree":
-        return calibrated(network, tree_for(network), maximise)
+        return calibrated(network, tree_for(network), maximise), None
     if name == "auto":
         tree = tree_for(network)
-        if (best := best_join_graph(network, tree, schedule[:3], deadline, maximise)) is None:
-            return calibrated(network, tree, maximise)
-        found = _Propagated(*best[:2], f"join graph of width {best[2]}", None)
+        if (messages := best_join_graph(network, tree, schedule, maximise)) is None:
+            return calibrated(network, tree, maximise), None
     else:
         regions = factorization_of(approximation, model, network)
-        if (own := exact_tree(regions)) is not None or not network.hidden:
-            return calibrated(network, tree_for(network, own), maximise)
-        factors = [(scope, logs) for scope, logs in network.log_factors if scope]
-        messages = Propagation(*Layers.of(regions, network), network.n_states, factors, maximise)
-        found = _Propagated(
-            messages, messages.run(*schedule[:3], deadline), name or "given regions", regions
-        )
-    messages = found.messages
-    if np.isnan(messages.disagreement) or messages.log_z() + _log_constant(network) == -np.inf:
+        if (given := exact_tree(regions)) is not None or not network.hidden:
+            return calibrated(network, tree_for(network, given), maximise), regions
+        messages = Propagation(network, *layers_of(regions, network), maximise)
+        messages.run(schedule)
+    if np.isnan(messages.disagreement) or messages.log_z == -np.inf:
         raise network.impossible()
-    if not found.converged:
+    if not messages.converged:
         warnings.warn(
             f"The messages did not converge in {messages.n_iter:,} sweeps: regions still differ by "
             f"{messages.disagreement:.2g} in a probability. These are the best beliefs so far. "
@@ -258,16 +237,16 @@ def _solved(
             ConvergenceWarning,
             stacklevel=3,
         )
-    return found
+    return messages, regions
 
 
 def tree_for(
-    network: Network, own: CliqueTree | None = None, held: Collection[int] = ()
+    network: Network, given: CliqueTree | None = None, held: Collection[int] = ()
 ) -> CliqueTree:
-    """Return a junction tree of the factors' variables, with the cliques of any `own` one."""
+    """Return a junction tree of the factors' variables, with the cliques of any `given` one."""
     scopes: list[Region] = [*(scope for scope, _ in network.log_factors), tuple(held)]
     left = {v for scope in scopes for v in scope}
-    for clique in own.cliques if own else ():
+    for clique in given.cliques if given else ():
         scopes.append(tuple(v for v in network.positions_of(list(clique)) if v in left))
     return smallest_tree([*zip(sorted(left)), *scopes], network.n_states)
 
@@ -276,26 +255,22 @@ def calibrated(
     network: Network, tree: CliqueTree, maximise: bool = False, advice: str = _ADVICE
 ) -> CalibratedTree:
     refuse_if_too_wide(tree, network.n_states, advice)
-    found = CalibratedTree(tree, network.n_states, network.log_factors, maximise)
-    if found.log_z == -np.inf:
+    solved = CalibratedTree(tree, network.n_states, network.log_factors, maximise)
+    if solved.log_z == -np.inf:
         raise network.impossible()
-    return found
+    return solved
 
 
 def _summed_out(network: Network, gone: set[int]) -> Network:
     """Replace each connected set of some variables by one factor over its neighbours."""
-    factors = [each for each in network.log_factors if gone.isdisjoint(each[0])]
+    factors = [factor for factor in network.log_factors if gone.isdisjoint(factor[0])]
     graph = graph_of([scope for scope, _ in network.log_factors])
     for part in nx.connected_components(graph.subgraph(gone)):
-        own = replace(
-            network, log_factors=[f for f in network.log_factors if not part.isdisjoint(f[0])]
-        )
+        touching = [factor for factor in network.log_factors if not part.isdisjoint(factor[0])]
+        local = replace(network, log_factors=touching)
         border = tuple(sorted(nx.node_boundary(graph, part)))
-        tree = calibrated(own, tree_for(own, held=border), advice="Name fewer variables, or all.")
+        tree = calibrated(
+            local, tree_for(local, held=border), advice="Name fewer variables, or all."
+        )
         factors += [(border, tree.log_marginal(border))] if border else []
     return replace(network, log_factors=factors)
-
-
-def _log_constant(network: Network) -> float:
-    """Return the log of the product of the factors whose variables are all observed."""
-    return float(sum(logs for scope, logs in network.log_factors if not scope))

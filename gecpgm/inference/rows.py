@@ -9,6 +9,7 @@ from dataclasses import replace
 import networkx as nx
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
 from gecpgm.inference.network import Network
 from gecpgm.inference.queries import calibrated, tree_for
@@ -59,26 +60,23 @@ def infer_rows(
     for j, (name, column) in enumerate(frame.items()):
         codes, states = pd.factorize(column)
         rows[:, j] = np.array([*(network.state_code(name, state) for state in states), -1])[codes]
-    own = None if tree is None else exact_tree(factorization_of(tree, model, network))
-    if tree is not None and own is None:
+    if tree is not None and (tree := exact_tree(factorization_of(tree, model, network))) is None:
         raise ValueError("tree is no junction tree. validate says why.")
     if isinstance(model, nx.DiGraph):  # any other variable's table sums to 1
         asked = [network.variables[v] for v in (*wanted, *observed)]
-        above = set(
-            network.positions_of(set(asked).union(*(nx.ancestors(model, v) for v in asked)))
-        )
+        ancestors = set(asked).union(*(nx.ancestors(model, v) for v in asked))
+        above = set(network.positions_of(ancestors))
         network = replace(network, log_factors=[f for f in network.log_factors if f[0][0] in above])
-    solved = calibrated(network, tree_for(network, own), advice="Give infer one row at a time.")
+    solved = calibrated(network, tree_for(network, tree), advice="Give infer one row at a time.")
     pairs = [(network.variables[v], state) for v in wanted for state in network.states[v]]
-    found = np.empty((len(rows), len(pairs)))
-    if len(rows):
-        found = np.hstack([solved.posteriors(v, tuple(observed), rows) for v in wanted])
-    if (is_impossible := np.isnan(found).any(axis=1)).any():
+    joints = [solved.log_probabilities(tuple(observed), rows, (v,)) for v in wanted]
+    with np.errstate(invalid="ignore"):
+        posteriors = np.hstack([softmax(joint, axis=1) for joint in joints])
+    if (is_impossible := np.isnan(posteriors).any(axis=1)).any():
         warnings.warn(
             f"The evidence is impossible in {is_impossible.sum():,} of {len(rows):,} rows, first "
             f"in row {frame.index[is_impossible.argmax()]!r}. Their probabilities are NaN.",
             stacklevel=2,
         )
-    return pd.DataFrame(
-        found, frame.index, pd.MultiIndex.from_tuples(pairs, names=["variable", "state"])
-    )
+    columns = pd.MultiIndex.from_tuples(pairs, names=["variable", "state"])
+    return pd.DataFrame(posteriors, frame.index, columns)

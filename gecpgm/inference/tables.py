@@ -7,7 +7,6 @@ A table's entries are in row-major order of its region's variables.
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,8 +14,7 @@ import numpy as np
 
 from gecpgm.common.kernels import kernel
 from gecpgm.common.types import Floats, Ints
-from gecpgm.structure.libraries.pgmpy_models import FactorTable
-from gecpgm.structure.region import Region
+from gecpgm.structure.region import FactorTable, Region, count_entries
 
 MAX_ENTRIES = 2**28  # 2 GiB
 
@@ -57,10 +55,6 @@ class Tables(NamedTuple):
     def scratch(self) -> Ints:
         """Return room for a position for each entry of the largest table."""
         return np.empty(np.diff(self.offsets).max(), np.uint32)
-
-
-def count_entries(region: Region, n_states: Sequence[int]) -> int:
-    return math.prod(int(n_states[v]) for v in region)
 
 
 @kernel
@@ -105,7 +99,7 @@ def _log_sum(logs: Floats, maximise: bool) -> float:
 
 
 @kernel
-def _own(t: Tables, region: int) -> Floats:
+def _logs(t: Tables, region: int) -> Floats:
     return t.logs[t.offsets[region] : t.offsets[region + 1]]
 
 
@@ -113,7 +107,7 @@ def _own(t: Tables, region: int) -> Floats:
 def multiply(t: Tables, outers: Ints, inners: Ints, places: Ints) -> None:
     """Multiply each of some tables by one over a part of its variables."""
     for link in range(len(outers)):
-        outer, inner = _own(t, outers[link]), _own(t, inners[link])
+        outer, inner = _logs(t, outers[link]), _logs(t, inners[link])
         _place(t, outers[link], inners[link], places)
         for k in range(len(outer)):
             outer[k] += inner[places[k]]
@@ -127,7 +121,7 @@ def send(t: Tables, route: Ints, maximise: bool, divide: bool, places: Ints, sum
     A receiver of -1 is none.
     """
     for step in range(len(route)):
-        sender, message = _own(t, route[step, 0]), _own(t, route[step, 1])
+        sender, message = _logs(t, route[step, 0]), _logs(t, route[step, 1])
         _place(t, route[step, 0], route[step, 1], places)
         _marginalise(sender, places, maximise, message, sums)
         for k in range(len(sender) if divide else 0):
@@ -152,9 +146,8 @@ class Links(NamedTuple):
 def place_links(t: Tables, links: Links) -> None:
     for i in range(len(links.starts) - 1):
         for link in range(links.starts[i], links.starts[i + 1]):
-            _place(
-                t, links.outers[link], links.n_outer + i, links.places[links.place_starts[link] :]
-            )
+            places = links.places[links.place_starts[link] :]
+            _place(t, links.outers[link], links.n_outer + i, places)
 
 
 @kernel
@@ -178,7 +171,7 @@ def sweep(
     worst, first = 0.0, t.offsets[links.n_outer]
     for turn in range(len(links.starts) - 1):
         i = len(links.starts) - 2 - turn if backward else turn
-        belief, at = _own(t, links.n_outer + i), t.offsets[links.n_outer + i] - first
+        belief, at = _logs(t, links.n_outer + i), t.offsets[links.n_outer + i] - first
         size, total = len(belief), kept[i]
         for s in range(size):
             belief[s] = bias[at + s] - multipliers[at + s]
@@ -186,7 +179,7 @@ def sweep(
             outer, row = links.outers[link], (1 + link - links.starts[i]) * size
             marginal = scratch[row : row + size]
             places = links.places[links.place_starts[link] :]
-            _marginalise(_own(t, outer), places, maximise, marginal, scratch)
+            _marginalise(_logs(t, outer), places, maximise, marginal, scratch)
             scale = _log_sum(marginal, maximise)
             total += links.counts[outer]
             for s in range(size):
@@ -208,7 +201,7 @@ def sweep(
                 if belief[s] > -np.inf:
                     scratch[row + s] = step * (belief[s] - marginal_s)
                     multipliers[at + s] += links.counts[outer] * scratch[row + s]
-            table, places = _own(t, outer), links.places[links.place_starts[link] :]
+            table, places = _logs(t, outer), links.places[links.place_starts[link] :]
             for k in range(len(table)):
                 table[k] += scratch[row + places[k]]
     return worst

@@ -13,7 +13,8 @@ from gecpgm.structure.triangulation.junction import as_factorization, junction_t
 from gecpgm.structure.triangulation.thinning import thin_junction_tree
 from gecpgm.structure.triangulation.treewidth import treewidth_bounds
 from gecpgm.structure.validation.repairs import list_changes, repair
-from gecpgm.structure.validation.report import Finding, ValidationReport, validate
+from gecpgm.structure.validation.report import ValidationReport, validate
+from gecpgm.structure.validation.violations import Finding
 
 __all__ = [
     "CliqueTree",

@@ -4,25 +4,18 @@ from __future__ import annotations
 
 import heapq
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+
+import networkx as nx
 
 from gecpgm.common.types import Column
 from gecpgm.structure.factorization import Factorization
 from gecpgm.structure.libraries import pgmpy_models
-from gecpgm.structure.region import (
-    MAX_IN_REPR,
-    Region,
-    as_region,
-    as_regions,
-    features_of,
-    holders,
-)
+from gecpgm.structure.region import MAX_IN_REPR, Region, as_region, as_regions, features_of, holders
 
 if TYPE_CHECKING:
-    import networkx as nx
-
     from gecpgm.structure.libraries.pgmpy_models import BaseFactor, JunctionTree
 
 
@@ -73,7 +66,7 @@ class CliqueTree:
         regions = as_regions(cliques)
         holding = holders(regions)
         known = [0] * len(regions)
-        parent: list[int | None] = [None] * len(regions)
+        parent: dict[int, int] = {}
         placed = [False] * len(regions)
         queue = [(0, position) for position in range(len(regions))]
         edges = []
@@ -82,8 +75,8 @@ class CliqueTree:
             if placed[current]:
                 continue
             placed[current] = True
-            if (above := parent[current]) is not None:
-                edges.append((above, current))
+            if current in parent:
+                edges.append((parent[current], current))
             for feature in regions[current]:
                 for other in holding.pop(feature, ()):
                     if not placed[other]:
@@ -155,6 +148,25 @@ class CliqueTree:
         if sum(map(len, self.cliques)) > MAX_IN_REPR:
             return f"<CliqueTree of {len(self.cliques)} cliques, width {self.width}>"
         return f"CliqueTree({list(self.cliques)!r}, {list(self.edges)!r})"
+
+
+def tree_of_named(bags: Mapping[Any, Any], edges: Iterable[tuple[Any, Any]]) -> CliqueTree:
+    """Return the tree of bags that edges link by name. An empty bag goes, with its edges."""
+    position = {name: i for i, name in enumerate(name for name in bags if bags[name])}
+    links = [(position[u], position[v]) for u, v in edges if u in position and v in position]
+    return CliqueTree([bags[name] for name in position], links)
+
+
+def links_of(tree: CliqueTree) -> nx.Graph:
+    """Return a tree's edges as a graph over the positions of its cliques."""
+    links = nx.empty_graph(len(tree.cliques))
+    links.add_edges_from(tree.edges)
+    return links
+
+
+def outwards(tree: CliqueTree) -> list[Region]:
+    """Return a tree's cliques from the roots outwards, depth first."""
+    return [tree.cliques[i] for i in nx.dfs_preorder_nodes(links_of(tree))]
 
 
 def _index_pair(edge: Any, n_cliques: int) -> tuple[int, int]:

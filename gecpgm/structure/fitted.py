@@ -18,8 +18,8 @@ def structure_of(source: Any, *attributes: str) -> Any:
 
     check_is_fitted(source)
     for name in attributes:
-        if (found := getattr(source, name, None)) is not None:
-            return found
+        if (structure := getattr(source, name, None)) is not None:
+            return structure
     raise TypeError(
         f"{type(source).__name__} holds no structure. Give a gecpgm learner or classifier; "
         "of a Pipeline, give its last step."

@@ -12,16 +12,9 @@ from typing import Any, TypeAlias
 import networkx as nx
 
 from gecpgm.common.types import Column
-from gecpgm.structure.clique_tree import CliqueTree
+from gecpgm.structure.clique_tree import CliqueTree, tree_of_named
 from gecpgm.structure.factorization import Factorization
-from gecpgm.structure.libraries.bag_graphs import (
-    has_bag_attributes,
-    is_pyagrum_tree,
-    node_kind,
-    tree_of_bag_attributes,
-    tree_of_bags,
-    tree_of_pyagrum,
-)
+from gecpgm.structure.libraries.bag_graphs import tree_of_bags, tree_of_library
 from gecpgm.structure.libraries.foreign_graphs import refuse_foreign_graph
 from gecpgm.structure.libraries.pgmpy_models import (
     arrowheads,
@@ -34,7 +27,7 @@ from gecpgm.structure.region import (
     PLAIN_TYPES,
     Region,
     as_regions,
-    features_of,
+    graph_of,
     in_fixed_order,
     plain,
 )
@@ -56,14 +49,12 @@ def plain_form(structure: Any, columns: Collection[Any] | None = None) -> Struct
     `columns` are the features, where they are known. They tell variables from factor nodes in
     a factor graph that has no factors, and tuples that are bags from tuples that are names.
     """
-    if isinstance(structure, nx.Graph) and has_bag_attributes(structure):
-        return tree_of_bag_attributes(structure)
-    if isinstance(structure, CliqueTree | Factorization) or _is_plain_graph(structure):
+    if isinstance(structure, CliqueTree | Factorization):
         return structure
-    if isinstance(structure, nx.Graph) and node_kind(structure, columns or ()) == "bags":
-        return tree_of_bags(structure)
-    if is_pyagrum_tree(structure):
-        return tree_of_pyagrum(structure, columns or ())
+    if (tree := tree_of_library(structure, columns or ())) is not None:
+        return tree
+    if _is_plain_graph(structure):
+        return structure
     if is_pgmpy(structure, "FactorGraph"):
         graph = graph_of(factor_graph_scopes(structure, columns))
         return with_states(graph, known_states(structure))
@@ -103,9 +94,9 @@ def _is_plain_graph(value: Any) -> bool:
 
 
 def _undirected(source: nx.Graph) -> nx.Graph:
-    graph = nx.Graph()
     # A PDAG keeps its nodes in sets, so their order there is an accident of hashing.
-    graph.add_nodes_from(in_fixed_order(source) if is_pgmpy(source, "PDAG") else map(plain, source))
+    nodes = in_fixed_order(source) if is_pgmpy(source, "PDAG") else list(map(plain, source))
+    graph = nx.empty_graph(nodes)
     from_factors = is_pgmpy(source, "DiscreteMarkovNetwork") and source.factors
     strengths = couplings(tables_of(source)) if from_factors else {}
     for u, v, weight in source.edges(data="weight"):
@@ -139,15 +130,6 @@ def _collider_families(nodes: Iterable[Any], heads: list[tuple[Any, Any, bool]])
     return [tuple(in_fixed_order(family)) for family in families]
 
 
-def graph_of(regions: Collection[Region]) -> nx.Graph:
-    """Return the graph that joins every two features that share a region."""
-    graph = nx.Graph()
-    graph.add_nodes_from(features_of(regions))
-    for region in regions:
-        graph.add_edges_from(itertools.combinations(region, 2))
-    return graph
-
-
 def regions_of(form: Structure) -> list[Region]:
     """Return a structure's groups of features; for a graph, each node as a group of one."""
     if isinstance(form, nx.Graph):
@@ -161,8 +143,7 @@ def rewrite(form: Structure, change: Callable[[Region], Region]) -> Structure:
     """Return a structure with `change` applied to each region, to rename or drop features."""
     if isinstance(form, nx.Graph):
         new = {node: name for node in form for name in change((node,))}
-        graph = nx.Graph()
-        graph.add_nodes_from(change(tuple(form)))
+        graph = nx.empty_graph(change(tuple(form)))
         graph.add_edges_from(
             (new[u], new[v], data)
             for u, v, data in form.edges(data=True)
@@ -174,9 +155,7 @@ def rewrite(form: Structure, change: Callable[[Region], Region]) -> Structure:
     changed = [change(region) for region in regions_of(form)]
     if not isinstance(form, CliqueTree):
         return as_regions(changed)
-    kept = {old: new for new, old in enumerate(i for i, clique in enumerate(changed) if clique)}
-    edges = [(kept[i], kept[j]) for i, j in form.edges if i in kept and j in kept]
-    return CliqueTree([changed[i] for i in kept], edges)
+    return tree_of_named(dict(enumerate(changed)), form.edges)
 
 
 def without(form: Structure, node: Any) -> Structure:

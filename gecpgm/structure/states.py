@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import networkx as nx
 
 from gecpgm.structure.libraries.pgmpy_models import is_pgmpy, model_factors
-from gecpgm.structure.region import Region, plain
+from gecpgm.structure.region import plain
 
 CARDINALITY = "cardinality"
 
@@ -41,10 +40,3 @@ def without_states(graph: nx.Graph) -> nx.Graph:
     bare = nx.create_empty_copy(graph, with_data=False)
     bare.add_edges_from(graph.edges)
     return bare
-
-
-def total_entries(regions: Sequence[Region], states: Mapping[Any, int]) -> int | None:
-    """Return the total size of the regions' probability tables; None if states are unknown."""
-    if not regions or any(v not in states for region in regions for v in region):
-        return None
-    return sum(math.prod(int(states[v]) for v in region) for region in regions)

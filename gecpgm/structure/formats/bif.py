@@ -64,7 +64,7 @@ def _statements(block: Block) -> Iterator[_Statement]:
         if token.word != ";":
             tokens.append(token)
             continue
-        words = [each.word for each in tokens]
+        words = [word for _, word, _ in tokens]
         if words and words[0] != "property":  # a property is free text
             # So are states, which may hold brackets of their own: they end at the last one.
             start = len(words) - words[::-1].index(")") if ")" in words else 0
@@ -80,7 +80,7 @@ def _values(
     line: int, scope: Region, statements: list[_Statement], states: list[Sequence[Any]]
 ) -> Floats:
     *parent_states, child_states = states
-    values: Floats = np.zeros([len(own) for own in states])
+    values: Floats = np.zeros(list(map(len, states)))
     is_given, default = np.zeros(values.shape[:-1], bool), None
     for at, form, given, entries in statements:
         if form == "default":
@@ -91,14 +91,14 @@ def _values(
             raise Malformed(at, f"these probabilities of {scope[-1]!r} are given twice.")
         if form == "row":
             values[rows] = shaped(at, entries, [child_states])
-        else:  # unlike in the other formats, the child runs slowest
-            values = np.moveaxis(shaped(at, entries, [child_states, *parent_states]), 0, -1)
+        else:
+            values = shaped(at, entries, states, child_slowest=True)
         is_given[rows] = True
     if default is not None:
         values[~is_given] = default
     elif not is_given.all():
         first = np.unravel_index(is_given.argmin(), is_given.shape)
-        row = ", ".join(own[int(k)] for own, k in zip(parent_states, first, strict=True))
+        row = ", ".join(names[int(k)] for names, k in zip(parent_states, first, strict=True))
         raise Malformed(line, f"the table of {scope[-1]!r} has no row for ({row}).")
     return values
 
@@ -110,9 +110,9 @@ def _row(
     names = _names(given, len(parents))
     if len(names) != len(parents):
         raise Malformed(line, f"expected states of {len(parents)} parents; found {len(names)}.")
-    for parent, name, own in zip(parents, names, states, strict=True):
-        if name not in own:
+    for parent, name, known in zip(parents, names, states, strict=True):
+        if name not in known:
             raise Malformed(
-                line, f"{parent!r} has no state {name!r}; its states are {listing(own, 20)}."
+                line, f"{parent!r} has no state {name!r}; its states are {listing(known, 20)}."
             )
-    return tuple(own.index(name) for name, own in zip(names, states, strict=True))
+    return tuple(known.index(name) for name, known in zip(names, states, strict=True))

@@ -33,10 +33,6 @@ def parse_edge_list(text: str) -> nx.Graph:
 
     A node without edges stands alone on its line.
     """
-    return nx.relabel_nodes(_graph_of_texts(text), node_of_text)
-
-
-def _graph_of_texts(text: str) -> nx.Graph:
     rows = _without_comments(_rows(text))
     rows = rows[_header_position(rows) or 0 :]
     header = [field.lower() for field in rows[0].fields] if rows else []
@@ -52,7 +48,7 @@ def _graph_of_texts(text: str) -> nx.Graph:
         graph = _read_lines(rows)
     if not graph:
         raise Malformed(1, "the file holds no node.")
-    return graph
+    return nx.relabel_nodes(graph, node_of_text)
 
 
 def _end_columns(fields: list[str]) -> tuple[str, str] | None:
@@ -187,20 +183,14 @@ def _has_row_names(n_headers: int, rows: list[_Row]) -> bool:
 
 
 def _weight_column(header: list[str], ends: tuple[int, int], rows: list[_Row]) -> int | None:
-    """Return the index of the column of edge weights, or None if there is none.
-
-    It is the column named weight, or else a sole column of numbers after the two ends.
-    """
+    """Find the column named weight, or else a sole column of numbers after the two ends."""
     if "weight" in header:
         return header.index("weight")
     if len(header) == 2:
         return 2
     after = max(ends) + 1
-    if after == len(header) - 1 and all(
-        re.fullmatch(f"(?:{_NUMBER})?", row.fields[after]) for row in rows
-    ):
-        return after
-    return None
+    are_numbers = (re.fullmatch(f"(?:{_NUMBER})?", row.fields[after]) for row in rows)
+    return after if after == len(header) - 1 and all(are_numbers) else None
 
 
 def _weight(line: int, field: str) -> dict[str, float]:
@@ -213,10 +203,7 @@ def _weight(line: int, field: str) -> dict[str, float]:
 
 
 def format_edge_list(graph: nx.Graph, delimiter: str) -> str:
-    """Return a graph as the text of an edge list.
-
-    With spaces as the delimiter it is in networkx's format, and otherwise a table with a header.
-    """
+    """Return networkx's format if the delimiter is a space, and else a table with a header."""
     texts = distinct_texts(graph)
     for text in texts.values():
         if text.splitlines() != [text.strip()]:

@@ -95,12 +95,11 @@ def read_structure(path: FilePath, *, nodes: Iterable[Column] | None = None) -> 
     if kind not in (kinds := [*_TEXT_PARSERS, *_XML_PARSERS]):
         raise ValueError(f"{path}: a structure file's name ends in one of {' '.join(kinds)}.")
     with naming_file(path):
-        found = parse_file(path, nodes)
-        return found.graph() if isinstance(found, NetworkFile) else found
+        parsed = parse_file(path, nodes)
+        return parsed.graph() if isinstance(parsed, NetworkFile) else parsed
 
 
 def parse_file(path: FilePath, nodes: Iterable[Column] | None = None) -> Structure | NetworkFile:
-    """Parse a file in the format that its extension names."""
     if (kind := extension(path)) in _XML_PARSERS:
         return _XML_PARSERS[kind](_read_bytes(path))
     text = read_text(path)

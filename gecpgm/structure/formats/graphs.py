@@ -29,15 +29,12 @@ _GML_MANTISSA = re.compile(r'"[^"]*"|#[^\n]*|(?<![\w.])(\d+)(?=[eE][-+]?\d)')
 
 def parse_json(text: str) -> Structure:
     try:
-        content = json.loads(text)
+        return _from_json(json.loads(text))
     except json.JSONDecodeError as error:
         raise Malformed(error.lineno, f"{error.msg}.") from None
-    try:
-        return _from_json(content)
     except (TypeError, ValueError, KeyError) as error:
-        raise Malformed(
-            1, f'expected groups of features, such as [["a", "b"], ["c"]]. {error}'
-        ) from None
+        expected = 'expected groups of features, such as [["a", "b"], ["c"]].'
+        raise Malformed(1, f"{expected} {error}") from None
 
 
 def _from_json(content: Any) -> Structure:
@@ -51,10 +48,8 @@ def _from_json(content: Any) -> Structure:
         links = content["links" if "links" in content else "edges"]
         graph = _from_records(nodes, links, directed=bool(content.get("directed")))
         # networkx's junction trees mark their nodes as cliques and sepsets.
-        marks = {
-            plain_node(node["id"]): node["type"] for node in content["nodes"] if "type" in node
-        }
-        nx.set_node_attributes(graph, marks, "type")
+        marked = [node for node in content["nodes"] if "type" in node]
+        nx.set_node_attributes(graph, {plain_node(v["id"]): v["type"] for v in marked}, "type")
         return _with_counts(graph, [node.get(CARDINALITY) for node in content["nodes"]])
     if isinstance(content.get("source"), dict):  # pandas: to_json()
         edges = [{name: content[name][row] for name in content} for row in content["source"]]
@@ -70,9 +65,7 @@ def _from_json(content: Any) -> Structure:
         graph.add_nodes_from(plain_node(node) for node in content.get("nodes", []))
         for u, v, *weight in _groups_as_given(content["edges"]):
             graph.add_edge(u, v, **({"weight": float(weight[0])} if weight else {}))
-        return (
-            _with_counts(graph, content["cardinalities"]) if "cardinalities" in content else graph
-        )
+        return _with_counts(graph, content.get("cardinalities", []))
     return _groups(content["groups"] if "groups" in content else list(content.values()))
 
 
@@ -80,9 +73,8 @@ def _with_counts(graph: nx.Graph, counts: list[Any]) -> nx.Graph:
     """Record numbers of states, listed in node order with None for unknown, on the graph."""
     if all(count is None for count in counts):
         return graph
-    if len(counts) != len(graph) or not all(
-        k is None or (type(k) is int and k > 0) for k in counts
-    ):
+    are_whole = all(k is None or (type(k) is int and k > 0) for k in counts)
+    if len(counts) != len(graph) or not are_whole:
         raise ValueError("Give each node one cardinality: a whole number above 0, or null.")
     return with_states(graph, {v: k for v, k in zip(graph, counts, strict=True) if k})
 
@@ -128,7 +120,7 @@ def format_json(form: Structure) -> str:
 
 def parse_gml(text: str) -> nx.Graph:
     # networkx reads 1e-05 as the integer 1 and a key e, unless it has a decimal point.
-    text = _GML_MANTISSA.sub(lambda found: found[0] + ".0" * bool(found[1]), text)
+    text = _GML_MANTISSA.sub(lambda match: match[0] + ".0" * bool(match[1]), text)
     try:
         graph = nx.parse_gml(text, label=None)
     except nx.NetworkXError as error:

@@ -19,9 +19,8 @@ import numpy as np
 from gecpgm.common.messages import listing
 from gecpgm.common.types import Floats
 from gecpgm.structure.formats.tokens import Malformed, Token, number
-from gecpgm.structure.forms import graph_of
-from gecpgm.structure.libraries.pgmpy_models import FactorTable, couplings
-from gecpgm.structure.region import Region, show
+from gecpgm.structure.libraries.pgmpy_models import with_couplings
+from gecpgm.structure.region import FactorTable, Region, graph_of, show
 from gecpgm.structure.states import with_states
 
 NOT_CHANCE = ("decision", "utility", "function")  # the other nodes of an influence diagram
@@ -58,14 +57,17 @@ class NetworkFile:
         names = [variable.name for variable in self.variables]
         if self.directed:
             graph = nx.empty_graph(names, nx.DiGraph)
-            graph.add_edges_from((v, own[-1]) for _, own, _ in self.tables for v in own[:-1])
-            _refuse_cycle(graph, {own[-1]: line for line, own, _ in self.tables if own})
+            graph.add_edges_from((v, scope[-1]) for _, scope, _ in self.tables for v in scope[:-1])
+            if not nx.is_directed_acyclic_graph(graph):
+                cycle = [child for _, child in nx.find_cycle(graph)]
+                lines = {scope[-1]: line for line, scope, _ in self.tables if scope}
+                route = " -> ".join(map(repr, [*cycle, cycle[0]]))
+                raise Malformed(lines[cycle[0]], f"the arcs form a cycle through {route}.")
         else:
-            graph = graph_of([*zip(names), *(table.scope for table in self.tables)])
             states = {variable.name: variable.states for variable in self.variables}
-            factors = [(own, values([states[v] for v in own])) for _, own, values in self.tables]
-            strengths = {tuple(pair): value for pair, value in couplings(factors).items()}
-            nx.set_edge_attributes(graph, strengths, "weight")
+            factors = [(scope, read([states[v] for v in scope])) for _, scope, read in self.tables]
+            graph = graph_of([*zip(names), *(scope for scope, _ in factors)])
+            with_couplings(graph, factors)
         return with_states(graph, {v.name: v.n_states for v in self.variables if v.n_states})
 
     def states(self) -> dict[Any, list[Any]]:
@@ -91,15 +93,14 @@ class NetworkFile:
             self.graph()  # refuses a cycle
             self._require_one_table_each()
         for line, scope, values_given in self.tables:
+            title = f"the table over {show(scope)}"
             if len(set(scope)) < len(scope):
-                raise Malformed(line, f"the table over {show(scope)} names a variable twice.")
+                raise Malformed(line, f"{title} names a variable twice.")
             if (total := total + math.prod(len(states[v]) for v in scope)) > _MAX_ENTRIES:
                 raise Malformed(line, f"the tables have over {_MAX_ENTRIES:,} entries in all.")
             values = values_given([states[v] for v in scope])
             if not (np.isfinite(values) & (values >= 0)).all():
-                raise Malformed(
-                    line, f"the table over {show(scope)} must hold finite numbers, none negative."
-                )
+                raise Malformed(line, f"{title} must hold finite numbers, none negative.")
             if self.directed:
                 _require_distributions(line, scope, values, states)
             factors.append((scope, values))
@@ -133,13 +134,18 @@ def bayesian_network(variables: list[Variable], tables: list[Table]) -> NetworkF
     return NetworkFile(variables, tables)
 
 
-def shaped(line: int, entries: Sequence[Token], states: Sequence[Sequence[Any]]) -> Floats:
-    """Return entries as an array with an axis for each list of states; the last runs fastest."""
-    shape = [len(own) for own in states]
+def shaped(
+    line: int, entries: Sequence[Token], states: list[Sequence[Any]], child_slowest: bool = False
+) -> Floats:
+    """Return entries as an array with an axis for each list of states.
+
+    The last, the child's, runs fastest in the file, unless it runs slowest.
+    """
+    shape = list(map(len, states))
     values = [number(entry, "a probability") for entry in entries]
     if len(values) != math.prod(shape):
         raise Malformed(line, f"expected {math.prod(shape):,} entries; found {len(values):,}.")
-    return np.reshape(values, shape)
+    return np.reshape(values, (shape[-1] if child_slowest else 1, -1)).T.reshape(shape)
 
 
 def _require_tables(variables: list[Variable], tables: list[Table]) -> None:
@@ -163,17 +169,7 @@ def _require_distributions(
         )
 
 
-def _refuse_cycle(graph: nx.DiGraph, lines: Mapping[Any, int]) -> None:
-    """Raise `Malformed` if the arcs form a cycle; `lines` has the line of each node's parents."""
-    if not nx.is_directed_acyclic_graph(graph):
-        cycle = [child for _, child in nx.find_cycle(graph)]
-        route = " -> ".join(map(repr, [*cycle, cycle[0]]))
-        raise Malformed(lines[cycle[0]], f"the arcs form a cycle through {route}.")
-
-
 def refuse_unless_chance(line: int, name: str, kind: str) -> None:
     if kind.lower() in NOT_CHANCE:
-        raise Malformed(
-            line,
-            f"{name!r} is a {kind.lower()} node, and a Bayesian network has only chance nodes.",
-        )
+        reason = "a Bayesian network has only chance nodes"
+        raise Malformed(line, f"{name!r} is a {kind.lower()} node, and {reason}.")

@@ -22,15 +22,13 @@ def plain_node(node: Any) -> Any:
 
 def to_json(content: Any) -> str:
     """Return nodes or structures as JSON text, with tuples written as lists."""
+    return json.dumps(content, ensure_ascii=False, default=_scalar)
 
-    def scalar(value: Any) -> Any:
-        if (found := plain(value)) is value:
-            raise TypeError(
-                f"Cannot write the node {value!r}. Use text, numbers or tuples of them."
-            )
-        return found
 
-    return json.dumps(content, ensure_ascii=False, default=scalar)
+def _scalar(node: Any) -> Any:
+    if plain(node) is node:
+        raise TypeError(f"Cannot write the node {node!r}. Use text, numbers or tuples of them.")
+    return plain(node)
 
 
 def node_of_text(text: str) -> Any:
@@ -38,8 +36,8 @@ def node_of_text(text: str) -> Any:
     if bag := re.fullmatch(r"frozenset\(\{(.+)\}\)", text):
         members = literal_tuple(f"({bag[1]},)")
         return text if members is None else frozenset(members)
-    found = literal_tuple(text)
-    return found if found is not None and repr(found) == text else text
+    node = literal_tuple(text)
+    return node if node is not None and repr(node) == text else text
 
 
 def literal_tuple(text: str) -> tuple[Any, ...] | None:
@@ -61,15 +59,12 @@ def labels_of(graph: nx.Graph) -> dict[Any, str]:
     repeated name is followed by the id, so that no two nodes merge. The result is empty if no node
     has a name.
     """
-    labellings = [
-        {
-            v: name.strip()
-            for v, name in graph.nodes(data=key)
-            if isinstance(name, str) and name.strip()
-        }
-        for key in ("name", "label")
-    ]
-    if not (given := max(labellings, key=lambda names: len(set(names.values())))):
+    given: dict[Any, str] = {}
+    for key in ("name", "label"):
+        texts = {v: text.strip() for v, text in graph.nodes(data=key) if isinstance(text, str)}
+        named = {v: text for v, text in texts.items() if text}
+        given = max(given, named, key=lambda names: len(set(names.values())))
+    if not given:
         return {}
     names = {node: given.get(node, str(node)) for node in graph}
     uses = Counter(names.values())

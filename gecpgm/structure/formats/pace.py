@@ -1,7 +1,5 @@
 """Read and write the PACE challenge's graphs (.gr) and tree decompositions (.td).
 
-Parsers raise `Malformed`.
-
 Vertices are 1 .. n. Other nodes are numbered in `in_fixed_order`, so that a graph and its
 tree agree, and comments of the form ``c label 1 "age"`` keep their names.
 """
@@ -15,10 +13,9 @@ from typing import Any
 
 import networkx as nx
 
-from gecpgm.structure.clique_tree import CliqueTree
+from gecpgm.structure.clique_tree import CliqueTree, links_of, tree_of_named
 from gecpgm.structure.formats.node_names import plain_node, to_json
 from gecpgm.structure.formats.tokens import Malformed
-from gecpgm.structure.forms import rewrite
 from gecpgm.structure.region import in_fixed_order
 
 MAX_VERTICES = 2**24  # a header of a few bytes can declare any number of isolated vertices
@@ -52,8 +49,8 @@ def parse_td(text: str, nodes: Iterable[Any] | None = None) -> CliqueTree:
             bags[bag] = [_index(line, word, n_vertices, "vertex") for word in words[2:]]
     if len(bags) != n_bags:
         raise Malformed(1, f"{n_bags} bags are declared and {len(bags)} are listed.")
-    if (found := max((len(set(bag)) for bag in bags.values()), default=0)) != largest:
-        raise Malformed(1, f"the largest bag is declared to hold {largest}, and holds {found}.")
+    if (widest := max((len(set(bag)) for bag in bags.values()), default=0)) != largest:
+        raise Malformed(1, f"the largest bag is declared to hold {largest}, and holds {widest}.")
     labels = _labels(text, n_vertices)
     if not labels and nodes is not None:
         labels = {number: node for node, number in _numbering(nodes).items()}
@@ -62,11 +59,8 @@ def parse_td(text: str, nodes: Iterable[Any] | None = None) -> CliqueTree:
     held = {vertex for bag in bags.values() for vertex in bag}
     if absent := next((v for v in range(1, n_vertices + 1) if v not in held), None):
         raise Malformed(1, f"vertex {labels.get(absent, absent)!r} is declared, and is in no bag.")
-    position = {bag: i for i, bag in enumerate(bag for bag in sorted(bags) if bags[bag])}
-    return CliqueTree(
-        ([labels.get(v, v) for v in bags[bag]] for bag in position),
-        ((position[a], position[b]) for a, b in links if a in position and b in position),
-    )
+    named = {bag: [labels.get(v, v) for v in bags[bag]] for bag in sorted(bags)}
+    return tree_of_named(named, links)
 
 
 def _rows(text: str, opening: str, *counts: str) -> tuple[list[int], list[_Row]]:
@@ -129,15 +123,10 @@ def format_gr(graph: nx.Graph) -> str:
 
 
 def format_td(tree: CliqueTree) -> str:
-    """Return a clique tree as the text of a .td file.
-
-    The format holds one tree, so a forest's further trees are joined to the first bag.
-    """
+    """The format holds one tree, so a forest's further trees are joined to the first bag."""
     numbers = _numbering(tree.features)
-    numbered: Any = rewrite(tree, lambda clique: tuple(numbers[v] for v in clique))
-    bags = [("b", i, *bag) for i, bag in enumerate(numbered.cliques, 1)]
-    links = nx.empty_graph(range(1, len(bags) + 1))
-    links.add_edges_from((i + 1, j + 1) for i, j in tree.edges)
-    links.add_edges_from((1, root) for root in sorted(map(min, nx.connected_components(links)))[1:])
+    bags = [("b", i, *map(numbers.get, bag)) for i, bag in enumerate(tree.cliques, 1)]
+    links = links_of(tree)
+    links.add_edges_from((0, root) for root in sorted(map(min, nx.connected_components(links)))[1:])
     header = f"s td {len(bags)} {max(map(len, tree.cliques), default=0)} {len(numbers)}"
-    return _text(header, numbers, [*bags, *links.edges])
+    return _text(header, numbers, [*bags, *((i + 1, j + 1) for i, j in links.edges)])

@@ -44,7 +44,8 @@ def parse_uai(text: str) -> NetworkFile:
     """Parse a MARKOV or BAYES file. In a table, the last variable of the scope runs fastest."""
     reader = _Reader(text)
     kind = reader.take("MARKOV or BAYES")
-    if kind.word.upper() not in ("MARKOV", "BAYES"):
+    is_directed = kind.word.upper() == "BAYES"
+    if not is_directed and kind.word.upper() != "MARKOV":
         raise unexpected(kind, "MARKOV or BAYES")
     variables = []
     for v in range(n := reader.count("the number of variables")):
@@ -56,7 +57,7 @@ def parse_uai(text: str) -> NetworkFile:
         scope = tuple(reader.count(f"a variable below {n}", n) for _ in range(size))
         scopes.append((reader.line, scope))
     lines = text.split("\n")
-    if kind.word.upper() == "BAYES":
+    if is_directed:
         for line in (line for line, scope in scopes if len(scope) > 2 and "#" in lines[line - 1]):
             raise Malformed(
                 line,
@@ -71,11 +72,11 @@ def parse_uai(text: str) -> NetworkFile:
         entries = [number(reader.take("a table entry"), "a table entry") for _ in range(size)]
         tables.append(Table(line, scope, partial(_values, np.array(entries))))
     reader.finish("table")
-    return NetworkFile(variables, tables, directed=kind.word.upper() == "BAYES")
+    return NetworkFile(variables, tables, is_directed)
 
 
 def _values(entries: Floats, states: list[Sequence[Any]]) -> Floats:
-    return entries.reshape([len(own) for own in states])
+    return entries.reshape(list(map(len, states)))
 
 
 def parse_evidence(text: str, n_states: Sequence[int]) -> dict[int, int]:
@@ -87,7 +88,7 @@ def parse_evidence(text: str, n_states: Sequence[int]) -> dict[int, int]:
     by_line = itertools.groupby(tokens_of(text, _COMMENT), lambda token: token.line)
     lines = [[token.word for token in tokens] for _, tokens in by_line]
     reader, observed = _Reader(text), dict[int, int]()
-    are_samples = all(own[0] == str(len(own) // 2) and len(own) % 2 for own in lines[1:])
+    are_samples = all(words[0] == str(len(words) // 2) and len(words) % 2 for words in lines[1:])
     if len(lines) > 2 and lines[0] == [str(len(lines) - 1)] and are_samples:
         raise ValueError(f"the file holds {len(lines) - 1} samples of evidence. Keep one.")
     if lines and lines[0][0] == "1" and sum(map(len, lines)) % 2 == 0:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import io
 import json
 import re
-from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
@@ -50,9 +49,8 @@ def parse_graphml(data: bytes) -> nx.Graph:
         graph = nx.parse_graphml(ElementTree.tostring(root))
     except (nx.NetworkXError, ValueError, KeyError) as error:
         raise Malformed(1, f"this is not a GraphML graph ({error}).") from None
-    if typed := {
-        v: plain_node(json.loads(value)) for v, value in graph.nodes(data="json") if value
-    }:
+    typed = {v: plain_node(json.loads(value)) for v, value in graph.nodes(data="json") if value}
+    if typed:
         return nx.relabel_nodes(graph, typed)
     # Gephi's ids are bare numbers, and its key for labels tells them from networkx's nodes.
     return _named(graph, _SERIAL_ID if root.find("{*}key[@id='label']") is None else r"\d+")
@@ -68,7 +66,7 @@ def _apply_key(key: Element, graph: Element) -> None:
     for kind in ("node", "edge"):
         if default.text and key.get("for", "all") in (kind, "all"):
             for element in graph.findall(f".//{{*}}{kind}"):
-                if all(own.get("key") != name for own in element.findall("{*}data")):
+                if all(datum.get("key") != name for datum in element.findall("{*}data")):
                     tag = key.tag.removesuffix("key") + "data"
                     ElementTree.SubElement(element, tag, key=name).text = default.text
 
@@ -134,16 +132,12 @@ def _named(graph: nx.Graph, serial_id: str) -> nx.Graph:
 
 
 def format_graphml(graph: nx.Graph) -> str:
-    """Return a graph as GraphML text.
-
-    GraphML ids are text, so a node that could not be read back from its id also carries its JSON.
-    """
+    """GraphML ids are text, so a node that its id would not give back also carries its JSON."""
     ids, out = distinct_texts(graph), nx.Graph()
     for node, text in ids.items():
-        typed: dict[str, Any] = (
-            {} if node == text == node_of_text(text) else {"json": to_json(node)}
-        )
-        out.add_node(text, **typed)
+        out.add_node(text)
+        if not node == text == node_of_text(text):
+            out.nodes[text]["json"] = to_json(node)
     for u, v, weight in graph.edges(data="weight"):
         out.add_edge(ids[u], ids[v], **({} if weight is None else {"weight": float(weight)}))
     with_states(out, {ids[node]: count for node, count in known_states(graph).items()})

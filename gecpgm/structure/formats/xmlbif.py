@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
+from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
-
-import numpy as np
 
 from gecpgm.common.types import Floats
 from gecpgm.structure.formats.networks import (
@@ -22,67 +20,48 @@ from gecpgm.structure.formats.networks import (
 from gecpgm.structure.formats.tokens import Malformed, Token
 
 
-@dataclass
-class _Element:
-    """A variable with its outcomes, or a definition with its given variables and entries."""
-
-    line: int
-    kind: str = ""
-    name: str = ""
-    listed: list[str] = field(default_factory=list)
-    entries: list[Token] = field(default_factory=list)
-
-
 def parse_xmlbif(data: bytes) -> NetworkFile:
-    variables: list[_Element] = []
-    definitions: list[_Element] = []
-    path: list[str] = []
-    pieces: list[str] = []
-    versions: list[str] = []
-    parser = expat.ParserCreate()
+    root, variables, tables = _numbered_tree(data), [], []
+    for element in root.iter("VARIABLE"):
+        if (tag := element.find("NAME")) is not None and (name := _texts(element, "NAME")[0]):
+            line, states = int(tag.attrib["line"]), _texts(element, "OUTCOME", "VALUE")
+            refuse_unless_chance(line, name, element.get("TYPE", "nature"))
+            variables.append(Variable(line, name, len(states), states))
+    is_old = all(bif.get("VERSION") != "0.3" for bif in root.iter("BIF"))  # so it is 0.2
+    for element in root.iter():
+        if element.tag in ("DEFINITION", "PROBABILITY"):
+            children = _texts(element, "FOR") or [""]
+            scope = (*_texts(element, "GIVEN"), children[-1])
+            values = partial(_values, element, is_old and element.tag == "PROBABILITY")
+            tables.append(Table(int(element.attrib["line"]), scope, values))
+    return bayesian_network(variables, tables)
+
+
+def _numbered_tree(data: bytes) -> Element:
+    """Parse XML into elements that have their names in capitals, and the attribute ``line``."""
+    builder, parser = TreeBuilder(), expat.ParserCreate()
 
     def start(tag: str, attributes: dict[str, str]) -> None:
-        path.append(tag.upper().replace("PROBABILITY", "DEFINITION"))
-        pieces.clear()
-        if path[-1] == "VARIABLE":
-            kind = attributes.get("TYPE", attributes.get("type", "nature"))
-            variables.append(_Element(parser.CurrentLineNumber, kind))
-        elif path[-1] == "DEFINITION":
-            definitions.append(_Element(parser.CurrentLineNumber, tag.upper()))
-        elif path[-1] == "BIF":
-            versions.append(attributes.get("VERSION", ""))
+        capitals = {name.upper(): value for name, value in attributes.items()}
+        builder.start(tag.upper(), {**capitals, "line": str(parser.CurrentLineNumber)})
 
-    def end(_tag: str) -> None:
-        line, text = parser.CurrentLineNumber, "".join(pieces).strip()
-        match path[-2:]:
-            case ["VARIABLE", "NAME"]:
-                variables[-1].line, variables[-1].name = line, text
-                refuse_unless_chance(line, text, variables[-1].kind)
-            case ["VARIABLE", "OUTCOME" | "VALUE"]:
-                variables[-1].listed.append(text)
-            case ["DEFINITION", "FOR"]:
-                definitions[-1].name = text
-            case ["DEFINITION", "GIVEN"]:
-                definitions[-1].listed.append(text)
-            case ["DEFINITION", "TABLE"]:
-                definitions[-1].entries += (Token(line, word) for word in text.split())
-        path.pop()
-
-    parser.StartElementHandler, parser.EndElementHandler = start, end
-    parser.CharacterDataHandler = pieces.append
+    parser.StartElementHandler, parser.CharacterDataHandler = start, builder.data
+    parser.EndElementHandler = lambda tag: builder.end(tag.upper())
     try:
         parser.Parse(data, True)
     except expat.ExpatError as error:
         raise Malformed(error.lineno, f"{expat.errors.messages[error.code]}.") from None
-    declared = [Variable(v.line, v.name, len(v.listed), v.listed) for v in variables if v.name]
+    return builder.close()
 
-    def values(definition: _Element, states: list[Sequence[Any]]) -> Floats:
-        if definition.kind != "PROBABILITY" or "0.3" in versions:
-            return shaped(definition.line, definition.entries, states)
-        # In version 0.2 the child runs slowest.
-        return np.moveaxis(
-            shaped(definition.line, definition.entries, [states[-1], *states[:-1]]), 0, -1
-        )
 
-    tables = [Table(d.line, (*d.listed, d.name), partial(values, d)) for d in definitions]
-    return bayesian_network(declared, tables)
+def _texts(parent: Element, *tags: str) -> list[str]:
+    return [(child.text or "").strip() for child in parent if child.tag in tags]
+
+
+def _values(definition: Element, is_old: bool, states: list[Sequence[Any]]) -> Floats:
+    entries = [
+        Token(int(table.attrib["line"]), word)
+        for table in definition.findall("TABLE")
+        for word in (table.text or "").split()
+    ]
+    return shaped(int(definition.attrib["line"]), entries, states, child_slowest=is_old)

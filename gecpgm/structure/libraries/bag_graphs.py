@@ -12,9 +12,21 @@ from typing import Any, Literal
 
 import networkx as nx
 
-from gecpgm.structure.clique_tree import CliqueTree
+from gecpgm.structure.clique_tree import CliqueTree, tree_of_named
 from gecpgm.structure.libraries.pgmpy_models import is_pgmpy
-from gecpgm.structure.region import as_region, features_of, plain
+from gecpgm.structure.region import PLAIN_TYPES, as_region, features_of, plain
+
+
+def tree_of_library(value: Any, features: Collection[Any]) -> CliqueTree | None:
+    """Return the clique tree, valid or not, that a networkx, pgmpy or pyAgrum object is, if any."""
+    if not isinstance(value, nx.Graph):
+        homes = [kind.__module__ for kind in type(value).__mro__ if kind.__name__ == "CliqueGraph"]
+        is_pyagrum = any(module.lower().startswith("pyagrum") for module in homes)
+        return _tree_of_pyagrum(value, features) if is_pyagrum else None
+    if value and all("bag" in attributes for attributes in value.nodes.values()):
+        links = nx.convert_node_labels_to_integers(nx.Graph(value))
+        return CliqueTree([bag for _, bag in links.nodes(data="bag")], list(links.edges))
+    return tree_of_bags(value) if node_kind(value, features) == "bags" else None
 
 
 def node_kind(graph: nx.Graph, features: Collection[Any]) -> Literal["bags", "names", "either"]:
@@ -24,7 +36,7 @@ def node_kind(graph: nx.Graph, features: Collection[Any]) -> Literal["bags", "na
     """
     if is_pgmpy(graph):
         return "bags" if is_pgmpy(graph, "ClusterGraph") else "names"
-    if all(node in features for node in graph):
+    if PLAIN_TYPES.issuperset(map(type, graph)) or all(node in features for node in graph):
         return "names"
     others = [node for node in graph if not isinstance(node, tuple | frozenset)]
     if declared := [node for node in graph if _is_declared_bag(graph, node)]:
@@ -60,19 +72,7 @@ def tree_of_bags(graph: nx.Graph) -> CliqueTree:
     sepsets = [bag for bag in links if graph.nodes[bag].get("type") == "sepset"]
     for sepset in sorted(sepsets, key=len, reverse=True):
         _replace_by_edges(links, sepset)
-    position = {bag: i for i, bag in enumerate(links)}
-    return CliqueTree(position, [(position[u], position[v]) for u, v in links.edges])
-
-
-def has_bag_attributes(graph: nx.Graph) -> bool:
-    """Return whether every node lists its features in an attribute named ``bag``."""
-    return bool(graph) and all("bag" in attributes for attributes in graph.nodes.values())
-
-
-def tree_of_bag_attributes(graph: nx.Graph) -> CliqueTree:
-    """Return a graph whose nodes have the attribute ``bag`` as a CliqueTree, valid or not."""
-    links = nx.convert_node_labels_to_integers(nx.Graph(graph))
-    return CliqueTree([bag for _, bag in links.nodes(data="bag")], list(links.edges))
+    return tree_of_named({bag: bag for bag in links}, links.edges)
 
 
 def _replace_by_edges(links: nx.Graph, sepset: Any) -> None:
@@ -99,14 +99,7 @@ def _replace_by_edges(links: nx.Graph, sepset: Any) -> None:
         links.add_edges_from(edges)
 
 
-def is_pyagrum_tree(value: Any) -> bool:
-    return any(
-        kind.__module__.lower().startswith("pyagrum") and kind.__name__ == "CliqueGraph"
-        for kind in type(value).__mro__
-    )
-
-
-def tree_of_pyagrum(tree: Any, features: Collection[Any]) -> CliqueTree:
+def _tree_of_pyagrum(tree: Any, features: Collection[Any]) -> CliqueTree:
     """Return a pyAgrum junction tree over its variables' ids, since it holds no names."""
     bags = {node: as_region(tree.clique(node)) for node in sorted(tree.nodes())}
     is_named = any(isinstance(feature, str) for feature in features)
@@ -116,6 +109,4 @@ def tree_of_pyagrum(tree: Any, features: Collection[Any]) -> CliqueTree:
             "A pyAgrum tree numbers its variables, and does not know their names. Give its cliques "
             "as [[network.variable(i).name() for i in tree.clique(c)] for c in tree.nodes()]."
         )
-    position = {node: i for i, node in enumerate(node for node in bags if bags[node])}
-    edges = [(position[u], position[v]) for u, v in sorted(tree.edges()) if bags[u] and bags[v]]
-    return CliqueTree([bags[node] for node in position], edges)
+    return tree_of_named(bags, sorted(tree.edges()))

@@ -13,11 +13,18 @@ from typing import TYPE_CHECKING, Any
 
 import networkx as nx
 import numpy as np
-from numpy.typing import NDArray
 
 from gecpgm.common.types import TINY
 from gecpgm.structure.libraries.scaling import scaled_cliques
-from gecpgm.structure.region import Region, distinct, holders, show
+from gecpgm.structure.region import (
+    FactorTable,
+    Region,
+    distinct,
+    graph_of,
+    holders,
+    show,
+    spread,
+)
 
 if TYPE_CHECKING:  # for the signatures of other modules, which do not import pgmpy
     from pgmpy.factors.base import BaseFactor as BaseFactor
@@ -25,7 +32,6 @@ if TYPE_CHECKING:  # for the signatures of other modules, which do not import pg
     from pgmpy.models import JunctionTree as JunctionTree
 
 SCOPES = "factor_scopes"  # an attribute of a graph, which its edges alone would not tell
-FactorTable = tuple[Region, NDArray[np.floating[Any]]]
 
 
 def is_pgmpy(value: Any, name: str | None = None) -> bool:
@@ -53,10 +59,7 @@ def search_parts() -> SimpleNamespace:
 
 
 def arrowheads(graph: nx.Graph) -> list[tuple[Any, Any, bool]] | None:
-    """Return (tail, head, is bidirected) for each arrowhead of a pgmpy mixed graph.
-
-    The result is None for any other kind of graph.
-    """
+    """Return (tail, head, is bidirected) for each arrowhead; None unless the graph is mixed."""
     if is_pgmpy(graph, "ADMG"):
         return [(u, v, kind == "bidirected") for u, v, kind in graph.edges(data="type")]
     in_marks = is_pgmpy(graph, "AncestralBase")
@@ -99,8 +102,8 @@ def factor_scopes(model: Any) -> list[Region]:
     """Return the distinct scopes of a pgmpy model's factors; none for any other structure."""
     if is_pgmpy(model, "FactorGraph"):
         return distinct(factor_graph_scopes(model, None))
-    factors = model_factors(model)
-    return distinct(tuple(factor.variables) for factor in factors) if is_pgmpy(model) else []
+    factors = model_factors(model) if is_pgmpy(model) else []
+    return distinct(tuple(factor.variables) for factor in factors)
 
 
 def wide_scopes(structure: Any) -> list[Region]:
@@ -117,11 +120,11 @@ def tables_of(source: Any, states: dict[Any, list[Any]] | None = None) -> list[F
     for factor in factors:
         values = np.asarray(factor.values, dtype=float)
         for axis, variable in enumerate(factor.variables):
-            if (own := list(factor.state_names[variable])) == states[variable]:
+            if (names := list(factor.state_names[variable])) == states[variable]:
                 continue
-            if set(own) != set(states[variable]):
+            if set(names) != set(states[variable]):
                 raise ValueError(f"The factors disagree on the states of {variable!r}.")
-            values = values.take([own.index(state) for state in states[variable]], axis=axis)
+            values = values.take([names.index(state) for state in states[variable]], axis=axis)
         tables.append((tuple(factor.variables), values))
     return tables
 
@@ -136,22 +139,10 @@ def states_of(source: Any) -> dict[Any, list[Any]]:
 
 
 def _factors_of(source: Any) -> list[Any]:
-    if isinstance(source, nx.Graph):
-        source = model_factors(source)
-    factors = list(source)
+    factors = model_factors(source) if isinstance(source, nx.Graph) else list(source)
     if not all(is_pgmpy(factor, "DiscreteFactor") for factor in factors):
         raise TypeError("Factors must be pgmpy DiscreteFactor or TabularCPD objects.")
     return factors
-
-
-def spread(table: FactorTable, onto: Sequence[Any]) -> NDArray[np.floating[Any]]:
-    """Return a factor's values, shaped to broadcast against a table over the variables `onto`."""
-    scope, values = table
-    axes = [list(onto).index(variable) for variable in scope]
-    shape = [1] * len(onto)
-    for axis, size in zip(axes, values.shape, strict=True):
-        shape[axis] = size
-    return values.transpose(np.argsort(axes).tolist()).reshape(shape)
 
 
 def couplings(tables: Iterable[FactorTable]) -> dict[frozenset[Any], float]:
@@ -171,6 +162,13 @@ def couplings(tables: Iterable[FactorTable]) -> dict[frozenset[Any], float]:
     return strengths
 
 
+def with_couplings(graph: nx.Graph, tables: Iterable[FactorTable]) -> nx.Graph:
+    """Record the factors' `couplings` as the edges' weights, in place, and return the graph."""
+    strengths = {tuple(pair): value for pair, value in couplings(tables).items()}
+    nx.set_edge_attributes(graph, strengths, "weight")
+    return graph
+
+
 def build_markov_network(graph: nx.Graph) -> Any:
     from pgmpy.models import DiscreteMarkovNetwork
 
@@ -187,10 +185,7 @@ def build_factored_network(tables: Sequence[FactorTable], states: dict[Any, list
     """Return a pgmpy Markov network with these factors, and the edges that they imply."""
     from pgmpy.factors.discrete import DiscreteFactor
 
-    graph = nx.empty_graph(states)
-    for scope, _ in tables:
-        graph.add_edges_from(itertools.combinations(scope, 2))
-    network = build_markov_network(graph)
+    network = build_markov_network(graph_of([*zip(states), *(scope for scope, _ in tables)]))
     for scope, values in tables:
         names = {v: states[v] for v in scope}
         network.add_factors(DiscreteFactor(list(scope), values.shape, values, names))
@@ -206,16 +201,9 @@ def build_bayesian_network(families: Iterable[FactorTable], states: dict[Any, li
     network.add_nodes_from(list(states))
     for (child, *parents), values in families:
         nx.DiGraph.add_edges_from(network, [(p, child, {"weight": None}) for p in parents])
-        network.add_cpds(
-            TabularCPD(
-                child,
-                len(values),
-                values.reshape(len(values), -1),
-                evidence=parents or None,
-                evidence_card=list(values.shape[1:]) or None,
-                state_names={v: states[v] for v in (child, *parents)},
-            )
-        )
+        names = {v: states[v] for v in (child, *parents)}
+        columns, sizes = values.reshape(len(values), -1), list(values.shape[1:])
+        network.add_cpds(TabularCPD(child, len(values), columns, parents, sizes, names))
     return network
 
 

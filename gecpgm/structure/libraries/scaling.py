@@ -15,7 +15,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from gecpgm.common.types import Floats
-from gecpgm.structure.region import Region
+from gecpgm.structure.region import Region, spread, summed_onto
 
 # Floats end near 1e308 and 1e-308. The rest is room for the spread within a table.
 _LOG_RANGE = math.log(1e250)
@@ -31,9 +31,10 @@ def scaled_cliques(tree: nx.Graph, logs: Mapping[Region, Floats]) -> tuple[list[
     root = next(iter(tree))
     parents = dict(nx.bfs_predecessors(tree, root))
     beliefs, messages = {clique: table.copy() for clique, table in logs.items()}, {}
+    shared = {child: tuple(v for v in child if v in parent) for child, parent in parents.items()}
     for clique, parent in reversed(parents.items()):
-        messages[clique] = _log_marginal(beliefs[clique], clique, parent)
-        beliefs[parent] += _aligned(messages[clique], clique, parent)
+        messages[clique] = summed_onto((clique, beliefs[clique]), shared[clique], np.logaddexp)
+        beliefs[parent] += spread((shared[clique], messages[clique]), parent)
     log_partition = float(logsumexp(beliefs[root]))
     if not math.isfinite(log_partition):
         raise ValueError("The product of the factors is 0 everywhere, or is not finite.")
@@ -41,26 +42,13 @@ def scaled_cliques(tree: nx.Graph, logs: Mapping[Region, Floats]) -> tuple[list[
     log_scale = log_partition - min(max(log_partition, 0.0), _LOG_RANGE)
     shifts = dict.fromkeys(logs, 0.0) | {root: log_scale}
     for clique, parent in parents.items():
-        separator = _aligned(_log_marginal(beliefs[parent], parent, clique), parent, clique)
+        separator = summed_onto((parent, beliefs[parent]), shared[clique], np.logaddexp)
         message = np.where(np.isfinite(messages[clique]), messages[clique], 0.0)
-        beliefs[clique] += separator - message
+        beliefs[clique] += spread((shared[clique], np.asarray(separator - message)), clique)
         level = float((np.exp(separator) * message).sum())
         shifts[clique] += level
         shifts[parent] -= level
     return [np.exp(table - shifts[clique]) for clique, table in logs.items()], log_scale
-
-
-def _log_marginal(table: Floats, scope: Region, other: Region) -> Floats:
-    """Sum out the variables that `other` lacks, and keep an axis of length 1 for each."""
-    axes = tuple(axis for axis, variable in enumerate(scope) if variable not in other)
-    return np.asarray(logsumexp(table, axis=axes, keepdims=True)) if axes else table.copy()
-
-
-def _aligned(marginal: Floats, scope: Region, other: Region) -> Floats:
-    """Return a marginal with its axes arranged to broadcast against a table over `other`."""
-    shared = [scope.index(variable) for variable in other if variable in scope]
-    shape = [marginal.shape[scope.index(v)] if v in scope else 1 for v in other]
-    return np.moveaxis(marginal, shared, range(len(shared))).reshape(shape)
 
 
 def state_weights(n_states: Mapping[Any, int]) -> dict[Any, float]:

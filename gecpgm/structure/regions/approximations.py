@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import networkx as nx
@@ -17,7 +17,15 @@ from gecpgm.common.types import Floats
 from gecpgm.structure.factorization import Factorization
 from gecpgm.structure.forms import StructureLike, adjacency, as_graph, plain_form, regions_of
 from gecpgm.structure.libraries.pgmpy_models import factor_scopes, is_pgmpy, wide_scopes
-from gecpgm.structure.region import Region, distinct, features_of, in_fixed_order, show, supersets
+from gecpgm.structure.region import (
+    Region,
+    distinct,
+    features_of,
+    holders_of_whole,
+    in_fixed_order,
+    outermost,
+    show,
+)
 from gecpgm.structure.triangulation.junction import as_factorization
 
 MAX_KIKUCHI_REGIONS = 100_000
@@ -55,7 +63,7 @@ def bethe(graph: StructureLike) -> Factorization:
     if is_pgmpy(graph, "FactorGraph"):
         return bethe_on_factors(factor_scopes(graph))
     network = as_graph(graph)
-    return _from_edge_counts(network, dict.fromkeys(sorted_edges(network), 1.0))
+    return _from_positions(network, dict.fromkeys(sorted_edges(network), 1.0))
 
 
 def bethe_on_factors(scopes: Sequence[Region]) -> Factorization:
@@ -101,7 +109,7 @@ def tree_reweighted(graph: StructureLike, weight: str | None = None) -> Factoriz
     """
     network = as_graph(graph)
     if wide_scopes(graph):
-        return _average_of_forests(list(network), whole_scopes(graph, network))
+        return _from_positions(network, _shares_of_forests(whole_scopes(graph, network)))
     counts = dict.fromkeys(sorted_edges(network), 1.0)
     strengths = dict(counts) if weight is None else _strengths(graph, network, weight)
     for block in nx.biconnected_component_edges(nx.Graph(list(counts))):
@@ -109,15 +117,14 @@ def tree_reweighted(graph: StructureLike, weight: str | None = None) -> Factoriz
             edges = sorted((min(edge), max(edge)) for edge in block)
             conductances = np.array([strengths[edge] for edge in edges])
             counts.update(zip(edges, _tree_probabilities(edges, conductances), strict=True))
-    return _from_edge_counts(network, counts)
+    return _from_positions(network, counts)
 
 
 def whole_scopes(given: Any, network: nx.Graph) -> list[Region]:
     """Return a structure's larger factors, and the edges outside them, as sorted positions."""
     position = {node: i for i, node in enumerate(network)}
     wide = (tuple(sorted(map(position.__getitem__, scope))) for scope in wide_scopes(given))
-    scopes = distinct([*wide, *sorted_edges(network)])
-    return [own for own, above in zip(scopes, supersets(scopes), strict=True) if not above]
+    return outermost(distinct([*wide, *sorted_edges(network)]))
 
 
 def spanning_forest(scopes: Iterable[Region]) -> list[Region]:
@@ -130,14 +137,13 @@ def spanning_forest(scopes: Iterable[Region]) -> list[Region]:
     return taken
 
 
-def _average_of_forests(nodes: list[Any], scopes: list[Region]) -> Factorization:
+def _shares_of_forests(scopes: list[Region]) -> dict[Region, float]:
     uses, n_forests = dict.fromkeys(scopes, 0), 0
     while n_forests < _LEAST_FORESTS or not all(uses.values()):
         for scope in spanning_forest(sorted(uses, key=uses.__getitem__)):
             uses[scope] += 1
         n_forests += 1
-    named = [(tuple(nodes[v] for v in scope), n / n_forests) for scope, n in uses.items()]
-    return _balanced_by_nodes(named, nodes)
+    return {scope: n_uses / n_forests for scope, n_uses in uses.items()}
 
 
 def _strengths(given: Any, network: nx.Graph, weight: str) -> dict[tuple[int, int], float]:
@@ -146,21 +152,21 @@ def _strengths(given: Any, network: nx.Graph, weight: str) -> dict[tuple[int, in
     Weights are read from `given` too, since its undirected form `network` may have lost them.
     """
     sources = [network, given] if isinstance(given, nx.Graph) else [network]
-    found = {
+    weights = {
         frozenset((u, v)): value
         for source in sources
         for u, v, value in source.edges(data=weight)
         if value is not None and network.has_edge(u, v)
     }
-    if network.number_of_edges() and not found:
+    if network.number_of_edges() and not weights:
         raise ValueError(f"No edge has the attribute {weight!r}. Leave out weight to do without.")
-    for ends, value in found.items():
+    for ends, value in weights.items():
         if not (isinstance(value, numbers.Real) and math.isfinite(value)):
             edge = show(in_fixed_order(ends))
             raise ValueError(f"The {weight} of edge {edge} must be a finite number; got {value!r}.")
     nodes = list(network)
     return {
-        (u, v): abs(float(found.get(frozenset((nodes[u], nodes[v])), 1)))
+        (u, v): abs(float(weights.get(frozenset((nodes[u], nodes[v])), 1)))
         for u, v in sorted_edges(network)
     }
 
@@ -171,11 +177,11 @@ def _tree_probabilities(edges: list[tuple[int, int]], conductances: Floats) -> l
     incidence = nx.incidence_matrix(nx.Graph(edges), edgelist=edges, oriented=True).tocsr()[1:]
     incidence = incidence @ sparse.diags_array(np.sqrt(relative))
     solve = splu((incidence @ incidence.T).tocsc()).solve
-    found: list[float] = []
+    probabilities: list[float] = []
     for start in range(0, len(edges), _EDGES_A_SOLVE):
         currents = incidence[:, start : start + _EDGES_A_SOLVE].toarray()
-        found += (currents * solve(currents)).sum(axis=0).tolist()
-    return found
+        probabilities += (currents * solve(currents)).sum(axis=0).tolist()
+    return probabilities
 
 
 def sorted_edges(graph: nx.Graph) -> list[tuple[int, int]]:
@@ -183,9 +189,10 @@ def sorted_edges(graph: nx.Graph) -> list[tuple[int, int]]:
     return [(u, v) for u, near in enumerate(adjacency(graph)) for v in sorted(near) if u < v]
 
 
-def _from_edge_counts(graph: nx.Graph, counts: dict[tuple[int, int], float]) -> Factorization:
+def _from_positions(graph: nx.Graph, counts: Mapping[Any, float]) -> Factorization:
     nodes = list(graph)
-    return _balanced_by_nodes([((nodes[u], nodes[v]), c) for (u, v), c in counts.items()], nodes)
+    named = [(tuple(nodes[v] for v in scope), count) for scope, count in counts.items()]
+    return _balanced_by_nodes(named, nodes)
 
 
 def _balanced_by_nodes(outer: list[tuple[Region, float]], nodes: Sequence[Any]) -> Factorization:
@@ -224,24 +231,21 @@ def kikuchi(regions: StructureLike) -> Factorization:
     position = {node: i for i, node in enumerate(nodes)}
     largest = maximal_cliques(form) if isinstance(form, nx.Graph) else regions_of(form)
     outer = ([position[node] for node in region] for region in largest)
-    closed = sorted(map(sorted, _intersections(outer)), key=lambda r: (-len(r), r))
-    counts: list[int] = []
-    holding: dict[int, set[int]] = {}
-    for index, region in enumerate(closed):
-        homes = [holding.setdefault(v, set()) for v in region]
-        counts.append(1 - sum(counts[i] for i in set.intersection(*sorted(homes, key=len))))
-        for home in homes:
-            home.add(index)
+    closed = [tuple(sorted(region)) for region in _intersections(outer)]
+    closed.sort(key=lambda region: (-len(region), region))
+    counts = [0] * len(closed)
+    for i, above in enumerate(holders_of_whole(closed, closed)):
+        counts[i] = 1 - sum(counts[j] for j in above)
     return Factorization(([nodes[v] for v in r], c) for r, c in zip(closed, counts, strict=True))
 
 
 def maximal_cliques(graph: nx.Graph) -> list[Region]:
     """Return a graph's maximal cliques, sorted by the positions of their nodes."""
     nodes, indexed = list(graph), nx.from_dict_of_lists(dict(enumerate(adjacency(graph))))
-    found = list(itertools.islice(nx.find_cliques(indexed), MAX_KIKUCHI_REGIONS + 1))
-    if len(found) > MAX_KIKUCHI_REGIONS:
+    cliques = list(itertools.islice(nx.find_cliques(indexed), MAX_KIKUCHI_REGIONS + 1))
+    if len(cliques) > MAX_KIKUCHI_REGIONS:
         raise ValueError(f"This graph has over {MAX_KIKUCHI_REGIONS:,} maximal cliques.")
-    return [tuple(nodes[i] for i in clique) for clique in sorted(map(sorted, found))]
+    return [tuple(nodes[i] for i in clique) for clique in sorted(map(sorted, cliques))]
 
 
 def _intersections(outer: Iterable[Iterable[int]]) -> set[frozenset[int]]:

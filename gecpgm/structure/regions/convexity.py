@@ -165,9 +165,7 @@ def _least_change(regions: Sequence[Region], counts: Floats, parts: sparse.csr_a
     )
     identity, holds = sparse.eye_array(n_regions), incidence(regions)
     change = sparse.hstack([identity, -identity, sparse.csr_array(transfers.shape)], format="csr")
-    deficit = sparse.hstack(
-        [-identity, identity, transfers]
-    )  # no region transfers more than it has
+    deficit = sparse.hstack([-identity, identity, transfers])  # no region gives more than it has
 
     def solve(cost: Floats, **constraints: Any) -> Floats:
         with warnings.catch_warnings():

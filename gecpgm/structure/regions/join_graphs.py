@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from gecpgm.common.messages import check_integer
 from gecpgm.structure.factorization import Factorization
@@ -11,8 +12,6 @@ from gecpgm.structure.region import Region
 from gecpgm.structure.regions.approximations import sorted_edges, whole_scopes
 from gecpgm.structure.triangulation.junction import perfect_order
 from gecpgm.structure.triangulation.thinning import fitting_tree
-
-Cluster = frozenset[int]
 
 
 def join_graph(graph: StructureLike, max_clique_size: int) -> Factorization:
@@ -55,45 +54,46 @@ def join_graph(graph: StructureLike, max_clique_size: int) -> Factorization:
         return tree.to_factorization()
     nodes = list(network)
     position = {node: i for i, node in enumerate(nodes)}
-    scopes = [own for own in whole_scopes(graph, network) if len(own) > 2] + sorted_edges(network)
+    scopes = [wide for wide in whole_scopes(graph, network) if len(wide) > 2] + sorted_edges(
+        network
+    )
     order = [position[node] for node in perfect_order(tree)]
-    clusters, links = mini_buckets(scopes, order, lambda cluster: len(cluster) <= max_clique_size)
-    terms = [*((own, 1) for own in clusters), *((shared, -1) for shared, _ in links)]
-    terms.sort(key=lambda term: (-len(term[0]), sorted(term[0])))
-    return Factorization(([nodes[v] for v in sorted(region)], count) for region, count in terms)
+    clusters, links = mini_buckets(scopes, order, len, max_clique_size)
+    terms = [*((cluster, 1) for cluster in clusters), *((shared, -1) for shared, _ in links)]
+    terms.sort(key=lambda term: (-len(term[0]), term[0]))
+    return Factorization(([nodes[v] for v in region], count) for region, count in terms)
 
 
 def mini_buckets(
-    scopes: Iterable[Region], order: Sequence[int], fits: Callable[[Cluster], bool]
-) -> tuple[list[Cluster], list[tuple[Cluster, tuple[int, int]]]]:
+    scopes: Iterable[Region], order: Sequence[int], size: Callable[[Any], int], most: int
+) -> tuple[list[Region], list[tuple[Region, tuple[int, int]]]]:
     """Return a join graph's clusters, and for each link its nodes and its two clusters.
 
-    In each node's bucket, largest first, a set joins the cluster that has room and shares the most
-    nodes with it.
+    In each node's bucket, largest first, a set joins the cluster that shares the most nodes with
+    it, among those whose `size` would stay within `most`.
     """
     rank = {v: step for step, v in enumerate(order)}
-    buckets: dict[int, list[tuple[Cluster, int | None]]] = {v: [] for v in order}
-    clusters: list[Cluster] = []
+    buckets: dict[int, list[tuple[frozenset[int], int | None]]] = {v: [] for v in order}
+    clusters: list[frozenset[int]] = []
     links = []
 
-    def put(scope: Cluster, sender: int | None) -> None:
+    def put(scope: frozenset[int], sender: int | None) -> None:
         if scope:
             buckets[min(scope, key=rank.__getitem__)].append((scope, sender))
 
-    for each in scopes:
-        put(frozenset(each), None)
+    for given in scopes:
+        put(frozenset(given), None)
     for v in order:
         first = len(clusters)
-        for scope, sender in sorted(
-            buckets[v] or [(frozenset([v]), None)], key=lambda e: -len(e[0])
-        ):
-            own = range(first, len(clusters))
-            roomy = [i for i in own if scope <= clusters[i] or fits(clusters[i] | scope)]
+        bucket = buckets[v] or [(frozenset([v]), None)]
+        for scope, sender in sorted(bucket, key=lambda entry: -len(entry[0])):
+            opened = range(first, len(clusters))
+            roomy = [i for i in opened if scope <= clusters[i] or size(clusters[i] | scope) <= most]
             i = max(roomy, key=lambda i: len(clusters[i] & scope), default=len(clusters))
             clusters[i : i + 1] = [scope.union(*clusters[i : i + 1])]
             if sender is not None:
-                links.append((scope, (sender, i)))
-        links += [(frozenset([v]), (i - 1, i)) for i in range(first + 1, len(clusters))]
+                links.append((tuple(sorted(scope)), (sender, i)))
+        links += [((v,), (i - 1, i)) for i in range(first + 1, len(clusters))]
         for i in range(first, len(clusters)):
             put(clusters[i] - {v}, i)
-    return clusters, links
+    return [tuple(sorted(cluster)) for cluster in clusters], links

@@ -58,13 +58,13 @@ def _uniform(state: Nodes) -> float:
 
 
 @kernel
-def _clique(graph: Bits, alive: Bits, v: int, found: Nodes) -> int:
-    """Write `v` and its living neighbours into `found`, and return how many they are."""
+def _clique(graph: Bits, alive: Bits, v: int, clique: Nodes) -> int:
+    """Write `v` and its living neighbours into `clique`, and return how many they are."""
     size = 0
     for w in range(len(alive)):
         word = graph[v, w] & alive[w]
         while word:
-            found[size] = 64 * w + _count(~word & (word - _ONE))
+            clique[size] = 64 * w + _count(~word & (word - _ONE))
             word &= word - _ONE
             size += 1
     return size
@@ -80,7 +80,7 @@ def _reset(filled: Bits, alive: Bits, graph: Bits) -> None:
 
 @kernel
 def _next_cheapest(
-    filled: Bits, alive: Bits, rest: Nodes, scores: Floats, scales: Floats, found: Nodes,
+    filled: Bits, alive: Bits, rest: Nodes, scores: Floats, scales: Floats, clique: Nodes,
     most: int, power: int,
 ) -> int:  # fmt: skip
     """Return the position in `rest` of the node with the least score, or -1 if none fits.
@@ -92,14 +92,14 @@ def _next_cheapest(
     for i in range(len(rest)):
         v = rest[i]
         if scores[v] < 0:
-            size, fill = _clique(filled, alive, v, found), 0
+            size, fill = _clique(filled, alive, v, clique), 0
             scores[v] = np.inf
             if size <= most:
                 for w in range(len(alive)):
                     around = filled[v, w] & alive[w]
                     if around:
                         for j in range(size):
-                            fill += _count(around & ~filled[found[j], w])
+                            fill += _count(around & ~filled[clique[j], w])
                 scores[v] = fill * scales[v]
                 for _ in range(power):
                     scores[v] /= size
@@ -120,7 +120,7 @@ def _order_around(
     separators first. The search goes on, in buckets by count, until every node has its place.
     """
     n = len(filled)
-    found, seen, first, after, before = work[0], work[1], work[2], work[3], work[4]
+    clique, seen, first, after, before = work[0], work[1], work[2], work[3], work[4]
     ranks = work[5]  # each node's place in the order that made `filled`
     for w in range(len(alive)):
         alive[w] = ~np.uint64(0)
@@ -138,8 +138,8 @@ def _order_around(
             while after[v] >= 0 and _uniform(state) < JITTER:
                 v = after[v]
         order[i] = v
-        for j in range(_clique(filled, alive, v, found)):
-            u = found[j]
+        for j in range(_clique(filled, alive, v, clique)):
+            u = clique[j]
             if first[seen[u]] == u:
                 first[seen[u]] = after[u]
             elif seen[u]:
@@ -167,26 +167,26 @@ def _eliminate(
     min-fill finds no node whose clique has at most `most` nodes.
     """
     scores, scales, tables = numbers[0], numbers[1], numbers[2]
-    found, sizes = work[0], work[1]
+    clique, sizes = work[0], work[1]
     for v in range(len(order)):
         scores[v] = -1.0
     for i in range(len(order)):
         if i >= n_fixed:
-            j = _next_cheapest(filled, alive, order[i:], scores, scales, found, most, power)
+            j = _next_cheapest(filled, alive, order[i:], scores, scales, clique, most, power)
             if j < 0:
                 return False
             order[i], order[i + j] = order[i + j], order[i]
         v = order[i]
-        size, table = _clique(filled, alive, v, found), 1.0
+        size, table = _clique(filled, alive, v, clique), 1.0
         for w in range(len(alive)):
             around = filled[v, w] & alive[w]
             if around:
                 for j in range(size):
-                    filled[found[j], w] |= around
+                    filled[clique[j], w] |= around
         for j in range(size):
-            table *= states[found[j]]
+            table *= states[clique[j]]
             # Nodes two steps away keep a fill that may be too high: updating gains too little.
-            scores[found[j]] = -1.0
+            scores[clique[j]] = -1.0
         sizes[v], tables[v] = size, table if table < LARGEST_TABLE else LARGEST_TABLE
         alive[v >> 6] ^= _ONE << np.uint64(v & 63)
     return True
@@ -198,14 +198,14 @@ def _drop_enclosed(filled: Bits, alive: Bits, order: Nodes, tables: Floats, work
 
     That is so if the node is the first to go from a clique that had one node more.
     """
-    found, sizes, rank = work[0], work[1], work[2]
+    clique, sizes, rank = work[0], work[1], work[2]
     for w in range(len(alive)):
         alive[w] = 0
     for i in range(len(order) - 1, -1, -1):
         v, nearest = order[i], len(order)
-        for j in range(_clique(filled, alive, v, found)):
-            if rank[found[j]] < nearest:
-                nearest = rank[found[j]]
+        for j in range(_clique(filled, alive, v, clique)):
+            if rank[clique[j]] < nearest:
+                nearest = rank[clique[j]]
         if nearest < len(order) and sizes[order[nearest]] < sizes[v]:
             tables[order[nearest]] = 0.0
         rank[v] = i

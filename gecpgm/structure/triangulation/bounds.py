@@ -4,64 +4,54 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter
+from collections.abc import Iterator
 
 import networkx as nx
 
 from gecpgm.structure.forms import adjacency
 from gecpgm.structure.triangulation.elimination import Adjacency
 
+_MAX_CONTRACTED_EDGES = 20_000  # a larger graph gets a weaker bound, in linear time
+
 
 def lower_bound(graph: nx.Graph) -> int:
     """Return a quick lower bound on a graph's treewidth."""
-    return contraction_degeneracy(adjacency(graph))
-
-
-def contraction_degeneracy(neighbours: Adjacency) -> int:
-    """Return a lower bound on treewidth: the largest minimum degree as edges are contracted.
-
-    It holds because contracting an edge never raises the treewidth.
-    """
-    left = [set(around) for around in neighbours]
-    queue = [(len(around), v) for v, around in enumerate(left)]
-    heapq.heapify(queue)
-    bound, remaining = 0, len(left)
-    while queue and remaining > bound + 1:
-        degree, v = heapq.heappop(queue)
-        if degree and degree == len(left[v]):
-            bound = max(bound, degree)
-            remaining -= 1
-            for u in _contract(left, v):
-                heapq.heappush(queue, (len(left[u]), u))
-    return bound
+    if graph.number_of_edges() > _MAX_CONTRACTED_EDGES:
+        return int(max(nx.core_number(graph).values()))  # the degeneracy
+    return max(_least_degrees(adjacency(graph)), default=0)
 
 
 def improved_bound(neighbours: Adjacency, upper: int) -> int:
-    """Return the LBN+ lower bound on treewidth, stopping at the known upper bound `upper`."""
-    bound = contraction_degeneracy(neighbours)
-    while bound < upper and _refutes(neighbours, bound):
+    """Return the LBN+ lower bound on treewidth, stopping at the known upper bound `upper`.
+
+    A width is refuted if assuming it leads to a minor in which every degree is larger.
+    """
+    bound = max(_least_degrees(neighbours), default=0)
+    while bound < upper and any(degree > bound for degree in _least_degrees(neighbours, bound)):
         bound += 1
     return bound
 
 
-def _refutes(neighbours: Adjacency, width: int) -> bool:
-    """Return whether the treewidth can be proved to exceed `width`.
+def _least_degrees(neighbours: Adjacency, assumed_width: int | None = None) -> Iterator[int]:
+    """Yield the least degree of smaller and smaller minors; each is at most the treewidth.
 
-    The proof assumes that width, and reaches a minor in which every degree is larger.
+    That holds because contracting an edge never raises the treewidth.
     """
     left = [set(around) for around in neighbours]
     changed = set(range(len(left)))
     queue: list[tuple[int, int]] = []
-    while True:
-        for u in _improve(left, changed, width):
+    largest, remaining = 0, len(left)
+    while remaining > largest + 1:  # fewer nodes could not have a larger degree
+        for u in changed if assumed_width is None else _improve(left, changed, assumed_width):
             heapq.heappush(queue, (len(left[u]), u))
         while queue and not 0 < queue[0][0] == len(left[queue[0][1]]):
             heapq.heappop(queue)
         if not queue:
-            return False
+            return
         degree, v = heapq.heappop(queue)
-        if degree > width:
-            return True
+        yield degree
         changed = _contract(left, v)
+        largest, remaining = max(largest, degree), remaining - 1
 
 
 def _improve(left: list[set[int]], changed: set[int], width: int) -> set[int]:

@@ -13,12 +13,12 @@ Adjacency = Sequence[set[int]]
 
 def members(mask: int) -> list[int]:
     """Return the positions of the bits that are set in an integer, in rising order."""
-    found = []
+    positions = []
     while mask:
         lowest = mask & -mask
-        found.append(lowest.bit_length() - 1)
+        positions.append(lowest.bit_length() - 1)
         mask ^= lowest
-    return found
+    return positions
 
 
 def components(
@@ -29,14 +29,14 @@ def components(
     for start in nodes:
         if start not in seen:
             seen.add(start)
-            found = [start]
-            for v in found:
+            part = [start]
+            for v in part:
                 fresh = neighbours[v] - seen
                 seen |= fresh
-                found.extend(fresh)
-            found.sort()
-            local = {v: i for i, v in enumerate(found)}
-            yield found, [{local[u] for u in neighbours[v]} for v in found]
+                part.extend(fresh)
+            part.sort()
+            local = {v: i for i, v in enumerate(part)}
+            yield part, [{local[u] for u in neighbours[v]} for v in part]
 
 
 def maximum_cardinality(neighbours: Adjacency) -> list[int]:

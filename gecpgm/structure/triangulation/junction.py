@@ -10,7 +10,7 @@ import numpy as np
 
 from gecpgm.common.messages import check_choice, check_integer, did_you_mean, listing
 from gecpgm.common.types import Column, Seed
-from gecpgm.structure.clique_tree import CliqueTree
+from gecpgm.structure.clique_tree import CliqueTree, outwards
 from gecpgm.structure.factorization import Factorization
 from gecpgm.structure.forms import (
     StructureLike,
@@ -128,14 +128,21 @@ def junction_tree(
             return tree
     graph = form if isinstance(form, nx.Graph) else as_graph(form)
     neighbours = adjacency(graph)
-    if isinstance(order, str):
-        states = _states(graph, cardinalities)
-        # Only the search draws from the caller's generator.
-        seed = int(np.random.default_rng(random_state).integers(2**32)) if order == "search" else 0
-        steps = STEPS_PER_EFFORT * effort
-        return tree_of(graph, _triangulate(neighbours, order, states, steps, seed))
-    given = [node for node in order if class_node is None or node != class_node]
-    return tree_of(graph, cliques_of(neighbours, _positions(given, graph)))
+    if not isinstance(order, str):
+        given = [node for node in order if class_node is None or node != class_node]
+        return tree_of(graph, cliques_of(neighbours, _positions(given, graph)))
+    states, seed, n_steps = _states(graph, cardinalities), 0, 0
+    if order == "search":  # only the search draws from the caller's generator
+        seed = int(np.random.default_rng(random_state).integers(2**32))
+        n_steps = STEPS_PER_EFFORT * effort
+    if states is not None:
+        best = small_table_order(neighbours, states, ORDERS.get(order), n_steps, seed)
+        return tree_of(graph, cliques_of(neighbours, best))
+    cliques = []
+    for positions, part in components(neighbours, range(len(neighbours))):
+        narrow = _narrow_cliques(part, order, n_steps, seed)
+        cliques += [tuple(positions[i] for i in clique) for clique in narrow]
+    return tree_of(graph, sorted(cliques))
 
 
 def exact_tree(form: Factorization | list[Region]) -> CliqueTree | None:
@@ -149,10 +156,7 @@ def exact_tree(form: Factorization | list[Region]) -> CliqueTree | None:
 
 def perfect_order(tree: CliqueTree) -> Region:
     """Return a perfect elimination order of a clique tree's features, from the leaves in."""
-    links = nx.empty_graph(len(tree.cliques))
-    links.add_edges_from(tree.edges)
-    outwards = features_of(tree.cliques[i] for i in nx.dfs_preorder_nodes(links))
-    return outwards[::-1]
+    return features_of(outwards(tree))[::-1]
 
 
 def tree_of(graph: nx.Graph, cliques: Iterable[Sequence[int]]) -> CliqueTree:
@@ -164,7 +168,7 @@ def tree_of(graph: nx.Graph, cliques: Iterable[Sequence[int]]) -> CliqueTree:
 def _states(graph: nx.Graph, cardinalities: Mapping[Any, int] | None) -> list[int] | None:
     """Return each node's number of states, by position; None unless all are known."""
     given = {} if cardinalities is None else cardinalities
-    states = {node: given.get(node, own) for node, own in graph.nodes(data=CARDINALITY)}
+    states = {node: given.get(node, noted) for node, noted in graph.nodes(data=CARDINALITY)}
     if unknown := [node for node, count in states.items() if count is None]:
         if cardinalities is None:
             return None
@@ -177,37 +181,20 @@ def _states(graph: nx.Graph, cardinalities: Mapping[Any, int] | None) -> list[in
     return [int(count) for count in states.values()]
 
 
-def _triangulate(
-    neighbours: Adjacency, order: str, states: list[int] | None, most_steps: int, seed: int
-) -> list[tuple[int, ...]]:
-    if states is not None:
-        first = ORDERS.get(order)
-        n_steps = most_steps if order == "search" else 0
-        return cliques_of(neighbours, small_table_order(neighbours, states, first, n_steps, seed))
-    cliques = []
-    for nodes, part in components(neighbours, range(len(neighbours))):
-        best = _narrow_cliques(part, order, most_steps, seed)
-        cliques += [tuple(nodes[i] for i in clique) for clique in best]
-    return sorted(cliques)
-
-
-def _narrow_cliques(
-    part: Adjacency, order: str, most_steps: int, seed: int
-) -> list[tuple[int, ...]]:
+def _narrow_cliques(part: Adjacency, order: str, n_steps: int, seed: int) -> list[Region]:
     perfect = maximum_cardinality(part)
     if first_needing_fill(part, perfect) is None:
         return cliques_of(part, perfect)
     orders = [find(part) for name, find in ORDERS.items() if order in (name, "auto", "search")]
-    start, cliques = min(
-        ((each, cliques_of(part, each)) for each in orders), key=lambda pair: _cost(pair[1])
-    )
+    triangulations = ((start, cliques_of(part, start)) for start in orders)
+    start, cliques = min(triangulations, key=lambda pair: _cost(pair[1]))
     if order != "search":
         return cliques
-    found = narrow_order(part, start, max(map(len, cliques)) - 1, most_steps, seed)
-    return min(cliques, cliques_of(part, found), key=_cost)
+    searched = narrow_order(part, start, max(map(len, cliques)) - 1, n_steps, seed)
+    return min(cliques, cliques_of(part, searched), key=_cost)
 
 
-def _cost(cliques: list[tuple[int, ...]]) -> tuple[int, int]:
+def _cost(cliques: list[Region]) -> tuple[int, int]:
     return max(map(len, cliques)), sum(1 << len(clique) for clique in cliques)
 
 

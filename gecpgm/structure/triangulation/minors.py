@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from gecpgm.structure.triangulation.bitsets import as_bitsets, local_search
 from gecpgm.structure.triangulation.bounds import improved_bound
-from gecpgm.structure.triangulation.elimination import Adjacency, components, min_fill
+from gecpgm.structure.triangulation.elimination import Adjacency, min_fill
 from gecpgm.structure.triangulation.exact import exceeds
 from gecpgm.structure.triangulation.reductions import reduce
 
@@ -26,8 +26,8 @@ QUICK_TRIES = 50
 def minor_bound(neighbours: Adjacency, upper: int, effort: int) -> int:
     """Return a lower bound on treewidth, stopping at the known upper bound `upper`."""
     lower = improved_bound(neighbours, upper)
-    _, left = reduce(neighbours, lower)
-    for _, part in components(left, (v for v, around in enumerate(left) if around)):
+    _, parts = reduce(neighbours, lower)
+    for _, part in parts:
         minor = _Minor(dict(enumerate(part)), min_fill(part))
         for width in range(upper, lower, -1):
             proved, minor = _prove(minor, width, effort)

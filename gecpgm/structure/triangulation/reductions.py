@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from gecpgm.structure.triangulation.elimination import Adjacency
+from gecpgm.structure.triangulation.elimination import Adjacency, components
 
 
-def reduce(neighbours: Adjacency, lower: int) -> tuple[list[int], Adjacency]:
-    """Return the nodes that can go first without raising the width, and the graph that is left.
+def reduce(
+    neighbours: Adjacency, lower: int
+) -> tuple[list[int], list[tuple[list[int], Adjacency]]]:
+    """Return the nodes that can go first without raising the width, and the components left.
 
     A node is safe if its neighbours are a clique, or if all but one are and they number at most
-    `lower`, a lower bound on the treewidth. What is left is a minor of the graph, in which the
-    nodes that went have no neighbours.
+    `lower`, a lower bound on the treewidth. What is left is a minor of the graph.
     """
     left = [set(around) for around in neighbours]
     order: list[int] = []
@@ -34,7 +35,7 @@ def reduce(neighbours: Adjacency, lower: int) -> tuple[list[int], Adjacency]:
         for u in going:
             left[u] = set()
             waiting.pop(u, None)
-    return order, left
+    return order, list(components(left, (v for v, around in enumerate(left) if around)))
 
 
 def _is_clique(neighbours: Adjacency, nodes: set[int]) -> bool:

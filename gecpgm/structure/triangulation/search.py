@@ -7,7 +7,7 @@ from random import Random
 
 from gecpgm.structure.triangulation.bitsets import MODULUS, as_bitsets, local_search
 from gecpgm.structure.triangulation.bounds import improved_bound
-from gecpgm.structure.triangulation.elimination import Adjacency, bandwidth, components
+from gecpgm.structure.triangulation.elimination import Adjacency, bandwidth
 from gecpgm.structure.triangulation.reductions import reduce
 
 # The steps in a round. A round that finds nothing better is followed by a fresh start.
@@ -24,13 +24,11 @@ def narrow_order(
     The search stops after `n_steps` steps, or sooner if the width meets a lower bound.
     """
     lower = improved_bound(neighbours, width)
-    order, left = reduce(neighbours, lower)
-    for nodes, part in components(left, (v for v, around in enumerate(left) if around)):
+    order, parts = reduce(neighbours, lower)
+    for nodes, part in parts:
         local = {v: i for i, v in enumerate(nodes)}
-        own_start = [local[v] for v in start if v in local]
-        order += [
-            nodes[i] for i in restarted_search(part, own_start, None, lower, n_steps, seed)[1]
-        ]
+        local_start = [local[v] for v in start if v in local]
+        order += [nodes[i] for i in _restarted(part, local_start, None, lower, n_steps, seed)]
     return order
 
 
@@ -46,27 +44,27 @@ def small_table_order(
     It starts from `heuristic`, or else from the better of min-fill and a sweep. A short search
     that ignores `seed` follows, a step for each node up to a limit, and then `n_steps` steps more.
     """
-    order, left = reduce(neighbours, lower=0)
-    for nodes, part in components(left, (v for v, around in enumerate(left) if around)):
+    order, parts = reduce(neighbours, lower=0)
+    for nodes, part in parts:
         graph, counts = as_bitsets(part), [states[v] for v in nodes]
         starts = [heuristic(part)] if heuristic else [None, bandwidth(part)]
         _, best = min(local_search(graph, start, counts, 0, seed=0) for start in starts)
         _, best = local_search(graph, best, counts, min(len(nodes), POLISH_STEPS), seed=0)
         if n_steps:
-            _, best = restarted_search(part, best, counts, 0, n_steps, seed)
+            best = _restarted(part, best, counts, 0, n_steps, seed)
         order += [nodes[i] for i in best]
     return order
 
 
-def restarted_search(
+def _restarted(
     neighbours: Adjacency,
     start: Sequence[int] | None,
     states: Sequence[int] | None,
     enough: int,
     n_steps: int,
     seed: int,
-) -> tuple[int, list[int]]:
-    """Search a connected graph in rounds; return the least width or table size, and its order.
+) -> list[int]:
+    """Search a connected graph in rounds; return the order of the least width or table size.
 
     The search stops after `n_steps` steps, or once that cost is at most `enough`.
     """
@@ -80,4 +78,4 @@ def restarted_search(
         if cost < least:
             least, best = cost, order
         record, start = (cost, order) if cost < record else (float("inf"), None)
-    return int(least), best
+    return best

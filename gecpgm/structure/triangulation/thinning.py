@@ -67,7 +67,7 @@ def thin_junction_tree(graph: StructureLike, max_clique_size: int) -> CliqueTree
     scopes.sort(key=strength, reverse=True)
     kept = with_edges([set() for _ in nodes], forest := spanning_forest(scopes))
     order, taken = min_degree(kept), set(forest)
-    for scope in (own for own in scopes if own not in taken and max_clique_size > 2):
+    for scope in (scope for scope in scopes if scope not in taken and max_clique_size > 2):
         attempt = min_degree(wider := with_edges(kept, [scope]), most=max_clique_size - 1)
         if len(attempt) == len(nodes):
             kept, order = wider, attempt

@@ -26,32 +26,27 @@ def count_notes(
     """
     if not len(factorization):
         return
-    yield from _not_convex(factorization)
+    if proof := shortfall(factorization):
+        names = show(map(show, proof.regions), most=5)[1:-1]
+        message = (
+            f"The negative counts of {names} take back {proof.taken:.6g}, but the regions that "
+            f"contain them add only {proof.added:.6g}, so shared evidence can change sign. "
+            "convexify mends that."
+        )
+        yield Finding("not_convex", message, proof.regions)
     edges = _pair_totals(factorization) if graph is None else _totals(factorization, graph.edges)
     yield from _miscounted("edge", edges)
     yield from _miscounted("factor", _totals(factorization, [f for f in factors if len(f) > 2]))
     yield _sum_of_counts(factorization)
 
 
-def _not_convex(factorization: Factorization) -> Iterator[Finding]:
-    if found := shortfall(factorization):
-        names = show(map(show, found.regions), most=5)[1:-1]
-        yield Finding(
-            "not_convex",
-            f"The negative counts of {names} take back {found.taken:.6g}, but the regions that "
-            f"contain them add only {found.added:.6g}, so shared evidence can change sign. "
-            "convexify mends that.",
-            found.regions,
-        )
-
-
 def _totals(factorization: Factorization, scopes: Sequence[Region]) -> Counted:
     """Return each set of features in `scopes` with the total count of regions containing it."""
     holding = holders_of_whole(factorization.regions, scopes)
     return [
-        (scope, math.fsum(factorization.counting_numbers[i] for i in found))
-        for scope, found in zip(scopes, holding, strict=True)
-        if found or len(scope) > 2  # an edge in no region is a violation already
+        (scope, math.fsum(factorization.counting_numbers[i] for i in homes))
+        for scope, homes in zip(scopes, holding, strict=True)
+        if homes or len(scope) > 2  # an edge in no region is a violation already
     ]
 
 
@@ -62,14 +57,11 @@ def _pair_totals(factorization: Factorization) -> Counted:
     """
     holds, features = incidence(factorization.regions), factorization.features
     counted = holds @ sparse.diags_array(np.array(factorization.counting_numbers)) @ holds.T
-    excess = (
-        sparse.triu(counted - (holds @ holds.T).astype(bool), 1, "csr").sorted_indices().tocoo()
-    )
+    together = (holds @ holds.T).astype(bool)
+    excess = sparse.triu(counted - together, 1, "csr").sorted_indices().tocoo()
     wrong = np.abs(excess.data) > BALANCE
-    return [
-        ((features[u], features[v]), 1 + float(over))
-        for u, v, over in zip(excess.row[wrong], excess.col[wrong], excess.data[wrong], strict=True)
-    ]
+    entries = zip(excess.row[wrong], excess.col[wrong], excess.data[wrong], strict=True)
+    return [((features[u], features[v]), 1 + float(over)) for u, v, over in entries]
 
 
 def _miscounted(word: str, totals: Counted) -> Iterator[Finding]:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gecpgm.common.types import TINY, Floats
+from gecpgm.common.types import TINY
 from gecpgm.structure.clique_tree import CliqueTree
-from gecpgm.structure.libraries.pgmpy_models import FactorTable, tables_of
-from gecpgm.structure.region import Region, show
+from gecpgm.structure.libraries.pgmpy_models import tables_of
+from gecpgm.structure.region import FactorTable, Region, show, spread, summed_onto
 from gecpgm.structure.validation.violations import Finding
 
 _ROUNDING = 1e-6  # a total variation distance that single precision could explain
@@ -42,17 +42,18 @@ def calibration(tree: CliqueTree, factors: Sequence[Any]) -> Iterator[Finding]:
     beliefs: dict[frozenset[Any], FactorTable] = {}
     for scope, values in tables_of(factors):
         order, product = beliefs.get(frozenset(scope), (scope, np.ones(values.shape)))
-        beliefs[frozenset(scope)] = order, product * values.transpose([*map(scope.index, order)])
+        beliefs[frozenset(scope)] = order, product * spread((scope, values), order)
     gaps = []
     for (i, j), separator in zip(tree.edges, tree.separators, strict=True):
         ends = tree.cliques[i], tree.cliques[j]
         if separator and all(frozenset(end) in beliefs for end in ends):
-            one, other = (_marginal(beliefs[frozenset(end)], separator) for end in ends)
+            sums = [summed_onto(beliefs[frozenset(end)], separator) for end in ends]
+            one, other = (table / (table.sum() or TINY) for table in sums)
             gaps.append((*ends, separator, float(np.abs(one - other).sum() / 2)))
     if not gaps:
         return
     # NumPy's argmax picks a NaN, so a table that holds one is never called calibrated.
-    left, right, separator, gap = worst = gaps[int(np.argmax([each[-1] for each in gaps]))]
+    left, right, separator, gap = worst = gaps[int(np.argmax([gap for *_, gap in gaps]))]
     if gap <= _ROUNDING:
         yield Finding("calibrated", "Neighbouring cliques agree on their separators.", worst)
     else:
@@ -61,10 +62,3 @@ def calibration(tree: CliqueTree, factors: Sequence[Any]) -> Iterator[Finding]:
             f"on {show(separator)}, by {gap:.3g} in total variation."
         )
         yield Finding("not_calibrated", message, worst)
-
-
-def _marginal(table: FactorTable, onto: Region) -> Floats:
-    scope, values = table
-    kept = np.moveaxis(values, [scope.index(v) for v in onto], range(len(onto)))
-    sums = kept.sum(axis=tuple(range(len(onto), len(scope))))
-    return np.asarray(sums / (sums.sum() or TINY), dtype=float)

@@ -8,9 +8,10 @@ import networkx as nx
 
 from gecpgm.structure.clique_tree import CliqueTree
 from gecpgm.structure.factorization import Factorization
-from gecpgm.structure.forms import StructureLike, as_graph, graph_of, plain_form
+from gecpgm.structure.forms import StructureLike, as_graph, plain_form
 from gecpgm.structure.libraries.bag_graphs import node_kind, tree_of_bags
-from gecpgm.structure.region import Region, holders, show
+from gecpgm.structure.region import Region, graph_of, holders, show
+from gecpgm.structure.regions.approximations import spanning_forest
 from gecpgm.structure.states import known_states, with_states
 from gecpgm.structure.triangulation.junction import junction_tree
 from gecpgm.structure.validation.violations import Finding, tree_violations, uncovered
@@ -43,16 +44,15 @@ def repair(broken: StructureLike, *, graph: StructureLike | None = None) -> Cliq
     """
     tree = _as_tree(broken)
     required = nx.Graph() if graph is None else as_graph(graph)
-    if not any(tree_violations(tree)) and not any(
-        uncovered(tree.cliques, required, required.edges)
-    ):
+    gaps = uncovered(tree.cliques, required, required.edges)
+    if not any(tree_violations(tree)) and not any(gaps):
         return tree
     union = graph_of(tree.cliques)
     union.update(required)
     with_states(union, known_states(broken))
     # A chordal graph gets no fill edge, so cliques that some tree fits stay as they are.
     candidates = [junction_tree(union), junction_tree(union, order="min_fill")]
-    chordal = min(candidates, key=lambda each: (as_graph(each).number_of_edges(), each.width))
+    chordal = min(candidates, key=lambda new: (as_graph(new).number_of_edges(), new.width))
     return _rewired(_grown(tree.cliques, chordal.cliques), tree.edges)
 
 
@@ -138,11 +138,6 @@ def _rewired(cliques: Sequence[Region], edges: Sequence[tuple[int, int]]) -> Cli
     junction trees are exactly the heaviest spanning trees (Jensen and Jensen, 1994).
     """
     candidates = CliqueTree(cliques, [*edges, *CliqueTree.from_cliques(cliques).edges])
-    sizes = [len(separator) for separator in candidates.separators]
-    joined, kept = nx.utils.UnionFind(), []
-    for k in sorted(range(len(sizes)), key=lambda k: -sizes[k]):
-        i, j = candidates.edges[k]
-        if joined[i] != joined[j]:
-            joined.union(i, j)
-            kept.append(k)
-    return CliqueTree(cliques, [candidates.edges[k] for k in sorted(kept)])
+    sizes = dict(zip(candidates.edges, map(len, candidates.separators), strict=True))
+    kept = set(spanning_forest(sorted(sizes, key=sizes.__getitem__, reverse=True)))
+    return CliqueTree(cliques, [edge for edge in sizes if edge in kept])

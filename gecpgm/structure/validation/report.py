@@ -15,18 +15,18 @@ from gecpgm.common.types import Column
 from gecpgm.structure.clique_tree import CliqueTree
 from gecpgm.structure.factorization import Factorization
 from gecpgm.structure.fitted import structure_of
-from gecpgm.structure.forms import (
-    Structure,
-    StructureLike,
-    adjacency,
-    as_graph,
-    plain_form,
-    regions_of,
-)
+from gecpgm.structure.forms import StructureLike, adjacency, as_graph, plain_form, regions_of
 from gecpgm.structure.libraries.bag_graphs import node_kind
 from gecpgm.structure.libraries.pgmpy_models import factor_scopes, is_pgmpy
-from gecpgm.structure.region import Region, holders, plain, show
-from gecpgm.structure.states import discrete_factors, known_states, total_entries
+from gecpgm.structure.region import (
+    Region,
+    count_entries,
+    features_of,
+    plain,
+    show,
+    supersets,
+)
+from gecpgm.structure.states import discrete_factors, known_states
 from gecpgm.structure.triangulation.bounds import lower_bound
 from gecpgm.structure.triangulation.elimination import first_needing_fill, maximum_cardinality
 from gecpgm.structure.triangulation.junction import junction_tree, perfect_order
@@ -37,11 +37,8 @@ from gecpgm.structure.validation.violations import Finding, imbalances, tree_vio
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
 
-__all__ = ["Finding", "ValidationReport", "fill_edges", "validate"]
-
 _SHOWN_OF_A_KIND = 10
 _MAX_IN_FULL = 10**15  # a larger count is easier to read with an exponent
-_MAX_CONTRACTED_EDGES = 20_000  # a larger graph gets a weaker bound, in linear time
 
 
 @dataclass(frozen=True, repr=False)
@@ -94,9 +91,8 @@ class ValidationReport:
 
     def _headline(self) -> str:
         count = len(self.violations)
-        return (
-            f"Invalid: {count} violation{'s' * (count > 1)}." if count else "Valid: no violations."
-        )
+        plural = "s" * (count > 1)
+        return f"Invalid: {count} violation{plural}." if count else "Valid: no violations."
 
     def _rows(self) -> Iterator[tuple[str, str, str]]:
         for level, findings in (("error", self.violations), ("note", self.notes)):
@@ -194,11 +190,10 @@ def validate(
     notes: list[Finding] = []
     tree: CliqueTree | None = None  # stays None unless there is a sound one
     if isinstance(form, nx.Graph):
-        regions = regions_of(form) + list(form.edges)
         tree = junction_tree(form)
+        cliques, regions = regions_of(tree), regions_of(form) + list(form.edges)
         notes += [*_chordality(form), *_fill(form, tree, "Triangulating it adds")]
-        notes += _width(tree.cliques, "clique")
-        cliques = list(tree.cliques)
+        notes += _width(cliques, "clique")
     else:
         cliques = regions = regions_of(form)
         if isinstance(form, Factorization):
@@ -217,20 +212,25 @@ def validate(
     violations += (clashes := list(state_clashes(factors)))
     width = max(map(len, cliques)) - 1 if cliques else None
     bounded = form if isinstance(form, nx.Graph) else required
-    bound = _bound(bounded) if tree is not None and len(bounded) else None
+    bound = lower_bound(bounded) if tree is not None and len(bounded) else None
     if bound is not None and not violations:
-        notes.append(_proof(bound, width))
-    states = {**known_states(required), **known_states(source)}
-    size = None if clashes else total_entries(cliques, states)
-    if size is not None:
-        notes.append(Finding("table_size", f"The tables hold {_count(size)} entries in all.", size))
+        if bound == width:
+            notes.append(Finding("optimal", "No junction tree of the graph is narrower.", bound))
+        else:
+            message = f"Any junction tree has a width of at least {bound}."
+            notes.append(Finding("lower_bound", message, bound))
+    states, size = known_states(required) | known_states(source), None
+    if cliques and not clashes and states.keys() >= set(features_of(cliques)):
+        size = sum(count_entries(clique, states) for clique in cliques)
+        shown = f"{size:,}" if size < _MAX_IN_FULL else f"{Decimal(size):.2e}"
+        notes.append(Finding("table_size", f"The tables hold {shown} entries in all.", size))
     if isinstance(form, CliqueTree) and factors and not clashes:
         notes += calibration(form, factors)
     order = None if tree is None else perfect_order(tree)
     return ValidationReport(violations, notes, width, bound, size, order)
 
 
-def _given_form(structure: Any, features: set[Any]) -> Structure:
+def _given_form(structure: Any, features: set[Any]) -> Any:
     """Return a structure's `plain_form`; raise if it could be a graph or a tree of bags."""
     if isinstance(structure, nx.Graph) and node_kind(structure, features) == "either":
         raise ValueError(
@@ -242,27 +242,6 @@ def _given_form(structure: Any, features: set[Any]) -> Structure:
     return plain_form(structure, None if is_pgmpy(structure) else features)
 
 
-def _bound(graph: nx.Graph) -> int:
-    if graph.number_of_edges() <= _MAX_CONTRACTED_EDGES:
-        return lower_bound(graph)
-    return int(max(nx.core_number(graph).values()))  # the degeneracy
-
-
-def _proof(bound: int, width: int | None) -> Finding:
-    if bound == width:
-        return Finding("optimal", "No junction tree of the graph is narrower.", bound)
-    return Finding("lower_bound", f"Any junction tree has a width of at least {bound}.", bound)
-
-
-def _count(number: int) -> str:
-    return f"{number:,}" if number < _MAX_IN_FULL else f"{Decimal(number):.2e}"
-
-
-def fill_edges(graph: nx.Graph, tree: CliqueTree) -> list[tuple[Any, Any]]:
-    """Return the pairs of nodes that share a clique of `tree` but no edge of `graph`."""
-    return [(u, v) for u, v in as_graph(tree).edges if not graph.has_edge(u, v)]
-
-
 def _width(regions: Sequence[Region], word: str) -> Iterator[Finding]:
     if regions:
         largest = max(regions, key=len)
@@ -272,34 +251,24 @@ def _width(regions: Sequence[Region], word: str) -> Iterator[Finding]:
 
 
 def _non_maximal(cliques: Sequence[Region]) -> Iterator[Finding]:
-    homes, members = holders(cliques), [frozenset(clique) for clique in cliques]
-    for i, clique in enumerate(cliques):
-        for j in min((homes[feature] for feature in clique), key=len):
-            if members[i] < members[j] or (members[i] == members[j] and j < i):
-                message = f"Clique {show(clique)} lies inside {show(cliques[j])}."
-                yield Finding("not_maximal", message, (clique, cliques[j]))
-                break
-
-
-def _chordality(graph: nx.Graph) -> Iterator[Finding]:
-    cycle = _chordless_cycle(graph)
-    if cycle:
-        route = " - ".join(map(str, (*cycle, cycle[0])))
-        yield Finding("not_chordal", f"The graph is not chordal: {route} has no chord.", cycle)
+    for i, (clique, above) in enumerate(zip(cliques, supersets(cliques), strict=True)):
+        if outer := [j for j in above if j < i or len(cliques[j]) > len(clique)]:
+            message = f"Clique {show(clique)} lies inside {show(cliques[min(outer)])}."
+            yield Finding("not_maximal", message, (clique, cliques[min(outer)]))
 
 
 def _fill(graph: nx.Graph, tree: CliqueTree, opening: str) -> Iterator[Finding]:
-    if fill := fill_edges(graph, tree):
+    if fill := [edge for edge in as_graph(tree).edges if not graph.has_edge(*edge)]:
         added = show((f"{u} - {v}" for u, v in fill), most=6)[1:-1]
         yield Finding("fill_edges", f"{opening}: {added}.", tuple(fill))
 
 
-def _chordless_cycle(graph: nx.Graph) -> Region:
+def _chordality(graph: nx.Graph) -> list[Finding]:
     neighbours = adjacency(graph)
     order = maximum_cardinality(neighbours)
     v = first_needing_fill(neighbours, order)
     if v is None:
-        return ()
+        return []
     # The nodes searched before v induce a chordal graph, so a chordless cycle runs through v:
     # out by one neighbour, through nodes that v does not touch, and back by another.
     indexed = nx.from_dict_of_lists(dict(enumerate(map(sorted, neighbours))))
@@ -310,5 +279,8 @@ def _chordless_cycle(graph: nx.Graph) -> Region:
         for a, b in itertools.combinations(adjacent, 2):
             if b not in neighbours[a]:
                 path = nx.shortest_path(indexed.subgraph(part | {a, b}), a, b)
-                return tuple(nodes[i] for i in (v, *path))
+                cycle = tuple(nodes[i] for i in (v, *path))
+                route = " - ".join(map(str, (*cycle, cycle[0])))
+                message = f"The graph is not chordal: {route} has no chord."
+                return [Finding("not_chordal", message, cycle)]
     raise AssertionError("maximum cardinality search fails only on a chordless cycle")

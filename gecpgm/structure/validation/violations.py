@@ -8,7 +8,7 @@ from typing import Any
 
 import networkx as nx
 
-from gecpgm.structure.clique_tree import CliqueTree
+from gecpgm.structure.clique_tree import CliqueTree, links_of
 from gecpgm.structure.factorization import Factorization
 from gecpgm.structure.region import Region, features_of, holders, holders_of_whole, show
 
@@ -45,7 +45,6 @@ def tree_violations(tree: CliqueTree) -> Iterator[Finding]:
 
 
 def _cycles(tree: CliqueTree) -> Iterator[Finding]:
-    """Yield a violation for each edge that closes a cycle among the cliques."""
     forest, joined = nx.empty_graph(len(tree.cliques)), nx.utils.UnionFind()
     for i, j in tree.edges:
         if joined[i] == joined[j]:
@@ -58,10 +57,7 @@ def _cycles(tree: CliqueTree) -> Iterator[Finding]:
 
 
 def _broken_intersections(tree: CliqueTree) -> Iterator[Finding]:
-    """Yield a violation wherever the cliques that contain a feature are not connected."""
-    links = nx.empty_graph(len(tree.cliques))
-    links.add_edges_from(tree.edges)
-    carrying = holders(tree.separators)
+    links, carrying = links_of(tree), holders(tree.separators)
     for feature, homes in holders(tree.cliques).items():
         if len(homes) == 1:
             continue
