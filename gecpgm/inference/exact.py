@@ -238,7 +238,6 @@ def draw(probabilities: Floats, rows: Ints, rng: np.random.RandomState) -> Ints:
     cumulative = probabilities.cumsum(axis=1)
     cumulative /= np.where(cumulative[:, -1:] > 0, cumulative[:, -1:], 1)
     cumulative += np.arange(len(probabilities))[:, None]
-    positions = np.searchsorted(
-        cumulative.ravel(), rows + rng.uniform(size=len(rows)), side="right"
-    )
+    draws = rows + rng.uniform(size=len(rows))
+    positions = np.searchsorted(cumulative.ravel(), draws, side="right")
     return np.clip(positions - rows * probabilities.shape[1], 0, probabilities.shape[1] - 1)

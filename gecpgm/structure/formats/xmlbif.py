@@ -32,7 +32,7 @@ def parse_xmlbif(data: bytes) -> NetworkFile:
         if element.tag in ("DEFINITION", "PROBABILITY"):
             children = _texts(element, "FOR") or [""]
             scope = (*_texts(element, "GIVEN"), children[-1])
-            values = partial(_values, element, is_old and element.tag == "PROBABILITY")
+            values = partial(_table, element, is_old and element.tag == "PROBABILITY")
             tables.append(Table(int(element.attrib["line"]), scope, values))
     return bayesian_network(variables, tables)
 
@@ -58,7 +58,7 @@ def _texts(parent: Element, *tags: str) -> list[str]:
     return [(child.text or "").strip() for child in parent if child.tag in tags]
 
 
-def _values(definition: Element, is_old: bool, states: list[Sequence[Any]]) -> Floats:
+def _table(definition: Element, is_old: bool, states: list[Sequence[Any]]) -> Floats:
     entries = [
         Token(int(table.attrib["line"]), word)
         for table in definition.findall("TABLE")
