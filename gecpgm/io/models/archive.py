@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import io
 import json
-import math
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -18,8 +16,8 @@ from gecpgm.common.types import FilePath
 from gecpgm.common.writing import atomic_write
 from gecpgm.io.models import version_1, version_2, version_3
 from gecpgm.io.models.catalogue import from_records, root_of, to_records
-from gecpgm.io.models.records import Invalid
-from gecpgm.io.models.values import Decoder, Encoder, Untrusted
+from gecpgm.io.models.records import Invalid, itself
+from gecpgm.io.models.values import Decoder, Encoder, Refusal, read_member
 from gecpgm.structure.forms import StructureLike
 
 FORMAT = "gecpgm"
@@ -28,13 +26,9 @@ MAX_BYTES = 2**32  # unpacked; this and the document's limit stop a zip bomb
 _DOCUMENT = "model.json"
 _MAX_DOCUMENT_BYTES = 2**28
 
-# The decoder of each format version. All of them return records of the current version.
-_DECODERS = {
-    1: version_1.Converter,
-    2: version_2.Converter,
-    3: version_3.Converter,
-    VERSION: Decoder,
-}
+# What brings a record of each format version up to the current one.
+_CONVERTERS = {1: version_2.converted, 2: version_2.converted, 3: version_3.converted, 4: itself}
+_FAULTS = (ValueError, TypeError, LookupError, AttributeError, RuntimeError, ArithmeticError)
 
 
 def save(model: BaseEstimator | StructureLike, path: FilePath) -> None:
@@ -117,68 +111,30 @@ def load(path: FilePath, *, trusted: Sequence[str] = (), max_bytes: int = MAX_BY
         try:
             with zipfile.ZipFile(file) as archive:
                 document = _document(archive, max_bytes)
-                decoder = _DECODERS[document["version"]](_Members(archive), trusted)
+                decoder_type = version_1.Converter if document["version"] == 1 else Decoder
+                decoder = decoder_type(archive, trusted, _CONVERTERS[document["version"]])
                 return from_records(decoder.decode(document["root"]))
-        except (_Refusal, Untrusted) as error:
+        except Refusal as error:
             raise ValueError(f"{path} {error}") from None
         except (zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError):
             raise ValueError(f"{path} is damaged or cut short.") from None
-        except (
-            ValueError,
-            TypeError,
-            LookupError,
-            AttributeError,
-            RuntimeError,
-            ArithmeticError,
-        ) as error:
+        except _FAULTS as error:
             raise ValueError(f"{path} is damaged: {error}") from None
-
-
-class _Refusal(Exception):
-    """Raised for a file that is foreign, too large or too new. `load` puts the path first."""
 
 
 def _document(archive: zipfile.ZipFile, max_bytes: int) -> dict[str, Any]:
     sizes = {member.filename: member.file_size for member in archive.infolist()}
     if sum(sizes.values()) > max_bytes or sizes.get(_DOCUMENT, 0) > _MAX_DOCUMENT_BYTES:
-        raise _Refusal(
+        raise Refusal(
             f"is too large: it unpacks to {sum(sizes.values()):,} bytes. The limits are "
             f"{max_bytes:,} in all (max_bytes) and {_MAX_DOCUMENT_BYTES:,} of JSON."
         )
-    document = json.loads(_Members(archive).read(_DOCUMENT)) if _DOCUMENT in sizes else None
+    document = json.loads(read_member(archive, _DOCUMENT)) if _DOCUMENT in sizes else None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise _Refusal("is not a gecpgm model file.")
+        raise Refusal("is not a gecpgm model file.")
     if document["version"] > VERSION:
-        raise _Refusal(
+        raise Refusal(
             f"has format version {document['version']}, which is newer than this gecpgm reads "
             f"({VERSION}). Upgrade gecpgm."
         )
     return document
-
-
-class _Members:
-    """Reads the files inside a model's zip archive.
-
-    Each may be read only once, so that a small archive cannot fill memory by referring to one
-    member many times.
-    """
-
-    def __init__(self, archive: zipfile.ZipFile) -> None:
-        self._archive, self._unread = archive, set(archive.namelist())
-
-    def read(self, name: str) -> bytes:
-        if name not in self._unread:
-            raise Invalid(f"names {name}, which is missing or is used twice")
-        self._unread.remove(name)
-        with self._archive.open(name) as stream:
-            return stream.read(self._archive.getinfo(name).file_size + 1)
-
-    def array(self, name: str) -> np.ndarray:
-        data = self.read(name)
-        stream = io.BytesIO(data)
-        np.lib.format.read_magic(stream)
-        shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
-        if dtype.hasobject or math.prod(shape) * max(dtype.itemsize, 1) > len(data) - stream.tell():
-            raise ValueError(f"{name} is not the plain array that its header describes.")
-        flat = np.frombuffer(data, dtype, math.prod(shape), stream.tell())
-        return flat.reshape(shape, order="F" if fortran else "C").copy(order="K")

@@ -13,7 +13,7 @@ from sklearn.base import clone
 
 from gecpgm.discovery.resolution import counts_on_factors, is_learner
 from gecpgm.io.models.learners import LEARNERS
-from gecpgm.io.models.records import Fields, require
+from gecpgm.io.models.records import Form, Record, Scope, require, within
 from gecpgm.io.models.values import SPLITTERS
 from gecpgm.structure.forms import plain_form, without
 from gecpgm.structure.libraries.pgmpy_models import factor_scopes
@@ -62,12 +62,19 @@ def arguments_of(estimator: Any) -> dict[str, Any]:
     return params
 
 
-def read_arguments(fields: Fields, public: type) -> dict[str, Any]:
-    """Return the saved arguments of the class `public`. Any that the file lacks get defaults."""
-    arguments, known = fields.rest(), inspect.signature(public).parameters
-    for name in arguments:
-        require(name in known, name, f"be an argument of {public.__name__}")
+def _read_arguments(stored: Any, scope: Scope) -> dict[str, Any]:
+    """Return the saved arguments of the class being read. Any that the file lacks get defaults."""
+    is_record = isinstance(stored, Record) and stored.kind == "arguments"
+    require(is_record, "be a record of kind 'arguments'")
+    arguments, known = {}, inspect.signature(scope["public"]).parameters
+    for name, value in stored.fields.items():
+        with within(name):
+            require(name in known, f"be an argument of {scope['public'].__name__}")
+            arguments[name] = scope["rebuild"](value)
     return arguments
+
+
+ARGUMENTS = Form(_read_arguments, lambda arguments: Record("arguments", arguments))
 
 
 def _structure_arguments(estimator: Any, params: dict[str, Any]) -> dict[str, Any]:

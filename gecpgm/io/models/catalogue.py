@@ -7,27 +7,58 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
-from gecpgm.io.models.arguments import arguments_of, plain_structure, read_arguments
+from gecpgm.io.models import records as form
+from gecpgm.io.models.arguments import ARGUMENTS, arguments_of, plain_structure
 from gecpgm.io.models.classifiers import CLASSIFIERS
 from gecpgm.io.models.learners import LEARNERS
-from gecpgm.io.models.likelihoods import with_likelihood
-from gecpgm.io.models.records import Fields, Invalid, Record, within
+from gecpgm.io.models.records import Declaration, Field, Invalid, Record, nullable, within
 from gecpgm.io.models.structures import STRUCTURES
 from gecpgm.io.models.taggers import TAGGERS
-from gecpgm.io.models.thresholds import WRAPPERS, read_wrapper, write_wrapper
+from gecpgm.io.models.thresholds import WRAPPERS
 
-_ESTIMATORS = (
-    CLASSIFIERS | TAGGERS | {public: with_likelihood(codec) for public, codec in LEARNERS.items()}
-)
-_CLASSES = {public.__name__: public for public in (*_ESTIMATORS, *STRUCTURES, *WRAPPERS)}
+# The attributes that `fit` leaves unset where they would be None.
+_UNSET = {
+    "bands_",
+    "decision_",
+    "density_",
+    "distributions_",
+    "edge_stability_",
+    "feature_names_in_",
+}
+
+
+def _estimator(public: type, arguments: dict[str, Any], fitted: dict[str, Any] | None) -> Any:
+    """Build an estimator, whose attributes are the values with names that end in "_"."""
+    estimator = public(**arguments)
+    for name, value in (fitted or {}).items():
+        if name.endswith("_") and not (value is None and name in _UNSET):
+            setattr(estimator, name, value)
+    return estimator
+
+
+def _declared(public: type, steps: list[form.Step]) -> Declaration:
+    sign_of_fit = "structure_" if public in LEARNERS else "classes_"
+    fitted = nullable(form.record(Declaration("fitted", None, *steps)))
+    return Declaration(
+        public.__name__,
+        _estimator,
+        Field("arguments", ARGUMENTS, get=arguments_of),
+        Field("fitted", fitted, get=lambda model: model if hasattr(model, sign_of_fit) else None),
+    )
+
+
+_OURS = STRUCTURES | {
+    public: _declared(public, steps) for public, steps in (CLASSIFIERS | TAGGERS | LEARNERS).items()
+}
+_CLASSES = {public.__name__: public for public in _OURS | WRAPPERS}
 
 
 def root_of(model: Any) -> Any:
     """Return what `save` stores for `model`: our estimator, a wrapper's record, or a structure."""
-    if type(model) in _ESTIMATORS:
+    if type(model) in _OURS:
         return model
     if type(model) in WRAPPERS:
-        return write_wrapper(model)
+        return WRAPPERS[type(model)].write(model)
     if isinstance(model, BaseEstimator):
         raise TypeError(
             f"save takes gecpgm's estimators and structures, not a {type(model).__name__}."
@@ -37,16 +68,8 @@ def root_of(model: Any) -> Any:
 
 def to_records(value: Any) -> Any:
     """Return `value` with each of the library's objects in it replaced by a `Record`."""
-    public = type(value)
-    if public in STRUCTURES:
-        value = Record(public.__name__, STRUCTURES[public].write(value))
-    elif public in _ESTIMATORS:
-        is_fitted = hasattr(value, "structure_" if public in LEARNERS else "classes_")
-        value = Record(
-            public.__name__,
-            arguments=Record("arguments", arguments_of(value)),
-            fitted=Record("fitted", _ESTIMATORS[public].write(value)) if is_fitted else None,
-        )
+    if type(value) in _OURS:
+        value = _OURS[type(value)].write(value)
     if isinstance(value, Record):
         return Record(value.kind, _map_items(to_records, value.fields))
     return _map_items(to_records, value)
@@ -58,18 +81,9 @@ def from_records(value: Any) -> Any:
         return _map_items(from_records, value)
     if value.kind not in _CLASSES:
         raise Invalid(f"holds an unknown kind of record, {value.kind!r}")
-    public, fields = _CLASSES[value.kind], Fields(value, from_records)
+    public = _CLASSES[value.kind]
     with within(value.kind):
-        if public in STRUCTURES:
-            return fields.read(STRUCTURES[public].read)
-        return fields.read(read_wrapper if public in WRAPPERS else _read_estimator, public)
-
-
-def _read_estimator(fields: Fields, public: type) -> Any:
-    estimator = public(**fields.record("arguments", {"arguments": read_arguments}, public))
-    if not fields.is_null("fitted"):
-        fields.record("fitted", {"fitted": _ESTIMATORS[public].read}, estimator)
-    return estimator
+        return (_OURS | WRAPPERS)[public].read(value, {"rebuild": from_records, "public": public})
 
 
 def _map_items(function: Callable[[Any], Any], value: Any) -> Any:

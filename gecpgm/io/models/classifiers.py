@@ -1,4 +1,4 @@
-"""Saving and loading the fitted state of the three classifiers."""
+"""The fields of the three fitted classifiers."""
 
 from __future__ import annotations
 
@@ -11,24 +11,15 @@ import pandas as pd
 from gecpgm import AutoGECClassifier, CliqueBayesClassifier, GECClassifier
 from gecpgm.estimators.decisions import Decision
 from gecpgm.inspection.path import PATH_COLUMNS, Tests
-from gecpgm.io.models.columns import read_class_prior, read_classes, read_columns, write_columns
-from gecpgm.io.models.densities import (
-    read_density,
-    read_states,
-    read_unskewing,
-    write_density,
-    write_unskewing,
-)
-from gecpgm.io.models.effects import read_effects, write_effects
-from gecpgm.io.models.ensembles import (
-    read_additive_model,
-    read_ensemble,
-    write_additive_model,
-    write_ensemble,
-)
+from gecpgm.io.models import records as form
+from gecpgm.io.models.columns import CLASSES, SHARES, schema_fields
+from gecpgm.io.models.densities import DENSITY, STATES, UNSKEWING
+from gecpgm.io.models.effects import EFFECTS
+from gecpgm.io.models.ensembles import ADDITIVE_MODEL, ENSEMBLE
 from gecpgm.io.models.learners import LEARNERS
-from gecpgm.io.models.records import Codec, Fields, Record, require
-from gecpgm.io.models.structures import read_graph, require_columns, tree_or_factorization
+from gecpgm.io.models.records import Declaration, Derived, Field, Part, nullable, require
+from gecpgm.io.models.structures import GRAPH, covering, tree_or_factorization
+from gecpgm.model.outputs import count_outputs
 from gecpgm.structure import CliqueTree, Factorization
 from gecpgm.structure.region import Region
 from gecpgm.structure.triangulation.junction import exact_tree
@@ -36,194 +27,162 @@ from gecpgm.structure.triangulation.junction import exact_tree
 _CANDIDATE_NUMBERS = ["loss", "accuracy", "weight"]
 
 
-def _write_data(model: Any) -> dict[str, Any]:
-    return {
-        "columns": write_columns(model.schema_),
-        "classes": model.classes_,
-        "class_prior": model.class_prior_,
-        "class_shares": model.class_shares_,
-        "target_name": model.target_name_,
-        "positive": model.decision_.position,
-        "threshold": model.decision_.threshold,
-    }
+def _feature_names(labels: tuple[Any, ...]) -> np.ndarray | None:
+    are_names = all(isinstance(label, str) for label in labels)
+    return np.array(list(map(str, labels)), dtype=object) if are_names else None
 
 
-def _read_data(fields: Fields, model: Any) -> None:
-    model.schema_ = fields.record("columns", {"columns": read_columns})
-    labels = model.schema_.labels
-    model.n_features_in_ = len(labels)
-    if all(isinstance(label, str) for label in labels):
-        model.feature_names_in_ = np.array(list(map(str, labels)), dtype=object)
-    model.classes_, model.target_name_ = read_classes(fields), fields.value("target_name")
-    model.class_prior_ = read_class_prior(fields, len(model.classes_))
-    model.class_shares_ = read_class_prior(fields, len(model.classes_), "class_shares")
-    if (decision := _read_decision(fields, len(model.classes_))) != Decision():
-        model.decision_ = decision
+def _decision(position: int | None, threshold: float | None) -> Decision | None:
+    require(position is not None or threshold is None, "be given beside a threshold", "positive")
+    return None if position is None else Decision(position, threshold)
 
 
-def _read_decision(fields: Fields, n_classes: int) -> Decision:
-    position = None if fields.is_null("positive") else fields.integer("positive", n_classes)
-    if fields.is_null("threshold"):
-        return Decision(position)
-    threshold = fields.number("threshold")
-    require(0 <= threshold <= 1, "threshold", "be a probability")
-    require(position is not None, "positive", "be given beside a threshold")
-    return Decision(position, threshold)
+_DECISION = [  # the class that is predicted from this probability on
+    Field("positive", nullable(form.integer("n_classes")), "position"),
+    Field("threshold", nullable(form.NUMBER.must("be a probability", lambda p: 0 <= p <= 1))),
+]
+_DATA: list[form.Step] = [
+    *schema_fields("schema_"),
+    Derived("n_features_in_", lambda n_features: n_features),
+    Derived("feature_names_in_", _feature_names),
+    Field("classes", CLASSES, "classes_"),
+    Derived("n_classes", lambda classes: len(classes)),
+    Derived("n_outputs", lambda n_classes: count_outputs(n_classes)),
+    Field("class_prior", SHARES, "class_prior_"),
+    Field("class_shares", SHARES, "class_shares_"),  # without class weights
+    Field("target_name", form.typed(), "target_name_"),
+    Part("decision_", _decision, _DECISION),
+]
 
 
-def _write_structure(model: Any) -> dict[str, Any]:
-    learner = model.learner_ if type(model.learner_) in LEARNERS else None
-    return {
-        "regions": tree_or_factorization(model.clique_tree_, model.factorization_),
-        "learner": learner,
-        "graph": model.source_graph_ if learner is None else None,
-    }
+def _both_forms(regions: CliqueTree | Factorization) -> tuple[CliqueTree | None, Factorization]:
+    if isinstance(regions, Factorization):
+        return exact_tree(regions), regions
+    factorization = regions.to_factorization()
+    require(factorization.is_balanced, "have running intersection", "regions")
+    return regions, factorization
 
 
-def _read_structure(fields: Fields, model: Any) -> list[Region]:
-    """Load a classifier's structure and learner, and return its regions as column positions."""
-    labels = model.schema_.labels
-    regions = fields.value("regions", CliqueTree, Factorization)
-    require_columns(regions, labels, "regions")
-    if isinstance(regions, CliqueTree):
-        model.clique_tree_, model.factorization_ = regions, regions.to_factorization()
-        require(model.factorization_.is_balanced, "regions", "have running intersection")
-    else:
-        model.clique_tree_, model.factorization_ = exact_tree(regions), regions
-    model.learner_ = None if fields.is_null("learner") else fields.value("learner", *LEARNERS)
-    model.source_graph_ = None if fields.is_null("graph") else read_graph(fields, "graph", labels)
-    if model.learner_ is not None:
-        require(hasattr(model.learner_, "structure_"), "learner", "be fitted")
-        require(model.source_graph_ is None, "graph", "be null beside a learner")
-        learned = model.learner_.structure_
-        require_columns(learned, labels, "learner")
-        model.source_graph_ = learned.copy() if isinstance(learned, nx.Graph) else None
-    position = model.schema_.positions.__getitem__
-    return [tuple(map(position, region)) for region in model.factorization_.regions]
+def _scopes(factorization_: Factorization, schema_: Any) -> list[Region]:
+    return [tuple(map(schema_.positions.__getitem__, region)) for region in factorization_.regions]
 
 
-def _write_gec(model: Any) -> dict[str, Any]:
-    return {
-        **_write_data(model),
-        **_write_structure(model),
-        "ensemble": write_ensemble(model.ensemble_),
-        "effects": write_effects(model),
-        "C": model.C_,
-        "scale": model.scale_,
-        "cv_scores": model.cv_scores_,
-        "refinement_penalty": model.refine_,
-        "n_iter": model.n_iter_,
-    }
+def _our_learner(model: Any) -> Any:
+    return model.learner_ if type(model.learner_) in LEARNERS else None
 
 
-def read_predictor(fields: Fields, model: Any) -> None:
-    """Load the fields that a `GECClassifier` or an `AutoGECClassifier` needs to predict."""
-    _read_data(fields, model)
-    n_levels, prior = model.schema_.n_levels, model.class_prior_
-    if isinstance(model, GECClassifier):
-        context = _read_structure(fields, model), n_levels, prior
-        model.ensemble_ = fields.record("ensemble", {"ensemble": read_ensemble}, *context)
-    else:
-        readers = {"additive model": read_additive_model}
-        model.additive_model_ = fields.record("model", readers, n_levels, len(prior))
+def _fitted_learner(learner: Any, labels: tuple[Any, ...]) -> Any:
+    require(hasattr(learner, "structure_"), "be fitted")
+    covering(learner.structure_, labels)
+    return learner
 
 
-def _read_gec(fields: Fields, model: Any) -> None:
-    read_predictor(fields, model)
-    read_effects(fields, model)
-    model.C_ = fields.number("C", finite=False, positive=True)
-    model.scale_, model.n_iter_ = fields.number("scale"), fields.integer("n_iter")
-    model.cv_scores_ = model.refine_ = None
-    if not fields.is_null("cv_scores"):
-        model.cv_scores_ = fields.floats("cv_scores", None, finite=False)  # a scorer may give NaN
-    if not fields.is_null("refinement_penalty"):
-        model.refine_ = fields.number("refinement_penalty", positive=True)
-    together = (model.refine_ is None) == (model.ensemble_.refinement is None)
-    require(together, "refinement_penalty", "be null exactly when the refinement is")
+def _source_graph(graph: nx.Graph | None, learner: Any) -> nx.Graph | None:
+    learned = getattr(learner, "structure_", None)
+    return learned.copy() if isinstance(learned, nx.Graph) else graph
 
 
-def _write_clique_bayes(model: Any) -> dict[str, Any]:
-    return {
-        **_write_data(model),
-        **_write_structure(model),
-        "n_states": model.n_states_,
-        "unskewing": model.unskewing_ and write_unskewing(model.unskewing_),
-        "densities": [write_density(network) for network in model.networks_],
-    }
+_STRUCTURE: list[form.Step] = [
+    Field(
+        "regions",
+        form.typed(CliqueTree, Factorization).then(covering),
+        get=lambda model: tree_or_factorization(model.clique_tree_, model.factorization_),
+    ),
+    Derived(("clique_tree_", "factorization_"), _both_forms),
+    Derived("scopes", _scopes),  # the regions as column positions
+    Field(
+        "learner", nullable(form.typed(*LEARNERS).then(_fitted_learner)), "learner_", _our_learner
+    ),
+    Field(  # before approximation
+        "graph",
+        form.only_if(lambda learner: learner is None, nullable(GRAPH), "beside a learner"),
+        get=lambda model: model.source_graph_ if _our_learner(model) is None else None,
+    ),
+    Derived("source_graph_", _source_graph),
+]
 
-
-def _read_clique_bayes(fields: Fields, model: Any) -> None:
-    _read_data(fields, model)
-    regions, n_levels = _read_structure(fields, model), model.schema_.n_levels
-    n_states = model.n_states_ = read_states(fields, n_levels)
-    model.unskewing_ = None
-    if not fields.is_null("unskewing"):
-        model.unskewing_ = fields.record("unskewing", {"unskewing": read_unskewing}, n_states)
-    found = fields.records("densities", {"density": read_density}, len(model.classes_), n_states)
-    scopes = regions if model.clique_tree_ is None else [range(len(n_levels))]
-    require(
-        [features for _, features in found] == list(map(set, scopes)),
-        "densities",
-        "be one over a clique tree's columns, or else one over each region",
-    )
-    model.networks_ = tuple(network for network, _ in found)
-
-
-def _write_auto(model: Any) -> dict[str, Any]:
-    return {
-        **_write_data(model),
-        "model": write_additive_model(model.additive_model_),
-        "offset_sign": model.offset_sign_,
-        "offset_column": model.offset_column_,
-        "candidates": model.candidates_,
-        "scale": model.scale_,
-        "effects": write_effects(model),
-        "cv_loss": model.cv_loss_,
-        "cv_accuracy": model.cv_accuracy_,
-        "path": model.path_,
-        "interaction_strengths": model.interaction_strengths_,
-        "tests": Record("tests", model.tests_._asdict()),
-        "learned_graph": model.source_graph_,
-        "feature_importances": model.feature_importances_,
-    }
-
-
-def _read_auto(fields: Fields, model: Any) -> None:
-    read_predictor(fields, model)
-    labels = model.schema_.labels
-    table = model.candidates_ = fields.value("candidates", pd.DataFrame)
-    numbers = table.select_dtypes(float)
-    complete = "name" in table and all(name in numbers for name in _CANDIDATE_NUMBERS)
-    require(complete, "candidates", f"hold a name and the numbers {_CANDIDATE_NUMBERS}")
-    model.offset_sign_ = fields.value("offset_sign", int)
-    require(abs(model.offset_sign_) <= 1, "offset_sign", "be -1, 0 or 1")
-    model.offset_column_ = fields.value("offset_column", str, type(None))
-    model.scale_ = fields.number("scale")
-    model.cv_loss_, model.cv_accuracy_ = fields.number("cv_loss"), fields.number("cv_accuracy")
-    _read_interactions(fields, model)
-    read_effects(fields, model)
-    model.source_graph_ = None
-    if not fields.is_null("learned_graph"):
-        model.source_graph_ = read_graph(fields, "learned_graph", labels)
-    model.feature_importances_ = fields.floats("feature_importances", len(labels))
-
-
-def _read_interactions(fields: Fields, model: Any) -> None:
-    parts = model.additive_model_.contributions
-    model.tests_ = fields.record("tests", {"tests": _read_tests}, len(parts.members))
-    model.path_ = fields.value("path", pd.DataFrame)
-    require(list(model.path_) == PATH_COLUMNS, "path", f"hold the columns {PATH_COLUMNS}")
-    model.interaction_strengths_ = fields.floats("interaction_strengths", len(parts.members))
-
-
-def _read_tests(fields: Fields, n_interactions: int) -> Tests:
-    factors = fields.floats("log_bayes_factors", n_interactions, finite=False)
-    require(not np.isinf(factors).any(), "log_bayes_factors", "be finite or NaN")
-    return Tests(factors, fields.bools("passed", n_interactions))
-
-
-CLASSIFIERS: dict[type, Codec] = {
-    AutoGECClassifier: Codec(_write_auto, _read_auto),
-    CliqueBayesClassifier: Codec(_write_clique_bayes, _read_clique_bayes),
-    GECClassifier: Codec(_write_gec, _read_gec),
+# The fields that suffice to predict, by the names of the two additive classifiers.
+PREDICTORS: dict[str, list[form.Step]] = {
+    "AutoGECClassifier": [
+        *_DATA,
+        Field("model", form.record(ADDITIVE_MODEL), "additive_model_"),
+        Derived("additive_model", lambda model: model),
+    ],
+    "GECClassifier": [
+        *_DATA,
+        *_STRUCTURE,
+        Field("ensemble", form.record(ENSEMBLE), "ensemble_"),
+        Derived("additive_model", lambda ensemble: ensemble.additive_model),
+    ],
 }
+_PENALTY = form.only_if(
+    lambda ensemble: ensemble.refinement, form.positive(form.NUMBER), "where the refinement is"
+)
+_GEC: list[form.Step] = [
+    *PREDICTORS["GECClassifier"],
+    *EFFECTS,
+    Field("C", form.positive(form.ANY_NUMBER), "C_"),
+    Field("scale", form.NUMBER, "scale_"),
+    Field("n_iter", form.integer(), "n_iter_"),
+    # A scorer may give NaN.
+    Field("cv_scores", nullable(form.floats(None, finite=False)), "cv_scores_"),
+    Field("refinement_penalty", _PENALTY, "refine_"),
+]
+
+
+def _are_over_scopes(networks: Any, clique_tree_: Any, scopes: Any, n_features: int) -> bool:
+    covered = [
+        {table.child for table in network.tables}.union(*(g.numbers for g in network.gaussians))
+        for network in networks
+    ]
+    return covered == list(map(set, scopes if clique_tree_ is None else [range(n_features)]))
+
+
+_DENSITIES = form.records(DENSITY).must(
+    "be one over a clique tree's columns, or else one over each region", _are_over_scopes
+)
+_CLIQUE_BAYES: list[form.Step] = [
+    *_DATA,
+    *_STRUCTURE,
+    Field("n_states", STATES, "n_states_"),  # -1 for a Gaussian column
+    Field("unskewing", nullable(form.record(UNSKEWING)), "unskewing_"),
+    Field("densities", _DENSITIES, "networks_"),
+]
+
+_CANDIDATES = form.typed(pd.DataFrame).must(
+    f"hold a name and the numbers {_CANDIDATE_NUMBERS}",
+    lambda table: "name" in table and set(_CANDIDATE_NUMBERS) <= set(table.select_dtypes(float)),
+)
+_PATH = form.typed(pd.DataFrame).must(
+    f"hold the columns {PATH_COLUMNS}", lambda path: list(path) == PATH_COLUMNS
+)
+# NaN is for an interaction that was not tested by itself.
+_FACTORS = form.floats("interactions", finite=False).must(
+    "be finite or NaN", lambda factors: not np.isinf(factors).any()
+)
+_TESTS = Declaration(
+    "tests",
+    Tests,
+    Field("log_bayes_factors", _FACTORS),
+    Field("passed", form.bools("interactions")),
+)
+# It is 0 without an offset, and -1 if the offset's column holds the first class's log odds.
+_SIGN = form.typed(int).must("be -1, 0 or 1", lambda sign: abs(sign) <= 1)
+_AUTO: list[form.Step] = [
+    *PREDICTORS["AutoGECClassifier"],
+    *EFFECTS,
+    Field("offset_sign", _SIGN, "offset_sign_"),
+    Field("offset_column", nullable(form.typed(str)), "offset_column_"),
+    Field("candidates", _CANDIDATES, "candidates_"),
+    Field("scale", form.NUMBER, "scale_"),
+    Field("cv_loss", form.NUMBER, "cv_loss_"),
+    Field("cv_accuracy", form.NUMBER, "cv_accuracy_"),
+    Field("path", _PATH, "path_"),
+    Derived("interactions", lambda model: model.contributions.members),
+    Field("tests", form.record(_TESTS), "tests_"),
+    Field("interaction_strengths", form.floats("interactions"), "interaction_strengths_"),
+    Field("learned_graph", nullable(GRAPH), "source_graph_"),  # of a learner given as `structure`
+    Field("feature_importances", form.floats("n_features"), "feature_importances_"),
+]
+
+CLASSIFIERS = {AutoGECClassifier: _AUTO, CliqueBayesClassifier: _CLIQUE_BAYES, GECClassifier: _GEC}

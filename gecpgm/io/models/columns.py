@@ -1,6 +1,13 @@
-"""Saving and loading what turns a table into numbers: schema, preprocessing and basis."""
+"""The records of what turns a table into numbers: schema, preprocessing and basis.
+
+A feature is a column's position. Two classes have one output, their log odds, and more classes have
+an output each.
+"""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,174 +16,134 @@ from gecpgm.data.preprocessing import Preprocessor
 from gecpgm.data.schema import Schema
 from gecpgm.data.spelling import Convention
 from gecpgm.data.table import NUMERIC
-from gecpgm.io.models.records import Fields, Record, require
+from gecpgm.io.models import records as form
+from gecpgm.io.models.records import Declaration, Derived, Field, nullable, require
 from gecpgm.model.functions import BasisFunctions, Kind
 from gecpgm.model.primitives import CODE, CYCLES, STEP, Primitive
 from gecpgm.model.splines import Spline
 
 # A function's kind is stored as its position here, so new kinds go at the end.
-_FUNCTION_KINDS = (Kind.VALUE, Kind.LEVEL, Kind.COSINE, Kind.MISSING, Kind.PRIMITIVE)
+_FUNCTION_KINDS = np.array([Kind.VALUE, Kind.LEVEL, Kind.COSINE, Kind.MISSING, Kind.PRIMITIVE])
+
+CLASSES = form.typed(np.ndarray).must(
+    "be two or more distinct labels",
+    lambda classes: classes.ndim == 1 and len(set(classes.tolist())) == len(classes) >= 2,
+)
+SHARES = form.floats("n_classes").must(
+    "be shares of 1", lambda shares: (shares >= 0).all() and np.isclose(shares.sum(), 1)
+)
+KNOTS = form.floats(None).must(
+    "be two or more, and rise", lambda knots: len(knots) >= 2 and (knots[1:] > knots[:-1]).all()
+)
 
 
-def read_classes(fields: Fields) -> np.ndarray:
-    classes: np.ndarray = fields.value("classes", np.ndarray)
-    distinct = classes.ndim == 1 and len(set(classes.tolist())) == len(classes) >= 2
-    require(distinct, "classes", "be two or more distinct labels")
-    return classes
+def _by_feature(declaration: Declaration) -> form.Form:
+    """A dict from features to objects, stored as a record for each."""
+    pairs = form.keyed("feature", "n_features", declaration)
+    distinct = pairs.must("be of distinct columns", lambda pairs: len(dict(pairs)) == len(pairs))
+    return distinct.then(lambda pairs: dict(pairs), dict.items)
 
 
-def read_class_prior(fields: Fields, n_classes: int, name: str = "class_prior") -> Floats:
-    prior = fields.floats(name, n_classes)
-    require((prior >= 0).all() and np.isclose(prior.sum(), 1), name, "be shares of 1")
-    return prior
+def as_lists(rows: Sequence[Any]) -> list[Any]:
+    return [None if row is None else list(row) for row in rows]
 
 
-def write_columns(schema: Schema) -> Record:
-    return Record(
-        "columns",
-        labels=list(schema.labels) if schema.from_frame else None,
-        levels=[None if levels is None else list(levels) for levels in schema.levels],
-        dates=list(schema.dates),
-        conventions=[
-            Record(
-                "convention",
-                feature=j,
-                decimal=each.decimal,
-                day_first=each.day_first,
-                keep_case=each.keep_case,
-                missing=list(each.missing),
-                unit=each.unit,
-                header=each.header,
-            )
-            for j, each in schema.conventions.items()
-        ],
-    )
+def _as_levels(levels: list[Any]) -> tuple[Any, ...]:
+    valid = all(type(row) is list and form.are_distinct(row) for row in levels if row is not None)
+    require(levels and valid, "hold null or a list of distinct levels for each column")
+    return tuple(None if row is None else tuple(row) for row in levels)
 
 
-def read_columns(fields: Fields) -> Schema:
-    levels = fields.value("levels", list)
-    valid = all(
-        each is None or (type(each) is list and len(set(each)) == len(each)) for each in levels
-    )
-    require(levels and valid, "levels", "hold null or a list of distinct levels for each column")
-    from_frame = not fields.is_null("labels")
-    labels = tuple(fields.value("labels", list) if from_frame else range(len(levels)))
-    require(len(set(labels)) == len(labels) == len(levels), "labels", "name each column once")
-    dates = fields.positions("dates", len(labels))
-    require(all(levels[j] is None for j in dates), "dates", "be numeric columns")
-    conventions = fields.records("conventions", {"convention": _read_convention}, len(labels))
-    return Schema(
-        labels,
-        tuple(None if each is None else tuple(each) for each in levels),
-        from_frame,
-        dates,
-        dict(conventions),
-    )
+_TEXT = nullable(form.typed(str))
+_CONVENTION = Declaration(
+    "convention",
+    Convention,
+    Field("decimal", _TEXT.must("be a point, a comma or null", lambda c: c in (None, ".", ","))),
+    Field("day_first", nullable(form.typed(bool))),
+    Field("keep_case", form.typed(bool)),
+    # Further spellings of a missing value.
+    Field("missing", form.TUPLE.must("hold text", lambda texts: set(map(type, texts)) <= {str})),
+    Field("unit", _TEXT),  # that follows each number
+    Field("header", _TEXT),  # the name as the file spelled it, if that had stray spaces
+)
+_DATES = form.FEATURES.must(
+    "be numeric columns", lambda dates, levels: all(levels[j] is None for j in dates)
+)
+_COLUMNS = Declaration(
+    "columns",
+    Schema,
+    # Null for a column of numbers, and empty for one that is not used.
+    Field("levels", form.typed(list).then(_as_levels, as_lists)),
+    Derived("n_features", lambda levels: len(levels)),
+    Field("labels", nullable(form.NAMES), get=lambda s: s.labels if s.from_frame else None),
+    Derived("from_frame", lambda labels: labels is not None),
+    Derived("labels", lambda labels, n_features: labels or tuple(range(n_features))),
+    Field("dates", _DATES),
+    Field("conventions", _by_feature(_CONVENTION)),
+)
 
 
-def _read_convention(fields: Fields, n_features: int) -> tuple[int, Convention]:
-    decimal, missing = fields.value("decimal", str, type(None)), fields.value("missing", list)
-    require(decimal in (None, ".", ","), "decimal", "be a point, a comma or null")
-    require(all(type(text) is str for text in missing), "missing", "hold text")
-    day_first = fields.value("day_first", bool, type(None))
-    texts = (fields.value(name, str, type(None)) for name in ("unit", "header"))
-    convention = Convention(
-        decimal, day_first, fields.value("keep_case", bool), tuple(missing), *texts
-    )
-    return fields.integer("feature", n_features), convention
+def schema_fields(attribute: str) -> list[form.Step]:
+    """Return the field of a schema, and what later fields need to know of its columns."""
+    return [
+        Field("columns", form.record(_COLUMNS), attribute),
+        Derived(("labels", "n_levels"), lambda columns: (columns.labels, columns.n_levels)),
+        Derived("n_features", lambda labels: len(labels)),
+    ]
 
 
-def write_preprocessing(preprocessor: Preprocessor) -> Record:
-    return Record(
-        "preprocessing",
-        centre=preprocessor.centre,
-        width=preprocessor.width,
-        recodings=[
-            Record("recoding", feature=j, codes=codes) for j, codes in preprocessor.codes.items()
-        ],
-        for_sparse=preprocessor.for_sparse,
-        straight=preprocessor.straight,
-        clip=preprocessor.clip,
-        max_ratio=preprocessor.max_ratio,
-    )
-
-
-def read_preprocessing(fields: Fields, n_levels: Ints) -> Preprocessor:
-    recodings = fields.records("recodings", {"recoding": _read_recoding}, n_levels)
-    codes, new_levels = dict(recodings), np.full(len(n_levels), NUMERIC)
-    for j, lookup in recodings:
-        new_levels[j] = np.nanmax(lookup) + 1
-    covered = len(codes) == len(recodings) and (new_levels[n_levels != NUMERIC] != NUMERIC).all()
-    require(covered, "recodings", "cover each categorical column once")
-    for_sparse = fields.value("for_sparse", bool)
-    require(not (for_sparse and codes), "for_sparse", "be false if any column is recoded")
-    return Preprocessor(
-        centre=fields.floats("centre", len(n_levels)),
-        width=fields.floats("width", len(n_levels), positive=True),
-        n_levels=new_levels,
-        codes=codes,
-        for_sparse=for_sparse,
-        straight=None if fields.is_null("straight") else fields.number("straight"),
-        clip=fields.number("clip", positive=True),
-        max_ratio=fields.number("max_ratio", positive=True),
-    )
-
-
-def _read_recoding(fields: Fields, n_levels: Ints) -> tuple[int, Floats]:
-    j = fields.integer("feature", len(n_levels))
-    n_old = 2 if n_levels[j] == NUMERIC else int(n_levels[j])  # a number falls below or above
-    codes = fields.floats("codes", n_old + 1, finite=False)
+def _count_from_zero(codes: Floats) -> bool:
     used = np.unique(codes[~np.isnan(codes)])
-    require(len(used) and (used == np.arange(len(used))).all(), "codes", "count from 0, or be NaN")
-    return j, codes
+    return len(used) > 0 and np.array_equal(used, np.arange(len(used)))
 
 
-def write_functions(functions: BasisFunctions) -> Record:
-    return Record(
-        "basis functions",
-        feature=functions.owner,
-        kind=np.argsort(_FUNCTION_KINDS)[functions.kind],
-        index=functions.index,
-        centre=functions.centre,
-        scale=functions.scale,
-        mean=functions.mean,
-        zero_or_one=functions.zero_or_one,
-        splines=[
-            Record("spline", feature=j, knots=spline.knots, values=spline.values, line=spline.line)
-            for j, spline in functions.splines.items()
-        ],
-        primitives=[Record("primitive", vars(each), feature=j) for j, each, _ in functions.spans],
-    )
+def _recoded_levels(codes: dict[int, Floats], n_levels: Ints) -> Ints:
+    recoded = np.full(len(n_levels), NUMERIC)
+    for j, lookup in codes.items():
+        recoded[j] = np.nanmax(lookup) + 1
+    covered = (recoded[n_levels != NUMERIC] != NUMERIC).all()
+    require(covered, "cover each categorical column once", "recodings")
+    return recoded
 
 
-def read_functions(fields: Fields, n_levels: Ints) -> BasisFunctions:
-    n_features = len(n_levels)
-    owner = fields.ints("feature", None, stop=n_features)
-    ascending = (np.diff(owner) >= 0).all() and len(np.unique(owner)) == n_features
-    require(ascending, "feature", "ascend, and hold every column")
-    n = len(owner)
-    splines = fields.records("splines", {"spline": _read_spline}, n_features)
-    require(len(dict(splines)) == len(splines), "splines", "be of distinct columns")
+# Each level's new code, then that of a missing value. A number's two levels are at most and above
+# its centre.
+_CODES = form.floats("n_codes", finite=False).must("count from 0, or be NaN", _count_from_zero)
+_RECODING = Declaration(
+    "recoding",
+    lambda codes: codes,
+    Derived("n_codes", lambda key, n_levels: 3 if n_levels[key] < 0 else int(n_levels[key]) + 1),
+    Field("codes", _CODES, get=form.itself),
+)
+_FOR_SPARSE = form.typed(bool).must(
+    "be false if any column is recoded", lambda for_sparse, codes: not (for_sparse and codes)
+)
+# With z = (x - centre) / width, and s that clipped to `straight`, a number becomes
+# s / clip + tanh((z - s) / clip). With a null `straight`, as since version 4, it stays as it is.
+# A sparse one becomes sign(x) log2(1 + min(abs(x) / width, max_ratio)).
+PREPROCESSING = Declaration(
+    "preprocessing",
+    Preprocessor,
+    Field("recodings", _by_feature(_RECODING), "codes"),
+    Derived("n_levels", _recoded_levels),
+    Field("for_sparse", _FOR_SPARSE),
+    Field("centre", form.floats("n_features")),
+    Field("width", form.positive(form.floats("n_features"))),
+    Field("straight", nullable(form.NUMBER)),
+    Field("clip", form.positive(form.NUMBER)),
+    Field("max_ratio", form.positive(form.NUMBER)),
+)
+
+
+def _grouped(pairs: Any, splines: dict[int, Spline]) -> dict[int, tuple[Primitive, ...]]:
     primitives: dict[int, tuple[Primitive, ...]] = {}
-    for j, each in fields.records("primitives", {"primitive": _read_primitive}, n_features):
-        require(j in dict(splines), "primitives", "be of columns that have a spline")
-        primitives[j] = (*primitives.get(j, ()), each)
-    functions = BasisFunctions(
-        owner=owner,
-        kind=np.array(_FUNCTION_KINDS)[fields.ints("kind", n, stop=len(_FUNCTION_KINDS))],
-        index=fields.ints("index", n),
-        centre=fields.floats("centre", n),
-        scale=fields.floats("scale", n, positive=True),
-        mean=fields.floats("mean", n),
-        zero_or_one=fields.bools("zero_or_one", n_features),
-        splines=dict(splines),
-        primitives=primitives,
-    )
-    _check_order(functions, n_levels)
-    return functions
+    for j, primitive in pairs:
+        require(j in splines, "be of columns that have a spline")
+        primitives[j] = (*primitives.get(j, ()), primitive)
+    return primitives
 
 
-def _check_order(functions: BasisFunctions, n_levels: Ints) -> None:
+def _in_order(functions: BasisFunctions, n_levels: Ints) -> BasisFunctions:
     """Check that loaded basis functions are in the order that fitting would give them.
 
     A categorical column has an indicator for each level. A numeric column has its value, then its
@@ -185,13 +152,13 @@ def _check_order(functions: BasisFunctions, n_levels: Ints) -> None:
     owner, is_numeric = functions.owner, n_levels == NUMERIC
     n_cosines = np.zeros(len(n_levels), dtype=int)
     for j, spline in functions.splines.items():
-        require(is_numeric[j], "splines", "be of numeric columns")
+        require(is_numeric[j], "be of numeric columns", "splines")
         n_cosines[j] = len(spline.values)
     spare = np.bincount(owner) - np.where(n_levels > 2, n_levels, 1) - n_cosines
     for j, primitive, _ in functions.spans:
         spare[j] -= len(primitive.frequencies)
     counted = np.where(is_numeric, np.isin(spare, (0, 1)), spare <= 0).all()
-    require(counted, "feature", "agree with the columns' levels and with the splines")
+    require(counted, "agree with the columns' levels and with the splines", "feature")
     place = np.arange(len(owner)) - np.searchsorted(owner, owner)
     kinds = np.select(
         [~is_numeric[owner], place == 0, place <= n_cosines[owner]],
@@ -199,28 +166,56 @@ def _check_order(functions: BasisFunctions, n_levels: Ints) -> None:
         Kind.MISSING,
     )
     kinds[is_numeric[owner] & (place > (n_cosines + spare)[owner])] = Kind.PRIMITIVE
-    require((functions.kind == kinds).all(), "kind", "agree with the columns and the splines")
+    require((functions.kind == kinds).all(), "agree with the columns and the splines", "kind")
     # Of two levels only the second has an indicator, and of very many only the commonest.
     in_order = functions.index == place + (n_levels[owner] == 2)
     rises = (place == 0) | (np.diff(functions.index, prepend=0) > 0)
     among_levels = rises & (functions.index < n_levels[owner])
-    require(
-        np.where(spare[owner] < 0, among_levels, in_order).all(),
-        "index",
-        "count each column's functions in order",
-    )
+    indexed = np.where(spare[owner] < 0, among_levels, in_order).all()
+    require(indexed, "count each column's functions in order", "index")
+    return functions
 
 
-def _read_primitive(fields: Fields, n_features: int) -> tuple[int, Primitive]:
-    kind = fields.value("kind", str)
-    require(kind in (STEP, CODE, *CYCLES), "kind", "be a step, a code or a cycle")
-    primitive = Primitive(kind, fields.number("at"), fields.number("log_bayes_factor"))
-    return fields.integer("feature", n_features), primitive
-
-
-def _read_spline(fields: Fields, n_features: int) -> tuple[int, Spline]:
-    knots = fields.floats("knots", None)
-    require(len(knots) >= 2 and (knots[1:] > knots[:-1]).all(), "knots", "be two or more, rising")
-    line = None if fields.is_null("line") else fields.floats("line", len(knots))
-    spline = Spline(knots, fields.floats("values", None, len(knots)), line)
-    return fields.integer("feature", n_features), spline
+# Its functions are interpolated linearly between the knots, and are level beyond the ends.
+_SPLINE = Declaration(
+    "spline",
+    Spline,
+    Field("knots", KNOTS),
+    Field("values", form.floats(None, "knots")),  # a row for each cosine
+    Field("line", nullable(form.floats("knots"))),  # replaces the number's own value, unless null
+)
+_PRIMITIVE_KIND = form.typed(str).must(
+    "be a step, a code or a cycle", lambda kind: kind in (STEP, CODE, *CYCLES)
+)
+_PRIMITIVE = Declaration(
+    "primitive",
+    Primitive,
+    Field("kind", _PRIMITIVE_KIND),
+    Field("at", form.NUMBER),
+    Field("log_bayes_factor", form.NUMBER),
+)
+_OWNERS = form.ints(None, stop="n_features").must(
+    "ascend, and hold every column",
+    lambda owner, n_features: (np.diff(owner) >= 0).all() and len(np.unique(owner)) == n_features,
+)
+_KINDS = form.ints("owner", stop=len(_FUNCTION_KINDS)).then(
+    lambda codes: _FUNCTION_KINDS[codes], lambda kinds: np.argsort(_FUNCTION_KINDS)[kinds]
+)
+_FUNCTIONS = Declaration(
+    "basis functions",
+    BasisFunctions,
+    Field("feature", _OWNERS, "owner"),
+    Field("kind", _KINDS),
+    Field("index", form.ints("owner")),
+    Field("centre", form.floats("owner")),
+    Field("scale", form.positive(form.floats("owner"))),
+    Field("mean", form.floats("owner")),  # which is imputed
+    Field("zero_or_one", form.bools("n_features")),
+    Field("splines", _by_feature(_SPLINE)),
+    Field(
+        "primitives",
+        form.keyed("feature", "n_features", _PRIMITIVE).then(_grouped),
+        get=lambda functions: [(j, primitive) for j, primitive, _ in functions.spans],
+    ),
+)
+FUNCTIONS = form.record(_FUNCTIONS).then(_in_order)

@@ -1,299 +1,219 @@
-"""Saving and loading discriminative models: sub-models, terms and weights."""
+"""The records of discriminative models: sub-models, terms and weights."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gecpgm.common.types import Floats, Ints
+from gecpgm.common.types import Ints
 from gecpgm.fitting.ensemble.model import Ensemble
 from gecpgm.fitting.submodels.foreign import ForeignRegions
-from gecpgm.io.models.columns import (
-    read_functions,
-    read_preprocessing,
-    write_functions,
-    write_preprocessing,
-)
-from gecpgm.io.models.filling import read_filling, write_filling
-from gecpgm.io.models.records import Fields, Record, require
+from gecpgm.io.models import records as form
+from gecpgm.io.models.columns import FUNCTIONS, KNOTS, PREPROCESSING
+from gecpgm.io.models.records import Declaration, Derived, Field, Part, nullable, require
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.contributions import Purification
+from gecpgm.model.filling import Filling
 from gecpgm.model.horizons import Horizon
 from gecpgm.model.lookups import Curve, Lookup
-from gecpgm.model.outputs import count_outputs
 from gecpgm.model.polynomial import MissingOffsets, Polynomial
 from gecpgm.model.regions import RegionIndex
 from gecpgm.model.submodels import LogisticRegions
 from gecpgm.model.terms import ALONE, Terms
-from gecpgm.structure.region import Region
 
 
-def _write_terms(terms: Terms) -> Record:
-    third = terms.third if (terms.third != ALONE).any() else None
-    return Record("terms", first=terms.first, second=terms.second, third=third)
+def _rising(values: form.Form) -> form.Form:
+    return values.must("rise", lambda array: (array[1:] > array[:-1]).all())
 
 
-def _read_terms(fields: Fields, n_functions: int) -> Terms:
-    factors = [fields.ints("first", None, stop=n_functions)]
-    factors.append(fields.ints("second", len(factors[0]), start=ALONE, stop=n_functions))
-    if not fields.is_null("third"):
-        factors.append(fields.ints("third", len(factors[0]), start=ALONE, stop=n_functions))
-        require((factors[2][factors[1] == ALONE] == ALONE).all(), "third", "have a second")
-    return Terms.of(*factors)
+_FEATURE = Field("feature", form.integer("n_features"))
+_AMONG_FUNCTIONS = form.ints(None, stop="functions")
+_FACTOR = form.ints("first", start=ALONE, stop="functions")
+_THIRD = _FACTOR.must("have a second", lambda third, second: all(third[second == ALONE] == ALONE))
+_TERMS = Declaration(  # the basis functions of each product
+    "terms",
+    Terms,
+    Field("first", _AMONG_FUNCTIONS),
+    Field("second", _FACTOR),
+    Field("third", nullable(_THIRD), get=lambda t: t.third if (t.third != ALONE).any() else None),
+    Derived("third", lambda first, third: np.full_like(first, ALONE) if third is None else third),
+)
+_LOOKUP = Declaration(  # a value between two edges adds that cell's weight
+    "lookup",
+    Lookup,
+    _FEATURE,
+    Field("edges", form.floats(None).must("rise", lambda edges: (np.diff(edges) >= 0).all())),
+    Field("weights", form.floats("n_outputs", lambda edges: len(edges) + 1)),
+)
+# A lookup whose weight multiplies a basis function.
+_SLOPE = Declaration("lookup", Lookup, *_LOOKUP.steps, Field("times", form.integer("functions")))
+# A column with a monotone constraint, in a model from version 2 or 3. The weights are interpolated
+# linearly between the edges, and a missing value adds 0.
+_CURVE = Declaration(
+    "curve",
+    Curve,
+    _FEATURE,
+    Field("edges", KNOTS),
+    Field("weights", form.floats("n_outputs", "edges")),
+)
+_POLYNOMIAL = [
+    Field("weights", form.floats("n_outputs", "terms")),
+    Field("intercept", form.floats("n_outputs")),
+    Field(
+        "lookups",
+        form.records(_LOOKUP, _CURVE),
+        get=lambda polynomial: [lookup for lookup in polynomial.lookups if lookup.times is None],
+    ),
+]
+# It moves parts of the score between the columns of `explain`. It has a weight for each function of
+# each feature of each interaction. Interactions are in the order of their features.
+_PURIFICATION = Declaration(
+    "purification",
+    Purification,
+    Derived("parts", lambda additive_model: additive_model.contributions),
+    Field("weights", form.floats("n_outputs", lambda parts: len(parts.entries[0]))),
+    Field("means", form.floats("n_outputs", lambda parts: parts.n_parts)),
+)
 
 
-def _write_lookup(lookup: Lookup, **more: int) -> Record:
-    kind = "curve" if isinstance(lookup, Curve) else "lookup"
-    return Record(kind, more, feature=lookup.feature, edges=lookup.edges, weights=lookup.weights)
-
-
-def _read_lookup(fields: Fields, n_features: int, n_outputs: int) -> Lookup:
-    edges = fields.floats("edges", None)
-    require((np.diff(edges) >= 0).all(), "edges", "rise")
-    weights = fields.floats("weights", n_outputs, len(edges) + 1)
-    return Lookup(fields.integer("feature", n_features), edges, weights)
-
-
-def _read_curve(fields: Fields, n_features: int, n_outputs: int) -> Lookup:
-    edges = fields.floats("edges", None)
-    require(len(edges) > 1 and (np.diff(edges) > 0).all(), "edges", "be two or more, and rise")
-    weights = fields.floats("weights", n_outputs, len(edges))
-    return Curve(fields.integer("feature", n_features), edges, weights)
-
-
-def _write_polynomial(polynomial: Polynomial) -> dict[str, Any]:
-    return {
-        "weights": polynomial.weights,
-        "intercept": polynomial.intercept,
-        "lookups": [_write_lookup(each) for each in polynomial.lookups if each.times is None],
-    }
-
-
-def _read_polynomial(fields: Fields, terms: Terms, n_features: int, n_outputs: int) -> Polynomial:
-    weights = fields.floats("weights", n_outputs, len(terms))
-    readers = {"lookup": _read_lookup, "curve": _read_curve}
-    lookups = fields.records("lookups", readers, n_features, n_outputs)
-    return Polynomial(terms, weights, fields.floats("intercept", n_outputs), lookups=lookups)
-
-
-def _write_purification(purification: Purification | None) -> Record | None:
-    if purification is None:
-        return None
-    return Record("purification", weights=purification.weights, means=purification.means)
-
-
-def _read_purification(fields: Fields, model: AdditiveModel | None) -> Purification | None:
-    if fields.is_null("purification"):
-        return None
-    require(model is not None, "purification", "be null for own sub-models")
-    assert model is not None
-    parts, n_outputs = model.contributions, len(model.polynomial.intercept)
-
-    def read(own: Fields) -> Purification:
-        weights = own.floats("weights", n_outputs, len(parts.entries[0]))
-        return Purification(weights, own.floats("means", n_outputs, parts.n_parts))
-
-    return fields.record("purification", {"purification": read})
-
-
-def write_ensemble(ensemble: Ensemble) -> Record:
-    submodels, change = ensemble.submodels, ensemble.refinement
-    assert submodels is not None
-    refinement = None
-    if change is not None:
-        assert isinstance(submodels, LogisticRegions)
-        same = np.array_equal(change.terms.factors, submodels.terms.factors)
-        terms = None if same else _write_terms(change.terms)
-        refinement = Record(
-            "refinement", _write_polynomial(change), terms=terms, share=ensemble.share
-        )
-    return Record(
-        "ensemble",
-        submodels=_write_logistic(submodels)
-        if isinstance(submodels, LogisticRegions)
-        else _write_foreign(submodels),
-        region_weights=ensemble.region_weights,
-        refinement=refinement,
-        purification=_write_purification(ensemble.purification),
-    )
-
-
-def read_ensemble(
-    fields: Fields, regions: Sequence[Region], n_levels: Ints, class_prior: Floats
-) -> Ensemble:
-    """Load a `GECClassifier`'s ensemble of sub-models. `regions` hold column positions."""
-    submodels = fields.record("submodels", _SUBMODELS, regions, n_levels, len(class_prior))
-    region_weights = fields.floats("region_weights", len(regions))
-    change, share = None, 1.0
-    if not fields.is_null("refinement"):
-        require(isinstance(submodels, LogisticRegions), "refinement", "have logistic sub-models")
-        change, share = fields.record("refinement", {"refinement": _read_refinement}, submodels)
-    ensemble = Ensemble(submodels, region_weights, class_prior, change, share)
-    return replace(ensemble, purification=_read_purification(fields, ensemble.additive_model))
-
-
-def _read_refinement(fields: Fields, submodels: LogisticRegions) -> tuple[Polynomial, float]:
-    terms, functions = submodels.terms, submodels.functions
-    if not fields.is_null("terms"):
-        terms = fields.record("terms", {"terms": _read_terms}, len(functions))
-    change = _read_polynomial(fields, terms, len(functions.zero_or_one), len(submodels.weights))
-    return change, fields.number("share")
-
-
-def _write_logistic(submodels: LogisticRegions) -> Record:
-    return Record(
-        "logistic sub-models",
-        functions=write_functions(submodels.functions),
-        terms=_write_terms(submodels.terms),
-        starts=submodels.starts,
-        positions=submodels.positions,
-        weights=submodels.weights,
-        intercepts=submodels.intercepts,
-        log_priors=submodels.log_priors,
-        lookups=[_write_lookup(lookup, region=region) for region, lookup in submodels.lookups],
-    )
-
-
-def _read_logistic(
-    fields: Fields, regions: Sequence[Region], n_levels: Ints, n_classes: int
-) -> LogisticRegions:
-    functions = fields.record("functions", {"basis functions": read_functions}, n_levels)
-    terms = fields.record("terms", {"terms": _read_terms}, len(functions))
-    positions = fields.ints("positions", None, stop=len(terms))
-    starts = fields.ints("starts", len(regions) + 1)
+def _dividing(starts: Ints, positions: Ints) -> Ints:
     divides = starts[0] == 0 and starts[-1] == len(positions) and (np.diff(starts) >= 0).all()
-    require(divides, "starts", "rise from 0 to the number of positions")
+    require(divides, "rise from 0 to the number of positions", "starts")
     descents = np.flatnonzero(np.diff(positions) <= 0) + 1
-    require(np.isin(descents, starts).all(), "positions", "ascend within each region")
-    n_outputs = count_outputs(n_classes)
-
-    def read_lookup(own: Fields) -> tuple[int, Lookup]:
-        return own.integer("region", len(regions)), _read_lookup(own, len(n_levels), n_outputs)
-
-    return LogisticRegions(
-        functions=functions,
-        regions=RegionIndex.of(regions),
-        terms=terms,
-        starts=starts,
-        positions=positions,
-        weights=fields.floats("weights", n_outputs, len(positions)),
-        intercepts=fields.floats("intercepts", len(regions), n_outputs),
-        log_priors=fields.floats("log_priors", len(regions), n_outputs),
-        lookups=fields.records("lookups", {"lookup": read_lookup}),
-    )
+    require(np.isin(descents, starts).all(), "ascend within each region", "positions")
+    return starts
 
 
-def _write_foreign(submodels: ForeignRegions) -> Record:
-    return Record(
-        "own sub-models",
-        functions=None if submodels.functions is None else write_functions(submodels.functions),
-        models=submodels.models,
-        labels=submodels.labels,
-        log_priors=submodels.log_priors,
-        probability_floor=submodels.floor,
-    )
+# Region r has the weights from starts[r] up to starts[r + 1], and `positions` gives their terms.
+_LOGISTIC = Declaration(
+    "logistic sub-models",
+    LogisticRegions,
+    Derived("regions", lambda scopes: RegionIndex.of(scopes)),
+    Field("functions", FUNCTIONS),
+    Field("terms", form.record(_TERMS)),
+    Field("positions", form.ints(None, stop="terms")),
+    Field("starts", form.ints(lambda scopes: len(scopes) + 1)),
+    Derived("starts", _dividing),
+    Field("weights", form.floats("n_outputs", "positions")),
+    Field("intercepts", form.floats("scopes", "n_outputs")),
+    Field("log_priors", form.floats("scopes", "n_outputs")),
+    Field("lookups", form.keyed("region", "scopes", _LOOKUP)),
+)
 
 
-def _read_foreign(
-    fields: Fields, regions: Sequence[Region], n_levels: Ints, n_classes: int
-) -> ForeignRegions:
-    functions = None
-    if not fields.is_null("functions"):
-        functions = fields.record("functions", {"basis functions": read_functions}, n_levels)
-    models = fields.value("models", tuple)
-    require(len(models) == len(regions), "models", "be in step with the regions")
-    labels = (
-        np.arange(n_classes) if fields.is_null("labels") else fields.value("labels", np.ndarray)
-    )
-    distinct = labels.shape == (n_classes,) and len(set(labels.tolist())) == n_classes
-    require(distinct, "labels", "name each class once")
+def _usable(models: tuple[Any, ...], labels: np.ndarray, scopes: Any) -> tuple[Any, ...]:
+    require(len(models) == len(scopes), "be in step with the regions")
     for model in models:
         is_fitted = hasattr(model, "predict_proba") and hasattr(model, "classes_")
         usable = model is None or (is_fitted and set(model.classes_) <= set(labels))
-        require(usable, "models", f"be null, or fitted to classes among {labels.tolist()}")
-    return ForeignRegions(
-        functions=functions,
-        regions=tuple(regions),
-        models=models,
-        log_priors=fields.floats("log_priors", len(regions), n_classes),
-        floor=fields.number("probability_floor", positive=True),
-        labels=labels,
+        require(usable, f"be null, or fitted to classes among {labels.tolist()}")
+    return models
+
+
+_LABELS = form.typed(np.ndarray).must(
+    "name each class once",
+    lambda labels, n_classes: labels.shape == (n_classes,) and form.are_distinct(labels.tolist()),
+)
+_FOREIGN = Declaration(
+    "own sub-models",
+    ForeignRegions,
+    Derived("regions", lambda scopes: tuple(scopes)),
+    Field("functions", nullable(FUNCTIONS)),  # null with encode=False
+    Field("labels", nullable(_LABELS)),  # what the models call each class
+    Derived("labels", lambda labels, n_classes: np.arange(n_classes) if labels is None else labels),
+    Field("models", form.typed(tuple).then(_usable)),
+    Field("log_priors", form.floats("scopes", "n_classes")),
+    Field("probability_floor", form.positive(form.NUMBER), "floor"),
+)
+
+
+def _changed_terms(ensemble: Any) -> Terms | None:
+    terms = ensemble.refinement.terms
+    return None if np.array_equal(terms.factors, ensemble.submodels.terms.factors) else terms
+
+
+def _if_logistic(declaration: Declaration) -> form.Form:
+    return form.only_if(
+        lambda submodels: isinstance(submodels, LogisticRegions),
+        nullable(form.record(declaration)),
+        "for own sub-models",
     )
 
 
-_SUBMODELS: dict[str, Callable[..., LogisticRegions | ForeignRegions]] = {
-    "logistic sub-models": _read_logistic,
-    "own sub-models": _read_foreign,
-}
+# The score is the log prior, plus `share` times the weighted sub-models, plus this polynomial.
+_REFINEMENT = Declaration(
+    "refinement",
+    lambda refinement, share: (refinement, share),
+    Field("share", form.NUMBER),
+    Derived("functions", lambda submodels: submodels.functions),
+    Field("terms", nullable(form.record(_TERMS)), get=_changed_terms),
+    Derived("terms", lambda terms, submodels: submodels.terms if terms is None else terms),
+    Part("refinement", Polynomial, _POLYNOMIAL),
+)
+ENSEMBLE = Declaration(
+    "ensemble",
+    Ensemble,
+    Field("submodels", form.record(_LOGISTIC, _FOREIGN)),
+    Field("region_weights", form.floats("scopes")),
+    Field("refinement", _if_logistic(_REFINEMENT), get=lambda whole: whole.refinement and whole),
+    Derived(("refinement", "share"), lambda refinement: refinement or (None, 1.0)),
+    Derived("unpurified", Ensemble),
+    Derived("additive_model", lambda unpurified: unpurified.additive_model),
+    Field("purification", _if_logistic(_PURIFICATION)),
+)
 
-
-def write_additive_model(model: AdditiveModel) -> Record:
-    polynomial = model.polynomial
-    assert model.preprocessor is not None
-    return Record(
-        "additive model",
-        _write_polynomial(polynomial),
-        slopes=[
-            _write_lookup(each, times=each.times)
-            for each in polynomial.lookups
-            if each.times is not None
-        ],
-        purification=_write_purification(model.purification),
-        filling=write_filling(model.filling),
-        horizons=[Record("horizon", each._asdict()) for each in model.horizons],
-        preprocessing=write_preprocessing(model.preprocessor),
-        functions=write_functions(model.functions),
-        terms=_write_terms(polynomial.terms),
-        offsets=[
-            Record(
-                "offsets for missing regions",
-                sizes=offsets.regions.sizes,
-                features=offsets.regions.features,
-                scores=offsets.scores,
-            )
-            for offsets in polynomial.offsets
-        ],
-    )
-
-
-def read_additive_model(fields: Fields, n_levels: Ints, n_classes: int) -> AdditiveModel:
-    n_outputs = count_outputs(n_classes)
-    preprocessor = fields.record("preprocessing", {"preprocessing": read_preprocessing}, n_levels)
-    functions = fields.record(
-        "functions", {"basis functions": read_functions}, preprocessor.n_levels
-    )
-    terms = fields.record("terms", {"terms": _read_terms}, len(functions))
-    offsets = fields.records(
-        "offsets", {"offsets for missing regions": _read_offsets}, len(n_levels), n_outputs
-    )
-
-    def read_slopes(own: Fields) -> Lookup:
-        lookup = _read_lookup(own, len(n_levels), n_outputs)
-        return replace(lookup, times=own.integer("times", len(functions)))
-
-    polynomial = _read_polynomial(fields, terms, len(n_levels), n_outputs)
-    lookups = polynomial.lookups + fields.records("slopes", {"lookup": read_slopes})
-    polynomial = replace(polynomial, offsets=offsets, lookups=lookups)
-    model = AdditiveModel(
-        functions, polynomial, preprocessor, filling=read_filling(fields, functions)
-    )
-    horizons = fields.records("horizons", {"horizon": _read_horizon}, len(n_levels), n_outputs)
-    return replace(model, purification=_read_purification(fields, model), horizons=horizons)
-
-
-def _read_horizon(fields: Fields, n_features: int, n_outputs: int) -> Horizon:
-    knots, scale = fields.floats("knots", 4), fields.number("scale", positive=True)
-    require((np.diff(knots) > 0).all(), "knots", "rise")
-    return Horizon(
-        fields.integer("feature", n_features), knots, scale, fields.floats("shift", n_outputs)
-    )
-
-
-def _read_offsets(fields: Fields, n_features: int, n_outputs: int) -> MissingOffsets:
-    sizes = fields.ints("sizes", None, start=1, stop=n_features + 1)
-    features = fields.ints("features", int(sizes.sum()), stop=n_features)
-    scores = fields.floats("scores", n_outputs, len(sizes))
-    return MissingOffsets(RegionIndex(sizes, features), scores)
+_REGIONS = [
+    Field("sizes", form.ints(None, start=1, stop=lambda n_features: n_features + 1)),
+    Field("features", form.ints(lambda sizes: int(sizes.sum()), stop="n_features")),  # end to end
+]
+_OFFSETS = Declaration(  # they are subtracted where a region has no observed feature
+    "offsets for missing regions",
+    MissingOffsets,
+    Part("regions", RegionIndex, _REGIONS),
+    Field("scores", form.floats("n_outputs", "sizes")),
+)
+# With x the centred regressors, of which o are observed, the missing ones m become
+# -solve(precision[m, m], precision[m, o] @ x[o]). A missing target is its mean plus slopes @ x.
+_FILLING = Declaration(
+    "filling",
+    Filling,
+    Field("features", _rising(form.ints(None, stop="n_features"))),  # never missing in training
+    Field("regressors", _AMONG_FUNCTIONS),
+    Field("targets", _AMONG_FUNCTIONS),
+    Field("precision", form.floats("regressors", "regressors")),
+    Field("slopes", form.floats("targets", "regressors")),
+)
+# With t interpolated through 1, 0, 0, 1 at the knots of the preprocessed date, and 0 if that is
+# missing, the scores s become s + t ((scale - 1) s + shift).
+_HORIZON = Declaration(
+    "horizon",
+    Horizon,
+    _FEATURE,
+    Field("knots", _rising(form.floats(4))),
+    Field("scale", form.positive(form.NUMBER)),
+    Field("shift", form.floats("n_outputs")),
+)
+_SCORE: list[form.Step] = [
+    Field("terms", form.record(_TERMS)),
+    Field("offsets", form.records(_OFFSETS)),
+    *_POLYNOMIAL,
+    Field(
+        "slopes",
+        form.records(_SLOPE),
+        get=lambda polynomial: [slope for slope in polynomial.lookups if slope.times is not None],
+    ),
+    Derived("lookups", lambda lookups, slopes: lookups + slopes),
+]
+ADDITIVE_MODEL = Declaration(
+    "additive model",
+    AdditiveModel,
+    Field("preprocessing", form.record(PREPROCESSING), "preprocessor"),
+    Derived("n_levels", lambda preprocessor: preprocessor.n_levels),
+    Field("functions", FUNCTIONS),
+    Part("polynomial", Polynomial, _SCORE),
+    Field("filling", nullable(form.record(_FILLING))),
+    Field("horizons", form.records(_HORIZON)),
+    Derived("additive_model", AdditiveModel),
+    Field("purification", nullable(form.record(_PURIFICATION))),
+)

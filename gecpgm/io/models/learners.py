@@ -1,4 +1,4 @@
-"""Saving and loading the fitted state of the structure learners."""
+"""The fields of the fitted structure learners."""
 
 from __future__ import annotations
 
@@ -10,122 +10,111 @@ import numpy as np
 from scipy.cluster.hierarchy import is_valid_linkage
 
 from gecpgm import discovery
-from gecpgm.io.models.records import Codec, Fields, require
-from gecpgm.io.models.structures import features_in, require_columns
+from gecpgm.common.types import Floats
+from gecpgm.discovery.learners.likelihood import Density
+from gecpgm.io.models import records as form
+from gecpgm.io.models.columns import CLASSES, SHARES, schema_fields
+from gecpgm.io.models.densities import DENSITY, STATES
+from gecpgm.io.models.records import Declaration, Derived, Field, nullable, require
+from gecpgm.io.models.structures import covering, features_in
 from gecpgm.structure import Factorization, average
 
-
-def _write_names(learner: Any) -> dict[str, Any]:
-    """Return the field that saves a learner's column names; it is None if the learner has none."""
-    names = getattr(learner, "feature_names_in_", None)
-    return {"column_names": None if names is None else names.tolist()}
-
-
-def _set_structure(fields: Fields, learner: Any, structure: Any) -> None:
-    learner.structure_, learner.n_features_in_ = structure, len(features_in(structure))
-    if not fields.is_null("column_names"):
-        names = fields.value("column_names", list)
-        require(len(names) == learner.n_features_in_, "column_names", "name each column once")
-        require_columns(structure, names, "column_names")
-        learner.feature_names_in_ = np.array(names, dtype=object)
-
-
-def _write_graph(learner: Any) -> dict[str, Any]:
-    return {**_write_names(learner), "structure": learner.structure_}
+_DENSITY = Declaration(  # by which `score` judges rows
+    "likelihood",
+    Density,
+    *schema_fields("schema"),
+    Field("classes", nullable(CLASSES)),
+    Derived("n_classes", lambda classes: 1 if classes is None else len(classes)),
+    Field("class_prior", SHARES, "prior"),
+    Field("n_states", STATES),
+    Field("densities", form.records(DENSITY), "networks"),
+    Field("counts", form.floats("densities")),
+)
+_LIKELIHOOD = form.record(_DENSITY).must(
+    "be over the learner's columns", lambda density, n_features: len(density.n_states) == n_features
+)
 
 
-def _read_graph(fields: Fields, learner: Any) -> None:
-    _set_structure(fields, learner, fields.value("structure", nx.Graph))
+def _as_names(names: tuple[Any, ...], structure_: Any) -> np.ndarray:
+    covering(structure_, names)
+    return np.array(names, dtype=object)
 
 
-def _write_chow_liu(learner: Any) -> dict[str, Any]:
-    return {**_write_graph(learner), "edge_stability": getattr(learner, "edge_stability_", None)}
+_COMMON: list[form.Step] = [
+    Derived("labels", lambda structure_: features_in(structure_)),
+    Derived(("n_features", "n_features_in_"), lambda labels: (len(labels), len(labels))),
+    Field("column_names", nullable(form.NAMES.then(_as_names)), "feature_names_in_"),
+    Field("likelihood", nullable(_LIKELIHOOD), "density_"),
+]
+_GRAPH = [Field("structure", form.typed(nx.Graph), "structure_"), *_COMMON]
 
 
-def _read_chow_liu(fields: Fields, learner: Any) -> None:
-    if fields.is_null("edge_stability"):
-        _read_graph(fields, learner)
-        return
-    learner.edge_stability_ = fields.value("edge_stability", dict)
-    _set_structure(fields, learner, fields.value("structure", Factorization))
-    features = features_in(learner.structure_)
-    valid = all(
-        len(edge) == 2 and features.issuperset(edge) and 0 < share <= 1
-        for edge, share in learner.edge_stability_.items()
-    )
-    require(valid, "edge_stability", "give pairs of columns a share in (0, 1]")
+def _are_shares(stability: dict[Any, float], labels: set[Any]) -> bool:
+    pairs = stability.items()
+    return all(len(edge) == 2 and labels >= set(edge) and 0 < share <= 1 for edge, share in pairs)
 
 
-def _write_interactions(learner: Any) -> dict[str, Any]:
-    return {**_write_graph(learner), "interactions": learner.interactions_}
+def _are_cliques(interactions: list[Any], structure_: nx.Graph) -> bool:
+    pairs = (pair for members in interactions for pair in itertools.combinations(members, 2))
+    return all(structure_.has_edge(*pair) for pair in pairs)
 
 
-def _read_interactions(fields: Fields, learner: Any) -> None:
-    _read_graph(fields, learner)
-    learner.interactions_ = fields.value("interactions", list)
-    pairs = (pair for each in learner.interactions_ for pair in itertools.combinations(each, 2))
-    require(all(learner.structure_.has_edge(*pair) for pair in pairs), "interactions", "be cliques")
+def _as_dag(dag: nx.DiGraph, structure_: nx.Graph, labels: set[Any]) -> nx.DiGraph:
+    require(nx.is_directed_acyclic_graph(covering(dag, labels)), "have no cycle")
+    joined = all(structure_.has_edge(*edge) for edge in nx.moral_graph(dag).edges)
+    require(joined, "have a moral graph within the structure")
+    return dag
 
 
-def _write_network(learner: Any) -> dict[str, Any]:
-    return {**_write_graph(learner), "dag": learner.dag_}
+def _cut(leaves: tuple[Any, ...], linkage: Floats, n_groups: int) -> tuple[Any, Any]:
+    clustering = discovery.FeatureClustering()
+    clustering.leaves_, clustering.linkage_ = leaves, linkage
+    groups = clustering.cut(n_groups)
+    return groups, groups
 
 
-def _read_network(fields: Fields, learner: Any) -> None:
-    _read_graph(fields, learner)
-    dag = learner.dag_ = None if fields.is_null("dag") else fields.value("dag", nx.DiGraph)
-    if dag is not None:
-        require_columns(dag, features_in(learner.structure_), "dag")
-        require(nx.is_directed_acyclic_graph(dag), "dag", "have no cycle")
-        joined = all(learner.structure_.has_edge(*edge) for edge in nx.moral_graph(dag).edges)
-        require(joined, "dag", "have a moral graph within the structure")
+def _covering_alike(partitions: list[Any]) -> list[Any]:
+    labels = set().union(*map(features_in, partitions))
+    return [covering(partition, labels) for partition in partitions]
 
 
-def _write_lasso(learner: Any) -> dict[str, Any]:
-    return {**_write_graph(learner), "alpha": learner.alpha_}
-
-
-def _read_lasso(fields: Fields, learner: Any) -> None:
-    _read_graph(fields, learner)
-    learner.alpha_ = fields.number("alpha", positive=True)
-
-
-def _write_clustering(learner: Any) -> dict[str, Any]:
-    return {
-        **_write_names(learner),
-        "leaves": list(learner.leaves_),
-        "linkage": learner.linkage_,
-        "n_groups": len(learner.groups_),
-    }
-
-
-def _read_clustering(fields: Fields, learner: Any) -> None:
-    leaves = learner.leaves_ = tuple(fields.value("leaves", list))
-    linkage = learner.linkage_ = fields.floats("linkage", len(leaves) - 1, 4)
-    require(not len(linkage) or is_valid_linkage(linkage), "linkage", "be a dendrogram")
-    learner.groups_ = learner.cut(fields.integer("n_groups", len(leaves) + 1))
-    _set_structure(fields, learner, learner.groups_)
-
-
-def _write_partitions(learner: Any) -> dict[str, Any]:
-    return {**_write_names(learner), "partitions": learner.partitions_}
-
-
-def _read_partitions(fields: Fields, learner: Any) -> None:
-    learner.partitions_ = fields.value("partitions", list)
-    _set_structure(fields, learner, average(learner.partitions_))
-    features = features_in(learner.structure_)
-    for partition in learner.partitions_:
-        require_columns(partition, features, "partitions")
-
-
-LEARNERS: dict[type, Codec] = {
-    discovery.ChordalSearch: Codec(_write_graph, _read_graph),
-    discovery.ChowLiu: Codec(_write_chow_liu, _read_chow_liu),
-    discovery.FeatureClustering: Codec(_write_clustering, _read_clustering),
-    discovery.GraphicalLasso: Codec(_write_lasso, _read_lasso),
-    discovery.InteractionSearch: Codec(_write_interactions, _read_interactions),
-    discovery.NetworkSearch: Codec(_write_network, _read_network),
-    discovery.RandomPartitions: Codec(_write_partitions, _read_partitions),
-    discovery.ThinJunctionTree: Codec(_write_graph, _read_graph),
+_STABILITY = form.only_if(
+    lambda structure_: isinstance(structure_, Factorization),
+    form.typed(dict).must("give pairs of columns a share in (0, 1]", _are_shares),
+    "unless the trees are averaged",
+)
+_LINKAGE = form.floats(lambda leaves: len(leaves) - 1, 4).must(
+    "be a dendrogram", lambda linkage: not len(linkage) or is_valid_linkage(linkage)
+)
+LEARNERS: dict[type, list[form.Step]] = {
+    discovery.ChordalSearch: _GRAPH,
+    discovery.ChowLiu: [
+        Field("structure", form.typed(nx.Graph, Factorization), "structure_"),
+        *_COMMON,
+        Field("edge_stability", _STABILITY, "edge_stability_"),
+    ],
+    discovery.FeatureClustering: [
+        Field("leaves", form.TUPLE, "leaves_"),
+        Field("linkage", _LINKAGE, "linkage_"),
+        Field(
+            "n_groups", form.integer(lambda leaves: len(leaves) + 1), get=lambda c: len(c.groups_)
+        ),
+        Derived(("groups_", "structure_"), _cut),
+        *_COMMON,
+    ],
+    discovery.GraphicalLasso: [*_GRAPH, Field("alpha", form.positive(form.NUMBER), "alpha_")],
+    discovery.InteractionSearch: [
+        *_GRAPH,
+        Field("interactions", form.typed(list).must("be cliques", _are_cliques), "interactions_"),
+    ],
+    discovery.NetworkSearch: [
+        *_GRAPH,
+        Field("dag", nullable(form.typed(nx.DiGraph).then(_as_dag)), "dag_"),  # null in version 2
+    ],
+    discovery.RandomPartitions: [
+        Field("partitions", form.typed(list).then(_covering_alike), "partitions_"),
+        Derived("structure_", lambda partitions: average(partitions)),
+        *_COMMON,
+    ],
+    discovery.ThinJunctionTree: _GRAPH,
 }

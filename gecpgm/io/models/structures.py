@@ -1,4 +1,4 @@
-"""Saving and loading structures, and checking that one covers a model's columns."""
+"""The records of structures, and the check that one covers a model's columns."""
 
 from __future__ import annotations
 
@@ -7,38 +7,32 @@ from typing import Any
 
 import networkx as nx
 
-from gecpgm.io.models.records import Codec, Fields, require
+from gecpgm.io.models.columns import as_lists
+from gecpgm.io.models.records import Declaration, Field, itself, require, typed
 from gecpgm.structure import CliqueTree, Factorization
 from gecpgm.structure.forms import regions_of
 from gecpgm.structure.region import features_of
 
 
-def _write_tree(tree: CliqueTree) -> dict[str, Any]:
-    return {"cliques": list(map(list, tree.cliques)), "edges": list(map(list, tree.edges))}
-
-
-def _read_tree(fields: Fields) -> CliqueTree:
-    return CliqueTree(fields.value("cliques", list), fields.value("edges", list))
-
-
-def _write_factorization(factorization: Factorization) -> dict[str, Any]:
-    return {
-        "regions": list(map(list, factorization.regions)),
-        "counting_numbers": list(factorization.counting_numbers),
-    }
-
-
-def _read_factorization(fields: Fields) -> Factorization:
-    regions, counts = fields.value("regions", list), fields.value("counting_numbers", list)
-    require(len(counts) == len(regions), "counting_numbers", "be in step with the regions")
-    factorization = Factorization(zip(regions, counts, strict=True))
-    require(len(factorization) == len(regions), "regions", "be distinct, with counts other than 0")
+def _factorization(regions: list[Any], counting_numbers: list[float]) -> Factorization:
+    in_step = len(counting_numbers) == len(regions)
+    require(in_step, "be in step with the regions", "counting_numbers")
+    factorization = Factorization(zip(regions, counting_numbers, strict=True))
+    require(len(factorization) == len(regions), "be distinct, with counts other than 0", "regions")
     return factorization
 
 
-STRUCTURES: dict[type, Codec] = {
-    CliqueTree: Codec(_write_tree, _read_tree),
-    Factorization: Codec(_write_factorization, _read_factorization),
+_LISTS = typed(list).then(itself, as_lists)
+STRUCTURES: dict[type, Declaration] = {
+    CliqueTree: Declaration(
+        "CliqueTree", CliqueTree, Field("cliques", _LISTS), Field("edges", _LISTS)
+    ),
+    Factorization: Declaration(
+        "Factorization",
+        _factorization,
+        Field("regions", _LISTS),
+        Field("counting_numbers", typed(list).then(itself, list)),
+    ),
 }
 
 
@@ -46,14 +40,12 @@ def features_in(structure: Any) -> set[Any]:
     return set(features_of(regions_of(structure)))
 
 
-def require_columns(structure: Any, labels: Collection[Any], name: str) -> None:
-    require(features_in(structure) == set(labels), name, "name every column, and nothing else")
+def covering(structure: Any, labels: Collection[Any]) -> Any:
+    require(features_in(structure) == set(labels), "name every column, and nothing else")
+    return structure
 
 
-def read_graph(fields: Fields, name: str, labels: Collection[Any]) -> nx.Graph:
-    graph = fields.value(name, nx.Graph)
-    require_columns(graph, labels, name)
-    return graph
+GRAPH = typed(nx.Graph).then(covering)
 
 
 def tree_or_factorization(
@@ -62,7 +54,8 @@ def tree_or_factorization(
     """Return the form of a model's structure to save: its clique tree, or its factorization.
 
     Sub-models are stored in the order of the regions, so the tree will do only if it gives back the
-    same regions in the same order.
+    same regions in the same order. Those are its cliques and then its separators, with equal ones
+    merged and those that count 0 dropped.
     """
     derived = tree is not None and list(tree.to_factorization()) == list(factorization)
     return tree if tree is not None and derived else factorization

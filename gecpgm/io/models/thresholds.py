@@ -1,4 +1,4 @@
-"""Saving and loading scikit-learn's two threshold classifiers around one of our classifiers."""
+"""The records of scikit-learn's two threshold classifiers around one of our classifiers."""
 
 from __future__ import annotations
 
@@ -11,70 +11,80 @@ from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClas
 from sklearn.tree import DecisionTreeClassifier
 
 from gecpgm.estimators.decisions import with_decision, wrapped_classifier
-from gecpgm.io.models.arguments import arguments_of, read_arguments
+from gecpgm.io.models import records as form
+from gecpgm.io.models.arguments import ARGUMENTS, arguments_of
 from gecpgm.io.models.classifiers import CLASSIFIERS
-from gecpgm.io.models.records import Fields, Record, require
-
-WRAPPERS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
+from gecpgm.io.models.records import Declaration, Derived, Field, nullable, require
 
 
-def write_wrapper(wrapper: Any) -> Record:
-    classifier, name = wrapped_classifier(wrapper), type(wrapper).__name__
+def _classifier_in(wrapper: Any) -> Any:
+    classifier = wrapped_classifier(wrapper)
     if type(classifier) not in CLASSIFIERS:
         raise TypeError(
-            f"save takes a {name} around one of gecpgm's classifiers, "
+            f"save takes a {type(wrapper).__name__} around one of gecpgm's classifiers, "
             f"not around a {type(classifier).__name__}."
         )
-    arguments = arguments_of(wrapper)
-    is_frozen = isinstance(arguments.pop("estimator"), FrozenEstimator)
-    fitted = Record("fitted") if hasattr(wrapper, "estimator_") else None
-    if hasattr(wrapper, "best_threshold_"):
-        fitted = Record(
-            "fitted",
-            positive=with_decision(wrapper)[1].position,
-            best_threshold=float(wrapper.best_threshold_),
-            best_score=float(wrapper.best_score_),
-            cv_results=getattr(wrapper, "cv_results_", None),
-        )
-    return Record(
-        name,
-        classifier=classifier,
-        frozen=is_frozen,
-        arguments=Record("arguments", arguments),
-        fitted=fitted,
-    )
+    return classifier
 
 
-def read_wrapper(fields: Fields, public: type) -> Any:
-    classifier = fields.value("classifier", *CLASSIFIERS)
-    estimator = FrozenEstimator(classifier) if fields.value("frozen", bool) else classifier
-    arguments = fields.record("arguments", {"arguments": read_arguments}, public)
-    if fields.is_null("fitted"):
-        return public(estimator, **arguments)
-    require(len(getattr(classifier, "classes_", ())) == 2, "classifier", "have two classes")
-    reader = _read_fixed if public is FixedThresholdClassifier else _read_tuned
-    wrapper = fields.record("fitted", {"fitted": reader}, classifier.classes_)
-    template = estimator if arguments.get("cv") == "prefit" else clone(estimator)
-    wrapper.set_params(**public(template, **arguments).get_params(deep=False))
-    wrapper.estimator_, wrapper.n_features_in_ = estimator, classifier.n_features_in_
-    if hasattr(classifier, "feature_names_in_"):
-        wrapper.feature_names_in_ = classifier.feature_names_in_
-    return wrapper
+def _other_arguments(wrapper: Any) -> dict[str, Any]:
+    return {name: value for name, value in arguments_of(wrapper).items() if name != "estimator"}
 
 
-def _read_fixed(fields: Fields, classes: Any) -> Any:
-    return FixedThresholdClassifier(None)
+def _two_classes(classifier: Any) -> Any:
+    require(len(getattr(classifier, "classes_", ())) == 2, "have two classes", "classifier")
+    return classifier.classes_
 
 
-def _read_tuned(fields: Fields, classes: Any) -> Any:
+def _tuned(
+    classes: Any, positive: int, best_threshold: float, best_score: float, cv_results: Any
+) -> Any:
     # It keeps its positive class in a private scorer that only `fit` sets, so fit it on two rows.
-    scorer = make_scorer(recall_score, pos_label=classes.tolist()[fields.integer("positive", 2)])
+    scorer = make_scorer(recall_score, pos_label=classes.tolist()[positive])
     rows = [[0], [1]]
     stand_in = DecisionTreeClassifier(random_state=0).fit(rows, classes)
     wrapper = TunedThresholdClassifierCV(stand_in, scoring=scorer, cv="prefit", refit=False)
     wrapper.fit(rows, classes)
-    wrapper.best_threshold_ = fields.number("best_threshold")
-    wrapper.best_score_ = fields.number("best_score", finite=False)
-    if not fields.is_null("cv_results"):
-        wrapper.cv_results_ = fields.value("cv_results", dict)
+    wrapper.best_threshold_, wrapper.best_score_ = best_threshold, best_score
+    if cv_results is not None:
+        wrapper.cv_results_ = cv_results
     return wrapper
+
+
+def _wrapper(public: type, classifier: Any, frozen: bool, arguments: Any, fitted: Any) -> Any:
+    estimator = FrozenEstimator(classifier) if frozen else classifier
+    if fitted is None:
+        return public(estimator, **arguments)
+    template = estimator if arguments.get("cv") == "prefit" else clone(estimator)
+    fitted.set_params(**public(template, **arguments).get_params(deep=False))
+    fitted.estimator_, fitted.n_features_in_ = estimator, classifier.n_features_in_
+    if hasattr(classifier, "feature_names_in_"):
+        fitted.feature_names_in_ = classifier.feature_names_in_
+    return fitted
+
+
+def _declared(public: type, build: form.Function, *steps: form.Step) -> Declaration:
+    fitted = form.record(Declaration("fitted", build, Derived("classes", _two_classes), *steps))
+    return Declaration(
+        public.__name__,
+        _wrapper,
+        Field("classifier", form.typed(*CLASSIFIERS), get=_classifier_in),
+        Field("frozen", form.typed(bool), get=lambda w: isinstance(w.estimator, FrozenEstimator)),
+        Field("arguments", ARGUMENTS, get=_other_arguments),
+        Field("fitted", nullable(fitted), get=lambda w: w if hasattr(w, "estimator_") else None),
+    )
+
+
+WRAPPERS: dict[type, Declaration] = {
+    FixedThresholdClassifier: _declared(
+        FixedThresholdClassifier, lambda: FixedThresholdClassifier(None)
+    ),
+    TunedThresholdClassifierCV: _declared(
+        TunedThresholdClassifierCV,
+        _tuned,
+        Field("positive", form.integer(2), get=lambda wrapper: with_decision(wrapper)[1].position),
+        Field("best_threshold", form.NUMBER.then(form.itself, float), "best_threshold_"),
+        Field("best_score", form.ANY_NUMBER.then(form.itself, float), "best_score_"),
+        Field("cv_results", nullable(form.typed(dict)), "cv_results_"),
+    ),
+}

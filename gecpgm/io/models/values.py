@@ -10,9 +10,11 @@ import datetime
 import decimal
 import importlib
 import inspect
+import io
 import math
+import zipfile
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -76,7 +78,7 @@ class Encoder:
     def _foreign(self, value: Any) -> dict[str, str]:
         return {"skops": self._member(_import_skops().dumps(value), "skops")}
 
-    def _each(self, values: Any) -> list[Any]:
+    def _list(self, values: Any) -> list[Any]:
         return [self.encode(value) for value in values]
 
     def _named(self, values: dict[str, Any]) -> dict[str, Any]:
@@ -89,17 +91,17 @@ class Encoder:
         if kind in (list, tuple) and _are_foreign_models(value):
             return self._foreign(value)
         if kind is list:
-            return self._each(value)
+            return self._list(value)
         if isinstance(value, tuple):
-            return {"tuple": self._each(value)}
+            return {"tuple": self._list(value)}
         if kind in (set, frozenset):
-            return {kind.__name__: self._each(in_fixed_order(value))}
+            return {kind.__name__: self._list(in_fixed_order(value))}
         if kind is range:
             return {"range": [value.start, value.stop, value.step]}
         if isinstance(value, dict):
-            return {"dict": [self._each(value), self._each(value.values())]}
-        for tag, (own, write, _) in AS_TEXT.items():
-            if kind is own:
+            return {"dict": [self._list(value), self._list(value.values())]}
+        for tag, (text_type, write, _) in AS_TEXT.items():
+            if kind is text_type:
                 return {tag: write(value)}
         return self._array_like(value) or self._object(value)
 
@@ -110,11 +112,11 @@ class Encoder:
             value = value.to_numpy()
         if isinstance(value, np.ndarray):
             if value.dtype.kind in "OT":
-                return {"objects": [list(value.shape), self._each(value.ravel())]}
+                return {"objects": [list(value.shape), self._list(value.ravel())]}
             contiguous = value.flags.c_contiguous or value.flags.f_contiguous
             return {"array": self._member(value if contiguous else value.copy(order="K"), "npy")}
         if isinstance(value, pd.DataFrame):
-            return {"frame": {name: self._each(value[name].tolist()) for name in value}}
+            return {"frame": {name: self._list(value[name].tolist()) for name in value}}
         return None
 
     def _object(self, value: Any) -> dict[str, Any]:
@@ -125,9 +127,9 @@ class Encoder:
             edges = [
                 [u, v, None if w is None else float(w)] for u, v, w in value.edges(data="weight")
             ]
-            return {"graph": [value.is_directed(), self._each(value), self._each(edges)]}
+            return {"graph": [value.is_directed(), self._list(value), self._list(edges)]}
         if isinstance(value, pd.Interval):
-            return {"interval": self._each([value.left, value.right, value.closed])}
+            return {"interval": self._list([value.left, value.right, value.closed])}
         if isinstance(value, pd.Period):
             return {"period": [str(value), value.freqstr]}
         if isinstance(value, np.random.RandomState):
@@ -150,21 +152,28 @@ def _are_foreign_models(values: Sequence[Any]) -> bool:
     return bool(present) and all(hasattr(value, "fit") for value in present)
 
 
-class Untrusted(Exception):
-    """Raised when a file holds sub-models of types that neither skops nor the user trusts."""
-
-
-class Members(Protocol):
-    def read(self, name: str) -> bytes: ...
-
-    def array(self, name: str) -> np.ndarray: ...
+class Refusal(Exception):
+    """Raised for a file that is foreign, too large, too new or untrusted. `load` adds the path."""
 
 
 class Decoder:
-    """Turns a model file's JSON and arrays back into values and records."""
+    """Turns a model file's JSON and arrays back into values and records.
 
-    def __init__(self, members: Members, trusted: Sequence[str]) -> None:
-        self._members, self._trusted = members, [*_HARMLESS, *trusted]
+    `convert` brings a record of the file's version up to date. Each member may be read only once,
+    so that a small archive cannot fill memory by referring to one member many times.
+    """
+
+    def __init__(
+        self, archive: zipfile.ZipFile, trusted: Sequence[str], convert: Callable[[Record], Record]
+    ) -> None:
+        self._archive, self._unread = archive, set(archive.namelist())
+        self._trusted, self.convert = [*_HARMLESS, *trusted], convert
+
+    def _member(self, name: str) -> bytes:
+        if name not in self._unread:
+            raise Invalid(f"names {name}, which is missing or is used twice")
+        self._unread.remove(name)
+        return read_member(self._archive, name)
 
     def named(self, values: dict[str, Any]) -> dict[str, Any]:
         decoded = {}
@@ -193,7 +202,7 @@ class Decoder:
             case "objects", [shape, items]:
                 return np.fromiter(self.decode(items), object).reshape(shape)
             case "array", str():
-                return self._members.array(content)
+                return _array(self._member(content), content)
             case "frame", dict():
                 return pd.DataFrame(self.named(content))
             case "interval", list():
@@ -211,19 +220,35 @@ class Decoder:
             case "graph", [directed, nodes, edges]:
                 return _graph(directed, self.decode(nodes), self.decode(edges))
             case "record", [str() as kind, dict() as fields]:
-                return Record(kind, self.named(fields))
+                return self.convert(Record(kind, self.named(fields)))
             case "skops", str():
-                return self._foreign(self._members.read(content))
+                return self._foreign(self._member(content))
         raise Invalid(f"holds an unknown kind of value, {tag!r}")
 
     def _foreign(self, data: bytes) -> Any:
         skops = _import_skops()
         if unknown := [t for t in skops.get_untrusted_types(data=data) if t not in self._trusted]:
-            raise Untrusted(
+            raise Refusal(
                 "holds sub-models with types that skops does not vouch for. If you trust the "
                 f"file, open it with load(path, trusted={unknown})."
             )
         return skops.loads(data, trusted=self._trusted)
+
+
+def read_member(archive: zipfile.ZipFile, name: str) -> bytes:
+    """Return a member's bytes, but no more than the archive declares, whatever it unpacks to."""
+    with archive.open(name) as stream:
+        return stream.read(archive.getinfo(name).file_size + 1)
+
+
+def _array(data: bytes, name: str) -> np.ndarray:
+    stream = io.BytesIO(data)
+    np.lib.format.read_magic(stream)
+    shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
+    if dtype.hasobject or math.prod(shape) * max(dtype.itemsize, 1) > len(data) - stream.tell():
+        raise ValueError(f"{name} is not the plain array that its header describes.")
+    flat = np.frombuffer(data, dtype, math.prod(shape), stream.tell())
+    return flat.reshape(shape, order="F" if fortran else "C").copy(order="K")
 
 
 def _generator(state: dict[str, Any]) -> np.random.Generator:

@@ -13,10 +13,10 @@ import numpy as np
 
 from gecpgm.common.types import Floats
 from gecpgm.io.models.catalogue import from_records
+from gecpgm.io.models.columns import as_lists
 from gecpgm.io.models.records import Invalid, Record, within
 from gecpgm.io.models.structures import tree_or_factorization
 from gecpgm.io.models.values import Decoder
-from gecpgm.io.models.version_2 import converted
 
 Old = dict[str, Any]  # an object's attributes, each already converted
 
@@ -34,7 +34,7 @@ class Converter(Decoder):
                 with within(name):
                     fitted = self._convert(_FITTED, name, attributes) if attributes else None
                     given = Record("arguments", self.named(arguments))
-                return converted(Record(name, arguments=given, fitted=fitted))
+                return self.convert(Record(name, arguments=given, fitted=fitted))
             case {"record": [str() as name, dict() as attributes]}:
                 return self._convert(_RECORDS, name, attributes)
         return super().decode(node)
@@ -53,17 +53,13 @@ def _same(old: Old, *names: str) -> Old:
     return {name.removesuffix("_"): old[name] for name in names}
 
 
-def _lists(tuples: Any) -> list[Any]:
-    return [None if each is None else list(each) for each in tuples]
-
-
 def _clique_tree(old: Old) -> Record:
-    return Record("CliqueTree", cliques=_lists(old["cliques"]), edges=_lists(old["edges"]))
+    return Record("CliqueTree", cliques=as_lists(old["cliques"]), edges=as_lists(old["edges"]))
 
 
 def _factorization(old: Old) -> Record:
     counts = list(old["counting_numbers"])
-    return Record("Factorization", regions=_lists(old["regions"]), counting_numbers=counts)
+    return Record("Factorization", regions=as_lists(old["regions"]), counting_numbers=counts)
 
 
 def _schema(old: Old) -> Record:
@@ -71,7 +67,7 @@ def _schema(old: Old) -> Record:
     return Record(
         "columns",
         labels=labels,
-        levels=_lists(old["levels"]),
+        levels=as_lists(old["levels"]),
         dates=list(old["dates"]),
         conventions=[],
     )
@@ -111,9 +107,7 @@ def _logistic_regions(old: Old) -> Record:
     groups = old["layout"]["groups"]
     regions = np.concatenate([np.repeat(g["members"], g["terms"].shape[1]) for g in groups])
     positions = np.concatenate([g["terms"].ravel() for g in groups])
-    weights = np.hstack(
-        [own.transpose(1, 0, 2).reshape(own.shape[1], -1) for own in old["weights"]]
-    )
+    weights = np.hstack([w.transpose(1, 0, 2).reshape(w.shape[1], -1) for w in old["weights"]])
     order = np.lexsort((positions, regions))
     return Record(
         "logistic sub-models",
@@ -272,9 +266,9 @@ def _auto(old: Old) -> Record:
     )
 
 
-def _tagger(old: Old, **own: Any) -> Record:
+def _tagger(old: Old, **fields: Any) -> Record:
     chain = _same(old, "classes_", "vocabulary_", "transitions_", "start_", "end_")
-    return Record("fitted", chain, **own)
+    return Record("fitted", chain, **fields)
 
 
 def _hmm(old: Old) -> Record:
@@ -288,9 +282,9 @@ def _hmm(old: Old) -> Record:
     )
 
 
-def _learner(old: Old, *kept: str, **own: Any) -> Record:
+def _learner(old: Old, *kept: str, **fields: Any) -> Record:
     names = old["feature_names_in_"].tolist() if "feature_names_in_" in old else None
-    return Record("fitted", _same(old, *kept), column_names=names, likelihood=None, **own)
+    return Record("fitted", _same(old, *kept), column_names=names, likelihood=None, **fields)
 
 
 _FITTED: dict[str, Callable[[Old], Any]] = {

@@ -13,25 +13,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gecpgm import AutoGECClassifier
 from gecpgm.common.types import Floats
 from gecpgm.data import Schema
 from gecpgm.data.distributions import Distributions
 from gecpgm.fitting.smooth.monotone import functions_at
 from gecpgm.fitting.smooth.rules import largest_clique
 from gecpgm.inspection.path import PATH_COLUMNS
+from gecpgm.io.models import records as form
 from gecpgm.io.models import version_3
-from gecpgm.io.models.catalogue import from_records
-from gecpgm.io.models.classifiers import CLASSIFIERS
-from gecpgm.io.models.effects import distribution_fields
-from gecpgm.io.models.records import Fields, Record, require, within
-from gecpgm.io.models.values import Decoder
+from gecpgm.io.models.classifiers import PREDICTORS
+from gecpgm.io.models.effects import DISTRIBUTIONS, count_cells
+from gecpgm.io.models.records import Derived, Field, Record, Scope, within
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.bands import Layout, regularised
 from gecpgm.model.functions import Kind
 from gecpgm.model.lookups import Curve
 
-_VARIANCE_FIELDS = "spreads", "curvature", "prior_variance"
+_RECIPE: list[form.Step] = [
+    Derived("functions", lambda additive_model: additive_model.functions),
+    Field("spreads", form.not_negative(form.floats("functions"))),
+    Field("curvature", form.positive(form.NUMBER)),
+    Field("prior_variance", form.nullable(form.positive(form.NUMBER))),
+]
 _START, _EM_STEPS = 0.5, 3  # without a prior variance, each block's was found by these steps of EM
 _GUESSED_SIGMAS = 2.0  # half the range of a number whose distribution was not saved
 _WHY_GUESSED = (
@@ -40,33 +43,21 @@ _WHY_GUESSED = (
 )
 
 
-class Converter(Decoder):
-    """Decodes a file of format version 2 into records of the current version."""
-
-    def decode(self, node: Any) -> Any:
-        return converted(super().decode(node))
-
-
-def converted(value: Any) -> Any:
-    """Return a decoded value of version 2 in the current format. A record is changed in place."""
-    return version_3.converted(_as_version_3(value))
-
-
-def _as_version_3(value: Any) -> Any:
-    if not (isinstance(value, Record) and isinstance(fitted := value.fields.get("fitted"), Record)):
-        return value
-    if value.kind in (public.__name__ for public in CLASSIFIERS):
-        fitted.fields.update(positive=None, threshold=None)
-    if value.kind == "NetworkSearch":
-        fitted.fields["dag"] = None
-    elif value.kind in version_3.ADDITIVE:
-        with within(value.kind), within("fitted"):
-            classifier = version_3.predictor_in(value)
-            if (model := classifier.additive_model_) is not None:
-                _convert_effects(fitted.fields, model, classifier.schema_)
-            if isinstance(classifier, AutoGECClassifier):
-                _convert_interactions(fitted.fields, classifier.additive_model_)
-    return value
+def converted(record: Record) -> Record:
+    """Change a record of version 2 in place to one of the current version, and return it."""
+    if isinstance(fitted := record.fields.get("fitted"), Record):
+        if record.kind in version_3.CLASSIFIERS:
+            fitted.fields.update(positive=None, threshold=None)
+        if record.kind == "NetworkSearch":
+            fitted.fields["dag"] = None
+        if record.kind in PREDICTORS:
+            with within(record.kind), within("fitted"):
+                scope = version_3.predictor_in(record)
+                if scope["additive_model"] is not None:
+                    _convert_effects(fitted.fields, scope)
+                if record.kind == "AutoGECClassifier":
+                    _convert_interactions(fitted.fields, scope["additive_model"])
+    return version_3.converted(record)
 
 
 def _convert_interactions(fitted: dict[str, Any], model: AdditiveModel) -> None:
@@ -80,25 +71,23 @@ def _convert_interactions(fitted: dict[str, Any], model: AdditiveModel) -> None:
         fitted["interaction_strengths"] = model.contributions.weight_norms()
 
 
-def _convert_effects(fitted: dict[str, Any], model: AdditiveModel, schema: Schema) -> None:
+def _convert_effects(fitted: dict[str, Any], scope: Scope) -> None:
+    model = scope["additive_model"]
     if fitted["effects"] is None:
-        n_cells = sum(len(lookup.edges) + 2 for lookup in model.polynomial.lookups)
         fitted["effects"] = Record(
             "effects",
-            distribution_fields(_guessed(model, schema)),
+            form.write_fields(DISTRIBUTIONS, _guessed(model, scope["columns"])),
             parts=np.empty(0, np.int64),
             roots=np.empty(0),
             term_variances=np.ones(len(Layout(model).terms)),
-            cell_variances=np.ones(n_cells),
-            class_factors=np.ones(len(model.polynomial.intercept)),
+            cell_variances=np.ones(count_cells(model)),
+            class_factors=np.ones(scope["n_outputs"]),
         )
         return
     with within("effects"):
         effects = fitted["effects"].fields
-        recipe = Record(
-            "effects", {name: effects.pop(name) for name in _VARIANCE_FIELDS if name in effects}
-        )
-        effects["term_variances"] = Fields(recipe, from_records).read(_term_variances, model)
+        form.read_fields(_RECIPE, effects, scope)
+        effects["term_variances"] = scope.call(_term_variances, model)
         effects.update(why_guessed="", n_rows=None, cumulative=None)
 
 
@@ -124,17 +113,15 @@ def _guessed(model: AdditiveModel, schema: Schema) -> Distributions:
     return Distributions(ends, is_bit, np.zeros(len(ends)), shares, ranks, _WHY_GUESSED)
 
 
-def _term_variances(fields: Fields, model: AdditiveModel) -> Floats:
+def _term_variances(
+    model: AdditiveModel, spreads: Floats, curvature: float, prior_variance: float | None
+) -> Floats:
     layout, functions = Layout(model), model.functions
     factors, is_cosine = layout.terms.factors, functions.kind == Kind.COSINE
-    spreads = fields.floats("spreads", len(functions))
-    require((spreads >= 0).all(), "spreads", "not be negative")
-    hessian = fields.number("curvature", positive=True) * np.append(spreads, 1)[factors].prod(
-        axis=0
-    )
+    hessian = curvature * np.append(spreads, 1)[factors].prod(axis=0)
     shapes = np.append(np.where(is_cosine, functions.index, 1), 1.0)[factors].prod(axis=0) ** -2
-    if not fields.is_null("prior_variance"):
-        return 1 / (hessian + 1 / (shapes * fields.number("prior_variance", positive=True)))
+    if prior_variance is not None:
+        return 1 / (hessian + 1 / (shapes * prior_variance))
     # A part's straight terms were one block, and its curved ones another.
     keys = 2 * layout.part + np.append(is_cosine, False)[factors].any(axis=0)
     block, prior = np.unique(keys, return_inverse=True)[1], _START * shapes

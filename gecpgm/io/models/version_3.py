@@ -11,73 +11,67 @@ from typing import Any
 
 import numpy as np
 
-from gecpgm import AutoGECClassifier, GECClassifier
 from gecpgm.io.models.catalogue import from_records
-from gecpgm.io.models.classifiers import CLASSIFIERS, read_predictor
-from gecpgm.io.models.effects import not_negative, read_parts
-from gecpgm.io.models.records import Fields, Record, within
-from gecpgm.io.models.values import Decoder
-from gecpgm.model.additive import AdditiveModel
+from gecpgm.io.models.classifiers import PREDICTORS
+from gecpgm.io.models.effects import PARTS, end_to_end
+from gecpgm.io.models.records import Field, Record, Scope, floats, not_negative, read_fields, within
 
-ADDITIVE = {"AutoGECClassifier": AutoGECClassifier, "GECClassifier": GECClassifier}
+CLASSIFIERS = (*PREDICTORS, "CliqueBayesClassifier")
 _ADDED: dict[str, dict[str, Any]] = {
     "convention": {"unit": None, "header": None},
     "spline": {"line": None},
     "basis functions": {"primitives": []},
     "additive model": {"horizons": [], "slopes": []},
 }
-_BAND_FIELDS = "parts", "roots", "term_variances", "cell_variances", "class_factors"
+_BANDS = [
+    *PARTS,
+    Field("roots", floats(lambda sides: int(sides @ sides))),  # of the covariances, end to end
+    Field("class_factors", not_negative(floats("n_outputs"))),
+    Field("term_variances", not_negative(floats(None))),
+    Field("cell_variances", not_negative(floats(None))),
+]
 
 
-class Converter(Decoder):
-    """Decodes a file of format version 3 into records of the current version."""
-
-    def decode(self, node: Any) -> Any:
-        return converted(super().decode(node))
-
-
-def converted(value: Any) -> Any:
-    """Return a decoded value of version 3 in the current format. A record is changed in place."""
-    if isinstance(value, Record):
-        value.fields.update(_ADDED.get(value.kind, {}))
-    if not (isinstance(value, Record) and isinstance(fitted := value.fields.get("fitted"), Record)):
-        return value
-    if value.kind in (public.__name__ for public in CLASSIFIERS):
+def converted(record: Record) -> Record:
+    """Change a record of version 3 in place to one of the current version, and return it."""
+    record.fields.update(_ADDED.get(record.kind, {}))
+    if not isinstance(fitted := record.fields.get("fitted"), Record):
+        return record
+    if record.kind in CLASSIFIERS:
         fitted.fields["class_shares"] = fitted.fields.get("class_prior")
-    if value.kind == "AutoGECClassifier":
+    if record.kind == "AutoGECClassifier":
         fitted.fields.update(offset_sign=0, offset_column=None)
-    if value.kind in ADDITIVE and isinstance(effects := fitted.fields.get("effects"), Record):
-        with within(value.kind), within("fitted"):
-            model = predictor_in(value).additive_model_
-            effects.fields["scores"], deciles = None, effects.fields.get("cumulative")
-            if isinstance(deciles, np.ndarray) and deciles.shape[1:] == (10,):
-                effects.fields["cumulative"] = np.zeros((len(deciles), 42))
-                effects.fields["cumulative"][:, 1:40:4] = deciles
-            old = {
-                name: effects.fields.pop(name) for name in _BAND_FIELDS if name in effects.fields
-            }
+    if record.kind in PREDICTORS and isinstance(effects := fitted.fields.get("effects"), Record):
+        with within(record.kind), within("fitted"):
+            scope = predictor_in(record)
             with within("effects"):
-                effects.fields |= Fields(Record("effects", old), from_records).read(_bands, model)
-    return value
+                _convert_effects(effects.fields, scope)
+    return record
 
 
-def predictor_in(record: Record) -> Any:
-    """Return as much of an additive classifier's record as it needs to predict."""
-    classifier, fitted = ADDITIVE[record.kind](), record.fields["fitted"].fields
-    fields = Record("fitted", fitted, class_shares=fitted.get("class_prior"))
-    read_predictor(Fields(fields, from_records), classifier)
-    return classifier
+def predictor_in(record: Record) -> Scope:
+    """Read as much of an additive classifier's record as it needs to predict."""
+    scope, fitted = Scope(rebuild=from_records), record.fields["fitted"].fields
+    fields = fitted | {"class_shares": fitted.get("class_prior")}
+    read_fields(PREDICTORS[record.kind], fields, scope)
+    return scope
 
 
-def _bands(fields: Fields, model: AdditiveModel) -> dict[str, Any]:
-    roots = read_parts(fields, model, "roots")
-    factors = not_negative(fields, "class_factors", len(model.polynomial.intercept))
-    covariances = (np.outer(factors, root @ root.T).ravel() for root in roots.values())
-    return {
-        "parts": np.array(list(roots), np.int64),
-        "covariances": np.concatenate([np.empty(0), *covariances]),
-        "term_variances": np.outer(factors, not_negative(fields, "term_variances", None)),
-        "cell_variances": np.outer(factors, not_negative(fields, "cell_variances", None)),
-        "joint_terms": np.empty(0, np.int64),
-        "joint": None,
-    }
+def _convert_effects(effects: dict[str, Any], old: Scope) -> None:
+    deciles = effects.get("cumulative")
+    if isinstance(deciles, np.ndarray) and deciles.shape[1:] == (10,):
+        effects["cumulative"] = np.zeros((len(deciles), 42))
+        effects["cumulative"][:, 1:40:4] = deciles
+    read_fields(_BANDS, effects, old)
+    factors, sides = old["class_factors"], old["sides"]
+    pieces = np.split(old["roots"], np.cumsum(sides**2))[:-1]
+    roots = [piece.reshape(side, side) for piece, side in zip(pieces, sides, strict=True)]
+    effects.update(
+        parts=old["parts"],
+        covariances=end_to_end([np.outer(factors, root @ root.T) for root in roots]),
+        term_variances=np.outer(factors, old["term_variances"]),
+        cell_variances=np.outer(factors, old["cell_variances"]),
+        joint_terms=np.empty(0, np.int64),
+        joint=None,
+        scores=None,
+    )
