@@ -19,8 +19,24 @@ from gecpgm.cli.structures import learn, validate
 from gecpgm.cli.training import evaluate, fit, recalibrate
 from gecpgm.common.messages import CollapseWarning
 
-# The library's errors name its arguments, and a command's must name its flags.
-_FLAGS = {"max_clique_size": "--max-clique-size", "forbidden_edges": "the --forbidden-edge pairs"}
+# The library's messages name its arguments, and a command's must name its flags.
+_FLAGS = {
+    "max_clique_size": "--max-clique-size",
+    "forbidden_edges": "the --forbidden-edge pairs",
+    "in categorical_features": "with --categorical",
+}
+_INFER_FLAGS = {
+    "Try an approximation": "Try --approximation",
+    "max_iter or tol": "--max-iter or --tol",
+    "The evidence": "The --evidence",
+}
+
+
+def _reworded(message: Any, command: str | None) -> str:
+    text = str(message)
+    for words, flags in (_INFER_FLAGS if command == "infer" else _FLAGS).items():
+        text = text.replace(words, flags)
+    return text
 
 
 class _Failure(click.ClickException):
@@ -41,9 +57,8 @@ class _Group(click.Group):
             topic = category if category is CollapseWarning else str(message)
             if topic not in said:
                 said.add(topic)
-                text = str(message).replace("in categorical_features", "with --categorical")
                 with tqdm.external_write_mode(sys.stderr):  # not on a progress bar's line
-                    click.echo(f"Note: {text}", err=True)
+                    click.echo(f"Note: {_reworded(message, ctx.invoked_subcommand)}", err=True)
 
         with warnings.catch_warnings():
             warnings.showwarning = say  # type: ignore[assignment]
@@ -52,46 +67,26 @@ class _Group(click.Group):
             except BrokenPipeError:
                 raise  # click exits quietly
             except OSError as error:
-                named = error.strerror and error.filename
-                raise _Failure(
-                    f"{error.filename}: {error.strerror}." if named else str(error)
-                ) from None
+                if error.strerror and error.filename:
+                    raise _Failure(f"{error.filename}: {error.strerror}.") from None
+                raise _Failure(str(error)) from None
             except (ValueError, ImportError) as error:
-                message = str(error)
-                for argument, flag in _FLAGS.items():
-                    message = message.replace(argument, flag)
-                raise _Failure(message) from None
+                raise _Failure(_reworded(error, ctx.invoked_subcommand)) from None
             except MemoryError:
                 raise _Failure("There is not enough memory. Use fewer rows or columns.") from None
 
 
-@click.group(
-    cls=_Group,
-    commands=[
-        demo,
-        fit,
-        predict,
-        evaluate,
-        recalibrate,
-        report,
-        drift,
-        export,
-        learn,
-        validate,
-        infer,
-    ],
-    context_settings={
-        "help_option_names": ["-h", "--help"],
-        "show_default": True,
-        "max_content_width": 100,
-    },
-)
+_COMMANDS = demo, fit, predict, evaluate, recalibrate, report, drift, export, learn, validate, infer
+_HELP = {"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 100}
+
+
+@click.group(cls=_Group, commands=list(_COMMANDS), context_settings=_HELP)
 @click.version_option(__version__, prog_name="gecpgm")
 def main() -> None:
     """Graphical ensemble classifiers, from a table file to predictions and a report.
 
     DATA is CSV, TSV, Parquet, Excel or ARFF, compressed or not, or a folder of Parquet files;
-    "-" is standard input.
+    "-" is standard input. The exit status is 2 for a mistake in the input.
 
     \b
     Examples:

@@ -3,40 +3,37 @@
 from __future__ import annotations
 
 import json
-import sys
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
 from typing import Any
 
 import click
 
 from gecpgm.cli import options
-from gecpgm.common.writing import atomic_write
+from gecpgm.cli.options import Flags, command, option, say
 
 _BAR_DELAY = 2  # seconds, so that a short run shows no progress bar
 _CELLS_A_BATCH = 2**18  # bounds memory, however many classes and contributions there are
 
 
-@click.command()
-@click.argument("model", type=options.FILE)
-@options.data_argument
-@click.option("-o", "--output", metavar="FILE", help="Write here, in place of standard output.")
-@click.option(
-    "--id", "ids", multiple=True, metavar="COL", help="A column to copy through; repeatable."
+@command(
+    options.MODEL,
+    options.DATA,
+    options.OUTPUT,
+    option(
+        "--id COL...", "A column to copy through. If named like a result, it gets the prefix id_."
+    ),
+    option(
+        "--reasons N",
+        "Add the N features that contribute most to the predicted class, or else to a given or "
+        "stored --positive, with their values and log odds. Not for --model bayes.",
+        click.IntRange(0),
+        default=0,
+    ),
+    *options.DECISION_FLAGS,
+    *options.FILE_FLAGS,
+    option("--json", "Print a line of JSON for each row, in place of CSV.", bool),
 )
-@click.option(
-    "--reasons",
-    type=click.IntRange(0),
-    default=0,
-    metavar="N",
-    help="Add the N features that contribute most to the predicted class, or for --positive.",
-)
-@options.decision_options
-@options.file_options
-@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each row.")
-def predict(
-    model: str, data: str, output: str | None, ids: tuple[str, ...], as_json: bool, **settings: Any
-) -> None:
+def predict(flags: Flags) -> None:
     """Write each row's label and class probabilities, as CSV.
 
     Columns match by name, and others are ignored. Files of any length are streamed.
@@ -47,9 +44,6 @@ def predict(
       zcat new.csv.gz | gecpgm predict model.gec - --id customer -o predictions.csv
       gecpgm predict model.gec new.csv --positive bad --threshold 0.2 --reasons 3
     """
-    output = None if output == "-" else output
-    if output:
-        options.check_output(output, model, data)
     import numpy as np
     from tqdm import tqdm
 
@@ -60,21 +54,19 @@ def predict(
     from gecpgm.io import iter_table
     from gecpgm.io.tables.spreadsheet import csv_bytes
 
-    classifier, ids = load_classifier(model), tuple(dict.fromkeys(ids))
+    classifier, ids = load_classifier(flags.model), tuple(dict.fromkeys(flags.id))
     results = ["prediction", *(f"p_{label}" for label in classifier.classes_.tolist())]
-    n_reasons = settings["reasons"]
+    n_reasons = flags.reasons
     results += reason_names(classifier, n_reasons)
-    has_positive = settings["positive"] is not None or classifier.decision_.position is not None
-    apply_flags(classifier, settings)
+    has_positive = flags.positive is not None or classifier.decision_.position is not None
+    apply_flags(classifier, flags)
     position, threshold = classifier.decision_
     width = len(results) + (len(classifier.schema_.labels) if n_reasons else 0)
     header = [*_id_names(ids, results), *results]
-    pending = b"" if as_json else csv_bytes([header])  # held back until the file proves readable
-    with (
-        atomic_write(output) if output else nullcontext(sys.stdout.buffer) as file,
-        tqdm(desc="Predicting", unit=" rows", delay=_BAR_DELAY) as bar,
-    ):
-        chunks = iter_table(data, classifier, keep=ids, options=options.read_options(settings))
+    pending = b"" if flags.json else csv_bytes([header])  # held back until the file proves readable
+    bar = tqdm(desc="Predicting", unit=" rows", delay=_BAR_DELAY)
+    with options.writing(flags.output) as file, bar:
+        chunks = iter_table(flags.data, classifier, keep=ids, options=flags.read_options())
         for X, kept in _batches(chunks, max(1, _CELLS_A_BATCH // width)):
             probabilities = classifier.predict_proba(X)
             called = decide(probabilities, position, threshold)
@@ -84,18 +76,14 @@ def predict(
                 toward = np.full(len(X), position) if has_positive else called
                 columns += reason_columns(classifier, X, toward, n_reasons)
             rows = zip(*columns, strict=True)
-            if as_json:
-                lines = (
-                    json.dumps(dict(zip(header, row, strict=True)), default=str) + "\n"
-                    for row in rows
-                )
-                file.write("".join(lines).encode())
+            if flags.json:
+                named = (dict(zip(header, row, strict=True)) for row in rows)
+                file.write("".join(json.dumps(row, default=str) + "\n" for row in named).encode())
             else:
                 file.write(pending + csv_bytes(rows))
             pending = b""
             bar.update(len(X))
         file.write(pending)
-        file.flush()
 
 
 def _id_names(ids: tuple[str, ...], results: list[str]) -> list[str]:
@@ -106,7 +94,7 @@ def _id_names(ids: tuple[str, ...], results: list[str]) -> list[str]:
         while name in (*results, *names) or (name != given and name in ids):
             name = f"id_{name}"
         if name != given:
-            click.echo(f"Note: The file's column {given!r} is written as {name!r}.", err=True)
+            say(f"Note: The file's column {given!r} is written as {name!r}.")
         names.append(name)
     return names
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import click
 import numpy as np
 import pandas as pd
 
+from gecpgm.cli.options import Flags, say
 from gecpgm.cli.printing import print_table
 from gecpgm.common.messages import listing
 from gecpgm.common.types import Floats
@@ -19,53 +19,47 @@ from gecpgm.evaluation.metrics import positive_position, scorecard
 from gecpgm.io.tables.names import match
 
 
-def positive_label(classes: Any, settings: dict[str, Any]) -> Any:
-    """Return the class label that --positive names, or None if the flag is not given."""
-    labels, text = label_list(classes), settings["positive"]
-    if text is None:
-        if settings["threshold"] is not None and len(labels) > 2:
-            raise ValueError(f"With {len(labels)} classes, --threshold needs --positive LABEL.")
-        return None
+def class_named(flag: str, text: str, labels: list[Any]) -> Any:
     (k,) = match([text], [str(label) for label in labels])
     if k is None:
-        raise ValueError(f"--positive names {text!r}; the classes are {listing(labels, 20)}.")
+        raise ValueError(f"{flag} names {text!r}; the classes are {listing(labels, 20)}.")
     return labels[k]
 
 
-def named_position(classes: Any, shares: Floats, settings: dict[str, Any]) -> int | None:
+def positive_label(classes: Any, flags: Flags) -> Any:
+    """Return the class label that --positive names, or None if the flag is not given."""
+    labels = label_list(classes)
+    if flags.positive is not None:
+        return class_named("--positive", flags.positive, labels)
+    if flags.threshold is not None and len(labels) > 2:
+        raise ValueError(f"With {len(labels)} classes, --threshold needs --positive LABEL.")
+    return None
+
+
+def _named_position(classes: Any, shares: Floats, flags: Flags) -> int | None:
     """Return the position of the class that --positive or --threshold is about, if any."""
-    if settings["positive"] is None and not settings["threshold"]:
+    if flags.positive is None and not flags.threshold:
         return None
-    return positive_position(classes, shares, positive_label(classes, settings))
+    return positive_position(classes, shares, positive_label(classes, flags))
 
 
-def apply_flags(classifier: Any, settings: dict[str, Any]) -> None:
+def apply_flags(classifier: Any, flags: Flags) -> None:
     """Replace the parts of a fitted classifier's decision that --positive and --threshold give."""
     classes, (position, threshold) = classifier.classes_, classifier.decision_
-    if settings["positive"] is not None or (position is None and settings["threshold"]):
-        named = named_position(classes, classifier.class_shares_, settings)
-        if named != position and threshold is not None and not settings["threshold"]:
+    if flags.positive is not None or (position is None and flags.threshold):
+        named = _named_position(classes, classifier.class_shares_, flags)
+        if named != position and threshold is not None and not flags.threshold:
             label, threshold = label_list(classes)[position], None
-            click.echo(
-                f"Note: The model's threshold is for {label!r}, so it is not used.", err=True
-            )
+            say(f"Note: The model's threshold is for {label!r}, so it is not used.")
         position = named
-    classifier.decision_ = Decision(position, settings["threshold"] or threshold)
+    classifier.decision_ = Decision(position, flags.threshold or threshold)
 
 
 def figures(held_out: Predictions, positive: Any, threshold: float | None) -> pd.DataFrame:
     """Return the scorecard of held-out predictions as a table with a row for each metric."""
     y, probabilities, classes, weights, groups = held_out
-    return scorecard(
-        y,
-        probabilities,
-        classes,
-        held_out.prior,
-        positive=positive,
-        threshold=threshold,
-        sample_weight=weights,
-        groups=groups,
-    ).reset_index(names="figure")
+    how = {"positive": positive, "threshold": threshold, "sample_weight": weights, "groups": groups}
+    return scorecard(y, probabilities, classes, held_out.prior, **how).reset_index(names="figure")
 
 
 def print_figures(
@@ -91,7 +85,7 @@ def print_figures(
     print_table(heading, table)
 
 
-def sign_of_positive(y: pd.Series, weights: Floats | None, settings: dict[str, Any]) -> int:
+def sign_of_positive(y: pd.Series, weights: Floats | None, flags: Flags) -> int:
     """Return -1 if the flags speak of the first class, where the library speaks of the last."""
     classes, codes = encode_labels(y)
-    return -1 if named_position(classes, np.bincount(codes, weights) * 1.0, settings) == 0 else 1
+    return -1 if _named_position(classes, np.bincount(codes, weights) * 1.0, flags) == 0 else 1

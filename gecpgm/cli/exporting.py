@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,46 +10,42 @@ import click
 from click.core import ParameterSource
 
 from gecpgm.cli import options
-from gecpgm.common.writing import atomic_write
+from gecpgm.cli.options import Flags, command, option, say
 
 _ENDINGS = {".sql": "sql", ".onnx": "onnx", ".csv": "points"}
+_KINDS = list(_ENDINGS.values())
 _FLAGS = {"sql": ("dialect", "table", "keep", "contributions"), "points": ("pdo", "base", "bins")}
 
 
-@click.command()
-@click.argument("model", type=options.FILE)
-@click.option("-o", "--output", metavar="FILE", help="Write here, in place of standard output.")
-@click.option(
-    "--format",
-    "kind",
-    type=click.Choice(list(_ENDINGS.values())),
-    help="By default the ending of -o says: .sql, .onnx, or .csv for points.",
+@command(
+    options.MODEL,
+    options.OUTPUT,
+    option(
+        "--format", "By default the ending of -o says: .sql, .onnx, or .csv for points.", _KINDS
+    ),
+    option(
+        "--dialect NAME",
+        "Needed for sql: sqlite, duckdb, postgres, mysql and so on. Points are then SQL too.",
+    ),
+    option(
+        "--table NAME...", "Needed for sql: the table to score, or a schema and then its table."
+    ),
+    option("--keep COL...", "For sql: a column to copy through."),
+    option("--contributions", "For sql: add each feature's contribution.", bool),
+    option("--pdo", "For points: how many more double the odds; it may be negative.", default=20.0),
+    option(
+        "--base POINTS ODDS",
+        "For points: a total, and the odds on the positive class that it stands for.",
+        (float, float),
+        default=(600, 50),
+    ),
+    option("--bins", "For points: the most bins that a number gets.", options.COUNT, default=10),
+    *options.DECISION_FLAGS,
 )
-@click.option(
-    "--dialect", metavar="NAME", help="For SQL: sqlite, duckdb, postgres, mysql and so on."
-)
-@click.option(
-    "--table",
-    multiple=True,
-    metavar="NAME",
-    help="For sql: the table to score. Repeat it for a schema and then its table.",
-)
-@click.option(
-    "--keep", multiple=True, metavar="COL", help="For sql: a column to copy through; repeatable."
-)
-@click.option("--contributions", is_flag=True, help="For sql: add each feature's contribution.")
-@click.option("--pdo", default=20.0, help="For points: how many double the odds.")
-@click.option(
-    "--base",
-    type=(float, float),
-    default=(600, 50),
-    metavar="POINTS ODDS",
-    help="For points: a total, and the odds that it stands for.",
-)
-@click.option("--bins", type=click.IntRange(1), default=10, help="For points: bins of a number.")
-@options.decision_options
-def export(model: str, output: str | None, kind: str | None, **settings: Any) -> None:
+def export(flags: Flags) -> None:
     """Write a model as SQL, as ONNX, or as a scorecard of points.
+
+    The model must be of --model auto or gec. A scorecard is for two classes.
 
     \b
     Examples:
@@ -59,55 +54,45 @@ def export(model: str, output: str | None, kind: str | None, **settings: Any) ->
       gecpgm export model.gec -o scorecard.csv --pdo 20 --base 600 50
       gecpgm export model.gec -o points.sql --format points --dialect mysql --table applicants
     """
-    output = None if output == "-" else output
-    kind = kind or _ENDINGS.get(Path(output or "").suffix.lower())
+    kind = flags.format or _ENDINGS.get(Path(flags.output or "").suffix.lower())
     if kind is None:
         raise ValueError("Give --format, or an -o that ends in .sql, .onnx or .csv.")
-    _check_flags(kind, settings)
-    if output:
-        options.check_output(output, model)
-    elif kind == "onnx" and sys.stdout.isatty():
+    _check_flags(kind, flags)
+    if kind == "onnx" and flags.output in (None, "-") and sys.stdout.isatty():
         raise ValueError("ONNX is binary. Name a file with -o.")
     from gecpgm.cli.decisions import apply_flags
     from gecpgm.cli.inputs import load_classifier
     from gecpgm.estimators.base import AdditiveClassifier
     from gecpgm.export import points, to_onnx, to_sql
 
-    classifier = load_classifier(model)
+    classifier = load_classifier(flags.model)
     if not isinstance(classifier, AdditiveClassifier):
         raise ValueError(
-            f"{model} holds a {type(classifier).__name__}, which cannot be exported. "
+            f"{flags.model} holds a {type(classifier).__name__}, which cannot be exported. "
             "Fit one with --model auto or --model gec."
         )
-    apply_flags(classifier, settings)
-    arguments = {name: settings[name] for name in _FLAGS.get(kind, ())}
-    if kind == "sql":
-        content = f"{to_sql(classifier, **arguments)}\n".encode()
-    elif kind == "onnx":
+    apply_flags(classifier, flags)
+    arguments = {owner: {name: vars(flags)[name] for name in _FLAGS[owner]} for owner in _FLAGS}
+    exported: Any = points(classifier, **arguments["points"]) if kind == "points" else classifier
+    if kind == "onnx":
         content = to_onnx(classifier).SerializeToString()
+    elif flags.dialect:
+        content = f"{to_sql(exported, **arguments['sql'])}\n".encode()
     else:
-        card = points(classifier, **arguments)
-        content = _card_as_csv(card)
-        if settings["dialect"]:
-            content = (
-                f"{to_sql(card, **{name: settings[name] for name in _FLAGS['sql']})}\n".encode()
-            )
-        click.echo(_how_to_read(card.attrs), err=True)
-    with atomic_write(output) if output else nullcontext(sys.stdout.buffer) as file:
-        file.write(content)
-        file.flush()
-    if output:
-        click.echo(f"Wrote {output}.", err=True)
+        content = _card_as_csv(exported)
+    if kind == "points":
+        say(_how_to_read(exported.attrs))
+    options.write(content, flags.output)
 
 
-def _check_flags(kind: str, settings: dict[str, Any]) -> None:
+def _check_flags(kind: str, flags: Flags) -> None:
     source = click.get_current_context().get_parameter_source
-    kinds = {kind, "sql"} if kind == "points" and settings["dialect"] else {kind}
+    kinds = {kind, "sql"} if kind == "points" and flags.dialect else {kind}
     for owner, names in _FLAGS.items():
         for name in names:
             if owner not in kinds and source(name) is not ParameterSource.DEFAULT:
                 raise ValueError(f"--{name} needs --format {owner}.")
-    if "sql" in kinds and not (settings["dialect"] and settings["table"]):
+    if "sql" in kinds and not (flags.dialect and flags.table):
         raise ValueError("SQL needs --dialect and --table, as in --dialect sqlite --table loans.")
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from gecpgm import AutoGECClassifier, CliqueBayesClassifier, GECClassifier, discovery, load
 from gecpgm.cli.decisions import sign_of_positive
+from gecpgm.cli.options import LEARNERS, Flags
 from gecpgm.cli.rows import TrainingRows, column_named
 from gecpgm.cli.weights import class_weights
 from gecpgm.data.spelling import tidy
@@ -22,27 +23,15 @@ from gecpgm.structure.forms import plain_form, regions_of, rewrite
 from gecpgm.structure.region import features_of
 
 _EARLIER = 0.7  # the share of the rows that trains, in a split by time
-_LEARNERS = {
-    "chow-liu": discovery.ChowLiu,
-    "thin": discovery.ThinJunctionTree,
-    "chordal": discovery.ChordalSearch,
-    "network": discovery.NetworkSearch,
-    "lasso": discovery.GraphicalLasso,
-    "clustering": discovery.FeatureClustering,
-    "random": discovery.RandomPartitions,
-    "interactions": discovery.InteractionSearch,
-}
+_OF_GROUPS = ["clustering", "random"]  # the learners that find groups, and no graph
 # The models and the learners that each flag applies to.
 _APPLIES_TO = {
     "interactions": (["auto"], ["interactions"]),
     "max_clique_size": (["auto"], ["thin", "chordal", "interactions"]),
-    "forbidden_edge": (
-        ["auto"],
-        ["chow-liu", "thin", "chordal", "network", "lasso", "interactions"],
-    ),
+    "forbidden_edge": (["auto"], [name for name in LEARNERS if name not in _OF_GROUPS]),
     "monotone": (["auto"], []),
     "offset": (["auto"], []),
-    "n_groups": ([], ["clustering", "random"]),
+    "n_groups": ([], _OF_GROUPS),
     "basis": (["gec"], []),
     "approximation": (["gec", "bayes"], []),
     "time_budget": (["auto"], []),
@@ -53,51 +42,49 @@ def spelled_as(structure: Any, X: pd.DataFrame, target: str | None) -> Any:
     """Return the structure with its nodes renamed to the table's spelling of the column names."""
     form = plain_form(structure)
     nodes, names = features_of(regions_of(form)), [*X.columns, *([target] if target else [])]
-    spelling = {
-        node: node if j is None else names[j]
-        for node, j in zip(nodes, match(nodes, names), strict=True)
-    }
+    matches = zip(nodes, match(nodes, names), strict=True)
+    spelling = {node: node if j is None else names[j] for node, j in matches}
     return rewrite(form, lambda region: tuple(spelling[node] for node in region))
 
 
-def make_learner(settings: dict[str, Any], X: pd.DataFrame) -> Any:
+def make_learner(flags: Flags, X: pd.DataFrame) -> Any:
     """Return the unfitted learner that --learner names, or else the flag's own value."""
-    _check_flags_apply(settings)
-    name = settings["learner"]
-    if name not in _LEARNERS:
+    _check_flags_apply(flags)
+    name = flags.learner
+    if name not in LEARNERS:
         return name
-    constraints = _graph_constraints(settings, X)
+    constraints = _graph_constraints(flags, X)
     interactions = constraints.pop("interactions", "auto")
     if isinstance(interactions, int):
         constraints["max_interactions"] = interactions
-    elif interactions != "auto" and settings.get("model") != "auto":
+    elif interactions != "auto" and getattr(flags, "model", None) != "auto":
         raise ValueError("With --learner interactions, --interactions takes auto or a number.")
-    arguments = {**constraints, **_given(settings, "n_groups"), "random_state": settings["seed"]}
-    learner = _LEARNERS[name]()
+    arguments = {**constraints, **flags.given("n_groups"), "random_state": flags.seed}
+    learner = getattr(discovery, LEARNERS[name])()
     return learner.set_params(**{k: v for k, v in arguments.items() if k in learner.get_params()})
 
 
-def make_model(settings: dict[str, Any], rows: TrainingRows) -> Any:
+def make_model(flags: Flags, rows: TrainingRows) -> Any:
     """Return the unfitted classifier that the flags describe."""
     X, y = rows.header, rows.labels
-    structure = make_learner(settings, X)
-    if settings["structure"]:
+    structure = make_learner(flags, X)
+    if flags.structure:
         if structure is not None:
             raise ValueError("Give --structure or --learner, not both.")
-        structure = spelled_as(read_structure(settings["structure"]), X, str(y.name))
-    given = _given(settings, "basis", "approximation", "time_budget")
-    given["class_weight"] = class_weights(y, settings["class_weight"])
-    if settings["model"] == "bayes":
-        for name in _given(settings, "jobs", "scheduler"):
+        structure = spelled_as(read_structure(flags.structure), X, str(y.name))
+    given = flags.given("basis", "approximation", "time_budget")
+    given["class_weight"] = class_weights(y, flags.class_weight)
+    if flags.model == "bayes":
+        for name in flags.given("jobs", "scheduler"):
             warnings.warn(f"--{name} does not speed up --model bayes.", stacklevel=2)
         return CliqueBayesClassifier(structure, **given)
-    given.update(n_jobs=settings["jobs"], random_state=settings["seed"])
-    if settings["model"] == "gec":
+    given.update(n_jobs=flags.jobs, random_state=flags.seed)
+    if flags.model == "gec":
         return GECClassifier(structure, standardize=True, **given)
-    if signs := _signs(settings["monotone"], X):
-        turn = sign_of_positive(y, rows.totals, settings)
+    if signs := _signs(flags.monotone, X):
+        turn = sign_of_positive(y, rows.totals, flags)
         given["monotonic_cst"] = {column: turn * sign for column, sign in signs.items()}
-    return AutoGECClassifier(structure, **given, **_graph_constraints(settings, X))
+    return AutoGECClassifier(structure, **given, **_graph_constraints(flags, X))
 
 
 def split_by_time(X: pd.DataFrame, name: str, is_feature: bool) -> tuple[pd.DataFrame, Any, str]:
@@ -125,27 +112,22 @@ def load_classifier(path: str) -> Any:
     return model
 
 
-def _given(settings: dict[str, Any], *names: str) -> dict[str, Any]:
-    return {name: settings[name] for name in names if settings[name] is not None}
+def _check_flags_apply(flags: Flags) -> None:
+    for name in flags.given(*_APPLIES_TO):
+        owners = zip(("model", "learner"), _APPLIES_TO[name], strict=True)
+        choices = {owner: names for owner, names in owners if names and hasattr(flags, owner)}
+        if not any(getattr(flags, owner) in names for owner, names in choices.items()):
+            needs = [f"--{owner} {' or '.join(names)}" for owner, names in choices.items()]
+            raise ValueError(f"--{name.replace('_', '-')} needs {', or '.join(needs)}.")
 
 
-def _check_flags_apply(settings: dict[str, Any]) -> None:
-    for name, (models, learners) in _APPLIES_TO.items():
-        owners = {"model": models, "learner": learners}
-        choices = {owner: names for owner, names in owners.items() if names and owner in settings}
-        if settings.get(name) in (None, ()) or any(settings[o] in choices[o] for o in choices):
-            continue
-        needs = ", or ".join(f"--{owner} {' or '.join(names)}" for owner, names in choices.items())
-        raise ValueError(f"--{name.replace('_', '-')} needs {needs}.")
-
-
-def _graph_constraints(settings: dict[str, Any], X: pd.DataFrame) -> dict[str, Any]:
+def _graph_constraints(flags: Flags, X: pd.DataFrame) -> dict[str, Any]:
     """Return the flags that constrain the graph as keyword arguments of `AutoGECClassifier`."""
-    constraints = _given(settings, "max_clique_size")
-    if edges := settings["forbidden_edge"]:
+    constraints = flags.given("max_clique_size")
+    if edges := flags.forbidden_edge:
         expected = "--forbidden-edge takes two different columns, as in age,dose"
         constraints["forbidden_edges"] = [_columns(text, X, (2,), expected) for text in edges]
-    match settings["interactions"]:
+    match flags.interactions:
         case []:
             pass
         case ["auto" | "all" as word]:
@@ -161,7 +143,7 @@ def _graph_constraints(settings: dict[str, Any], X: pd.DataFrame) -> dict[str, A
     return constraints
 
 
-def _signs(texts: tuple[str, ...], X: pd.DataFrame) -> dict[str, int] | None:
+def _signs(texts: tuple[str, ...], X: pd.DataFrame) -> dict[str, int]:
     expected, signs = "--monotone takes a feature and its sign, as in debt=+1 or age=-1", {}
     for text in texts:
         name, _, sign = map(str.strip, tidy(text).rpartition("="))
@@ -174,7 +156,7 @@ def _signs(texts: tuple[str, ...], X: pd.DataFrame) -> dict[str, int] | None:
         if column in signs:
             raise ValueError(f"--monotone names {column!r} twice. Give each column one sign.")
         signs[column] = int(sign)
-    return signs or None
+    return signs
 
 
 def _columns(text: str, X: pd.DataFrame, sizes: tuple[int, ...], expected: str) -> tuple[str, ...]:

@@ -12,9 +12,11 @@ import pandas as pd
 from gecpgm import AutoGECClassifier
 from gecpgm.common.messages import listing
 from gecpgm.data.chunks import Chunks
+from gecpgm.inspection.path import uses_all_pairs
 from gecpgm.structure.region import show
 from gecpgm.structure.regions.approximations import maximal_cliques
 
+_ORDERED = "fiumM"  # the kinds of dtype of numbers, durations and dates
 _MOST_ROWS = 40
 _MOST_INTERACTIONS = 20  # a screenful; --json has them all
 _MOST_MEMBERS = 8  # of a clique, on one line
@@ -28,8 +30,9 @@ def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
     return frame.astype(object).where(in_json, None).to_dict("records")
 
 
-def print_json(content: Any) -> None:
-    click.echo(json.dumps(content, indent=2, default=str, allow_nan=False))
+def print_json(**content: Any) -> None:
+    plain = {k: records(v) if isinstance(v, pd.DataFrame) else v for k, v in content.items()}
+    click.echo(json.dumps(plain, indent=2, default=str, allow_nan=False))
 
 
 def print_table(heading: str, frame: pd.DataFrame, most: int = _MOST_ROWS) -> None:
@@ -54,33 +57,34 @@ def print_regions(heading: str, regions: Sequence[Any], most: int = _MOST_ROWS) 
     _print_lines(heading, lines, len(regions) - most)
 
 
-def interactions_of(model: Any) -> pd.DataFrame:
-    """Return a table of an `AutoGECClassifier`'s interactions, strongest first."""
-    table = model.summary().interactions.reset_index(drop=True)
-    table.insert(0, "columns", pd.Series(model.interactions_, dtype=object))
-    return table
+def structure_of(model: Any) -> dict[str, Any]:
+    """Return a model's cliques and, of an `AutoGECClassifier`, its interactions and nested fits."""
+    content = dict.fromkeys(["cliques", "interactions", "all_pairs", "path"])
+    if isinstance(model, AutoGECClassifier):
+        table = model.summary().interactions.reset_index(drop=True)
+        table.insert(0, "columns", pd.Series(model.interactions_, dtype=object))
+        content.update(interactions=table, all_pairs=uses_all_pairs(model), path=model.path_)
+    return content | {"cliques": cliques_of(model)}
 
 
 def print_interactions(model: Any) -> None:
-    """Print an `AutoGECClassifier`'s interactions, and the cliques that hold them."""
     heading, table = model.summary().interactions_section()
     if table.empty:
         click.echo(heading + "\n")
     else:
         print_table(heading, table.reset_index(), _MOST_INTERACTIONS)
-    print_cliques(model)
 
 
-def print_cliques(model: Any) -> None:
+def print_structure(model: Any) -> None:
+    """Print a model's cliques and, of an `AutoGECClassifier`, the fits that it chose from."""
+    if not isinstance(model, AutoGECClassifier):
+        print_regions("Structure: the cliques of features that the model joins", cliques_of(model))
+        return
     if cliques := sorted((c for c in cliques_of(model) if len(c) > 1), key=len, reverse=True):
-        print_regions(
-            "Cliques of the junction tree that hold the interactions", cliques, _MOST_INTERACTIONS
-        )
-
-
-def print_path(path: pd.DataFrame) -> None:
-    marked = path.assign(chosen=path["chosen"].map({True: "yes", False: ""}))
-    print_table("The nested fits, with their held-out log loss", marked)
+        heading = "Cliques of the junction tree that hold the interactions"
+        print_regions(heading, cliques, _MOST_INTERACTIONS)
+    marks = model.path_["chosen"].map({True: "yes", False: ""})
+    print_table("The nested fits, with their held-out log loss", model.path_.assign(chosen=marks))
 
 
 def _print_lines(heading: str, lines: list[str], n_more: int) -> None:
@@ -102,10 +106,8 @@ def describe_columns(chunks: Chunks) -> pd.DataFrame:
         elif values.dtype.kind == "M":
             kind, detail = "date", f"{values.min():%Y-%m-%d} to {values.max():%Y-%m-%d}"
         else:
-            kind, detail = (
-                "category",
-                listing((str(v)[:_LEVEL_LENGTH] for v in values), _MOST_LEVELS),
-            )
+            levels = (str(value)[:_LEVEL_LENGTH] for value in values)
+            kind, detail = "category", listing(levels, _MOST_LEVELS)
         rows.append((name, kind, n_missing, detail))
     return pd.DataFrame(rows, columns=["column", "read_as", "missing", "values"])
 
@@ -114,12 +116,10 @@ def _counted(arguments: dict[str, Any]) -> dict[str, tuple[int, pd.Series]]:
     """Return each column's gaps, and the counts of its commonest values, or else of its ends."""
     counted = {}
     for name, column in arguments["X"].items():
-        shown = (
-            column.iloc[[column.argmin(), column.argmax()]]
-            if column.dtype.kind in "fiumM" and column.count()
-            else column
-        )
-        counted[name] = int(column.isna().sum()), shown.value_counts().head(_COUNTED_LEVELS)
+        n_missing = int(column.isna().sum())
+        if column.dtype.kind in _ORDERED and column.count():
+            column = column.iloc[[column.argmin(), column.argmax()]]
+        counted[name] = n_missing, column.value_counts().head(_COUNTED_LEVELS)
     return counted
 
 
@@ -127,14 +127,10 @@ def _added(parts: list[dict[str, tuple[int, pd.Series]]]) -> dict[str, tuple[int
     added = {}
     for name in parts[0]:
         gaps, counts = zip(*(part[name] for part in parts), strict=True)
-        joined = pd.concat([each for each in counts if len(each)] or counts)
-        totals = (
-            joined.groupby(level=0, sort=False).sum().sort_values(ascending=False, kind="stable")
-        )
-        added[name] = (
-            sum(gaps),
-            totals if totals.index.dtype.kind in "fiumM" else totals.head(_COUNTED_LEVELS),
-        )
+        totals = pd.concat(list(filter(len, counts)) or counts).groupby(level=0, sort=False).sum()
+        totals = totals.sort_values(ascending=False, kind="stable")
+        most = None if totals.index.dtype.kind in _ORDERED else _COUNTED_LEVELS
+        added[name] = sum(gaps), totals.iloc[:most]
     return added
 
 

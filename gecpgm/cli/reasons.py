@@ -30,15 +30,15 @@ def reason_columns(classifier: Any, X: pd.DataFrame, toward: Ints, count: int) -
     `toward` holds the position of the class to explain for each row. A feature that counts against
     the class is no reason, so a row may end in None.
     """
-    found = np.empty((len(X), len(classifier.schema_.labels)))
+    by_feature = np.empty((len(X), len(classifier.schema_.labels)))
     for k in np.unique(toward):
         parts = classifier.explain(X[toward == k], classifier.classes_.tolist()[k], by="feature")
-        found[toward == k] = parts.to_numpy()[:, 1:]
+        by_feature[toward == k] = parts.to_numpy()[:, 1:]
     names, rows = np.array(classifier.schema_.names, object), np.arange(len(X))
     values = X.astype(object).where(X.notna(), None).to_numpy()
     columns = []
-    for features in np.argsort(-found, axis=1, kind="stable").T[:count]:
-        contributions = found[rows, features]
+    for features in np.argsort(-by_feature, axis=1, kind="stable").T[:count]:
+        contributions = by_feature[rows, features]
         for cells in (names[features], values[rows, features], contributions.astype(object)):
             cells[contributions <= _ROUNDING] = None
             columns.append(cells.tolist())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from gecpgm.cli.decisions import sign_of_positive
-from gecpgm.cli.options import read_options
-from gecpgm.cli.weights import check_some_weight, chunk_weights, row_weights
-from gecpgm.common.messages import listing
+from gecpgm.cli.options import Flags, say
+from gecpgm.cli.weights import check_some_weight, row_weights
+from gecpgm.common.seeds import own_stream
 from gecpgm.common.types import Floats
 from gecpgm.data.chunks import Chunks
 from gecpgm.io import iter_table, read_table
@@ -23,6 +23,7 @@ from gecpgm.io.tables.names import locate
 # A target with over _MAX_CLASSES values is refused. So is one with over _FEW_CLASSES, if that is
 # more than half its rows.
 _FEW_CLASSES, _MAX_CLASSES = 20, 1000
+_MOST_SCORED = 100_000  # a report holds its rows in memory
 _FILE_WEIGHTS = " weights"  # no column of a file has this name, since names are trimmed
 
 
@@ -47,36 +48,33 @@ class TrainingRows(NamedTuple):
         return tuple(arguments[name] for name in ("X", "y", "groups", "sample_weight"))
 
 
-def read_training(data: str, target: str | None, settings: dict[str, Any]) -> TrainingRows:
+def read_training(flags: Flags) -> TrainingRows:
     """Read a whole training file into memory."""
-    return _training(Chunks([read_table(data, target, **_how(settings))]), data, target, settings)
+    return _training(Chunks([read_table(flags.data, flags.target, **_how(flags))]), flags)
 
 
 @contextmanager
-def open_training(data: str, target: str, settings: dict[str, Any]) -> Iterator[TrainingRows]:
-    """Open a training file that may be larger than memory."""
-    where: Any = {
-        "on_dask": settings["scheduler"] is not None and settings["jobs"] != 1,
-        "verbose": not settings["quiet"],
-    }
-    with read_chunks(data, target, **_how(settings), **where) as frames:
-        yield _training(frames, data, target, settings)
+def open_training(flags: Flags) -> Iterator[TrainingRows]:
+    """Open a training file, which for --model auto may be larger than memory."""
+    if flags.model != "auto":
+        yield read_training(flags)
+        return
+    on_dask, verbose = flags.scheduler is not None and flags.jobs != 1, not flags.quiet
+    with read_chunks(flags.data, flags.target, on_dask, verbose, **_how(flags)) as frames:
+        yield _training(frames, flags)
 
 
-def _how(settings: dict[str, Any]) -> dict[str, Any]:
-    group = [settings["group"]] if settings.get("group") else []
+def _how(flags: Flags) -> dict[str, Any]:
     return {
-        "categorical": [*settings["categorical"], *group],
-        "ignore": settings["ignore"],
+        "categorical": [*flags.categorical, *filter(None, [flags.group])],
+        "ignore": flags.ignore,
         "weights": _FILE_WEIGHTS,
-        "options": read_options(settings),
+        "options": flags.read_options(),
     }
 
 
-def _training(
-    frames: Chunks, data: str, target: str | None, settings: dict[str, Any]
-) -> TrainingRows:
-    chunks = frames.then(partial(_arguments, target, settings))
+def _training(frames: Chunks, flags: Flags) -> TrainingRows:
+    chunks, target = frames.then(partial(_arguments, flags)), flags.target
     header, classes = chunks.add_up("Counting classes", _overview, _add_overviews)
     n_classes, n_rows = len(classes), classes["rows"].sum()
     if n_classes > max(_FEW_CLASSES, n_rows / 2) or n_classes > _MAX_CLASSES:
@@ -85,24 +83,25 @@ def _training(
             f"{n_rows:,} rows, so it looks like a measurement or an ID, not a class."
         )
     rows = TrainingRows(chunks, header, classes)
-    check_some_weight(rows.totals, settings.get("weight"))
+    check_some_weight(rows.totals, flags.weight)
     if header.columns.empty:
-        raise ValueError(f"{data} has no column to learn from, besides {target!r}.")
-    if not (offset := offset_column(settings, header)):
+        raise ValueError(f"{flags.data} has no column to learn from, besides {target!r}.")
+    if not flags.offset:
         return rows
+    offset = column_named(flags.offset, header)
     if n_classes != 2 or header[offset].dtype.kind not in "fiu":
         raise ValueError(f"--offset needs two classes, and numbers in column {offset!r}.")
-    sign = sign_of_positive(rows.labels, rows.totals, settings)
+    sign = sign_of_positive(rows.labels, rows.totals, flags)
     return rows._replace(chunks=chunks.then(partial(_with_offset, offset, sign)))
 
 
-def _arguments(target: str | None, settings: dict[str, Any], frame: pd.DataFrame) -> dict[str, Any]:
-    y = None if target is None else frame.pop(target)
-    groups = frame.pop(column_named(settings["group"], frame)) if settings.get("group") else None
+def _arguments(flags: Flags, frame: pd.DataFrame) -> dict[str, Any]:
+    y = None if flags.target is None else frame.pop(flags.target)
+    groups = frame.pop(column_named(flags.group, frame)) if flags.group else None
     weights = [frame.pop(_FILE_WEIGHTS)] if _FILE_WEIGHTS in frame else []
-    if settings.get("weight"):
-        weights.append(frame.pop(column_named(settings["weight"], frame)))
-    return {"X": frame, "y": y, "groups": groups, "sample_weight": chunk_weights(weights)}
+    if flags.weight:
+        weights.append(frame.pop(column_named(flags.weight, frame)))
+    return {"X": frame, "y": y, "groups": groups, "sample_weight": row_weights(weights)}
 
 
 def _with_offset(name: str, sign: int, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -124,32 +123,53 @@ def _add_overviews(parts: list[Any]) -> tuple[pd.DataFrame, pd.DataFrame]:
     return headers[0], added.groupby(labels, sort=False).sum()
 
 
-def offset_column(settings: dict[str, Any], X: pd.DataFrame) -> str | None:
-    return column_named(settings["offset"], X) if settings.get("offset") else None
-
-
 def column_named(name: str, X: pd.DataFrame) -> Any:
     """Return the label of the column of X that a typed name matches, ignoring case."""
     return X.columns[locate([name], list(X))[0]]
 
 
-def read_labelled(
-    data: str, classifier: Any, target: str | None, settings: dict[str, Any]
-) -> tuple[pd.DataFrame, pd.Series, Floats | None]:
-    """Read a whole file as a fitted classifier would, and return X, y and row weights."""
-    target, keep = str(target or classifier.target_name_ or "target"), [settings["weight"]]
-    keep = keep if settings["weight"] else []
-    chunks = list(
-        iter_table(data, classifier, target=target, keep=keep, options=read_options(settings))
-    )
-    if not chunks:
-        raise ValueError(f"{data} has a header but no rows.")
-    X, others = (pd.concat(part, ignore_index=True) for part in zip(*chunks, strict=True))
-    if target not in others:
-        raise ValueError(f"{data} has no column {target!r} of labels. Name it with --target.")
-    if n_unknown := others[target].isna().sum():
-        raise ValueError(
-            f"Column {target!r} is empty, or none of the classes "
-            f"{listing(classifier.classes_.tolist())}, in {n_unknown:,} rows. Remove them."
-        )
-    return X, others[target], row_weights([others[name] for name in keep])
+def read_scored(
+    classifier: Any, flags: Flags, target: Any, needs_labels: Any = False, most: int = _MOST_SCORED
+) -> tuple[pd.DataFrame, Any, Floats | None, Any]:
+    """Read DATA for a fitted classifier, or a sample of `most` rows if it has more.
+
+    Return X, y, the weights and the column of --by. The last three are None if absent.
+    """
+    path, keep = flags.data, [name for name in (flags.by, flags.weight) if name]
+    chunks = iter_table(path, classifier, target=target, keep=keep, options=flags.read_options())
+    held, n_rows = _sample(chunks, most)
+    if not n_rows:
+        raise ValueError(f"{path} has a header but no rows.")
+    if n_rows > most:
+        say(f"Note: The report uses {most:,} random rows of {n_rows:,} in {path}.")
+    X, others = _joined(held)
+    if needs_labels and target not in others:
+        raise ValueError(f"{path} has no column {target!r} of labels. Name it with --target.")
+    weights = row_weights([others[flags.weight]] if flags.weight else [])
+    check_some_weight(weights, flags.weight)
+    return X, others.get(target), weights, others.get(flags.by)
+
+
+def target_of(classifier: Any, flags: Flags) -> str:
+    return str(flags.target or classifier.target_name_ or "target")
+
+
+def _joined(chunks: list[Any]) -> list[pd.DataFrame]:
+    return [pd.concat(frames, ignore_index=True) for frames in zip(*chunks, strict=True)]
+
+
+def _sample(chunks: Iterable[Any], size: int) -> tuple[list[Any], int]:
+    """Return chunks of at most `size` rows in all, drawn evenly, and how many rows there were.
+
+    Each row draws a random number, and those with the lowest so far are held.
+    """
+    rng, draws, held, n_rows = own_stream(), [], [], 0
+    for chunk in chunks:
+        held.append(chunk)
+        draws.append(rng.random(len(chunk[0])))
+        n_rows += len(chunk[0])
+        if n_rows > size:
+            numbers = np.concatenate(draws)
+            kept = np.sort(np.argsort(numbers)[:size])
+            held, draws = [[frame.iloc[kept] for frame in _joined(held)]], [numbers[kept]]
+    return held, n_rows

@@ -1,23 +1,27 @@
-"""The commands that train models: `gecpgm fit` and `gecpgm evaluate`."""
+"""The commands that train models: `gecpgm fit`, `evaluate` and `recalibrate`."""
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
 from gecpgm.cli import options
-from gecpgm.common.writing import atomic_write
+from gecpgm.cli.options import Flags, command, option, say
+from gecpgm.common.messages import listing
 
 _CONNECT_SECONDS = 10
+_TRAINING = [*options.MODEL_FLAGS, *options.DECISION_FLAGS, *options.COLUMN_FLAGS, options.JSON]
 _MOST_COLUMNS = 200  # more than other tables show, since a misread column must be seen
 
 
 @contextmanager
-def _cluster(address: str | None, jobs: int | None) -> Iterator[None]:
+def _cluster(flags: Flags) -> Iterator[None]:
+    address, jobs = flags.scheduler, flags.jobs
     if address is not None and jobs == 1:
         warnings.warn("--scheduler is not used, since --jobs 1 fits here.", stacklevel=2)
     if address is None or jobs == 1:
@@ -38,15 +42,14 @@ def _cluster(address: str | None, jobs: int | None) -> Iterator[None]:
         yield
 
 
-@click.command()
-@options.data_argument
-@options.target_option
-@click.option("-o", "--output", required=True, metavar="MODEL", help="The model file to write.")
-@options.model_options
-@options.decision_options
-@options.column_options
-@options.json_option
-def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> None:
+def _folding(flags: Flags, groups: Any, weights: Any) -> dict[str, Any]:
+    """Return the arguments of a cross-validation."""
+    verbose, seed = not flags.quiet, flags.seed
+    return {"groups": groups, "sample_weight": weights, "random_state": seed, "verbose": verbose}
+
+
+@command(options.DATA, options.TARGET, options.MODEL_OUTPUT, *_TRAINING)
+def fit(flags: Flags) -> None:
     """Fit a classifier and save it.
 
     Prints how each column was read, the model's terms and structure, and cross-validated
@@ -62,101 +65,71 @@ def fit(data: str, target: str, output: str, as_json: bool, **settings: Any) -> 
       gecpgm fit train.csv -t outcome -o model.gec --interactions 5 --forbidden-edge age,job
       gecpgm fit train.csv -t outcome -o model.gec --model gec --structure graph.graphml
     """
-    options.check_output(output, data, settings["structure"])
     from gecpgm import save
     from gecpgm.cli import decisions, inputs, printing, rows
     from gecpgm.evaluation.comparison import compare_with_predictions, fit_with_predictions
-    from gecpgm.inspection.path import uses_all_pairs
 
-    is_auto, verbose = settings["model"] == "auto", int(not settings["quiet"])
-    with ExitStack() as stack:
-        stack.enter_context(_cluster(settings["scheduler"], settings["jobs"]))
-        if is_auto:
-            training = stack.enter_context(rows.open_training(data, target, settings))
-        else:
-            training = rows.read_training(data, target, settings)
-        model, labels = inputs.make_model(settings, training), training.labels
-        decision = decisions.positive_label(labels, settings), settings["threshold"]
+    is_auto, verbose = flags.model == "auto", int(not flags.quiet)
+    with _cluster(flags), rows.open_training(flags) as training:
+        model, labels = inputs.make_model(flags, training), training.labels
+        decision = decisions.positive_label(labels, flags), flags.threshold
         columns = printing.describe_columns(training.chunks)
         if is_auto:
             model.set_params(verbose=verbose)
             held_out = fit_with_predictions(model, training.chunks)
             model.set_params(verbose=0)
-            model.offset_sign_ *= decisions.sign_of_positive(labels, training.totals, settings)
+            model.offset_sign_ *= decisions.sign_of_positive(labels, training.totals, flags)
             scores = {"accuracy": model.cv_accuracy_, "log_loss": model.cv_loss_}
         else:
             X, y, groups, weights = training.whole()
             model.fit(X, y, sample_weight=weights)
-            table, predictions = compare_with_predictions(
-                {"": model},
-                X,
-                y,
-                groups=groups,
-                sample_weight=weights,
-                random_state=settings["seed"],
-                verbose=verbose,
-            )
+            how = _folding(flags, groups, weights)
+            table, predictions = compare_with_predictions({"": model}, X, y, **how)
             scores, held_out = table[["accuracy", "log_loss"]].iloc[0].to_dict(), predictions[""]
-    decisions.apply_flags(model, settings)
-    save(model, output)
+    decisions.apply_flags(model, flags)
+    save(model, flags.output)
     figures = decisions.figures(held_out, *decision)
-    class_rows, cliques = training.classes["rows"], printing.cliques_of(model)
-    if as_json:
-        interactions = printing.records(printing.interactions_of(model)) if is_auto else None
+    class_rows = training.classes["rows"]
+    if flags.json:
         printing.print_json(
-            {
-                "rows": int(class_rows.sum()),
-                "classes": model.classes_.tolist(),
-                "columns": printing.records(columns),
-                "cliques": cliques,
-                "interactions": interactions,
-                "all_pairs": uses_all_pairs(model) if is_auto else None,
-                "path": printing.records(model.path_) if is_auto else None,
-                "candidates": printing.records(model.candidates_) if is_auto else None,
-                "cross_validated": scores,
-                "figures": printing.records(figures),
-            }
+            rows=int(class_rows.sum()),
+            classes=model.classes_.tolist(),
+            columns=columns,
+            **printing.structure_of(model),
+            candidates=model.candidates_ if is_auto else None,
+            cross_validated=scores,
+            figures=figures,
         )
         return
-    printing.print_table(
-        f"Read {class_rows.sum():,} rows and {len(columns):,} features.", columns, _MOST_COLUMNS
-    )
-    printing.print_table(
-        "Classes", class_rows.sort_values(ascending=False, kind="stable").reset_index()
-    )
-    if settings["model"] != "bayes":
+    heading = f"Read {class_rows.sum():,} rows and {len(columns):,} features."
+    printing.print_table(heading, columns, _MOST_COLUMNS)
+    commonest_first = class_rows.sort_values(ascending=False, kind="stable")
+    printing.print_table("Classes", commonest_first.reset_index())
+    if flags.model != "bayes":
         position = model.decision_.position
         label = None if position is None else model.classes_.tolist()[position]
         click.echo(model.summary(label).to_text(with_scores=False) + "\n")
-    if is_auto:
-        printing.print_cliques(model)
-        printing.print_path(model.path_)
-    else:
-        printing.print_regions("Structure: the cliques of features that the model joins", cliques)
+    printing.print_structure(model)
     decisions.print_figures({"model": figures}, held_out, *decision)
     if is_auto:
         click.echo("The same rows tuned the model; `gecpgm evaluate` gives an untouched estimate.")
-    click.echo(f"Saved {output}.", err=True)
+    say(f"Saved {flags.output}.")
 
 
-@click.command()
-@options.data_argument
-@options.target_option
-@click.option("--folds", type=click.IntRange(2), default=5, help="Cross-validation folds.")
-@click.option(
-    "--time",
-    metavar="COL",
-    help="Instead of folds, train on the first 70% by this date or number, and score the rest.",
+@command(
+    options.DATA,
+    options.TARGET,
+    option("--folds", "The number of cross-validation folds.", click.IntRange(2), default=5),
+    option(
+        "--time COL",
+        "Instead of folds, train on the first 70% by this date or number, and score the rest. "
+        "The column stays a feature, unless --ignore names it too.",
+    ),
+    option("--learning-curve", "Also train on growing parts of the rows.", bool),
+    option("--plot FILE", "Draw the learning curve to a .png, .svg or .pdf."),
+    *_TRAINING,
 )
-@click.option("--learning-curve", is_flag=True, help="Also train on growing parts of the rows.")
-@click.option(
-    "--plot", "picture", metavar="FILE", help="Draw the learning curve to a .png, .svg or .pdf."
-)
-@options.model_options
-@options.decision_options
-@options.column_options
-@options.json_option
-def evaluate(data: str, target: str, picture: str | None, as_json: bool, **settings: Any) -> None:
+def evaluate(flags: Flags) -> None:
     """Cross-validate a model beside naive Bayes, logistic regression and the prior.
 
     \b
@@ -166,49 +139,39 @@ def evaluate(data: str, target: str, picture: str | None, as_json: bool, **setti
       gecpgm evaluate train.csv -t outcome --learning-curve --plot curve.png
       gecpgm evaluate train.csv -t outcome --positive fraud --threshold 0.1
     """
-    kind = options.picture_kind(picture, data) if picture else ""
     from gecpgm import evaluation
     from gecpgm.cli import decisions, inputs, printing, rows
     from gecpgm.evaluation.comparison import compare_with_predictions
 
-    time, ignored = settings["time"], settings["ignore"]
-    settings["ignore"] = [name for name in ignored if name != time]  # it must still be read
-    training = rows.read_training(data, target, settings)
+    time, ignored = flags.time, flags.ignore
+    flags.ignore = [name for name in ignored if name != time]  # it must still be read
+    training = rows.read_training(flags)
     X, y, groups, weights = training.whole()
-    cv, heading = settings["folds"], f"{settings['folds']} folds of {len(X):,} rows."
+    cv, heading = flags.folds, f"{flags.folds} folds of {len(X):,} rows."
     if time is not None:
         X, cv, heading = inputs.split_by_time(X, time, is_feature=time not in ignored)
-    model = inputs.make_model(settings, training._replace(header=X))
-    decision = decisions.positive_label(y.unique(), settings), settings["threshold"]
+    model = inputs.make_model(flags, training._replace(header=X))
+    decision = decisions.positive_label(y.unique(), flags), flags.threshold
     models = {type(model).__name__: model}
     for name, baseline in evaluation.baselines().items():
         models[name] = baseline.set_params(class_weight=model.class_weight)
-    how = {
-        "cv": cv,
-        "offset": rows.offset_column(settings, X),
-        "groups": groups,
-        "sample_weight": weights,
-        "random_state": settings["seed"],
-        "verbose": not settings["quiet"],
-    }
-    with _cluster(settings["scheduler"], settings["jobs"]):
+    offset = rows.column_named(flags.offset, X) if flags.offset else None
+    how = _folding(flags, groups, weights)
+    how.update(cv=cv, offset=offset)
+    with _cluster(flags):
         scores, predictions = compare_with_predictions(models, X, y, **how)
         results = {"scores": scores}
-        if settings["learning_curve"] or picture:
+        if flags.learning_curve or flags.plot:
             results["learning_curve"] = evaluation.learning_curve(models, X, y, **how)
-    if picture:
+    if flags.plot:
         from gecpgm import plot
-        from gecpgm.plot.style import image_bytes, off_screen
 
-        with off_screen(), atomic_write(picture) as file:
-            file.write(image_bytes(plot.learning_curve(results["learning_curve"]), kind))
+        options.write_picture(lambda: plot.learning_curve(results["learning_curve"]), flags.plot)
     tables = {name: table.drop(columns="seconds").reset_index() for name, table in results.items()}
     cards = {name: decisions.figures(held_out, *decision) for name, held_out in predictions.items()}
-    if as_json:
-        content = {name: printing.records(table) for name, table in tables.items()}
-        figures = [card.assign(model=name) for name, card in cards.items()]
-        content["figures"] = [row for card in figures for row in printing.records(card)]
-        printing.print_json(content)
+    if flags.json:
+        named = [card.assign(model=name) for name, card in cards.items()]
+        printing.print_json(**tables, figures=[row for c in named for row in printing.records(c)])
         return
     click.echo(heading + "\n")
     decisions.print_figures(cards, predictions[type(model).__name__], *decision)
@@ -216,16 +179,15 @@ def evaluate(data: str, target: str, picture: str | None, as_json: bool, **setti
         printing.print_table("Learning curve", tables["learning_curve"])
 
 
-@click.command()
-@click.argument("model", type=options.FILE)
-@options.data_argument
-@click.option("-o", "--output", required=True, metavar="MODEL", help="The model file to write.")
-@click.option(
-    "-t", "--target", metavar="COL", help="The column of labels, if not named as in training."
+@command(
+    options.MODEL,
+    options.DATA,
+    options.MODEL_OUTPUT,
+    options.OTHER_TARGET,
+    options.WEIGHT,
+    *options.FILE_FLAGS,
 )
-@options.weight_option
-@options.file_options
-def recalibrate(model: str, data: str, output: str, target: str | None, **settings: Any) -> None:
+def recalibrate(flags: Flags) -> None:
     """Fit a model's intercepts and scale to a new population, and save the result.
 
     Every effect keeps its shape. DATA needs the model's columns and the labels.
@@ -234,20 +196,26 @@ def recalibrate(model: str, data: str, output: str, target: str | None, **settin
     Examples:
       gecpgm recalibrate model.gec recent.csv -o recalibrated.gec
     """
-    options.check_output(output, model, data)
     from gecpgm import AutoGECClassifier, save
     from gecpgm.cli import inputs, rows
     from gecpgm.evaluation import metrics
 
-    before = inputs.load_classifier(model)
+    before = inputs.load_classifier(flags.model)
     if not isinstance(before, AutoGECClassifier):
-        raise ValueError(f"{model} holds a {type(before).__name__}. Fit one with --model auto.")
-    X, y, weights = rows.read_labelled(data, before, target, settings)
+        kind = type(before).__name__
+        raise ValueError(f"{flags.model} holds a {kind}. Fit one with --model auto.")
+    target = rows.target_of(before, flags)
+    X, y, weights, _ = rows.read_scored(before, flags, target, needs_labels=True, most=sys.maxsize)
+    if n_unknown := y.isna().sum():
+        raise ValueError(
+            f"Column {target!r} is empty, or none of the classes "
+            f"{listing(before.classes_.tolist())}, in {n_unknown:,} rows. Remove them."
+        )
     after = before.recalibrated(X, y, weights)
-    save(after, output)
+    save(after, flags.output)
     old, new = (metrics(y, m.predict_proba(X), m.classes_, weights) for m in (before, after))
     click.echo(
         f"Every effect is multiplied by {after.scale_ / before.scale_:.3f}. On these "
         f"{len(X):,} rows the log loss falls from {old['log_loss']:.3f} to {new['log_loss']:.3f}."
     )
-    click.echo(f"Saved {output}.", err=True)
+    say(f"Saved {flags.output}.")

@@ -43,6 +43,12 @@ def test_help_has_examples_and_imports_nothing_heavy():
     assert shown.count("Examples:") == 1 + len(main.commands) and shown.endswith("set()\n")
 
 
+def test_every_flag_has_help_that_says_if_it_repeats():
+    for command in main.commands.values():
+        for flag in (p for p in command.params if p.param_type_name == "option"):
+            assert flag.help.endswith(".") and flag.multiple == ("Repeatable" in flag.help)
+
+
 def test_the_demo_shows_its_fits_and_scores_beside_the_baselines():
     shown = run("demo --data wine").stdout
     assert "main effects" in shown and "naive Bayes" in shown and "logistic regression" in shown

@@ -1,4 +1,4 @@
-"""Format version 2: what a file holds, and that `load` checks all of it."""
+"""The current format: what a file holds, and that `load` checks all of it."""
 
 import copy
 import functools
@@ -9,6 +9,7 @@ import re
 import shutil
 import subprocess
 import sys
+import types
 import zipfile
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from sklearn.linear_model import LogisticRegression
 
 import gecpgm
 from gecpgm import AutoGECClassifier, CliqueBayesClassifier, GECClassifier, discovery, load, save
+from gecpgm.io.models import records
 from gecpgm.sequence import CRFTagger, GECTagger, HMMTagger
 from gecpgm.structure import Factorization, bethe, junction_tree
 from tests.examples import mixed, numbers, towns_and_a_triple
@@ -58,6 +60,29 @@ MODELS = {
     "tree": lambda: junction_tree(LOOP),
     "factorization": lambda: bethe(LOOP),
 }
+# The kinds of record and the names of fields. To change one is to change the format.
+FORMAT_WORDS = """
+C, additive model, alpha, arguments, array_width, at, basis functions, best_score, best_threshold,
+bias, candidates, categories, cell_variances, centre, centres, child, class_prior, class_shares,
+classes, classifier, clip, cliques, codes, column_names, columns, conditional gaussian,
+conditional table, convention, conventions, counting_numbers, counts, covariances, cumulative,
+curve, cv_accuracy, cv_loss, cv_results, cv_scores, dag, dates, day_first, decimal, densities,
+density, edge_stability, edges, effects, emissions, end, ensemble, feature, feature_importances,
+features, filling, first, fitted, for_sparse, form, frozen, functions, gaussians, graph,
+has_quantiles, header, horizon, horizons, index, interaction_strengths, interactions, intercept,
+intercepts, joint, joint_terms, keep_case, kind, knots, labels, learned_graph, learner, leaves,
+level_ranks, level_shares, levels, likelihood, line, linkage, log_bayes_factor, log_bayes_factors,
+log_priors, log_probabilities, logistic sub-models, lookup, lookups, max_ratio, mean, means,
+missing, model, models, n_groups, n_iter, n_quantiles, n_rows, n_states, numbers,
+numbers_are_symbols, offset_column, offset_sign, offsets, offsets for missing regions,
+own sub-models, parents, partitions, parts, passed, path, positions, positive, precision,
+preprocessing, primitive, primitives, probability_floor, purification, quantiles, recoding,
+recodings, refinement, refinement_penalty, region, region_weights, regions, regressors, scale,
+scales, scores, second, share, shift, sizes, slopes, spline, splines, start, starts, straight,
+structure, submodels, tables, target_name, targets, templates, term_variances, terms, tests, third,
+threshold, times, transitions, unit, unseen, unskewing, values, vocabulary, weights, whitening,
+whole, why_guessed, width, zero_or_one
+"""
 each_model = pytest.mark.parametrize("name", MODELS)
 
 
@@ -232,13 +257,12 @@ def test_save_refuses_a_model_whose_file_would_not_open(tmp_path):
 
 
 @each_model
-def test_a_file_holds_only_public_classes_and_the_manuals_words(name, tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/model-format.md").read_text(encoding="utf-8")
-    words = set(re.findall("`([^`\n]+)`", manual))
+def test_a_file_holds_only_public_classes_and_the_formats_words(name, tmp_path):
+    words = set(re.split(r",\s", FORMAT_WORDS.strip()))
     public = {*gecpgm.__all__, *discovery.__all__, *gecpgm.sequence.__all__}
     file = File(fitted(name), tmp_path)
     for kind, _ in file.records():
-        assert kind in words and (kind.islower() or kind in {*public, *gecpgm.structure.__all__})
+        assert kind in (words if kind.islower() else {*public, *gecpgm.structure.__all__})
     assert {key for _, key in file.fields()} <= words
     assert not re.search(r'"_|_":|gecpgm\.', json.dumps(file.document))
 
@@ -308,3 +332,18 @@ def test_renaming_attributes_and_moving_classes_breaks_no_file(tmp_path):
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=environment, check=True)
     for name in names:
         assert_array_equal(np.load(tmp_path / f"{name}.npy"), fitted(name).predict_proba(X))
+
+
+def test_one_declaration_both_writes_and_reads_a_field():
+    declaration = records.Declaration(
+        "line",
+        lambda xs, ys: types.SimpleNamespace(xs=xs, ys=ys),
+        records.Field("knots", records.floats(None), "xs"),
+        records.Field("heights", records.floats("knots"), "ys"),
+    )
+    record = declaration.write(types.SimpleNamespace(xs=np.arange(2.0), ys=np.ones(2)))
+    assert list(record.fields) == ["knots", "heights"]
+    assert declaration.read(record, {"rebuild": records.itself}).ys.tolist() == [1, 1]
+    record.fields["heights"] = np.ones(3)
+    with pytest.raises(ValueError, match=r"heights must have shape \(2,\), not \(3,\)"):
+        declaration.read(record, {"rebuild": records.itself})

@@ -50,7 +50,7 @@ def _declared(public: type, steps: list[form.Step]) -> Declaration:
 _OURS = STRUCTURES | {
     public: _declared(public, steps) for public, steps in (CLASSIFIERS | TAGGERS | LEARNERS).items()
 }
-_CLASSES = {public.__name__: public for public in _OURS | WRAPPERS}
+_BY_KIND = {public.__name__: (public, declared) for public, declared in (_OURS | WRAPPERS).items()}
 
 
 def root_of(model: Any) -> Any:
@@ -79,11 +79,11 @@ def from_records(value: Any) -> Any:
     """Rebuild the library's objects from records. Raise `Invalid` if a record fails a check."""
     if not isinstance(value, Record):
         return _map_items(from_records, value)
-    if value.kind not in _CLASSES:
+    if value.kind not in _BY_KIND:
         raise Invalid(f"holds an unknown kind of record, {value.kind!r}")
-    public = _CLASSES[value.kind]
+    public, declaration = _BY_KIND[value.kind]
     with within(value.kind):
-        return (_OURS | WRAPPERS)[public].read(value, {"rebuild": from_records, "public": public})
+        return declaration.read(value, {"rebuild": from_records, "public": public})
 
 
 def _map_items(function: Callable[[Any], Any], value: Any) -> Any:

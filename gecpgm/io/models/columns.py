@@ -187,7 +187,7 @@ _SPLINE = Declaration(
 _PRIMITIVE_KIND = form.typed(str).must(
     "be a step, a code or a cycle", lambda kind: kind in (STEP, CODE, *CYCLES)
 )
-_PRIMITIVE = Declaration(
+_PRIMITIVE = Declaration(  # docs/maths.md defines their functions
     "primitive",
     Primitive,
     Field("kind", _PRIMITIVE_KIND),

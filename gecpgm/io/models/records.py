@@ -291,7 +291,8 @@ def _array(shape: Sequence[Size], *dtypes: str) -> Form:
         fits = array.ndim == len(lengths) and all(
             length in (None, actual) for length, actual in zip(lengths, array.shape, strict=True)
         )
-        require(fits, f"have shape {lengths}, not {array.shape}".replace("None", "any"))
+        if not fits:
+            raise Invalid(f"must have shape {lengths}, not {array.shape}".replace("None", "any"))
         return array
 
     return Form(read)

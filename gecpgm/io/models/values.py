@@ -1,7 +1,15 @@
 """Encoding values as JSON and arrays for a model file, and decoding them.
 
-Anything but a scalar or a list is written as ``{tag: content}``. This module knows none of the
-library's classes, which reach it as records.
+This module knows none of the library's classes, which reach it as records. Anything but a scalar or
+a list is written as ``{tag: content}``:
+
+- record: [kind, {field: value}]; array and skops: the member's name.
+- tuple, set and frozenset: a list; dict: [keys, values]; frame: {column: values}.
+- graph: [directed, nodes, [[u, v, weight or null], ...]].
+- objects, for an array of labels: [shape, values]; scalar, for NumPy's: [dtype, value].
+- range: [start, stop, step]; interval: [left, right, closed]; period: [text, frequency].
+- generator and random_state: NumPy's state; splitter: [scikit-learn's class, {argument: value}].
+- The tags of `AS_TEXT`: text, which for dates and times is ISO 8601.
 """
 
 from __future__ import annotations

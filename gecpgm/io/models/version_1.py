@@ -7,6 +7,7 @@ only this module knows those. It builds the records of version 2, whose converte
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,50 +54,35 @@ def _same(old: Old, *names: str) -> Old:
     return {name.removesuffix("_"): old[name] for name in names}
 
 
-def _clique_tree(old: Old) -> Record:
-    return Record("CliqueTree", cliques=as_lists(old["cliques"]), edges=as_lists(old["edges"]))
+def _record(kind: str, *same: str, **changed: Any) -> Callable[[Old], Record]:
+    """Return a converter to a record, which keeps the `same` attributes, with lists for tuples.
+
+    A `changed` field is given as its attribute's name, as a function of them all, or as a constant.
+    """
+    sources = {name.removesuffix("_"): name for name in same} | changed
+
+    def value(source: Any, old: Old) -> Any:
+        if isinstance(source, str):
+            return list(old[source]) if isinstance(old[source], tuple) else old[source]
+        return source(old) if callable(source) else source
+
+    return lambda old: Record(kind, {name: value(source, old) for name, source in sources.items()})
 
 
-def _factorization(old: Old) -> Record:
-    counts = list(old["counting_numbers"])
-    return Record("Factorization", regions=as_lists(old["regions"]), counting_numbers=counts)
+def _recodings(old: Old) -> list[Record]:
+    return [Record("recoding", feature=j, codes=codes) for j, codes in old["codes"].items()]
 
 
-def _schema(old: Old) -> Record:
-    labels = list(old["labels"]) if old["from_frame"] else None
-    return Record(
-        "columns",
-        labels=labels,
-        levels=as_lists(old["levels"]),
-        dates=list(old["dates"]),
-        conventions=[],
-    )
+def _splines(old: Old) -> list[Record]:
+    return [
+        Record("spline", feature=j, knots=spline["knots"], values=spline["waves"], line=None)
+        for j, spline in old["splines"].items()
+    ]
 
 
-def _tamer(old: Old) -> Record:
-    return Record(
-        "preprocessing",
-        _same(old, "centre", "for_sparse"),
-        width=np.nan_to_num(old["width"]),  # the squares of huge numbers overflowed
-        recodings=[Record("recoding", feature=j, codes=codes) for j, codes in old["codes"].items()],
-        straight=0.0,
-        clip=_CLIP,
-        max_ratio=_MAX_RATIO,
-    )
-
-
-def _atoms(old: Old) -> Record:
-    return Record(
-        "basis functions",
-        _same(old, "kind", "index", "centre", "scale", "zero_or_one"),
-        mean=np.nan_to_num(old["mean"]),  # a sum of huge numbers overflowed
-        feature=old["owner"],
-        primitives=[],
-        splines=[
-            Record("spline", feature=j, knots=spline["knots"], values=spline["waves"], line=None)
-            for j, spline in old["splines"].items()
-        ],
-    )
+def _finite(name: str) -> Callable[[Old], Any]:
+    """Read an array in which the sums or the squares of huge numbers may have overflowed."""
+    return lambda old: np.nan_to_num(old[name])
 
 
 def _logistic_regions(old: Old) -> Record:
@@ -121,61 +107,56 @@ def _logistic_regions(old: Old) -> Record:
     )
 
 
-def _foreign_regions(old: Old) -> Record:
-    return Record(
-        "own sub-models",
-        _same(old, "models", "log_priors"),
-        probability_floor=old["floor"],
-        labels=None,
-    )
-
-
-def _table_family(old: Old) -> Record:
-    return Record(
-        "conditional table",
-        parents=list(old["parents"]),
-        child=old["child"],
-        log_probabilities=old["log_table"],
-    )
-
-
-def _gaussian_family(old: Old) -> Record:
-    return Record(
-        "conditional gaussian",
-        categories=list(old["categories"]),
-        numbers=list(old["numbers"]),
-        means=old["means"],
-        whitening=np.nan_to_num(old["whiten"]),
-    )
-
-
-def _network(old: Old) -> Record:
-    return Record("density", tables=list(old["tables"]), gaussians=list(old["gaussians"]))
-
-
-def _vocabulary(old: Old) -> Record:
-    return Record(
-        "vocabulary",
-        _same(old, "form", "numbers_are_symbols"),
-        templates=old["columns"],
-        column_names=None,
-        array_width=old["width"] if old["form"] == "array" else None,
-    )
-
-
 _RECORDS: dict[str, Callable[[Old], Any]] = {
-    "Atoms": _atoms,
-    "CliqueTree": _clique_tree,
-    "Factorization": _factorization,
-    "ForeignRegions": _foreign_regions,
-    "GaussianFamily": _gaussian_family,
+    "Atoms": _record(
+        "basis functions",
+        *("kind", "index", "centre", "scale", "zero_or_one"),
+        mean=_finite("mean"),
+        feature="owner",
+        primitives=[],
+        splines=_splines,
+    ),
+    "CliqueTree": _record("CliqueTree", "cliques", "edges"),
+    "Factorization": _record("Factorization", "regions", "counting_numbers"),
+    "ForeignRegions": _record(
+        "own sub-models",
+        "log_priors",
+        models=lambda old: old["models"],
+        probability_floor="floor",
+        labels=None,
+    ),
+    "GaussianFamily": _record(
+        "conditional gaussian", "categories", "numbers", "means", whitening=_finite("whiten")
+    ),
     "LogisticRegions": _logistic_regions,
-    "Network": _network,
-    "Schema": _schema,
-    "TableFamily": _table_family,
-    "Tamer": _tamer,
+    "Network": _record("density", "tables", "gaussians"),
+    "Schema": _record(
+        "columns",
+        "dates",
+        labels=lambda old: list(old["labels"]) if old["from_frame"] else None,
+        levels=lambda old: as_lists(old["levels"]),
+        conventions=[],
+    ),
+    "TableFamily": _record("conditional table", "parents", "child", log_probabilities="log_table"),
+    "Tamer": _record(
+        "preprocessing",
+        "centre",
+        "for_sparse",
+        width=_finite("width"),
+        recodings=_recodings,
+        straight=0.0,
+        clip=_CLIP,
+        max_ratio=_MAX_RATIO,
+    ),
     "Terms": lambda old: Record("terms", old, third=None),
-    "Vocabulary": _vocabulary,
+    "Vocabulary": _record(
+        "vocabulary",
+        "form",
+        "numbers_are_symbols",
+        templates="columns",
+        column_names=None,
+        array_width=lambda old: old["width"] if old["form"] == "array" else None,
+    ),
     "Votes": lambda old: Record("offsets for missing regions", old),
     # These are taken apart by the record that holds them.
     **dict.fromkeys(("Group", "Layout", "Polynomial", "Spline"), dict),
@@ -230,14 +211,8 @@ def _refinement(old: Old, submodels: Old) -> Record:
 
 
 def _clique_bayes(old: Old) -> Record:
-    densities = list(old["_networks"])
-    return Record(
-        "fitted",
-        _data(old) | _structure(old),
-        n_states=old["_sizes"],
-        densities=densities,
-        unskewing=None,
-    )
+    fields = {"n_states": old["_sizes"], "densities": list(old["_networks"]), "unskewing": None}
+    return Record("fitted", _data(old) | _structure(old) | fields)
 
 
 def _auto(old: Old) -> Record:
@@ -266,42 +241,34 @@ def _auto(old: Old) -> Record:
     )
 
 
-def _tagger(old: Old, **fields: Any) -> Record:
-    chain = _same(old, "classes_", "vocabulary_", "transitions_", "start_", "end_")
-    return Record("fitted", chain, **fields)
+_CHAIN = "classes_", "vocabulary_", "transitions_", "start_", "end_"
 
 
 def _hmm(old: Old) -> Record:
     vocabulary = old["vocabulary_"].fields
     if vocabulary["form"] == "array":
-        return _tagger(old, classifier=old["classifier_"])
-    unseen = [old["unseen_"][template] for template in vocabulary["templates"]]
-    shape = len(unseen), len(old["classes_"])
-    return _tagger(
-        old, emissions=old["emissions_"], unseen=np.reshape(unseen, shape), gaussians=None
-    )
+        return Record("fitted", _same(old, *_CHAIN, "classifier_"))
+    rows = [old["unseen_"][template] for template in vocabulary["templates"]]
+    unseen = np.reshape(rows, (len(rows), len(old["classes_"])))
+    return Record("fitted", _same(old, *_CHAIN, "emissions_"), unseen=unseen, gaussians=None)
 
 
-def _learner(old: Old, *kept: str, **fields: Any) -> Record:
-    names = old["feature_names_in_"].tolist() if "feature_names_in_" in old else None
-    return Record("fitted", _same(old, *kept), column_names=names, likelihood=None, **fields)
+def _column_names(old: Old) -> Any:
+    return old["feature_names_in_"].tolist() if "feature_names_in_" in old else None
 
 
+_learner = partial(_record, "fitted", column_names=_column_names, likelihood=None)
 _FITTED: dict[str, Callable[[Old], Any]] = {
     "AutoGECClassifier": _auto,
     "CliqueBayesClassifier": _clique_bayes,
     "GECClassifier": _gec,
-    "CRFTagger": lambda old: _tagger(
-        old, weights=old["coef_"], **_same(old, "intercept_", "n_iter_")
-    ),
-    "GECTagger": lambda old: _tagger(old, **_same(old, "classifier_", "scale_", "bias_")),
+    "CRFTagger": _record("fitted", *_CHAIN, "intercept_", "n_iter_", weights="coef_"),
+    "GECTagger": _record("fitted", *_CHAIN, "classifier_", "scale_", "bias_"),
     "HMMTagger": _hmm,
-    "ChordalSearch": lambda old: _learner(old, "structure_"),
-    "ChowLiu": lambda old: _learner(old, "structure_", edge_stability=old.get("edge_stability_")),
-    "FeatureClustering": lambda old: _learner(
-        old, "linkage_", leaves=list(old["leaves_"]), n_groups=len(old["groups_"])
-    ),
-    "GraphicalLasso": lambda old: _learner(old, "structure_", "alpha_"),
-    "RandomPartitions": lambda old: _learner(old, "partitions_"),
-    "ThinJunctionTree": lambda old: _learner(old, "structure_"),
+    "ChordalSearch": _learner("structure_"),
+    "ChowLiu": _learner("structure_", edge_stability=lambda old: old.get("edge_stability_")),
+    "FeatureClustering": _learner("linkage_", "leaves_", n_groups=lambda old: len(old["groups_"])),
+    "GraphicalLasso": _learner("structure_", "alpha_"),
+    "RandomPartitions": _learner("partitions_"),
+    "ThinJunctionTree": _learner("structure_"),
 }

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -100,11 +100,11 @@ def _unquoted(token: str) -> str:
         return token
     if len(token) < 2 or token[-1] != token[0]:
         raise ValueError("a quote is not closed")
-    return re.sub(r"\\(.)", lambda found: _ESCAPES.get(found[1], found[1]), token[1:-1])
+    return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), token[1:-1])
 
 
-def _date_field(found: re.Match[str]) -> str:
-    field = found[0]
+def _date_field(match: re.Match[str]) -> str:
+    field = match[0]
     if field.startswith("'"):
         return field[1:-1] or "'"
     if field[0] not in _STRPTIME:
@@ -125,7 +125,8 @@ def _attribute(tokens: list[str]) -> _Attribute:
     raise ValueError(f"the type of {name!r} is not numeric, string, date or a list in braces")
 
 
-def _values(tokens: list[str], attributes: list[_Attribute]) -> list[Any]:
+def _row(tokens: list[str], attributes: list[_Attribute]) -> tuple[list[Any], float]:
+    tokens, weight = _split_weight(tokens)
     cells: list[str | None] = list(tokens)
     if tokens[0] == "{":
         if tokens[-1] != "}" or len(tokens) % 2:
@@ -137,7 +138,7 @@ def _values(tokens: list[str], attributes: list[_Attribute]) -> list[Any]:
             cells[int(position)] = token
     if len(cells) != len(attributes):
         raise ValueError(f"there are {len(cells)} values for {len(attributes)} attributes")
-    return [each.value(cell) for each, cell in zip(attributes, cells, strict=True)]
+    return list(map(_Attribute.value, attributes, cells)), weight
 
 
 def _split_weight(tokens: list[str]) -> tuple[list[str], float]:
@@ -150,8 +151,11 @@ def _split_weight(tokens: list[str]) -> tuple[list[str], float]:
     return tokens[:-3], weight
 
 
-def _invalid(line: int, error: ValueError) -> ValueError:
-    return ValueError(f"This is not valid ARFF: on line {line}, {error}.")
+def _parsed(parse: Callable[..., Any], line: int, *arguments: Any) -> Any:
+    try:
+        return parse(*arguments)
+    except ValueError as error:
+        raise ValueError(f"This is not valid ARFF: on line {line}, {error}.") from None
 
 
 def _statements(lines: Iterator[str]) -> Iterator[tuple[int, list[str]]]:
@@ -166,29 +170,18 @@ def read_arff(lines: Iterator[str]) -> RawTable:
     for number, tokens in statements:
         if tokens[0].lower() == "@data":
             break
-        try:
-            attributes.append(_attribute(tokens))
-        except ValueError as error:
-            raise _invalid(number, error) from None
+        attributes.append(_parsed(_attribute, number, tokens))
     if not attributes:
         raise ValueError("This is not valid ARFF: it declares no attribute.")
 
-    def rows() -> Iterator[tuple[int, list[Any], float]]:
-        for number, tokens in statements:
-            try:
-                cells, weight = _split_weight(tokens)
-                yield number, _values(cells, attributes), weight
-            except ValueError as error:
-                raise _invalid(number, error) from None
-
     def chunks() -> Iterator[Chunk]:
-        remaining, size = rows(), rows_a_chunk(len(attributes))
-        while batch := list(itertools.islice(remaining, size)):
+        rows = ((line, *_parsed(_row, line, tokens, attributes)) for line, tokens in statements)
+        while batch := list(itertools.islice(rows, rows_a_chunk(len(attributes)))):
             numbers, values, weights = zip(*batch, strict=True)
             columns = zip(attributes, zip(*values, strict=True), strict=True)
-            typed: list[Any] = [each.column(cells) for each, cells in columns]
+            typed: list[Any] = [attribute.column(cells) for attribute, cells in columns]
             yield Chunk(np.array(numbers), typed, np.array(weights))
 
-    names = check_names([tidy(each.name) for each in attributes])
-    nominal = {j for j, each in enumerate(attributes) if each.kind == "nominal"}
+    names = check_names([tidy(attribute.name) for attribute in attributes])
+    nominal = {j for j, attribute in enumerate(attributes) if attribute.kind == "nominal"}
     return RawTable(names, chunks(), categorical=nominal)

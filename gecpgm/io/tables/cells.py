@@ -5,10 +5,10 @@ from __future__ import annotations
 import datetime
 import re
 from collections import ChainMap
-from collections.abc import MutableMapping
-from dataclasses import dataclass
+from collections.abc import Callable, MutableMapping
+from dataclasses import dataclass, replace
 from itertools import compress
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -20,9 +20,7 @@ from gecpgm.data.text import Text
 from gecpgm.io.tables.options import ReadOptions, note
 
 
-def cells_of(
-    name: str, raw: np.ndarray | pd.Series, lines: Ints, options: ReadOptions
-) -> Cells | Declared:
+def cells_of(name: str, raw: np.ndarray | pd.Series, lines: Ints, options: ReadOptions) -> Column:
     given = Convention(options.decimal, None, options.keep_case, options.missing_in(name))
     if isinstance(raw, pd.Series):
         return Declared(name, raw.reset_index(drop=True), lines, given)
@@ -66,23 +64,27 @@ class Declared:
         ]
         return Cells(self.name, texts, self.lines, self.given)
 
-    def numbers_or_dates(self, dated: bool, learned: Convention, marks: set[str]) -> pd.Series:
+    def decimal_marks(self) -> set[str]:
+        return self.as_cells(is_text(self.raw)).decimal_marks()
+
+    def numbers(self, marks: set[str], separator: str = "", learned: str | None = None) -> Any:
+        return self._typed(False, lambda text: pd.Series(text.numbers(marks, separator, learned)))
+
+    def dates(self, day_first: bool | None = None) -> tuple[pd.Series, bool | None]:
+        return self._typed(True, lambda text: text.dates(day_first)[0]), day_first
+
+    def _typed(self, dated: bool, parse: Callable[[Cells], pd.Series]) -> pd.Series:
         """Return the column as dates if `dated`, or else as numbers.
 
         A cell of another type is parsed as text, so that an error can name its line.
         """
-        values = without_missing(self.values(), learned.missing)
+        values = self.values()
         if values.dtype.kind != "O":
             return values
         values = values.astype(object)
         is_date = np.array([isinstance(v, datetime.date) for v in values], dtype=bool)
         odd = (is_text(values) | (is_date != dated)) & values.notna().to_numpy()
-        text = self.as_cells(odd)
-        if dated:
-            parsed = text.dates(learned.day_first)[0].astype(object)
-        else:
-            parsed = pd.Series(text.numbers(marks, learned=learned.decimal), dtype=object)
-        return values.mask(odd, parsed).infer_objects()
+        return values.mask(odd, parse(self.as_cells(odd)).astype(object)).infer_objects()
 
     def text(self) -> np.ndarray:
         """Return the cells as strings for an ID or a label, with 1.0 written as 1."""
@@ -96,6 +98,10 @@ class Declared:
 
 def _is_heterozygote(text: str) -> bool:
     return len(text) == 2 and text[0] != text[1] and text[0] == text[1].upper()
+
+
+def _word(text: str) -> str:
+    return text.casefold().rstrip(".")
 
 
 def _without_zeros(text: str) -> str:
@@ -118,6 +124,9 @@ class Cells(Text):
     def values(self) -> pd.Series:
         texts = pd.Series(self.text(), dtype=object)
         return without_missing(texts.where(texts != "", None), self.given.missing)
+
+    def as_cells(self) -> Cells:
+        return self
 
     def spelling(self) -> Spelling:
         """Return how these cells write their categories."""
@@ -153,18 +162,23 @@ class Cells(Text):
         (codes, distinct), spelling = self._factorized, spelling or self.spelling()
         usual = self._usual(spelling, ChainMap({}, spelling.usual))
         levels = np.where(self._among(spelling.missing), np.array(None), np.array(usual, object))
-        self._note_merged_words([(t, v) for t, v in zip(distinct, levels, strict=True) if v])
-        return levels[codes]
-
-    def _note_merged_words(self, readings: list[tuple[str, str]]) -> None:
-        for text, level in readings:
-            if text != level and text.casefold().rstrip(".") == level.casefold().rstrip("."):
+        for text, level in zip(distinct, levels, strict=True):
+            if level and text != level and _word(text) == _word(level):
                 note(
                     f"Column {self.name!r}: read {text!r} as {level!r}; "
                     "--keep-case keeps such spellings apart."
                 )
-                return
+                break
+        return levels[codes]
 
     def text(self) -> np.ndarray:
         """Return the cells as strings, stripped but not parsed, as an ID column needs."""
         return np.strings.strip(self.raw).astype(object)
+
+
+Column: TypeAlias = Cells | Declared
+
+
+def spelled(cells: Column, **convention: Any) -> Any:
+    """Return a column with some parts of its convention replaced."""
+    return replace(cells, given=replace(cells.given, **convention))

@@ -6,7 +6,7 @@ import os
 import pickle
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -19,7 +19,7 @@ from tqdm import tqdm
 
 from gecpgm.common.seeds import own_stream
 from gecpgm.data.chunks import Chunks
-from gecpgm.io.tables.locating import Chunk, Part, RawTable
+from gecpgm.io.tables.locating import Chunk, Part
 from gecpgm.io.tables.options import ReadOptions
 from gecpgm.io.tables.reading import Reader, opened
 
@@ -29,65 +29,46 @@ _MOST_VALUES = 1001  # of a column, that are sure to be among them; so is every 
 
 @contextmanager
 def read_chunks(
-    source: str,
-    target: str,
-    *,
-    categorical: Sequence[str],
-    ignore: Sequence[str],
-    weights: str,
-    options: ReadOptions,
-    on_dask: bool,
-    verbose: int,
+    source: str, target: str, on_dask: bool, verbose: int, options: ReadOptions, **columns: Any
 ) -> Iterator[Chunks]:
     """Yield chunks of the frame that `read_table` would return. A short file is one, in memory.
 
     Parquet is read anew in each pass. Text can only be read from its start, and slowly, so it is
-    parsed once into a temporary folder.
+    parsed once into a temporary folder. `columns` are the other arguments of `read_table`.
     """
     with tempfile.TemporaryDirectory(prefix="gecpgm-") as folder:
         with opened(source, options, [target]) as table:
-            reader = Reader(table, target, categorical, ignore, weights, options)
-            parts = list(table.parts or _spooled(table, folder, verbose))
-            if not (n_rows := sum(part.n_rows for part in parts)):
-                raise ValueError("The file has a header but no rows.")
-            share = _EXAMPLE_CELLS / len(table.names) / n_rows
-            if share >= 1:
+            reader = Reader(table, target, options=options, **columns)
+            shown = partial(tqdm, unit=" chunks", disable=not verbose, delay=1)
+            parts = table.parts or list(_spooled(shown(table.chunks, "Splitting"), folder))
+            n_rows = sum(part.n_rows for part in parts)
+            if n_rows * len(table.names) <= _EXAMPLE_CELLS:
                 chunks = Chunks([reader.learn(Chunk.join([part.read() for part in parts]))])
             else:
+                share = _EXAMPLE_CELLS / len(table.names) / n_rows
                 seen: list[Counter[Any]] = [Counter() for _ in table.names]
-                examples = [
-                    _examples(part.read(), share, seen)
-                    for part in _shown(parts, "Reading", verbose)
-                ]
+                examples = [_examples(part.read(), share, seen) for part in shown(parts, "Reading")]
                 reader.learn(Chunk.join(examples), n_rows)
                 names = [os.path.join(source, part.name) if part.name else source for part in parts]
                 if table.parts:
-                    chunks = Chunks.of_readers([part.read for part in parts], names).then(
-                        reader.frame
-                    )
+                    raw = Chunks.of_readers([part.read for part in parts], names)
+                    chunks = raw.then(reader.frame)
                 else:
-                    paths = (
-                        os.path.join(folder, str(i))
-                        for i in _shown(range(len(parts)), "Parsing", verbose)
-                    )
-                    chunks = Chunks.of_readers(
-                        [_kept(reader.frame(_loaded(p)), p) for p in paths], names
-                    )
+                    frames = (reader.frame(part.read()) for part in shown(parts, "Parsing"))
+                    readers = [_kept(frame, folder, i) for i, frame in enumerate(frames)]
+                    chunks = Chunks.of_readers(readers, names)
                 chunks = replace(chunks, graph={} if on_dask else None, verbose=verbose)
         yield chunks
 
 
-def _shown(items: Any, title: str, verbose: int) -> Any:
-    return tqdm(items, title, unit=" chunks", disable=not verbose, delay=1)
+def _spooled(chunks: Iterable[Chunk], folder: str) -> Iterator[Part]:
+    for i, chunk in enumerate(chunks):
+        yield Part("", len(chunk.lines), _kept(chunk, folder, i))
 
 
-def _spooled(table: RawTable, folder: str, verbose: int) -> Iterator[Part]:
-    for i, chunk in enumerate(_shown(table.chunks, "Splitting", verbose)):
-        yield Part("", len(chunk.lines), _kept(chunk, os.path.join(folder, str(i))))
-
-
-def _kept(content: Any, path: str) -> Any:
-    """Write something to a file, and return a function that reads it back."""
+def _kept(content: Any, folder: str, number: int) -> Any:
+    """Write something to a numbered file, and return a function that reads it back."""
+    path = os.path.join(folder, str(number))
     Path(path).write_bytes(pickle.dumps(content, pickle.HIGHEST_PROTOCOL))
     return partial(_loaded, path)
 

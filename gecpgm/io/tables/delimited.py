@@ -10,7 +10,7 @@ import csv
 import itertools
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from gecpgm.io.tables.header import NUMBER, is_missing
@@ -29,6 +29,17 @@ _SPACE_DISCOUNT = 0.7  # spaces also occur within cells
 _MAX_SEPARATORS = 4 * MAX_COLUMNS
 
 
+def leading(items: Iterator[Any], most: int, budget: int, size: Callable[[Any], int]) -> list[Any]:
+    """Take up to `most` items, but stop once their sizes add up to more than `budget`."""
+    head = []
+    for item in itertools.islice(items, most):
+        head.append(item)
+        budget -= size(item)
+        if budget < 0:
+            break
+    return head
+
+
 def split_lines(
     lines: Iterator[str], separator: str | None, expected: Collection[str]
 ) -> tuple[str, Iterator[Row]]:
@@ -37,12 +48,7 @@ def split_lines(
     `expected` holds the known column names, as `name_key` normalises them.
     """
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
-    head, size = [], 0
-    for line in lines:
-        head.append(line)
-        size += len(line)
-        if len(head) >= _HEAD_LINES or size > _HEAD_CHARACTERS:
-            break
+    head = leading(lines, _HEAD_LINES, _HEAD_CHARACTERS, len)
     if declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*', head[0].strip("\r\n"), re.IGNORECASE):
         separator, head[0] = separator or declared[1], "\n"
     separator = separator or max(
@@ -103,9 +109,8 @@ def _rows(lines: Iterator[str], separator: str) -> Iterator[Row]:
                     'such a cell as "12"" rod". If the lines are one cell, join them.'
                 )
             if row and not width and separator != " " and '"' not in record[0]:
-                row = (
-                    record[0].rstrip("\r\n").split(separator)
-                )  # other tools keep a header's spaces
+                # Other tools keep a header's spaces.
+                row = record[0].rstrip("\r\n").split(separator)
             yield start, row
             start, width = reader.line_num + 1, len(row) or width
             record.clear()

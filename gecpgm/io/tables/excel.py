@@ -56,14 +56,10 @@ def _value(cell: str) -> Any:
 
 def _typed_chunk(rows: Iterator[Row], width: int) -> Iterator[Chunk]:
     """Yield a sheet's rows as one chunk, since a column's type depends on all of its cells."""
-    lines: list[int] = []
-    columns: list[list[Any]] = [[] for _ in range(width)]
-    for line, cells in rows:
-        lines.append(line)
-        for column, cell in zip(columns, cells, strict=True):
-            column.append(_value(cell))
-    if lines:
-        yield Chunk(np.array(lines), [_column(values) for values in columns])
+    numbered = [(line, list(map(_value, cells))) for line, cells in rows]
+    if numbered:
+        lines, values = zip(*numbered, strict=True)
+        yield Chunk(np.array(lines), [_column(list(cells)) for cells in zip(*values, strict=True)])
 
 
 def _column(values: list[Any]) -> np.ndarray | pd.Series:
@@ -79,9 +75,8 @@ def _column(values: list[Any]) -> np.ndarray | pd.Series:
 def _are_codes(texts: set[str]) -> bool:
     """Return whether digit strings are codes, not numbers: 007, or 1.1 with 1.10."""
     present = [text for text in texts if not is_missing(text)]
-    return any(
-        text.isdecimal() and text != "0" and text.startswith("0") for text in present
-    ) or len(set(map(category_key, present))) < len(present)
+    are_padded = any(text.isdecimal() and text != "0" and text[0] == "0" for text in present)
+    return are_padded or len(set(map(category_key, present))) < len(present)
 
 
 def read_workbook(

@@ -7,7 +7,7 @@ import itertools
 import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import IO
+from typing import IO, cast
 
 from gecpgm.common.reading import WINDOWS, Source, as_text, open_bytes
 from gecpgm.io.tables.arff import read_arff
@@ -33,9 +33,8 @@ def open_table(
     `expected` holds the known column names. Prediction passes `every_row`, so that a line which
     might be a row is kept and gets an answer.
     """
-    path = (
-        os.path.abspath(source) if isinstance(source, str | os.PathLike) and source != "-" else ""
-    )
+    is_path = isinstance(source, str | os.PathLike) and source != "-"
+    path = os.path.abspath(cast(str, source)) if is_path else ""
     if os.path.isdir(path):
         yield read_folder(path)
         return

@@ -63,9 +63,8 @@ def _is_typical_number(cell: str, column: list[str]) -> bool:
     """Return whether a number or a date matches its column's format and lies near its values."""
     if column and _form(cell) not in set(map(_form, column)):
         return False
-    if not (
-        _PLAIN.fullmatch(cell) and (numbers := [float(c) for c in column if _PLAIN.fullmatch(c)])
-    ):
+    numbers = [float(text) for text in column if _PLAIN.fullmatch(text)]
+    if not (numbers and _PLAIN.fullmatch(cell)):
         return True
     margin = max(2 * np.ptp(numbers), abs(np.median(numbers)) / 2, 1)
     return bool(min(numbers) - margin <= float(cell) <= max(numbers) + margin)
@@ -93,9 +92,8 @@ def are_units(row: list[str], below: list[list[str]]) -> bool:
 
 def may_be_index(name: str) -> bool:
     """Return whether pandas, R or Spark might give this column name to an exported index."""
-    return any(
-        each.fullmatch(name) for each in (_UNNAMED, _ROW_NAMES, _ROW_NUMBERS, _FIRST_UNNAMED)
-    )
+    patterns = _UNNAMED, _ROW_NAMES, _ROW_NUMBERS, _FIRST_UNNAMED
+    return any(pattern.fullmatch(name) for pattern in patterns)
 
 
 def is_index(names: Sequence[str], j: int, cells: Sequence[str], n_rows: int) -> bool:
@@ -109,8 +107,7 @@ def is_index(names: Sequence[str], j: int, cells: Sequence[str], n_rows: int) ->
     if not all(cell.isdecimal() for cell in cells):
         return False
     numbers = sorted(map(int, cells))
-    if _FIRST_UNNAMED.fullmatch(name) and not (
-        is_leading and numbers[-1] < n_rows + min(numbers[0], 1)
-    ):
+    counts_rows = is_leading and numbers[-1] < n_rows + min(numbers[0], 1)
+    if _FIRST_UNNAMED.fullmatch(name) and not counts_rows:
         return False
     return len(set(numbers)) == len(numbers)

@@ -15,7 +15,7 @@ import pandas as pd
 from gecpgm.common.messages import listing
 from gecpgm.common.types import Floats, Ints
 from gecpgm.data.spelling import tidy
-from gecpgm.io.tables.delimited import Row
+from gecpgm.io.tables.delimited import Row, leading
 from gecpgm.io.tables.header import NUMBER, are_units, looks_like_data
 from gecpgm.io.tables.names import name_key
 from gecpgm.io.tables.options import MAX_COLUMNS, note
@@ -44,26 +44,22 @@ class Chunk:
     @staticmethod
     def join(chunks: list[Chunk]) -> Chunk:
         """Return the rows of several chunks, which are emptied to save memory."""
+        if not chunks:
+            raise ValueError("The file has a header but no rows.")
         columns: list[np.ndarray | pd.Series] = []
         while chunks[0].columns:
             parts: list[Any] = [chunk.columns.pop(0) for chunk in chunks]
-            is_typed = any(isinstance(part, pd.Series) for part in parts)
-            columns.append(
-                pd.concat(map(pd.Series, parts), ignore_index=True)
-                if is_typed
-                else np.concatenate(parts)
-            )
+            if any(isinstance(part, pd.Series) for part in parts):
+                columns.append(pd.concat(map(pd.Series, parts), ignore_index=True))
+            else:
+                columns.append(np.concatenate(parts))
         weights = [np.ones(len(c.lines)) if c.weights is None else c.weights for c in chunks]
         return Chunk(np.concatenate([c.lines for c in chunks]), columns, np.concatenate(weights))
 
     def take(self, rows: Ints) -> Chunk:
-        columns = [
-            column.take(rows) if isinstance(column, pd.Series) else column[rows]
-            for column in self.columns
-        ]
-        return Chunk(
-            self.lines[rows], columns, None if self.weights is None else self.weights[rows]
-        )
+        columns = [c.take(rows) if isinstance(c, pd.Series) else c[rows] for c in self.columns]
+        weights = None if self.weights is None else self.weights[rows]
+        return Chunk(self.lines[rows], columns, weights)
 
 
 class Part(NamedTuple):
@@ -99,7 +95,7 @@ def rows_a_chunk(width: int) -> int:
 def _chunked(rows: Iterator[Row], width: int) -> Iterator[Chunk]:
     while batch := list(itertools.islice(rows, rows_a_chunk(width))):
         lines, cells = zip(*batch, strict=True)
-        yield Chunk(np.array(lines), [np.array(each, _TEXT) for each in zip(*cells, strict=True)])
+        yield Chunk(np.array(lines), [np.array(texts, _TEXT) for texts in zip(*cells, strict=True)])
 
 
 def find_table(
@@ -114,17 +110,12 @@ def find_table(
     """Find the header among a file's rows, and return the table that starts there."""
     empty: list[int] = []
     rows = _with_content(rows, empty)
-    head, size = [], 0
-    for row in rows:
-        head.append(row)
-        size += len(row[1])
-        if len(head) >= _HEAD_ROWS or size > _HEAD_CELLS:
-            break
+    head = leading(rows, _HEAD_ROWS, _HEAD_CELLS, lambda row: len(row[1]))
     if not head:
         raise ValueError("The file is empty.")
     if has_header is False:
         widths = Counter(len(cells) for _, cells in head)
-        width = max(widths, key=lambda each: (widths[each], each))
+        width = max(widths, key=lambda width: (widths[width], width))
         start, header, below = 0, [f"column {j + 1}" for j in range(width)], head
     else:
         start, header, below = _split_at_header(head, expected, is_certain=bool(has_header))
@@ -176,9 +167,8 @@ def _start_with_row_names(rows: list[list[str]], n_names: int) -> bool:
     are_wider = all(len(cells) == n_names + 1 for cells in rows)
     are_distinct = len({cells[0].strip() for cells in rows}) == len(rows)
     are_measured = any(re.fullmatch(r" *[+-]?\d*[.,]\d+ *", cells[0]) for cells in rows)
-    return (
-        are_wider and are_distinct and not are_measured and any(cells[-1].strip() for cells in rows)
-    )
+    end_filled = any(cells[-1].strip() for cells in rows)
+    return are_wider and are_distinct and end_filled and not are_measured
 
 
 def _lacks_only_row_names(row: list[str], below: list[str], expected: Collection[str]) -> bool:

@@ -25,24 +25,24 @@ def match(wanted: Sequence[Any], names: Sequence[str]) -> list[int | None]:
     for j, name in enumerate(names):
         if name not in taken:
             loose.setdefault(name_key(name), []).append(j)
-    found = []
+    positions = []
     for name in wanted:
         options = [exact[tidy(name)]] if tidy(name) in exact else loose.get(name_key(name), [])
         if len(options) > 1:
             raise ValueError(f"{name!r} could mean any of {listing(names[j] for j in options)}.")
-        found.append(options[0] if options else None)
-    return found
+        positions.append(options[0] if options else None)
+    return positions
 
 
 def locate(wanted: Sequence[Any], names: Sequence[str]) -> list[int]:
     """Return each wanted name's position in `names`, or raise an error with a suggestion."""
-    found = match(wanted, names)
-    absent = [name for name, j in zip(wanted, found, strict=True) if j is None]
+    positions = match(wanted, names)
+    absent = [name for name, j in zip(wanted, positions, strict=True) if j is None]
     if absent:
-        taken = set(found)
+        taken = set(positions)
         others = [name for j, name in enumerate(names) if j not in taken]
         if len(names) >= _MAX_SUGGESTED:
             others = []
         hint = did_you_mean(absent[0], others) or f" Its columns are {listing(names, 12)}."
         raise ValueError(f"The file has no column {listing(absent, 20)}.{hint}")
-    return [j for j in found if j is not None]
+    return [j for j in positions if j is not None]

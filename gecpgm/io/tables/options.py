@@ -90,7 +90,7 @@ class ReadOptions:
         :meta private:
         """
         parts = map(split_missing, self.missing)
-        return tuple(text for own, text in parts if name_key(own) in ("", name_key(name)))
+        return tuple(text for column, text in parts if name_key(column) in ("", name_key(name)))
 
 
 def split_missing(spelling: str) -> tuple[str, str]:

@@ -106,11 +106,9 @@ def _table(files: list[_File]) -> RawTable:
             groups = np.flatnonzero(part_of == part)
             spans.append((file, groups.tolist(), start, n_rows := int(sizes[groups].sum())))
             start += n_rows
-    size, indexed = (
-        rows_a_chunk(len(header)),
-        (first.pandas_metadata or {}).get("index_columns", []),
-    )
-    coded = {each.name for each in first if str(each.type).startswith("dictionary")}
+    size = rows_a_chunk(len(header))
+    indexed = (first.pandas_metadata or {}).get("index_columns", [])
+    coded = {field.name for field in first if str(field.type).startswith("dictionary")}
     return RawTable(
         check_names([tidy(name) for name in header]),
         (chunk for file, groups, at, _ in spans for chunk in file.chunks(header, groups, at, size)),

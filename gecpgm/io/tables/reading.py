@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ import pandas as pd
 from gecpgm.common.messages import listing
 from gecpgm.common.reading import Source
 from gecpgm.data.spelling import CATEGORICAL, CONVENTIONS, Convention
-from gecpgm.io.tables.cells import Cells, Declared, Spelling, cells_of
+from gecpgm.io.tables.cells import Cells, Column, Declared, Spelling, cells_of, spelled
 from gecpgm.io.tables.formats import open_table
 from gecpgm.io.tables.header import is_index, may_be_index
 from gecpgm.io.tables.locating import Chunk, IsValue, RawTable
@@ -95,13 +94,8 @@ def read_table(
     """
     options = options or ReadOptions()
     with opened(source, options, [] if target is None else [target]) as table:
-        if not (chunks := list(table.chunks)):
-            raise ValueError("The file has a header but no rows.")
         reader = Reader(table, target, categorical, ignore, weights, options)
-        return reader.learn(Chunk.join(chunks))
-
-
-Column = Cells | Declared
+        return reader.learn(Chunk.join(list(table.chunks)))
 
 
 class Reader:
@@ -132,10 +126,8 @@ class Reader:
         `n_rows` is that of the file, if these rows are only some.
         """
         table, columns, n_rows = self._table, self._columns(chunk), n_rows or len(chunk.lines)
-        special, forced = (
-            {*self._target_at, *self._named},
-            {*self._target_at, *self._named, *table.categorical},
-        )
+        special = {*self._target_at, *self._named}
+        forced = special | table.categorical
         kept = [
             j
             for j, cells in enumerate(columns)
@@ -145,19 +137,17 @@ class Reader:
         if self._target_at:
             self._learn_labels(columns[self._target_at[0]], n_rows)
         labels, chunk, columns = self._labelled(chunk, columns)
-        columns = [
-            c if j in forced or j not in kept else _measured(c) for j, c in enumerate(columns)
-        ]
-        guessed = [columns[j] for j in kept if j not in forced]
-        marks = {
-            m for c in guessed if isinstance(c, Cells) and c.is_numeric() for m in c.decimal_marks()
-        }
+        marks: set[str] = set()
+        for j in (j for j in kept if j not in forced):
+            cells = columns[j] = _measured(columns[j])
+            if isinstance(cells, Cells) and cells.is_numeric():
+                marks |= cells.decimal_marks()
         for j in (j for j in kept if j not in self._target_at):
-            self._parsers[j], found = _parser(columns[j], j in forced, marks, table.separator)
-            if found is not None:
+            self._parsers[j], convention = _parser(columns[j], j in forced, marks, table.separator)
+            if convention is not None:
                 if table.header and table.names[j] and table.header[j] != columns[j].name:
-                    found = replace(found, header=table.header[j])
-                self._conventions[columns[j].name] = asdict(found)
+                    convention = replace(convention, header=table.header[j])
+                self._conventions[columns[j].name] = asdict(convention)
         self._has_weights = chunk.weights is not None and bool((chunk.weights != 1).any())
         if self._has_weights and self._weights is None:
             note("The file gives its rows weights; weights='name' returns them as a column.")
@@ -226,37 +216,32 @@ def _parser(
         if is_category or not pd.api.types.infer_dtype(cells.raw).startswith("mixed"):
             return Declared.categories if is_category else Declared.values, given
         # A column of mixed types is read as numbers or dates if most cells are.
-        if not ((dated := cells.as_cells().is_dates()) or cells.as_cells().is_numeric()):
-            return Declared.values, None
-        return partial(
-            Declared.numbers_or_dates, dated=dated, learned=Convention(), marks=marks
-        ), given
+        if (text := cells.as_cells()).is_dates():
+            return lambda column: column.dates()[0], given
+        if text.is_numeric():
+            return lambda column: column.numbers(marks), given
+        return Declared.values, None
     if not is_category and cells.is_numeric():
         if len(shown := cells.marks(marks)) == 1:
             given = replace(given, decimal=min(shown))
-        return partial(_numbers, given.unit, shown, separator), given
+        return lambda column: _in_unit(column, given.unit).numbers(shown, separator), given
     if not is_category and cells.is_dates():
         day_first = cells.dates()[1]
-        return lambda each: each.dates(day_first)[0], replace(given, day_first=day_first)
+        return lambda column: column.dates(day_first)[0], replace(given, day_first=day_first)
     spelling = cells.spelling()
-    return partial(Cells.categories, spelling=spelling), replace(
-        given, keep_case=spelling.keep_case
-    )
+    return lambda column: column.categories(spelling), replace(given, keep_case=spelling.keep_case)
 
 
-def _numbers(unit: str | None, marks: set[str], separator: str, cells: Column) -> Any:
-    if isinstance(cells, Declared) or cells.given.unit != unit:
-        text = cells if isinstance(cells, Cells) else cells.as_cells()
-        cells = replace(text, given=replace(text.given, unit=unit))
-    return cells.numbers(marks, separator)
+def _in_unit(cells: Column, unit: str | None) -> Cells:
+    text = cells.as_cells()
+    return text if text.given.unit == unit else spelled(text, unit=unit)
 
 
-def _measured(cells: Cells | Declared) -> Cells | Declared:
+def _measured(cells: Column) -> Column:
     """Return a column with its unit noted, if it is text such as "5.25 mg" throughout."""
     if isinstance(cells, Declared) and pd.api.types.infer_dtype(cells.raw) != "string":
         return cells
-    text = cells if isinstance(cells, Cells) else cells.as_cells()
-    return replace(text, given=replace(text.given, unit=unit)) if (unit := text.unit()) else cells
+    return _in_unit(cells, unit) if (unit := cells.as_cells().unit()) else cells
 
 
 def column_names(table: RawTable) -> list[str]:

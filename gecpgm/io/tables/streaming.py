@@ -12,14 +12,15 @@ import pandas as pd
 
 from gecpgm.common.messages import listing
 from gecpgm.common.reading import Source
+from gecpgm.common.types import Bools, Ints
 from gecpgm.data import Schema
-from gecpgm.data.columns import read_columns
 from gecpgm.data.extremes import CHECKED, Surprises
-from gecpgm.data.matching import is_text, match_levels
+from gecpgm.data.matching import match_levels, match_numbers
 from gecpgm.data.spelling import Convention
+from gecpgm.data.table import Table
 from gecpgm.data.text import Text
 from gecpgm.estimators.base import Classifier
-from gecpgm.io.tables.cells import Cells, Declared, cells_of
+from gecpgm.io.tables.cells import Column, cells_of, spelled
 from gecpgm.io.tables.locating import RawTable
 from gecpgm.io.tables.names import locate, match
 from gecpgm.io.tables.options import ReadOptions, note
@@ -69,16 +70,14 @@ def iter_table(
     ['007'] ['b']
     """
     options, schema = options or ReadOptions(), model.schema_
-    targets = [] if target is None else [target]
     with opened(source, options, schema.names, partial(_is_value, schema, options)) as table:
         names = column_names(table)
-        targets = [name for name in targets if match([name], names) != [None]]
+        targets = [target] if target is not None and match([target], names) != [None] else []
         used = np.flatnonzero(model.needed_).tolist()
         features = dict(zip(used, _positions(table, schema, used), strict=True))
         offsets = [name] if (name := getattr(model, "offset_column_", None)) else []
         passed, of_offsets = locate([*keep, *targets], names), locate(offsets, names)
-        parser = _ChunkParser(schema, table.separator)
-        surprises = Surprises(schema, getattr(model, "distributions_", None), model.needed_)
+        parser = _ChunkParser(model, table.separator)
         for chunk in table.chunks:
             cells = {
                 at: cells_of(names[at], chunk.columns[at], chunk.lines, options)
@@ -89,16 +88,13 @@ def iter_table(
                 classes, rule = model.classes_.tolist(), Convention(keep_case=options.keep_case)
                 codes, _ = match_levels(cells[passed[-1]].values(), classes, target, rule)
                 others[target] = _decoded(classes, codes)
-            read = parser.parse({j: cells[at] for j, at in features.items()})
-            X = pd.DataFrame(read, index=range(len(chunk.lines)))
-            X = X.reindex(columns=list(schema.labels))
-            encoded = schema.encode(read_columns(X, by_column=True), False, model.needed_)
-            surprises.add(encoded, chunk.lines, "on line", parser.unseen)
-            X.attrs[CHECKED] = True
+            X = parser.frame({j: cells[at] for j, at in features.items()}, chunk.lines)
             for name, at in zip(offsets, of_offsets, strict=True):
-                X[name] = parser.numbers(cells[at], Convention())
+                X[name] = cells[at].numbers(
+                    parser.marks | cells[at].decimal_marks(), table.separator
+                )
             yield X, pd.DataFrame(others, index=X.index, dtype=object)
-        surprises.warn()
+        parser.surprises.warn()
 
 
 def _positions(table: RawTable, schema: Schema, used: list[int]) -> list[int]:
@@ -136,51 +132,50 @@ class _ChunkParser:
     A decimal mark or a date order that one chunk reveals also applies to later chunks.
     """
 
-    def __init__(self, schema: Schema, separator: str) -> None:
-        self._schema, self._separator = schema, separator
-        self._marks: set[str] = set()
+    def __init__(self, model: Classifier, separator: str) -> None:
+        schema = self._schema = model.schema_
+        self.surprises = Surprises(schema, getattr(model, "distributions_", None), model.needed_)
+        self.marks: set[str] = set()
+        self._separator = separator
         self._day_first = {j: schema.convention(j).day_first for j in schema.dates}
-        self.unseen: dict[int, np.ndarray] = {}  # in the last chunk, by column
         self._reported: set[int] = set()  # the columns whose new values have had a note
 
-    def parse(self, columns: dict[int, Cells | Declared]) -> dict[Any, Any]:
-        """Parse one chunk's cells, keyed by feature position, into values keyed by column label."""
-        schema = self._schema
+    def frame(self, columns: dict[int, Column], lines: Ints) -> pd.DataFrame:
+        """Parse one chunk's cells, which are keyed by feature, and count their surprises."""
+        schema, read, unseen = self._schema, {}, {}
         for j, cells in columns.items():
-            if schema.levels[j] is None and j not in self._day_first:
-                text = cells if isinstance(cells, Cells) else cells.as_cells(is_text(cells.raw))
-                self._marks |= text.decimal_marks()
-        read = {}
+            if schema.levels[j] is None and j not in schema.dates:
+                self.marks |= cells.decimal_marks()
+        encoded = np.full((len(lines), len(schema.labels)), np.nan, order="F")
         for j, cells in columns.items():
+            label, learned = schema.labels[j], schema.convention(j)
             if levels := schema.levels[j]:
-                read[schema.labels[j]] = self._categories(j, cells, levels)
+                codes, unseen[j] = self._codes(j, cells, levels)
+                read[label] = _decoded(levels, codes)
+                encoded[:, j] = np.where(codes < 0, np.nan, codes)
             else:
-                read[schema.labels[j]] = self._numbers_or_dates(j, cells)
-        return read
+                values = read[label] = pd.Series(self._numbers_or_dates(j, cells))
+                encoded[:, j] = match_numbers(values, label, learned, j in schema.dates, self.marks)
+        table = Table(encoded, schema.n_levels, bool(np.isnan(encoded).any()))
+        self.surprises.add(table, lines, "on line", unseen)
+        X = pd.DataFrame(read, index=range(len(lines))).reindex(columns=list(schema.labels))
+        X.attrs[CHECKED] = True
+        return X
 
-    def _categories(self, j: int, cells: Cells | Declared, levels: Sequence[Any]) -> pd.Series:
+    def _codes(self, j: int, cells: Column, levels: Sequence[Any]) -> tuple[Ints, Bools]:
         learned, values = self._schema.convention(j), cells.values()
         rule = replace(learned, keep_case=learned.keep_case or cells.given.keep_case)
         codes, unseen = match_levels(values, levels, self._schema.labels[j], rule)
-        self.unseen[j] = unseen
         if unseen.any() and j not in self._reported:
             self._reported.add(j)
             first = f"{values[unseen].tolist()[0]!r} on line {cells.lines[unseen][0]}"
             note(f"Column {cells.name!r}: new values, such as {first}, count as missing.")
-        return _decoded(levels, codes)
+        return codes, unseen
 
-    def numbers(self, cells: Cells | Declared, learned: Convention) -> np.ndarray | pd.Series:
-        if isinstance(cells, Declared):
-            return cells.numbers_or_dates(False, learned, self._marks)
-        return cells.numbers(self._marks | cells.decimal_marks(), self._separator, learned.decimal)
-
-    def _numbers_or_dates(self, j: int, cells: Cells | Declared) -> np.ndarray | pd.Series:
-        learned, dated = self._schema.convention(j), j in self._day_first
-        missing = (*cells.given.missing, *learned.missing)
-        cells = replace(cells, given=replace(cells.given, missing=missing, unit=learned.unit))
-        if isinstance(cells, Declared):
-            return cells.numbers_or_dates(dated, learned, self._marks)
-        if not dated:
-            return cells.numbers(self._marks, self._separator, learned.decimal)
+    def _numbers_or_dates(self, j: int, cells: Column) -> Any:
+        learned = self._schema.convention(j)
+        cells = spelled(cells, missing=(*cells.given.missing, *learned.missing), unit=learned.unit)
+        if j not in self._day_first:
+            return cells.numbers(self.marks, self._separator, learned.decimal)
         dates, self._day_first[j] = cells.dates(self._day_first[j])
         return dates
