@@ -76,7 +76,7 @@ def infer(flags: Flags) -> None:
       gecpgm infer grid.uai --evidence grid.uai.evid --uai MAR -o grid.uai.MAR
       gecpgm infer grid.uai --plot errors.png
     """
-    _check_flags(flags)
+    _check_infer_flags(flags)
     from gecpgm import inference
     from gecpgm.cli.printing import print_json
     from gecpgm.structure.libraries.pgmpy_models import states_of
@@ -107,7 +107,7 @@ def infer(flags: Flags) -> None:
         options.write_picture(lambda: _draw(model, flags.compare, evidence), flags.plot)
 
 
-def _check_flags(flags: Flags) -> None:
+def _check_infer_flags(flags: Flags) -> None:
     if flags.output and not flags.uai:
         raise ValueError("--output holds a UAI result; give --uai PR, MAR or MAP too.")
     if flags.uai and (flags.json or flags.variable):

@@ -102,7 +102,7 @@ LEARNERS = {
     "random": "RandomPartitions",
     "interactions": "InteractionSearch",
 }
-LEARNER_HELP = f"In order, these are {', '.join(LEARNERS.values())}."
+LEARNER_HELP = f"How to learn the structure: in order, {', '.join(LEARNERS.values())}."
 
 DATA = click.Argument(["data"], type=TABLE)
 MODEL = click.Argument(["model"], type=FILE)
@@ -186,7 +186,7 @@ MODEL_FLAGS = [
     option("--structure", "A structure file, as `learn` writes. Auto keeps it if it helps.", FILE),
     option(
         "--learner",
-        f"How to learn the structure. {LEARNER_HELP} The last two join no columns, and all.",
+        f"{LEARNER_HELP} independent joins no columns, and full joins them all.",
         [*LEARNERS, "independent", "full"],
     ),
     *LEARNER_FLAGS,

@@ -236,7 +236,7 @@ def keyed(name: str, stop: Size, declaration: Declaration) -> Form:
     key = Field(name, integer(stop), "key")
     item = Part("item", declaration.build, declaration.steps)
     return records(Declaration(declaration.kind, _Keyed, key, item)).then(
-        lambda pairs: tuple(map(tuple, pairs)), lambda pairs: map(_Keyed._make, pairs)
+        lambda pairs: tuple(map(tuple, pairs)), lambda pairs: [_Keyed(*pair) for pair in pairs]
     )
 
 
