@@ -63,7 +63,7 @@ def _wrapper(public: type, classifier: Any, frozen: bool, arguments: Any, fitted
     return fitted
 
 
-def _declared(public: type, build: form.Function, *steps: form.Step) -> Declaration:
+def _around_ours(public: type, build: form.Function, *steps: form.Step) -> Declaration:
     fitted = form.record(Declaration("fitted", build, Derived("classes", _two_classes), *steps))
     return Declaration(
         public.__name__,
@@ -76,10 +76,10 @@ def _declared(public: type, build: form.Function, *steps: form.Step) -> Declarat
 
 
 WRAPPERS: dict[type, Declaration] = {
-    FixedThresholdClassifier: _declared(
+    FixedThresholdClassifier: _around_ours(
         FixedThresholdClassifier, lambda: FixedThresholdClassifier(None)
     ),
-    TunedThresholdClassifierCV: _declared(
+    TunedThresholdClassifierCV: _around_ours(
         TunedThresholdClassifierCV,
         _tuned,
         Field("positive", form.integer(2), get=lambda wrapper: with_decision(wrapper)[1].position),
