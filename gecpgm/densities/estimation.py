@@ -7,17 +7,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from gecpgm.common.types import TINY, Floats, Ints
+from gecpgm.common.types import TINY, Bools, Floats, Ints
 from gecpgm.data import Sample, Table
 from gecpgm.data.privacy import are_few, round_to_gaps
 from gecpgm.densities.network import ConditionalGaussian, ConditionalTable, Network, Step, cells_of
 from gecpgm.structure.region import show
 
 MAX_ENTRIES = 2**26
-LARGEST = 1e150  # the squares of larger numbers overflow
+_LARGEST = 1e150  # the squares of larger numbers overflow
 _CONSTANT = 1e-13  # a deviation, relative to the mean, that is only rounding error
 _VARIANCE_FLOOR = 1e-9  # of the wider variance, as in scikit-learn's GaussianNB
 _HIDING_ROWS = 3  # means of fewer rows are rounded, or the rows could be recovered from them
@@ -31,6 +32,53 @@ class Smoothing:
     alpha: float
     tied: bool
     shrinkage: float | None  # None: from the data
+
+
+class Moments:
+    """The weighted means and scatter of columns in each cell: the core of a Gaussian classifier.
+
+    `values` are (rows, columns), and a NaN adds nothing. `fallback` is (cells, columns), and gives
+    the mean where a cell has no value. `counts` is the weight behind each of the `means`.
+    """
+
+    def __init__(self, values: Floats, weights: Floats, cells: Ints, fallback: Floats) -> None:
+        self.seen, self._weights, self._cells = ~np.isnan(values), weights, cells
+        self._values, self._n_cells = np.where(self.seen, values, 0), len(fallback)
+        self.counts = self.totals(self.seen * weights[:, None])
+        sums = self.totals(self._values * weights[:, None])
+        self.means = np.where(self.counts > 0, sums / self.counts.clip(TINY), fallback)
+
+    def totals(self, columns: np.ndarray) -> Floats:
+        """Return the sum of each column over the rows of each cell, as (cells, columns)."""
+        sums = [np.bincount(self._cells, column, self._n_cells) for column in columns.T]
+        return np.reshape(sums, (-1, self._n_cells)).T
+
+    @cached_property
+    def deviations(self) -> Floats:
+        """Each value less its cell's mean, times the root of its weight."""
+        return (
+            (self._values - self.means[self._cells]) * self.seen * np.sqrt(self._weights)[:, None]
+        )
+
+    def pooled_variances(self) -> Floats:
+        return (self.deviations**2).sum(axis=0) / self.counts.sum(axis=0).clip(TINY)
+
+    def pooled_scatter(self) -> Floats:
+        return self.deviations.T @ self.deviations
+
+    def scatters(self) -> Floats:
+        """Return each cell's scatter matrix, as (cells, columns, columns)."""
+        scatters = np.zeros((*self.means.shape, self.means.shape[1]))
+        for members in rows_by_cell(self._cells):
+            deviations = self.deviations[members]
+            scatters[self._cells[members[0]]] = deviations.T @ deviations
+        return scatters
+
+
+def rows_by_cell(cells: Ints) -> list[Ints]:
+    """Return the rows of each cell that has any."""
+    order = np.argsort(cells, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(cells[order])) + 1) if len(cells) else []
 
 
 def states_of(table: Table) -> Ints:
@@ -69,6 +117,20 @@ def check_size(steps: list[Step], sample: Sample, sizes: Ints, labels: tuple[obj
         )
 
 
+def huge_columns(table: Table) -> Ints:
+    """Return the columns that hold a number whose square would overflow."""
+    return np.flatnonzero((abs(table.values) > np.float64(_LARGEST)).sum(axis=0))
+
+
+def check_squares(table: Table, labels: tuple[object, ...]) -> None:
+    """Raise a ValueError that names the first column whose squares would overflow."""
+    for column in huge_columns(table):
+        raise ValueError(
+            f"Column {labels[column]!r} holds numbers beyond {_LARGEST:g}, "
+            "whose squares overflow. Rescale it."
+        )
+
+
 def estimate(steps: list[Step], sample: Sample, sizes: Ints, smoothing: Smoothing) -> Network:
     """Return the Bayesian network over these cliques, with parameters fitted to the sample."""
     tables, gaussians = [], []
@@ -94,11 +156,8 @@ def _cells(
     )
     levels = tuple(int(sizes[v]) for v in features)
     cells = cells_of(values[rows], tuple(range(len(levels))), levels)
-    return (
-        rows,
-        sample.y[rows].astype(np.intp) * math.prod(levels) + cells,
-        (sample.n_classes, *levels),
-    )
+    cells += sample.y[rows].astype(np.intp) * math.prod(levels)
+    return rows, cells, (sample.n_classes, *levels)
 
 
 def _table(
@@ -118,58 +177,38 @@ def _gaussians(
     categories = tuple(v for v in step.given if sizes[v] > 0)
     numbers = tuple(v for v in step.given + step.new if sizes[v] < 0)
     rows, cells, shape = _cells(categories, sample, sizes)
-    values = sample.table.dense(list(numbers))
-    seen = ~np.isnan(values)
-    values[~seen] = 0
-    everyone = np.zeros(len(values), dtype=np.intp)
-    overall, _ = _means(values, seen, sample.weights, everyone, np.zeros((1, len(numbers))))
-    total = sample.weights @ ((values - overall) ** 2 * seen) / (sample.weights @ seen).clip(TINY)
-    constant = total <= (_CONSTANT * overall[0]) ** 2
-    by_class, _ = _means(values, seen, sample.weights, sample.y, overall.repeat(shape[0], axis=0))
-    class_rows = _totals(seen, sample.y, shape[0]).repeat(math.prod(shape[1:]), axis=0)
-    values, seen, weights = values[rows], seen[rows], sample.weights[rows]
-    means, counts = _means(
-        values, seen, weights, cells, by_class.repeat(math.prod(shape[1:]), axis=0)
+    values, weights = sample.table.dense(list(numbers)), sample.weights
+    cells_a_class = math.prod(shape[1:])
+    overall = Moments(values, weights, np.zeros(len(sample), np.intp), np.zeros((1, len(numbers))))
+    total = overall.pooled_variances()
+    constant = total <= (_CONSTANT * overall.means[0]) ** 2
+    by_class = Moments(values, weights, sample.y, overall.means.repeat(shape[0], axis=0))
+    within = Moments(
+        values[rows], weights[rows], cells, by_class.means.repeat(cells_a_class, axis=0)
     )
-    deviations = (values - means[cells]) * seen * np.sqrt(weights)[:, None] * ~constant
-    pooled = (deviations**2).sum(axis=0) / counts.sum(axis=0).clip(TINY)
-    if len(values) < len(sample):  # missing categories may leave no cell with two rows to compare
-        pooled = np.where(seen.sum(axis=0) > (counts > 0).sum(axis=0), pooled, total)
+    within.deviations[:, constant] = 0
+    pooled, counts = within.pooled_variances(), within.counts
+    if len(cells) < len(sample):  # missing categories may leave no cell with two rows to compare
+        pooled = np.where(within.seen.sum(axis=0) > (counts > 0).sum(axis=0), pooled, total)
     pooled = np.where(constant, 1, np.maximum(pooled, _VARIANCE_FLOOR * total))
     if smoothing.tied:
-        scatter, counts = (deviations.T @ deviations)[None], counts.sum(axis=0, keepdims=True)
+        scatter, counts = within.pooled_scatter()[None], counts.sum(axis=0, keepdims=True)
     else:
-        scatter = np.zeros((len(means), len(numbers), len(numbers)))
-        order = np.argsort(cells, kind="stable")
-        for members in np.split(order, np.flatnonzero(np.diff(cells[order])) + 1):
-            scatter[cells[members[:1]]] = deviations[members].T @ deviations[members]
+        scatter = within.scatters()
     whiten = _whitening(scatter, counts, pooled, constant, smoothing.shrinkage)[:, -len(step.new) :]
-    whiten = np.broadcast_to(whiten, (len(means), *whiten.shape[1:])).copy()
-    cell_rows = _totals(seen, cells, len(means))
+    whiten = np.broadcast_to(whiten, (len(within.means), *whiten.shape[1:])).copy()
+    cell_rows = within.totals(within.seen)
+    class_rows = by_class.totals(by_class.seen).repeat(cells_a_class, axis=0)
     is_small = are_few(np.where(cell_rows > 0, cell_rows, class_rows), len(sample), _HIDING_ROWS)
     spread = np.sqrt(np.where(pooled > _VARIANCE_FLOOR * total, pooled, total))
-    means = round_to_gaps(means, spread * is_small)
-    means[:, constant] = overall[0, constant]
+    means = np.where(constant, overall.means, round_to_gaps(within.means, spread * is_small))
     return ConditionalGaussian(
         categories, numbers, means.reshape(*shape, -1), whiten.reshape(*shape, *whiten.shape[1:])
     )
 
 
-def _means(
-    values: Floats, seen: np.ndarray, weights: Floats, cells: Ints, fallback: Floats
-) -> tuple[Floats, Floats]:
-    counts = _totals(seen * weights[:, None], cells, len(fallback))
-    sums = _totals(values * weights[:, None], cells, len(fallback))
-    return np.where(counts > 0, sums / counts.clip(TINY), fallback), counts
-
-
-def _totals(columns: np.ndarray, cells: Ints, n_cells: int) -> Floats:
-    """Return the sum of each column over the rows of each cell, as (cells, columns)."""
-    return np.column_stack([np.bincount(cells, column, n_cells) for column in columns.T])
-
-
 def _whitening(
-    scatter: Floats, counts: Floats, pooled: Floats, constant: np.ndarray, shrinkage: float | None
+    scatter: Floats, counts: Floats, pooled: Floats, constant: Bools, shrinkage: float | None
 ) -> Floats:
     """Return inverse Cholesky factors of covariances whose correlations are shrunk toward 0."""
     sums, eye = np.diagonal(scatter, axis1=1, axis2=2), np.eye(len(pooled))

@@ -25,7 +25,6 @@ def sample_features(
         for j in range(gaussian.n_given, len(gaussian.numbers)):
             row = whiten[cells, j - gaussian.n_given]
             from_parents = np.vecdot(row[:, :j], values[:, gaussian.numbers[:j]] - means[:, :j])
-            values[:, gaussian.numbers[j]] = (
-                means[:, j] + (rng.normal(size=len(y)) - from_parents) / row[:, j]
-            )
+            deviation = (rng.normal(size=len(y)) - from_parents) / row[:, j]
+            values[:, gaussian.numbers[j]] = means[:, j] + deviation
     return values[:, :-1]

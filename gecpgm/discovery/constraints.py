@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import networkx as nx
-import numpy as np
 
-from gecpgm.common.types import Column, Floats
+from gecpgm.common.types import Column
 from gecpgm.data import Schema
 
 Edges: TypeAlias = "nx.Graph | Iterable[Collection[Column]]"  # pairs of features
@@ -19,8 +18,8 @@ Edges: TypeAlias = "nx.Graph | Iterable[Collection[Column]]"  # pairs of feature
 class Constraints:
     """The required and the forbidden edges, as two graphs over column positions."""
 
-    required: nx.Graph = field(default_factory=nx.Graph)
-    forbidden: nx.Graph = field(default_factory=nx.Graph)
+    required: nx.Graph
+    forbidden: nx.Graph
 
     @classmethod
     def read(cls, required: Edges | None, forbidden: Edges | None, schema: Schema) -> Constraints:
@@ -33,18 +32,10 @@ class Constraints:
                 raise ValueError(f"The edge {edge!r} is both required and forbidden.")
         return both
 
-    def prioritise(self, v: int, strengths: Floats) -> Floats:
-        """Return the strengths of v's edges, with required ones infinite and forbidden ones 0."""
-        for graph, value in ((self.required, np.inf), (self.forbidden, 0.0)):
-            if v in graph:
-                strengths = strengths.copy()
-                strengths[list(graph[v])] = value
-        return strengths
-
-
-def sorted_pairs(graph: nx.Graph) -> tuple[tuple[int, int], ...]:
-    """Return the edges of a graph over column positions, sorted, each with its lower end first."""
-    return tuple(sorted((min(edge), max(edge)) for edge in graph.edges))
+    @property
+    def required_pairs(self) -> tuple[tuple[int, int], ...]:
+        """The required edges in order, each with its lower end first."""
+        return tuple(sorted((min(edge), max(edge)) for edge in self.required.edges))
 
 
 def _graph(edges: Any, name: str, schema: Schema) -> nx.Graph:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import warnings
 from collections.abc import Hashable, Iterator
-from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -17,8 +16,9 @@ from sklearn.base import BaseEstimator
 from gecpgm.common.types import TINY, Bools, Categorical, Floats, Ints, TableLike
 from gecpgm.data import Sample, encode_sample
 from gecpgm.data.table import blocks
-from gecpgm.discovery.measures.levels import common_levels, strata
-from gecpgm.discovery.measures.scores import rank_scores, without_outliers
+from gecpgm.densities.estimation import rows_by_cell
+from gecpgm.discovery.measures.information import Coded, strata
+from gecpgm.discovery.measures.variables import Variable
 from gecpgm.discovery.resolution import over_columns
 from gecpgm.model.cosines import cosine_basis
 from gecpgm.structure import as_graph
@@ -161,8 +161,7 @@ def _tally(sample: Sample, given: tuple[int, ...], pairs: Ints) -> Floats:
     left, us = np.unique(us, return_inverse=True)
     values, levels = sample.table.dense(features), sample.table.n_levels[features]
     for j in np.flatnonzero(levels > 2):
-        codes = common_levels(values[:, j], sample.weights)
-        values[:, j] = np.where(codes < 0, np.nan, codes)
+        values[:, j] = Variable.of(sample, features[j]).merged()
     totals = np.zeros((_N_FUNCTIONS**2, 5, len(pairs)))
     for rows, numbers in _strata(sample, given):
         if len(rows) <= _SPARE_ROWS:
@@ -194,10 +193,10 @@ def _functions(values: Floats, numeric: Bools) -> Floats:
     functions = np.zeros((_N_FUNCTIONS, *values.shape))
     functions[0] = values
     for j in np.flatnonzero(numeric):
-        scores = rank_scores(values[:, j], np.ones(len(values)), _N_FUNCTIONS)
-        n_distinct = len(np.unique(scores[~np.isnan(scores[:, 0]), 0]))
-        n_useful = max(n_distinct - 1, 1)
-        functions[:n_useful, :, j] = scores.T[:n_useful]
+        variable = Variable(values[:, j], np.ones(len(values))).trimmed()
+        scores = variable.scores(_N_FUNCTIONS)
+        n_useful = max(len(np.unique(scores[0])) - 1, 1)
+        functions[:n_useful, :, j] = variable.at_rows(scores[:n_useful], np.nan)
     return functions
 
 
@@ -250,15 +249,13 @@ def _strata(sample: Sample, given: tuple[int, ...]) -> Iterator[tuple[Ints, Floa
     ]
     for j in np.flatnonzero(np.logical_not(discrete)):
         for k in range(sample.n_classes):
-            members = sample.y == k
-            values[members, j] = without_outliers(values[members, j], sample.weights[members])
-    codes = (np.unique(column, return_inverse=True)[1] for column in values.T[discrete])
+            rows = np.flatnonzero(sample.y == k)
+            values[rows, j] = Variable(values[rows, j], sample.weights[rows]).trimmed().column
+    cells = strata([Coded.of(column) for column in (sample.y, *values.T[discrete])]).codes
     complete = np.flatnonzero(~np.isnan(values).any(axis=1))
-    cells = strata(sample.y, codes)[complete]
-    order = np.argsort(cells, kind="stable")
-    for rows in np.split(complete[order], np.flatnonzero(np.diff(cells[order])) + 1):
-        if len(rows):
-            yield rows, values[rows][:, ~np.array(discrete, dtype=bool)]
+    numbers = values[complete][:, ~np.array(discrete, dtype=bool)]
+    for rows in rows_by_cell(cells[complete]):
+        yield complete[rows], numbers[rows]
 
 
 def _design(numbers: Floats) -> Floats:
@@ -286,7 +283,7 @@ def _design(numbers: Floats) -> Floats:
     return np.column_stack([np.ones(n), scaled, *cosines, *kept])
 
 
-def _residuals(values: Floats, many_levels: Any, design: Floats) -> tuple[Floats, Ints]:
+def _residuals(values: Floats, many_levels: Bools, design: Floats) -> tuple[Floats, Ints]:
     """Regress each feature on `design`; return the residual columns and the feature of each.
 
     A feature's residual columns are orthonormal, and 0 where it is missing.

@@ -114,11 +114,12 @@ def counts_on_factors(
 
     The result is None for any other structure, or if the approximation has no such variant.
     """
+    if not is_pgmpy(structure, "FactorGraph"):
+        return None
     function = (
         APPROXIMATIONS.get(approximation) if isinstance(approximation, str) else approximation
     )
-    found = (on_factors for own, on_factors in ON_FACTORS.items() if own is function)
-    return next(found, None) if is_pgmpy(structure, "FactorGraph") else None
+    return next((variant for plain, variant in ON_FACTORS.items() if plain is function), None)
 
 
 def is_learner(structure: Any) -> bool:

@@ -72,20 +72,16 @@ def edge_stability(
     rng = own_stream(random_state)
     seen: Counter[tuple[int, int]] = Counter()
     for _ in range(n_resamples):
-        half, seed = random_half(sample, rng), own_seed(rng)
+        half, seed = _random_half(sample, rng), own_seed(rng)
         structure = run_learner(clone(learner), half, schema, getattr(y, "name", None), seed)
         seen.update((min(edge), max(edge)) for edge in column_graph(structure, schema).edges)
     edges = sorted(seen, key=lambda edge: (-seen[edge], edge))
-    return pd.DataFrame(
-        {
-            "u": pd.Series([schema.labels[u] for u, _ in edges], dtype=object),
-            "v": pd.Series([schema.labels[v] for _, v in edges], dtype=object),
-            "stability": np.array([seen[edge] for edge in edges]) / n_resamples,
-        }
-    )
+    labelled = [(schema.labels[u], schema.labels[v]) for u, v in edges]
+    frame = pd.DataFrame(labelled, columns=["u", "v"], dtype=object)
+    return frame.assign(stability=np.array([seen[edge] for edge in edges]) / n_resamples)
 
 
-def random_half(sample: Sample, rng: np.random.Generator) -> Sample:
+def _random_half(sample: Sample, rng: np.random.Generator) -> Sample:
     """Return a random half of the rows, keeping the share of each class."""
     by_class = np.lexsort((rng.permutation(len(sample)), sample.y))
     return sample.take(np.sort(by_class[rng.integers(2) :: 2]))

@@ -17,7 +17,7 @@ from gecpgm.common.types import Categorical, ClassWeight, Column, Floats, Ints, 
 from gecpgm.data import Sample, encode_sample
 from gecpgm.data.drawing import name_of
 from gecpgm.data.table import NUMERIC, Table
-from gecpgm.densities.estimation import LARGEST, Smoothing, check_size, estimate, states_of
+from gecpgm.densities.estimation import Smoothing, check_size, check_squares, estimate, states_of
 from gecpgm.densities.inference import dense_blocks, log_density
 from gecpgm.densities.network import Network, steps_of, strong_tree
 from gecpgm.densities.sampling import sample_features
@@ -127,7 +127,7 @@ class CliqueBayesClassifier(HasStructure, Classifier):
                 self, X, y, sample_weight, self.categorical_features, self.class_weight
             )
             self._keep_classes(name_of(y), sample)
-            self._refuse_huge(sample)
+            check_squares(sample.table, self.schema_.labels)
             given = sample.table
             self.n_states_, self.unskewing_ = states_of(sample.table), None
             if self.numbers == "skewed":
@@ -135,15 +135,9 @@ class CliqueBayesClassifier(HasStructure, Classifier):
                 sample = self.unskewing_.apply(sample)
             discrete = set(np.flatnonzero(self.n_states_ != NUMERIC).tolist())
             plans = [steps_of(tree, discrete) for tree in self._trees(sample, discrete)]
-            check_size(
-                [step for plan in plans for step in plan],
-                sample,
-                self.n_states_,
-                self.schema_.labels,
-            )
-            self.networks_ = tuple(
-                estimate(plan, sample, self.n_states_, smoothing) for plan in plans
-            )
+            steps = [step for plan in plans for step in plan]
+            check_size(steps, sample, self.n_states_, self.schema_.labels)
+            self.networks_ = tuple(estimate(p, sample, self.n_states_, smoothing) for p in plans)
             if self.clique_tree_ is None:  # a tree's density cannot collapse
                 warn_of_collapse(
                     lambda rows: self._table_scores(given.take(rows)),
@@ -153,14 +147,6 @@ class CliqueBayesClassifier(HasStructure, Classifier):
                     tempering="GECClassifier can temper it.",
                 )
         return self
-
-    def _refuse_huge(self, sample: Sample) -> None:
-        huge = np.flatnonzero((abs(sample.table.values) > np.float64(LARGEST)).sum(axis=0))
-        if len(huge):
-            raise ValueError(
-                f"Column {self.schema_.labels[huge[0]]!r} holds numbers beyond {LARGEST:g}, "
-                "whose squares overflow. Rescale it."
-            )
 
     def _smoothing(self) -> Smoothing:
         check_positive("alpha", self.alpha, zero=True)
@@ -175,11 +161,8 @@ class CliqueBayesClassifier(HasStructure, Classifier):
     def _trees(self, sample: Sample, discrete: set[int]) -> list[CliqueTree]:
         """Return one strong junction tree of column positions, or else a tree for each region."""
         schema, structure = self.schema_, self.structure
-        if (
-            structure is None
-            and 0 < len(discrete) < len(schema.labels)
-            and not sample.table.is_sparse
-        ):
+        is_mixed = 0 < len(discrete) < len(schema.labels)
+        if structure is None and is_mixed and not sample.table.is_sparse:
             edges = strong_forest(measure_dependence(sample), self.n_states_ != NUMERIC)
             structure = weighted_graph(edges, schema)
         states = dict(zip(schema.labels, self.n_states_.clip(1).tolist(), strict=True))
@@ -217,9 +200,8 @@ class CliqueBayesClassifier(HasStructure, Classifier):
                 # With alpha = 0 a row can be impossible under every class: that is no evidence.
                 top = density.max(axis=1, keepdims=True)
                 with np.errstate(invalid="ignore"):
-                    scores[rows] += count * np.where(
-                        np.isfinite(top), np.maximum(density - top, -1e12), 0
-                    )
+                    evidence = np.maximum(density - top, -1e12)
+                scores[rows] += count * np.where(np.isfinite(top), evidence, 0)
         log_prior = np.where(self.class_prior_ > 0, np.log(self.class_prior_.clip(1e-300)), -1e15)
         return as_outputs((scores + log_prior).T)
 
@@ -295,9 +277,8 @@ class CliqueBayesClassifier(HasStructure, Classifier):
         families: list[tuple[Region, Floats]] = [((target,), self.class_prior_)]
         for table in network.tables:
             child, *parents = (schema.labels[j] for j in (table.child, *table.parents))
-            families.append(
-                ((child, target, *parents), np.moveaxis(np.exp(table.log_table), -1, 0))
-            )
+            probabilities = np.moveaxis(np.exp(table.log_table), -1, 0)
+            families.append(((child, target, *parents), probabilities))
         return build_bayesian_network(families, states)
 
 

@@ -112,9 +112,8 @@ class StructureLearner(BaseEstimator, ABC):
                 self, X, y, sample_weight, self.categorical_features, optional_y=True
             )
             self.fit_sample(sample, schema)
-            self.density_ = fit_density(
-                self.structure_, sample, schema, None if y is None else classes
-            )
+            known_classes = None if y is None else classes
+            self.density_ = fit_density(self.structure_, sample, schema, known_classes)
         return self
 
     def score(self, X: TableLike, y: ArrayLike | None = None) -> float:
@@ -195,8 +194,7 @@ class StructureLearner(BaseEstimator, ABC):
 
 def weighted_graph(edges: Mapping[tuple[int, int], float], schema: Schema) -> nx.Graph:
     """Return a graph over the column labels, from edge weights keyed by column positions."""
-    graph = nx.Graph()
-    graph.add_nodes_from(schema.labels)
+    graph = nx.empty_graph(schema.labels)
     graph.add_weighted_edges_from(
         (schema.labels[u], schema.labels[v], weight) for (u, v), weight in sorted(edges.items())
     )

@@ -15,7 +15,7 @@ from gecpgm.common.messages import listing
 from gecpgm.common.seeds import own_stream
 from gecpgm.data import Sample, Schema
 from gecpgm.data.table import NUMERIC
-from gecpgm.discovery.measures.scores import counted_in_rows
+from gecpgm.discovery.measures.variables import counted_in_rows
 from gecpgm.structure import as_graph
 
 # pgmpy's scores and tests that take numbers only.
@@ -34,16 +34,13 @@ def learn_with_pgmpy(estimator: Any, sample: Sample, schema: Schema, class_name:
     target = class_name if class_name is not None and class_name not in schema.labels else "<class>"
     arguments = estimator.get_params(deep=False)
     method = arguments.get("scoring_method", arguments.get("ci_test"))
-    columns = _columns(
-        sample, schema, target, method.lower() if isinstance(method, str) else method
-    )
+    method = method.lower() if isinstance(method, str) else method
+    columns = _columns(sample, schema, target, method)
     if len(columns) < 2:
         return nx.empty_graph(schema.labels)
     names = dict(enumerate(columns))
     frame = pd.DataFrame(dict(enumerate(columns.values())))
-    nodes = Nodes(
-        {name: j for j, name in names.items()}, frozenset((*schema.labels, target)), target
-    )
+    nodes = Nodes(names, frozenset((*schema.labels, target)), target)
     search = clone(estimator).set_params(**translate(arguments, frame, nodes)).fit(frame)
     _keep_results(estimator, search, names)
     return as_graph(estimator.causal_graph_, class_node=target)
@@ -116,15 +113,15 @@ def _columns(sample: Sample, schema: Schema, target: Hashable, method: Any) -> d
 
 def _keep_results(estimator: Any, search: Any, names: dict[int, Hashable]) -> None:
     """Copy a fitted search's results to the user's estimator, with column names for nodes."""
-    found = search.causal_graph_
+    learned = search.causal_graph_
 
     def named(edges: Any) -> list[tuple[Hashable, Hashable]]:
         return [(names[u], names[v]) for u, v in sorted(edges)]
 
-    if hasattr(found, "undirected_edges"):
-        graph = type(found)(named(found.directed_edges), named(found.undirected_edges))
+    if hasattr(learned, "undirected_edges"):
+        graph = type(learned)(named(learned.directed_edges), named(learned.undirected_edges))
     else:
-        graph = type(found)(named(found.edges()))
+        graph = type(learned)(named(learned.edges()))
     graph.add_nodes_from(list(names.values()))
     estimator.causal_graph_, estimator.n_features_in_ = graph, len(names)
     estimator.adjacency_matrix_ = search.adjacency_matrix_.rename(index=names, columns=names)

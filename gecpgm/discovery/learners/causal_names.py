@@ -8,7 +8,6 @@ strings, and the user's own need the user's names. Importing this module loads p
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -19,13 +18,15 @@ from gecpgm.structure.libraries.pgmpy_models import search_parts
 _PGMPY = search_parts()
 
 
-@dataclass(frozen=True)
 class Nodes:
-    """The integer node that stands for each column name in a pgmpy structure search."""
+    """The integer node that stands for each column name in a pgmpy structure search.
 
-    of: dict[Hashable, int]  # the node of each name that is searched over
-    known: frozenset[Hashable]  # those names, and the ones left out, such as constant columns
-    target: Hashable
+    `names` are those searched over. `known` adds the ones left out, such as constant columns.
+    """
+
+    def __init__(self, names: dict[int, Hashable], known: frozenset[Hashable], target: Any) -> None:
+        self.names, self.known, self.target = names, known, target
+        self.of = {name: node for node, name in names.items()}
 
     def among(self, names: Iterable[Hashable]) -> list[int]:
         names = list(names)
@@ -78,7 +79,6 @@ class RenamedTest:
 
 def translate(arguments: dict[str, Any], frame: pd.DataFrame, nodes: Nodes) -> dict[str, Any]:
     """Return the arguments of a pgmpy search that name columns, rewritten to integer nodes."""
-    own = {node: name for name, node in nodes.of.items()}
     plain = {node: f"v{node}" for node in frame}
     data = frame.rename(columns=plain)
     result: dict[str, Any] = {}
@@ -87,13 +87,11 @@ def translate(arguments: dict[str, Any], frame: pd.DataFrame, nodes: Nodes) -> d
         ("ci_test", _PGMPY.get_ci_test, RenamedTest),
     ):
         if name in arguments:
-            given = arguments[name]
-            result[name] = renamed(
-                build(given, data), plain if isinstance(given, str | None) else own
-            )
+            names = plain if isinstance(arguments[name], str | None) else nodes.names
+            result[name] = renamed(build(arguments[name], data), names)
     if (start := arguments.get("start_dag")) is not None:
         result["start_dag"] = _PGMPY.DAG()
-        result["start_dag"].add_nodes_from(list(own))
+        result["start_dag"].add_nodes_from(list(nodes.names))
         result["start_dag"].add_edges_from(nodes.edges(start.edges()))
     if (knowledge := arguments.get("expert_knowledge")) is not None:
         result["expert_knowledge"] = _knowledge(knowledge, nodes)
@@ -102,7 +100,7 @@ def translate(arguments: dict[str, Any], frame: pd.DataFrame, nodes: Nodes) -> d
     if orient := arguments.get("orientation_fn"):
 
         def orient_nodes(u: int, v: int, **options: Any) -> Any:
-            edge = orient(own[u], own[v], **options)
+            edge = orient(nodes.names[u], nodes.names[v], **options)
             return edge and tuple(nodes.of[name] for name in edge)
 
         result["orientation_fn"] = orient_nodes

@@ -5,7 +5,8 @@ from __future__ import annotations
 import heapq
 import itertools
 import math
-from typing import Any, NamedTuple
+from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple
 
 import networkx as nx
 
@@ -14,16 +15,16 @@ from gecpgm.common.types import Categorical
 from gecpgm.data import Sample, Schema
 from gecpgm.discovery.constraints import Constraints, Edges
 from gecpgm.discovery.learners.base import StructureLearner, weighted_graph
-from gecpgm.discovery.measures.bayes_factors import BayesFactorMeasure
-from gecpgm.discovery.measures.corrected import CorrectedInformation
 from gecpgm.discovery.measures.dependence import (
     DECIMALS,
     Dependence,
     Measure,
+    is_discrete,
     measure_dependence,
     spanning_forest,
 )
-from gecpgm.discovery.measures.scores import counted_in_rows
+from gecpgm.discovery.measures.parent_scores import BayesFactors
+from gecpgm.discovery.measures.variables import counted_in_rows
 from gecpgm.structure import as_graph, junction_tree
 from gecpgm.structure.forms import Structure
 
@@ -55,7 +56,7 @@ class _ChordalSelection:
 
     def run(self, start: nx.Graph) -> dict[tuple[int, int], float]:
         for u, v in start.edges:
-            self._add(min(u, v), max(u, v), self.dependence.conditional(u, v, ())[0])
+            self._add(u, v, self.dependence.conditional(u, v, ())[0])
         two_apart = (pair for near in self.near for pair in itertools.combinations(near, 2))
         # The best edge between two components always lies in the maximum spanning forest.
         for u, v in [*two_apart, *spanning_forest(self.dependence, self.constraints)]:
@@ -99,7 +100,7 @@ class _ChordalSelection:
             if (best := max(gains, default=0.0)) > 0:
                 gain, nats = self._gain(u, v, common)
                 if gain + best > 0:
-                    self._add(min(u, v), max(u, v), nats)
+                    self._add(u, v, nats)
                     self._queue_beside(u, v)
                     self._add_best_candidates()
         return len(self.edges) > before
@@ -113,7 +114,7 @@ class _ChordalSelection:
         self.near[u].add(v)
         self.near[v].add(u)
         self.components.union(u, v)
-        self.edges[u, v] = nats
+        self.edges[min(u, v), max(u, v)] = nats
 
     def _queue(self, u: int, v: int) -> None:
         u, v = min(u, v), max(u, v)
@@ -139,7 +140,9 @@ class _ChordalSelection:
         return v in unseen
 
 
-def _select_edges(learner: Any, sample: Sample, schema: Schema, penalty: _Penalty) -> nx.Graph:
+def _select_edges(
+    learner: ThinJunctionTree | ChordalSearch, sample: Sample, schema: Schema, penalty: _Penalty
+) -> nx.Graph:
     size = learner.max_clique_size
     if size is not None:
         check_integer("max_clique_size", size)
@@ -156,13 +159,15 @@ def _select_edges(learner: Any, sample: Sample, schema: Schema, penalty: _Penalt
                 "required_edges form a cycle, and the chord chosen for it, "
                 f"{(schema.labels[u], schema.labels[v])!r}, is forbidden. Require another chord."
             )
-    dependence = measure_dependence(sample, learner.measure)
-    if penalty.parameter and isinstance(dependence, CorrectedInformation):
-        dependence = BayesFactorMeasure(dependence, sample)
+    by_bayes_factor = penalty.parameter and learner.measure == "auto" and is_discrete(sample)
+    dependence = (
+        BayesFactors(sample) if by_bayes_factor else measure_dependence(sample, learner.measure)
+    )
     edges = _ChordalSelection(dependence, constraints, size or math.inf, penalty).run(start)
     return weighted_graph(edges, schema)
 
 
+@dataclass(eq=False, repr=False)
 class ThinJunctionTree(StructureLearner):
     """Learn a chordal graph with cliques of bounded size, greedily by likelihood.
 
@@ -171,11 +176,8 @@ class ThinJunctionTree(StructureLearner):
     Parameters
     ----------
     max_clique_size : int
-    measure : {"auto", "correlation", "mutual_information"}
+    measure, required_edges, forbidden_edges, categorical_features
         As in `ChowLiu`.
-    required_edges, forbidden_edges : list of pairs of features, optional
-    categorical_features : "from_dtype", list of columns or boolean mask
-        Names more columns as categories, such as integer codes; see `StructureLearner`.
 
     Examples
     --------
@@ -184,26 +186,19 @@ class ThinJunctionTree(StructureLearner):
     2
     """
 
-    def __init__(
-        self,
-        max_clique_size: int = 4,
-        *,
-        measure: Measure = "auto",
-        required_edges: Edges | None = None,
-        forbidden_edges: Edges | None = None,
-        categorical_features: Categorical = "from_dtype",
-    ) -> None:
-        self.max_clique_size = max_clique_size
-        self.measure = measure
-        self.required_edges = required_edges
-        self.forbidden_edges = forbidden_edges
-        self.categorical_features = categorical_features
+    max_clique_size: int = 4
+    _: KW_ONLY
+    measure: Measure = "auto"
+    required_edges: Edges | None = None
+    forbidden_edges: Edges | None = None
+    categorical_features: Categorical = "from_dtype"
 
     def learn(self, sample: Sample, schema: Schema) -> Structure:
         check_integer("max_clique_size", self.max_clique_size)
         return _select_edges(self, sample, schema, _Penalty(0.0, 0.0))
 
 
+@dataclass(eq=False, repr=False)
 class ChordalSearch(StructureLearner):
     """Learn a chordal graph by forward selection under BIC, so the data picks the clique size.
 
@@ -219,11 +214,8 @@ class ChordalSearch(StructureLearner):
         A multiplier on BIC's penalty for a parameter; more gives fewer edges. Each edge
         is also penalised for the search among all pairs, as in the extended BIC of Foygel and
         Drton (2010), which matters when columns outnumber rows.
-    measure : {"auto", "correlation", "mutual_information"}
+    measure, required_edges, forbidden_edges, categorical_features
         As in `ChowLiu`.
-    required_edges, forbidden_edges : list of pairs of features, optional
-    categorical_features : "from_dtype", list of columns or boolean mask
-        Names more columns as categories, such as integer codes; see `StructureLearner`.
 
     Examples
     --------
@@ -234,22 +226,13 @@ class ChordalSearch(StructureLearner):
     ((0, 1), (2,), (3,))
     """
 
-    def __init__(
-        self,
-        max_clique_size: int | None = None,
-        *,
-        penalty: float = 1.0,
-        measure: Measure = "auto",
-        required_edges: Edges | None = None,
-        forbidden_edges: Edges | None = None,
-        categorical_features: Categorical = "from_dtype",
-    ) -> None:
-        self.max_clique_size = max_clique_size
-        self.penalty = penalty
-        self.measure = measure
-        self.required_edges = required_edges
-        self.forbidden_edges = forbidden_edges
-        self.categorical_features = categorical_features
+    max_clique_size: int | None = None
+    _: KW_ONLY
+    penalty: float = 1.0
+    measure: Measure = "auto"
+    required_edges: Edges | None = None
+    forbidden_edges: Edges | None = None
+    categorical_features: Categorical = "from_dtype"
 
     def learn(self, sample: Sample, schema: Schema) -> Structure:
         check_positive("penalty", self.penalty)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import KW_ONLY, dataclass
 
 import networkx as nx
 import numpy as np
@@ -18,6 +19,7 @@ from gecpgm.structure import average
 from gecpgm.structure.forms import Structure
 
 
+@dataclass(eq=False, repr=False)
 class ChowLiu(StructureLearner):
     """Learn a tree over the features: the maximum spanning forest of dependence given the class.
 
@@ -55,22 +57,13 @@ class ChowLiu(StructureLearner):
     ((0, 1), (0, 2), (2, 3))
     """
 
-    def __init__(
-        self,
-        measure: Measure = "auto",
-        n_bootstrap: int = 0,
-        required_edges: Edges | None = None,
-        forbidden_edges: Edges | None = None,
-        random_state: Seed = None,
-        *,
-        categorical_features: Categorical = "from_dtype",
-    ) -> None:
-        self.measure = measure
-        self.n_bootstrap = n_bootstrap
-        self.required_edges = required_edges
-        self.forbidden_edges = forbidden_edges
-        self.random_state = random_state
-        self.categorical_features = categorical_features
+    measure: Measure = "auto"
+    n_bootstrap: int = 0
+    required_edges: Edges | None = None
+    forbidden_edges: Edges | None = None
+    random_state: Seed = None
+    _: KW_ONLY
+    categorical_features: Categorical = "from_dtype"
 
     def learn(self, sample: Sample, schema: Schema) -> Structure:
         check_integer("n_bootstrap", self.n_bootstrap, least=0)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 
 import networkx as nx
@@ -13,7 +13,7 @@ from gecpgm.common.types import Categorical
 from gecpgm.data import Sample, Schema
 from gecpgm.data.preprocessing import Preprocessor
 from gecpgm.data.repeats import independent
-from gecpgm.discovery.constraints import Constraints, Edges, sorted_pairs
+from gecpgm.discovery.constraints import Constraints, Edges
 from gecpgm.discovery.learners.base import StructureLearner, weighted_graph
 from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.parallel import one_blas_thread
@@ -23,6 +23,7 @@ from gecpgm.fitting.smooth.rules import Clique, Rules, largest_clique
 from gecpgm.fitting.smooth.search import TermSearch, Test
 
 
+@dataclass(eq=False, repr=False)
 class InteractionSearch(StructureLearner):
     """Learn the pairs and triples of features whose interactions improve classification.
 
@@ -59,20 +60,12 @@ class InteractionSearch(StructureLearner):
     (2, 5)
     """
 
-    def __init__(
-        self,
-        max_clique_size: int | None = None,
-        *,
-        max_interactions: int | None = None,
-        required_edges: Edges | None = None,
-        forbidden_edges: Edges | None = None,
-        categorical_features: Categorical = "from_dtype",
-    ) -> None:
-        self.max_clique_size = max_clique_size
-        self.max_interactions = max_interactions
-        self.required_edges = required_edges
-        self.forbidden_edges = forbidden_edges
-        self.categorical_features = categorical_features
+    max_clique_size: int | None = None
+    _: KW_ONLY
+    max_interactions: int | None = None
+    required_edges: Edges | None = None
+    forbidden_edges: Edges | None = None
+    categorical_features: Categorical = "from_dtype"
 
     def learn(self, sample: Sample, schema: Schema) -> nx.Graph:
         """Select the interacting pairs and triples, and return the graph that joins them."""
@@ -103,10 +96,8 @@ class InteractionSearch(StructureLearner):
             if getattr(self, name) is not None:
                 check_integer(name, getattr(self, name), least=least)
         constraints = Constraints.read(self.required_edges, self.forbidden_edges, schema)
-        required, forbidden = (
-            sorted_pairs(constraints.required),
-            frozenset(sorted_pairs(constraints.forbidden)),
-        )
+        required = constraints.required_pairs
+        forbidden = frozenset(tuple(sorted(edge)) for edge in constraints.forbidden.edges)
         rules = Rules(self.max_interactions, self.max_clique_size, required, forbidden)
         if not rules.allow(required):
             raise ValueError(

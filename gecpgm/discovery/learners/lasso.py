@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 import numpy as np
@@ -13,11 +14,12 @@ from sklearn.exceptions import ConvergenceWarning
 from gecpgm.common.messages import check_positive
 from gecpgm.common.types import TINY, Categorical, Floats, Ints
 from gecpgm.data import Sample, Schema
-from gecpgm.discovery.constraints import Constraints, Edges, sorted_pairs
+from gecpgm.data.table import NUMERIC
+from gecpgm.discovery.constraints import Constraints, Edges
 from gecpgm.discovery.learners.base import StructureLearner, weighted_graph
 from gecpgm.discovery.measures.correlation import Correlation
 from gecpgm.discovery.measures.dependence import MAX_MATRIX_FEATURES
-from gecpgm.discovery.measures.scores import ranked
+from gecpgm.discovery.measures.variables import Variable, recoded
 from gecpgm.structure.forms import Structure
 
 _SHRINKAGE = 0.05  # makes a singular correlation matrix definite, as the solver needs
@@ -28,6 +30,7 @@ _TOL = 1e-3  # on ADMM's relative residuals; only the edges are kept, so it may 
 _IMBALANCE = 3.0  # ADMM's step changes when one residual is this many times the other
 
 
+@dataclass(eq=False, repr=False)
 class GraphicalLasso(StructureLearner):
     """Learn the graph of non-zero partial correlations between features, given the class.
 
@@ -63,26 +66,18 @@ class GraphicalLasso(StructureLearner):
     EdgeView([(0, 1), (0, 2)])
     """
 
-    def __init__(
-        self,
-        alpha: float | Literal["auto"] = "auto",
-        *,
-        required_edges: Edges | None = None,
-        forbidden_edges: Edges | None = None,
-        max_iter: int = 100,
-        categorical_features: Categorical = "from_dtype",
-    ) -> None:
-        self.alpha = alpha
-        self.required_edges = required_edges
-        self.forbidden_edges = forbidden_edges
-        self.max_iter = max_iter
-        self.categorical_features = categorical_features
+    alpha: float | Literal["auto"] = "auto"
+    _: KW_ONLY
+    required_edges: Edges | None = None
+    forbidden_edges: Edges | None = None
+    max_iter: int = 100
+    categorical_features: Categorical = "from_dtype"
 
     def learn(self, sample: Sample, schema: Schema) -> Structure:
         constraints = Constraints.read(self.required_edges, self.forbidden_edges, schema)
         if sample.table.n_features > MAX_MATRIX_FEATURES:
             raise ValueError(f"GraphicalLasso takes at most {MAX_MATRIX_FEATURES:,} columns.")
-        dependence = Correlation(ranked(sample))
+        dependence = Correlation(recoded(sample, lambda feature: _normal_scores(sample, feature)))
         n_rows, correlation = float(sample.weights.sum()), dependence.pooled()
         correlation *= 1 - min(_SHRINKAGE, len(correlation) / n_rows)
         np.fill_diagonal(correlation, 1)
@@ -92,7 +87,7 @@ class GraphicalLasso(StructureLearner):
             squares = np.add.reduceat(squares, dependence.starts, axis=axis)
         least = 1 / n_rows if self.alpha == "auto" and n_rows > len(squares) else _NO_EDGE
         pairs = {(u, v) for u, v in np.argwhere(np.triu(squares, 1) > least).tolist()}
-        pairs |= set(sorted_pairs(constraints.required))
+        pairs |= set(constraints.required_pairs)
         edges = {
             pair: float(np.sqrt(squares[pair]))
             for pair in pairs
@@ -118,6 +113,21 @@ class GraphicalLasso(StructureLearner):
             scale = np.sqrt(np.diag(precision))
             partial[block] = precision / np.outer(scale, scale)
         return partial
+
+
+def _normal_scores(sample: Sample, feature: int) -> Floats:
+    """Return a column with each number replaced by its normal score within its class.
+
+    Scores are shifted so that 0 stays 0, which changes no correlation given the class and
+    keeps a sparse table sparse.
+    """
+    column = sample.table.column(feature)
+    for k in range(sample.n_classes if sample.table.n_levels[feature] == NUMERIC else 0):
+        rows = sample.y == k
+        variable = Variable(column[rows], sample.weights[rows]).trimmed()
+        scores = variable.scores(1)[0]
+        column[rows] = variable.at_rows(scores - scores[variable.values == 0].sum(), np.nan)
+    return column
 
 
 def sparse_precision(correlation: Floats, alpha: float, max_iter: int) -> Floats:

@@ -14,7 +14,7 @@ from gecpgm.common.messages import listing
 from gecpgm.common.types import Floats, Ints
 from gecpgm.data import Sample, Schema, Table
 from gecpgm.data.table import NUMERIC
-from gecpgm.densities.estimation import LARGEST, Smoothing, count_entries, estimate, states_of
+from gecpgm.densities.estimation import Smoothing, count_entries, estimate, huge_columns, states_of
 from gecpgm.densities.inference import dense_blocks, log_density
 from gecpgm.densities.network import Network, steps_of, strong_tree
 from gecpgm.structure import CliqueTree, Factorization, as_graph, junction_tree
@@ -65,7 +65,7 @@ def fit_density(
 ) -> Density | None:
     """Fit probability tables and Gaussians on a structure; return None if they are too large."""
     table = sample.table
-    if table.n_features > MAX_COLUMNS or (abs(table.values) > np.float64(LARGEST)).sum():
+    if table.n_features > MAX_COLUMNS or len(huge_columns(table)):
         return None
     n_states = states_of(table)
     discrete = set(np.flatnonzero(n_states != NUMERIC).tolist())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 
 import networkx as nx
@@ -12,13 +13,12 @@ import numpy as np
 from gecpgm.common.messages import check_integer, check_positive
 from gecpgm.common.types import Categorical, Floats
 from gecpgm.data import Sample, Schema
-from gecpgm.discovery.constraints import Constraints, Edges, sorted_pairs
+from gecpgm.discovery.constraints import Constraints, Edges
 from gecpgm.discovery.learners.base import StructureLearner, weighted_graph
 from gecpgm.discovery.learners.orders import Nodes, OrderSearch
-from gecpgm.discovery.measures.dependence import DECIMALS, dependence_matrix, measure_dependence
-from gecpgm.discovery.measures.parent_scores import parent_score
-from gecpgm.discovery.measures.scores import counted_in_rows
-from gecpgm.discovery.measures.variables import read_variables
+from gecpgm.discovery.measures.dependence import dependence_matrix, measure_dependence
+from gecpgm.discovery.measures.parent_scores import Node, class_node, parent_score
+from gecpgm.discovery.measures.variables import Variable, counted_in_rows
 from gecpgm.structure.forms import Structure
 
 _CANDIDATES = 5  # a column's strongest partners start as its possible parents
@@ -32,8 +32,9 @@ class _BayesianNetworkSearch:
     def __init__(
         self, sample: Sample, forbidden: nx.Graph, max_parents: int, penalty: float
     ) -> None:
-        self.nodes, self.weights = read_variables(sample), sample.weights
-        self.class_node = sample.table.n_features
+        self.weights, self.class_node = sample.weights, sample.table.n_features
+        self.nodes = [Node(Variable.of(sample, j)) for j in range(self.class_node)]
+        self.nodes.append(class_node(sample))
         self.forbidden, self.max_parents = forbidden, max_parents
         self.edge_penalty = penalty * math.log(len(self.nodes))
         self.search = OrderSearch(partial(self._score, self.weights), self.class_node)
@@ -54,7 +55,7 @@ class _BayesianNetworkSearch:
         for v, row in enumerate(strengths):
             strongest = np.argsort(-row, kind="stable")[:_CANDIDATES].tolist()
             possible.add_edges_from((v, u) for u in strongest if row[u] > 0)
-            if self.nodes[self.class_node].n_codes > 1:
+            if self.nodes[self.class_node].levels.size > 1:
                 possible.add_edge(v, self.class_node)
         order = [self.class_node, *np.argsort(-strengths.sum(axis=1), kind="stable").tolist()]
         for round_ in range(_ROUNDS):
@@ -141,6 +142,7 @@ def _directed(parents: list[list[int]], edges: set[tuple[int, int]]) -> nx.DiGra
     return dag
 
 
+@dataclass(eq=False, repr=False)
 class NetworkSearch(StructureLearner):
     """Learn a Bayesian network and return its moral graph, which may have loops.
 
@@ -183,20 +185,12 @@ class NetworkSearch(StructureLearner):
     [(0, 1)]
     """
 
-    def __init__(
-        self,
-        max_parents: int = 5,
-        *,
-        penalty: float = 1.0,
-        required_edges: Edges | None = None,
-        forbidden_edges: Edges | None = None,
-        categorical_features: Categorical = "from_dtype",
-    ) -> None:
-        self.max_parents = max_parents
-        self.penalty = penalty
-        self.required_edges = required_edges
-        self.forbidden_edges = forbidden_edges
-        self.categorical_features = categorical_features
+    max_parents: int = 5
+    _: KW_ONLY
+    penalty: float = 1.0
+    required_edges: Edges | None = None
+    forbidden_edges: Edges | None = None
+    categorical_features: Categorical = "from_dtype"
 
     def learn(self, sample: Sample, schema: Schema) -> Structure:
         check_integer("max_parents", self.max_parents)
@@ -207,6 +201,6 @@ class NetworkSearch(StructureLearner):
             counted_in_rows(sample), constraints.forbidden, self.max_parents, self.penalty
         )
         parents, edges = network.learn(strengths)
-        edges.update(sorted_pairs(constraints.required))
+        edges.update(constraints.required_pairs)
         self.dag_ = nx.relabel_nodes(_directed(parents, edges), dict(enumerate(schema.labels)))
-        return weighted_graph({e: round(float(strengths[e]), DECIMALS) for e in edges}, schema)
+        return weighted_graph({e: float(strengths[e]) for e in edges}, schema)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import KW_ONLY, dataclass
+
 import numpy as np
 from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import squareform
@@ -18,6 +20,7 @@ from gecpgm.structure.forms import Structure
 from gecpgm.structure.region import Region, as_regions
 
 
+@dataclass(eq=False, repr=False)
 class FeatureClustering(StructureLearner):
     """Cluster the features into disjoint groups, by their dependence given the class.
 
@@ -30,10 +33,8 @@ class FeatureClustering(StructureLearner):
     ----------
     n_groups : int
         With fewer features than that, each is a group.
-    measure : {"auto", "correlation", "mutual_information"}
+    measure, categorical_features
         As in `ChowLiu`.
-    categorical_features : "from_dtype", list of columns or boolean mask
-        Names more columns as categories, such as integer codes; see `StructureLearner`.
 
     Attributes
     ----------
@@ -51,16 +52,10 @@ class FeatureClustering(StructureLearner):
     [(0, 2), (1,), (3,)]
     """
 
-    def __init__(
-        self,
-        n_groups: int = 2,
-        *,
-        measure: Measure = "auto",
-        categorical_features: Categorical = "from_dtype",
-    ) -> None:
-        self.n_groups = n_groups
-        self.measure = measure
-        self.categorical_features = categorical_features
+    n_groups: int = 2
+    _: KW_ONLY
+    measure: Measure = "auto"
+    categorical_features: Categorical = "from_dtype"
 
     def learn(self, sample: Sample, schema: Schema) -> Structure:
         nats = dependence_matrix(measure_dependence(sample, self.measure))
@@ -97,6 +92,7 @@ class FeatureClustering(StructureLearner):
         return [tuple(self.leaves_[j] for j in g) for g in sorted(map(sorted, groups.values()))]
 
 
+@dataclass(eq=False, repr=False)
 class RandomPartitions(StructureLearner):
     """Average several random partitions of the features into equal groups (randomized GEC).
 
@@ -120,18 +116,11 @@ class RandomPartitions(StructureLearner):
     (3, True)
     """
 
-    def __init__(
-        self,
-        n_groups: int = 2,
-        n_draws: int = 3,
-        random_state: Seed = None,
-        *,
-        categorical_features: Categorical = "from_dtype",
-    ) -> None:
-        self.n_groups = n_groups
-        self.n_draws = n_draws
-        self.random_state = random_state
-        self.categorical_features = categorical_features
+    n_groups: int = 2
+    n_draws: int = 3
+    random_state: Seed = None
+    _: KW_ONLY
+    categorical_features: Categorical = "from_dtype"
 
     def learn(self, sample: Sample, schema: Schema) -> Structure:
         check_integer("n_groups", self.n_groups)

@@ -12,7 +12,9 @@ from scipy import sparse
 from gecpgm.common.types import TINY, Floats, Ints, Matrix
 from gecpgm.data import Sample
 from gecpgm.data.table import NUMERIC, blocks
-from gecpgm.discovery.measures.levels import common_levels
+from gecpgm.densities.estimation import Moments
+from gecpgm.discovery.measures.information import BLOCK_PAIRS
+from gecpgm.discovery.measures.variables import Variable, starts_of
 
 # Each class's covariance borrows this many rows from the pooled one, so that a class of
 # two rows does not report perfect correlations.
@@ -34,14 +36,14 @@ class Correlation:
 
     def __init__(self, sample: Sample) -> None:
         values, self.sizes = _numeric_columns(sample)
-        self.n_features, self.starts = len(self.sizes), np.cumsum(self.sizes) - self.sizes
+        self.n_features, self.starts = len(self.sizes), starts_of(self.sizes)
+        self.batch = max(BLOCK_PAIRS // self.n_features, 1)
         present = np.flatnonzero(sample.class_totals)
         self._totals = sample.class_totals[present]
         self._shares = self._totals / self._totals.sum()
         parts = [_deviations(values[sample.y == k], sample.weights[sample.y == k]) for k in present]
-        self._rows = [part[0] for part in parts]
-        self._offsets = np.array([part[1] for part in parts])
-        scatter = np.array([part[2] for part in parts])
+        self._rows, offsets, diagonals = zip(*parts, strict=True)
+        self._offsets, scatter = np.array(offsets), np.array(diagonals)
         spread = np.sqrt(scatter.sum(axis=0) / self._totals.sum())
         self._scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
         self._variances = self._shrink(scatter * self._scale**2) + _RIDGE
@@ -56,13 +58,13 @@ class Correlation:
 
     def _scatter(self, left: Any, right: Any) -> Floats:
         """Return each class's scatter matrix between two sets of standardised columns."""
-        found = []
+        scatters = []
         for rows, columns, offset in zip(self._rows, self._columns, self._offsets, strict=True):
             product = columns[:, left].T @ (rows if isinstance(right, slice) else columns[:, right])
             if sparse.issparse(product):
                 product = product.toarray() - np.outer(offset[left], offset[right])
-            found.append(product * self._scale[left, None] * self._scale[right])
-        return np.array(found)
+            scatters.append(product * self._scale[left, None] * self._scale[right])
+        return np.array(scatters)
 
     @cached_property
     def _all(self) -> Floats | None:
@@ -70,10 +72,11 @@ class Correlation:
             return None
         return self._shrink(self._scatter(slice(None), slice(None)))
 
-    def _columns_of(self, features: Sequence[int] | Ints) -> Ints:
+    def _columns_of(self, features: Ints) -> Ints:
         if len(self._scale) == self.n_features:
-            return np.asarray(features)
-        return np.concatenate([self.starts[v] + np.arange(self.sizes[v]) for v in features])
+            return features
+        sizes = self.sizes[features]
+        return np.repeat(self.starts[features] - starts_of(sizes), sizes) + np.arange(sizes.sum())
 
     def pooled(self) -> Floats:
         """Return the correlation matrix of all columns, pooled over the classes."""
@@ -82,26 +85,26 @@ class Correlation:
         rows = [self._scatter(every[part], slice(None)).sum(axis=0) for part in parts]
         return np.vstack(rows) / self._totals.sum()
 
-    def pairs(self, features: Ints, upper: bool = False) -> Floats:
-        left = self._columns_of(features)
-        cached = self._all
-        squares = (
-            self._shrink(self._scatter(left, slice(None))) if cached is None else cached[:, left]
+    def pairs(self, left: Ints, right: Ints) -> Floats:
+        down, across = self._columns_of(left), self._columns_of(right)
+        rows = (
+            self._shrink(self._scatter(down, slice(None)))
+            if self._all is None
+            else self._all[:, down]
         )
-        squares **= 2
-        squares /= self._variances[:, left, None]
-        squares /= self._variances[:, None, :]
+        squares = rows.take(across, axis=2) ** 2
+        squares /= self._variances[:, down, None]
+        squares /= self._variances[:, None, across]
         rank: Any = 1
         if len(self._scale) > self.n_features:
-            sizes = self.sizes[features]
-            squares = np.add.reduceat(squares, np.cumsum(sizes) - sizes, axis=1)
-            rank = np.minimum(sizes[:, None], self.sizes)
-            squares = np.add.reduceat(squares, self.starts, axis=2) / rank
+            rank = np.minimum.outer(self.sizes[left], self.sizes[right])
+            squares = np.add.reduceat(squares, starts_of(self.sizes[left]), axis=1)
+            squares = np.add.reduceat(squares, starts_of(self.sizes[right]), axis=2) / rank
         np.log(np.maximum(1 - squares, _RIDGE), out=squares)
         return -0.5 * rank * np.tensordot(self._shares, squares, axes=1)
 
     def conditional(self, u: int, v: int, given: Sequence[int]) -> tuple[float, float]:
-        columns = self._columns_of([*given, u, v])
+        columns = self._columns_of(np.array([*given, u, v]))
         if self._all is None:
             covariance = self._shrink(self._scatter(columns, columns))
         else:
@@ -110,7 +113,7 @@ class Correlation:
         du, dv = int(self.sizes[u]), int(self.sizes[v])
         # v's rows of the Cholesky factor hold its covariance given the rest, with and without u.
         tail = root[:, -dv:, -dv - du :]
-        without_u = np.linalg.slogdet(tail @ tail.transpose(0, 2, 1))[1]
+        without_u = np.linalg.slogdet(tail @ tail.mT)[1]
         with_u = 2 * np.log(np.diagonal(tail[:, :, du:], axis1=1, axis2=2)).sum(axis=1)
         return float(0.5 * self._shares @ (without_u - with_u)), len(self._shares) * du * dv
 
@@ -120,21 +123,19 @@ def _numeric_columns(sample: Sample) -> tuple[Matrix, Ints]:
     if (table.n_levels <= 2).all():
         return table.values, np.ones(table.n_features, dtype=int)
     parts = [
-        table.dense([j]) if table.n_levels[j] == NUMERIC else _contrasts(table.column(j), sample)
+        table.dense([j]) if table.n_levels[j] == NUMERIC else _contrasts(sample, j)
         for j in range(table.n_features)
     ]
     return np.hstack(parts), np.array([part.shape[1] for part in parts])
 
 
-def _contrasts(column: Floats, sample: Sample) -> Floats:
+def _contrasts(sample: Sample, feature: int) -> Floats:
     """Return a category's indicator columns, rotated to be uncorrelated given the class."""
-    codes = common_levels(column, sample.weights)
+    codes = Variable.of(sample, feature).levels()
     indicators = np.where(codes[:, None] < 0, np.nan, codes[:, None] == np.arange(codes.max() + 1))
-    scatter = np.zeros((indicators.shape[1],) * 2)
-    for k in np.flatnonzero(sample.class_totals):
-        rows = _deviations(indicators[sample.y == k], sample.weights[sample.y == k])[0]
-        scatter += rows.T @ rows
-    spreads, axes = np.linalg.eigh(scatter)
+    no_means = np.zeros((sample.n_classes, indicators.shape[1]))
+    moments = Moments(indicators, sample.weights, sample.y, no_means)
+    spreads, axes = np.linalg.eigh(moments.pooled_scatter())
     kept = spreads > _FLAT_AXIS * sample.weights.sum()
     return indicators @ axes[:, kept] if kept.any() else np.zeros((len(codes), 1))
 

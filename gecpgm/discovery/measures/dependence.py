@@ -10,19 +10,15 @@ import numpy as np
 from gecpgm.common.messages import check_choice
 from gecpgm.common.types import Bools, Floats, Ints
 from gecpgm.data import Sample
-from gecpgm.data.table import blocks
 from gecpgm.discovery.constraints import Constraints
-from gecpgm.discovery.measures.corrected import CorrectedInformation
 from gecpgm.discovery.measures.correlation import Correlation
-from gecpgm.discovery.measures.information import Information
-from gecpgm.discovery.measures.scores import counted_in_rows
+from gecpgm.discovery.measures.information import CorrectedInformation, Information
 from gecpgm.discovery.measures.smooth_dependence import SmoothDependence
+from gecpgm.discovery.measures.variables import counted_in_rows
+from gecpgm.structure.spanning import maximum_spanning_forest
 
 MAX_MATRIX_FEATURES = 5000  # a matrix of all pairs then takes 200 MB
 DECIMALS = 10  # strengths are rounded, so that ties break by position and not by rounding error
-_BLOCK_ENTRIES = 2**18  # pairs measured at a time, which bounds the temporary arrays
-_AHEAD = 16  # rows of strengths computed at once, for a table too wide for the whole matrix
-_KEPT = 256  # such rows that are cached
 
 Measure: TypeAlias = Literal["auto", "correlation", "mutual_information"]
 
@@ -31,12 +27,10 @@ class Dependence(Protocol):
     """A measure of mutual information between features given the class, in nats per row."""
 
     n_features: int
+    batch: int  # how many features to measure against all the others at a time
 
-    def pairs(self, features: Ints, upper: bool = False) -> Floats:
-        """Return the information between each of the sorted `features` and every feature.
-
-        With `upper`, the caller reads only the pairs (u, v) with u < v, so others may be skipped.
-        """
+    def pairs(self, left: Ints, right: Ints) -> Floats:
+        """Return the information between each feature of `left` and each of `right`."""
 
     def conditional(self, u: int, v: int, given: Sequence[int]) -> tuple[float, float]:
         """Return the information between u and v given other features, and an edge's size.
@@ -48,16 +42,15 @@ class Dependence(Protocol):
 def measure_dependence(sample: Sample, measure: Measure = "auto") -> Dependence:
     """Return the measure of dependence that `measure` names, prepared for this sample."""
     check_choice("measure", measure, ("auto", "correlation", "mutual_information"))
-    if measure == "auto":
-        return _corrected(counted_in_rows(sample))
-    if measure == "correlation":
-        return Correlation(sample)
-    return Information(sample)
+    if measure != "auto":
+        return Correlation(sample) if measure == "correlation" else Information(sample)
+    kind = CorrectedInformation if is_discrete(sample) else SmoothDependence
+    return kind(counted_in_rows(sample))
 
 
-def _corrected(sample: Sample) -> Dependence:
-    is_discrete = sample.table.zero_or_one() | (sample.table.n_levels >= 0)
-    return CorrectedInformation(sample) if is_discrete.all() else SmoothDependence(sample)
+def is_discrete(sample: Sample) -> bool:
+    """Return whether every column is a category, or holds only 0 and 1."""
+    return bool((sample.table.zero_or_one() | (sample.table.n_levels >= 0)).all())
 
 
 def dependence_matrix(dependence: Dependence) -> Floats:
@@ -69,48 +62,28 @@ def dependence_matrix(dependence: Dependence) -> Floats:
             f"{MAX_MATRIX_FEATURES:,}. ChowLiu, ThinJunctionTree, ChordalSearch and "
             "RandomPartitions have none."
         )
-    parts = (np.arange(n)[part] for part in blocks(n, n, _BLOCK_ENTRIES))
-    upper = np.triu(np.vstack([dependence.pairs(part, upper=True) for part in parts]), 1)
-    upper = upper.round(DECIMALS).clip(min=0)
+    upper = np.zeros((n, n))
+    for start in range(0, n, dependence.batch):
+        later, stop = np.arange(start, n), start + dependence.batch
+        upper[start:stop, start:] = dependence.pairs(later[: dependence.batch], later)
+    upper = np.triu(upper, 1).round(DECIMALS).clip(min=0)
     return upper + upper.T
 
 
 def spanning_forest(
     dependence: Dependence, constraints: Constraints
 ) -> dict[tuple[int, int], float]:
-    """Return the edges and strengths of the maximum spanning forest, by Prim's algorithm.
+    """Return the edges and strengths of the Chow-Liu forest, which joins no independent pair."""
 
-    Independent features are not joined. For a wide table, rows of the matrix of strengths are
-    computed as they are needed, in linear memory.
-    """
-    n = dependence.n_features
-    matrix = dependence_matrix(dependence) if n <= MAX_MATRIX_FEATURES else None
-    fetched: dict[int, Floats] = {}
-    best, source, strength = np.zeros(n), np.full(n, -1), np.zeros(n)
-    outside = np.ones(n, dtype=bool)
-    edges = {}
-    for remaining in range(n, 0, -1):
-        v = int(best.argmax())
-        if source[v] >= 0:
-            edges[min(int(source[v]), v), max(int(source[v]), v)] = float(strength[v])
-        if matrix is None and v not in fetched:
-            # The nodes nearest the tree are likely to come next.
-            soon = (
-                np.argpartition(-best, _AHEAD)[:_AHEAD]
-                if remaining > _AHEAD
-                else np.flatnonzero(outside)
-            )
-            fetched = dict(list(fetched.items())[-_KEPT:])
-            ahead = np.array(sorted({v, *soon.tolist()} - fetched.keys()))
-            fetched.update(
-                zip(ahead.tolist(), dependence.pairs(ahead).round(DECIMALS), strict=True)
-            )
-        row = fetched.pop(v) if matrix is None else matrix[v]
-        outside[v], best[v] = False, -1
-        priority = constraints.prioritise(v, row)
-        closer = np.flatnonzero((priority > best) & outside)
-        best[closer], source[closer], strength[closer] = priority[closer], v, row[closer]
-    return dict(sorted(edges.items()))
+    def strengths(left: Ints, right: Ints) -> Floats:
+        return dependence.pairs(left, right).round(DECIMALS)
+
+    required, forbidden = constraints.required.edges, constraints.forbidden.edges
+    n, batch = dependence.n_features, dependence.batch
+    edges = maximum_spanning_forest(strengths, n, batch, required, forbidden)
+    for u, v in edges.keys() & constraints.required_pairs:
+        edges[u, v] = max(strengths(np.array([u]), np.array([v])).item(), 0.0)
+    return edges
 
 
 def strong_forest(dependence: Dependence, discrete: Bools) -> dict[tuple[int, int], float]:

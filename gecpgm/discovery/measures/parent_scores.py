@@ -5,13 +5,16 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from functools import cached_property, lru_cache
 
 import numpy as np
-from scipy.special import gammaln, log_softmax
+from scipy.special import gammaln, log_softmax, ndtri
 
-from gecpgm.common.types import Bools, Floats, Ints
-from gecpgm.discovery.measures.levels import strata
-from gecpgm.discovery.measures.variables import Variable
+from gecpgm.common.types import Bools, Floats
+from gecpgm.data import Sample
+from gecpgm.discovery.measures.information import Coded, CorrectedInformation, contingency
+from gecpgm.discovery.measures.variables import FEW_VALUES, Variable
+from gecpgm.model.cosines import cosine_basis, mid_ranks
 
 # Prior rows in each row of a table, from nearly deterministic to nearly independent.
 _CONCENTRATIONS = np.array([0.25, 1.0, 4.0, 16.0, 64.0])
@@ -20,9 +23,95 @@ _MIN_VARIANCE = 1e-4  # of a standardised column, so that an exact copy gains a 
 _ROWS_A_TERM = 5  # with fewer, BIC is no guide and a regression interpolates
 _MAX_COEFFICIENTS = 120  # a larger logistic regression is slow, so only the table is scored
 _NEWTON_STEPS, _NEWTON_NATS = 8, 0.1  # a smaller gain changes no choice of parents
+_N_BINS = 5  # of a number that is a parent in a table
+_KNOTS = np.array([0.01, 0.04, 0.12, 0.3, 0.5, 0.7, 0.88, 0.96, 0.99])  # even in normal scores
+_N_LOW_COSINES = 3  # low-frequency cosines of the rank: enough for a U or an S
+_N_COSINES = 8  # all cosines of the rank: enough for a few periods
+_KEPT_NODES = 1024  # each is held dense, so a wide sparse table must not keep them all
 
 
-def parent_score(child: Variable, parents: Sequence[Variable], weights: Floats) -> float:
+class Node:
+    """A variable as a child or a parent in a Bayesian network.
+
+    Its `levels` are for probability tables, and `terms` are its regressors. A number also
+    has two `scales` on which it can be predicted: standardised, and as normal scores. An outlier
+    counts as missing, and a missing value has a code and a regressor of its own.
+    """
+
+    def __init__(self, variable: Variable) -> None:
+        self.is_number = variable.numeric and len(variable.values) > FEW_VALUES
+        self._variable = variable = variable.trimmed() if self.is_number else variable
+        self.seen, self.complete = variable.seen, variable.seen.all()
+        self.levels = Coded.of(variable.levels(_N_BINS))
+        if self.is_number:
+            self._read_scales(variable)
+
+    def _read_scales(self, variable: Variable) -> None:
+        values = variable.values / np.abs(variable.values).max()  # squares must not overflow
+        values -= np.average(values, weights=variable.mass)
+        values /= np.sqrt(np.average(values**2, weights=variable.mass))
+        # Normal scores, linear between knots, so that the change of scale has a Jacobian.
+        ranks = mid_ranks(variable.mass).clip(1e-12, 1 - 1e-12)
+        knots = np.array([0, *ranks[:-1].searchsorted(_KNOTS), len(ranks) - 1])
+        at, firsts = np.unique(values[knots], return_index=True)
+        scores = ndtri(ranks[knots[firsts]])
+        piece = np.clip(at.searchsorted(values) - 1, 0, len(at) - 2)
+        log_slopes = np.log(np.maximum(np.diff(scores) / np.diff(at), 1e-12))
+        self.scales = variable.at_rows(np.array([values, np.interp(values, at, scores)]), 0)
+        self.log_slopes = variable.at_rows(np.array([0 * values, log_slopes[piece]]), 0)
+        self.scale_parameters = np.array([0, len(at) - 2])
+
+    @cached_property
+    def terms(self) -> list[Floats]:
+        """Return the groups of regressors, each (terms, rows), by which it predicts others.
+
+        They are a category's indicators, or a number's line and curves; then a flag for any gaps.
+        """
+        if not self.is_number:
+            return [1.0 * (self.levels.codes == np.arange(1, self.levels.size)[:, None])]
+        by_value = cosine_basis(mid_ranks(self._variable.mass), np.arange(1, _N_COSINES + 1))
+        cosines, line, scores = (
+            self._variable.at_rows(by_value, 0),
+            self.scales[:1],
+            self.scales[1:],
+        )
+        terms = [line, cosines[:_N_LOW_COSINES], scores, line**2, cosines[_N_LOW_COSINES:]]
+        return terms if self.complete else [*terms, 1.0 * ~self.seen[None]]
+
+
+def class_node(sample: Sample) -> Node:
+    return Node(Variable(sample.y.astype(float), sample.weights, numeric=False))
+
+
+class BayesFactors(CorrectedInformation):
+    """A measure for discrete columns under which an edge's BIC score is its log Bayes factor.
+
+    It replaces the number of parameters that is reported. BIC penalises a cell of three rows as
+    much as one of thousands, and does so again in every class. The Bayes factor does neither,
+    since the class is a parent only where it raises the score.
+    """
+
+    def __init__(self, sample: Sample) -> None:
+        super().__init__(sample)
+        self._node = lru_cache(_KEPT_NODES)(lambda feature: Node(Variable.of(sample, feature)))
+        self._class_node = class_node(sample)
+
+    def conditional(self, u: int, v: int, given: Sequence[int]) -> tuple[float, float]:
+        a, b, *rest = map(self._node, (u, v, *given))
+        weights = self._sample.weights * np.all([node.seen for node in (a, b, *rest)], axis=0)
+
+        def score(child: Node, parents: list[Node]) -> float:
+            options = (parents, [self._class_node, *parents])
+            return max(parent_score(child, option, weights) for option in options)
+
+        # The edge may point either way, and one way often needs far fewer cells.
+        log_factor = max(score(x, [z, *rest]) - score(x, rest) for x, z in ((a, b), (b, a)))
+        n = max(self._n_rows, 2.0)
+        nats = max(super().conditional(u, v, given)[0], log_factor / n)
+        return nats, (nats * n - log_factor) / (math.log(n) / 2)
+
+
+def parent_score(child: Node, parents: Sequence[Node], weights: Floats) -> float:
     """Return the log marginal likelihood of a column given its parents, in nats.
 
     Only the rows that observe `child` count. A number is scored by a linear regression, and a
@@ -39,22 +128,13 @@ def parent_score(child: Variable, parents: Sequence[Variable], weights: Floats) 
     return score
 
 
-def _table(child: Variable, parents: Sequence[Variable], weights: Floats) -> float:
+def _table(child: Node, parents: Sequence[Node], weights: Floats) -> float:
     """Return the log marginal likelihood of a conditional probability table.
 
     The Dirichlet prior is centred on the child's marginal distribution, and its concentration is
     the best of a few. A combination of parents that never occurs costs nothing.
     """
-    cells: Ints = np.zeros(len(weights), dtype=np.intp)
-    size = math.prod(parent.n_codes for parent in parents)
-    if size > len(weights):
-        cells = strata(cells, (parent.codes for parent in parents))
-        size = int(cells.max()) + 1
-    else:
-        for parent in parents:
-            cells = cells * parent.n_codes + parent.codes
-    counts = np.bincount(cells * child.n_codes + child.codes, weights, size * child.n_codes)
-    counts = counts.reshape(size, -1)
+    counts = contingency([parent.levels for parent in parents], [child.levels], weights)
     totals, margin = counts.sum(axis=1), counts.sum(axis=0)
     rows, levels = np.nonzero(counts)
     rows_prior = _CONCENTRATIONS[:, None]
@@ -69,13 +149,13 @@ def _bic_penalty(total: float) -> float:
     return math.log(max(total, math.e)) / 2
 
 
-def _regression(child: Variable, parents: Sequence[Variable], weights: Floats) -> float:
+def _regression(child: Node, parents: Sequence[Node], weights: Floats) -> float:
     """Return the BIC score of a linear regression of a numeric child on its parents.
 
     Terms are selected stepwise. The child is taken as it is or as normal scores, whichever scores
     better.
     """
-    groups = [np.ones((1, len(weights))), *(term for each in parents for term in each.terms)]
+    groups = [np.ones((1, len(weights))), *(term for parent in parents for term in parent.terms)]
     for a, b in itertools.combinations(parents, 2):
         if a.is_number or b.is_number:
             groups.append(a.terms[0] * b.terms[0])
@@ -110,16 +190,16 @@ def _regression(child: Variable, parents: Sequence[Variable], weights: Floats) -
     return best
 
 
-def _logistic(child: Variable, parents: Sequence[Variable], weights: Floats) -> float:
+def _logistic(child: Node, parents: Sequence[Node], weights: Floats) -> float:
     """Return the BIC score of a logistic regression of a categorical child on its parents.
 
     Numeric parents enter either linearly or with a few cosines, whichever scores better.
     """
-    present = np.flatnonzero(np.bincount(child.codes, weights))
-    targets, total = child.codes == present[:, None], float(weights.sum())
+    present = np.flatnonzero(np.bincount(child.levels.codes, weights))
+    targets, total = child.levels.codes == present[:, None], float(weights.sum())
     best = -math.inf
     for depth in (1, 2):
-        terms = [term for each in parents for term in each.terms[: depth if each.is_number else 1]]
+        terms = [term for parent in parents for term in parent.terms[:depth]]
         design = np.vstack([np.ones(len(weights)), *terms])
         size = len(design) * (len(present) - 1)
         if 0 < size <= min(_MAX_COEFFICIENTS, total / _ROWS_A_TERM):
@@ -140,8 +220,8 @@ def _log_likelihood(design: Floats, targets: Bools, weights: Floats) -> float:
         spread = (p[:, None] * design).reshape(n_free * n_terms, -1)
         hessian = _RIDGE * np.eye(len(spread)) - (spread * weights) @ spread.T
         for k in range(n_free):
-            own = slice(k * n_terms, (k + 1) * n_terms)
-            hessian[own, own] += (spread[own] * weights) @ design.T
+            span = slice(k * n_terms, (k + 1) * n_terms)
+            hessian[span, span] += (spread[span] * weights) @ design.T
         gradient = ((targets[1:] - p) * weights) @ design.T
         coefficients[1:] += np.linalg.solve(hessian, gradient.ravel()).reshape(n_free, -1)
     return best

@@ -7,15 +7,14 @@ fold, so that its trust is learned from evidence on rows that it did not see.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import minimum_spanning_tree
 
 from gecpgm.common.seeds import draw_rows
 from gecpgm.common.types import TINY, Bools, Floats, Ints
+from gecpgm.densities.estimation import Moments
 from gecpgm.fitting.deadline import Deadline
 from gecpgm.fitting.folds import Split
 from gecpgm.fitting.parallel import Mapper
@@ -32,6 +31,7 @@ from gecpgm.model.outputs import as_outputs
 from gecpgm.model.polynomial import Polynomial
 from gecpgm.model.terms import Basis, Terms, TooLarge
 from gecpgm.structure.region import Region
+from gecpgm.structure.spanning import maximum_spanning_forest
 
 Learner = Callable[[Ints], Polynomial]  # from some rows to evidence
 Structure = Callable[[Ints], tuple[list[Region], Floats]]  # from some rows to regions and counts
@@ -40,7 +40,7 @@ _SETTINGS = SolverSettings(0.3, 0.05, 30)  # the blocks make up for what the sol
 _PRODUCT_VARIANCE = 0.5  # of a sub-model's prior on a product, beside 1 on a main effect
 _COSINES = 3  # of a sub-model of one number
 MAX_ROWS = 4000  # for one GEC; with so many, the blocks need no help
-_SHARED_SHRINKAGE, _OWN_SHRINKAGE = 0.02, 0.1  # of a covariance, toward its diagonal
+_SHARED_SHRINKAGE, _CLASS_SHRINKAGE = 0.02, 0.1  # of a covariance, toward its diagonal
 _VARIANCE_FLOOR = 0.1  # of a function's variance, added to that diagonal: a class may not vary
 
 
@@ -54,7 +54,7 @@ class PriorMean:
         self, basis: SmoothBasis, splits: Sequence[Split], each: Mapper, deadline: Deadline
     ) -> None:
         self._basis, self._splits, self._each, self._deadline = basis, splits, each, deadline
-        self._sample, self._gec = basis.data.sample, _Gec(basis, RegionFitter(basis.data))
+        self._sample, self._fitter = basis.data.sample, RegionFitter(basis.data)
 
     def additive(self, used: Bools | bool = True) -> list[Candidate]:
         """Return the GECs without interactions: naive Bayes and a shared-covariance Gaussian.
@@ -65,8 +65,8 @@ class PriorMean:
         singletons = [(j,) for j in np.unique(basis.owner[shape > 0]).tolist()]
         if not singletons:
             return []
-        naive_bayes = self._gec.learner(singletons, np.ones(len(singletons)), _COSINES, used)
-        gaussian = _Gaussian(basis, shape, by_class=False)
+        naive_bayes = self._gec(singletons, np.ones(len(singletons)), _COSINES, used)
+        gaussian = partial(_fit_gaussian, basis, shape, by_class=False)
         return self._candidates(
             {"naive Bayes": naive_bayes, "Gaussian, shared covariance": gaussian}
         )
@@ -74,17 +74,17 @@ class PriorMean:
     def quadratic(self, forbidden: Collection[Clique]) -> list[Candidate]:
         """Return a Gaussian for each class, over the features that are in no `forbidden` pair."""
         free = self._basis.plain * ~np.isin(self._basis.owner, list(forbidden))
-        gaussian = _Gaussian(self._basis, free, by_class=True)
+        gaussian = partial(_fit_gaussian, self._basis, free, by_class=True)
         return self._candidates({"Gaussian, class covariances": gaussian})
 
     def tree(self, forbidden: Collection[Clique]) -> list[Candidate]:
         """Return the GEC of a Chow-Liu tree that has no `forbidden` edge."""
-        basis, edges = self._basis, _chow_liu(self._basis, forbidden)
+        basis, edges = self._basis, _tree_edges(self._basis, forbidden)
         degrees = np.bincount(np.ravel(edges).astype(np.intp), minlength=basis.n_features)
         alone = np.flatnonzero(degrees != 1)
         regions = [*edges, *((j,) for j in alone.tolist())]
         counts = np.append(np.ones(len(edges)), 1 - degrees[alone]).astype(float)
-        return self._candidates({"Chow-Liu tree": self._gec.learner(regions, counts)})
+        return self._candidates({"Chow-Liu tree": self._gec(regions, counts)})
 
     def given(
         self, structure: Structure, rules: Rules, held: Collection[Clique]
@@ -95,7 +95,7 @@ class PriorMean:
         """
 
         def learner(rows: Ints) -> Polynomial:
-            model = self._gec.learner(*structure(rows))(rows)
+            model = self._gec(*structure(rows))(rows)
             parts, cliques = Contributions(model, self._basis.data.functions), set(held)
             is_kept, interactions = np.ones(parts.n_parts, bool), parts.interactions
             for i in np.argsort(-parts.weight_norms(), kind="stable").tolist():
@@ -107,14 +107,14 @@ class PriorMean:
         return self._candidates({"given structure": learner})
 
     def _candidates(self, learners: dict[str, Learner]) -> list[Candidate]:
-        return [self._candidate(*each) for each in learners.items() if not self._deadline.passed]
+        return [self._candidate(*named) for named in learners.items() if not self._deadline.passed]
 
     def _candidate(self, name: str, learner: Learner) -> Candidate:
         trains = [*(train for train, _ in self._splits), np.arange(len(self._sample))]
         *by_fold, model = self._each(learner, [self._thinned(train) for train in trains])
         evidence = np.zeros((len(model.intercept), len(self._sample)))
-        for own, (_, test) in zip(by_fold, self._splits, strict=True):
-            evidence[:, test] = own.evaluate(take_columns(self._basis.data.values, test))
+        for fold_model, (_, test) in zip(by_fold, self._splits, strict=True):
+            evidence[:, test] = fold_model.evaluate(take_columns(self._basis.data.values, test))
         return Candidate(name, model, evidence)
 
     def _thinned(self, rows: Ints) -> Ints:
@@ -122,22 +122,15 @@ class PriorMean:
         y = self._sample.y[rows]
         return rows[draw_rows(1 / np.bincount(y)[y], MAX_ROWS)[0]]
 
-
-@dataclass(frozen=True)
-class _Gec:
-    """Fits GECs whose sub-models have either cosines or products."""
-
-    basis: SmoothBasis
-    fitter: RegionFitter
-
-    def learner(
+    def _gec(
         self,
         regions: Sequence[Region],
         counts: Floats,
         n_cosines: int = 0,
         used: Bools | bool = True,
     ) -> Learner:
-        basis, functions = self.basis, self.basis.data.functions
+        """Return the learner of a GEC whose sub-models have either cosines or products."""
+        basis, functions = self._basis, self._basis.data.functions
         is_cosine = functions.kind == Kind.COSINE
         cosines = (functions.index <= n_cosines) * used / functions.index.clip(1)
         alone = np.where(
@@ -145,84 +138,66 @@ class _Gec:
         )
         paired = basis.plain * _PRODUCT_VARIANCE**0.5 * (not n_cosines)
         try:
-            terms = self.fitter.list_terms(regions, Basis(alone, paired), str)
+            terms = self._fitter.list_terms(regions, Basis(alone, paired), str)
         except TooLarge:  # a wide region of the user's can still be linear
-            terms = self.fitter.list_terms(regions, Basis(alone, 0 * paired), str)
-        return partial(self._fit, terms, counts)
-
-    def _fit(self, terms: RegionTerms, counts: Floats, rows: Ints) -> Polynomial:
-        pooled = self.fitter.fit(terms, _SETTINGS, rows).submodels.pooled(counts)
-        return replace(pooled, offsets=())  # a missing value is a function's mean, as in the blocks
+            terms = self._fitter.list_terms(regions, Basis(alone, 0 * paired), str)
+        return partial(_fit_gec, self._fitter, terms, counts)
 
 
-@dataclass(frozen=True)
-class _Moments:
-    """The class means and residuals of the basis functions that best separate the classes."""
-
-    used: Ints
-    means: Floats  # (classes, functions)
-    errors: Floats  # (functions, rows): from the row's class mean, times the root of its weight
-    variances: Floats  # (functions,), over all classes
-
-    @classmethod
-    def of(cls, basis: SmoothBasis, shape: Floats, rows: Ints) -> _Moments:
-        sample, used = basis.data.sample, np.flatnonzero(shape)
-        y, weights = sample.y[rows], sample.weights[rows]
-        values = take_columns(basis.data.values[used], rows)
-        members = (y[:, None] == np.arange(sample.n_classes)) * weights[:, None]
-        totals, mean = members.sum(axis=0), values @ weights / weights.sum()
-        means = np.where(totals > 0, values @ members / totals.clip(TINY), mean[:, None]).T
-        variances = (values**2 @ weights / weights.sum() - mean**2).clip(1e-6)
-        between = totals @ (means - mean) ** 2 / variances
-        best = np.sort(np.argsort(-between, kind="stable")[:MAX_MULTIPLIED])
-        errors = (as_dense(values[best]) - means[y][:, best].T) * np.sqrt(weights)
-        return cls(used[best], means[:, best], errors, variances[best])
+def _fit_gec(fitter: RegionFitter, terms: RegionTerms, counts: Floats, rows: Ints) -> Polynomial:
+    pooled = fitter.fit(terms, _SETTINGS, rows).submodels.pooled(counts)
+    return replace(pooled, offsets=())  # a missing value is a function's mean, as in the blocks
 
 
-@dataclass(frozen=True)
-class _Gaussian:
-    """Fits a Gaussian classifier to the basis functions: LDA, or QDA if `by_class`."""
-
-    basis: SmoothBasis
-    shape: Floats
-    by_class: bool  # whether each class has a covariance of its own
-
-    def __call__(self, rows: Ints) -> Polynomial:
-        sample, moments = self.basis.data.sample, _Moments.of(self.basis, self.shape, rows)
-        used, means, errors = moments.used, moments.means, moments.errors
-        shared = errors @ errors.T / sample.weights[rows].sum()
-        shrinkage = _OWN_SHRINKAGE if self.by_class else _SHARED_SHRINKAGE
-        diagonal = shared.diagonal() + _VARIANCE_FLOOR * moments.variances + 0.01
-        shared += shrinkage * (np.diag(diagonal) - shared)
-        terms = Terms.of(used)
-        if not self.by_class:
-            weights = np.linalg.solve(shared, means.T).T
-            intercepts = -np.vecdot(weights, means) / 2
-        else:  # a class's covariance counts as much as the shared one once it has a row a function
-            y = sample.y[rows]
-            totals = np.bincount(y, sample.weights[rows], sample.n_classes) + len(used)
-            scatter = [errors[:, y == k] @ errors[:, y == k].T for k in range(len(totals))]
-            covariances = (scatter + len(used) * shared) / totals[:, None, None].clip(1)
-            precisions = np.linalg.inv(covariances)
-            slopes = np.vecdot(precisions, means[:, None])
-            intercepts = -(np.vecdot(slopes, means) + np.linalg.slogdet(covariances)[1]) / 2
-            i, j = np.triu_indices(len(used))
-            terms = Terms.join([terms, Terms.of(used[i], used[j])])
-            weights = np.hstack([slopes, -precisions[:, i, j] / np.where(i == j, 2, 1)])
-        both = np.column_stack([intercepts, weights])
-        both = as_outputs(both - both.mean(axis=0))
-        return Polynomial(terms, both[:, 1:], both[:, 0])
+def _class_moments(basis: SmoothBasis, shape: Floats, rows: Ints) -> tuple[Ints, Floats, Moments]:
+    """Return the functions that best separate the classes, with their variances and moments."""
+    sample, used = basis.data.sample, np.flatnonzero(shape)
+    y, weights = sample.y[rows], sample.weights[rows]
+    values = take_columns(basis.data.values[used], rows)
+    members = (y[:, None] == np.arange(sample.n_classes)) * weights[:, None]
+    totals, mean = members.sum(axis=0), values @ weights / weights.sum()
+    variances = (values**2 @ weights / weights.sum() - mean**2).clip(1e-6)
+    between = ((values @ members - np.outer(mean, totals)) ** 2 / totals.clip(TINY)).sum(axis=1)
+    best = np.sort(np.argsort(-between / variances, kind="stable")[:MAX_MULTIPLIED])
+    fallback = np.tile(mean[best], (sample.n_classes, 1))
+    return used[best], variances[best], Moments(as_dense(values[best]).T, weights, y, fallback)
 
 
-def _chow_liu(basis: SmoothBasis, forbidden: Collection[Clique]) -> list[Clique]:
-    """Return the edges of the maximum spanning tree of squared correlations within classes."""
-    sample = basis.data.sample
-    moments = _Moments.of(basis, basis.plain, draw_rows(np.ones(len(sample)), MAX_ROWS)[0])
-    errors = moments.errors / np.linalg.norm(moments.errors, axis=1, keepdims=True).clip(1e-6)
-    features, places = np.unique(basis.owner[moments.used], return_inverse=True)
+def _fit_gaussian(basis: SmoothBasis, shape: Floats, rows: Ints, by_class: bool) -> Polynomial:
+    """Fit a Gaussian classifier to the basis functions: LDA, or QDA if `by_class`."""
+    used, variances, moments = _class_moments(basis, shape, rows)
+    covariances = moments.pooled_scatter() / basis.data.sample.weights[rows].sum()
+    diagonal = np.diag(covariances.diagonal() + _VARIANCE_FLOOR * variances + 0.01)
+    covariances += (_CLASS_SHRINKAGE if by_class else _SHARED_SHRINKAGE) * (diagonal - covariances)
+    if (
+        by_class
+    ):  # a class's covariance counts as much as the shared one once it has a row a function
+        totals = moments.counts[:, :, None] + len(used)
+        covariances = (moments.scatters() + len(used) * covariances) / totals
+    precisions = np.linalg.inv(covariances)
+    terms, weights = Terms.of(used), np.vecdot(precisions, moments.means[:, None])
+    intercepts = -(np.vecdot(weights, moments.means) + np.linalg.slogdet(covariances)[1]) / 2
+    if by_class:
+        i, j = np.triu_indices(len(used))
+        terms = Terms.join([terms, Terms.of(used[i], used[j])])
+        weights = np.hstack([weights, -precisions[:, i, j] / np.where(i == j, 2, 1)])
+    both = np.column_stack([intercepts, weights])
+    both = as_outputs(both - both.mean(axis=0))
+    return Polynomial(terms, both[:, 1:], both[:, 0])
+
+
+def _tree_edges(basis: SmoothBasis, forbidden: Collection[Clique]) -> list[Clique]:
+    """Return the Chow-Liu forest of the squared correlations of basis functions within classes."""
+    rows = draw_rows(np.ones(len(basis.data.sample)), MAX_ROWS)[0]
+    used, _, moments = _class_moments(basis, basis.plain, rows)
+    errors = moments.deviations / np.linalg.norm(moments.deviations, axis=0).clip(1e-6)
+    features, places = np.unique(basis.owner[used], return_inverse=True)
     gather = np.eye(len(features))[places]
-    excess = gather.T @ ((errors @ errors.T) ** 2 - 1 / errors.shape[1]) @ gather
+    excess = np.triu(gather.T @ ((errors.T @ errors) ** 2 - 1 / len(rows)) @ gather, 1)
     for u, v in forbidden:
         excess[np.ix_(features == u, features == v)] = 0
-    tree = minimum_spanning_tree(sparse.csr_array(-np.triu(excess, 1).clip(0)))
-    return sorted(map(tuple, np.sort(features[np.transpose(tree.nonzero())]).tolist()))
+    excess += excess.T
+    forest = maximum_spanning_forest(
+        lambda us, vs: excess[np.ix_(us, vs)], len(excess), MAX_MULTIPLIED
+    )
+    return [(int(features[u]), int(features[v])) for u, v in forest]

@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss
 
 from gecpgm import load, save
 from gecpgm.discovery import ChordalSearch, NetworkSearch, ThinJunctionTree
-from gecpgm.discovery.measures.parent_scores import parent_score
+from gecpgm.discovery.measures.parent_scores import Node, parent_score
 from gecpgm.discovery.measures.variables import Variable
 from gecpgm.structure import validate
 
@@ -107,7 +107,7 @@ def test_a_categorys_score_on_a_number_is_the_bic_of_scikit_learns_logistic_regr
     bic = -log_loss(level, fitted, normalize=False) - 4 * np.log(2000) / 2
     ones = np.ones(2000)
     child, parent = Variable(level * 1.0, ones, False), Variable(X["a"].to_numpy(), ones, True)
-    assert parent_score(child, [parent], ones) == pytest.approx(bic, abs=0.5)
+    assert parent_score(Node(child), [Node(parent)], ones) == pytest.approx(bic, abs=0.5)
 
 
 @pytest.mark.parametrize("kind", [NetworkSearch, ChordalSearch])

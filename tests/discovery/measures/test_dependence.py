@@ -16,6 +16,7 @@ from gecpgm.discovery import (
 )
 from gecpgm.discovery.learners.lasso import sparse_precision
 from gecpgm.discovery.measures import dependence
+from gecpgm.discovery.measures.variables import Variable
 from tests.examples import as_sets, bits, numbers
 
 CURVES = [np.square, lambda m: np.sin(3 * m)]
@@ -128,6 +129,16 @@ def test_a_strength_is_the_same_from_either_end_and_in_the_whole_matrix():
     X, y = fork(np.square, 600, 0)
     X = X.assign(kind=pd.qcut(X["l"], 3), twin=X["m"], gappy=X["r"].where(X["m"] < 1))
     measure = dependence.measure_dependence(encode_sample(ChowLiu(), X, y)[2])
-    by_row = np.vstack([measure.pairs(np.array([u])) for u in range(X.shape[1])])
+    features = np.arange(X.shape[1])
+    by_row = np.vstack([measure.pairs(np.array([u]), features) for u in features])
     np.testing.assert_allclose(by_row, by_row.T, atol=1e-9)
-    np.testing.assert_allclose(measure.pairs(np.arange(X.shape[1])), by_row, atol=1e-9)
+    np.testing.assert_allclose(measure.pairs(features, features), by_row, atol=1e-9)
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_the_basis_of_a_column_of_mostly_zeros_is_orthonormal(given):
+    rng = np.random.RandomState(0)
+    column, weights = rng.rand(400) * (rng.rand(400) < 0.05), rng.uniform(0.5, 2, 400)
+    basis = Variable(column, weights).basis(given)
+    np.testing.assert_allclose(basis @ weights, 0, atol=1e-9)
+    np.testing.assert_allclose(basis * weights @ basis.T, np.eye(len(basis)), atol=1e-9)
