@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -51,14 +52,13 @@ class Moments:
     def totals(self, columns: np.ndarray) -> Floats:
         """Return the sum of each column over the rows of each cell, as (cells, columns)."""
         sums = [np.bincount(self._cells, column, self._n_cells) for column in columns.T]
-        return np.reshape(sums, (-1, self._n_cells)).T
+        return np.array(sums, dtype=float).reshape(-1, self._n_cells).T
 
     @cached_property
     def deviations(self) -> Floats:
         """Each value less its cell's mean, times the root of its weight."""
-        return (
-            (self._values - self.means[self._cells]) * self.seen * np.sqrt(self._weights)[:, None]
-        )
+        roots = self.seen * np.sqrt(self._weights)[:, None]
+        return (self._values - self.means[self._cells]) * roots
 
     def pooled_variances(self) -> Floats:
         return (self.deviations**2).sum(axis=0) / self.counts.sum(axis=0).clip(TINY)
@@ -145,15 +145,13 @@ def estimate(steps: list[Step], sample: Sample, sizes: Ints, smoothing: Smoothin
 
 def _cells(
     features: tuple[int, ...], sample: Sample, sizes: Ints
-) -> tuple[Ints | slice, Ints, tuple[int, ...]]:
+) -> tuple[Bools | slice, Ints, tuple[int, ...]]:
     """Locate rows in the contingency table of the class and some categorical features.
 
     Returns the rows that observe all the features, each one's flat cell, and the table's shape.
     """
     values = sample.table.dense(list(features))
-    rows = (
-        np.flatnonzero(~np.isnan(values).any(axis=1)) if sample.table.has_missing else slice(None)
-    )
+    rows: Any = ~np.isnan(values).any(axis=1) if sample.table.has_missing else slice(None)
     levels = tuple(int(sizes[v]) for v in features)
     cells = cells_of(values[rows], tuple(range(len(levels))), levels)
     cells += sample.y[rows].astype(np.intp) * math.prod(levels)
@@ -183,9 +181,8 @@ def _gaussians(
     total = overall.pooled_variances()
     constant = total <= (_CONSTANT * overall.means[0]) ** 2
     by_class = Moments(values, weights, sample.y, overall.means.repeat(shape[0], axis=0))
-    within = Moments(
-        values[rows], weights[rows], cells, by_class.means.repeat(cells_a_class, axis=0)
-    )
+    fallback = by_class.means.repeat(cells_a_class, axis=0)
+    within = Moments(values[rows], weights[rows], cells, fallback) if categories else by_class
     within.deviations[:, constant] = 0
     pooled, counts = within.pooled_variances(), within.counts
     if len(cells) < len(sample):  # missing categories may leave no cell with two rows to compare

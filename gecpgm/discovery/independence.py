@@ -207,8 +207,8 @@ def _covariances(
 
     The shape is (3, left, features): statistic, degrees of freedom, and rows times squared effect.
     """
-    mine = np.isin(of_u[1], left)
-    a, a_owner, (b, b_owner) = of_u[0][:, mine], of_u[1][mine], of_v
+    is_left = np.isin(of_u[1], left)
+    a, a_owner, (b, b_owner) = of_u[0][:, is_left], of_u[1][is_left], of_v
     count = together[np.searchsorted(left, a_owner)][:, b_owner]
     # The classical variance, over the rows that observe both.
     classical = ((a**2).T @ seen[:, b_owner]) * (seen[:, a_owner].T @ b**2)
@@ -248,8 +248,7 @@ def _strata(sample: Sample, given: tuple[int, ...]) -> Iterator[tuple[Ints, Floa
         for w, column in zip(given, values.T, strict=True)
     ]
     for j in np.flatnonzero(np.logical_not(discrete)):
-        for k in range(sample.n_classes):
-            rows = np.flatnonzero(sample.y == k)
+        for rows in rows_by_cell(sample.y):
             values[rows, j] = Variable(values[rows, j], sample.weights[rows]).trimmed().column
     cells = strata([Coded.of(column) for column in (sample.y, *values.T[discrete])]).codes
     complete = np.flatnonzero(~np.isnan(values).any(axis=1))

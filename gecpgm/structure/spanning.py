@@ -27,31 +27,39 @@ def maximum_spanning_forest(
     """
     shape = (n_nodes, n_nodes)
     settled = np.array([min(e) * n_nodes + max(e) for e in (*required, *forbidden)], dtype=np.intp)
-    edges, weights = settled[: len(required)], np.full(len(required), np.inf)
+    edges: Ints = settled[: len(required)]
+    weights: Floats = np.full(len(required), np.inf)
     # In a random order, the first rows already rule out most later edges.
-    order, floors = own_stream().permutation(n_nodes), np.zeros(n_nodes)
+    order = own_stream().permutation(n_nodes)
+    floors: Floats = np.zeros(n_nodes)
     for start in range(0, n_nodes, batch):
         left, right = order[start : start + batch], order[start:]
         block = strengths(left, right)
-        is_open = (block > 0) & (block >= np.minimum.outer(floors[left], floors[right]))
-        i, j = np.nonzero(np.triu(is_open, 1))
+        is_open = (block > 0) & ((block >= floors[left, None]) | (block >= floors[right]))
+        is_open[np.tril_indices(len(left))] = False
+        i, j = np.unravel_index(np.flatnonzero(is_open), block.shape)
         fresh = np.ravel_multi_index(np.sort([left[i], right[j]], axis=0), shape)
         allowed = ~np.isin(fresh, settled)
         edges, weights = np.append(edges, fresh[allowed]), np.append(weights, block[i, j][allowed])
         if len(edges) > 2 * n_nodes and len(right) > batch:
             edges, weights = _kruskal(edges, weights, shape)
-            floors = _floors(sparse.csr_array((weights, np.unravel_index(edges, shape)), shape))
+            floors = _floors(_as_matrix(edges, weights, shape))
     edges, weights = _kruskal(edges, weights, shape)
     pairs = (divmod(edge, n_nodes) for edge in edges.tolist())
     return dict(sorted(zip(pairs, weights.tolist(), strict=True)))
 
 
+def _as_matrix(edges: Ints, weights: Floats, shape: tuple[int, int]) -> sparse.csr_array:
+    """Return the matrix of some edges, which are given as flat positions in it."""
+    us, vs = np.array(np.unravel_index(edges, shape), dtype=np.int32)
+    return sparse.csr_array((weights, (us, vs)), shape)
+
+
 def _kruskal(edges: Ints, weights: Floats, shape: tuple[int, int]) -> tuple[Ints, Floats]:
-    """Keep the maximum spanning forest of some edges, given as flat positions in a matrix."""
+    """Keep the maximum spanning forest of some edges."""
     order = np.lexsort((edges, -weights))
     ranks = np.arange(1.0, len(order) + 1)
-    us, vs = np.array(np.unravel_index(edges[order], shape), dtype=np.int32)
-    forest = minimum_spanning_tree(sparse.csr_array((ranks, (us, vs)), shape))
+    forest = minimum_spanning_tree(_as_matrix(edges[order], ranks, shape))
     kept = order[forest.data.astype(np.intp) - 1]
     return edges[kept], weights[kept]
 

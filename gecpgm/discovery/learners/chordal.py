@@ -159,10 +159,10 @@ def _select_edges(
                 "required_edges form a cycle, and the chord chosen for it, "
                 f"{(schema.labels[u], schema.labels[v])!r}, is forbidden. Require another chord."
             )
-    by_bayes_factor = penalty.parameter and learner.measure == "auto" and is_discrete(sample)
-    dependence = (
-        BayesFactors(sample) if by_bayes_factor else measure_dependence(sample, learner.measure)
-    )
+    if penalty.parameter and learner.measure == "auto" and is_discrete(sample):
+        dependence: Dependence = BayesFactors(sample)
+    else:
+        dependence = measure_dependence(sample, learner.measure)
     edges = _ChordalSelection(dependence, constraints, size or math.inf, penalty).run(start)
     return weighted_graph(edges, schema)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal
@@ -15,6 +16,7 @@ from gecpgm.common.messages import check_positive
 from gecpgm.common.types import TINY, Categorical, Floats, Ints
 from gecpgm.data import Sample, Schema
 from gecpgm.data.table import NUMERIC
+from gecpgm.densities.estimation import rows_by_cell
 from gecpgm.discovery.constraints import Constraints, Edges
 from gecpgm.discovery.learners.base import StructureLearner, weighted_graph
 from gecpgm.discovery.measures.correlation import Correlation
@@ -77,7 +79,8 @@ class GraphicalLasso(StructureLearner):
         constraints = Constraints.read(self.required_edges, self.forbidden_edges, schema)
         if sample.table.n_features > MAX_MATRIX_FEATURES:
             raise ValueError(f"GraphicalLasso takes at most {MAX_MATRIX_FEATURES:,} columns.")
-        dependence = Correlation(recoded(sample, lambda feature: _normal_scores(sample, feature)))
+        ranked = recoded(sample, functools.partial(_normal_scores, sample, rows_by_cell(sample.y)))
+        dependence = Correlation(ranked)
         n_rows, correlation = float(sample.weights.sum()), dependence.pooled()
         correlation *= 1 - min(_SHRINKAGE, len(correlation) / n_rows)
         np.fill_diagonal(correlation, 1)
@@ -115,15 +118,14 @@ class GraphicalLasso(StructureLearner):
         return partial
 
 
-def _normal_scores(sample: Sample, feature: int) -> Floats:
+def _normal_scores(sample: Sample, classes: list[Ints], feature: int) -> Floats:
     """Return a column with each number replaced by its normal score within its class.
 
     Scores are shifted so that 0 stays 0, which changes no correlation given the class and
     keeps a sparse table sparse.
     """
     column = sample.table.column(feature)
-    for k in range(sample.n_classes if sample.table.n_levels[feature] == NUMERIC else 0):
-        rows = sample.y == k
+    for rows in classes if sample.table.n_levels[feature] == NUMERIC else ():
         variable = Variable(column[rows], sample.weights[rows]).trimmed()
         scores = variable.scores(1)[0]
         column[rows] = variable.at_rows(scores - scores[variable.values == 0].sum(), np.nan)

@@ -13,7 +13,6 @@ from gecpgm.common.types import TINY, Floats, Ints, Matrix
 from gecpgm.data import Sample
 from gecpgm.data.table import NUMERIC, blocks
 from gecpgm.densities.estimation import Moments
-from gecpgm.discovery.measures.information import BLOCK_PAIRS
 from gecpgm.discovery.measures.variables import Variable, starts_of
 
 # Each class's covariance borrows this many rows from the pooled one, so that a class of
@@ -34,10 +33,11 @@ class Correlation:
     A categorical feature enters as its whitened indicator columns.
     """
 
+    batch = 32
+
     def __init__(self, sample: Sample) -> None:
         values, self.sizes = _numeric_columns(sample)
         self.n_features, self.starts = len(self.sizes), starts_of(self.sizes)
-        self.batch = max(BLOCK_PAIRS // self.n_features, 1)
         present = np.flatnonzero(sample.class_totals)
         self._totals = sample.class_totals[present]
         self._shares = self._totals / self._totals.sum()
@@ -72,6 +72,11 @@ class Correlation:
             return None
         return self._shrink(self._scatter(slice(None), slice(None)))
 
+    def _covariances(self, left: Ints, right: Ints | slice) -> Floats:
+        if self._all is None:
+            return self._shrink(self._scatter(left, right))
+        return self._all[:, left if isinstance(right, slice) else left[:, None], right]
+
     def _columns_of(self, features: Ints) -> Ints:
         if len(self._scale) == self.n_features:
             return features
@@ -87,12 +92,7 @@ class Correlation:
 
     def pairs(self, left: Ints, right: Ints) -> Floats:
         down, across = self._columns_of(left), self._columns_of(right)
-        rows = (
-            self._shrink(self._scatter(down, slice(None)))
-            if self._all is None
-            else self._all[:, down]
-        )
-        squares = rows.take(across, axis=2) ** 2
+        squares = self._covariances(down, slice(None)).take(across, axis=2) ** 2
         squares /= self._variances[:, down, None]
         squares /= self._variances[:, None, across]
         rank: Any = 1
@@ -105,11 +105,8 @@ class Correlation:
 
     def conditional(self, u: int, v: int, given: Sequence[int]) -> tuple[float, float]:
         columns = self._columns_of(np.array([*given, u, v]))
-        if self._all is None:
-            covariance = self._shrink(self._scatter(columns, columns))
-        else:
-            covariance = self._all[:, columns[:, None], columns]
-        root = np.linalg.cholesky(covariance + _RIDGE * np.eye(len(columns)))
+        covariances = self._covariances(columns, columns)
+        root = np.linalg.cholesky(covariances + _RIDGE * np.eye(len(columns)))
         du, dv = int(self.sizes[u]), int(self.sizes[v])
         # v's rows of the Cholesky factor hold its covariance given the rest, with and without u.
         tail = root[:, -dv:, -dv - du :]

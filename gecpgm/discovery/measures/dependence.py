@@ -76,7 +76,8 @@ def spanning_forest(
     """Return the edges and strengths of the Chow-Liu forest, which joins no independent pair."""
 
     def strengths(left: Ints, right: Ints) -> Floats:
-        return dependence.pairs(left, right).round(DECIMALS)
+        nats = dependence.pairs(left, right)
+        return nats.round(DECIMALS, out=nats)
 
     required, forbidden = constraints.required.edges, constraints.forbidden.edges
     n, batch = dependence.n_features, dependence.batch

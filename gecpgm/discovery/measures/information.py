@@ -19,7 +19,7 @@ from gecpgm.model.matrices import as_dense, take_columns
 _ROWS_A_CELL = 10  # in the table of a pair of binned numbers, in each class
 _MIN_BINS, _MAX_BINS = 2, 8
 _BLOCK_ENTRIES = 2**22  # of indicators, which bounds the temporary arrays
-BLOCK_PAIRS = 2**18  # measured at a time, for the same reason
+_BLOCK_PAIRS = 2**18  # measured at a time, for the same reason
 
 
 class Coded(NamedTuple):
@@ -50,7 +50,7 @@ def contingency(given: Sequence[Coded], columns: Sequence[Coded], weights: Float
     for column in columns:
         cells = cells * column.size + column.codes
         shape.append(column.size)
-    return np.bincount(cells, weights, math.prod(shape)).reshape(shape)
+    return np.bincount(cells, weights, math.prod(shape)).reshape(shape).astype(float, copy=False)
 
 
 def bic_penalty(n_rows: float) -> float:
@@ -82,7 +82,7 @@ class Information:
         self._sample, self._n_rows = sample, float(sample.weights.sum())
         self.n_features = sample.table.n_features
         self._classes = Coded(sample.y.astype(np.intp), sample.n_classes)
-        self.batch = max(BLOCK_PAIRS // self.n_features, 1)
+        self.batch = max(_BLOCK_PAIRS // self.n_features, 1)
         rows_a_class = self._n_rows / np.count_nonzero(sample.class_totals)
         self._n_bins = int(np.clip(np.sqrt(rows_a_class / _ROWS_A_CELL), _MIN_BINS, _MAX_BINS))
         self._levels = stacked(sample.table, self._encode)

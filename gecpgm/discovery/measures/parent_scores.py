@@ -40,10 +40,11 @@ class Node:
 
     def __init__(self, variable: Variable) -> None:
         self.is_number = variable.numeric and len(variable.values) > FEW_VALUES
-        self._variable = variable = variable.trimmed() if self.is_number else variable
+        variable = variable.trimmed() if self.is_number else variable
         self.seen, self.complete = variable.seen, variable.seen.all()
         self.levels = Coded.of(variable.levels(_N_BINS))
         if self.is_number:
+            self._variable = variable
             self._read_scales(variable)
 
     def _read_scales(self, variable: Variable) -> None:
@@ -70,11 +71,8 @@ class Node:
         if not self.is_number:
             return [1.0 * (self.levels.codes == np.arange(1, self.levels.size)[:, None])]
         by_value = cosine_basis(mid_ranks(self._variable.mass), np.arange(1, _N_COSINES + 1))
-        cosines, line, scores = (
-            self._variable.at_rows(by_value, 0),
-            self.scales[:1],
-            self.scales[1:],
-        )
+        cosines = self._variable.at_rows(by_value, 0)
+        line, scores = self.scales[:1], self.scales[1:]
         terms = [line, cosines[:_N_LOW_COSINES], scores, line**2, cosines[_N_LOW_COSINES:]]
         return terms if self.complete else [*terms, 1.0 * ~self.seen[None]]
 

@@ -15,6 +15,7 @@ from gecpgm.common.seeds import draw_rows
 from gecpgm.common.types import TINY, Floats, Ints, Matrix
 from gecpgm.data import Sample
 from gecpgm.data.table import NUMERIC, blocks
+from gecpgm.densities.estimation import rows_by_cell
 from gecpgm.discovery.measures.information import bic_penalty, parameters_after_aic
 from gecpgm.discovery.measures.variables import MAX_LEVELS, Variable, recoded, starts_of
 from gecpgm.model.matrices import as_dense
@@ -27,7 +28,7 @@ _RIDGE = 1e-6  # keeps the information between repeated columns finite
 _BLOCK_ENTRIES = 2**18  # correlations computed at a time, over all the classes
 _COPIED_ENTRIES = 2**24  # values of a block's functions, which are copied to be multiplied
 _SPARSE_PRODUCT = 0.05  # with a larger share of values stored, a dense factor is the faster
-_BATCH = 64, 256  # the least and most features measured against all the others at a time
+_BATCH = 64, 400  # the least and most features measured against all the others at a time
 
 
 class _Block(NamedTuple):
@@ -53,7 +54,7 @@ class SmoothDependence:
         self.n_features, self._n_rows = table.n_features, float(sample.weights.sum())
         self.batch = int(np.clip(self.n_features // 16, *_BATCH))
         self._shares = sample.class_totals[present] / self._n_rows
-        self._classes = _by_class(sample, present)
+        self._classes = _by_class(sample)
         self._totals = np.array([rows.weights.sum() for rows in self._classes])
         self._roots = [np.sqrt(rows.weights) for rows in self._classes]
         self._aic_penalty = self._shares / self._totals  # per parameter of a class, in nats per row
@@ -90,19 +91,20 @@ class SmoothDependence:
         return (stack[rows.ravel()] for stack, rows in zip(self._stacks, functions, strict=True))
 
     def pairs(self, left: Ints, right: Ints) -> Floats:
-        nats = np.zeros((len(right), len(left)))
+        nats = np.zeros((len(left), len(right)))
         entries = _BLOCK_ENTRIES // len(self._shares)
         for v in self._blocks(left, math.isqrt(entries)):
-            factors = list(map(_factor, self._gather(v.functions), self._roots, self._shrinkage))
+            by_class = map(_factor, self._gather(v.functions), self._roots, self._shrinkage)
+            factors, means = zip(*by_class, strict=True)
             for u in self._blocks(right, entries // v.functions[0].size):
                 cross = np.empty((*u.functions.shape, *v.functions.shape[1:]))
                 for k, functions in enumerate(self._gather(u.functions)):
-                    product = as_dense(functions @ factors[k][0])
-                    if sparse.issparse(functions):
-                        product -= np.outer(functions @ self._roots[k], factors[k][1])
+                    product = as_dense(functions @ factors[k])
+                    if sparse.issparse(functions):  # then they are not centred
+                        product -= np.outer(functions @ self._roots[k], means[k])
                     cross[k] = product.reshape(cross.shape[1:])
-                nats[np.ix_(u.places, v.places)] = self._best(cross, u, v)[0]
-        return nats.T
+                nats[np.ix_(v.places, u.places)] = self._best(cross, u, v)[0].T
+        return nats
 
     def conditional(self, u: int, v: int, given: Sequence[int]) -> tuple[float, float]:
         left, right = (self._block(np.array([u, v]), np.array([place])) for place in (0, 1))
@@ -133,7 +135,7 @@ class SmoothDependence:
         """
         squares, penalty = np.square(cross), bic_penalty(self._n_rows)
         with_all_of_u = squares.sum(axis=1)
-        u_linear, v_linear = u.n_varying > 0, v.n_varying > 0
+        u_linear, v_linear = np.minimum(u.n_varying, 1), np.minimum(v.n_varying, 1)
         # A linear term is one function, so its one canonical correlation is a sum of squares.
         linear = []
         if u.nonlinear and v.nonlinear:
@@ -158,7 +160,7 @@ class SmoothDependence:
             best, best_aic = np.where(better, nats, best), np.where(better, aic, best_aic)
         return best - best_aic, best_aic
 
-    def _aic(self, du: np.ndarray, dv: np.ndarray) -> Floats:
+    def _aic(self, du: Ints, dv: Ints) -> Floats:
         """Return each pair's correction, from the numbers of its functions in each class."""
         return (du.T * self._aic_penalty) @ dv.astype(float)
 
@@ -183,16 +185,13 @@ class SmoothDependence:
 
     def _nats(self, squared_correlations: Floats) -> Floats:
         """Convert squared correlations to Gaussian mutual information, averaged over classes."""
-        return -0.5 * np.einsum("k,k...->...", self._shares, np.log(1 - squared_correlations))
+        return np.einsum("k,k...->...", -0.5 * self._shares, np.log(1 - squared_correlations))
 
 
 def _gram(matrices: Floats) -> Floats:
     """Return M M' or M' M, whichever is smaller, for each matrix M of a stack."""
-    return (
-        matrices.mT @ matrices
-        if matrices.shape[-2] > matrices.shape[-1]
-        else matrices @ matrices.mT
-    )
+    is_tall = matrices.shape[-2] > matrices.shape[-1]
+    return matrices.mT @ matrices if is_tall else matrices @ matrices.mT
 
 
 def _factor(functions: Matrix, roots: Floats, shrinkage: float) -> tuple[Matrix, Floats]:
@@ -210,18 +209,17 @@ def _dense_and_centred(functions: Matrix, roots: Floats) -> Floats:
     return functions.toarray() - np.outer(functions @ roots / (roots @ roots), roots)
 
 
-def _by_class(sample: Sample, classes: Ints) -> list[Sample]:
+def _by_class(sample: Sample) -> list[Sample]:
     """Return each class's rows, or a random draw of them if the table is large."""
+    classes = rows_by_cell(sample.y)
     stored_in_a_row = max(sample.table.values.size / len(sample), 1)
     in_all = min(_MAX_ROWS, _MAX_CELLS / stored_in_a_row)
     most = max(int(in_all) // len(classes), int(_FEW_ROWS**2))
-    members = [np.flatnonzero(sample.y == k) for k in classes]
-    kept = sample.take(
-        np.concatenate([rows[draw_rows(np.ones(len(rows)), most)[0]] for rows in members])
-    )
+    drawn = [rows[draw_rows(np.ones(len(rows)), most)[0]] for rows in classes]
+    kept = sample.take(np.concatenate(drawn))
     if (sample.table.n_levels > MAX_LEVELS).any():
         kept = recoded(kept, lambda feature: Variable.of(kept, feature).merged())
-    return [kept.take(kept.y == k) for k in classes]
+    return [kept.take(rows) for rows in rows_by_cell(kept.y)]
 
 
 def _stacked_bases(sample: Sample) -> tuple[Matrix, list[int]]:
@@ -234,23 +232,19 @@ def _stacked_bases(sample: Sample) -> tuple[Matrix, list[int]]:
     if not table.is_sparse:
         bases = [Variable.of(sample, j).trimmed().basis() * roots for j in range(table.n_features)]
         return np.vstack([*bases, 0 * roots]), [len(basis) for basis in bases]
-    columns, total, bases, indices = table.values.tocsc(), weights.sum(), [], []
+    columns, total = table.values.tocsc(), weights.sum()
     columns.sum_duplicates()
+    bases, indices = [], []
     for j, (start, stop) in enumerate(itertools.pairwise(columns.indptr)):
         rows, values = columns.indices[start:stop], columns.data[start:stop].astype(float)
         stored, has_zeros = weights[rows], len(rows) < len(weights)
         if has_zeros:
-            values, stored = (
-                np.append(values, 0),
-                np.append(stored, max(total - stored.sum(), TINY)),
-            )
+            values = np.append(values, 0)
+            stored = np.append(stored, max(total - stored.sum(), TINY))
         basis = Variable(values, stored, table.n_levels[j] == NUMERIC).trimmed().basis()
         bases.append((basis[:, :-1] - basis[:, -1:] if has_zeros else basis) * roots[rows])
         indices += [rows] * len(basis)
-    starts = np.cumsum([0, *map(len, indices), 0])
-    entries = (
-        np.concatenate(bases, axis=None),
-        np.concatenate([*indices, columns.indices[:0]]),
-        starts,
-    )
-    return sparse.csr_array(entries, (len(indices) + 1, len(weights))), [len(b) for b in bases]
+    indices.append(columns.indices[:0])
+    starts = np.cumsum([0, *map(len, indices)])
+    entries = np.concatenate(bases, axis=None), np.concatenate(indices), starts
+    return sparse.csr_array(entries, (len(indices), len(weights))), [len(basis) for basis in bases]

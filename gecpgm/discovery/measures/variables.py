@@ -38,12 +38,12 @@ class Variable:
         self.seen = ~np.isnan(column)
         # A missing value has the position after the last.
         if numeric:
-            self.values = np.unique(column[self.seen])
-            self._positions = self.values.searchsorted(column)
+            distinct, self._positions = np.unique(column, return_inverse=True)
+            self.values = distinct[~np.isnan(distinct)]
         else:
             self.values = np.arange(np.fmax.reduce(column, initial=-1) + 1)
             self._positions = np.where(self.seen, column, len(self.values)).astype(np.intp)
-        self.mass = np.bincount(self._positions, weights)[: len(self.values)]
+        self.mass = np.bincount(self._positions, weights)[: len(self.values)].astype(float)
 
     @classmethod
     def of(cls, sample: Sample, feature: int) -> Variable:
@@ -120,7 +120,7 @@ class Variable:
 def _orthonormal(functions: Iterable[Floats], mass: Floats) -> Floats:
     """Centre functions and make them orthonormal by Gram-Schmidt, dropping dependent ones."""
     total, most = mass.sum(), np.count_nonzero(mass)
-    basis = [np.ones(len(mass)) / math.sqrt(total or 1)]
+    basis: list[Floats] = [np.ones(len(mass)) / math.sqrt(total or 1)]
     for function in functions:
         if len(basis) >= most:
             break

@@ -53,7 +53,7 @@ class PriorMean:
     def __init__(
         self, basis: SmoothBasis, splits: Sequence[Split], each: Mapper, deadline: Deadline
     ) -> None:
-        self._basis, self._splits, self._each, self._deadline = basis, splits, each, deadline
+        self._basis, self._splits, self._map, self._deadline = basis, splits, each, deadline
         self._sample, self._fitter = basis.data.sample, RegionFitter(basis.data)
 
     def additive(self, used: Bools | bool = True) -> list[Candidate]:
@@ -111,7 +111,7 @@ class PriorMean:
 
     def _candidate(self, name: str, learner: Learner) -> Candidate:
         trains = [*(train for train, _ in self._splits), np.arange(len(self._sample))]
-        *by_fold, model = self._each(learner, [self._thinned(train) for train in trains])
+        *by_fold, model = self._map(learner, [self._thinned(train) for train in trains])
         evidence = np.zeros((len(model.intercept), len(self._sample)))
         for fold_model, (_, test) in zip(by_fold, self._splits, strict=True):
             evidence[:, test] = fold_model.evaluate(take_columns(self._basis.data.values, test))
@@ -169,9 +169,8 @@ def _fit_gaussian(basis: SmoothBasis, shape: Floats, rows: Ints, by_class: bool)
     covariances = moments.pooled_scatter() / basis.data.sample.weights[rows].sum()
     diagonal = np.diag(covariances.diagonal() + _VARIANCE_FLOOR * variances + 0.01)
     covariances += (_CLASS_SHRINKAGE if by_class else _SHARED_SHRINKAGE) * (diagonal - covariances)
-    if (
-        by_class
-    ):  # a class's covariance counts as much as the shared one once it has a row a function
+    if by_class:
+        # A class's covariance counts as much as the shared one once it has a row a function.
         totals = moments.counts[:, :, None] + len(used)
         covariances = (moments.scatters() + len(used) * covariances) / totals
     precisions = np.linalg.inv(covariances)
@@ -197,7 +196,6 @@ def _tree_edges(basis: SmoothBasis, forbidden: Collection[Clique]) -> list[Cliqu
     for u, v in forbidden:
         excess[np.ix_(features == u, features == v)] = 0
     excess += excess.T
-    forest = maximum_spanning_forest(
-        lambda us, vs: excess[np.ix_(us, vs)], len(excess), MAX_MULTIPLIED
-    )
+    n = len(features)
+    forest = maximum_spanning_forest(lambda us, vs: excess[np.ix_(us, vs)], n, batch=MAX_MULTIPLIED)
     return [(int(features[u]), int(features[v])) for u, v in forest]

@@ -50,3 +50,12 @@ def test_a_sparse_table_gives_what_its_dense_copy_gives(learner, flags):
     assert expected.any()
     found = strengths(learner, sparse.csr_array(X), y, weights)
     np.testing.assert_allclose(found, expected, atol=1e-8)
+
+
+def test_a_very_sparse_table_gives_what_its_dense_copy_gives():
+    rng = np.random.RandomState(0)
+    X = rng.poisson(0.02, (1500, 150)) * rng.randint(1, 4, (1500, 150))
+    y = rng.randint(2, size=1500)
+    expected = strengths(ChowLiu(), X, y)
+    assert expected.any()
+    np.testing.assert_allclose(strengths(ChowLiu(), sparse.csr_array(X), y), expected, atol=1e-8)
