@@ -30,7 +30,7 @@ from gecpgm.data.repeats import Repeats
 from gecpgm.estimators.auto import AutoGECClassifier
 from gecpgm.estimators.clique_bayes import CliqueBayesClassifier
 from gecpgm.estimators.gec import GECClassifier
-from gecpgm.evaluation.metrics import metrics
+from gecpgm.evaluation.metrics import metrics, weights_or_ones
 from gecpgm.fitting.folds import Split, stratified_splits
 from gecpgm.fitting.submodels.weighting import fit_weighted, takes_weights
 from gecpgm.model.outputs import per_class
@@ -52,14 +52,6 @@ class Predictions(NamedTuple):
     def prior(self) -> Floats:
         totals = np.bincount(class_positions(self.y, self.classes), self.weights, len(self.classes))
         return totals / totals.sum()
-
-
-class _Job(NamedTuple):
-    """The training and test rows of one fit in a cross-validation."""
-
-    size: int  # the point on a learning curve; 0 if there is no curve
-    train: Ints
-    test: Ints
 
 
 def baselines() -> dict[str, BaseEstimator]:
@@ -143,10 +135,10 @@ def compare_with_predictions(
 ) -> tuple[pd.DataFrame, dict[str, Predictions]]:
     """Return the table that `compare` gives, and each model's held-out predictions."""
     splits, (classes, codes) = _splits(cv, X, y, groups, random_state), encode_labels(y)
-    jobs = [_Job(0, *split) for split in splits]
+    jobs = [(0, train, test) for train, test in splits]
     results, predicted = _run(models, X, y, groups, sample_weight, jobs, verbose, offset)
     rows = np.concatenate([test for _, test in splits])
-    weights = np.ones(len(codes)) if sample_weight is None else np.asarray(sample_weight, float)
+    weights = weights_or_ones(sample_weight, len(codes))
     units = None if groups is None else np.asarray(groups)[rows]
     predictions = {
         name: Predictions(classes[codes[rows]], np.vstack(folds), classes, weights[rows], units)
@@ -208,7 +200,7 @@ def learning_curve(
     jobs = []
     for train, test in splits:
         order = _stratified_order(rng.permutation(train), codes)
-        jobs += [_Job(size, np.sort(order[:size]), test) for size in sizes or ()]
+        jobs += [(size, np.sort(order[:size]), test) for size in sizes or ()]
     return _summary(_run(models, X, y, groups, sample_weight, jobs, verbose, offset)[0])
 
 
@@ -243,20 +235,24 @@ def _run(
     y: Any,
     groups: Any,
     sample_weight: ArrayLike | None,
-    jobs: list[_Job],
+    jobs: list[tuple[int, Ints, Ints]],
     verbose: int,
     offset: str | None,
 ) -> tuple[pd.DataFrame, dict[str, list[Floats]]]:
-    """Fit and score each model on each job; return the scores and each model's probabilities."""
+    """Fit and score each model on each job; return the scores and each model's probabilities.
+
+    A job is a point on a learning curve, or 0 without one, and its training and test rows.
+    """
     rows, (classes, codes) = [], encode_labels(y)
     predicted: dict[str, list[Floats]] = {name: [] for name in models}
-    weights = None if sample_weight is None else np.asarray(sample_weight, float)
+    weights = weights_or_ones(sample_weight, len(codes))
     check_consistent_length(y, weights)
-    if weights is not None and (unable := [n for n, m in models.items() if not takes_weights(m)]):
+    unable = [name for name, model in models.items() if not takes_weights(model)]
+    if unable and sample_weight is not None:
         raise ValueError(f"sample_weight cannot be passed to the model {listing(unable)}.")
     work = [(name, *job) for name in models for job in jobs]
     warned: set[str] = set()
-    fullest = max((job.train for job in jobs), key=len, default=None)
+    fullest = max((train for _, train, _ in jobs), key=len, default=None)
     for name, size, train, test in tqdm(work, desc="Evaluating", unit="fit", disable=not verbose):
         model, start = clone(models[name]), time.perf_counter()
         if np.ptp(codes[train]) == 0:
@@ -266,26 +262,20 @@ def _run(
                 stacklevel=4,
             )
             model = DummyClassifier()
-        own_weights = np.ones(len(train)) if weights is None else weights[train]
-        own_groups = None if groups is None else _safe_indexing(groups, train)
+        train_groups = None if groups is None else _safe_indexing(groups, train)
         # Column warnings come from the largest fold only; the others would repeat them.
         quiet = warnings.catch_warnings(action="ignore", category=ColumnWarning)
         with new_column_warnings(warned) if train is fullest else quiet:
-            own_X, own_y = _safe_indexing(X, train), _safe_indexing(y, train)
+            X_train, y_train = _safe_indexing(X, train), _safe_indexing(y, train)
             more = {"offset": offset} if offset and has_fit_parameter(model, "offset") else {}
-            fit_weighted(model, own_X, own_y, own_weights, own_groups, **more)
+            fit_weighted(model, X_train, y_train, weights[train], train_groups, **more)
         seconds = time.perf_counter() - start
         with warnings.catch_warnings(action="ignore", category=ColumnWarning):
             probabilities = model.predict_proba(_safe_indexing(X, test))
         places = class_positions(model.classes_, classes)  # a fold may lack a rare class
         predicted[name].append(probabilities @ (places[:, None] == np.arange(len(classes))))
-        found = metrics(
-            _safe_indexing(y, test),
-            probabilities,
-            model.classes_,
-            None if weights is None else weights[test],
-        )
-        rows.append({"model": name, "rows": size, **found, "seconds": seconds})
+        scores = metrics(_safe_indexing(y, test), probabilities, model.classes_, weights[test])
+        rows.append({"model": name, "rows": size, **scores, "seconds": seconds})
     return pd.DataFrame(rows), predicted
 
 

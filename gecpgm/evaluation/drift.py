@@ -18,6 +18,7 @@ from gecpgm.data.sample import checked_columns
 from gecpgm.estimators.decisions import with_decision
 from gecpgm.estimators.offsets import without_offset
 from gecpgm.evaluation.metrics import checked_weights
+from gecpgm.inspection.grids import shown_labels
 
 _COLUMNS = ["feature", "psi", "missing", "unseen", "out_of_range"]
 _MOST_LEVELS = 20  # with a bin of their own; chance alone adds about 1 / rows to the index a bin
@@ -61,8 +62,8 @@ def drift(model: Any, X: TableLike, sample_weight: ArrayLike | None = None) -> p
     >>> from gecpgm import GECClassifier
     >>> X = pd.DataFrame(np.random.RandomState(0).rand(500, 2), columns=["age", "pay"])
     >>> model = GECClassifier().fit(X, X.age > 0.5)
-    >>> found = drift(model, X.assign(pay=X.pay + 0.3))
-    >>> found.feature[found.psi > 0.25].tolist()
+    >>> moved = drift(model, X.assign(pay=X.pay + 0.3))
+    >>> moved.feature[moved.psi > 0.25].tolist()
     ['pay']
     """
     classifier = with_decision(model)[0]
@@ -72,35 +73,31 @@ def drift(model: Any, X: TableLike, sample_weight: ArrayLike | None = None) -> p
     columns = checked_columns(classifier, schema, X, needed)
     table = schema.encode(columns, report=False)
     is_given = ~np.isnan(table.values).all(axis=0) if not table.is_sparse else True
-    names = schema.labels if schema.from_frame else schema.names
+    names = shown_labels(schema)
     ranges, rows, weights = seen.ranges, [], checked_weights(sample_weight, table.n_rows)
     for j in np.flatnonzero(needed | is_given & (schema.n_levels != 0)).tolist():
         column = table.column(j)
         is_seen, n_unseen, psi = ~np.isnan(column), 0.0, np.nan
-        values, own, n_absent = column[is_seen], weights[is_seen], weights @ ~is_seen
+        values, of_seen, n_absent = column[is_seen], weights[is_seen], weights @ ~is_seen
         if levels := schema.levels[j]:
             matched = match_levels(columns.series(j), levels, names[j], schema.convention(j))
             n_unseen = float(weights @ matched[1])
         if seen.n_rows is not None:
-            old, places = (
-                _level_bins(seen, schema, j, values) if levels else _number_bins(seen, j, values)
-            )
-            counts = np.append(np.bincount(places, own, len(old)), n_absent)
+            old, places = _bins(seen, schema, j, values)
+            counts = np.append(np.bincount(places, of_seen, len(old)), n_absent)
             psi = _psi(np.append(old, seen.missing[j]), seen.n_rows, counts)
-        n_outside = own @ ((values < ranges[j, 0]) | (values > ranges[j, 1]))
+        n_outside = of_seen @ ((values < ranges[j, 0]) | (values > ranges[j, 1]))
         shares = np.array([n_absent - n_unseen, n_unseen, n_outside]) / weights.sum()
         rows.append((names[j], psi, *shares))
-    found, of_scores = pd.DataFrame(rows, columns=_COLUMNS), []
+    frame, of_scores = pd.DataFrame(rows, columns=_COLUMNS), []
     if seen.scores is not None and seen.n_rows is not None:
-        for (cuts, reached), scores in zip(
-            seen.scores, classifier.additive_model_.scores(table), strict=True
-        ):
+        by_output = classifier.additive_model_.scores(table)
+        for (cuts, reached), scores in zip(seen.scores, by_output, strict=True):
+            old = np.diff(reached, prepend=0, append=1).clip(0)
             counts = np.bincount(np.searchsorted(cuts, scores), weights, len(cuts) + 1) * 1.0
-            of_scores.append(
-                _psi(np.diff(reached, prepend=0, append=1).clip(0), seen.n_rows, counts)
-            )
-    found.attrs["score_psi"] = max(of_scores, default=np.nan)
-    return found
+            of_scores.append(_psi(old, seen.n_rows, counts))
+    frame.attrs["score_psi"] = max(of_scores, default=np.nan)
+    return frame
 
 
 def _training_distributions(classifier: Any) -> Distributions:
@@ -121,8 +118,12 @@ def _training_distributions(classifier: Any) -> Distributions:
     return seen
 
 
-def _number_bins(seen: Distributions, j: int, values: Floats) -> tuple[Floats, Ints]:
-    """Return each bin's share of the training rows, and the bin of each new value."""
+def _bins(seen: Distributions, schema: Schema, j: int, values: Floats) -> tuple[Floats, Ints]:
+    """Return each bin's share of the training rows, and the bin of each new number or code."""
+    if schema.levels[j]:
+        codes, shares = seen.levels(schema, j)
+        bins = np.argsort(np.argsort(-shares, kind="stable")).clip(max=_MOST_LEVELS)
+        return np.bincount(bins, shares) * 1.0, bins[np.argsort(codes)][values.astype(np.intp)]
     assert seen.cumulative is not None
     reached, cuts = seen.cumulative[j], seen.cuts[j]
     used = np.ones(1, bool)
@@ -133,13 +134,6 @@ def _number_bins(seen: Distributions, j: int, values: Floats) -> tuple[Floats, I
     cuts, first = np.unique(cuts[used & (reached > 0)], return_index=True)
     old = np.diff(reached[used & (reached > 0)][first], prepend=0, append=1 - seen.missing[j])
     return old.clip(0), np.searchsorted(cuts, values)
-
-
-def _level_bins(seen: Distributions, schema: Schema, j: int, values: Floats) -> tuple[Floats, Ints]:
-    """Return each bin's share of the training rows, and the bin of each new code."""
-    codes, shares = seen.levels(schema, j)
-    bins = np.argsort(np.argsort(-shares, kind="stable")).clip(max=_MOST_LEVELS)
-    return np.bincount(bins, shares).astype(float), bins[np.argsort(codes)][values.astype(np.intp)]
 
 
 def _psi(old: Floats, n_old: int, counts: Floats) -> float:

@@ -51,7 +51,7 @@ def metrics(
     0.5
     """
     truth = class_positions(y, classes)[:, None] == np.arange(len(classes))
-    weights = np.ones(len(truth)) if sample_weight is None else np.asarray(sample_weight, float)
+    weights = weights_or_ones(sample_weight, len(truth))
     if not weights.any():
         return dict.fromkeys(("accuracy", "log_loss", "auc"), np.nan)
     areas = [
@@ -106,15 +106,15 @@ def _share(hits: np.ndarray, weights: Floats, units: Ints) -> tuple[float, float
 
 def _auc_and_average_precision(
     true: np.ndarray, ranks: Ints, weights: Floats
-) -> tuple[float, float]:
+) -> tuple[float, float] | None:
     """Return the weighted AUC and average precision, from ranks in which 0 is the likeliest."""
     hits, misses = np.bincount(ranks, weights * true), np.bincount(ranks, weights * ~true)
     if not hits.any() or not misses.any():
-        return np.nan, np.nan
-    found, held = hits.cumsum(), hits > 0
-    precision = found[held] / (found + misses.cumsum())[held]
-    auc = misses @ (found - hits / 2) / misses.sum()
-    return auc / found[-1], hits[held] @ precision / found[-1]
+        return None
+    recalled, held = hits.cumsum(), hits > 0
+    precision = recalled[held] / (recalled + misses.cumsum())[held]
+    auc = misses @ (recalled - hits / 2) / misses.sum()
+    return auc / recalled[-1], hits[held] @ precision / recalled[-1]
 
 
 def _figures(
@@ -139,11 +139,8 @@ def _figures(
     ]
 
     def measure(weights: Floats) -> list[float]:
-        areas = np.array(
-            [_auc_and_average_precision(true, ranks, weights) for true, ranks in ranked]
-        )
-        areas = areas[~np.isnan(areas[:, 0])]
-        means = areas.mean(axis=0) if len(areas) else [np.nan, np.nan]
+        areas = [_auc_and_average_precision(true, ranks, weights) for true, ranks in ranked]
+        means = np.mean([pair for pair in areas if pair] or [(np.nan, np.nan)], axis=0)
         return [np.average(losses, weights=weights), *means]
 
     # Rubin's Bayesian bootstrap: no resample loses the few rows of a rare class.
@@ -153,13 +150,13 @@ def _figures(
     values = measure(weights)
     ends = np.quantile(draws or [values], _ENDS, axis=0)
     names = ("log_loss", "auc", "average_precision")
-    found = dict(zip(names, zip(values, *ends, strict=True), strict=True))
+    figures = dict(zip(names, zip(values, *ends, strict=True), strict=True))
     called = decide(probabilities, position, threshold)
-    found["accuracy"] = _share(called == truth, weights, units)
+    figures["accuracy"] = _share(called == truth, weights, units)
     if position is not None:
-        found["recall"] = _share(called == position, weights * (truth == position), units)
-        found["precision"] = _share(truth == position, weights * (called == position), units)
-    return found
+        figures["recall"] = _share(called == position, weights * (truth == position), units)
+        figures["precision"] = _share(truth == position, weights * (called == position), units)
+    return figures
 
 
 def scorecard(
@@ -177,10 +174,8 @@ def scorecard(
 
     Parameters
     ----------
-    y : array of shape (n_samples,)
-        A label outside `classes` counts as wrong.
-    probabilities : ndarray of shape (n_samples, n_classes)
-    classes : array of shape (n_classes,)
+    y, probabilities, classes, sample_weight
+        As in `metrics`.
     prior : array of shape (n_classes,)
         The classes' shares in training: a model's ``class_shares_``.
     positive : optional
@@ -188,7 +183,6 @@ def scorecard(
     threshold : float, optional
         The probability from which `positive` is called. By default the likeliest class is. The
         prior always predicts its likeliest class.
-    sample_weight : array of shape (n_samples,), optional
     groups : array of shape (n_samples,), optional
         Related rows, such as those of one patient. The intervals then allow for that.
 
@@ -209,12 +203,12 @@ def scorecard(
     [[0.0, 0.0], [0.97, 0.97]]
     """
     truth, shares = class_positions(y, classes), np.asarray(prior, float)
-    weights = np.ones(len(truth)) if sample_weight is None else np.asarray(sample_weight, float)
+    weights = weights_or_ones(sample_weight, len(truth))
     if not weights.any():
         raise ValueError("There is no row to score. Give rows with a label and a positive weight.")
     position = positive_position(classes, shares, positive)
     units = np.arange(len(truth)) if groups is None else pd.factorize(np.asarray(groups, str))[0]
-    own = _figures(truth, probabilities, position, threshold, weights, units, _RESAMPLES)
+    of_model = _figures(truth, probabilities, position, threshold, weights, units, _RESAMPLES)
     of_prior = _figures(truth, np.tile(shares, (len(truth), 1)), position, None, weights, units, 0)
     seen = np.bincount(truth + 1, weights, len(classes) + 1)[1:] / weights.sum()
     rare = seen.max() > 1 - _RARE or (position is not None and seen[position] < _RARE)
@@ -222,7 +216,7 @@ def scorecard(
     if position is not None:
         order = ["log_loss", "average_precision", "recall", "precision", "auc"]
     order.insert(len(order) if rare else 0, "accuracy")
-    rows = [(*own[name], of_prior[name][0]) for name in order]
+    rows = [(*of_model[name], of_prior[name][0]) for name in order]
     return pd.DataFrame(rows, order, ["value", "lower", "upper", "prior"], float)
 
 
@@ -266,9 +260,7 @@ def calibration_scores(
     scored = slice(None) if position is None else slice(position, position + 1)
     errors = ((probabilities - truth)[:, scored] ** 2).sum(axis=1)
     weights = checked_weights(sample_weight, len(truth))
-    weights *= weights.sum() / (
-        weights @ weights
-    )  # so that they sum to the effective number of rows
+    weights *= weights.sum() / (weights @ weights)  # they now sum to the effective number of rows
     of_prior = np.average(((shares - truth)[:, scored] ** 2).sum(axis=1), weights=weights)
     brier = np.average(errors, weights=weights)
     margin = _Z * np.sqrt(weights @ (errors - brier) ** 2) / weights.sum()
@@ -281,9 +273,13 @@ def calibration_scores(
     return pd.DataFrame(list(rows.values()), list(rows), ["value", "lower", "upper", "prior"])
 
 
+def weights_or_ones(sample_weight: ArrayLike | None, n_rows: int) -> Floats:
+    return np.ones(n_rows) if sample_weight is None else np.asarray(sample_weight, float)
+
+
 def checked_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats:
     """Return a weight for each row, with a mean of 1."""
-    weights = np.asarray(np.ones(n_rows) if sample_weight is None else sample_weight, float)
+    weights = weights_or_ones(sample_weight, n_rows)
     if weights.shape != (n_rows,) or not (weights.min() >= 0 and 0 < weights.sum() < np.inf):
         raise ValueError(f"sample_weight must be {n_rows:,} finite numbers, none of them negative.")
     return weights / weights.mean()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -16,7 +15,7 @@ from gecpgm.common.types import Floats
 from gecpgm.data import Table
 from gecpgm.data.privacy import round_to_gaps
 from gecpgm.inspection.grids import in_user_units, table_at, usual_quantiles
-from gecpgm.inspection.states import Bins, States, jumps_of, states_of
+from gecpgm.inspection.states import Bins, States, bins_of, jumps_of, states_of
 from gecpgm.model.primitives import TREND
 
 _N_BINS = 10
@@ -32,34 +31,32 @@ def card_states(classifier: Any, bins: Bins, least_share: float) -> dict[int, St
         raise ValueError(f"{seen.why_guessed} Fit it again to make a scorecard.")
     if not 0 <= least_share <= 1:
         raise ValueError(f"least_share must lie from 0 to 1; got {least_share!r}.")
-    model, found = classifier.additive_model_, {}
-    for j, states in states_of(model, schema, seen, bins).items():
+    model, by_position = classifier.additive_model_, {}
+    for j, states in states_of(classifier, bins).items():
         if (cuts := states.cuts) is not None:
             probes = states.probes[: len(cuts) + 1]
             if probes.shape[1] > 1:  # a number of two values has one probe a bin
-                own: Any = bins.get(schema.labels[j]) if isinstance(bins, Mapping) else bins
-                quantiles, is_whole = usual_quantiles(model.functions, seen, j), bool(seen.whole[j])
-                if np.ndim(own) == 0:
-                    cuts = _shaped_cuts(classifier, j, own or _N_BINS, least_share)
-                probes = _probes(cuts, quantiles, is_whole)
+                wanted = bins_of(bins, schema.labels[j])
+                if np.ndim(wanted) == 0:
+                    cuts = _shaped_cuts(classifier, j, wanted or _N_BINS, least_share)
+                probes = _probes(cuts, usual_quantiles(classifier, j), bool(seen.whole[j]))
             breaks = np.array([-np.inf, *cuts, np.inf])
             if j in schema.dates:
                 breaks = in_user_units(breaks.clip(_FIRST_DAY, _LAST_DAY), schema, j)
             states = States(list(pd.IntervalIndex.from_breaks(breaks)), probes, cuts, j)
             states = reduce(States.adding, model.functions.codes_of(j), states)
-        found[j] = states.adding(np.nan)
-    return found
+        by_position[j] = states.adding(np.nan)
+    return by_position
 
 
 def _shaped_cuts(classifier: Any, j: int, n_bins: int, least_share: float) -> Floats:
     """Start from fine bins, and merge the neighbours whose effects differ least (Ward, 1963)."""
     model, seen = classifier.additive_model_, classifier.distributions_
-    quantiles, is_whole = usual_quantiles(model.functions, seen, j), bool(seen.whole[j])
-    jumps = np.array(jumps_of(model.functions, j))
+    quantiles, is_whole = usual_quantiles(classifier, j), bool(seen.whole[j])
+    jumps = jumps_of(model.functions, j)
     jumps = np.floor(jumps) if is_whole else jumps
-    ranks = np.linspace(
-        0, len(quantiles) - 1, (len(quantiles) - 1) * math.ceil(n_bins / _N_BINS) + 1
-    )
+    last = len(quantiles) - 1
+    ranks = np.linspace(0, last, last * math.ceil(n_bins / _N_BINS) + 1)
     fine = np.unique(np.interp(ranks, np.arange(len(quantiles)), quantiles))
     cuts = np.union1d(_round_cuts(fine, quantiles, is_whole), jumps)
     shares = np.diff(seen.share_up_to(j, cuts), prepend=0, append=1 - seen.missing[j])
@@ -82,7 +79,7 @@ def _shaped_cuts(classifier: Any, j: int, n_bins: int, least_share: float) -> Fl
         i = np.where(is_small if is_small.any() else may_go, costs, np.inf).argmin()
         places[i + 1] = shares[i : i + 2] @ places[i : i + 2] / sums[i]
         shares[i + 1] = sums[i]
-        cuts, places, shares = (np.delete(each, i, 0) for each in (cuts, places, shares))
+        cuts, places, shares = (np.delete(array, i, 0) for array in (cuts, places, shares))
     return cuts
 
 
@@ -122,7 +119,7 @@ def simulated_rows(classifier: Any) -> Table:
         n_seen = round(_SIMULATED_ROWS * (1 - seen.missing[j]))
         ranks = (np.arange(n_seen) + 0.5) / n_seen
         if levels is None:
-            quantiles, coded = usual_quantiles(functions, seen, j), functions.codes_of(j)
+            quantiles, coded = usual_quantiles(classifier, j), functions.codes_of(j)
             counts = [int(_SIMULATED_ROWS * seen.share_at(j, code)) for code in coded]
             ranks = np.linspace(0, len(quantiles) - 1, 2 * (n_seen - sum(counts)) + 1)[1::2]
             column = np.interp(ranks, np.arange(len(quantiles)), quantiles)

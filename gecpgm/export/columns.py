@@ -20,7 +20,6 @@ from gecpgm.model.lookups import Lookup
 from gecpgm.model.matrices import as_dense
 from gecpgm.model.primitives import CODE, CYCLES
 
-FLAT_TANH = 20.0  # beyond this, tanh is 1 to double precision
 _MAX_ENTRIES = 2**25  # of a matrix over the basis functions
 
 
@@ -32,18 +31,18 @@ def exportable(model: Any, caller: str) -> tuple[Any, Decision]:
             f"{caller} takes an AutoGECClassifier or a GECClassifier, not a {type(model).__name__}."
         )
     check_is_fitted(model)
-    if (found := model.additive_model_) is None:
+    if (additive := model.additive_model_) is None:
         raise ValueError(f"{caller} cannot export your own estimator. Fit without estimator.")
     if getattr(model, "offset_sign_", 0):
         raise ValueError(
             f"{caller} cannot export a model that was fitted with an offset: its score is only "
             "what it adds to that. Give the existing score as a feature instead."
         )
-    if found.preprocessor is not None and found.preprocessor.for_sparse:
+    if additive.preprocessor is not None and additive.preprocessor.for_sparse:
         raise ValueError(f"{caller} cannot export an AutoGECClassifier fitted on a sparse matrix.")
-    if len(found.functions) * len(found.functions.zero_or_one) > _MAX_ENTRIES:
+    if len(additive.functions) * len(additive.functions.zero_or_one) > _MAX_ENTRIES:
         raise ValueError(
-            f"{caller} cannot export {len(found.functions):,} basis functions: times the number "
+            f"{caller} cannot export {len(additive.functions):,} basis functions: times the number "
             f"of columns, the limit is {_MAX_ENTRIES:,}."
         )
     for name, levels in zip(model.schema_.names, model.schema_.levels, strict=True):
@@ -88,6 +87,14 @@ class Segments(NamedTuple):
     slopes: Floats
 
 
+class SoftClip(NamedTuple):
+    """``(x - centre) / width`` as it is up to `end` in size, with any excess put through tanh."""
+
+    centre: float
+    width: float
+    end: float
+
+
 class Column:
     """One feature of a fitted classifier, as functions of the values in its `source`."""
 
@@ -95,15 +102,16 @@ class Column:
         self.source, self.j, self._schema = Source.of(classifier, j), j, classifier.schema_
         self._model = model = classifier.additive_model_
         self.functions = model.functions.select([j])
-        self.lookups = [each for each in model.polynomial.lookups if each.feature == j]
-        self.cycles = [(CYCLES[each.kind], np.r_[span]) for _, each, span in self.functions.cycles]
+        self.lookups = [lookup for lookup in model.polynomial.lookups if lookup.feature == j]
+        self.cycles = [(CYCLES[p.kind], np.r_[span]) for _, p, span in self.functions.cycles]
         self.is_trend = np.ones(len(self.functions), bool)
         for _, span in self.cycles:
             self.is_trend[span] = False
         # A model from before format 4 clips a number first, and has its knots in that scale.
-        tamer = model.preprocessor
-        clips = tamer and tamer.straight is not None and j not in tamer.codes
-        self.clipping: Any = tamer if clips else None
+        tamer, self.clipping = model.preprocessor, None
+        if tamer and tamer.straight is not None and j not in tamer.codes:
+            width, end = tamer.width[j] * tamer.clip, tamer.straight / tamer.clip
+            self.clipping = SoftClip(tamer.centre[j], width, end)
 
     def at(self, points: Floats | Ints) -> Table:
         """Return a preprocessed table with a row for each point, and a last one for missing."""
@@ -119,10 +127,10 @@ class Column:
         functions, tamer = self.functions, self._model.preprocessor
         knots = functions.splines[0].knots if functions.splines else functions.centre[:1]
         knots = tamer.centre[[self.j]] if tamer and self.j in tamer.codes else knots
-        codes = [each for _, each, _ in functions.spans if each.kind == CODE]
+        codes = [primitive for _, primitive, _ in functions.spans if primitive.kind == CODE]
         lows = [c.at - c.slack - max(2 * np.spacing(abs(c.at)), 1e-300) for c in codes]
         highs = [c.at + 1.001 * c.slack for c in codes]
-        edges = (each.edges for each in lookups)
+        edges = (lookup.edges for lookup in lookups)
         knots = np.unique(np.concatenate([knots, functions.steps_of(0), lows, highs, *edges]))
         margin, starts = max(np.abs(knots).max(), 1), np.append(knots[0], knots)
         near = np.array([knots[0], *np.nextafter(knots, np.inf)])

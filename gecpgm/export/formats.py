@@ -126,9 +126,12 @@ def to_onnx(model: BaseEstimator) -> ModelProto:
     names, labels = classifier.schema_.names, list(map(str, classifier.classes_.tolist()))
     if taken := [name for name in names if name in ("", "probabilities", "prediction")]:
         raise ValueError(f"An ONNX input cannot be named {listing(taken)}. Rename that column.")
-    chances = probabilities(a := Graph(names), classifier)
-    a.output("probabilities", a.unless_infinite(chances, np.nan), len(labels))
+    graph = Graph(names)
+    chances = probabilities(graph, classifier)
+    graph.output("probabilities", graph.unless_infinite(chances, np.nan), len(labels))
     if decision.threshold is not None:
-        position = a.unless_infinite(decided(a, chances, len(labels), decision), len(labels))
-        a.output("prediction", a.label(position, [*labels, ""]), None)
-    return a.model({"classes": json.dumps(labels)})
+        position = graph.unless_infinite(
+            decided(graph, chances, len(labels), decision), len(labels)
+        )
+        graph.output("prediction", graph.row(position, [*labels, ""], object), None)
+    return graph.model({"classes": json.dumps(labels)})

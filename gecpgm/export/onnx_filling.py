@@ -7,13 +7,10 @@ row with one gap takes one step, and a complete row takes none.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
 from gecpgm.common.types import TINY
-from gecpgm.export.onnx_graph import Graph, Step
+from gecpgm.export.onnx_graph import Vector
 from gecpgm.model.filling import Filling
 from gecpgm.model.functions import BasisFunctions
 
@@ -22,11 +19,11 @@ _STEPS_PER_UNKNOWN = 5  # exact arithmetic needs one, and rounding needs more
 
 
 def impute(
-    a: Graph, filling: Filling, functions: BasisFunctions, values: Any, is_missing: Any
-) -> Any:
+    filling: Filling, functions: BasisFunctions, values: Vector, is_missing: Vector
+) -> Vector:
     """Return the basis functions, with those of the missing columns imputed."""
     owners = functions.owner[filling.regressors]
-    means, regressors = functions.mean[filling.regressors], a.take(values, filling.regressors)
+    means, regressors = functions.mean[filling.regressors], values.take(filling.regressors)
     slopes = np.zeros((len(functions), len(owners)))
     slopes[filling.targets] = filling.slopes
     # A missing regressor is its own imputed value: its slopes differ from that by a multiple of its
@@ -34,46 +31,27 @@ def impute(
     is_target = np.isin(filling.regressors, filling.targets)
     slopes[filling.regressors[is_target]] = np.eye(len(owners))[is_target]
     if len(unknown := np.flatnonzero(np.isin(owners, filling.features))):
-        own = filling.precision[np.ix_(unknown, unknown)] * (
-            owners[unknown, None] == owners[unknown]
-        )
+        same_column = owners[unknown, None] == owners[unknown]
+        within = filling.precision[np.ix_(unknown, unknown)] * same_column
         unwhitening = np.zeros((len(owners), len(unknown)))
-        unwhitening[unknown] = np.triu(np.linalg.inv(np.linalg.cholesky(own)).T)
-        whitened, is_unknown = (
-            unwhitening.T @ filling.precision,
-            a.take(is_missing, owners[unknown]),
-        )
-        target = a.minus(a.constant(whitened @ means), a.linear(regressors, whitened))
-        solution = _solved(a, whitened @ unwhitening, is_unknown, a.times(is_unknown, target))
-        regressors = a.add(regressors, a.linear(solution, unwhitening))
-    imputed = a.minus(a.linear(regressors, slopes), a.constant(slopes @ means))
-    return a.add(values, a.times(a.take(is_missing, functions.owner), imputed))
+        unwhitening[unknown] = np.triu(np.linalg.inv(np.linalg.cholesky(within)).T)
+        whitened, is_unknown = unwhitening.T @ filling.precision, is_missing.take(owners[unknown])
+        target = is_unknown * ((regressors - means) @ -whitened.T)
+        regressors += _solved(whitened @ unwhitening, is_unknown, target) @ unwhitening.T
+    return values + is_missing.take(functions.owner) * ((regressors - means) @ slopes.T)
 
 
-def _solved(a: Graph, matrix: np.ndarray, is_unknown: Any, target: Any) -> Any:
+def _solved(matrix: np.ndarray, is_unknown: Vector, target: Vector) -> Vector:
     """Solve ``matrix @ x = target`` over the unknown entries; the others stay 0."""
+    graph, ones = target.graph, np.ones((len(matrix), 1))
 
-    def dot(left: Any, right: Any) -> Any:
-        return a.linear(a.times(left, right), np.ones((1, len(matrix))))
+    def step(size: Vector, x: Vector, residual: Vector, direction: Vector) -> list[Vector]:
+        product = is_unknown * (direction @ matrix.T)
+        length = size / graph.node("Max", (direction * product) @ ones, TINY)
+        residual -= length * product
+        new_size = (residual * residual) @ ones
+        kept = new_size / graph.node("Max", size, TINY)
+        return [new_size, x + length * direction, residual, residual + kept * direction]
 
-    def move(s: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            "x": a.add(s["x"], a.times(s["ratio"], s["direction"])),
-            "residual": a.minus(s["residual"], a.times(s["ratio"], s["product"])),
-        }
-
-    def measure(s: Mapping[str, Any]) -> dict[str, Any]:
-        size = dot(s["residual"], s["residual"])
-        return {"ratio": a.over(size, a.clip(s["size"], TINY)), "size": size}
-
-    steps: list[Step] = [
-        lambda s: {"product": a.times(is_unknown, a.linear(s["direction"], matrix))},
-        lambda s: {"ratio": a.over(s["size"], a.clip(dot(s["direction"], s["product"]), TINY))},
-        move,
-        measure,
-        lambda s: {"direction": a.add(s["residual"], a.times(s["ratio"], s["direction"]))},
-    ]
-    size = dot(target, target)
-    start = {"x": a.minus(target, target), "size": size, "ratio": size}
-    start |= dict.fromkeys(("residual", "direction", "product"), target)
-    return a.repeat(start, steps, "size", _SOLVED, _STEPS_PER_UNKNOWN * len(matrix))["x"]
+    start = [(target * target) @ ones, target - target, target, target]
+    return graph.repeat(step, start, _SOLVED, _STEPS_PER_UNKNOWN * len(matrix))[1]

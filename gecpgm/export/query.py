@@ -40,11 +40,9 @@ def case(branches: Iterable[tuple[str, str]], otherwise: str = "", subject: str 
     lines = [f"WHEN {condition} THEN {value}" for condition, value in branches]
     if not lines:
         return otherwise or "NULL"
-    return (
-        f"CASE {subject}".rstrip()
-        + indented(lines + [f"ELSE {otherwise}"] * bool(otherwise))
-        + "\nEND"
-    )
+    if otherwise:
+        lines.append(f"ELSE {otherwise}")
+    return f"CASE {subject}".rstrip() + indented(lines) + "\nEND"
 
 
 def total(terms: Sequence[str]) -> str:
@@ -94,12 +92,12 @@ class Query:
 
     def read(self, source: Source, may_be_missing: bool = True) -> str:
         """Read a column as a number, as days or as a level's code. Missing is NULL."""
-        found, is_readable = self._read(source)
+        alias, is_readable = self._read(source)
         if not may_be_missing:
-            self.faults.append(f"{found} IS NULL")
+            self.faults.append(f"{alias} IS NULL")
         elif is_readable:
             self.faults.append(f"{self.add('inputs', is_readable)} = 0")
-        return found
+        return alias
 
     def _read(self, source: Source) -> tuple[str, str]:
         self._sources.add(source.name)
@@ -115,35 +113,31 @@ class Query:
             value = f"NULLIF({value}, {number(sentinel)})"
         words = [("'true'", "1e0"), ("'false'", "0e0")] * source.is_flag
         branches = [*((f"LOWER({text}) = {word}", v) for word, v in words), (is_valid, value)]
-        found = self.add("inputs", case(branches))
+        alias = self.add("inputs", case(branches))
         if source.levels:
             codes = ((number(key), str(code)) for key, code in number_codes(source).items())
-            return self.add("cells", case(codes, subject=found), source.name), ""
+            return self.add("cells", case(codes, subject=alias), source.name), ""
         blanks = ", ".join([_BLANKS, *(self.string(t.lower()) for t in source.convention.missing)])
         readable = [*(test for test, _ in branches), f"{column} IS NULL"]
         readable.append(f"LOWER(TRIM({text})) IN ({blanks})")
-        return found, case(((test, "1") for test in readable), "0")
+        return alias, case(((test, "1") for test in readable), "0")
 
     def _level(self, source: Source, text: str) -> str:
-        tidied, exact, found = text, self.dialect.exact.format, ""
-        for spaces in (
-            *(self.dialect.character.format(ord(c)) for c in "\t\n\r\xa0"),
-            *["'  '"] * 3,
-        ):
+        tidied, exact, expression = text, self.dialect.exact.format, ""
+        characters = [self.dialect.character.format(ord(c)) for c in "\t\n\r\xa0"]
+        for spaces in characters + ["'  '"] * 3:
             tidied = f"REPLACE({tidied}, {spaces}, ' ')"
-        tries = zip(
-            [text, f"TRIM({tidied})", f"LOWER(TRIM({tidied}))"], text_codes(source), strict=True
-        )
-        for subject, codes in reversed(list(tries)):
+        subjects = [f"LOWER(TRIM({tidied}))", f"TRIM({tidied})", text]  # the last try comes first
+        for subject, codes in zip(subjects, reversed(text_codes(source)), strict=True):
             keys = ((exact(self.string(key)), str(code)) for key, code in codes.items())
-            found = case(keys, found, exact(subject))
-        return found
+            expression = case(keys, expression, exact(subject))
+        return expression
 
     def cell(self, cycle: Cycle, days: str) -> str:
-        """Return the position of a date's cell in a cycle."""
+        """Return the name of a date's cell in a cycle, which is as `Cycle.cells` finds it."""
         shifted = f"({days} - {number(cycle.origin)}) / {number(cycle.cell_days)}"
         count, n_cells = f"FLOOR({shifted} + {number(NUDGE)})", len(cycle.names)
-        return f"{count} - {n_cells} * FLOOR(({count} + 5e-1) / {n_cells})"
+        return self.add("cells", f"{count} - {n_cells} * FLOOR(({count} + 5e-1) / {n_cells})")
 
     def unless_faulty(self) -> str:
         """Return the name of a column that is 0, or NULL for a row that can have no score."""
@@ -158,32 +152,27 @@ class Query:
                 raise ValueError(
                     f"A database cannot tell the columns {listing(same)} apart. Rename them."
                 )
-        columns, blocks = [f"{value} AS {self.name(name)}" for name, value in self.results], []
+        columns = [f"{value} AS {self.name(name)}" for name, value in self.results]
         known = [alias for step in self._steps.values() for alias in step]
-        template = "SELECT{}\nFROM {}"
-        for step, own in reversed(self._steps.items()):
+        names, selects = [], []  # from the last step to the first
+        for step, expressions in reversed(self._steps.items()):
             words = set(re.findall(r"\b[a-z]\d+\b", "\n".join(columns)))
-            read, known = (
-                [alias for alias in known if alias in words],
-                [a for a in known if a not in own],
-            )
-            if words.isdisjoint(own):
-                continue
-            blocks.append(
-                template.format(_listed(columns), f"gecpgm_{step}", fence=self.dialect.fence)
-            )
-            columns = [f"{own[alias]} AS {alias}" if alias in own else alias for alias in read]
-            template = f"gecpgm_{step} AS (\nSELECT{{}}\nFROM {{}} {{fence}}\n)"
-        blocks.append(
-            template.format(_listed(columns), f"{self._table} AS t", fence=self.dialect.fence)
-        )
-        return ("WITH " + ",\n".join(blocks[:0:-1]) + "\n" + blocks[0]).replace(_LINE_BREAK, "\n")
+            if not words.isdisjoint(expressions):
+                names.append(f"gecpgm_{step}")
+                selects.append(_select(columns, names[-1]))
+                read = [alias for alias in known if alias in words]
+                columns = [f"{expressions[a]} AS {a}" if a in expressions else a for a in read]
+            known = [alias for alias in known if alias not in expressions]
+        selects.append(_select(columns, f"{self._table} AS t"))
+        named = zip(names, selects[1:], strict=True)
+        steps = [f"{name} AS (\n{select} {self.dialect.fence}\n)" for name, select in named]
+        return ("WITH " + ",\n".join(steps[::-1]) + "\n" + selects[0]).replace(_LINE_BREAK, "\n")
 
 
-def _listed(columns: list[str]) -> str:
+def _select(columns: list[str], table: str) -> str:
     if len(columns) > _MAX_COLUMNS:
         raise ValueError(
             f"The model is too wide for SQL: a step needs {len(columns):,} columns, and the "
             f"limit is {_MAX_COLUMNS:,}. Use to_onnx, or fewer features."
         )
-    return indented([",\n".join(columns)])
+    return "SELECT" + indented([",\n".join(columns)]) + f"\nFROM {table}"

@@ -19,8 +19,7 @@ from gecpgm.data import Table
 from gecpgm.export.bins import card_states, simulated_rows
 from gecpgm.export.columns import Source, exportable
 from gecpgm.inspection.states import Bins, States, state_labels
-from gecpgm.model.matrices import as_dense
-from gecpgm.model.tabulation import Tabulation
+from gecpgm.model.tabulation import Tabulation, regional_offsets
 
 Tables = dict[tuple[int, ...], Floats]  # by features: an array with an axis for each one's states
 
@@ -93,37 +92,34 @@ def points(
     slope = per_log_odds if position == 1 else -per_log_odds  # on the log odds of classes_[1]
 
     states, rows = card_states(classifier, bins, least_share), simulated_rows(classifier)
-    found = {j: own.of(rows) for j, own in states.items()}
+    places = {j: states[j].of(rows) for j in states}
     log_odds, binning_error = _tabulate(classifier, states)
-    exact = {features: slope * table for features, table in _centred(log_odds, found).items()}
+    exact = {features: slope * table for features, table in _centred(log_odds, places).items()}
     exact[()] += at_even_odds
     whole = {features: np.rint(table) for features, table in exact.items()}
-    corrections = {
-        features: slope * score for features, score in _missing_corrections(classifier).items()
-    }
-    labels = state_labels(classifier.additive_model_, classifier.schema_)
+    corrections = {scope: slope * gain for scope, gain in _missing_corrections(classifier).items()}
+    labels = state_labels(classifier)
     card = _frame(labels, states, whole, corrections)
 
-    totals = sum(table[tuple(found[j] for j in features)] for features, table in whole.items())
+    totals = sum(table[tuple(places[j] for j in features)] for features, table in whole.items())
     for features, correction in corrections.items():
         totals = totals + round(correction) * np.isnan(rows.values[:, features]).all(axis=1)
     wanted = at_even_odds + slope * classifier.additive_model_.scores(rows)[0]
     rounding_error = sum(np.abs(exact[features] - whole[features]).max() for features in exact)
-    rounding_error += sum(abs(each - round(each)) for each in corrections.values())
+    rounding_error += sum(abs(gain - round(gain)) for gain in corrections.values())
     cutoff = None
     if decision.threshold is not None:
         threshold = np.clip(decision.threshold, TINY, np.nextafter(1, 0))
         total = at_even_odds + per_log_odds * logit(threshold)
         cutoff = math.ceil(total) if pdo > 0 else math.floor(total)
+    sources = {labels[j]: (Source.of(classifier, s.column), s.cycle) for j, s in states.items()}
     card.attrs = {
         "positive": classifier.classes_.tolist()[position],
         "pdo": pdo,
         "base": tuple(base),
         "cutoff": cutoff,
         "least_share": least_share,
-        "sources": {
-            labels[j]: (Source.of(classifier, s.column), s.cycle) for j, s in states.items()
-        },
+        "sources": sources,
         "mean_error": float(np.abs(totals - wanted).mean()),
         "max_error": float(abs(slope) * binning_error + rounding_error),
     }
@@ -148,7 +144,7 @@ def _tabulate(classifier: Any, states: Mapping[int, States]) -> tuple[Tables, fl
     """Return the log odds of ``classes_[1]`` as a sum of tables, and their error of binning."""
     model = classifier.additive_model_
     model = replace(model, polynomial=replace(model.polynomial, offsets=()))  # listed separately
-    probes = {j: own.probes for j, own in states.items()}
+    probes = {j: states[j].probes for j in states}
     tabulation = Tabulation(model, classifier.schema_.n_levels, probes)
     interactions = model.contributions.interactions
     n_cells = tabulation.n_entries
@@ -159,17 +155,17 @@ def _tabulate(classifier: Any, states: Mapping[int, States]) -> tuple[Tables, fl
             f"{_MAX_CELLS:,}. Fit it with fewer interactions, or ask for fewer bins."
         )
     tables = list(tabulation.tables())
-    log_odds = {each.features: each.scores[1] - each.scores[0] for each in tables}
-    return log_odds, sum(each.error for each in tables)
+    log_odds = {table.features: table.scores[1] - table.scores[0] for table in tables}
+    return log_odds, sum(table.error for table in tables)
 
 
-def _centred(tables: Tables, found: Mapping[int, Ints]) -> Tables:
+def _centred(tables: Tables, places: Mapping[int, Ints]) -> Tables:
     """Return tables with the same sum, in which every term averages 0 over the training columns.
 
     What an interaction owes to one feature alone moves to that feature, and the means move to the
-    base. `found` holds the states of the simulated rows.
+    base. `places` holds the states of the simulated rows.
     """
-    shares = {j: np.bincount(own, minlength=len(tables[j,])) / len(own) for j, own in found.items()}
+    shares = {j: np.bincount(at, minlength=len(tables[j,])) / len(at) for j, at in places.items()}
     moved = {features: np.array(table) for features, table in tables.items()}
     for features in moved:
         for axis, j in enumerate(features if len(features) > 1 else ()):
@@ -179,8 +175,8 @@ def _centred(tables: Tables, found: Mapping[int, Ints]) -> Tables:
                 alone = np.tensordot(shares[other], alone, 1)
             cells -= alone
             moved[j,] += alone
-    for j, own in shares.items():
-        mean = own @ moved[j,]
+    for j in shares:
+        mean = shares[j] @ moved[j,]
         moved[j,] -= mean
         moved[()] += mean
     return moved
@@ -190,15 +186,13 @@ def _missing_corrections(classifier: Any) -> dict[tuple[int, ...], float]:
     """Return the log odds that a row gains when all the features of a region are missing."""
     model, n_levels = classifier.additive_model_, classifier.schema_.n_levels
     empty_row = model.preprocess(Table(np.full((1, len(n_levels)), np.nan), n_levels, True))
-    found: dict[tuple[int, ...], float] = {}
-    for offsets in model.polynomial.offsets:
-        regions = np.split(offsets.regions.features, np.cumsum(offsets.regions.sizes)[:-1])
-        scores = offsets.scores[0] * as_dense(offsets.regions.unobserved(empty_row))[:, 0]
-        for region, score in zip(regions, scores.tolist(), strict=False):
-            # An unused column has no levels, and is always missing.
-            features = tuple(sorted(j for j in region.tolist() if n_levels[j] != 0))
-            found[features] = found.get(features, 0.0) - score
-    return found
+    gains: dict[tuple[int, ...], float] = {}
+    is_missing = np.isnan(empty_row.dense()[0])
+    for region, scores in regional_offsets(model.polynomial):
+        # An unused column has no levels, and is always missing.
+        features = tuple(sorted(j for j in region if n_levels[j] != 0))
+        gains[features] = gains.get(features, 0.0) - float(scores[0] * is_missing[region].all())
+    return gains
 
 
 def _frame(
@@ -208,12 +202,10 @@ def _frame(
     corrections: Mapping[tuple[int, ...], float],
 ) -> pd.DataFrame:
     """Return a row for each cell of each term that has any points, with the base points first."""
-    terms: dict[tuple[int, ...], dict[tuple[Any, ...], Any]] = {
-        features: dict(
-            zip(product(*(states[j].names for j in features)), table.ravel(), strict=True)
-        )
-        for features, table in tables.items()
-    }
+    terms = {}
+    for features, table in tables.items():
+        names = product(*(states[j].names for j in features))
+        terms[features] = dict(zip(names, table.ravel(), strict=True))
     for features, correction in corrections.items():
         cell = tuple(states[j].names[-1] if j in states else "missing" for j in features)
         cells = terms.setdefault(features, {})

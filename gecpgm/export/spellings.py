@@ -35,15 +35,14 @@ def number_codes(source: Source) -> dict[float, int]:
     """Return the code of each level that is a number, in double and in single precision."""
     exact = np.array(source.levels, float)
     singles = exact.astype(np.float32)
-    return _codes(
-        source, np.concatenate([exact, singles, singles.astype(str).astype(float)]).tolist()
-    )
+    printed = singles.astype(str).astype(float)
+    return _codes(source, np.concatenate([exact, singles, printed]).tolist())
 
 
 def text_codes(source: Source) -> list[dict[str, int]]:
     """Return the code of each key: for the text as it is, for it tidied, and in lower case."""
     levels = list(map(str, source.levels or ()))
-    tidied = _codes(source, (each for level in levels for each in _spellings(tidy(level))))
+    tidied = _codes(source, (text for level in levels for text in _spellings(tidy(level))))
     # Some databases put only ASCII letters in lower case.
     cases = (case(key) for key in tidied for case in (str, str.lower, str.upper, str.title))
     lowered = _codes(source, (text.encode().lower().decode() for text in cases))
@@ -55,9 +54,9 @@ def text_codes(source: Source) -> list[dict[str, int]]:
 
 def _spellings(level: str) -> list[str]:
     """Return a level with and without a full stop, and as a database prints its number or flag."""
-    found = [level, level.removesuffix("."), level.removesuffix(".") + "."]
+    texts = [level, level.removesuffix("."), level.removesuffix(".") + "."]
     numbers = _FLAGS.get(level.casefold(), np.nan), to_number(level, "."), to_number(level, ",")
     for number in filter(np.isfinite, numbers):
-        found += [f"{number:.15g}", repr(number), repr(float(np.float32(number)))]
-        found += [word for word, value in _FLAGS.items() if value == number]
-    return found
+        texts += [f"{number:.15g}", repr(number), repr(float(np.float32(number)))]
+        texts += [word for word, value in _FLAGS.items() if value == number]
+    return texts

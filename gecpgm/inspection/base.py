@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from gecpgm.common.messages import listing
 from gecpgm.data import Schema, Table
 from gecpgm.data.distributions import Distributions
 from gecpgm.model.additive import AdditiveModel
@@ -37,3 +38,15 @@ class Inspectable(ABC):
                 "or submodels_."
             )
         return self.additive_model_
+
+    def _position_of(self, label: Any) -> int:
+        known = self.classes_.tolist()
+        if label not in known:
+            raise ValueError(f"label {label!r} is not one of the classes {listing(known, 20)}.")
+        return int(known.index(label))
+
+    def _output_of(self, label: Any) -> tuple[int, int]:
+        """Return the output that holds a class's score, and the sign to multiply it by."""
+        if len(self.classes_) != 2:
+            return self._position_of(label), 1
+        return 0, 1 if label is None or self._position_of(label) == 1 else -1

@@ -16,7 +16,9 @@ class HasCoefficients(Inspectable):
     def _linear_part(self, wanted: str) -> tuple[Floats, Floats]:
         model = self._additive_model(wanted, AttributeError)
         weights, intercept = model.polynomial.coefficients(model.functions)
-        return np.hstack([weights, *(each.weights for each in model.polynomial.lookups)]), intercept
+        return np.hstack(
+            [weights, *(lookup.weights for lookup in model.polynomial.lookups)]
+        ), intercept
 
     @property
     def coef_(self) -> Floats:
@@ -35,5 +37,5 @@ class HasCoefficients(Inspectable):
     def term_names_(self) -> list[str]:
         """Names such as ``age``, ``job=clerk``, ``age^2``, ``age * job=clerk`` and ``s1(age)``."""
         model = self._additive_model("term_names_", AttributeError)
-        cells = [name for each in model.polynomial.lookups for name in each.names(self.schema_)]
+        cells = [name for lookup in model.polynomial.lookups for name in lookup.names(self.schema_)]
         return model.polynomial.terms.names(model.functions.names(self.schema_)) + cells

@@ -17,7 +17,14 @@ from gecpgm.common.types import Column, Floats
 from gecpgm.data import Table
 from gecpgm.data.table import blocks
 from gecpgm.inspection.base import Inspectable
-from gecpgm.inspection.grids import axis, given_axes, in_user_units, table_at
+from gecpgm.inspection.grids import (
+    axis,
+    feature_positions,
+    given_axes,
+    in_user_units,
+    shown_labels,
+    table_at,
+)
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.primitives import CYCLES, TREND, WHOLE_CYCLES
 
@@ -76,23 +83,23 @@ class HasEffects(Inspectable):
         >>> rng = np.random.RandomState(0)
         >>> X = pd.DataFrame({"job": rng.choice(["cook", "vet"], 500)})
         >>> y = 2 * (X.job == "vet") + rng.logistic(size=500) > 1
-        >>> found = GECClassifier().fit(X, y).effect("job")
-        >>> found.job[found.lower > 0].tolist()
+        >>> effect = GECClassifier().fit(X, y).effect("job")
+        >>> effect.job[effect.lower > 0].tolist()
         ['vet']
         """
         model, schema = self._additive_model("effect"), self.schema_
         check_level(level)
         positions, part = self._find_part(model, features)
-        output, sign = self._find_output(label)
+        output, sign = self._output_of(label)
         if component not in (None, *(known := components_of(self, positions))):
             raise ValueError(f"component must be one of {listing(known)} here; got {component!r}.")
-        cycled = [j for j, each, _ in model.functions.cycles if each.kind == component]
+        cycled = [j for j, primitive, _ in model.functions.cycles if primitive.kind == component]
         cycled = [j for j in positions if j in cycled]
         # Far beyond the training range, only what repeats is left of a date's effect.
         far = {j: CYCLES[str(component)].middles + 10 * WHOLE_CYCLES for j in cycled}
         if far.keys() & (given := given_axes(grid, schema, positions)):
             raise ValueError("A cycle is read at each of its cells, so grid cannot name its date.")
-        points = self._grid(model, positions, given | far)
+        points = self._grid(positions, given | far)
         if component is not None:
             model = replace(model, functions=model.functions.with_only(component))
         effect, deviation = np.empty((2, len(points)))
@@ -103,7 +110,7 @@ class HasEffects(Inspectable):
             deviation[:] = np.nan
             advice = "The bands are NaN and the grid is a guess. Fit it again."
             warnings.warn(f"{why} {advice}", stacklevel=2)
-        labels = schema.labels if schema.from_frame else schema.names
+        labels = shown_labels(schema)
         names = [f"({labels[j]})" if labels[j] in _RESULTS else labels[j] for j in positions]
         columns = [in_user_units(points[:, i], schema, j) for i, j in enumerate(positions)]
         for i in map(positions.index, cycled):
@@ -113,14 +120,9 @@ class HasEffects(Inspectable):
         frame = pd.DataFrame(dict(enumerate([*columns, effect, effect - margin, effect + margin])))
         return frame.set_axis(pd.Index([*names, *_RESULTS], tupleize_cols=False), axis=1)
 
-    def _grid(self, model: AdditiveModel, positions: list[int], given: dict[int, Floats]) -> Floats:
-        axes = [
-            given[j]
-            if j in given
-            else axis(model, self.schema_, self.distributions_, j, len(positions))
-            for j in positions
-        ]
-        return np.column_stack([each.ravel() for each in np.meshgrid(*axes, indexing="ij")])
+    def _grid(self, positions: list[int], given: dict[int, Floats]) -> Floats:
+        axes = [given[j] if j in given else axis(self, j, len(positions)) for j in positions]
+        return np.column_stack([points.ravel() for points in np.meshgrid(*axes, indexing="ij")])
 
     def _tables(
         self, model: AdditiveModel, grid: Floats, positions: list[int]
@@ -130,10 +132,7 @@ class HasEffects(Inspectable):
 
     def _find_part(self, model: AdditiveModel, features: Any) -> tuple[list[int], int]:
         schema, parts = self.schema_, model.contributions
-        several = isinstance(features, list) or (
-            isinstance(features, tuple) and features not in schema.positions
-        )
-        positions = [schema.position(f, "features") for f in (features if several else [features])]
+        positions = feature_positions(schema, features)
         if len(positions) == 1:
             if schema.levels[positions[0]] == ():
                 raise ValueError(
@@ -142,29 +141,18 @@ class HasEffects(Inspectable):
                 )
             return positions, positions[0]
         if (clique := tuple(sorted(positions))) not in (held := parts.interactions):
-            known = [tuple(schema.labels[j] for j in each) for each in held]
+            known = [tuple(schema.labels[j] for j in scope) for scope in held]
             raise ValueError(
                 f"{features!r} do not interact in this model. Give one column, or one of its "
                 f"interactions_: {listing(known) if known else 'it has none'}."
             )
         return positions, parts.n_features + held.index(clique)
 
-    def _find_output(self, label: Any) -> tuple[int, int]:
-        """Return the output that holds a class's score, and the sign to multiply it by."""
-        known = self.classes_.tolist()
-        if label is None and len(known) == 2:
-            return 0, 1
-        if label not in known:
-            raise ValueError(
-                f"label must be one of the classes {listing(known, 20)}; got {label!r}."
-            )
-        return (0, 2 * known.index(label) - 1) if len(known) == 2 else (known.index(label), 1)
-
 
 def components_of(classifier: HasEffects, positions: list[int]) -> list[str]:
     """Return the names of the trend, and of each cycle that some features have."""
     cycles = model.functions.cycles if (model := classifier.additive_model_) else ()
-    kinds = {each.kind for j, each, _ in cycles if j in positions}
+    kinds = {primitive.kind for j, primitive, _ in cycles if j in positions}
     return [TREND, *(kind for kind in CYCLES if kind in kinds)]
 
 
@@ -173,11 +161,8 @@ def effects_of_classes(classifier: HasEffects, features: Any) -> Floats:
     model = classifier.additive_model_
     assert model is not None
     positions, part = classifier._find_part(model, features)
-    outputs = [classifier._find_output(label) for label in classifier.classes_.tolist()]
-    tables = classifier._tables(model, classifier._grid(model, positions, {}), positions)
-    return np.hstack(
-        [
-            [sign * model.contributions.of(table, k)[part] for k, sign in outputs]
-            for _, table in tables
-        ]
-    )
+    outputs = [classifier._output_of(label) for label in classifier.classes_.tolist()]
+    chunks = []
+    for _, table in classifier._tables(model, classifier._grid(positions, {}), positions):
+        chunks.append([sign * model.contributions.of(table, k)[part] for k, sign in outputs])
+    return np.hstack(chunks)

@@ -8,10 +8,11 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from gecpgm.common.messages import check_choice, listing
+from gecpgm.common.messages import check_choice
 from gecpgm.common.seeds import draw_rows
 from gecpgm.common.types import TableLike
 from gecpgm.inspection.base import Inspectable
+from gecpgm.inspection.grids import shown_labels
 from gecpgm.inspection.summary import Summary, summarize
 from gecpgm.model.contributions import Contributions
 
@@ -22,15 +23,8 @@ _IMPORTANCE_ROWS = 1000
 class HasExplanations(Inspectable):
     """Gives a classifier the methods `explain`, `importances` and `summary`."""
 
-    def _check_label(self, label: Hashable) -> None:
-        if label is not None and label not in (known := self.classes_.tolist()):
-            raise ValueError(f"label {label!r} is not one of the classes {listing(known, 20)}.")
-
-    def _feature_names(self) -> list[Any]:
-        return list(self.schema_.labels if self.schema_.from_frame else self.schema_.names)
-
     def _part_names(self, parts: Contributions) -> list[Any]:
-        labels = self._feature_names()
+        labels = shown_labels(self.schema_)
         joined = (" \u00d7 ".join(str(labels[j]) for j in clique) for clique in parts.interactions)
         return [*labels, *joined]
 
@@ -69,27 +63,23 @@ class HasExplanations(Inspectable):
         check_choice("by", by, ("term", "feature"))
         model = self._additive_model("explain")
         parts, table = model.contributions, model.preprocess(self._table(X))
-        names = self._feature_names() if by == "feature" else self._part_names(parts)
+        names = shown_labels(self.schema_) if by == "feature" else self._part_names(parts)
         if len(names) * table.n_rows > _MAX_CELLS:
             raise ValueError(
                 f"{table.n_rows:,} rows by {len(names):,} contributions is too large for memory. "
                 f"Explain at most {_MAX_CELLS // len(names):,} rows at a time."
             )
-        known = self.classes_.tolist()
-        self._check_label(label)
-        if len(known) == 2 or label is not None:
-            outputs = np.full(table.n_rows, 0 if len(known) == 2 else known.index(label))
+        if label is None and len(self.classes_) != 2:
+            outputs, sign = model.preprocessed_scores(table).argmax(axis=0), 1
         else:
-            outputs = model.preprocessed_scores(table).argmax(axis=0)
+            output, sign = self._output_of(label)
+            outputs = np.full(table.n_rows, output)
         values = np.empty((table.n_rows, 1 + len(names)))
-        for output in np.unique(outputs):
-            rows = np.flatnonzero(outputs == output)
-            values[rows, 0] = parts.baseline[output]
-            values[rows, 1:] = model.explained(
-                table.take(rows), output, by_feature=by == "feature"
-            ).T
-        if len(known) == 2 and label is not None and known.index(label) == 0:
-            values *= -1
+        for k in np.unique(outputs):
+            rows = np.flatnonzero(outputs == k)
+            values[rows, 0] = parts.baseline[k]
+            values[rows, 1:] = model.explained(table.take(rows), k, by_feature=by == "feature").T
+        values *= sign
         columns = ["(baseline)" if "baseline" in names else "baseline", *names]
         index = X.index if isinstance(X, pd.DataFrame) else None
         return pd.DataFrame(values, index, pd.Index(columns, tupleize_cols=False))
@@ -120,8 +110,7 @@ class HasExplanations(Inspectable):
         {'x0': 'rises', 'x1': 'falls'}
         """
         names = self._part_names(self._additive_model("summary").contributions)
-        self._check_label(label)
-        return summarize(self, names, 1 if label is None else self.classes_.tolist().index(label))
+        return summarize(self, names, 1 if label is None else self._position_of(label))
 
     def importances(self, X: TableLike) -> pd.DataFrame:
         """Measure how far each feature and each interaction moves the score, over some rows.
@@ -154,7 +143,7 @@ class HasExplanations(Inspectable):
         outputs = range(len(parts.baseline))
         variances = [model.explained(table, k, by_feature=False).var(axis=1) for k in outputs]
         scales = np.sqrt(np.mean(variances, axis=0))
-        labels = self._feature_names()
+        labels = shown_labels(self.schema_)
         ends: list[tuple[Any, Any]] = [(label, None) for label in labels]
         for first, *others in parts.interactions:
             partners = tuple(labels[j] for j in others)

@@ -11,10 +11,7 @@ import pandas as pd
 from gecpgm.common.messages import listing
 from gecpgm.common.types import Floats
 from gecpgm.data import Schema, Table
-from gecpgm.data.distributions import Distributions
 from gecpgm.data.matching import match_levels, match_numbers
-from gecpgm.model.additive import AdditiveModel
-from gecpgm.model.functions import BasisFunctions
 
 # By the number of features in the effect, so that a grid has a few thousand points at most.
 _EVEN_POINTS = {1: 41, 2: 15, 3: 5}
@@ -23,23 +20,37 @@ _MOST_LEVELS = {1: None, 2: 50, 3: 15}
 _SECONDS_A_DAY = 86_400
 
 
-def usual_quantiles(functions: BasisFunctions, seen: Distributions, j: int) -> Floats:
+def shown_labels(schema: Schema) -> list[Any]:
+    """Return what results call the columns: a frame's labels, or x0, x1 and so on."""
+    return list(schema.labels if schema.from_frame else schema.names)
+
+
+def feature_positions(schema: Schema, features: Any) -> list[int]:
+    """Return the position of one feature, or those of an interaction's."""
+    several = isinstance(features, tuple | list) and features not in list(schema.labels)
+    return [schema.position(f, "features") for f in (features if several else [features])]
+
+
+def usual_quantiles(classifier: Any, j: int) -> Floats:
     """Return a number's training quantiles without its codes."""
+    functions, quantiles = classifier.additive_model_.functions, classifier.distributions_.quantiles
     if not (codes := functions.codes_of(j)):
-        return seen.quantiles[j]
-    (low, high), inner = functions.splines[j].knots[[0, -1]], seen.quantiles[j]
+        return quantiles[j]
+    (low, high), inner = functions.splines[j].knots[[0, -1]], quantiles[j]
     inner = inner[(low <= inner) & (inner <= high) & ~np.isin(inner, codes)]
     return np.array([low, *inner[1:-1], high])
 
 
-def axis(model: AdditiveModel, schema: Schema, seen: Distributions, j: int, n_axes: int) -> Floats:
+def axis(classifier: Any, j: int, n_axes: int) -> Floats:
     """Return the values or codes at which to evaluate feature `j`, in a grid of `n_axes`.
 
     A step has a point on each side. NaN comes last if training saw the feature missing.
     """
+    model, schema, seen = classifier.additive_model_, classifier.schema_, classifier.distributions_
     if schema.levels[j] is None:
-        points = usual_quantiles(model.functions, seen, j)
-        if not _is_recoded(model, j):
+        points = usual_quantiles(classifier, j)
+        # A number with just two values has codes, since the model reads it as a category.
+        if model.preprocessor is None or j not in model.preprocessor.codes:
             even = np.linspace(points[0], points[-1], _EVEN_POINTS[n_axes])
             inner = points[:: _QUANTILE_STEP[n_axes]]
             points = np.append(inner, even.round() if seen.whole[j] else even)
@@ -103,11 +114,6 @@ def table_at(schema: Schema, positions: list[int], points: Floats) -> Table:
     values = np.tile(np.where(schema.n_levels == 0, np.nan, 0.0), (len(points), 1))
     values[:, positions] = points
     return Table(values, schema.n_levels, bool(np.isnan(values).any()))
-
-
-def _is_recoded(model: AdditiveModel, j: int) -> bool:
-    """Return whether a number has just two values, which the model reads as categories."""
-    return model.preprocessor is not None and j in model.preprocessor.codes
 
 
 def in_user_units(points: Floats, schema: Schema, j: int) -> Any:

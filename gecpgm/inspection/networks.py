@@ -72,8 +72,8 @@ class ExportsToPgmpy(Inspectable):
                 f"The model is too dense for pgmpy: it has {n_interactions:,} interactions, "
                 f"and the limit is {_MAX_INTERACTIONS}. {remedy}."
             )
-        states = states_of(model, self.schema_, self.distributions_, bins)
-        probes = {j: own.probes for j, own in states.items()}
+        states = states_of(self, bins)
+        probes = {j: states[j].probes for j in states}
         tabulation = Tabulation(model, self.schema_.n_levels, probes)
         n_entries = len(self.classes_) * tabulation.n_entries
         if n_entries > _MAX_ENTRIES:
@@ -81,11 +81,11 @@ class ExportsToPgmpy(Inspectable):
                 f"The model is too dense for pgmpy: its factors need {n_entries:,} entries, "
                 f"and the limit is {_MAX_ENTRIES:,}. {remedy}, or ask for fewer bins."
             )
-        labels = state_labels(model, self.schema_)
+        labels = state_labels(self)
         target = class_node_name(self.class_node, self.target_name_, labels)
         names = {target: self.classes_.tolist()} | {labels[j]: s.names for j, s in states.items()}
         tables = list(tabulation.tables())
-        unspent = state_weights({(j,): len(own.names) for j, own in states.items()})
+        unspent = state_weights({(j,): len(states[j].names) for j in states})
         factors = []
         for features, scores, _ in tables:
             # A factor that all classes share leaves the posterior as it is.
@@ -117,15 +117,16 @@ class ExportsToPgmpy(Inspectable):
         >>> GECClassifier().fit(X, [1, 0] * 10).pgmpy_evidence(X[:1])
         [{'sky': 'sun'}]
         """
-        model, table = self._additive_model("pgmpy_evidence"), self._table(X)
+        self._additive_model("pgmpy_evidence")
+        table, labels = self._table(X), state_labels(self)
         rows: list[dict[Column, Hashable]] = [{} for _ in range(table.n_rows)]
-        for j, states in states_of(model, self.schema_, self.distributions_, bins).items():
-            label, found = state_labels(model, self.schema_)[j], states.of(table)
-            if (found < 0).any():
+        for j, states in states_of(self, bins).items():
+            label, positions = labels[j], states.of(table)
+            if (positions < 0).any():
                 raise ValueError(
-                    f"Row {found.argmin()} of column {label!r} is missing or unseen, and the "
+                    f"Row {positions.argmin()} of column {label!r} is missing or unseen, and the "
                     "network has no state for that. Use predict_proba for such rows."
                 )
-            for row, state in zip(rows, found, strict=True):
+            for row, state in zip(rows, positions, strict=True):
                 row[label] = states.names[state]
         return rows

@@ -26,8 +26,8 @@ class Tests(NamedTuple):
 
     @classmethod
     def of(cls, fit: NestedFit, cliques: Sequence[Clique]) -> Tests:
-        found = [fit.tests.get(clique, (np.nan, False)) for clique in cliques]
-        factors, passed = np.array(found, float).reshape(-1, 2).T.copy()
+        tests = [fit.tests.get(clique, (np.nan, False)) for clique in cliques]
+        factors, passed = np.array(tests, float).reshape(-1, 2).T.copy()
         return cls(factors, passed > 0)
 
 
@@ -35,10 +35,8 @@ def path_table(fits: Sequence[NestedFit], chosen: NestedFit) -> pd.DataFrame:
     rows = []
     for fit in fits:
         cliques = Contributions(fit.polynomial, fit.stage.signs.functions).interactions
-        size = largest_clique(cliques)
-        rows.append(
-            (len(cliques), size, fit.held_out.without_class_weights().loss, fit.name, fit is chosen)
-        )
+        size, loss = largest_clique(cliques), fit.held_out.without_class_weights().loss
+        rows.append((len(cliques), size, loss, fit.name, fit is chosen))
     return pd.DataFrame(rows, columns=PATH_COLUMNS)
 
 
@@ -49,11 +47,9 @@ def uses_all_pairs(model: Any) -> bool:
 
 def candidates_table(fits: Sequence[NestedFit], chosen: NestedFit) -> pd.DataFrame:
     """List every GEC that was fitted, with its trust in the chosen fit."""
-    posterior, rows = chosen.posterior, []
-    trusts = dict(
-        zip((each.name for each in posterior.prior.candidates), posterior.prior.trusts, strict=True)
-    )
-    fitted = {each.name: (each, fit) for fit in fits for each in fit.posterior.prior.candidates}
+    prior, rows = chosen.posterior.prior, []
+    trusts = {gec.name: trust for gec, trust in zip(prior.candidates, prior.trusts, strict=True)}
+    fitted = {gec.name: (gec, fit) for fit in fits for gec in fit.posterior.prior.candidates}
     for name, (candidate, fit) in fitted.items():
         folds = Folds.leave_one_out(fit.posterior.sample, None)
         scale = temper(candidate.evidence, folds.log_prior, folds.targets)

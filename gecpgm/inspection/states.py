@@ -13,10 +13,8 @@ from numpy.typing import ArrayLike
 
 from gecpgm.common.messages import listing
 from gecpgm.common.types import Floats, Ints
-from gecpgm.data import Schema, Table
-from gecpgm.data.distributions import Distributions
+from gecpgm.data import Table
 from gecpgm.inspection.grids import usual_quantiles
-from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.functions import BasisFunctions, Kind
 from gecpgm.model.primitives import CYCLES, Cycle
 
@@ -58,49 +56,59 @@ class States(NamedTuple):
         return self._replace(names=[*self.names, name], probes=probes)
 
 
-def states_of(
-    model: AdditiveModel, schema: Schema, seen: Distributions, bins: Bins
-) -> dict[int, States]:
+def states_of(classifier: Any, bins: Bins) -> dict[int, States]:
     """Return the discrete states of each feature that the score depends on, by position.
 
     Those of the cycles come after the last column's, as in `Tabulation`.
     """
+    model, schema = classifier.additive_model_, classifier.schema_
     if isinstance(bins, Mapping):
         numeric = {schema.labels[j] for j, levels in enumerate(schema.levels) if levels is None}
         if others := [label for label in bins if label not in numeric]:
             raise ValueError(f"bins names {listing(others)}. Name numeric columns only.")
-    found = {}
+    by_position = {}
     for j in model.polynomial.features(model.functions):
-        own = bins.get(schema.labels[j]) if isinstance(bins, Mapping) else bins
         if schema.levels[j] != ():
-            found[j] = _states(model, schema, seen, j, own)._replace(column=j)
+            by_position[j] = _states(classifier, j, bins_of(bins, schema.labels[j]))._replace(
+                column=j
+            )
     for place, (j, primitive, _) in enumerate(model.functions.cycles, len(schema.labels)):
         cycle = CYCLES[primitive.kind]
         states = States(cycle.names, cycle.middles[:, None], None, j, cycle)
-        found[place] = states.adding(np.nan) if np.isnan(found[j].probes).any() else states
-    return found
+        by_position[place] = (
+            states.adding(np.nan) if np.isnan(by_position[j].probes).any() else states
+        )
+    return by_position
 
 
-def state_labels(model: AdditiveModel, schema: Schema) -> tuple[Any, ...]:
+def bins_of(bins: Bins, label: Any) -> Any:
+    return bins.get(label) if isinstance(bins, Mapping) else bins
+
+
+def state_labels(classifier: Any) -> tuple[Any, ...]:
     """Return the columns' labels, and then one for each cycle."""
-    cycles = (each.describe(schema.names[j], True) for j, each, _ in model.functions.cycles)
+    functions, schema = classifier.additive_model_.functions, classifier.schema_
+    cycles = (primitive.describe(schema.names[j], True) for j, primitive, _ in functions.cycles)
     return (*schema.labels, *cycles)
 
 
-def _states(model: AdditiveModel, schema: Schema, seen: Distributions, j: int, bins: Any) -> States:
-    functions, preprocessor, levels = model.functions, model.preprocessor, schema.levels[j]
+def _states(classifier: Any, j: int, bins: Any) -> States:
+    model, levels = classifier.additive_model_, classifier.schema_.levels[j]
+    functions, preprocessor = model.functions, model.preprocessor
     codes = None if preprocessor is None else preprocessor.codes.get(j)
     is_bit = functions.zero_or_one[j] and (preprocessor is None or preprocessor.for_sparse)
+    # Preprocessing also turns a sparse column of 0 and any one number into 0 and 1.
+    is_bit = is_bit and np.isin(classifier.distributions_.quantiles[j], (0, 1)).all()
     if levels is not None:
         kept = np.arange(len(levels)) if codes is None else np.flatnonzero(~np.isnan(codes[:-1]))
         states = States([levels[code] for code in kept], kept[:, None] * 1.0)
     elif preprocessor is not None and codes is not None:  # two values, split at their middle
         cut = preprocessor.centre[j : j + 1]
         states = States(_intervals(cut), np.array([cut, np.nextafter(cut, np.inf)]), cut)
-    elif is_bit and _spans_bits(seen, j) and np.ndim(bins) == 0:
+    elif is_bit and np.ndim(bins) == 0:
         states = States([0, 1], np.array([[0.0], [1.0]]))
     else:
-        edges = _edges(functions, seen, j, schema.labels[j], _N_BINS if bins is None else bins)
+        edges = _edges(classifier, j, _N_BINS if bins is None else bins)
         probes = edges[:-1, None] + np.diff(edges)[:, None] * _PROBES
         states = States(_intervals(edges[1:-1]), probes, edges[1:-1])
         states = reduce(States.adding, functions.codes_of(j), states)
@@ -110,26 +118,20 @@ def _states(model: AdditiveModel, schema: Schema, seen: Distributions, j: int, b
     return states.adding(np.nan)
 
 
-def jumps_of(functions: BasisFunctions, j: int) -> list[float]:
+def jumps_of(functions: BasisFunctions, j: int) -> Floats:
     """Return the cuts that any bins of a number need: its steps, and where a date has faded."""
     spline = functions.splines.get(j)
-    return [*functions.steps_of(j), *(spline.knots[[0, -1]] if spline and spline.fades else ())]
-
-
-def _spans_bits(seen: Distributions, j: int) -> bool:
-    """Return whether a column's raw quantiles are all 0 or 1.
-
-    The model alone cannot tell, since preprocessing also turns a sparse column of 0 and any one
-    number into 0 and 1.
-    """
-    return bool(np.isin(seen.quantiles[j], (0, 1)).all())
+    return np.append(
+        functions.steps_of(j), spline.knots[[0, -1]] if spline and spline.fades else []
+    )
 
 
 def _intervals(cuts: Floats) -> list[pd.Interval]:
     return list(pd.IntervalIndex.from_breaks([-np.inf, *cuts, np.inf]))
 
 
-def _edges(functions: BasisFunctions, seen: Distributions, j: int, label: Any, bins: Any) -> Floats:
+def _edges(classifier: Any, j: int, bins: Any) -> Floats:
+    label = classifier.schema_.labels[j]
     if not (isinstance(bins, numbers.Integral) and int(bins) > 0):
         edges = np.atleast_1d(np.asarray(bins, float))
         rising = edges.ndim == 1 and np.isfinite(edges).all() and (np.diff(edges) > 0).all()
@@ -139,19 +141,19 @@ def _edges(functions: BasisFunctions, seen: Distributions, j: int, label: Any, b
                 f"that rise; got {bins!r}."
             )
         return edges
-    if seen.why_guessed:
+    if why := classifier.distributions_.why_guessed:
         raise ValueError(
-            f"{seen.why_guessed} So it cannot bin {label!r}. "
+            f"{why} So it cannot bin {label!r}. "
             f"Fit it again, or give each number's edges, as bins={{{label!r}: [low, ..., high]}}."
         )
-    quantiles = usual_quantiles(functions, seen, j)
+    quantiles = usual_quantiles(classifier, j)
     if quantiles[0] == quantiles[-1]:
         return quantiles[:2]
     # Half by rank and half by value, so that both a skewed bulk and a long tail get bins.
     by_value = (quantiles - quantiles[0]) / (quantiles[-1] - quantiles[0])
     places = (np.linspace(0, 1, len(quantiles)) + by_value) / 2
     edges = np.interp(np.linspace(0, 1, int(bins) + 1), places, quantiles)
-    jumps = np.array(jumps_of(functions, j))  # one at an end needs a bin beyond it
-    return np.unique(
-        [*edges, *jumps, *jumps[jumps <= edges[0]] - 1, *jumps[jumps >= edges[-1]] + 1]
-    )
+    jumps = jumps_of(classifier.additive_model_.functions, j)
+    # A jump at an end needs a bin beyond it.
+    below, above = jumps[jumps <= edges[0]] - 1, jumps[jumps >= edges[-1]] + 1
+    return np.unique([*edges, *jumps, *below, *above])

@@ -87,22 +87,9 @@ class Summary:
         yield f"Columns dropped: {listing(self.dropped, _MOST_TERMS) or 'none'}.", none
 
     def interactions_section(self) -> tuple[str, pd.DataFrame]:
-        """Say in words what the interactions are, and pick those that are worth listing.
+        """Return a heading that says what the interactions are, and those worth listing under it.
 
         :meta private:
-
-        Returns
-        -------
-        heading : str
-        table : pandas.DataFrame
-            The rows of ``interactions`` to show under it.
-
-        Examples
-        --------
-        >>> from gecpgm import GECClassifier
-        >>> summary = GECClassifier().fit([[0], [1], [4], [5]], [0, 0, 1, 1]).summary()
-        >>> summary.interactions_section()[0]
-        'Interactions in the score: none. Each feature acts alone.'
         """
         table = self.interactions
         if table.empty:
@@ -110,17 +97,15 @@ class Summary:
         unit = " (strength is a deviation in log odds)" if "strength" in table else ""
         if not self.all_pairs:
             if "passed" in table and table["log_bayes_factor"].isna().all():
-                table, unit = (
-                    table.drop(columns=["log_bayes_factor", "passed"]),
-                    f", untested{unit}",
-                )
+                table = table.drop(columns=["log_bayes_factor", "passed"])
+                unit = f", untested{unit}"
             return f"Interactions in the score: {len(table):,}{unit}", table
-        found = table[table["passed"]] if "passed" in table else table[:0]
+        passed = table[table["passed"]] if "passed" in table else table[:0]
         verdict = f"These also passed a test of their own{unit}:"
         return (
             f"Interactions in the score: all pairs, taken together ({len(table):,} in all). "
-            + ("None is a finding by itself." if found.empty else verdict)
-        ), found
+            + ("None is a finding by itself." if passed.empty else verdict)
+        ), passed
 
     def to_text(self, *, with_scores: bool = True) -> str:
         """Return the summary as plain text, with only the strongest terms.
@@ -193,38 +178,33 @@ def summarize(model: Any, part_names: list[Any], positive: int) -> Summary:
     """
     n_features, classes = len(model.schema_.labels), model.classes_.tolist()
     names, joined = part_names[:n_features], part_names[n_features:]
-    kept = _kept_features(model)
+    polynomial, functions = model.additive_model_.polynomial, model.additive_model_.functions
+    kept = [
+        j for j in polynomial.without_zeros().features(functions) if model.schema_.levels[j] != ()
+    ]
     what = f"a score for each of {len(classes):,} classes"
     if len(classes) == 2:
         what = f"the log odds of {classes[positive]!r} against {classes[1 - positive]!r}"
-    title = f"{type(model).__name__}: {what}" + ", added to an offset" * abs(
-        getattr(model, "offset_sign_", 0)
-    )
+    title = f"{type(model).__name__}: {what}"
+    if getattr(model, "offset_sign_", 0):
+        title += ", added to an offset"
     dropped = [names[j] for j in np.setdiff1d(np.arange(len(names)), kept)]
     features, interactions = _features(model, kept, names, positive), _interactions(model, joined)
-    constrained = any(isinstance(each, Curve) for each in model.additive_model_.polynomial.lookups)
-    scores, all_pairs = _scores(model), uses_all_pairs(model)
-    return Summary(
-        title, features, interactions, dropped, scores, constrained, all_pairs, terms_of(model)
-    )
+    constrained = any(isinstance(lookup, Curve) for lookup in polynomial.lookups)
+    scores, all_pairs, terms = _scores(model), uses_all_pairs(model), terms_of(model)
+    return Summary(title, features, interactions, dropped, scores, constrained, all_pairs, terms)
 
 
 def terms_of(model: Any) -> pd.DataFrame:
     """Return the steps, codes and cycles of an additive classifier, the best supported first."""
     schema, rows = model.schema_, {}
-    for j, each, _ in model.additive_model_.functions.spans:
-        at = None if each.cycle else in_user_units(np.array([each.at]), schema, j)[0]
-        name = each.describe(schema.names[j], j in schema.dates)
-        rows[name] = schema.labels[j], each.kind, at, each.log_bayes_factor
+    for j, primitive, _ in model.additive_model_.functions.spans:
+        at = None if primitive.cycle else in_user_units(np.array([primitive.at]), schema, j)[0]
+        name = primitive.describe(schema.names[j], j in schema.dates)
+        rows[name] = schema.labels[j], primitive.kind, at, primitive.log_bayes_factor
     columns = ["feature", "kind", "at", "log_bayes_factor"]
     table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="term"), columns)
     return table.sort_values("log_bayes_factor", ascending=False, kind="stable")
-
-
-def _kept_features(model: Any) -> list[int]:
-    additive = model.additive_model_
-    held = additive.polynomial.without_zeros().features(additive.functions)
-    return [j for j in held if model.schema_.levels[j] != ()]
 
 
 def _features(model: Any, kept: list[int], names: list[Any], positive: int) -> pd.DataFrame:
@@ -252,20 +232,19 @@ def _curves(model: Any, kept: list[int]) -> Iterator[pd.DataFrame]:
     """
     additive, schema = model.additive_model_, model.schema_
     parts, outputs = additive.contributions, range(len(additive.polynomial.intercept))
-    axes = [axis(additive, schema, model.distributions_, j, 1) for j in kept]
-    aside = ([np.nan, *additive.functions.codes_of(j)] for j in kept)
-    axes = [own[~pd.Index(own).isin(each)] for own, each in zip(axes, aside, strict=True)]
+    axes = [axis(model, j, 1) for j in kept]
+    for i, j in enumerate(kept):
+        axes[i] = axes[i][~pd.Index(axes[i]).isin([np.nan, *additive.functions.codes_of(j)])]
     length = max(map(len, axes), default=0)
     pieces: list[list[np.ndarray]] = [[] for _ in kept]
     for rows in blocks(length, parts.n_parts + len(additive.functions), 2**23):
-        size = len(range(length)[rows])
-        grid = np.column_stack([np.resize(points[rows], size) for points in axes])
+        grid = np.column_stack([np.resize(points[rows], rows.stop - rows.start) for points in axes])
         table = additive.preprocess(table_at(schema, kept, grid))
         effects = np.stack([parts.of(table, output)[kept] for output in outputs], axis=2)
-        for own, points, effect in zip(pieces, axes, effects, strict=True):
-            own.append(effect[: len(points[rows])].copy())
-    for j, points, own in zip(kept, axes, pieces, strict=True):
-        yield pd.DataFrame(np.vstack(own) if own else [], in_user_units(points, schema, j))
+        for curve, points, effect in zip(pieces, axes, effects, strict=True):
+            curve.append(effect[: len(points[rows])].copy())
+    for j, points, curve in zip(kept, axes, pieces, strict=True):
+        yield pd.DataFrame(np.vstack(curve) if curve else [], in_user_units(points, schema, j))
 
 
 def _direction(curve: pd.Series, is_numeric: bool) -> str:

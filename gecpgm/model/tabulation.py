@@ -16,7 +16,17 @@ from gecpgm.data import Table
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.matrices import as_dense
 from gecpgm.model.outputs import per_class
+from gecpgm.model.polynomial import Polynomial
 from gecpgm.model.terms import ALONE
+
+
+def regional_offsets(polynomial: Polynomial) -> Iterator[tuple[list[int], Floats]]:
+    """Yield each region's features, and the scores that a row loses if it lacks them all."""
+    for offsets in polynomial.offsets:
+        regions = np.split(offsets.regions.features, np.cumsum(offsets.regions.sizes)[:-1])
+        for region, scores in zip(regions, offsets.scores.T, strict=False):
+            if len(region):
+                yield region.tolist(), scores
 
 
 class ScoreTable(NamedTuple):
@@ -42,17 +52,17 @@ class Tabulation:
     @cached_property
     def groups(self) -> dict[tuple[int, ...], Ints]:
         """The positions of the terms of each feature, and of each set that interacts."""
-        found: dict[tuple[int, ...], Ints] = {(j,): np.empty(0, np.intp) for j in self.probes}
+        groups: dict[tuple[int, ...], Ints] = {(j,): np.empty(0, np.intp) for j in self.probes}
         functions = self.model.functions
         owner = np.append(functions.owner, ALONE)
         for j, (_, _, span) in enumerate(functions.cycles, len(self.n_levels)):
             owner[span] = j
         held = pd.DataFrame(owner[self.model.polynomial.terms.factors].T)
-        for key, own in held.groupby([0, 1, 2]).indices.items():
+        for key, terms in held.groupby([0, 1, 2]).indices.items():
             features = tuple(dict.fromkeys(int(j) for j in key if j != ALONE))
             if self.probes.keys() >= set(features):  # or else one is unused, and its function is 0
-                found[features] = np.append(found.get(features, own[:0]), own)
-        return found
+                groups[features] = np.append(groups.get(features, terms[:0]), terms)
+        return groups
 
     @property
     def n_entries(self) -> int:
@@ -68,17 +78,17 @@ class Tabulation:
             rows = np.full((probes.size, len(self.n_levels)), np.nan)
             rows[:, columns[j]] = probes.ravel()
             table = self.model.preprocess(Table(rows, self.n_levels, has_missing=True))
-            every, own = as_dense(functions.transform(table)), self.groups[j,]
+            every, terms = as_dense(functions.transform(table)), self.groups[j,]
             values[j] = every[functions.positions_of([columns[j]])]
             is_missing[j] = np.isnan(table.column(columns[j])).reshape(probes.shape)[:, 0]
             cells[j] = {e.times: e.scores(table) for e in polynomial.lookups if e.feature == j}
-            scores = polynomial.weights[:, own] @ polynomial.terms[own].evaluate(every)
+            scores = polynomial.weights[:, terms] @ polynomial.terms[terms].evaluate(every)
             yield self._at_middles((j,), scores + cells[j].pop(None, 0))
-        for features, own in (each for each in self.groups.items() if len(each[0]) > 1):
+        for features, terms in (group for group in self.groups.items() if len(group[0]) > 1):
             starts = [functions.starts[columns[j]] for j in features]
             scores = np.zeros((len(polynomial.intercept), *(len(values[j]) for j in features)))
-            places = polynomial.terms[own].factors[: len(features)] - np.array(starts)[:, None]
-            scores[(slice(None), *places)] = polynomial.weights[:, own]
+            places = polynomial.terms[terms].factors[: len(features)] - np.array(starts)[:, None]
+            scores[(slice(None), *places)] = polynomial.weights[:, terms]
             for j in features:
                 scores = np.tensordot(scores, values[j], (1, 0))
             for i, j in enumerate(features if len(features) == 2 else ()):
@@ -87,15 +97,12 @@ class Tabulation:
                         line = values[features[1 - i]][times - starts[1 - i]]
                         scores += np.multiply.outer(slopes, line).swapaxes(1, 1 + i)
             yield self._at_middles(features, scores)
-        for offsets in polynomial.offsets:
-            regions = np.split(offsets.regions.features, np.cumsum(offsets.regions.sizes)[:-1])
-            for region, offset in zip(regions, per_class(offsets.scores).T, strict=False):
-                features = tuple(region.tolist())
-                if features and all(j in is_missing and is_missing[j].any() for j in features):
-                    scores = -offset
-                    for j in features:
-                        scores = np.multiply.outer(scores, is_missing[j])
-                    yield ScoreTable(features, scores, 0.0)
+        for region, offset in regional_offsets(polynomial):
+            if all(j in is_missing and is_missing[j].any() for j in region):
+                scores = -per_class(offset[:, None])[:, 0]
+                for j in region:
+                    scores = np.multiply.outer(scores, is_missing[j])
+                yield ScoreTable(tuple(region), scores, 0.0)
 
     def _at_middles(self, features: tuple[int, ...], scores: Floats) -> ScoreTable:
         shapes = [self.probes[j].shape for j in features]

@@ -13,21 +13,13 @@ from matplotlib.textpath import text_to_path
 
 from gecpgm.common.types import Floats
 from gecpgm.plot import layout
-from gecpgm.plot.style import (
-    BLUE,
-    GREY,
-    INK,
-    LITERAL,
-    ORANGE,
-    PALE_BLUE,
-    PALE_ORANGE,
-    axes,
-    legend,
-    short,
-)
+from gecpgm.plot.style import BLUE, GREY, INK, LITERAL, ORANGE, axes, legend, short
 from gecpgm.structure.region import Region
 
 MAX_BOXES = 600
+BLUE_BOX: dict[str, Any] = {"facecolor": "#dfecf8", "edgecolor": BLUE}
+ORANGE_BOX: dict[str, Any] = {"facecolor": "#fde8d4", "edgecolor": ORANGE}
+_TEXT: dict[str, Any] = {"ha": "center", "va": "center", "color": INK, "zorder": 3, **LITERAL}
 _FONT = 9
 _POINTS_AN_INCH, _LINE_HEIGHT, _PADDING = 72, 1.2, 5  # the last two in font sizes and in points
 _MARGIN, _LEGEND_HEIGHT, _LEGEND_WIDTH = 0.25, 0.3, 5.6  # inches
@@ -87,26 +79,11 @@ def draw_boxes(
     ax = axes(ax, *(high - low + 0.1))
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
     ax.set_axis_off()
-    ax.add_collection(
-        LineCollection(
-            [centres[list(edge)] for edge in edges], colors=GREY, linewidths=widths, zorder=2
-        )
-    )
+    lines = [centres[list(edge)] for edge in edges]
+    ax.add_collection(LineCollection(lines, colors=GREY, linewidths=widths, zorder=2))
     for (x, y), text, blue in zip(centres, labels, is_blue, strict=True):
-        face, rim = (PALE_BLUE, BLUE) if blue else (PALE_ORANGE, ORANGE)
-        box = {"boxstyle": "round,pad=0.25", "facecolor": face, "edgecolor": rim, "linewidth": 0.8}
-        ax.text(
-            x,
-            y,
-            text,
-            ha="center",
-            va="center",
-            size=font,
-            color=INK,
-            bbox=box,
-            zorder=3,
-            **LITERAL,
-        ).set_in_layout(False)
+        box = {"boxstyle": "round,pad=0.25", "linewidth": 0.8, **(BLUE_BOX if blue else ORANGE_BOX)}
+        ax.text(x, y, text, size=font, bbox=box, in_layout=False, **_TEXT)
     return ax
 
 

@@ -18,20 +18,11 @@ from gecpgm.data.columns import read_columns
 from gecpgm.data.table import blocks
 from gecpgm.estimators.base import AdditiveClassifier
 from gecpgm.inspection.effects import components_of
-from gecpgm.plot.grids import Grid, as_numbers, feature_positions, grids_of
+from gecpgm.inspection.grids import feature_positions
+from gecpgm.plot.grids import Grid, as_numbers, grids_of
 from gecpgm.plot.heat_maps import pair_map
 from gecpgm.plot.models import score_units, training_column
-from gecpgm.plot.style import (
-    BLUE,
-    EFFECT_SIZE,
-    GREY,
-    INK,
-    LITERAL,
-    ORANGE,
-    axes,
-    legend_above,
-    short,
-)
+from gecpgm.plot.style import BLUE, EFFECT_SIZE, GREY, INK, LITERAL, ORANGE, axes, legend, short
 from gecpgm.plot.support import density, supported, training_shares
 
 _DOTS = 400  # rows; more would hide the curve
@@ -101,7 +92,7 @@ def effect(
     ):
         raise ValueError(f"limits must be two rising numbers, such as (-2, 2); got {limits!r}.")
     label = model.classes_.tolist()[-1] if label is None else label
-    j, *partners = feature_positions(model, feature)
+    j, *partners = feature_positions(model.schema_, feature)
     if not partners and model.schema_.levels[j] == ():
         return _unused(axes(ax, *EFFECT_SIZE), model.schema_.names[j], score_units(model, label))
     components = components_of(model, [j, *partners])
@@ -109,16 +100,15 @@ def effect(
         ax = axes(ax, 1.7 * EFFECT_SIZE[0], EFFECT_SIZE[1] * (1 + 2 * bool(partners)))
         ax.set_axis_off()
         if limits is None:
-            every = (model.effect(feature, label=label, component=each) for each in components)
+            every = (model.effect(feature, label=label, component=name) for name in components)
             ends = np.concatenate([frame.to_numpy()[:, -2:].astype(float) for frame in every])
             limits = (ends.min() - TINY, ends.max() + TINY)
-        for i, each in enumerate(components):
+        for i, name in enumerate(components):
             place, size = i / len(components), 0.75 / len(components)
-            panel = ax.inset_axes(
-                (0, 1 - place - size, 0.9, size) if partners else (place, 0, size, 1)
-            )
-            effect(model, X, feature, label, component=each, limits=limits, ax=panel)
-            panel.set_title(each, size=10, pad=6 if partners else 24)
+            bounds = (0, 1 - place - size, 0.9, size) if partners else (place, 0, size, 1)
+            panel = ax.inset_axes(bounds)
+            effect(model, X, feature, label, component=name, limits=limits, ax=panel)
+            panel.set_title(name, size=10, pad=6 if partners else 24)
         return ax
     frame = model.effect(feature, label=label, component=component)
     grids, units = grids_of(model, feature, frame), score_units(model, label)
@@ -127,13 +117,11 @@ def effect(
         grids = grids_of(model, feature, frame)
     values = frame.iloc[:, -3:].to_numpy(float)  # effect, lower, upper; a feature may share a name
     if partners:  # a fourth column: the effect where rows support it
-        values = np.column_stack(
-            [values, np.where(supported(model, X, grids), values[:, 0], np.nan)]
-        )
+        shown = np.where(supported(model, X, grids), values[:, 0], np.nan)
+        values = np.column_stack([values, shown])
         if len(grids) == 3:
-            return _triple(
-                axes(ax, 1.7 * EFFECT_SIZE[0], EFFECT_SIZE[1]), grids, values, units, limits
-            )
+            ax = axes(ax, 1.7 * EFFECT_SIZE[0], EFFECT_SIZE[1])
+            return _triple(ax, grids, values, units, limits)
         return _pair(
             axes(ax, *EFFECT_SIZE), grids, values, np.ones(len(frame), bool), units, limits
         )
@@ -231,7 +219,7 @@ def _curve(
             heights, edges, fill=True, color=GREY, alpha=0.35, transform=ax.get_xaxis_transform()
         )
     _frame_curves(ax, grid, units)
-    legend_above(ax, entries)
+    legend(ax, entries)
     return ax
 
 
@@ -260,9 +248,8 @@ def _levels(
             ax.text(1.02, place, f"{text} of rows", size=8, va="center", transform=where)
     ax.set_ylim(len(at) - 0.4, -0.6)
     ax.set_xlabel(units, **LITERAL)
-    legend_above(
-        ax, {"effect" if np.isnan(lower).all() else "effect, 95% interval": points, **entries}
-    )
+    name = "effect" if np.isnan(lower).all() else "effect, 95% interval"
+    legend(ax, {name: points, **entries})
     return ax
 
 
@@ -270,7 +257,7 @@ def _pair(
     ax: Axes,
     grids: list[Grid],
     values: Floats,
-    rows: np.ndarray,
+    rows: Any,
     units: str,
     limits: Any,
     key: bool = True,
@@ -280,16 +267,16 @@ def _pair(
         lines, levels = {}, np.arange(len(across.values))
         colours = [BLUE, ORANGE, *colormaps["Dark2"]([0, 2, 3, 7])]
         for level, text in enumerate(across.texts(levels)):
-            own = rows & (across.codes == level)
+            at_level = rows & (across.codes == level)
             shift = level * _STAGGER
-            lines[text] = _band(ax, along, along.codes[own], values[own], colours[level], shift)
+            lines[text] = _band(
+                ax, along, along.codes[at_level], values[at_level], colours[level], shift
+            )
         _frame_curves(ax, along, units)
         if limits is not None:
             ax.set_ylim(_padded(limits))
         if key:
-            legend_above(ax, lines)
-            ax.get_legend().set_title(across.name)  # type: ignore[union-attr]
-            ax.get_legend().get_title().set(**LITERAL)  # type: ignore[union-attr]
+            legend(ax, lines, title=across.name)
         return ax
     limit = np.nan_to_num(np.abs(values[:, 3] if limits is None else limits)).max()
     return pair_map(ax, along, across, values[:, 3], rows, units if key else None, limit)

@@ -12,7 +12,6 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
-from matplotlib.text import Text
 
 from gecpgm.common.types import Column, Floats
 from gecpgm.plot.style import INK, RED, short
@@ -88,7 +87,7 @@ def annotate(labels: Sequence[str], faults: Faults) -> list[str]:
     return labels
 
 
-def mark(ax: Axes, centres: Floats, boxes: Sequence[Text], faults: Faults) -> dict[str, Any]:
+def mark(ax: Axes, centres: Floats, boxes: Sequence[Any], faults: Faults) -> dict[str, Any]:
     """Draw the violations over a clique tree's picture, and return the legend's entries."""
     entries: dict[str, Any] = {}
     if faults.cycle_edges:
@@ -108,11 +107,9 @@ def mark(ax: Axes, centres: Floats, boxes: Sequence[Text], faults: Faults) -> di
         arc.set(zorder=2.5, **_NO_PATH)
         ax.add_patch(arc)
         entries["shared feature, no path"] = Line2D([], [], **_NO_PATH)
-    rims: dict[int, Any] = {
-        i: boxes[i].get_bbox_patch() for gap in faults.gaps for i in (*gap.ends, *gap.lacking)
-    }
-    for rim in rims.values():
-        rim.set(edgecolor=RED, linewidth=_BOLD)
-    for i in {i for gap in faults.gaps for i in gap.lacking}:
-        rims[i].set(facecolor="white", linestyle=_GAP["linestyle"])
+    for gap in faults.gaps:
+        for i in (*gap.ends, *gap.lacking):
+            boxes[i].get_bbox_patch().set(edgecolor=RED, linewidth=_BOLD)
+        for i in gap.lacking:
+            boxes[i].get_bbox_patch().set(facecolor="white", linestyle=_GAP["linestyle"])
     return entries

@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 
 from gecpgm.common.types import Floats, Ints
 from gecpgm.data.privacy import round_to_gaps
-from gecpgm.inspection.grids import usual_quantiles
+from gecpgm.inspection.grids import feature_positions, usual_quantiles
 from gecpgm.plot.style import LITERAL, short
 
 MISSING = "(missing)"
@@ -23,6 +23,7 @@ _FEW = 6  # a column with no more values than this is drawn as levels
 # A normal column fills more, up to about a million rows.
 _LEAST_BULK = 1 / 3
 _AXIS_CHARACTERS = 48  # characters that fit side by side under a picture
+_SLANT: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
 
 
 def value_text(value: Any) -> str:
@@ -89,21 +90,19 @@ class Grid:
 
     @classmethod
     def of(cls, column: pd.Series, model: Any, j: int) -> Grid:
+        name = short(column.name, 48)
         if isinstance(column.dtype, pd.CategoricalDtype):
-            cells, name = column.cat.categories.tolist(), short(column.name, 48)
+            cells = column.cat.categories.tolist()
             places, at = pd.Series(np.arange(float(len(cells)))), column.cat.codes.to_numpy()
             return cls(name, places, at, False, True, j, np.empty(0), [], cells)
-        functions = model.additive_model_.functions
         codes, values = pd.factorize(column, use_na_sentinel=False)
-        distinct, categorical = (
-            pd.Series(values).infer_objects(),
-            model.schema_.levels[j] is not None,
-        )
+        distinct = pd.Series(values).infer_objects()
+        categorical = model.schema_.levels[j] is not None
         continuous = not categorical and distinct.count() > _FEW
-        quantiles = usual_quantiles(functions, model.distributions_, j)
+        quantiles = usual_quantiles(model, j)
         if len(quantiles) <= 2 or np.isnan(quantiles).any():
             quantiles = np.empty(0)
-        name, coded = short(column.name, 48), functions.codes_of(j)
+        coded = model.additive_model_.functions.codes_of(j)
         return cls(name, distinct, codes, categorical, continuous, j, quantiles, coded, [])
 
     @property
@@ -166,11 +165,6 @@ class Grid:
             present = np.sort(present[np.argsort(-peaks[present], kind="stable")[:most]])
         return np.append(present, np.flatnonzero(self.aside))
 
-    def title(self, chosen: Ints) -> str:
-        if self.continuous or len(chosen) == len(self.values):
-            return self.name
-        return f"{self.name} (the {len(chosen)} strongest of {len(self.values):,})"
-
     def mark_levels(self, axis: Axis, chosen: Ints) -> None:
         """Label an axis with the chosen values, placed at 0, 1, 2 and so on."""
         at = np.arange(len(chosen))
@@ -180,11 +174,11 @@ class Grid:
             at = np.union1d(even, at[self.aside[chosen]])
         texts = self.texts(chosen[at])
         crowded = isinstance(axis, XAxis) and max(map(len, texts)) * len(texts) > _AXIS_CHARACTERS
-        slant: dict[str, Any] = (
-            {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-        )
-        axis.set_ticks(at, texts, size=9, **slant, **LITERAL)
-        axis.set_label_text(self.title(chosen), **LITERAL)
+        axis.set_ticks(at, texts, size=9, **(_SLANT if crowded else {}), **LITERAL)
+        title = self.name
+        if not self.continuous and len(chosen) != len(self.values):
+            title += f" (the {len(chosen)} strongest of {len(self.values):,})"
+        axis.set_label_text(title, **LITERAL)
 
     def mark_scale(self, ax: Axes) -> None:
         """Give the x axis a scale and ticks for numbers or dates, in the units of `as_numbers`."""
@@ -208,13 +202,7 @@ class Grid:
         ax.set_xlabel(name, **LITERAL)
 
 
-def feature_positions(model: Any, feature: Any) -> list[int]:
-    """Return the position of one feature, or those of an interaction's."""
-    several = isinstance(feature, tuple | list) and feature not in list(model.schema_.labels)
-    return [model.schema_.position(f, "the request") for f in (feature if several else [feature])]
-
-
 def grids_of(model: Any, feature: Any, frame: pd.DataFrame) -> list[Grid]:
     """Return the axes of the frame that the model's `effect` returned for `feature`."""
-    positions = feature_positions(model, feature)
+    positions = feature_positions(model.schema_, feature)
     return [Grid.of(frame.iloc[:, i], model, j) for i, j in enumerate(positions)]

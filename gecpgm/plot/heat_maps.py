@@ -12,7 +12,7 @@ from matplotlib.patches import Patch, Rectangle
 from gecpgm.common.types import TINY, Floats
 from gecpgm.inspection.effects import effects_of_classes
 from gecpgm.plot.grids import Grid, grids_of
-from gecpgm.plot.style import EFFECT_SIZE, GREY, LITERAL, MAX_INCHES, axes, legend_above, short
+from gecpgm.plot.style import EFFECT_SIZE, GREY, LITERAL, MAX_INCHES, axes, legend, short
 from gecpgm.plot.support import supported
 
 _STEPS, _CELLS = 25, 16  # the most values of a number, and levels, that stay legible
@@ -28,15 +28,12 @@ def pair_map(
     scores = np.full((len(across.values), len(along.values)), np.nan)
     scores[across.codes[rows], along.codes[rows]] = effects[rows]
     strength = np.nan_to_num(effects)
-    x, y = (
-        grid.choose(_STEPS if grid.continuous else _CELLS, strength) for grid in (along, across)
-    )
+    x = along.choose(_STEPS if along.continuous else _CELLS, strength)
+    y = across.choose(_STEPS if across.continuous else _CELLS, strength)
     _heat_map(ax, scores[np.ix_(y, x)], limit, units)
-    for grid, chosen, axis, rule in (
-        (along, x, ax.xaxis, ax.axvline),
-        (across, y, ax.yaxis, ax.axhline),
-    ):
-        grid.mark_levels(axis, chosen)
+    along.mark_levels(ax.xaxis, x)
+    across.mark_levels(ax.yaxis, y)
+    for grid, chosen, rule in ((along, x, ax.axvline), (across, y, ax.axhline)):
         if grid.missing.any():
             rule(len(chosen) - 1.5, color="white", linewidth=3)
     return ax
@@ -79,4 +76,4 @@ def _heat_map(ax: Axes, scores: Floats, limit: float, units: str | None) -> None
     if units is not None:
         ax.figure.colorbar(image, ax.inset_axes((1.03, 0, 0.035, 1))).set_label(units, **LITERAL)
         if has_blanks:
-            legend_above(ax, {"too few rows": Patch(**_BLANK)})
+            legend(ax, {"too few rows": Patch(**_BLANK)})

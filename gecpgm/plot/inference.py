@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 
 from gecpgm.inference import Beliefs, infer
 from gecpgm.inference.network import Evidence
-from gecpgm.plot.style import BLUE, LITERAL, ORANGE, axes, legend_above, short
+from gecpgm.plot.style import BLUE, LITERAL, ORANGE, axes, legend, short
 from gecpgm.structure import Factorization
 
 _NEGLIGIBLE = 1e-6  # the default tolerance of `infer`; the axis is linear below it
@@ -58,20 +58,22 @@ def approximations(
     truth = {v: exact.marginal(v) for v in exact.variables if v not in (evidence or {})}
     if not truth:
         raise ValueError("The evidence observes every variable, so there is no error to draw.")
-    results = [(label, infer(model, each, evidence=evidence)) for label, each in labelled]
+    results = [
+        (label, infer(model, approximation, evidence=evidence)) for label, approximation in labelled
+    ]
     ax = axes(ax, 7.5, 1.2 + 0.7 * len(results))
     offsets = np.linspace(-_SPREAD, _SPREAD, len(truth) + 2)[1:-1]
-    for row, (_, found) in enumerate(results):
-        errors = [(found.marginal(v) - own).abs().max() for v, own in truth.items()]
+    for row, (_, beliefs) in enumerate(results):
+        errors = [(beliefs.marginal(v) - marginal).abs().max() for v, marginal in truth.items()]
         dots = ax.scatter(errors, row + offsets, 12, BLUE, alpha=0.5, linewidths=0, clip_on=False)
         mean = ax.vlines(np.mean(errors), row - 0.35, row + 0.35, ORANGE, lw=2.5, clip_on=False)
     ax.set_xscale("symlog", linthresh=_NEGLIGIBLE, linscale=0.5)
     ax.set(xlim=(0, 1), ylim=(len(results) - 0.5, -0.5))
     ax.set_xlabel("Error in a marginal probability")
-    labels = [_row_label(label, found, exact) for label, found in results]
+    labels = [_row_label(label, beliefs, exact) for label, beliefs in results]
     ax.set_yticks(range(len(results)), labels, fontsize=9, **LITERAL)
     ax.grid(axis="x", alpha=0.3)
-    legend_above(ax, {"a variable": dots, "mean": mean})
+    legend(ax, {"a variable": dots, "mean": mean})
     return ax
 
 
@@ -82,14 +84,14 @@ def _labelled(approximations: Any) -> list[tuple[Any, Any]]:
         labelled = list(approximations.items())
     else:
         labelled = [
-            (each if isinstance(each, str) else getattr(each, "__name__", f"number {i}"), each)
-            for i, each in enumerate(approximations, 1)
+            (given if isinstance(given, str) else getattr(given, "__name__", f"number {i}"), given)
+            for i, given in enumerate(approximations, 1)
         ]
     if not labelled:
         raise ValueError("approximations is empty. Name at least one to draw.")
     return labelled
 
 
-def _row_label(name: Any, found: Beliefs, exact: Beliefs) -> str:
-    error = round(found.log_z - exact.log_z, 6) + 0.0  # adding 0 turns -0.0 into 0.0
-    return f"{short(name)}\nlog Z error {error:+.3g}" + "\nnot converged" * (not found.converged)
+def _row_label(name: Any, beliefs: Beliefs, exact: Beliefs) -> str:
+    error = round(beliefs.log_z - exact.log_z, 6) + 0.0  # adding 0 turns -0.0 into 0.0
+    return f"{short(name)}\nlog Z error {error:+.3g}" + "\nnot converged" * (not beliefs.converged)

@@ -38,12 +38,11 @@ def arrange(graph: nx.Graph, sizes: Floats) -> Floats:
         options = [_separate(_stress_layout(graph, part, sizes[part]), sizes[part])]
         if len(part) > _FEW and nx.is_tree(linked):
             options.append(_tree_layout(linked, sizes[part]))
-        own = min(options, key=lambda points: np.hypot(*np.ptp(points, axis=0)))
-        centres[part] = own - (own - sizes[part] / 2).min(axis=0)
+        shortest = min(options, key=lambda points: np.hypot(*np.ptp(points, axis=0)))
+        centres[part] = shortest - (shortest - sizes[part] / 2).min(axis=0)
         extents.append((centres[part] + sizes[part] / 2).max(axis=0) + 2 * _GAP)
-    row_width = max(
-        max(e[0] for e in extents), _ASPECT * float(np.sqrt(np.prod(extents, axis=1).sum()))
-    )
+    area = np.prod(extents, axis=1).sum()
+    row_width = max(_ASPECT * np.sqrt(area), *(width for width, _ in extents))
     x = y = tallest = 0.0
     for part, (width, height) in zip(parts, extents, strict=True):
         if x + width > row_width:
@@ -98,12 +97,12 @@ def _tree_layout(tree: nx.Graph, sizes: Floats) -> Floats:
     for v in reversed(list(rooted)):
         children, outline = list(rooted[v]), np.empty((0, 2))
         for child in children:
-            own = outlines.pop(child)
-            shared = min(len(own), len(outline))
-            points[child, 0] = (outline[:shared, 1] - own[:shared, 0]).max(initial=-_GAP) + _GAP
-            own = own + points[child, 0]
-            both = np.column_stack([outline[:shared, 0], own[:shared, 1]])
-            outline = np.vstack([both, outline[shared:], own[shared:]])
+            subtree = outlines.pop(child)
+            shared = min(len(subtree), len(outline))
+            points[child, 0] = (outline[:shared, 1] - subtree[:shared, 0]).max(initial=-_GAP) + _GAP
+            subtree = subtree + points[child, 0]
+            both = np.column_stack([outline[:shared, 0], subtree[:shared, 1]])
+            outline = np.vstack([both, outline[shared:], subtree[shared:]])
         middle = points[children[-1], 0] / 2 if children else 0
         points[children, 0] -= middle
         outlines[v] = np.vstack([sizes[v, 0] * np.array([-0.5, 0.5]), outline - middle])
@@ -144,9 +143,8 @@ def largest_scale(centres: Floats, sizes: Floats, room: Floats) -> float:
     """Return the largest factor, up to 1, at which the boxes stay apart and inside `room`."""
     apart = np.abs(centres[:, None] - centres) / ((sizes[:, None] + sizes + _GAP) / 2)
     inside = 2 * np.minimum(centres, room - centres) / sizes
-    return float(
-        apart.max(axis=2)[np.triu_indices(len(sizes), 1)].min(initial=min(inside.min(), 1))
-    )
+    of_pairs = apart.max(axis=2)[np.triu_indices(len(sizes), 1)]
+    return float(min(of_pairs.min(initial=1), inside.min()))
 
 
 def layers(levels: Ints, edges: list[tuple[int, int]], sizes: Floats) -> Floats:
@@ -155,12 +153,9 @@ def layers(levels: Ints, edges: list[tuple[int, int]], sizes: Floats) -> Floats:
     rows = [np.flatnonzero(levels == level) for level in range(levels.max() + 1)]
     width = max((sizes[row, 0] + _GAP).sum() for row in rows)
     width = max(width, min(_AIRY_WIDTH, 2 * width))
-    above: dict[int, list[int]] = {}
-    for outer, inner in edges:
-        above.setdefault(inner, []).append(outer)
-    top = 0.0
+    parents, top = nx.DiGraph(edges).pred, 0.0
     for row in rows:
-        pulls = [centres[:, 0].take(above[i]).mean() if i in above else 0 for i in row.tolist()]
+        pulls = [centres[list(parents[i]), 0].mean() if parents.get(i) else 0 for i in row]
         row = row[np.argsort(pulls, kind="stable")]
         slots = sizes[row, 0] + (width - sizes[row, 0].sum()) / len(row)
         height = sizes[row, 1].max()

@@ -13,15 +13,7 @@ from sklearn.utils import _safe_indexing
 from gecpgm.common.types import TableLike
 from gecpgm.data.columns import read_columns
 from gecpgm.estimators.base import AdditiveClassifier
-from gecpgm.plot.style import (
-    BLUE,
-    GREY,
-    INK,
-    LITERAL,
-    ORANGE,
-    axes,
-    short,
-)
+from gecpgm.plot.style import BLUE, GREY, INK, LITERAL, ORANGE, axes, short
 
 
 def _bars(ax: Axes | None, names: list[str], values: Any, colours: Any) -> Axes:

@@ -20,20 +20,8 @@ from gecpgm.common.types import TableLike
 from gecpgm.data.labels import class_positions
 from gecpgm.estimators.decisions import decide, with_decision
 from gecpgm.evaluation.metrics import positive_position, wilson
-from gecpgm.plot.style import (
-    BLUE,
-    GREY,
-    INK,
-    LITERAL,
-    MAX_INCHES,
-    ORANGE,
-    axes,
-    legend,
-    legend_above,
-    short,
-)
+from gecpgm.plot.style import BLUE, GREY, INK, LITERAL, MAX_INCHES, ORANGE, axes, legend, short
 
-_SQUARE = (4.8, 4.6)  # inches, for two axes of probabilities
 _COLOURS = colormaps["tab10"](range(1, 10))  # of the classes after the first, which is blue
 _DARK = 0.55  # a cell shaded for more than this share needs white text
 
@@ -45,18 +33,26 @@ def with_defaults(
 
     The model's threshold is for its own positive class, so it does not pass to another class.
     """
-    classifier, own = with_decision(model)
-    if own.position is None:
+    classifier, decision = with_decision(model)
+    if decision.position is None:
         return classifier, positive, threshold
-    if positive is None or class_positions([positive], classifier.classes_)[0] == own.position:
-        threshold = own.threshold if threshold is None else threshold
-        positive = classifier.classes_[own.position]
+    if positive is None or class_positions([positive], classifier.classes_)[0] == decision.position:
+        threshold = decision.threshold if threshold is None else threshold
+        positive = classifier.classes_[decision.position]
     return classifier, positive, threshold
 
 
 def _positive_in(model: Any, truth: Any, positive: Hashable | None) -> int | None:
     counts = np.bincount(truth + 1, minlength=len(model.classes_) + 1)[1:]
     return positive_position(model.classes_, counts.astype(float), positive)
+
+
+def _square(ax: Axes | None, xlabel: str, ylabel: str, top: float = 1) -> Axes:
+    """Return two axes of probabilities, from 0 to `top`."""
+    ax, limits = axes(ax, 4.8, 4.6), (-0.03 * top, 1.03 * top)
+    ax.set(xlim=limits, ylim=limits, ylabel=ylabel)
+    ax.set_xlabel(xlabel, **LITERAL)
+    return ax
 
 
 def roc(
@@ -101,7 +97,7 @@ def roc(
     drawn = [k for k in wanted if 0 < (truth == k).sum() < len(truth)]
     if not drawn:
         raise ValueError("An ROC curve needs rows of the class in y, and rows of another class.")
-    ax, entries = axes(ax, *_SQUARE), {}
+    ax, entries = _square(ax, "false positive rate", "true positive rate"), {}
     for k, colour in zip(drawn, itertools.cycle([BLUE, *_COLOURS])):
         false_rate, true_rate, _ = roc_curve(truth == k, probabilities[:, k])
         (entries[model.classes_[k]],) = ax.plot(false_rate, true_rate, color=colour)
@@ -112,8 +108,6 @@ def roc(
         (entries[name],) = ax.plot(hit[~true].mean(), hit[true].mean(), "o", color=ORANGE)
     if len(drawn) <= 1 + len(_COLOURS):  # with more, a colour would stand for several classes
         legend(ax, entries, loc="lower right")
-    ax.set(xlabel="false positive rate", ylabel="true positive rate")
-    ax.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
     return ax
 
 
@@ -130,14 +124,8 @@ def precision_recall(
 
     Parameters
     ----------
-    model : fitted classifier
-    X, y : rows that it was not fitted on
-    positive : optional
-        The class of interest: by default the model's own, or else of two the rarer in y.
-    threshold : float, optional
-        The probability from which it is called. By default it is the model's own threshold,
-        and without one the likeliest class is called.
-    ax : matplotlib axes, optional
+    model, X, y, positive, threshold, ax
+        As in `roc`, but of more than two classes one must be the class of interest.
 
     Returns
     -------
@@ -156,7 +144,7 @@ def precision_recall(
     if position is None or not (true := truth == position).any():
         raise ValueError("Precision and recall are of one class: give as positive one that y has.")
     precision, recall, _ = precision_recall_curve(true, probabilities[:, position])
-    ax = axes(ax, *_SQUARE)
+    ax = _square(ax, f"recall of {short(model.classes_[position])}", "precision")
     entries: dict[str, Any] = {
         "model": ax.step(recall, precision, where="post", color=BLUE)[0],
         "prior": ax.axhline(true.mean(), color=GREY, linestyle=":"),
@@ -164,9 +152,7 @@ def precision_recall(
     if (called := decide(probabilities, position, threshold) == position).any():
         name = "as predicted" if threshold is None else f"at {threshold:g}"
         (entries[name],) = ax.plot(called[true].mean(), true[called].mean(), "o", color=ORANGE)
-    legend_above(ax, entries)
-    ax.set_xlabel(f"recall of {short(model.classes_[position])}", **LITERAL)
-    ax.set(ylabel="precision", xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
+    legend(ax, entries)
     return ax
 
 
@@ -185,13 +171,12 @@ def calibration(
 
     Parameters
     ----------
-    model : fitted classifier
-    X, y : rows that it was not fitted on
+    model, X, y, ax
+        As in `roc`.
     n_bins : int
     positive : optional
         The class whose probability is drawn. By default the model's own positive class, or else
         the second of two; with more, each row's predicted class.
-    ax : matplotlib axes, optional
 
     Returns
     -------
@@ -209,24 +194,17 @@ def calibration(
     position = 1 if len(model.classes_) == 2 else None
     position = position if positive is None else _positive_in(model, truth, positive)
     called = probabilities.argmax(axis=1) if position is None else np.full(len(truth), position)
-    rows = pd.DataFrame(
-        {"predicted": probabilities[np.arange(len(truth)), called], "true": truth == called}
-    )
+    chances = probabilities[np.arange(len(truth)), called]
+    rows = pd.DataFrame({"predicted": chances, "true": truth == called})
     bins = rows.groupby((rows["predicted"].rank(method="min") - 1) * n_bins // len(rows))
     predicted, true, n = bins["predicted"].mean(), bins["true"].mean(), bins.size()
     lower, upper = wilson(true, n)
     top = max(upper.max(), predicted.max())
-    ax = axes(ax, *_SQUARE)
+    subject = "the predicted class" if position is None else short(model.classes_[position])
+    ax = _square(ax, f"probability given to {subject}", "share of rows where it was true", top)
     ax.plot([0, 1], [0, 1], color=GREY, linestyle=":")
     ax.vlines(predicted, lower, upper, color=BLUE, alpha=0.4)
     ax.scatter(predicted, true, s=15 + 150 * n / n.sum(), color=BLUE, zorder=3)
-    subject = "the predicted class" if position is None else short(model.classes_[position])
-    ax.set_xlabel(f"probability given to {subject}", **LITERAL)
-    ax.set(
-        ylabel="share of rows where it was true",
-        xlim=(-0.03 * top, 1.03 * top),
-        ylim=(-0.03 * top, 1.03 * top),
-    )
     return ax
 
 
@@ -243,14 +221,8 @@ def confusion(
 
     Parameters
     ----------
-    model : fitted classifier
-    X, y : rows that it was not fitted on
-    positive : optional
-        The class of interest: by default the model's own, or else of two the rarer in y.
-    threshold : float, optional
-        The probability from which it is called. By default it is the model's own threshold,
-        and without one the likeliest class is called.
-    ax : matplotlib axes, optional
+    model, X, y, positive, threshold, ax
+        As in `roc`.
 
     Returns
     -------
@@ -312,14 +284,17 @@ def learning_curve(
     """
     check_choice("metric", metric, ("accuracy", "log_loss", "auc"))
     ax, lines = axes(ax, 6.5, 4), {}
-    for name, own in curve.groupby(level="model", sort=False):
-        rows, mean, spread = own.index.get_level_values("rows"), own[metric], own[f"{metric}_std"]
-        (lines[name],) = ax.plot(rows, mean, marker="o", markersize=4)
-        ax.fill_between(
-            rows, mean - spread, mean + spread, color=lines[name].get_color(), alpha=0.12, lw=0
+    for name, points in curve.groupby(level="model", sort=False):
+        rows, mean, spread = (
+            points.index.get_level_values("rows"),
+            points[metric],
+            points[f"{metric}_std"],
         )
+        (lines[name],) = ax.plot(rows, mean, marker="o", markersize=4)
+        colour = lines[name].get_color()
+        ax.fill_between(rows, mean - spread, mean + spread, color=colour, alpha=0.12, lw=0)
     ax.set(xscale="log", xlabel="training rows", ylabel=metric.replace("_", " "))
     ax.set_xticks(sorted(set(curve.index.get_level_values("rows"))))
     ax.xaxis.set(major_formatter=ScalarFormatter(), minor_formatter=NullFormatter())
-    legend(ax, lines)
+    legend(ax, lines, loc="best")
     return ax

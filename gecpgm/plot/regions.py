@@ -17,8 +17,16 @@ from gecpgm.common.types import Floats
 from gecpgm.discovery import StructureLearner
 from gecpgm.estimators.base import Classifier
 from gecpgm.plot import layout
-from gecpgm.plot.boxes import LINE, add_legend, box_sizes, draw_boxes, label_of
-from gecpgm.plot.style import BLUE, GREY, ORANGE, PALE_BLUE, PALE_ORANGE
+from gecpgm.plot.boxes import (
+    BLUE_BOX,
+    LINE,
+    ORANGE_BOX,
+    add_legend,
+    box_sizes,
+    draw_boxes,
+    label_of,
+)
+from gecpgm.plot.style import GREY
 from gecpgm.structure import as_factorization
 from gecpgm.structure.fitted import structure_of
 from gecpgm.structure.forms import StructureLike
@@ -59,19 +67,17 @@ def region_graph(
     depth = {i: d for d, layer in enumerate(nx.topological_generations(holds)) for i in layer}
     levels = np.array([depth[i] for i in holds])
     crowded = np.bincount(levels).max() > _CROWDED
-    labels = [
-        f"{label_of(region, 0)}\n{count:+.2g}"
-        if crowded
-        else f"{label_of(region)}\nc = {count:+.3g}"
-        for region, count in zip(regions, counts, strict=True)
-    ]
+    labels = []
+    for region, count in zip(regions, counts, strict=True):
+        members = label_of(region, 0) if crowded else label_of(region)
+        labels.append(f"{members}\n{count:+.2g}" if crowded else f"{members}\nc = {count:+.3g}")
     sizes = box_sizes(labels)
     centres = layout.layers(levels, links, sizes)
     ax = draw_boxes(ax, centres, sizes, labels, [count > 0 for count in counts], [])
     _draw_layers(ax, centres, sizes, levels, links)
     entries = {
-        "+ adds evidence": Patch(fc=PALE_BLUE, ec=BLUE),
-        "- takes it back": Patch(fc=PALE_ORANGE, ec=ORANGE),
+        "+ adds evidence": Patch(**BLUE_BOX),
+        "- takes it back": Patch(**ORANGE_BOX),
         "contains": Line2D([], [], color=GREY),
     }
     return add_legend(ax, entries)
@@ -104,8 +110,5 @@ def _draw_layers(
         ax.axhspan(middle - reach, middle + reach, color=_BAND, zorder=0)
     lines = [(centres[outer] - half[outer], centres[inner] + half[inner]) for outer, inner in links]
     styles = ["solid" if levels[inner] - levels[outer] == 1 else "dashed" for outer, inner in links]
-    ax.add_collection(
-        LineCollection(
-            lines, colors=GREY, linewidths=0.7 * LINE, linestyles=styles or "solid", zorder=2
-        )
-    )
+    edges = LineCollection(lines, colors=GREY, linewidths=0.7 * LINE, linestyles=styles or "solid")
+    ax.add_collection(edges)

@@ -44,9 +44,10 @@ def shade(
         if fill := [[i, j] for i, j in sorted(joined) if not graph.has_edge(nodes[i], nodes[j])]:
             dashes: dict[str, Any] = {"color": ORANGE, "linestyle": (0, (3, 2)), "linewidth": 0.9}
             faint = float(np.clip(graph.number_of_edges() / len(fill) / 3, _FAINTEST_FILL, 1))
-            ax.add_collection(
-                LineCollection(list(centres[fill]), zorder=1.5, alpha=faint, gid="fill", **dashes)
+            edges = LineCollection(
+                list(centres[fill]), zorder=1.5, alpha=faint, gid="fill", **dashes
             )
+            ax.add_collection(edges)
             entries["fill edge"] = Line2D([], [], **dashes)
     if pairs := [(region, count) for region, count in regions if len(region) == 2]:
         counts = np.array([count for _, count in pairs])
@@ -68,8 +69,8 @@ def _outermost(counted: Sequence[tuple[Region, float]]) -> list[tuple[Region, fl
     members = [frozenset(region) for region, _ in adding]
     return [
         (region, count)
-        for (region, count), own in zip(adding, members, strict=True)
-        if not any(own < members[j] for j in homes[region[0]])
+        for (region, count), inner in zip(adding, members, strict=True)
+        if not any(inner < members[j] for j in homes[region[0]])
     ]
 
 

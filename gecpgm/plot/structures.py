@@ -19,19 +19,9 @@ from gecpgm.discovery import FeatureClustering, StructureLearner
 from gecpgm.estimators.base import Classifier
 from gecpgm.estimators.interactions import HasInteractions
 from gecpgm.inspection.path import uses_all_pairs
-from gecpgm.plot import faults, layout, shading
+from gecpgm.plot import boxes, faults, layout, shading
 from gecpgm.plot.boxes import LINE, MAX_BOXES, add_legend, box_sizes, draw_boxes, label_of
-from gecpgm.plot.style import (
-    BLUE,
-    GREY,
-    INK,
-    LITERAL,
-    ORANGE,
-    PALE_BLUE,
-    PALE_ORANGE,
-    axes,
-    short,
-)
+from gecpgm.plot.style import GREY, INK, LITERAL, axes, short
 from gecpgm.structure.fitted import structure_of
 from gecpgm.structure.forms import StructureLike, plain_form
 from gecpgm.structure.region import Region
@@ -166,28 +156,23 @@ def junction_tree(
     form = plain_form(structure_of(structure, "clique_tree_", "graph_"))
     tree = form if isinstance(form, structures.CliqueTree) else structures.junction_tree(form)
     interacts = isinstance(structure, HasInteractions)
-    links = [
-        (ends, separator)
-        for ends, separator in zip(tree.edges, tree.separators, strict=True)
-        if separator or not interacts
-    ]
-    regions = (*tree.cliques, *(separator for _, separator in links))
+    regions, graph = list(tree.cliques), nx.empty_graph(len(tree.cliques))
+    for ends, separator in zip(tree.edges, tree.separators, strict=True):
+        if separator or not interacts:
+            graph.add_edges_from((end, len(regions)) for end in ends)
+            regions.append(separator)
     labels = [label_of(region) if region else "\u2205" for region in regions]
-    graph = nx.empty_graph(len(labels))
-    graph.add_edges_from(
-        (end, len(tree.cliques) + e) for e, (ends, _) in enumerate(links) for end in ends
-    )
-    found = faults.locate(tree, graph)
-    labels = faults.annotate(labels, found)
+    broken = faults.locate(tree, graph)
+    labels = faults.annotate(labels, broken)
     sizes, is_clique = box_sizes(labels), [i < len(tree.cliques) for i in graph]
     centres = layout.arrange(graph, sizes)
-    legend_rows = 2 if found.gaps or found.cycle_edges else 1
+    legend_rows = 2 if broken.gaps or broken.cycle_edges else 1
     ax = draw_boxes(ax, centres, sizes, labels, is_clique, graph.edges, legend_rows=legend_rows)
     clique = "clique (each interaction lies in one)" if interacts else "clique"
     entries = {
-        clique: Patch(fc=PALE_BLUE, ec=BLUE),
-        "separator": Patch(fc=PALE_ORANGE, ec=ORANGE),
-        **faults.mark(ax, centres, ax.texts[-len(labels) :], found),
+        clique: Patch(**boxes.BLUE_BOX),
+        "separator": Patch(**boxes.ORANGE_BOX),
+        **faults.mark(ax, centres, ax.texts[-len(labels) :], broken),
     }
     return add_legend(ax, entries)
 
@@ -215,21 +200,13 @@ def dendrogram(clustering: FeatureClustering, ax: Axes | None = None) -> Axes:
     if not 2 <= n <= MAX_BOXES:
         raise ValueError(f"A dendrogram can show 2 to {MAX_BOXES} features; this has {n:,}.")
     ax = axes(ax, 7, max(2.5, 0.8 + 0.16 * n))
-    heights, n_merges = np.r_[0, merges[:, 2], merges[-1, 2]], n - len(clustering.groups_)
-    cut = (heights[n_merges] + heights[n_merges + 1]) / 2
-    drawn = hierarchy.dendrogram(
-        merges,
-        ax=ax,
-        orientation="right",
-        color_threshold=cut,
-        above_threshold_color=GREY,
-        no_labels=True,
-    )
+    heights, n_groups = np.r_[0, merges[:, 2], merges[-1, 2]], len(clustering.groups_)
+    cut = (heights[n - n_groups] + heights[n - n_groups + 1]) / 2
+    colours = {"color_threshold": cut, "above_threshold_color": GREY}
+    drawn = hierarchy.dendrogram(merges, ax=ax, orientation="right", no_labels=True, **colours)
     names = [short(clustering.leaves_[leaf]) for leaf in drawn["leaves"]]
     places = 5 + 10 * np.arange(n)  # where SciPy puts the leaves
     ax.set_yticks(places, names, size=8, **LITERAL)
     ax.axvline(cut, color=INK, linestyle=":", linewidth=1)
-    ax.set_xlabel(
-        f"distance given the class (dotted: the cut into {len(clustering.groups_)} groups)"
-    )
+    ax.set_xlabel(f"distance given the class (dotted: the cut into {n_groups} groups)")
     return ax

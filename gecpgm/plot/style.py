@@ -14,10 +14,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 BLUE, ORANGE, GREY, INK = "#2a6fb0", "#d1620a", "#8a8f98", "#22262b"
-PALE_BLUE, PALE_ORANGE = "#dfecf8", "#fde8d4"
 RED = "#b3182b"
 # Text properties that stop matplotlib from reading a dollar sign in a name as mathematics.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+_ABOVE = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0}
 EFFECT_SIZE = (6.2, 3.9)  # inches
 MAX_INCHES = 30  # a side of a figure that grows with the classes
 _DPI = 110
@@ -43,17 +43,14 @@ def short(name: Any, most: int = 28) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}\u2026{text[1 - most // 2 :]}"
 
 
-def legend(ax: Axes, entries: dict[Any, Any], **options: Any) -> None:
+def legend(ax: Axes, entries: dict[Any, Any], loc: str = "above", **options: Any) -> None:
     """Add a legend from a dict of label to artist, with the labels shown literally."""
+    options |= {**_ABOVE, "ncols": 3, "columnspacing": 1} if loc == "above" else {"loc": loc}
     handles = list(entries.values())
     box = ax.legend(handles, ["x"] * len(handles), frameon=False, fontsize=9, **options)
     for text, label in zip(box.get_texts(), entries, strict=True):
         text.set(text=short(label, 40), **LITERAL)
-
-
-def legend_above(ax: Axes, entries: dict[str, Any]) -> None:
-    place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0}
-    legend(ax, entries, ncols=3, columnspacing=1, **place)
+    box.get_title().set(**LITERAL)
 
 
 @contextmanager

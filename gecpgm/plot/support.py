@@ -43,8 +43,8 @@ def training_shares(model: Any, grid: Grid) -> Floats | None:
         shares = np.bincount(places + 1, of_levels, len(grid.values) + 1)[1:]
     else:
         places = _places(model, grid, seen.quantiles[j])
-        each = np.full(len(places), (1 - seen.missing[j]) / len(places))
-        shares = np.bincount(places, each, len(grid.values))
+        of_quantiles = np.full(len(places), (1 - seen.missing[j]) / len(places))
+        shares = np.bincount(places, of_quantiles, len(grid.values))
     return np.where(grid.missing, seen.missing[j], shares)
 
 

@@ -53,15 +53,15 @@ def drawn_parts(model: Any, ranking: pd.DataFrame) -> list[Part]:
         return Part(anchor, str(name), columns, importance, tests.get(tuple(sorted(columns))))
 
     alone, acts = ranking["partner"].isna(), ranking["importance"] > _NEGLIGIBLE
-    found = (part(*row) for row in ranking[~alone & acts].itertuples())
+    interactions = (part(*row) for row in ranking[~alone & acts].itertuples())
     if uses_all_pairs(model):
-        found = (each for each in found if each.test and each.test.passed)
-    joint = list(itertools.islice(found, _INTERACTIONS))
-    ends = {j for each in joint for j in each.columns}
+        interactions = (p for p in interactions if p.test and p.test.passed)
+    joint = list(itertools.islice(interactions, _INTERACTIONS))
+    ends = {j for p in joint for j in p.columns}
     features = [part(*row) for row in ranking[alone].itertuples()]
     others = [p for p in features if p.columns[0] not in ends and p.importance > _NEGLIGIBLE]
     kept = [p for p in features if p.columns[0] in ends] + others[: _FEATURES - len(ends)]
-    return sorted(kept + joint, key=lambda each: -each.importance)
+    return sorted(kept + joint, key=lambda p: -p.importance)
 
 
 def _tests(model: Any) -> dict[Clique, Test]:
@@ -86,18 +86,11 @@ def linked_graph(parts: list[Part]) -> dict[str, Any]:
     sizes = sizes * _PIXELS
     strongest = max(features[0].importance, TINY)
     widest = max((part.importance for part in joint), default=TINY)
-    return {
-        "size": ((centres + sizes / 2).max(axis=0) + _MARGIN * _PIXELS).round(),
-        "nodes": [
-            (part, label, *centre.round(1), *size.round(1), part.importance / strongest)
-            for part, label, centre, size in zip(features, labels, centres, sizes, strict=True)
-        ],
-        "edges": [
-            (
-                part,
-                " ".join("{:.1f},{:.1f}".format(*centres[node[j]]) for j in part.columns),
-                part.importance / widest,
-            )
-            for part in joint
-        ],
-    }
+    nodes, edges = [], []
+    for part, label, centre, size in zip(features, labels, centres, sizes, strict=True):
+        nodes.append((part, label, *centre.round(1), *size.round(1), part.importance / strongest))
+    for part in joint:
+        corners = " ".join("{:.1f},{:.1f}".format(*centres[node[j]]) for j in part.columns)
+        edges.append((part, corners, part.importance / widest))
+    extent = (centres + sizes / 2).max(axis=0) + _MARGIN * _PIXELS
+    return {"size": extent.round(), "nodes": nodes, "edges": edges}

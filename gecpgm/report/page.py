@@ -30,7 +30,7 @@ from gecpgm.inspection.summary import terms_of
 from gecpgm.plot.heat_maps import effect_by_class, supported_effects
 from gecpgm.plot.quality import with_defaults
 from gecpgm.plot.style import image_bytes, off_screen
-from gecpgm.report.graph import Part, drawn_parts, linked_graph
+from gecpgm.report.graph import drawn_parts, linked_graph
 from gecpgm.report.scores import Scored, challenger_scores, subgroup_scores
 from gecpgm.report.subgroups import subgroup_column
 from gecpgm.report.training import training
@@ -165,17 +165,8 @@ def write_report(
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     write_report(GECClassifier().fit(X, y), X, y, pathlib.Path(folder, "report.html"))
     """
-    page = render_report(
-        model,
-        X,
-        y,
-        title=title,
-        positive=positive,
-        threshold=threshold,
-        by=by,
-        train=train,
-        sample_weight=sample_weight,
-    )
+    options: dict[str, Any] = {"title": title, "positive": positive, "threshold": threshold}
+    page = render_report(model, X, y, by=by, train=train, sample_weight=sample_weight, **options)
     with atomic_write(path) as file:
         file.write(page.encode())
 
@@ -193,11 +184,8 @@ def _structure(model: Any, ranking: pd.DataFrame | None) -> dict[str, Any]:
     edges = graph.edges(shown[:_DRAWN_FEATURES], data="weight")
     part = nx.empty_graph(shown[:_DRAWN_FEATURES])
     part.add_weighted_edges_from(edge for edge in edges if edge[0] in part and edge[1] in part)
-    return {
-        "image": _image(plot.network(part, cliques=False)),
-        "n_shown": len(part),
-        "n_edges": graph.number_of_edges(),
-    }
+    image = _image(plot.network(part, cliques=False))
+    return {"image": image, "n_shown": len(part), "n_edges": graph.number_of_edges()}
 
 
 def _drift(model: Any, X: Any, weights: Any) -> dict[str, Any] | None:
@@ -206,12 +194,6 @@ def _drift(model: Any, X: Any, weights: Any) -> dict[str, Any] | None:
         return None
     table = drift(model, X, weights).sort_values("psi", ascending=False, kind="stable")
     return {"lines": list(table.head(_DRIFTING).itertuples()), "n_features": len(table)}
-
-
-def _feature(model: Any, part: Part) -> Any:
-    """Return a part's column, or an interaction's tuple of columns, as `effect` takes it."""
-    columns = tuple(model.schema_.labels[j] for j in part.columns)
-    return columns if len(columns) > 1 else columns[0]
 
 
 def _score_range(model: Any, X: Any, features: list[Any], labels: list[Any]) -> tuple[float, float]:
@@ -228,19 +210,17 @@ def _effects(model: Any, X: Any, ranking: pd.DataFrame, position: int | None) ->
     if len(labels) == 2 and position is not None:
         labels = [labels[position]]
     shared = len(labels) > 1 and len(labels) * len(parts) > _PICTURES
-    features = [_feature(model, part) for part in parts]
+    features = [[model.schema_.labels[j] for j in part.columns] for part in parts]
     limits = _score_range(model, X, features, labels)
     images = {}
     for part, feature in zip(parts, features, strict=True):
         # X says where an interaction has rows. For one feature it would add dots of single rows.
         rows = X if len(part.columns) > 1 else None
         if shared:
-            picture = effect_by_class(model, feature, rows, max(-limits[0], limits[1]))
-            images[part.anchor] = [_image(picture, cropped=True)]
+            pictures = [effect_by_class(model, feature, rows, max(-limits[0], limits[1]))]
         else:
-            images[part.anchor] = [
-                _image(plot.effect(model, rows, feature, k, limits=limits)) for k in labels
-            ]
+            pictures = [plot.effect(model, rows, feature, k, limits=limits) for k in labels]
+        images[part.anchor] = [_image(picture, cropped=shared) for picture in pictures]
     return {
         "features": [part for part in parts if len(part.columns) == 1][:_LISTED],
         "pairs": [part for part in parts if len(part.columns) > 1],
@@ -267,18 +247,14 @@ def _quality(
     X, y = _safe_indexing(X, rows), model.classes_[scored.truth]
     positive = None if scored.position is None else model.classes_[scored.position]
     rule: dict[str, Any] = {"positive": positive, "threshold": scored.threshold}
-    n_positive, commonest = (
-        int((scored.truth == scored.position).sum()),
-        np.bincount(scored.truth).argmax(),
-    )
+    n_positive = int((scored.truth == scored.position).sum())
+    commonest = np.bincount(scored.truth).argmax()
+    share = np.average(scored.truth == commonest, weights=scored.weights)
     has_roc = len(set(scored.truth)) > 1 and (n_positive or positive is None)
     return {
         **rule,
         "figures": scored.figures(),
-        "commonest": (
-            model.classes_[commonest],
-            np.average(scored.truth == commonest, weights=scored.weights),
-        ),
+        "commonest": (model.classes_[commonest], share),
         "n_rows": len(rows),
         "n_positive": n_positive,
         "n_called": int((scored.called == scored.position).sum()),

@@ -51,12 +51,8 @@ class Scored:
         return decide(self.probabilities, self.position, self.threshold)
 
     def take(self, rows: Ints) -> Scored:
-        return replace(
-            self,
-            truth=self.truth[rows],
-            probabilities=self.probabilities[rows],
-            weights=self.weights[rows],
-        )
+        truth, probabilities = self.truth[rows], self.probabilities[rows]
+        return replace(self, truth=truth, probabilities=probabilities, weights=self.weights[rows])
 
     def figures(self) -> dict[str, Figure]:
         """Return every metric by its key in `scorecard` or `calibration_scores`."""
@@ -83,20 +79,20 @@ def subgroup_scores(scored: Scored, column: pd.Series) -> dict[str, Any]:
 
     Its scores would give away those rows' labels.
     """
-    subgroups, lines = split(column), []
-    for label, rows in subgroups.members:
+    lines = []
+    for label, rows in split(column):
         line: dict[str, Any] = {"label": label, "n_rows": len(rows), "figures": None}
         if np.count_nonzero(scored.weights[rows]) >= COMMON_ROWS:
-            own = scored.take(rows)
-            line["figures"] = own.figures()
-            if own.position is not None:
+            group = scored.take(rows)
+            line["figures"] = group.figures()
+            if group.position is not None:
                 line["rates"] = (
-                    np.average(own.truth == own.position, weights=own.weights),
-                    np.average(own.probabilities[:, own.position], weights=own.weights),
-                    np.average(own.called == own.position, weights=own.weights),
+                    np.average(group.truth == group.position, weights=group.weights),
+                    np.average(group.probabilities[:, group.position], weights=group.weights),
+                    np.average(group.called == group.position, weights=group.weights),
                 )
         lines.append(line)
-    return {"name": subgroups.name, "lines": lines}
+    return {"name": str(column.name), "lines": lines}
 
 
 def challenger_scores(model: Any, train: Any, X: Any, scored: Scored) -> dict[str, Any]:
@@ -109,6 +105,7 @@ def challenger_scores(model: Any, train: Any, X: Any, scored: Scored) -> dict[st
             f"train has no row of class {listing(absent)}. Give the model's training data."
         )
     rows = np.flatnonzero(truth >= 0)
+    X_train = _safe_indexing(_features(model, X_train, X), rows)
     challenger = baselines()["logistic regression"]
     challenger.set_params(
         categorical_features=model.categorical_features,
@@ -116,9 +113,7 @@ def challenger_scores(model: Any, train: Any, X: Any, scored: Scored) -> dict[st
     )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ColumnWarning)  # the model has given the same ones
-        challenger.fit(
-            _safe_indexing(_features(model, X_train, X), rows), model.classes_[truth[rows]]
-        )
+        challenger.fit(X_train, model.classes_[truth[rows]])
         probabilities = challenger.predict_proba(_features(model, X, X))
     return {"n_rows": len(rows), "figures": replace(scored, probabilities=probabilities).figures()}
 
@@ -127,10 +122,5 @@ def _features(model: Any, X: Any, scored: Any) -> Any:
     """Return a frame's columns that the model was fitted on, and that the `scored` rows have."""
     if not (model.schema_.from_frame and isinstance(X, pd.DataFrame)):
         return X
-    return X[
-        [
-            label
-            for label in model.schema_.labels
-            if label in X and label in getattr(scored, "columns", X)
-        ]
-    ]
+    shared = getattr(scored, "columns", X)
+    return X[[label for label in model.schema_.labels if label in X and label in shared]]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,13 +25,6 @@ _MOST_LEVELS = 20  # lines that a reader can still compare; smaller groups are p
 _MOST_NUMBERS, _N_RANGES = 10, 5  # a column with more distinct numbers is cut into ranges
 
 
-class Subgroups(NamedTuple):
-    """The name of the column that splits the rows, and each subgroup's label and row positions."""
-
-    name: str
-    members: list[tuple[str, Ints]]
-
-
 def subgroup_column(X: Any, by: Any) -> pd.Series:
     """Return the value of `by` for each row of X. It is a column of X, or the values themselves."""
     columns = read_columns(X)
@@ -49,8 +42,8 @@ def subgroup_column(X: Any, by: Any) -> pd.Series:
     return pd.Series(by, name=getattr(by, "name", None) or "subgroup").reset_index(drop=True)
 
 
-def split(column: pd.Series) -> Subgroups:
-    """Split rows by a column: by its levels, or by ranges if it holds many numbers or dates.
+def split(column: pd.Series) -> list[tuple[str, Ints]]:
+    """Return each subgroup's label and rows: by level, or by range for many numbers or dates.
 
     Rare levels, and all but the 20 commonest, form one subgroup. So do the missing values.
     """
@@ -59,7 +52,7 @@ def split(column: pd.Series) -> Subgroups:
     else:
         members = _by_range(as_numbers(column, column.name), holds_dates(column))
     members.append((MISSING, np.flatnonzero(column.isna())))
-    return Subgroups(str(column.name), [(label, rows) for label, rows in members if len(rows)])
+    return [(label, rows) for label, rows in members if len(rows)]
 
 
 def _by_level(column: pd.Series) -> list[tuple[str, Ints]]:

@@ -37,9 +37,8 @@ class SparseEmissions:
         columns = X.tocsc()
         labels, features = np.divmod(support, X.shape[1])
         starts = columns.indptr.astype(np.uint32)
-        self._pairs = np.column_stack([labels, starts[features], starts[features + 1]]).astype(
-            np.uint32, order="C"
-        )
+        pairs = np.column_stack([labels, starts[features], starts[features + 1]])
+        self._pairs = pairs.astype(np.uint32, order="C")
         self._tokens, self._values = columns.indices.astype(np.uint32), columns.data
         self._shape = n_labels, X.shape[0]
 

@@ -99,11 +99,11 @@ class HMMTagger(Tagger):
                 self.gaussians_[template] = _gaussians(values, y[rows], len(self.classes_))
                 self.unseen_[template] = np.zeros(len(self.classes_))
                 continue
-            own = counts[:, list(known.values())]
-            self.emissions_[:, list(known.values())] = self._log_shares(own)
+            seen = counts[:, list(known.values())]
+            self.emissions_[:, list(known.values())] = self._log_shares(seen)
             # Good-Turing: the chance of a new value is the share of those seen once.
-            once = own[:, own.sum(axis=0) == 1].sum(axis=1)
-            self.unseen_[template] = self._log_shares(np.c_[once, own.sum(axis=1) - once])[:, 0]
+            once = seen[:, seen.sum(axis=0) == 1].sum(axis=1)
+            self.unseen_[template] = self._log_shares(np.c_[once, seen.sum(axis=1) - once])[:, 0]
 
     def _emissions(self, sequences: list[Any]) -> Floats:
         X, unseen = self.vocabulary_.encode(sequences)

@@ -126,9 +126,8 @@ class GECTagger(Tagger):
                         f"No token has the template {node!r}.{did_you_mean(node, columns)}"
                     )
         templates = Schema.of(columns)
-        resolved = resolve_given(
-            [] if structure is None else structure, templates, self.approximation
-        )
+        structure = [] if structure is None else structure
+        resolved = resolve_given(structure, templates, self.approximation)
         expanded = Factorization(
             ([j for template in region for j in columns[template].values()], count)
             for region, count in resolved.factorization

@@ -1,6 +1,6 @@
 """Preconditioned L-BFGS for a smooth convex loss (Nocedal and Wright, 2006, algorithm 7.5).
 
-SciPy's L-BFGS-B also handles bounds, which on a large CRF costs as much as the gradient does.
+SciPy's L-BFGS-B takes as many steps, but also handles bounds, which slows the fit of a large CRF.
 """
 
 from __future__ import annotations

@@ -66,7 +66,7 @@ class ChainLikelihood:
         preconditioner = (curvature + max(self.penalty, _LEAST_CURVATURE)) ** _PRECONDITIONER_POWER
         losses: list[float] = []
         for n_steps, (point, loss) in enumerate(descend(self.loss_and_gradient, preconditioner)):
-            found = *self.split(point), n_steps
+            weights, transitions = self.split(point)
             losses.append(loss)
             if n_steps > _PATIENCE and losses[-1 - _PATIENCE] - loss < tol * loss:
                 break
@@ -77,7 +77,7 @@ class ChainLikelihood:
                     stacklevel=4,
                 )
                 break
-        return found
+        return weights, transitions, n_steps
 
 
 def _flat(transitions: Transitions) -> Floats:

@@ -65,13 +65,15 @@ class Tagger(BaseEstimator, ABC):
         listed, lengths = read_sequences(sequences)
         emissions = self._emissions(listed) if lengths.sum() else np.empty((0, len(self.classes_)))
         chain = emissions, Transitions(self.transitions_, self.start_, self.end_), lengths
-        found = viterbi(*chain) if decoder == "viterbi" else forward_backward(*chain).marginals
-        return np.split(found, np.cumsum(lengths))[:-1]
+        by_token = viterbi(*chain) if decoder == "viterbi" else forward_backward(*chain).marginals
+        return np.split(by_token, np.cumsum(lengths))[:-1]
 
     def predict(self, sequences: Iterable[Tokens]) -> list[list[Any]]:
         """Return a list of predicted labels for each sequence."""
-        found = self._infer(sequences, self.decoder)
-        return [label_list(self.classes_[f if f.ndim == 1 else f.argmax(axis=1)]) for f in found]
+        paths = self._infer(sequences, self.decoder)
+        if self.decoder != "viterbi":
+            paths = [marginals.argmax(axis=1) for marginals in paths]
+        return [label_list(self.classes_[path]) for path in paths]
 
     def predict_marginals(self, sequences: Iterable[Tokens]) -> list[Floats]:
         """Return each sequence's label probabilities, as (tokens, labels) in `classes_` order.
@@ -90,6 +92,6 @@ class Tagger(BaseEstimator, ABC):
     ) -> float:
         """Return the share of tokens that are tagged correctly."""
         predicted = self.predict(sequences)
-        truth = read_labels(label_sequences, np.array([len(each) for each in predicted], int))
-        guesses = class_positions([label for each in predicted for label in each], self.classes_)
+        truth = read_labels(label_sequences, np.array([len(path) for path in predicted], int))
+        guesses = class_positions([label for path in predicted for label in path], self.classes_)
         return float(np.mean(guesses == class_positions(truth, self.classes_)))

@@ -52,7 +52,7 @@ class Vocabulary:
     def learn(
         cls, sequences: list[Any], numbers_are_symbols: bool = False
     ) -> tuple[Vocabulary, Matrix]:
-        i, first = next((i, each) for i, each in enumerate(sequences) if length_of(each))
+        i, first = _filled(sequences)[0]
         vocabulary = cls(_form_of(first), numbers_are_symbols=numbers_are_symbols)
         if vocabulary.form == "array":
             vocabulary.width = _as_matrix(first, i).shape[1]
@@ -66,8 +66,8 @@ class Vocabulary:
     def _numeric_templates(self, sequences: list[Any]) -> list[str]:
         """Return the templates whose values are continuous: floats that are not flags or codes."""
         seen: dict[str, set[Any]] = {}
-        for i, sequence in enumerate(sequences):
-            if length_of(sequence) and _form_of(sequence) == "dicts":
+        for i, sequence in _filled(sequences):
+            if _form_of(sequence) == "dicts":
                 for token in sequence:
                     for template, symbol, _ in map(_parsed, self._features(token, i)):
                         seen.setdefault(template, set()).add(symbol)
@@ -80,9 +80,10 @@ class Vocabulary:
 
         With `grow`, unknown features are given new columns instead.
         """
-        filled = [(i, sequence) for i, sequence in enumerate(sequences) if length_of(sequence)]
-        for i, sequence in filled:
-            if (form := _form_of(sequence)) != self.form and "array" in (form, self.form):
+        filled = _filled(sequences)
+        forms = {i: _form_of(sequence) for i, sequence in filled}
+        for i, form in forms.items():
+            if form != self.form and "array" in (form, self.form):
                 raise ValueError(f"Sequence {i} is given as {form}, but training had {self.form}.")
         if self.form == "array":
             return self._stack(filled), []
@@ -103,7 +104,7 @@ class Vocabulary:
         templates = [features[code][0] for code in codes[unknown].tolist()]
         unseen = list(zip(rows.tolist(), templates, strict=True))
         if not grow:
-            self._check_match({_form_of(each) for _, each in filled}, bool(known.any()), unseen)
+            self._check_match(set(forms.values()), bool(known.any()), unseen)
         known_starts = (starts - np.searchsorted(unknown, starts)).astype(np.int32)
         shape = (len(starts) - 1, max(self.width, 1))
         matrix = sparse.csr_array((values[known], columns[known], known_starts), shape)
@@ -139,11 +140,13 @@ class Vocabulary:
             )
 
     def _in_order(self, part: Matrix, i: int) -> Matrix:
-        """Return sequence i with its columns in the training order, if it is a frame."""
+        """Check sequence i's width, and if it is a frame put its columns in the training order."""
+        if part.shape[1] != self.width:
+            raise ValueError(f"Sequence {i} has {part.shape[1]} features; expected {self.width}.")
         if self.names is None or not isinstance(part, pd.DataFrame):
             return part
         given = tuple(part.columns)
-        if given == self.names or len(given) != self.width:
+        if given == self.names:
             return part
         if set(given) == set(self.names):
             return part.iloc[:, [given.index(name) for name in self.names]]
@@ -156,11 +159,6 @@ class Vocabulary:
 
     def _stack(self, filled: list[tuple[int, Any]]) -> Matrix:
         parts = [self._in_order(_as_matrix(sequence, i), i) for i, sequence in filled]
-        for (i, _), part in zip(filled, parts, strict=True):
-            if part.shape[1] != self.width:
-                raise ValueError(
-                    f"Sequence {i} has {part.shape[1]} features; expected {self.width}."
-                )
         if any(map(sparse.issparse, parts)):
             return sparse.vstack([sparse.csr_array(part) for part in parts], format="csr")
         if all(isinstance(part, pd.DataFrame) for part in parts):
@@ -257,6 +255,10 @@ def _as_matrix(sequence: Any, i: int) -> Matrix:
     if array.ndim > 2 or array.dtype.kind not in "fiub":
         raise ValueError(f"Sequence {i} must be a 2-D array of numbers, a row a token.")
     return array.reshape(len(array), -1)
+
+
+def _filled(sequences: list[Any]) -> list[tuple[int, Any]]:
+    return [(i, sequence) for i, sequence in enumerate(sequences) if length_of(sequence)]
 
 
 def length_of(sequence: Any) -> int:
