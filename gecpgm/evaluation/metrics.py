@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
+from sklearn.utils import assert_all_finite
 
 from gecpgm.common.messages import listing
 from gecpgm.common.seeds import own_stream
@@ -50,22 +50,16 @@ def metrics(
     >>> metrics(["a", "b"], np.array([[0.9, 0.1], [0.6, 0.4]]), ["a", "b"])["accuracy"]
     0.5
     """
-    truth = class_positions(y, classes)[:, None] == np.arange(len(classes))
+    truth, names = class_positions(y, classes), ("accuracy", "log_loss", "auc")
     weights = weights_or_ones(sample_weight, len(truth))
     if not weights.any():
-        return dict.fromkeys(("accuracy", "log_loss", "auc"), np.nan)
-    areas = [
-        roc_auc_score(t, p, sample_weight=weights)
-        for t, p in zip(truth.T, probabilities.T, strict=True)
-        if weights[t].any() and weights[~t].any()
-    ]
-    right = truth[np.arange(len(truth)), probabilities.argmax(axis=1)]
-    losses = -np.log((probabilities * truth).sum(axis=1).clip(_LEAST_PROBABILITY))
-    return {
-        "accuracy": float(np.average(right, weights=weights)),
-        "log_loss": float(np.average(losses, weights=weights)),
-        "auc": float(np.mean(areas)) if areas else np.nan,
-    }
+        return dict.fromkeys(names, np.nan)
+    shape = len(truth), len(classes)
+    if probabilities.shape != shape:
+        raise ValueError(f"probabilities must have the shape {shape}; got {probabilities.shape}.")
+    assert_all_finite(probabilities, input_name="probabilities")
+    figures = _figures(truth, probabilities, None, None, weights, np.arange(len(truth)), 0)
+    return {name: float(figures[name][0]) for name in names}
 
 
 def positive_position(

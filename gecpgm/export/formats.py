@@ -130,8 +130,7 @@ def to_onnx(model: BaseEstimator) -> ModelProto:
     chances = probabilities(graph, classifier)
     graph.output("probabilities", graph.unless_infinite(chances, np.nan), len(labels))
     if decision.threshold is not None:
-        position = graph.unless_infinite(
-            decided(graph, chances, len(labels), decision), len(labels)
-        )
+        position = decided(graph, chances, len(labels), decision)
+        position = graph.unless_infinite(position, len(labels))
         graph.output("prediction", graph.row(position, [*labels, ""], object), None)
     return graph.model({"classes": json.dumps(labels)})

@@ -32,10 +32,8 @@ def _read(graph: Graph, column: Column, horizons: list[Any], needed: bool) -> tu
         table, code = column.at(np.arange(len(source.levels))), graph.code(source)
         level = graph.row(code, np.roll(np.nan_to_num(table.dense([column.j]), nan=-1), 1))
         shares = functions.centre + functions.mean * functions.scale
-        raw = (
-            graph.double("Equal", level, functions.index)
-            + graph.double("Equal", level, -1) * shares
-        )
+        raw = graph.double("Equal", level, functions.index)
+        raw += graph.double("Equal", level, -1) * shares
         values = (raw - functions.centre) / functions.scale
         return values, graph.row(code, np.roll(others(table).T, 1, axis=0))
     value, is_missing = graph.number(source.name)

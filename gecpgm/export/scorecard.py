@@ -202,7 +202,7 @@ def _frame(
     corrections: Mapping[tuple[int, ...], float],
 ) -> pd.DataFrame:
     """Return a row for each cell of each term that has any points, with the base points first."""
-    terms = {}
+    terms: dict[tuple[int, ...], dict[tuple[Any, ...], Any]] = {}
     for features, table in tables.items():
         names = product(*(states[j].names for j in features))
         terms[features] = dict(zip(names, table.ravel(), strict=True))

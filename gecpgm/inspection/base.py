@@ -39,14 +39,16 @@ class Inspectable(ABC):
             )
         return self.additive_model_
 
-    def _position_of(self, label: Any) -> int:
-        known = self.classes_.tolist()
-        if label not in known:
-            raise ValueError(f"label {label!r} is not one of the classes {listing(known, 20)}.")
-        return int(known.index(label))
 
-    def _output_of(self, label: Any) -> tuple[int, int]:
-        """Return the output that holds a class's score, and the sign to multiply it by."""
-        if len(self.classes_) != 2:
-            return self._position_of(label), 1
-        return 0, 1 if label is None or self._position_of(label) == 1 else -1
+def position_of(classes: np.ndarray, label: Any) -> int:
+    known = classes.tolist()
+    if label not in known:
+        raise ValueError(f"label must be one of the classes {listing(known, 20)}; got {label!r}.")
+    return int(known.index(label))
+
+
+def output_of(classes: np.ndarray, label: Any) -> tuple[int, int]:
+    """Return the output that holds a class's score, and the sign to multiply it by."""
+    if len(classes) != 2:
+        return position_of(classes, label), 1
+    return 0, 1 if label is None or position_of(classes, label) == 1 else -1

@@ -16,9 +16,8 @@ class HasCoefficients(Inspectable):
     def _linear_part(self, wanted: str) -> tuple[Floats, Floats]:
         model = self._additive_model(wanted, AttributeError)
         weights, intercept = model.polynomial.coefficients(model.functions)
-        return np.hstack(
-            [weights, *(lookup.weights for lookup in model.polynomial.lookups)]
-        ), intercept
+        of_cells = (lookup.weights for lookup in model.polynomial.lookups)
+        return np.hstack([weights, *of_cells]), intercept
 
     @property
     def coef_(self) -> Floats:

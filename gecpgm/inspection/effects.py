@@ -16,15 +16,8 @@ from gecpgm.common.messages import check_level, listing
 from gecpgm.common.types import Column, Floats
 from gecpgm.data import Table
 from gecpgm.data.table import blocks
-from gecpgm.inspection.base import Inspectable
-from gecpgm.inspection.grids import (
-    axis,
-    feature_positions,
-    given_axes,
-    in_user_units,
-    shown_labels,
-    table_at,
-)
+from gecpgm.inspection import grids
+from gecpgm.inspection.base import Inspectable, output_of
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.primitives import CYCLES, TREND, WHOLE_CYCLES
 
@@ -90,14 +83,14 @@ class HasEffects(Inspectable):
         model, schema = self._additive_model("effect"), self.schema_
         check_level(level)
         positions, part = self._find_part(model, features)
-        output, sign = self._output_of(label)
+        output, sign = output_of(self.classes_, label)
         if component not in (None, *(known := components_of(self, positions))):
             raise ValueError(f"component must be one of {listing(known)} here; got {component!r}.")
         cycled = [j for j, primitive, _ in model.functions.cycles if primitive.kind == component]
         cycled = [j for j in positions if j in cycled]
         # Far beyond the training range, only what repeats is left of a date's effect.
         far = {j: CYCLES[str(component)].middles + 10 * WHOLE_CYCLES for j in cycled}
-        if far.keys() & (given := given_axes(grid, schema, positions)):
+        if far.keys() & (given := grids.given_axes(grid, schema, positions)):
             raise ValueError("A cycle is read at each of its cells, so grid cannot name its date.")
         points = self._grid(positions, given | far)
         if component is not None:
@@ -110,9 +103,9 @@ class HasEffects(Inspectable):
             deviation[:] = np.nan
             advice = "The bands are NaN and the grid is a guess. Fit it again."
             warnings.warn(f"{why} {advice}", stacklevel=2)
-        labels = shown_labels(schema)
+        labels = grids.shown_labels(schema)
         names = [f"({labels[j]})" if labels[j] in _RESULTS else labels[j] for j in positions]
-        columns = [in_user_units(points[:, i], schema, j) for i, j in enumerate(positions)]
+        columns = [grids.in_user_units(points[:, i], schema, j) for i, j in enumerate(positions)]
         for i in map(positions.index, cycled):
             cycle = CYCLES[str(component)]
             columns[i] = pd.Categorical.from_codes(cycle.cells(points[:, i]), cycle.names, True)
@@ -121,18 +114,18 @@ class HasEffects(Inspectable):
         return frame.set_axis(pd.Index([*names, *_RESULTS], tupleize_cols=False), axis=1)
 
     def _grid(self, positions: list[int], given: dict[int, Floats]) -> Floats:
-        axes = [given[j] if j in given else axis(self, j, len(positions)) for j in positions]
+        axes = [given[j] if j in given else grids.axis(self, j, len(positions)) for j in positions]
         return np.column_stack([points.ravel() for points in np.meshgrid(*axes, indexing="ij")])
 
     def _tables(
         self, model: AdditiveModel, grid: Floats, positions: list[int]
     ) -> Iterator[tuple[slice, Table]]:
         for rows in blocks(len(grid), model.contributions.n_parts + len(model.functions), 2**23):
-            yield rows, model.preprocess(table_at(self.schema_, positions, grid[rows]))
+            yield rows, model.preprocess(grids.table_at(self.schema_, positions, grid[rows]))
 
     def _find_part(self, model: AdditiveModel, features: Any) -> tuple[list[int], int]:
         schema, parts = self.schema_, model.contributions
-        positions = feature_positions(schema, features)
+        positions = grids.feature_positions(schema, features)
         if len(positions) == 1:
             if schema.levels[positions[0]] == ():
                 raise ValueError(
@@ -161,7 +154,7 @@ def effects_of_classes(classifier: HasEffects, features: Any) -> Floats:
     model = classifier.additive_model_
     assert model is not None
     positions, part = classifier._find_part(model, features)
-    outputs = [classifier._output_of(label) for label in classifier.classes_.tolist()]
+    outputs = [output_of(classifier.classes_, label) for label in classifier.classes_.tolist()]
     chunks = []
     for _, table in classifier._tables(model, classifier._grid(positions, {}), positions):
         chunks.append([sign * model.contributions.of(table, k)[part] for k, sign in outputs])

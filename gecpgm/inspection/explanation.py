@@ -11,7 +11,7 @@ import pandas as pd
 from gecpgm.common.messages import check_choice
 from gecpgm.common.seeds import draw_rows
 from gecpgm.common.types import TableLike
-from gecpgm.inspection.base import Inspectable
+from gecpgm.inspection.base import Inspectable, output_of, position_of
 from gecpgm.inspection.grids import shown_labels
 from gecpgm.inspection.summary import Summary, summarize
 from gecpgm.model.contributions import Contributions
@@ -72,7 +72,7 @@ class HasExplanations(Inspectable):
         if label is None and len(self.classes_) != 2:
             outputs, sign = model.preprocessed_scores(table).argmax(axis=0), 1
         else:
-            output, sign = self._output_of(label)
+            output, sign = output_of(self.classes_, label)
             outputs = np.full(table.n_rows, output)
         values = np.empty((table.n_rows, 1 + len(names)))
         for k in np.unique(outputs):
@@ -110,7 +110,7 @@ class HasExplanations(Inspectable):
         {'x0': 'rises', 'x1': 'falls'}
         """
         names = self._part_names(self._additive_model("summary").contributions)
-        return summarize(self, names, 1 if label is None else self._position_of(label))
+        return summarize(self, names, 1 if label is None else position_of(self.classes_, label))
 
     def importances(self, X: TableLike) -> pd.DataFrame:
         """Measure how far each feature and each interaction moves the score, over some rows.

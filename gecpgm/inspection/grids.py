@@ -27,7 +27,8 @@ def shown_labels(schema: Schema) -> list[Any]:
 
 def feature_positions(schema: Schema, features: Any) -> list[int]:
     """Return the position of one feature, or those of an interaction's."""
-    several = isinstance(features, tuple | list) and features not in list(schema.labels)
+    is_label = isinstance(features, tuple) and features in schema.positions
+    several = isinstance(features, tuple | list) and not is_label
     return [schema.position(f, "features") for f in (features if several else [features])]
 
 

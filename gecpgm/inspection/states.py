@@ -69,15 +69,13 @@ def states_of(classifier: Any, bins: Bins) -> dict[int, States]:
     by_position = {}
     for j in model.polynomial.features(model.functions):
         if schema.levels[j] != ():
-            by_position[j] = _states(classifier, j, bins_of(bins, schema.labels[j]))._replace(
-                column=j
-            )
+            states = _states(classifier, j, bins_of(bins, schema.labels[j]))
+            by_position[j] = states._replace(column=j)
     for place, (j, primitive, _) in enumerate(model.functions.cycles, len(schema.labels)):
         cycle = CYCLES[primitive.kind]
         states = States(cycle.names, cycle.middles[:, None], None, j, cycle)
-        by_position[place] = (
-            states.adding(np.nan) if np.isnan(by_position[j].probes).any() else states
-        )
+        has_gaps = np.isnan(by_position[j].probes).any()
+        by_position[place] = states.adding(np.nan) if has_gaps else states
     return by_position
 
 
@@ -121,9 +119,8 @@ def _states(classifier: Any, j: int, bins: Any) -> States:
 def jumps_of(functions: BasisFunctions, j: int) -> Floats:
     """Return the cuts that any bins of a number need: its steps, and where a date has faded."""
     spline = functions.splines.get(j)
-    return np.append(
-        functions.steps_of(j), spline.knots[[0, -1]] if spline and spline.fades else []
-    )
+    ends: Any = spline.knots[[0, -1]] if spline and spline.fades else []
+    return np.append(functions.steps_of(j), ends)
 
 
 def _intervals(cuts: Floats) -> list[pd.Interval]:

@@ -179,9 +179,8 @@ def summarize(model: Any, part_names: list[Any], positive: int) -> Summary:
     n_features, classes = len(model.schema_.labels), model.classes_.tolist()
     names, joined = part_names[:n_features], part_names[n_features:]
     polynomial, functions = model.additive_model_.polynomial, model.additive_model_.functions
-    kept = [
-        j for j in polynomial.without_zeros().features(functions) if model.schema_.levels[j] != ()
-    ]
+    held = polynomial.without_zeros().features(functions)
+    kept = [j for j in held if model.schema_.levels[j] != ()]
     what = f"a score for each of {len(classes):,} classes"
     if len(classes) == 2:
         what = f"the log odds of {classes[positive]!r} against {classes[1 - positive]!r}"

@@ -268,10 +268,8 @@ def _pair(
         colours = [BLUE, ORANGE, *colormaps["Dark2"]([0, 2, 3, 7])]
         for level, text in enumerate(across.texts(levels)):
             at_level = rows & (across.codes == level)
-            shift = level * _STAGGER
-            lines[text] = _band(
-                ax, along, along.codes[at_level], values[at_level], colours[level], shift
-            )
+            codes, shift = along.codes[at_level], level * _STAGGER
+            lines[text] = _band(ax, along, codes, values[at_level], colours[level], shift)
         _frame_curves(ax, along, units)
         if limits is not None:
             ax.set_ylim(_padded(limits))

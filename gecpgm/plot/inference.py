@@ -58,9 +58,7 @@ def approximations(
     truth = {v: exact.marginal(v) for v in exact.variables if v not in (evidence or {})}
     if not truth:
         raise ValueError("The evidence observes every variable, so there is no error to draw.")
-    results = [
-        (label, infer(model, approximation, evidence=evidence)) for label, approximation in labelled
-    ]
+    results = [(label, infer(model, given, evidence=evidence)) for label, given in labelled]
     ax = axes(ax, 7.5, 1.2 + 0.7 * len(results))
     offsets = np.linspace(-_SPREAD, _SPREAD, len(truth) + 2)[1:-1]
     for row, (_, beliefs) in enumerate(results):

@@ -285,11 +285,8 @@ def learning_curve(
     check_choice("metric", metric, ("accuracy", "log_loss", "auc"))
     ax, lines = axes(ax, 6.5, 4), {}
     for name, points in curve.groupby(level="model", sort=False):
-        rows, mean, spread = (
-            points.index.get_level_values("rows"),
-            points[metric],
-            points[f"{metric}_std"],
-        )
+        rows = points.index.get_level_values("rows")
+        mean, spread = points[metric], points[f"{metric}_std"]
         (lines[name],) = ax.plot(rows, mean, marker="o", markersize=4)
         colour = lines[name].get_color()
         ax.fill_between(rows, mean - spread, mean + spread, color=colour, alpha=0.12, lw=0)

@@ -16,16 +16,8 @@ from matplotlib.patches import Patch
 from gecpgm.common.types import Floats
 from gecpgm.discovery import StructureLearner
 from gecpgm.estimators.base import Classifier
-from gecpgm.plot import layout
-from gecpgm.plot.boxes import (
-    BLUE_BOX,
-    LINE,
-    ORANGE_BOX,
-    add_legend,
-    box_sizes,
-    draw_boxes,
-    label_of,
-)
+from gecpgm.plot import boxes, layout
+from gecpgm.plot.boxes import LINE, add_legend, box_sizes, draw_boxes, label_of
 from gecpgm.plot.style import GREY
 from gecpgm.structure import as_factorization
 from gecpgm.structure.fitted import structure_of
@@ -76,8 +68,8 @@ def region_graph(
     ax = draw_boxes(ax, centres, sizes, labels, [count > 0 for count in counts], [])
     _draw_layers(ax, centres, sizes, levels, links)
     entries = {
-        "+ adds evidence": Patch(**BLUE_BOX),
-        "- takes it back": Patch(**ORANGE_BOX),
+        "+ adds evidence": Patch(**boxes.BLUE_BOX),
+        "- takes it back": Patch(**boxes.ORANGE_BOX),
         "contains": Line2D([], [], color=GREY),
     }
     return add_legend(ax, entries)

@@ -44,10 +44,8 @@ def shade(
         if fill := [[i, j] for i, j in sorted(joined) if not graph.has_edge(nodes[i], nodes[j])]:
             dashes: dict[str, Any] = {"color": ORANGE, "linestyle": (0, (3, 2)), "linewidth": 0.9}
             faint = float(np.clip(graph.number_of_edges() / len(fill) / 3, _FAINTEST_FILL, 1))
-            edges = LineCollection(
-                list(centres[fill]), zorder=1.5, alpha=faint, gid="fill", **dashes
-            )
-            ax.add_collection(edges)
+            lines = list(centres[fill])
+            ax.add_collection(LineCollection(lines, zorder=1.5, alpha=faint, gid="fill", **dashes))
             entries["fill edge"] = Line2D([], [], **dashes)
     if pairs := [(region, count) for region, count in regions if len(region) == 2]:
         counts = np.array([count for _, count in pairs])

@@ -210,7 +210,7 @@ def _effects(model: Any, X: Any, ranking: pd.DataFrame, position: int | None) ->
     if len(labels) == 2 and position is not None:
         labels = [labels[position]]
     shared = len(labels) > 1 and len(labels) * len(parts) > _PICTURES
-    features = [[model.schema_.labels[j] for j in part.columns] for part in parts]
+    features: list[Any] = [[model.schema_.labels[j] for j in part.columns] for part in parts]
     limits = _score_range(model, X, features, labels)
     images = {}
     for part, feature in zip(parts, features, strict=True):

@@ -5,7 +5,7 @@ from scipy.special import logit
 from scipy.stats import binomtest
 from sklearn import metrics as oracle
 
-from gecpgm.evaluation import calibration_scores, scorecard
+from gecpgm.evaluation import calibration_scores, metrics, scorecard
 
 
 def rare(seed=0, n=1000):
@@ -84,3 +84,20 @@ def test_separated_outcomes_have_no_slope(y):
     p = np.array([0, 0.2, 0.7, 1])
     card = calibration_scores(y, np.column_stack([1 - p, p]), [0, 1], [0.5, 0.5])
     assert card.loc["calibration_slope"].isna().all()
+
+
+def test_metrics_equal_scikit_learns_with_weights_and_ties():
+    y, probabilities = rare()
+    weights = np.random.default_rng(0).exponential(size=len(y))
+    expected = {
+        "accuracy": oracle.accuracy_score(y, probabilities.argmax(axis=1), sample_weight=weights),
+        "log_loss": oracle.log_loss(y, probabilities, sample_weight=weights),
+        "auc": oracle.roc_auc_score(y, probabilities[:, 1], sample_weight=weights),
+    }
+    assert metrics(y, probabilities, [0, 1], weights) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("probabilities", [np.full((2, 2), np.nan), np.full((2, 3), 1 / 3)])
+def test_metrics_refuse_gaps_and_a_column_too_many(probabilities):
+    with pytest.raises(ValueError, match="probabilities"):
+        metrics([0, 1], probabilities, [0, 1])
