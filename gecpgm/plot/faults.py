@@ -19,7 +19,7 @@ from gecpgm.structure import CliqueTree
 from gecpgm.structure.validation.violations import tree_violations
 
 _NAMED, _NAME_LENGTH = 2, 16  # more features in one box, or longer names, would dwarf its clique
-_BOLD = 2.0  # points
+_RIM = 2.0  # points
 _GAP: dict[str, Any] = {"color": RED, "linewidth": 3, "linestyle": (0, (2, 1))}
 _NO_PATH: dict[str, Any] = {"color": RED, "linewidth": 2, "linestyle": ":"}
 _CYCLE, _CYCLE_CORE = 6.5, 4  # points: a white line on a wider dark one looks doubled
@@ -109,7 +109,7 @@ def mark(ax: Axes, centres: Floats, boxes: Sequence[Any], faults: Faults) -> dic
         entries["shared feature, no path"] = Line2D([], [], **_NO_PATH)
     for gap in faults.gaps:
         for i in (*gap.ends, *gap.lacking):
-            boxes[i].get_bbox_patch().set(edgecolor=RED, linewidth=_BOLD)
+            boxes[i].get_bbox_patch().set(edgecolor=RED, linewidth=_RIM)
         for i in gap.lacking:
             boxes[i].get_bbox_patch().set(facecolor="white", linestyle=_GAP["linestyle"])
     return entries

@@ -24,8 +24,8 @@ from gecpgm.structure.fitted import structure_of
 from gecpgm.structure.forms import StructureLike
 from gecpgm.structure.region import Region, containments
 
-_CROWDED = 10  # with more regions in a layer, a box lists one member on each line
-_BAND, _BAND_MARGIN = "#f3f4f6", 0.06  # behind each layer; in inches
+_CROWDED_LAYER = 10  # with more regions in a layer, a box lists one member on each line
+_STRIPE, _STRIPE_MARGIN = "#f3f4f6", 0.06  # behind each layer; in inches
 
 
 def region_graph(
@@ -58,7 +58,7 @@ def region_graph(
     holds.add_edges_from(links)
     depth = {i: d for d, layer in enumerate(nx.topological_generations(holds)) for i in layer}
     levels = np.array([depth[i] for i in holds])
-    crowded = np.bincount(levels).max() > _CROWDED
+    crowded = np.bincount(levels).max() > _CROWDED_LAYER
     labels = []
     for region, count in zip(regions, counts, strict=True):
         members = label_of(region, 0) if crowded else label_of(region)
@@ -98,8 +98,8 @@ def _draw_layers(
     """Draw a band behind each layer, and the lines between boxes; dashed if they skip a layer."""
     half = sizes * [0, 0.5]
     for level in range(levels.max() + 1):
-        middle, reach = centres[levels == level, 1][0], half[levels == level].max() + _BAND_MARGIN
-        ax.axhspan(middle - reach, middle + reach, color=_BAND, zorder=0)
+        middle, reach = centres[levels == level, 1][0], half[levels == level].max() + _STRIPE_MARGIN
+        ax.axhspan(middle - reach, middle + reach, color=_STRIPE, zorder=0)
     lines = [(centres[outer] - half[outer], centres[inner] + half[inner]) for outer, inner in links]
     styles = ["solid" if levels[inner] - levels[outer] == 1 else "dashed" for outer, inner in links]
     edges = LineCollection(lines, colors=GREY, linewidths=0.7 * LINE, linestyles=styles or "solid")

@@ -19,8 +19,10 @@ from gecpgm.discovery import FeatureClustering, StructureLearner
 from gecpgm.estimators.base import Classifier
 from gecpgm.estimators.interactions import HasInteractions
 from gecpgm.inspection.path import uses_all_pairs
-from gecpgm.plot import boxes, faults, layout, shading
+from gecpgm.plot import boxes, layout
 from gecpgm.plot.boxes import LINE, MAX_BOXES, add_legend, box_sizes, draw_boxes, label_of
+from gecpgm.plot.faults import annotate, locate, mark
+from gecpgm.plot.shading import Kind, shade
 from gecpgm.plot.style import GREY, INK, LITERAL, axes, short
 from gecpgm.structure.fitted import structure_of
 from gecpgm.structure.forms import StructureLike, plain_form
@@ -49,7 +51,7 @@ def _stability_graph(table: pd.DataFrame) -> nx.Graph:
     return graph
 
 
-def _regions_in_use(source: Any) -> tuple[list[tuple[Region, float]], shading.Kind]:
+def _regions_in_use(source: Any) -> tuple[list[tuple[Region, float]], Kind]:
     """Return the regions to shade, with their counting numbers, and the legend's word for them."""
     if isinstance(source, HasInteractions):
         return [(region, 1) for region in source.interactions_ if len(region) > 2], "interaction"
@@ -125,7 +127,7 @@ def network(
         return add_legend(ax, {"no interaction: each feature acts alone": Patch(visible=False)})
     entries: dict[str, Any] = {name: Line2D([], [], color=GREY)}
     if cliques:
-        entries |= shading.shade(ax, centres, graph, *_regions_in_use(structure))
+        entries |= shade(ax, centres, graph, *_regions_in_use(structure))
     return add_legend(ax, entries) if list(entries) != ["edge"] else ax
 
 
@@ -162,17 +164,17 @@ def junction_tree(
             graph.add_edges_from((end, len(regions)) for end in ends)
             regions.append(separator)
     labels = [label_of(region) if region else "\u2205" for region in regions]
-    broken = faults.locate(tree, graph)
-    labels = faults.annotate(labels, broken)
+    faults = locate(tree, graph)
+    labels = annotate(labels, faults)
     sizes, is_clique = box_sizes(labels), [i < len(tree.cliques) for i in graph]
     centres = layout.arrange(graph, sizes)
-    legend_rows = 2 if broken.gaps or broken.cycle_edges else 1
+    legend_rows = 2 if faults.gaps or faults.cycle_edges else 1
     ax = draw_boxes(ax, centres, sizes, labels, is_clique, graph.edges, legend_rows=legend_rows)
     clique = "clique (each interaction lies in one)" if interacts else "clique"
     entries = {
         clique: Patch(**boxes.BLUE_BOX),
         "separator": Patch(**boxes.ORANGE_BOX),
-        **faults.mark(ax, centres, ax.texts[-len(labels) :], broken),
+        **mark(ax, centres, ax.texts[-len(labels) :], faults),
     }
     return add_legend(ax, entries)
 

@@ -62,7 +62,7 @@ def _by_level(column: pd.Series) -> list[tuple[str, Ints]]:
     named = {levels[k]: k for k in largest if counts[k] >= COMMON_ROWS}
     is_ordered = isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered
     order = [v for v in column.cat.categories if v in named] if is_ordered else in_order(named)
-    members = [(_text(level), np.flatnonzero(codes == named[level])) for level in order]
+    members = [(_label(level), np.flatnonzero(codes == named[level])) for level in order]
     pooled = (codes >= 0) & ~np.isin(codes, list(named.values()))
     return [*members, ("(other values)", np.flatnonzero(pooled))]
 
@@ -74,14 +74,14 @@ def _by_range(values: Floats, are_dates: bool) -> list[tuple[str, Ints]]:
     # An edge at the greatest value, which many rows may hold, would cut nothing off.
     under_greatest = round_between(*np.unique(finite)[-2:])
     edges = np.unique(np.where(edges < finite.max(), edges, under_greatest))
-    texts = [_text(pd.Timestamp(round(e * 86_400), unit="s") if are_dates else e) for e in edges]
+    texts = [_label(pd.Timestamp(round(e * 86_400), unit="s") if are_dates else e) for e in edges]
     inner = [f"over {texts[i - 1]}, up to {texts[i]}" for i in range(1, len(texts))]
     labels = [f"up to {texts[0]}", *inner, f"over {texts[-1]}"]
     places = np.where(np.isnan(values), -1, np.searchsorted(edges, values))
     return [(label, np.flatnonzero(places == k)) for k, label in enumerate(labels)]
 
 
-def _text(value: Any) -> str:
+def _label(value: Any) -> str:
     if isinstance(value, pd.Timestamp):
         return str(value).removesuffix(" 00:00:00")
     return f"{value:.12g}" if isinstance(value, float) else str(value)

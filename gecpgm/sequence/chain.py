@@ -56,16 +56,18 @@ def forward_backward(emissions: Floats, transitions: Transitions, lengths: Ints)
     largest = matrix.max(initial=0.0)
     moves, pairs, log_partition = np.exp(matrix - largest), np.zeros_like(matrix), 0.0
     for starts, length in _batches(first, stop):
-        batch = np.empty((length, len(matrix), len(starts)))
+        chances = np.empty((length, len(matrix), len(starts)))
         # Each token's largest score is taken out, so that no exponential overflows.
-        taken_out = _read_batch(scores, starts, batch)
-        log_sum = _smooth_rescaled(np.exp(batch, out=batch), moves, pairs)
-        log_sum += largest * (length - 1) * len(starts)
+        taken_out = _read_batch(scores, starts, chances) + largest * (length - 1) * len(starts)
+        log_sum = _smooth_rescaled(np.exp(chances, out=chances), moves, pairs)
         if np.isnan(log_sum):
-            _read_batch(scores, starts, batch)
-            log_sum = _smooth_in_logs(batch, matrix, pairs)
-        log_partition += log_sum + taken_out
-        _write_batch(batch, starts, scores)
+            for at in starts:
+                sequence = scores[:, at : at + length].T.copy()
+                log_partition += _smooth_in_logs(sequence, matrix, pairs)
+                scores[:, at : at + length] = sequence.T
+        else:
+            log_partition += log_sum + taken_out
+            _write_batch(chances, starts, scores)
     counts = Transitions(pairs, scores[:, first].sum(axis=1), scores[:, stop - 1].sum(axis=1))
     return Posterior(float(log_partition), scores.T, counts)
 
@@ -178,26 +180,46 @@ def _smooth_rescaled(batch: Floats, moves: Floats, pairs: Floats) -> float:
     return log_partition
 
 
-def _smooth_in_logs(batch: Floats, matrix: Floats, pairs: Floats) -> float:
-    """Do as `_smooth_rescaled`, on the scores themselves.
-
-    Only transitions whose scores differ by over 230 need it, so it is not compiled.
-    """
-    moves, arriving, log_partition = matrix[:, :, None], np.zeros_like(batch), 0.0
-    for t in range(len(batch)):
-        if t > 0:
-            arriving[t] = np.logaddexp.reduce(batch[t - 1, :, None] + moves)
-        batch[t] += arriving[t]
-        totals = np.logaddexp.reduce(batch[t])
-        batch[t] -= totals
-        log_partition += totals.sum()
-    arriving[arriving == -np.inf] = 0  # a label that cannot be reached has nothing to share
-    batch[-1] = np.exp(batch[-1])
-    for t in range(len(batch) - 1, 0, -1):
-        shares = batch[t] * np.exp(batch[t - 1, :, None] + moves - arriving[t])
-        batch[t - 1] = shares.sum(axis=1)
-        pairs += shares.sum(axis=2)
+@kernel
+def _smooth_in_logs(scores: Floats, matrix: Floats, pairs: Floats) -> float:
+    """Replace one sequence's scores by marginals, add to `pairs`, and return its log partition."""
+    (n, k), log_partition = scores.shape, 0.0
+    forward, arriving = np.empty((n, k)), np.zeros((n, k))
+    terms = np.empty(k)
+    for t in range(n):
+        for j in range(k):
+            if t > 0:
+                for i in range(k):
+                    terms[i] = forward[t - 1, i] + matrix[i, j]
+                arriving[t, j] = _log_sum_exp(terms)
+            forward[t, j] = scores[t, j] + arriving[t, j]
+        total = _log_sum_exp(forward[t])
+        for j in range(k):
+            forward[t, j] -= total
+        log_partition += total
+    for j in range(k):
+        scores[n - 1, j] = np.exp(forward[n - 1, j])
+    for t in range(n - 1, 0, -1):
+        for i in range(k):
+            scores[t - 1, i] = 0.0
+            for j in range(k):
+                if scores[t, j] > 0:
+                    share = scores[t, j] * np.exp(forward[t - 1, i] + matrix[i, j] - arriving[t, j])
+                    scores[t - 1, i] += share
+                    pairs[i, j] += share
     return log_partition
+
+
+@kernel
+def _log_sum_exp(terms: Floats) -> float:
+    largest, total = -np.inf, 0.0
+    for term in terms:
+        largest = max(largest, term)
+    if largest == -np.inf:
+        return largest
+    for term in terms:
+        total += np.exp(term - largest)
+    return float(largest + np.log(total))
 
 
 @kernel
