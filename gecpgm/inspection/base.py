@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from gecpgm.common.messages import listing
 from gecpgm.data import Schema, Table
 from gecpgm.data.distributions import Distributions
 from gecpgm.model.additive import AdditiveModel
@@ -37,3 +38,17 @@ class Inspectable(ABC):
                 "or submodels_."
             )
         return self.additive_model_
+
+
+def position_of(classes: np.ndarray, label: Any) -> int:
+    known = classes.tolist()
+    if label not in known:
+        raise ValueError(f"label must be one of the classes {listing(known, 20)}; got {label!r}.")
+    return int(known.index(label))
+
+
+def output_of(classes: np.ndarray, label: Any) -> tuple[int, int]:
+    """Return the output that holds a class's score, and the sign to multiply it by."""
+    if len(classes) != 2:
+        return position_of(classes, label), 1
+    return 0, 1 if label is None or position_of(classes, label) == 1 else -1

@@ -16,16 +16,16 @@ from matplotlib.patches import Patch
 from gecpgm.common.types import Floats
 from gecpgm.discovery import StructureLearner
 from gecpgm.estimators.base import Classifier
-from gecpgm.plot import layout
+from gecpgm.plot import boxes, layout
 from gecpgm.plot.boxes import LINE, add_legend, box_sizes, draw_boxes, label_of
-from gecpgm.plot.style import BLUE, GREY, ORANGE, PALE_BLUE, PALE_ORANGE
+from gecpgm.plot.style import GREY
 from gecpgm.structure import as_factorization
 from gecpgm.structure.fitted import structure_of
 from gecpgm.structure.forms import StructureLike
 from gecpgm.structure.region import Region, containments
 
-_CROWDED = 10  # with more regions in a layer, a box lists one member on each line
-_BAND, _BAND_MARGIN = "#f3f4f6", 0.06  # behind each layer; in inches
+_CROWDED_LAYER = 10  # with more regions in a layer, a box lists one member on each line
+_STRIPE, _STRIPE_MARGIN = "#f3f4f6", 0.06  # behind each layer; in inches
 
 
 def region_graph(
@@ -58,20 +58,18 @@ def region_graph(
     holds.add_edges_from(links)
     depth = {i: d for d, layer in enumerate(nx.topological_generations(holds)) for i in layer}
     levels = np.array([depth[i] for i in holds])
-    crowded = np.bincount(levels).max() > _CROWDED
-    labels = [
-        f"{label_of(region, 0)}\n{count:+.2g}"
-        if crowded
-        else f"{label_of(region)}\nc = {count:+.3g}"
-        for region, count in zip(regions, counts, strict=True)
-    ]
+    crowded = np.bincount(levels).max() > _CROWDED_LAYER
+    labels = []
+    for region, count in zip(regions, counts, strict=True):
+        members = label_of(region, 0) if crowded else label_of(region)
+        labels.append(f"{members}\n{count:+.2g}" if crowded else f"{members}\nc = {count:+.3g}")
     sizes = box_sizes(labels)
     centres = layout.layers(levels, links, sizes)
     ax = draw_boxes(ax, centres, sizes, labels, [count > 0 for count in counts], [])
     _draw_layers(ax, centres, sizes, levels, links)
     entries = {
-        "+ adds evidence": Patch(fc=PALE_BLUE, ec=BLUE),
-        "- takes it back": Patch(fc=PALE_ORANGE, ec=ORANGE),
+        "+ adds evidence": Patch(**boxes.BLUE_BOX),
+        "- takes it back": Patch(**boxes.ORANGE_BOX),
         "contains": Line2D([], [], color=GREY),
     }
     return add_legend(ax, entries)
@@ -100,12 +98,9 @@ def _draw_layers(
     """Draw a band behind each layer, and the lines between boxes; dashed if they skip a layer."""
     half = sizes * [0, 0.5]
     for level in range(levels.max() + 1):
-        middle, reach = centres[levels == level, 1][0], half[levels == level].max() + _BAND_MARGIN
-        ax.axhspan(middle - reach, middle + reach, color=_BAND, zorder=0)
+        middle, reach = centres[levels == level, 1][0], half[levels == level].max() + _STRIPE_MARGIN
+        ax.axhspan(middle - reach, middle + reach, color=_STRIPE, zorder=0)
     lines = [(centres[outer] - half[outer], centres[inner] + half[inner]) for outer, inner in links]
     styles = ["solid" if levels[inner] - levels[outer] == 1 else "dashed" for outer, inner in links]
-    ax.add_collection(
-        LineCollection(
-            lines, colors=GREY, linewidths=0.7 * LINE, linestyles=styles or "solid", zorder=2
-        )
-    )
+    edges = LineCollection(lines, colors=GREY, linewidths=0.7 * LINE, linestyles=styles or "solid")
+    ax.add_collection(edges)

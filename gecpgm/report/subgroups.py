@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,13 +25,6 @@ _MOST_LEVELS = 20  # lines that a reader can still compare; smaller groups are p
 _MOST_NUMBERS, _N_RANGES = 10, 5  # a column with more distinct numbers is cut into ranges
 
 
-class Subgroups(NamedTuple):
-    """The name of the column that splits the rows, and each subgroup's label and row positions."""
-
-    name: str
-    members: list[tuple[str, Ints]]
-
-
 def subgroup_column(X: Any, by: Any) -> pd.Series:
     """Return the value of `by` for each row of X. It is a column of X, or the values themselves."""
     columns = read_columns(X)
@@ -49,8 +42,8 @@ def subgroup_column(X: Any, by: Any) -> pd.Series:
     return pd.Series(by, name=getattr(by, "name", None) or "subgroup").reset_index(drop=True)
 
 
-def split(column: pd.Series) -> Subgroups:
-    """Split rows by a column: by its levels, or by ranges if it holds many numbers or dates.
+def split(column: pd.Series) -> list[tuple[str, Ints]]:
+    """Return each subgroup's label and rows: by level, or by range for many numbers or dates.
 
     Rare levels, and all but the 20 commonest, form one subgroup. So do the missing values.
     """
@@ -59,7 +52,7 @@ def split(column: pd.Series) -> Subgroups:
     else:
         members = _by_range(as_numbers(column, column.name), holds_dates(column))
     members.append((MISSING, np.flatnonzero(column.isna())))
-    return Subgroups(str(column.name), [(label, rows) for label, rows in members if len(rows)])
+    return [(label, rows) for label, rows in members if len(rows)]
 
 
 def _by_level(column: pd.Series) -> list[tuple[str, Ints]]:
@@ -69,7 +62,7 @@ def _by_level(column: pd.Series) -> list[tuple[str, Ints]]:
     named = {levels[k]: k for k in largest if counts[k] >= COMMON_ROWS}
     is_ordered = isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered
     order = [v for v in column.cat.categories if v in named] if is_ordered else in_order(named)
-    members = [(_text(level), np.flatnonzero(codes == named[level])) for level in order]
+    members = [(_label(level), np.flatnonzero(codes == named[level])) for level in order]
     pooled = (codes >= 0) & ~np.isin(codes, list(named.values()))
     return [*members, ("(other values)", np.flatnonzero(pooled))]
 
@@ -81,14 +74,14 @@ def _by_range(values: Floats, are_dates: bool) -> list[tuple[str, Ints]]:
     # An edge at the greatest value, which many rows may hold, would cut nothing off.
     under_greatest = round_between(*np.unique(finite)[-2:])
     edges = np.unique(np.where(edges < finite.max(), edges, under_greatest))
-    texts = [_text(pd.Timestamp(round(e * 86_400), unit="s") if are_dates else e) for e in edges]
+    texts = [_label(pd.Timestamp(round(e * 86_400), unit="s") if are_dates else e) for e in edges]
     inner = [f"over {texts[i - 1]}, up to {texts[i]}" for i in range(1, len(texts))]
     labels = [f"up to {texts[0]}", *inner, f"over {texts[-1]}"]
     places = np.where(np.isnan(values), -1, np.searchsorted(edges, values))
     return [(label, np.flatnonzero(places == k)) for k, label in enumerate(labels)]
 
 
-def _text(value: Any) -> str:
+def _label(value: Any) -> str:
     if isinstance(value, pd.Timestamp):
         return str(value).removesuffix(" 00:00:00")
     return f"{value:.12g}" if isinstance(value, float) else str(value)

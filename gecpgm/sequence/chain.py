@@ -59,14 +59,14 @@ def forward_backward(emissions: Floats, transitions: Transitions, lengths: Ints)
         chances = np.empty((length, len(matrix), len(starts)))
         # Each token's largest score is taken out, so that no exponential overflows.
         taken_out = _read_batch(scores, starts, chances) + largest * (length - 1) * len(starts)
-        found = _smooth_rescaled(np.exp(chances, out=chances), moves, pairs)
-        if np.isnan(found):
+        log_sum = _smooth_rescaled(np.exp(chances, out=chances), moves, pairs)
+        if np.isnan(log_sum):
             for at in starts:
-                own = scores[:, at : at + length].T.copy()
-                log_partition += _smooth_in_logs(own, matrix, pairs)
-                scores[:, at : at + length] = own.T
+                sequence = scores[:, at : at + length].T.copy()
+                log_partition += _smooth_in_logs(sequence, matrix, pairs)
+                scores[:, at : at + length] = sequence.T
         else:
-            log_partition += found + taken_out
+            log_partition += log_sum + taken_out
             _write_batch(chances, starts, scores)
     counts = Transitions(pairs, scores[:, first].sum(axis=1), scores[:, stop - 1].sum(axis=1))
     return Posterior(float(log_partition), scores.T, counts)
@@ -181,9 +181,9 @@ def _smooth_rescaled(batch: Floats, moves: Floats, pairs: Floats) -> float:
 
 
 @kernel
-def _smooth_in_logs(own: Floats, matrix: Floats, pairs: Floats) -> float:
+def _smooth_in_logs(scores: Floats, matrix: Floats, pairs: Floats) -> float:
     """Replace one sequence's scores by marginals, add to `pairs`, and return its log partition."""
-    (n, k), log_partition = own.shape, 0.0
+    (n, k), log_partition = scores.shape, 0.0
     forward, arriving = np.empty((n, k)), np.zeros((n, k))
     terms = np.empty(k)
     for t in range(n):
@@ -192,20 +192,20 @@ def _smooth_in_logs(own: Floats, matrix: Floats, pairs: Floats) -> float:
                 for i in range(k):
                     terms[i] = forward[t - 1, i] + matrix[i, j]
                 arriving[t, j] = _log_sum_exp(terms)
-            forward[t, j] = own[t, j] + arriving[t, j]
+            forward[t, j] = scores[t, j] + arriving[t, j]
         total = _log_sum_exp(forward[t])
         for j in range(k):
             forward[t, j] -= total
         log_partition += total
     for j in range(k):
-        own[n - 1, j] = np.exp(forward[n - 1, j])
+        scores[n - 1, j] = np.exp(forward[n - 1, j])
     for t in range(n - 1, 0, -1):
         for i in range(k):
-            own[t - 1, i] = 0.0
+            scores[t - 1, i] = 0.0
             for j in range(k):
-                if own[t, j] > 0:
-                    share = own[t, j] * np.exp(forward[t - 1, i] + matrix[i, j] - arriving[t, j])
-                    own[t - 1, i] += share
+                if scores[t, j] > 0:
+                    share = scores[t, j] * np.exp(forward[t - 1, i] + matrix[i, j] - arriving[t, j])
+                    scores[t - 1, i] += share
                     pairs[i, j] += share
     return log_partition
 
