@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from gecpgm.inspection.summary import Summary
     from gecpgm.io import load, save
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "AutoGECClassifier",
     "CliqueBayesClassifier",

@@ -18,7 +18,7 @@ from gecpgm.cli.options import Flags, command, option, say
     option("-o --output FILE", "The page to write.", default="report.html"),
     options.OTHER_TARGET,
     option("--by COL", "Score each subgroup of any column in DATA. Many numbers form ranges."),
-    option("--train", "The training data, to fit logistic regression as a rival.", options.FILE),
+    option("--train", "The training data, to fit logistic regression as a rival.", options.TABLE),
     options.WEIGHT,
     *options.DECISION_FLAGS,
     *options.FILE_FLAGS,

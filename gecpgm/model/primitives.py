@@ -59,6 +59,7 @@ CYCLES = {
     ),
     "time of the year": Cycle(WHOLE_CYCLES / 400, [str(day)[5:] for day in _FIFTH_DAYS], 4),
 }
+KINDS = (STEP, CODE, *CYCLES)
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Primitive:
     A code is no quantity, so the rest of its column's functions treat it as missing.
     """
 
-    kind: str  # STEP, CODE, or a cycle's name
+    kind: str  # one of KINDS
     at: float = 0.0
     log_bayes_factor: float = field(default=0.0, compare=False)
 

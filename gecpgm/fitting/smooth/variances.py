@@ -52,8 +52,8 @@ class _Usage(NamedTuple):
 class Variances:
     """The learned prior variances of the weights, as logs relative to the hyperprior's median.
 
-    `levels` has one for each block, by name; `relevance` one for each feature; and `departures` one for
-    each feature within each block.
+    `levels` has one for each block, by name; `relevance` one for each feature; and `departures`
+    one for each feature within each block.
     """
 
     relevance: Floats  # (features,)
@@ -75,7 +75,9 @@ class Variances:
         prior = block.hyperprior
         logs: Floats = np.log(self.of_block(name, block)) / block.degree
         if block.features is not None:
-            logs = logs + (prior.tie * self.relevance + self.departures.get(name, 0.0))[block.features]
+            logs = (
+                logs + (prior.tie * self.relevance + self.departures.get(name, 0.0))[block.features]
+            )
         logs = np.clip(logs, *np.log(_VARIANCE_RANGE) / block.degree)
         return replace(block, deviations=block.deviations * np.exp(logs / 2))
 
@@ -88,7 +90,9 @@ class Variances:
         and their degrees of freedom.
         """
         levels = np.array([self.levels.get(name, 0.0) for name in blocks])
-        totals = (np.array([by_function.sum() for by_function in each]) for each in (squares, freedom))
+        totals = (
+            np.array([by_function.sum() for by_function in each]) for each in (squares, freedom)
+        )
         steps, gain = _step(_Usage(*totals), levels, LEVEL_DEVIATION)
         new_levels = dict(zip(blocks, levels + _lengthened(steps), strict=True))
 

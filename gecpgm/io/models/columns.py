@@ -19,7 +19,7 @@ from gecpgm.data.table import NUMERIC
 from gecpgm.io.models import records as form
 from gecpgm.io.models.records import Declaration, Derived, Field, nullable, require
 from gecpgm.model.functions import BasisFunctions, Kind
-from gecpgm.model.primitives import CODE, CYCLES, STEP, Primitive
+from gecpgm.model.primitives import KINDS, Primitive
 from gecpgm.model.splines import Spline
 
 # A function's kind is stored as its position here, so new kinds go at the end.
@@ -184,9 +184,7 @@ _SPLINE = Declaration(
     Field("values", form.floats(None, "knots")),  # a row for each cosine
     Field("line", nullable(form.floats("knots"))),  # replaces the number's own value, unless null
 )
-_PRIMITIVE_KIND = form.typed(str).must(
-    "be a step, a code or a cycle", lambda kind: kind in (STEP, CODE, *CYCLES)
-)
+_PRIMITIVE_KIND = form.typed(str).must("be a known kind of primitive", lambda kind: kind in KINDS)
 _PRIMITIVE = Declaration(  # docs/maths.md defines their functions
     "primitive",
     Primitive,
