@@ -139,16 +139,16 @@ class Distributions:
 
     def with_scores(self, score: Callable[[Table], Floats], sample: Sample) -> Distributions:
         """Return a copy that also describes a model's scores, on some of its raw training rows."""
-        sample, found = sample.without_class_weights().thinned(_SCORED_ROWS), []
-        for own in score(sample.table):
-            distinct, inverse = np.unique(own.round(9), return_inverse=True)
+        sample, deciles = sample.without_class_weights().thinned(_SCORED_ROWS), []
+        for scores in score(sample.table):
+            distinct, inverse = np.unique(scores.round(9), return_inverse=True)
             reached = np.cumsum(np.bincount(inverse, sample.weights)) / sample.weights.sum()
             last = np.searchsorted(reached, np.arange(1, 10) / 10).clip(
                 max=max(len(distinct) - 2, 0)
             )
             above = np.append(distinct, distinct[-1] + 1)[last + 1]
-            found.append([round_between(distinct[last], above), reached[last]])
-        return replace(self, scores=np.array(found))
+            deciles.append([round_between(distinct[last], above), reached[last]])
+        return replace(self, scores=np.array(deciles))
 
     def rescaled(self, scale: float, shift: Floats) -> Distributions:
         """Return the distributions of a model whose scores are ``scale * these + shift``."""
@@ -160,9 +160,9 @@ class Distributions:
     def levels(self, schema: Schema, feature: int) -> tuple[Ints, Floats]:
         """Return a categorical feature's codes in display order, and the share of each."""
         first = schema.n_levels[:feature].clip(0).sum()
-        own = slice(first, first + schema.n_levels[feature])
-        codes = np.argsort(self.level_ranks[own], kind="stable")
-        return codes, self.level_shares[own][codes]
+        span = slice(first, first + schema.n_levels[feature])
+        codes = np.argsort(self.level_ranks[span], kind="stable")
+        return codes, self.level_shares[span][codes]
 
 
 def _slack(quantiles: Floats) -> Floats:
@@ -182,22 +182,29 @@ def _cumulative(table: Table, shares: Floats, cuts: Floats) -> Floats:
     """Return the share of the weight at or below each cut."""
     if table.is_sparse:
         return (1 - shares @ (table.values > 0) - shares @ table.missing()).clip(0)[:, None]
-    found = np.zeros(cuts.shape)
+    reached = np.zeros(cuts.shape)
     for rows in blocks(table.n_rows, 1, _DRAWS):
         for part in blocks(len(cuts), _DRAWS, _IN_CACHE):
             columns = np.array(table.values[rows, part].T, float, order="C")
-            _add_shares(columns, shares[rows], cuts[part], found[part])
-    return found
+            _add_weights(columns, shares[rows], cuts[part], reached[part])
+    return reached
 
 
 @kernel
-def _add_shares(columns: Floats, shares: Floats, cuts: Floats, found: Floats) -> None:
+def _add_weights(columns: Floats, weights: Floats, cuts: Floats, totals: Floats) -> None:
+    """Add each column's weight at or below each of its cuts. They come in pairs, often repeated."""
     for j in range(len(cuts)):
-        for q in range(cuts.shape[1]):
-            cut, total = cuts[j, q], 0.0
-            for r in range(len(shares)):
-                total += shares[r] * (columns[j, r] <= cut)
-            found[j, q] += total
+        low = high = np.nan
+        to_low = to_high = 0.0
+        for q in range(0, cuts.shape[1], 2):
+            if cuts[j, q] != low or cuts[j, q + 1] != high:
+                low, high, to_low, to_high = cuts[j, q], cuts[j, q + 1], 0.0, 0.0
+                for r in range(len(weights)):
+                    value, weight = columns[j, r], weights[r]
+                    to_low += weight if value <= low else 0.0
+                    to_high += weight if value <= high else 0.0
+            totals[j, q] += to_low
+            totals[j, q + 1] += to_high
 
 
 def _quantiles(sample: Sample, ends: Floats) -> Floats:
@@ -208,31 +215,37 @@ def _quantiles(sample: Sample, ends: Floats) -> Floats:
     rows, weights = draw_rows(sample.weights, _DRAWS)
     reached = np.cumsum(weights)  # each of those rows is repeated in proportion to its weight
     repeats = np.searchsorted(reached, (np.arange(_DRAWS) + 0.5) / _DRAWS * reached[-1])
-    found = np.empty((values.shape[1], _N_QUANTILES))
-    found[:, [0, -1]] = ends
-    held_by = np.empty(found.shape)
-    for part in blocks(len(found), _DRAWS, _IN_CACHE):
+    points = np.empty((values.shape[1], _N_QUANTILES))
+    points[:, [0, -1]] = ends
+    held_by = np.ones(points.shape)
+    for part in blocks(len(points), _DRAWS, _IN_CACHE):
         columns = np.ascontiguousarray(values[rows, part].T, float)
         drawn = columns.take(repeats, axis=1)
         drawn.sort(axis=1)
-        _read_quantiles(drawn, columns, found[part], held_by[part])
-    return np.sort(np.where(are_few(held_by, len(rows)), round_rising(found), found))
+        _read_quantiles(drawn, columns, points[part], held_by[part])
+    return np.sort(np.where(are_few(held_by, len(rows)), round_rising(points), points))
 
 
 @kernel
-def _read_quantiles(drawn: Floats, columns: Floats, found: Floats, held_by: Floats) -> None:
-    """Fill in `found` between its ends from the sorted draws, and count the rows that hold each."""
-    for j in range(len(found)):
-        last = -1
-        for r in range(drawn.shape[1]):
+def _read_quantiles(drawn: Floats, columns: Floats, points: Floats, held_by: Floats) -> None:
+    """Fill in `points` between its ends from the sorted draws, and count the rows that hold each.
+
+    Nothing is counted in a column without ties, where no two rows hold one value.
+    """
+    for j in range(len(points)):
+        last, n_ties = int(not np.isnan(drawn[j, 0])) - 1, 0
+        for r in range(1, drawn.shape[1]):
             last += not np.isnan(drawn[j, r])  # missing values sort to the end
-        for q in range(_N_QUANTILES):
-            if 0 < q < _N_QUANTILES - 1:  # a column may be missing in every row drawn
-                place = int(np.rint(last * q / (_N_QUANTILES - 1)))
-                found[j, q] = drawn[j, place] if last >= 0 else found[j, 0]
-            point, count = found[j, q], 0
-            for r in range(columns.shape[1]):
-                count += columns[j, r] == point
+            n_ties += drawn[j, r] == drawn[j, r - 1]
+        for q in range(1, _N_QUANTILES - 1):  # a column may be missing in every row drawn
+            place = int(np.rint(last * q / (_N_QUANTILES - 1)))
+            points[j, q] = drawn[j, place] if last >= 0 else points[j, 0]
+        point, count = np.nan, 0
+        for q in range(_N_QUANTILES if n_ties else 0):
+            if points[j, q] != point:
+                point, count = points[j, q], 0
+                for r in range(columns.shape[1]):
+                    count += columns[j, r] == point
             held_by[j, q] = count
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,6 @@ from gecpgm.common.seeds import draw_rows
 from gecpgm.common.types import Floats, Ints
 from gecpgm.data import Sample
 from gecpgm.fitting.ensemble.model import Ensemble
-from gecpgm.fitting.ensemble.sources import Source
 from gecpgm.fitting.folds import Folds
 from gecpgm.fitting.solvers.blending import temper
 from gecpgm.fitting.solvers.loss import Targets, log_loss, probabilities
@@ -72,14 +72,14 @@ def warn_of_collapse(
 
 
 def warn_if_tempering_fails(
-    ensemble: Ensemble, source: Source, held_out: Floats, folds: Folds, factorization: Factorization
+    ensemble: Ensemble, inputs: Any, held_out: Floats, folds: Folds, factorization: Factorization
 ) -> None:
     """Warn of a collapse that no scale mends, for a caller that will scale the evidence itself."""
     if shortfall(factorization):
         scale = temper(held_out, folds.log_prior, folds.targets)
         tempered = replace(ensemble, region_weights=scale * ensemble.region_weights)
         warn_of_collapse(
-            lambda rows: tempered.scores(source.inputs(rows)),
+            lambda rows: tempered.scores(inputs.take(rows)),
             folds.sample,
             ensemble.class_prior,
             factorization,

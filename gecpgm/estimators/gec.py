@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import numbers
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import Any, Literal, Self
+from functools import cached_property, partial
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from gecpgm.common.messages import check_choice, check_integer, check_positive
 from gecpgm.common.types import (
     Categorical,
     ClassWeight,
@@ -23,29 +25,47 @@ from gecpgm.common.types import (
     TableLike,
 )
 from gecpgm.data import Sample, encode_sample
+from gecpgm.data.columns import read_columns
 from gecpgm.data.distributions import Distributions
 from gecpgm.data.drawing import name_of
+from gecpgm.data.repeats import independent
 from gecpgm.data.sample import checked_columns, read_groups, read_labels
 from gecpgm.discovery.resolution import StructureChoice, resolve
 from gecpgm.estimators.base import AdditiveClassifier
 from gecpgm.estimators.collapse import warn_if_tempering_fails, warn_of_collapse
-from gecpgm.estimators.specification import Arguments
 from gecpgm.estimators.splitting import tuning_folds
 from gecpgm.estimators.structured import HasStructure
 from gecpgm.fitting.bands import bands_of
-from gecpgm.fitting.ensemble.fitting import Fit, Pooling, check_pooling, fit_ensemble
+from gecpgm.fitting.ensemble.fitting import Fit, Pooling, Source, check_pooling, fit_ensemble
+from gecpgm.fitting.ensemble.refinement import of_terms, smoothly
+from gecpgm.fitting.ensemble.scoring import score_held_out
+from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.folds import Folds, Given
 from gecpgm.fitting.purity import purified
 from gecpgm.fitting.refitting import refitting
-from gecpgm.fitting.submodels.foreign import ForeignRegions, Inputs, SubmodelChoice
+from gecpgm.fitting.smooth.basis import learn_functions
+from gecpgm.fitting.smooth.rules import Rules
+from gecpgm.fitting.submodels.batches import SolverSettings
+from gecpgm.fitting.submodels.fitter import FittedRegions, RegionFitter, Rows
+from gecpgm.fitting.submodels.foreign import (
+    ForeignRegions,
+    Inputs,
+    SubmodelChoice,
+    choose_models,
+    fit_foreign,
+)
+from gecpgm.fitting.submodels.smooth import fit_smooth
 from gecpgm.inspection.coefficients import HasCoefficients
 from gecpgm.model.additive import AdditiveModel
+from gecpgm.model.functions import BasisFunctions
 from gecpgm.model.outputs import per_class
-from gecpgm.model.terms import BasisName
+from gecpgm.model.terms import Basis, BasisName
 from gecpgm.structure import Factorization
 from gecpgm.structure.region import Region, show
 from gecpgm.structure.regions.named import Approximation
 from gecpgm.structure.triangulation.junction import exact_tree
+
+_SPLINE_COSINES = 6  # three humps
 
 
 class GECClassifier(HasStructure, AdditiveClassifier, HasCoefficients):
@@ -214,9 +234,9 @@ class GECClassifier(HasStructure, AdditiveClassifier, HasCoefficients):
         self
         """
         with refitting(self):
-            _, folds, source = self._fit(X, y, sample_weight, groups)
+            _, folds, inputs = self._fit(X, y, sample_weight, groups)
             warn_of_collapse(
-                lambda rows: self.ensemble_.scores(source.inputs(rows)),
+                lambda rows: self.ensemble_.scores(inputs.take(rows)),
                 folds.sample,
                 self.class_prior_,
                 self.factorization_,
@@ -231,18 +251,18 @@ class GECClassifier(HasStructure, AdditiveClassifier, HasCoefficients):
         :meta private:
         """
         with refitting(self):
-            fit, folds, source = self._fit(X, y, None, None, hold_out=True)
+            fit, folds, inputs = self._fit(X, y, None, None, hold_out=True)
         held_out = np.zeros((len(folds.sample), folds.sample.n_classes))
         if folds.splits:
             evidence = fit.held_out(folds)
             held_out[folds.rows] = per_class(evidence).T
-            warn_if_tempering_fails(fit.ensemble, source, evidence, folds, self.factorization_)
+            warn_if_tempering_fails(fit.ensemble, inputs, evidence, folds, self.factorization_)
         return held_out
 
     def _fit(
         self, X: Any, y: Any, sample_weight: Any, groups: Any, hold_out: bool = False
     ) -> tuple[Fit, Folds, Any]:
-        arguments = Arguments.read(self.get_params(deep=False))
+        Cs = self._check_arguments()
         self.schema_, self.classes_, sample = encode_sample(
             self,
             X,
@@ -255,20 +275,22 @@ class GECClassifier(HasStructure, AdditiveClassifier, HasCoefficients):
         self._keep_classes(name_of(y), sample)
         regions = self._find_regions(sample)
         folds = Folds(sample, [])
-        if hold_out or len(arguments.Cs) > 1 or self.pooling != "exact" or self.refine == "cv":
+        if hold_out or len(Cs) > 1 or self.pooling != "exact" or self.refine == "cv":
             if groups is not None:
                 every = read_groups(groups, len(read_labels(y)))
                 sample = replace(sample, groups=np.asarray(every)[sample.rows])
             folds = tuning_folds(self.cv, sample, Given(X, y, groups), self.random_state)
         check_pooling(self.pooling, regions, folds)
-        specification = arguments.specify(
-            X, folds.sample, self.classes_, self.factorization_, regions, self.schema_.dates
-        )
-        source = specification.source
-        if not self.encode:  # the user's own sub-models read the levels themselves
-            self.schema_ = replace(self.schema_, levels=(None,) * len(self.schema_.labels))
-        fit = fit_ensemble(folds.sample, specification, folds, verbose=self.verbose)
-        if (shift := fit.pooled.submodels.prior_shift) is not None and self.class_weight is None:
+        counts = np.array(self.factorization_.counting_numbers)
+        if self.estimator is None:
+            source = self._built_in_source(folds.sample, regions, counts)
+        else:
+            source = self._foreign_source(X, folds.sample, regions)
+        judge = partial(score_held_out, self.scoring, self.classes_)
+        fit = fit_ensemble(source, regions, counts, Cs, self.pooling, folds, judge, self.verbose)
+        if self.refine is not None and source.refinement is not None:
+            fit = fit.refined_by(source.refinement, folds)
+        if (shift := fit.regions.prior_shift) is not None and self.class_weight is None:
             self.class_prior_ = self.class_prior_ * shift / (self.class_prior_ @ shift)
             fit = fit._replace(ensemble=replace(fit.ensemble, class_prior=self.class_prior_))
         self._keep(fit, sample)
@@ -277,7 +299,79 @@ class GECClassifier(HasStructure, AdditiveClassifier, HasCoefficients):
                 self.additive_model_.scores, sample
             )
             self.bands_ = bands_of(self.additive_model_, sample, fit.prior_variances())
-        return fit, folds, source
+        return fit, folds, source.inputs
+
+    def _check_arguments(self) -> list[float]:
+        """Raise an error for arguments that are wrong or clash, and return the values of C."""
+        given: Any = self.C
+        Cs = list(given) if np.ndim(given) == 1 and len(given) else [given]
+        for C in Cs:
+            check_positive("C", C)
+        check_choice("basis", self.basis, get_args(BasisName))
+        check_choice("pooling", self.pooling, get_args(Pooling))
+        check_positive("tol", self.tol, zero=True)
+        check_integer("max_iter", self.max_iter)
+        if isinstance(self.refine, numbers.Real):
+            check_positive("refine", self.refine)
+        else:
+            check_choice("refine, if not a number,", self.refine, (None, "cv"))
+        if self.estimator is None and not self.encode:
+            raise ValueError(
+                "encode=False needs an estimator: the built-in solver takes numbers only."
+            )
+        is_set = {"basis": self.basis != "linear", "C": Cs != [1.0], "refine": self.refine}
+        if self.estimator is not None and (name := next(filter(is_set.get, is_set), None)):
+            raise ValueError(
+                f"{name} belongs to the built-in solver, so it clashes with estimator."
+            )
+        if self.basis == "smooth" and is_set["C"]:
+            raise ValueError('basis="smooth" learns a penalty for each term, so it clashes with C.')
+        return [float(C) for C in Cs]
+
+    def _built_in_source(self, sample: Sample, regions: list[Region], counts: Floats) -> Source:
+        penalty = float(self.refine) if isinstance(self.refine, numbers.Real) else None
+        dates, labelled = self.schema_.dates, self.factorization_.regions
+        if self.basis == "smooth":
+            functions = learn_functions(sample, dates, indicate_missing=False)
+            data = Expansion(independent(sample), functions)
+            return Source(
+                lambda rows, _, verbose: fit_smooth(
+                    regions, counts, data, rows, self.n_jobs, verbose
+                ),
+                sample.table,
+                smoothly(data, Rules.within(regions), penalty),
+            )
+        n_cosines = _SPLINE_COSINES if self.basis == "spline" else 0
+        functions = BasisFunctions.learn(
+            sample, standardize=self.standardize, n_cosines=n_cosines, dates=dates
+        )
+        fitter, basis = (
+            RegionFitter(Expansion(sample, functions)),
+            Basis.named(self.basis, functions),
+        )
+        listed = fitter.list_terms(regions, basis, lambda r: show(labelled[r]))
+
+        def fit(rows: Rows, C: float, verbose: int) -> FittedRegions[Any]:
+            settings = SolverSettings(1 / C, self.tol, self.max_iter)
+            return fitter.fit(listed, settings, rows, self.n_jobs, verbose)
+
+        refinement = of_terms(fitter.data, listed, penalty, self.tol, self.max_iter)
+        return Source(fit, sample.table, refinement)
+
+    def _foreign_source(self, X: Any, sample: Sample, regions: list[Region]) -> Source:
+        models = choose_models(self.estimator, self.factorization_.regions, self.random_state)
+        if self.encode:
+            functions = BasisFunctions.learn(sample, standardize=self.standardize)
+            inputs = Inputs.encoded(sample.table, functions)
+        else:  # the user's own sub-models read the levels themselves
+            inputs = Inputs.raw(read_columns(X)).take(sample.rows)
+            self.schema_ = replace(self.schema_, levels=(None,) * len(self.schema_.labels))
+
+        def fit(rows: Rows, C: float, verbose: int) -> FittedRegions[Any]:
+            chosen = inputs.take(rows), sample.take(rows)
+            return fit_foreign(models, regions, *chosen, self.classes_, self.n_jobs, verbose)
+
+        return Source(fit, inputs)
 
     def _find_regions(self, sample: Sample) -> list[Region]:
         resolved = resolve(
@@ -293,8 +387,7 @@ class GECClassifier(HasStructure, AdditiveClassifier, HasCoefficients):
         return resolved.regions(self.schema_)
 
     def _keep(self, fit: Fit, sample: Sample) -> None:
-        pooled, refined = fit.pooled, fit.refined
-        self.ensemble_, self.C_, self.scale_ = fit.ensemble, pooled.C, pooled.scale
+        self.ensemble_, self.C_, self.scale_ = fit.ensemble, fit.C, fit.scale
         if self.pooling == "balanced":
             learned = zip(self.factorization_.regions, self.region_weights_, strict=True)
             self.factorization_ = Factorization(learned)
@@ -302,13 +395,13 @@ class GECClassifier(HasStructure, AdditiveClassifier, HasCoefficients):
         if self.basis == "smooth":
             purification = purified(self._additive_model("smooth"), sample).purification
             self.ensemble_ = replace(fit.ensemble, purification=purification)
-        self.cv_scores_ = np.array(pooled.cv_scores) if pooled.cv_scores else None
-        self.refine_ = None if refined is None else refined.penalty
-        self.n_iter_ = pooled.submodels.n_steps
-        if failed := pooled.submodels.unconverged:
+        self.cv_scores_ = np.array(fit.cv_scores) if fit.cv_scores else None
+        self.refine_ = None if fit.refined is None else fit.refined.penalty
+        self.n_iter_ = fit.regions.n_steps
+        if failed := fit.regions.unconverged:
             example = show(self.factorization_.regions[failed[0]])
             self._warn_unconverged(f"{len(failed)} of the regions, such as {example},")
-        if refined is not None and not refined.converged:
+        if fit.refined is not None and not fit.refined.converged:
             self._warn_unconverged("The refinement")
 
     def _warn_unconverged(self, what: str) -> None:

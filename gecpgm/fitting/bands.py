@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-from scipy import linalg
 
 from gecpgm.common.types import TINY, Floats, Ints
 from gecpgm.data import Sample
 from gecpgm.fitting.smooth.laplace import coupled_curvature
+from gecpgm.fitting.solvers.cholesky import Cholesky
 from gecpgm.fitting.solvers.loss import probabilities
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.bands import JITTER, Bands, Layout, regularised
@@ -45,9 +45,8 @@ def bands_of(
     else:
         joint = reader.from_the_mean_row(covariance(layout.terms[terms]), terms)
     by_part = reader.by_part(parts, terms, reader.from_the_mean_class(joint))
-    apart, cells = map(
-        reader.from_the_mean_class, (apart * (reader.variances > 0), reader.cell_variances(prior))
-    )
+    apart = reader.from_the_mean_class(apart * (reader.variances > 0))
+    cells = reader.from_the_mean_class(reader.cell_variances(prior))
     return Bands(by_part, apart, cells, terms, joint)
 
 
@@ -67,9 +66,9 @@ class _Reader:
         self.spreads = np.append(spreads, 1.0)[self.layout.terms.factors].prod(axis=0)
         self.information = np.outer(self.curvature.sum(axis=1), self.spreads)
         every = [self.layout.terms, prior.terms, model.polynomial.terms]
-        merged, (own, of_prior, held) = Terms.merge(every)
+        merged, (listed, of_prior, held) = Terms.merge(every)
         variances = np.bincount(of_prior, prior.weights[0], len(merged))
-        self.variances = variances[own] * np.isin(own, held)  # 0 for a term that is out
+        self.variances = variances[listed] * np.isin(listed, held)  # 0 for a term that is out
 
     def from_the_mean_class(self, variances: Floats) -> Floats:
         """Convert each output's own variances to those of its score less the mean of all.
@@ -80,8 +79,8 @@ class _Reader:
         if (n := len(variances)) == 1:
             return variances
 
-        def if_independent(each: Floats) -> Floats:
-            return (1 - 2 / n) * each + each.mean(axis=0) / n
+        def if_independent(by_class: Floats) -> Floats:
+            return (1 - 2 / n) * by_class + by_class.mean(axis=0) / n
 
         weighted = self.p * self.sample.weights  # a row's worth of curvature stands for the prior
         exact = np.linalg.inv(np.diag(1 + weighted.sum(axis=1)) - weighted @ self.p.T).diagonal()
@@ -102,15 +101,14 @@ class _Reader:
 
     def joint_fit(self, terms: Ints) -> Floats:
         """Return the inverse Hessian of the intercept and some terms, for each output."""
-        design = np.vstack([np.ones(len(self.sample)), self.layout.design(self.values, terms)])
-        found = np.empty((len(self.curvature), len(design), len(design)))
-        for inverse, curvature in zip(found, self.curvature, strict=True):
-            weighted = design * np.sqrt(curvature)
-            hessian = weighted @ weighted.T
-            precisions = np.append(JITTER, 1 / self.variances[terms]) + JITTER * hessian.diagonal()
-            lower = linalg.lapack.dpotri(linalg.cholesky(hessian + np.diag(precisions), True), True)
-            inverse[:] = lower[0] + np.tril(lower[0], -1).T
-        return found
+        design = self.layout.design(self.values, terms)
+        weighted = np.empty((1 + len(terms), len(self.sample)))
+        precisions, inverses = np.append(JITTER, 1 / self.variances[terms]), []
+        for curvature in self.curvature:
+            weighted[0] = np.sqrt(curvature)
+            np.multiply(design, weighted[0], out=weighted[1:])
+            inverses.append(Cholesky(weighted @ weighted.T, precisions, JITTER).inverse())
+        return np.array(inverses)
 
     def from_the_mean_row(self, covariance: Floats, terms: Ints) -> Floats:
         """Convert the covariance of raw terms to that of terms measured from the mean row."""
@@ -124,25 +122,39 @@ class _Reader:
         return shift[:-1] @ covariance @ shift[:-1].T
 
     def by_part(self, parts: list[int], terms: Ints, covariance: Floats) -> dict[int, Floats]:
-        """Return the covariance of each part's coordinates: `Layout.removed`, then its terms.
+        """Return the covariance of each part's coordinates: `Layout.removed`, then its terms."""
+        if self.model.purification is not None:
+            return self._by_purified_part(parts, terms, covariance)
+        layout, by_part = self.layout, {}
+        padded = np.pad(covariance[:, 1:, 1:], [(0, 0), (1, 0), (1, 0)])  # nothing is removed
+        place = np.zeros(len(layout.terms), np.intp)
+        place[terms] = 1 + np.arange(len(terms))
+        for part in parts:
+            is_feature = part < self.model.contributions.n_features
+            n_removed = 1 if is_feature else 1 + len(layout.functions_of(part))
+            at = np.concatenate([[0] * n_removed, place[layout.part == part]])
+            by_part[part] = padded[:, at[:, None], at]
+        return by_part
 
-        They are linear in the weights. Purification moves some of an interaction to its features,
-        and how much depends on the rows at hand, which adds an error of its own (White, 1980).
+    def _by_purified_part(
+        self, parts: list[int], terms: Ints, covariance: Floats
+    ) -> dict[int, Floats]:
+        """Return `by_part` where the coordinates are linear in the weights of several parts.
+
+        Purification moves some of an interaction to its features, and how much depends on the rows
+        at hand, which adds an error of its own (White, 1980).
         """
         layout, n_features = self.layout, self.model.contributions.n_features
         maps: dict[int, Floats] = {}
         errors: dict[int, Floats] = {}
         for part in parts:
             held = np.flatnonzero(layout.part == part)
-            n_removed = 1 if part < n_features else 1 + len(layout.functions_of(part))
-            maps[part] = np.zeros((n_removed + len(held), len(terms)))
-            maps[part][n_removed:] = held[:, None] == terms
-            errors[part] = np.zeros((len(covariance), len(maps[part]), len(maps[part])))
-            if self.model.purification is not None:
-                moved, error = self._purification(part, held)
-                moved = moved @ maps[part][n_removed:]
-                maps[part][:n_removed], errors[part][:, :n_removed, :n_removed] = -moved, error
-            if self.model.purification is not None and part >= n_features:
+            selection = held[:, None] == terms
+            moved, error = self._purification(part, held)
+            moved = moved @ selection
+            maps[part] = np.vstack([-moved, selection])
+            errors[part] = np.pad(error, [(0, 0), (0, len(held)), (0, len(held))])
+            if part >= n_features:
                 owners = self.model.functions.owner[layout.functions_of(part)]
                 for feature in set(owners.tolist()) & set(maps):
                     at = 1 + np.flatnonzero(owners == feature)
@@ -166,7 +178,7 @@ class _Reader:
 
     def cell_variances(self, prior: Polynomial) -> Floats:
         """Return the variance of each lookup's cells and of its missing one, end to end."""
-        variances, found = {each.key: each.weights[0] for each in prior.lookups}, []
+        variances, by_lookup = {lookup.key: lookup.weights[0] for lookup in prior.lookups}, []
         for lookup in self.model.polynomial.lookups:
             cells = cells_of(self.sample.table.column(lookup.feature), lookup.edges)
             curvature = self.curvature * (
@@ -175,5 +187,5 @@ class _Reader:
             sums = np.array([np.bincount(cells, c, len(lookup.edges) + 2) for c in curvature])
             # Centring takes away the more of a cell's variance, the more rows it holds.
             kept = (1 - sums / sums.sum(axis=1, keepdims=True))[:, :-1]
-            found += [kept / (sums[:, :-1] + 1 / variances[lookup.key]), 0 * sums[:, -1:]]
-        return np.hstack([self.curvature[:, :0], *found])
+            by_lookup += [kept / (sums[:, :-1] + 1 / variances[lookup.key]), 0 * sums[:, -1:]]
+        return np.hstack([self.curvature[:, :0], *by_lookup])

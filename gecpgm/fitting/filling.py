@@ -8,6 +8,7 @@ import numpy as np
 
 from gecpgm.common.types import TINY, Floats
 from gecpgm.data import Sample
+from gecpgm.fitting.solvers.cholesky import Cholesky
 from gecpgm.model.filling import Filling
 from gecpgm.model.functions import BasisFunctions, Kind
 from gecpgm.model.matrices import as_dense
@@ -19,6 +20,7 @@ _MAX_ROWS = 4000  # many times the regressors, so more would add little
 _MAX_VALUES = 2**23  # held at once, which thins the rows of a very wide table further
 _RIDGE = 10.0  # in rows; cosine k gets k squared times this, as in the model's own prior
 _CONSTANT = 1e-9  # the variance of a function that only rounding moves
+_JITTER = 1e-12  # of the diagonal: under huge weights the ridge is lost in rounding
 
 
 def learn_filling(
@@ -67,12 +69,8 @@ def learn_filling(
     regressors = np.sort(usable[np.argsort(-worth[usable], kind="stable")[:_MAX_REGRESSORS]])
 
     design = values[regressors]
-    penalties = (
-        _RIDGE
-        / (n_rows * len(thinned) / len(sample))
-        * roughness[regressors]
-        * variances[regressors]
-    )
-    precision = np.linalg.inv(design @ design.T + np.diag(penalties))
+    ridge = _RIDGE / (n_rows * len(thinned) / len(sample))
+    penalties = ridge * roughness[regressors] * variances[regressors]
+    precision = Cholesky(design @ design.T, penalties, _JITTER).inverse()
     slopes = values[targets] @ design.T @ precision
     return Filling(np.flatnonzero(complete), regressors, targets, precision, slopes)

@@ -105,8 +105,8 @@ class Folds:
             codes = encode_labels(given.y)[1]
             position = np.full(len(codes), -1)
             position[sample.rows] = np.arange(len(sample))
-            own = check_cv(cv, codes, classifier=True).split(given.X, codes, given.groups)
-            mapped = [(position[train], position[test]) for train, test in own]
+            given_splits = check_cv(cv, codes, classifier=True).split(given.X, codes, given.groups)
+            mapped = [(position[train], position[test]) for train, test in given_splits]
             splits = [(train[train >= 0], test[test >= 0]) for train, test in mapped]
         usable = []
         for train, test in splits:
@@ -206,7 +206,7 @@ def merge_copies(*several: Folds) -> list[Folds]:
         copies = copies[np.unique(places, return_index=True)[1]]
     splits = ([(np.unique(places[a]), np.unique(places[b])) for a, b in f.splits] for f in several)
     pairs = zip(several, splits, strict=True)
-    return [replace(folds, sample=merged, splits=own, copies=copies) for folds, own in pairs]
+    return [replace(folds, sample=merged, splits=split, copies=copies) for folds, split in pairs]
 
 
 def targets_of(sample: Sample, rows: Any = slice(None)) -> Targets:

@@ -56,7 +56,7 @@ def run_tasks(
     `tasks` is consumed lazily. `sizes` says how many regions each task holds, for the bar.
     """
     results: Iterator[Result] = map(function, tasks)
-    found = []
+    finished = []
     with (
         one_blas_thread() if len(sizes) > 1 else nullcontext(),
         tqdm(total=sum(sizes), desc="Fitting", unit="region") if verbose else nullcontext() as bar,
@@ -68,7 +68,7 @@ def run_tasks(
             pool = Parallel(n_jobs, prefer=prefer, return_as=return_as, batch_size=1)
             results = pool(delayed(_on_one_thread)(function, task) for task in tasks)
         for result, size in zip(results, sizes, strict=True):
-            found.append(result)
+            finished.append(result)
             if bar is not None:
                 bar.update(size)
-    return found
+    return finished

@@ -46,10 +46,7 @@ def purified(model: AdditiveModel, sample: Sample, monotone: Collection[int] = (
 
     Nothing moves to the `monotone` features, so that their own effects obey their constraints too.
     """
-    return replace(model, purification=_purify(model.contributions, sample, monotone))
-
-
-def _purify(parts: Contributions, sample: Sample, monotone: Collection[int]) -> Purification:
+    parts = model.contributions
     sample = _thinned(sample, parts, _PURIFYING_ROWS)
     shares, starts = sample.weights / sample.weights.sum(), parts.functions.starts
     values = parts.centred(parts.functions.transform(sample.table))
@@ -68,18 +65,18 @@ def _purify(parts: Contributions, sample: Sample, monotone: Collection[int]) -> 
     order = np.argsort(feature, kind="stable")
     by_feature = np.split(order, np.flatnonzero(np.diff(feature[order])) + 1) if len(order) else []
     for output in range(n_outputs):
-        found = parts.of_values(values, output)
-        means[output] = found @ shares
+        scores = parts.of_values(values, output)
+        means[output] = scores @ shares
         for uses in by_feature:
-            own = weighted[starts[feature[uses[0]]] : starts[feature[uses[0]] + 1]]
-            entries = firsts[uses, None] + np.arange(len(own))
-            moments[entries, output] = found[parts.n_features + interaction[uses]] @ own.T
+            functions = weighted[starts[feature[uses[0]]] : starts[feature[uses[0]] + 1]]
+            entries = firsts[uses, None] + np.arange(len(functions))
+            moments[entries, output] = scores[parts.n_features + interaction[uses]] @ functions.T
     weights = _regress(entry_interactions, entry_functions, moments, weighted, values)
     moved = weights * drift[entry_functions]
-    for mean, own in zip(means, moved, strict=True):
-        mean -= np.bincount(parts.n_features + entry_interactions, own, parts.n_parts)
-        mean += np.bincount(parts.functions.owner[entry_functions], own, parts.n_parts)
-    return Purification(weights, means)
+    for mean, shifts in zip(means, moved, strict=True):
+        mean -= np.bincount(parts.n_features + entry_interactions, shifts, parts.n_parts)
+        mean += np.bincount(parts.functions.owner[entry_functions], shifts, parts.n_parts)
+    return replace(model, purification=Purification(weights, means))
 
 
 def _regress(
@@ -96,9 +93,9 @@ def _regress(
     firsts = np.cumsum(sizes) - sizes
     for size in np.unique(sizes):
         entries = firsts[sizes == size, None] + np.arange(size)
-        own = places[entries]
+        used_by = places[entries]
         weights[entries] = np.linalg.solve(
-            covariance[own[:, :, None], own[:, None]], moments[entries]
+            covariance[used_by[:, :, None], used_by[:, None]], moments[entries]
         )
     return weights.T.copy()
 
@@ -107,8 +104,8 @@ def strengths(parts: Contributions, sample: Sample) -> Strengths:
     sample = _thinned(sample, parts, _MEASURING_ROWS)
     shares, n_outputs = sample.weights / sample.weights.sum(), len(parts.model.intercept)
     variances = np.zeros(parts.n_parts)
-    for found in parts.of_each_output(sample.table):
-        found[: parts.n_features] = parts.by_feature @ found
-        found -= (found @ shares)[:, None]
-        variances += np.square(found, out=found) @ shares / n_outputs
+    for scores in parts.of_each_output(sample.table):
+        scores[: parts.n_features] = parts.by_feature @ scores
+        scores -= (scores @ shares)[:, None]
+        variances += np.square(scores, out=scores) @ shares / n_outputs
     return Strengths(variances[parts.n_features :] ** 0.5, variances[: parts.n_features] ** 0.5)

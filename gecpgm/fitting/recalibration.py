@@ -34,19 +34,19 @@ def best_scale_and_shift(scores: Floats, offset: Floats, targets: Targets) -> tu
     if deviation < 1e-9:  # the score says nothing of these rows, so they say nothing of its scale
         return 1.0, best_shift(offset + scores, targets)
     sources = np.vstack([[(scores - mean[:, None]) / deviation], _intercepts(scores)])
-    found = blend(sources, offset, targets)
-    if not found.converged or log_loss(found.scores, targets) < 1e-6 * targets.totals.sum():
+    solution = blend(sources, offset, targets)
+    if not solution.converged or log_loss(solution.scores, targets) < 1e-6 * targets.totals.sum():
         raise ValueError(
             "The model's score parts these rows' classes without an error, so no scale is best. "
             "Recalibrate on more rows."
         )
-    scale = float(found.parameters[0]) / deviation
+    scale = float(solution.parameters[0]) / deviation
     if scale <= 0:
         raise ValueError(
             "On these rows the model ranks the classes the wrong way round, which no recalibration "
             "mends. Check the labels, or fit it again."
         )
-    return scale, found.parameters[1:] - scale * mean
+    return scale, solution.parameters[1:] - scale * mean
 
 
 def recalibrated_bands(bands: Bands, model: AdditiveModel, sample: Sample, offset: Floats) -> Bands:

@@ -32,13 +32,13 @@ class Layout:
 
     def __init__(self, model: AdditiveModel) -> None:
         self.model, functions, polynomial = model, model.functions, model.polynomial
-        products = polynomial.terms[polynomial.is_product]
+        products = polynomial.terms[polynomial.terms.is_product]
         linear = polynomial.linear_weights(len(functions))
         if model.purification is not None:
             np.add.at(linear.T, model.contributions.entries[1], model.purification.weights.T)
         self.terms = Terms.join([Terms.of(np.arange(len(functions))), products])
         self.part = np.append(functions.owner, interactions_of(products, functions)[1])
-        self.weights = np.hstack([linear, polynomial.weights[:, polynomial.is_product]])
+        self.weights = np.hstack([linear, polynomial.weights[:, polynomial.terms.is_product]])
 
     def functions_of(self, part: int) -> Ints:
         """Return the positions of the basis functions of an interaction's features."""
@@ -46,21 +46,19 @@ class Layout:
         members = parts.members[part - parts.n_features]
         return parts.functions.positions_of(members[members != ALONE].tolist())
 
-    def centred(self, values: Matrix, own: Ints) -> Floats:
-        found = as_dense(values[own]).astype(float, copy=False)
-        found -= self.model.functions.mean[own, None]
-        return found
+    def centred(self, values: Matrix, functions: Ints) -> Floats:
+        centred = as_dense(values[functions]).astype(float, copy=False)
+        centred -= self.model.functions.mean[functions, None]
+        return centred
 
     def design(self, values: Matrix, chosen: Ints) -> Floats:
         """Return the values (terms, rows) of the chosen terms, measured from the mean row."""
-        factors = self.terms[chosen].factors
-        used = np.unique(factors[factors != ALONE])
-        terms = Terms(*np.where(factors == ALONE, ALONE, np.searchsorted(used, factors)))
-        centred, mean = self.centred(values, used), self.model.functions.mean[used, None]
-        found = terms.evaluate(centred)
-        if (triple := terms.third != ALONE).any():
-            found[triple] = terms[triple].evaluate(centred + mean) - terms[triple].evaluate(mean)
-        return found
+        terms, mean = self.terms[chosen], self.model.functions.mean[:, None]
+        design = self.centred(values, terms.first)
+        design[terms.is_pair] *= self.centred(values, terms.second[terms.is_pair])
+        triples = terms[terms.is_triple]
+        design[terms.is_triple] = as_dense(triples.evaluate(values)) - triples.evaluate(mean)
+        return design
 
     def removed(self, values: Matrix, part: int) -> Floats:
         """Return the regressors (regressors, rows) whose fit purification subtracts from a part.
@@ -107,7 +105,7 @@ class Bands:
         for rows in blocks(table.n_rows, len(layout.terms), 2**22):
             values = model.contributions.values(table.take(rows))
             design = np.vstack([np.ones(values.shape[1]), layout.design(values, self.joint_terms)])
-            together[:, rows] = [(each @ design * design).sum(axis=0) for each in self.joint]  # type: ignore[union-attr]
+            together[:, rows] = [(joint @ design * design).sum(axis=0) for joint in self.joint]  # type: ignore[union-attr]
             apart[:, rows] = self._of_cells(model, table.take(rows), values, None)
             apart[:, rows] += self.term_variances[:, others] @ layout.design(values, others) ** 2
         flattened = np.prod([horizon.factors(table) for horizon in model.horizons], axis=0)

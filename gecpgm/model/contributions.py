@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gecpgm.common.types import Floats, Ints, Matrix
+from gecpgm.common.types import Bools, Floats, Ints, Matrix
 from gecpgm.data import Table
 from gecpgm.data.table import blocks
 from gecpgm.model.filling import Filling
@@ -48,10 +48,7 @@ def interactions_of(terms: Terms, functions: BasisFunctions) -> tuple[Ints, Ints
     and then these sets.
     """
     n_features, owner = len(functions.zero_or_one), np.append(functions.owner, ALONE)
-    u, v, w = (
-        owner[factor].astype(np.int64, copy=False)
-        for factor in (terms.first, terms.second, terms.third)
-    )
+    u, v, w = owner.astype(np.int64)[terms.factors]
     base = n_features + 1
     keys = np.where((v != ALONE) & (u != v), base + (u * base + v) * base + w + 1, u)
     # Neighbouring terms are mostly of one set, so only the first of each run is sorted.
@@ -164,14 +161,13 @@ class Contributions:
         upper[tuple(self._paired[1])] = weights
         return upper
 
-    def _slopes(self, output: int, upper: Matrix) -> Floats:
-        slopes, used = self.model.linear_weights(len(self.functions))[output], self._paired[0]
-        slopes[used] += upper @ self.functions.mean[used] + self.functions.mean[used] @ upper
-        return slopes
-
     def own_slopes(self, output: int) -> Floats:
         """Return the weight of each centred function in its own feature's part."""
-        slopes = self._slopes(output, self._upper(output))
+        pairs, mean = self.model.terms.is_pair, self.functions.mean
+        terms, weights = self.model.terms[pairs], self.model.weights[output, pairs]
+        slopes = self.model.linear_weights(len(mean))[output]
+        slopes += np.bincount(terms.first, weights * mean[terms.second], len(mean))
+        slopes += np.bincount(terms.second, weights * mean[terms.first], len(mean))
         if self.purification is not None:
             np.add.at(slopes, self.entries[1], self.purification.weights[output])
         return slopes
@@ -179,96 +175,61 @@ class Contributions:
     def centred(self, values: Matrix) -> Floats:
         return as_dense(values) - self.functions.mean[:, None]
 
-    @cached_property
-    def _sum_by_owner(self) -> sparse.csr_array:
-        ones = np.ones(len(self.functions))
-        return sparse.csr_array((ones, np.arange(len(ones)), self.functions.starts))
+    def _linear(self, output: int) -> sparse.csr_array:
+        """Return the weight (parts, functions) of each centred function in each part."""
+        weights, parts = self.own_slopes(output), self.functions.owner
+        functions = np.arange(len(parts))
+        if self.purification is not None:
+            weights = np.append(weights, -self.purification.weights[output])
+            parts = np.append(parts, self.n_features + self.entries[0])
+            functions = np.append(functions, self.entries[1])
+        return sparse.csr_array((weights, (parts, functions)), (self.n_parts, len(self.functions)))
 
-    def of_values(self, centred: Floats, output: int) -> Floats:
-        """Return the contributions (parts, rows) of the terms, from centred function values.
+    def of_values(self, centred: Floats, output: int, by_feature: bool = False) -> Floats:
+        """Return what the terms add to `of`, from centred function values.
 
         Lookups and the corrections for missing values are left out, since they need the table.
         """
-        upper, terms = self._upper(output), self.model.terms
-        slopes, found = self._slopes(output, upper), np.zeros((self.n_parts, centred.shape[1]))
-        if sparse.issparse(upper):
-            self._add_terms(found, terms.is_pair, centred, output)
+        shares = self.by_feature if by_feature else sparse.eye_array(self.n_parts, format="csr")
+        terms, mean = self.model.terms, self.functions.mean[:, None]
+        scores = shares @ self._linear(output) @ centred
+        if self.purification is not None:
+            scores -= shares @ self.purification.means[output, :, None]
+        if by_feature:  # half of a pair goes to each factor, so no row is built for the pair
+            upper, used = self._upper(output), self._paired[0]
+            halves = centred[used] * ((upper + upper.T) @ centred[used]) / 2
+            scores += self._owners[:, used] @ halves
         else:
-            self._add_form(found, upper, centred)
-        if (triples := terms.third != ALONE).any():
-            mean = self.functions.mean[:, None]
-            self._add_terms(found, triples, centred + mean, output)
-            at_mean = np.zeros((self.n_parts, 1))
-            self._add_terms(at_mean, triples, mean, output)
-            found -= at_mean
-        if self.purification is not None:
-            weights, means = self.purification
-            shape = (len(self.members), len(centred))
-            moved = sparse.csr_array((weights[output], self.entries), shape)
-            found[self.n_features :] -= moved @ centred
-            slopes += moved.sum(axis=0)
-            found -= means[output, :, None]
-        found[: self.n_features] += (self._sum_by_owner * slopes).tocsr() @ centred
-        return found
-
-    def _of_values_by_feature(self, centred: Floats, output: int) -> Floats:
-        """Return each feature's contribution, (features, rows), with interactions shared evenly.
-
-        It equals ``by_feature @ of_values``, but builds no row for each pair.
-        """
-        upper, used, terms = self._upper(output), self._paired[0], self.model.terms
-        slopes, found = self._slopes(output, upper), np.zeros((self.n_features, centred.shape[1]))
-        if (triples := terms.third != ALONE).any():
-            shares = self.by_feature[:, self.term_parts[triples]]
-            weights, mean = self.model.weights[output, triples, None], self.functions.mean[:, None]
-            at_mean = terms[triples].evaluate(mean)
-            for rows in blocks(centred.shape[1], len(weights), 2**22):
-                products = terms[triples].evaluate(centred[:, rows] + mean) - at_mean
-                found[:, rows] += shares @ (weights * products)
-        if self.purification is not None:
-            shape = (len(self.members), len(centred))
-            moved = sparse.csr_array((self.purification.weights[output], self.entries), shape)
-            found -= (self.by_feature[:, self.n_features :] @ moved) @ centred
-            found -= (self.by_feature @ self.purification.means[output])[:, None]
-            slopes += moved.sum(axis=0)
-        by_function = centred * slopes[:, None]
-        by_function[used] += centred[used] * ((upper + upper.T) @ centred[used]) / 2
-        return found + self._sum_by_owner @ by_function
-
-    def _add_terms(self, found: Floats, chosen: np.ndarray, values: Floats, output: int) -> None:
-        terms, weights = self.model.terms[chosen], self.model.weights[output, chosen]
-        places = self.term_parts[chosen], np.arange(len(terms))
-        gather = sparse.csr_array((weights, places), (self.n_parts, len(terms)))
-        for rows in blocks(values.shape[1], len(terms), 2**22):
-            found[:, rows] += gather @ terms.evaluate(values[:, rows])
+            scores += self._products(terms.is_pair, centred, output, shares)
+        if terms.is_triple.any():
+            scores += self._products(terms.is_triple, centred + mean, output, shares)
+            scores -= self._products(terms.is_triple, mean, output, shares)
+        return scores
 
     @cached_property
-    def _stretches(self) -> list[tuple[slice, Ints]]:
-        """For each feature in `_paired`, its slice of those functions and its products' parts.
+    def _owners(self) -> sparse.csc_array:
+        ones = np.ones(len(self.functions))
+        return sparse.csr_array((ones, np.arange(len(ones)), self.functions.starts)).tocsc()
 
-        The parts are those of its products with each function from its own first one on, or -1 for
-        none.
+    def _products(self, chosen: Bools, values: Floats, output: int, shares: Matrix) -> Floats:
+        """Sum some weighted products within each part, and multiply by `shares`.
+
+        Products of one part that differ only in their first function are summed over it before they
+        are multiplied by the others.
         """
-        owner, (i, j) = self.functions.owner[self._paired[0]], self._paired[1]
-        part = np.full((len(owner), len(owner)), -1)
-        part[i, j] = self.term_parts[self.model.terms.is_pair]
-        starts = np.flatnonzero(np.diff(owner, prepend=-1, append=-1))
-        parts = np.maximum.reduceat(part, starts[:-1]) if len(owner) else part
-        return [
-            (slice(a, b), own[a:]) for a, b, own in zip(starts, starts[1:], parts, strict=False)
-        ]
-
-    def _add_form(self, found: Floats, upper: Floats, centred: Floats) -> None:
-        values = centred[self._paired[0]]
-        for own, parts in self._stretches:
-            if len(partners := np.flatnonzero(parts >= 0)):
-                rows = own.start + partners
-                products = (upper[own, rows].T @ values[own]) * values[rows]
-                firsts = np.flatnonzero(np.diff(parts[partners], prepend=-1))
-                gather = sparse.csr_array(
-                    (np.ones(len(rows)), np.arange(len(rows)), np.append(firsts, len(rows)))
-                )
-                found[parts[partners[firsts]]] += gather @ products
+        terms, parts = self.model.terms[chosen], self.term_parts[chosen]
+        others, (other,) = Terms.merge([Terms.of(terms.second, terms.third)])
+        keys = parts * len(others) + other
+        _, firsts, group = np.unique(keys, return_index=True, return_inverse=True)
+        weights = self.model.weights[output, chosen]
+        summing = sparse.csr_array((weights, (group, terms.first)), (len(firsts), len(values)))
+        gather, others = shares[:, parts[firsts]], others[other[firsts]]
+        scores = np.empty((shares.shape[0], values.shape[1]))
+        for rows in blocks(values.shape[1], len(firsts), 2**22):
+            scores[:, rows] = gather @ (
+                summing @ values[:, rows] * others.evaluate(values[:, rows])
+            )
+        return scores
 
     def of(self, table: Table, output: int, *, by_feature: bool = False) -> Floats:
         """Return each part's contribution to one output, of shape (parts, rows).
@@ -294,22 +255,21 @@ class Contributions:
     def _of_blocks(
         self, table: Table, centred: Iterable[tuple[slice, Floats]], output: int, by_feature: bool
     ) -> Floats:
-        found = np.zeros((self.n_features if by_feature else self.n_parts, table.n_rows))
-        split = self._of_values_by_feature if by_feature else self.of_values
+        scores = np.zeros((self.n_features if by_feature else self.n_parts, table.n_rows))
         for rows, values in centred:
-            found[:, rows] = split(values, output)
+            scores[:, rows] = self.of_values(values, output, by_feature)
             for lookup in self.model.lookups:
                 added, part = lookup.on_rows(values, table.take(rows))[output], self.part_of(lookup)
                 if by_feature and part >= self.n_features:
-                    found[self.members[part - self.n_features, :2], rows] += added / 2
+                    scores[self.members[part - self.n_features, :2], rows] += added / 2
                 else:
-                    found[part, rows] += added
+                    scores[part, rows] += added
         for offsets in self.model.offsets if table.has_missing else ():
             regions = offsets.regions
-            each = sparse.diags_array(offsets.scores[output] / regions.sizes)
-            shares = each @ regions.unobserved(table)
-            found[: self.n_features] -= (regions.membership(self.n_features).T @ shares).toarray()
-        return found
+            per_feature = sparse.diags_array(offsets.scores[output] / regions.sizes)
+            shares = per_feature @ regions.unobserved(table)
+            scores[: self.n_features] -= (regions.membership(self.n_features).T @ shares).toarray()
+        return scores
 
     def weight_norms(self) -> Floats:
         """Return the norm of each interaction's weights, a measure of strength without data."""

@@ -178,12 +178,14 @@ class BasisFunctions:
     @cached_property
     def spans(self) -> list[tuple[int, Primitive, slice]]:
         """Each primitive, with its feature and the positions of its functions."""
-        found = []
+        spans = []
         for j, primitives in sorted(self.primitives.items()):
-            start = self.starts[j + 1] - sum(len(each.frequencies) for each in primitives)
-            for each in primitives:
-                found.append((j, each, slice(start, start := start + len(each.frequencies))))
-        return found
+            start = self.starts[j + 1] - sum(len(primitive.frequencies) for primitive in primitives)
+            for primitive in primitives:
+                spans.append(
+                    (j, primitive, slice(start, start := start + len(primitive.frequencies)))
+                )
+        return spans
 
     @property
     def cycles(self) -> list[tuple[int, Primitive, slice]]:
@@ -316,7 +318,7 @@ class BasisFunctions:
     def _sparse_indicators(self, table: Table) -> Matrix:
         parts = []
         for j in range(table.n_features):
-            own = slice(self.starts[j], self.starts[j + 1])
+            span = slice(self.starts[j], self.starts[j + 1])
             if table.n_levels[j] <= _WIDE_COLUMN:
                 parts.append(sparse.csr_array(self.select([j])._dense(table.select([j]))))
                 continue
@@ -324,7 +326,7 @@ class BasisFunctions:
             rows, absent = np.flatnonzero(~np.isnan(codes)), np.isnan(codes)[None] * 1.0
             shape = (int(table.n_levels[j]), table.n_rows)
             marks = sparse.csr_array((np.ones(len(rows)), (codes[rows].astype(int), rows)), shape)
-            parts.append(marks + sparse.csr_array(self.mean[own, None]) @ sparse.csr_array(absent))
+            parts.append(marks + sparse.csr_array(self.mean[span, None]) @ sparse.csr_array(absent))
         return sparse.vstack(parts, format="csr")
 
     def positions_of(self, features: Sequence[int]) -> Ints:
@@ -332,9 +334,9 @@ class BasisFunctions:
 
     def select(self, features: Sequence[int]) -> BasisFunctions:
         """Return the functions of some ascending features, which are renumbered from 0."""
-        own = self.positions_of(features)
-        identity = np.searchsorted(features, self.owner[own]), self.kind[own], self.index[own]
-        moments = self.centre[own], self.scale[own], self.mean[own]
+        kept = self.positions_of(features)
+        identity = np.searchsorted(features, self.owner[kept]), self.kind[kept], self.index[kept]
+        moments = self.centre[kept], self.scale[kept], self.mean[kept]
         splines = {i: self.splines[j] for i, j in enumerate(features) if j in self.splines}
         primitives = {i: self.primitives[j] for i, j in enumerate(features) if j in self.primitives}
         bits = self.zero_or_one[list(features)]
@@ -365,15 +367,15 @@ class BasisFunctions:
         return fewer, np.flatnonzero(kept)
 
     def names(self, schema: Schema) -> list[str]:
-        features, found = schema.names, []
+        features, names = schema.names, []
         for j, kind, index in zip(self.owner, self.kind, self.index, strict=True):
             levels = schema.levels[j]
             if kind == Kind.LEVEL and levels:
-                found.append(f"{features[j]}={levels[index]}")
+                names.append(f"{features[j]}={levels[index]}")
             elif kind == Kind.COSINE:
-                found.append(f"s{index}({features[j]})")
+                names.append(f"s{index}({features[j]})")
             elif kind == Kind.MISSING:
-                found.append(f"missing({features[j]})")
+                names.append(f"missing({features[j]})")
             else:
-                found.append(features[j])
-        return found
+                names.append(features[j])
+        return names

@@ -47,24 +47,20 @@ class Polynomial:
     @classmethod
     def combine(cls, parts: Sequence[Polynomial], factors: Sequence[float] | Floats) -> Polynomial:
         """Return the sum of some polynomials, each times its factor."""
+        parts = [part.scaled(factor) for part, factor in zip(parts, factors, strict=True)]
         terms, places = Terms.merge([part.terms for part in parts])
         weights = np.zeros((len(parts[0].intercept), len(terms)))
-        intercept, offsets = np.zeros(len(weights)), []
-        for part, place, factor in zip(parts, places, factors, strict=True):
-            for row, own in zip(weights, part.weights, strict=True):
-                row[place] += factor * own
-            intercept += factor * part.intercept
-            offsets += [MissingOffsets(o.regions, factor * o.scores) for o in part.offsets]
-        pairs = zip(parts, factors, strict=True)
-        lookups = summed(each.scaled(factor) for part, factor in pairs for each in part.lookups)
-        return cls(terms, weights, intercept, tuple(offsets), lookups)
+        for part, place in zip(parts, places, strict=True):
+            weights[:, place] += part.weights
+        offsets = tuple(offset for part in parts for offset in part.offsets)
+        lookups = summed(lookup for part in parts for lookup in part.lookups)
+        return cls(terms, weights, np.sum([p.intercept for p in parts], axis=0), offsets, lookups)
 
     def scaled(self, factor: float) -> Polynomial:
         offsets = tuple(MissingOffsets(o.regions, factor * o.scores) for o in self.offsets)
         lookups = tuple(lookup.scaled(factor) for lookup in self.lookups)
-        return Polynomial(
-            self.terms, factor * self.weights, factor * self.intercept, offsets, lookups
-        )
+        weights, intercept = factor * self.weights, factor * self.intercept
+        return Polynomial(self.terms, weights, intercept, offsets, lookups)
 
     def centred(self, sample: Sample) -> Polynomial:
         """Return the same score, with each lookup's mean over a sample moved to the intercept.
@@ -87,8 +83,8 @@ class Polynomial:
     def renumbered(self, positions: Ints) -> Polynomial:
         """Return the polynomial over other basis functions, given each old one's position."""
         lookups = tuple(
-            each if each.times is None else replace(each, times=int(positions[each.times]))
-            for each in self.lookups
+            lookup if lookup.times is None else replace(lookup, times=int(positions[lookup.times]))
+            for lookup in self.lookups
         )
         return replace(self, terms=self.terms.renumbered(positions), lookups=lookups)
 
@@ -121,13 +117,12 @@ class Polynomial:
         It is the functions that they use, and a symmetric matrix over those for each output.
         """
         products = self.terms[self.terms.is_pair]
-        used, at = products.paired_functions()
+        used, (i, j) = products.paired_functions()
         n_outputs = len(self.intercept)
         listed_cost = (_PRODUCT_COST + _WEIGHT_COST * n_outputs) * len(products)
         if n_outputs * len(used) ** 2 > min(listed_cost, _MAX_FORM_ENTRIES):
             return None
         forms = np.zeros((len(self.intercept), len(used), len(used)))
-        i, j = at
         forms[:, i, j] = self.weights[:, self.terms.is_pair] / 2
         return used, forms + forms.transpose(0, 2, 1)
 
@@ -146,7 +141,7 @@ class Polynomial:
             for rows in blocks(values.shape[1], len(used), 2**18):
                 block = values[used, rows]
                 scores[:, rows] += [np.einsum("ij,ij->j", form @ block, block) for form in forms]
-            listed = self.terms.third != ALONE
+            listed = self.terms.is_triple
         if not listed.any():
             return scores
         products, weights = self.terms[listed], self.weights[:, listed]
@@ -160,9 +155,11 @@ class Polynomial:
 
     def on_rows(self, values: Matrix, table: Table) -> Floats:
         """Return the scores (outputs, rows) of a table whose function `values` are known."""
-        scores = self.evaluate(values) + sum(each.on_rows(values, table) for each in self.lookups)
-        for each in self.offsets if table.has_missing else ():
-            scores = scores - each.regions.sum_unobserved(each.scores, table)
+        scores = self.evaluate(values) + sum(
+            lookup.on_rows(values, table) for lookup in self.lookups
+        )
+        for offsets in self.offsets if table.has_missing else ():
+            scores = scores - offsets.regions.sum_unobserved(offsets.scores, table)
         return scores
 
     def coefficients(self, functions: BasisFunctions) -> tuple[Floats, Floats]:
@@ -183,6 +180,4 @@ class Polynomial:
             return (np.vstack([table.values[part] @ weights.T for part in parts]) + intercept).T
         width = table.values.nnz // table.n_rows + 1 if table.is_sparse else len(functions)
         pieces = (table.take(part) for part in blocks(table.n_rows, width, 2**21))
-        return np.concatenate(
-            [self.on_rows(functions.transform(each), each) for each in pieces], axis=1
-        )
+        return np.hstack([self.on_rows(functions.transform(piece), piece) for piece in pieces])

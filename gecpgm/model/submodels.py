@@ -36,7 +36,7 @@ class LogisticSubmodel:
 class LogisticRegions:
     """The fitted logistic regressions of all regions, stored as a sparse matrix over shared terms.
 
-    Region r weighs ``terms[positions[own]]`` by ``weights[:, own]``, where ``own`` is the slice
+    Region r weighs ``terms[positions[span]]`` by ``weights[:, span]``, where ``span`` is the slice
     from ``starts[r]`` to ``starts[r + 1]``.
     """
 
@@ -55,37 +55,34 @@ class LogisticRegions:
         shape = (len(self.regions), len(self.terms))
         return [sparse.csr_array((row, self.positions, self.starts), shape) for row in self.weights]
 
-    def scores_when_imputed(self) -> Floats:
-        """Return each region's evidence (outputs, regions) with all its features at their means."""
-        at_means = self.terms.evaluate(self.functions.mean[:, None])[:, 0]
-        return self.intercepts.T + [matrix @ at_means for matrix in self._matrices()]
-
     def pooled(self, counts: Floats) -> Polynomial:
         """Return the sum of each region's evidence times its count."""
-        per_entry = np.repeat(counts, np.diff(self.starts))
-        weights = [
-            np.bincount(self.positions, w * per_entry, len(self.terms)) for w in self.weights
-        ]
-        offsets = MissingOffsets(self.regions, self.scores_when_imputed() * counts)
+        matrices = self._matrices()
+        weights = np.array([counts @ matrix for matrix in matrices])
+        at_means = self.terms.evaluate(self.functions.mean[:, None])[:, 0]
+        when_imputed = self.intercepts.T + [matrix @ at_means for matrix in matrices]
+        offsets = MissingOffsets(self.regions, when_imputed * counts)
         lookups = summed(lookup.scaled(counts[r]) for r, lookup in self.lookups)
         intercept = counts @ self.intercepts
-        return Polynomial(self.terms, np.array(weights, float), intercept, (offsets,), lookups)
+        return Polynomial(self.terms, weights, intercept, (offsets,), lookups)
+
+    def pooled_evidence(self, table: Table, counts: Floats) -> Floats:
+        return self.pooled(counts).scores(self.functions, table)
 
     def evidence(self, table: Table) -> Floats:
         """Return each region's evidence (regions, outputs, rows), up to a constant for each row."""
-        found, matrices = np.empty((*self.intercepts.shape, table.n_rows)), self._matrices()
+        evidence, matrices = np.empty((*self.intercepts.shape, table.n_rows)), self._matrices()
         for rows in blocks(table.n_rows, 1 if table.is_sparse else len(self.terms), 2**22):
             design = self.terms.evaluate(self.functions.transform(table.take(rows)))
             for output, matrix in enumerate(matrices):
-                scores = matrix @ design
-                found[:, output, rows] = as_dense(scores)
-        found += self.intercepts[:, :, None]
+                evidence[:, output, rows] = as_dense(matrix @ design)
+        evidence += self.intercepts[:, :, None]
         for region, lookup in self.lookups:
-            found[region] += lookup.scores(table)
+            evidence[region] += lookup.scores(table)
         if not table.has_missing:
-            return found
+            return evidence
         unobserved = self.regions.unobserved(table).toarray() > 0
-        return np.where(unobserved[:, None], 0, found)
+        return np.where(unobserved[:, None], 0, evidence)
 
     def log_ratios(self, table: Table) -> Floats:
         """Return log P(y | x[r]) - log P(y) for each region r: (regions, classes, rows)."""
@@ -96,10 +93,10 @@ class LogisticRegions:
     def describe(self, labels: Sequence[Region], schema: Schema) -> list[LogisticSubmodel]:
         """Return a `LogisticSubmodel` for each region; `labels` are the regions by column label."""
         names = self.terms.names(self.functions.names(schema))
-        linear, found = not self.terms.is_product.any(), []
+        linear, submodels = not self.terms.is_product.any(), []
         for r, region in enumerate(labels):
-            own = slice(self.starts[r], self.starts[r + 1])
-            coef, positions = self.weights[:, own].copy(), self.positions[own]
+            span = slice(self.starts[r], self.starts[r + 1])
+            coef, positions = self.weights[:, span].copy(), self.positions[span]
             intercept = self.intercepts[r] + self.log_priors[r]
             if linear:
                 used = self.terms.first[positions]
@@ -107,9 +104,9 @@ class LogisticRegions:
                 intercept -= coef @ self.functions.centre[used]
             if len(coef) > 1:
                 intercept -= intercept.mean()
-            own_names = [names[t] for t in positions]
+            term_names = [names[t] for t in positions]
             for lookup in (lookup for holder, lookup in self.lookups if holder == r):
-                own_names += lookup.names(schema)
+                term_names += lookup.names(schema)
                 coef = np.hstack([coef, lookup.weights])
-            found.append(LogisticSubmodel(region, own_names, coef, intercept))
-        return found
+            submodels.append(LogisticSubmodel(region, term_names, coef, intercept))
+        return submodels

@@ -50,17 +50,13 @@ class Terms:
     @classmethod
     def products(cls, factors: Sequence[Ints]) -> Terms:
         """Return every product of one function from each array."""
-        shape = tuple(map(len, factors))
-        places = np.indices(shape).reshape(len(shape), -1)
-        return cls.of(*(own[at] for own, at in zip(factors, places, strict=True)))
+        return cls.of(*(grid.ravel() for grid in np.meshgrid(*factors, indexing="ij")))
 
     @classmethod
     def join(cls, parts: Sequence[Terms]) -> Terms:
         """Return several lists of terms as one, in order and with any duplicates."""
-        factors = (
-            [getattr(part, name).ravel() for part in parts] for name in ("first", "second", "third")
-        )
-        return cls(*(np.concatenate([np.empty(0, np.int64), *own]) for own in factors))
+        factors = [part.factors.reshape(3, -1) for part in parts]
+        return cls(*np.hstack([np.empty((3, 0), np.int64), *factors]))
 
     @classmethod
     def merge(cls, parts: Sequence[Terms]) -> tuple[Terms, list[Ints]]:
@@ -71,7 +67,7 @@ class Terms:
         terms = cls.join(parts)
         # One integer a term, 31 bits a factor. A triple holds the rank of its first two.
         keys = np.where(terms.is_product, (terms.first + 1) << 31 | terms.second, terms.first)
-        if (triples := terms.third != ALONE).any():
+        if (triples := terms.is_triple).any():
             pair = np.unique(keys[triples], return_inverse=True)[1]
             keys[triples] = 1 << 62 | pair << 31 | terms.third[triples]
         _, at, inverse = np.unique(keys, return_index=True, return_inverse=True)
@@ -90,6 +86,10 @@ class Terms:
     @property
     def is_pair(self) -> Bools:
         return (self.second != ALONE) & (self.third == ALONE)
+
+    @property
+    def is_triple(self) -> Bools:
+        return self.third != ALONE
 
     def renumbered(self, positions: Ints) -> Terms:
         return Terms(*np.append(positions, ALONE)[self.factors])

@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from gecpgm.common.types import Floats
-from gecpgm.structure.factorization import BALANCE, NEGLIGIBLE
+from gecpgm.structure.factorization import BALANCE
 from gecpgm.structure.region import Region, incidence
 
 _RIDGE = 1e-8  # features that always appear together make the constraints redundant
@@ -36,8 +36,3 @@ class Balance:
     def is_possible(self) -> bool:
         counts = self.nearest(np.zeros(self._holds.shape[1]))
         return bool(np.abs(self._holds @ counts - 1).max() <= BALANCE)
-
-
-def never_zero(counts: Floats) -> Floats:
-    """Replace counts of 0 by a tiny one, since a `Factorization` would drop their regions."""
-    return np.where(np.abs(counts) < NEGLIGIBLE, NEGLIGIBLE, counts)

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from gecpgm.common.types import Floats, Ints
-from gecpgm.data import Sample
-from gecpgm.fitting.ensemble.balancing import Balance, never_zero
+from gecpgm.common.types import Floats
+from gecpgm.fitting.ensemble.balancing import Balance
 from gecpgm.fitting.ensemble.model import Ensemble
 from gecpgm.fitting.ensemble.pooling import stack
 from gecpgm.fitting.ensemble.refinement import Refined, Refinement
-from gecpgm.fitting.ensemble.scoring import score_held_out
-from gecpgm.fitting.ensemble.sources import Source, Submodels
 from gecpgm.fitting.folds import Folds, class_prior_of
 from gecpgm.fitting.smooth.held_out import held_out_evidence
 from gecpgm.fitting.solvers.blending import temper
+from gecpgm.fitting.submodels.fitter import FittedRegions, Rows
 from gecpgm.model.outputs import count_outputs
 from gecpgm.model.polynomial import Polynomial
+from gecpgm.structure.factorization import NEGLIGIBLE
 from gecpgm.structure.region import Region
 
 _MAX_STACKED_ENTRIES = 2**28  # 2 GiB of held-out evidence
@@ -28,104 +27,83 @@ _MAX_STACKED_ENTRIES = 2**28  # 2 GiB of held-out evidence
 Pooling = Literal["exact", "tempered", "stacked", "balanced"]
 
 
-@dataclass(frozen=True)
-class Specification:
-    """All that `fit_ensemble` needs: the sub-models' source, the Cs, pooling and refinement."""
+class Source(NamedTuple):
+    """One kind of sub-model: logistic, smooth or a user's own."""
 
-    source: Source
-    Cs: Sequence[float] = (1.0,)
-    pooling: Pooling = "exact"
+    fit: Callable[[Rows, float, int], FittedRegions[Any]]  # takes rows, C and verbose
+    inputs: Any  # the training rows as the sub-models read them: a `Table`, or `Inputs`
     refinement: Refinement | None = None
-    scoring: Any = "neg_log_loss"  # what C is chosen by
-    classes: Any = None  # the labels that a scorer is shown
-    regions: Sequence[Region] = ()  # the source's, for balanced pooling
-
-
-class Pooled(NamedTuple):
-    """The pooled sub-models at the chosen C, before any refinement.
-
-    Without folds, `evidence` is empty and C is the middle one of those given.
-    """
-
-    C: float
-    scale: float
-    cv_scores: list[float]  # for each C
-    evidence: Floats  # held out: (outputs, rows)
-    ensemble: Ensemble  # on all rows
-    submodels: Submodels
 
 
 class Fit(NamedTuple):
-    """A fitted GEC, with the results of its pooling and of any refinement."""
+    """A fitted GEC. Without folds, `evidence` is empty and C is the middle one of those given."""
 
     ensemble: Ensemble
-    pooled: Pooled
-    refined: Refined | None
+    regions: FittedRegions[Any]
+    C: float
+    scale: float
+    cv_scores: list[float]  # for each C
+    evidence: Floats  # held out, before any refinement: (outputs, rows)
+    refined: Refined | None = None
+
+    def refined_by(self, refinement: Refinement, folds: Folds) -> Fit:
+        refined = refinement(self.ensemble.polynomial, self.evidence, folds)
+        ensemble = replace(self.ensemble, refinement=refined.change, share=float(refined.share))
+        return self._replace(ensemble=ensemble, refined=refined)
 
     def held_out(self, folds: Folds) -> Floats:
         """Return the out-of-fold evidence (outputs, rows), in the order of `Folds.rows`."""
         posterior = None if self.refined is None else self.refined.posterior
         if posterior is not None and posterior.prior.candidates:
             return held_out_evidence(posterior, folds)
-        return self.pooled.evidence
+        return self.evidence
 
     def prior_variances(self) -> Polynomial:
         """Return the built-in sub-models' prior variances, plus any that refinement learned."""
-        own = self.pooled.submodels.prior_variances
-        assert own is not None
+        variances = self.regions.prior_variances
+        assert variances is not None
         if self.refined is None or self.refined.posterior is None:
-            return own
-        return Polynomial.combine([own, self.refined.posterior.prior.term_variances()], np.ones(2))
+            return variances
+        learned = self.refined.posterior.prior.term_variances()
+        return Polynomial.combine([variances, learned], np.ones(2))
 
 
-def fit_ensemble(sample: Sample, specification: Specification, folds: Folds, verbose: int) -> Fit:
-    """Fit the sub-models, pool them, and refine the result if asked.
+def fit_ensemble(
+    source: Source,
+    regions: Sequence[Region],
+    counts: Floats,
+    Cs: Sequence[float],
+    pooling: Pooling,
+    folds: Folds,
+    judge: Callable[[Folds, Floats], float],
+    verbose: int,
+) -> Fit:
+    """Fit the sub-models, and pool them.
 
-    `folds`, which may have no splits, tunes C, the pooling and the refinement.
+    `folds`, which may have no splits, tunes C and the pooling. `judge` rates held-out scores.
     """
-    pooled = _pool(sample, specification, folds, verbose)
-    if specification.refinement is None:
-        return Fit(pooled.ensemble, pooled, None)
-    refined = specification.refinement(pooled.ensemble.polynomial, pooled.evidence, folds)
-    ensemble = replace(pooled.ensemble, refinement=refined.change, share=float(refined.share))
-    return Fit(ensemble, pooled, refined)
-
-
-def _pool(sample: Sample, specification: Specification, folds: Folds, verbose: int) -> Pooled:
-    source, Cs, pooling = specification.source, specification.Cs, specification.pooling
-    C, scale, cv_scores = Cs[len(Cs) // 2], 1.0, []
+    C, scale, weights, cv_scores = Cs[len(Cs) // 2], 1.0, counts, []
     evidence: Floats = np.empty(0)
-    by_fold: list[Ensemble] = []
-    held_out = [source.inputs(test) for _, test in folds.splits]
+    held_out = [source.inputs.take(test) for _, test in folds.splits]
     for candidate in Cs if folds.splits else ():
-        fits = [_fit_fold(source, candidate, sample, train) for train, _ in folds.splits]
+        fits = [source.fit(train, candidate, 0).submodels for train, _ in folds.splits]
+        by_fold, pooled = list(zip(fits, held_out, strict=True)), counts
         if pooling == "balanced":
-            fits = _rebalanced(fits, held_out, folds, specification.regions)
-        summed = np.hstack([fit.evidence(x) for fit, x in zip(fits, held_out, strict=True)])
+            pooled = _rebalanced(_by_region(by_fold), counts, folds, Balance(regions))
+        summed = np.hstack([fit.pooled_evidence(inputs, pooled) for fit, inputs in by_fold])
         is_scaled = pooling in ("tempered", "stacked")
         tempered = temper(summed, folds.log_prior, folds.targets) if is_scaled else 1.0
-        scores = folds.log_prior + tempered * summed
-        cv_scores.append(
-            score_held_out(folds, scores, specification.scoring, specification.classes)
-        )
+        cv_scores.append(judge(folds, folds.log_prior + tempered * summed))
         if np.argmax(cv_scores) == len(cv_scores) - 1:
-            C, scale, evidence, by_fold = candidate, tempered, tempered * summed, fits
-    submodels = source.fit(slice(None), C, verbose)
-    weights = scale * submodels.counts
-    by_fold = [replace(fit, region_weights=scale * fit.region_weights) for fit in by_fold]
-    if pooling == "balanced" and folds.splits:
-        weights = by_fold[0].region_weights
+            C, scale, best = candidate, tempered, by_fold
+            weights, evidence = scale * pooled, scale * summed
     if pooling == "stacked" and folds.splits:
-        by_region = _by_region(by_fold, held_out)
-        weights = stack(by_region, folds.log_prior, folds.targets, weights, folds.fold_of_rows)
+        by_region = _by_region(best)
+        weights = stack(by_region, folds, weights)
         evidence = np.tensordot(weights, by_region, 1)
-    ensemble = Ensemble(submodels.fitted, weights, class_prior_of(sample))
-    return Pooled(C, scale, cv_scores, evidence, ensemble, submodels)
-
-
-def _fit_fold(source: Source, C: float, sample: Sample, train: Ints) -> Ensemble:
-    submodels = source.fit(train, C)
-    return Ensemble(submodels.fitted, submodels.counts, class_prior_of(sample, train))
+    fitted = source.fit(slice(None), C, verbose)
+    ensemble = Ensemble(fitted.submodels, weights, class_prior_of(folds.sample))
+    return Fit(ensemble, fitted, C, scale, cv_scores, evidence)
 
 
 def check_pooling(pooling: Pooling, regions: Sequence[Region], folds: Folds) -> None:
@@ -144,16 +122,12 @@ def check_pooling(pooling: Pooling, regions: Sequence[Region], folds: Folds) -> 
         )
 
 
-def _by_region(by_fold: list[Any], held_out: list[Any]) -> Floats:
+def _by_region(by_fold: list[tuple[Any, Any]]) -> Floats:
     """Return each region's out-of-fold evidence, of shape (regions, outputs, held-out rows)."""
-    return np.dstack([f.submodels.evidence(x) for f, x in zip(by_fold, held_out, strict=True)])
+    return np.dstack([submodels.evidence(inputs) for submodels, inputs in by_fold])
 
 
-def _rebalanced(
-    by_fold: list[Ensemble], held_out: list[Any], folds: Folds, regions: Sequence[Region]
-) -> list[Ensemble]:
-    evidence, given = _by_region(by_fold, held_out), by_fold[0].region_weights
-    balance = Balance(regions)
-    centre = balance.nearest(given)
-    counts = stack(evidence, folds.log_prior, folds.targets, centre, folds.fold_of_rows, balance)
-    return [replace(fit, region_weights=never_zero(counts)) for fit in by_fold]
+def _rebalanced(by_region: Floats, counts: Floats, folds: Folds, balance: Balance) -> Floats:
+    """Learn counts that stay balanced. None is 0, since a `Factorization` would drop its region."""
+    counts = stack(by_region, folds, balance.nearest(counts), balance)
+    return np.where(np.abs(counts) < NEGLIGIBLE, NEGLIGIBLE, counts)

@@ -46,13 +46,8 @@ class Ensemble:
         with_prior = self.polynomial.shifted(prior_scores(self.class_prior))
         return AdditiveModel(self.submodels.functions, with_prior, None, self.purification)
 
-    def evidence(self, inputs: Any) -> Floats:
-        """Return the score less the log prior, of shape (outputs, rows)."""
-        if isinstance(self.submodels, ForeignRegions):
-            return self.submodels.pooled_evidence(inputs, self.region_weights)
-        return self.polynomial.scores(self.submodels.functions, inputs)
-
     def scores(self, inputs: Any) -> Floats:
         if self.additive_model is not None:
             return self.additive_model.scores(inputs)
-        return prior_scores(self.class_prior) + self.evidence(inputs)
+        evidence = self.submodels.pooled_evidence(inputs, self.region_weights)
+        return prior_scores(self.class_prior) + evidence

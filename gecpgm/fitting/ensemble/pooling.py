@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from gecpgm.common.seeds import own_stream
-from gecpgm.common.types import Floats, Ints
+from gecpgm.common.types import Floats
 from gecpgm.fitting.ensemble.balancing import Balance
+from gecpgm.fitting.folds import Folds
 from gecpgm.fitting.solvers.blending import blend
 from gecpgm.fitting.solvers.loss import Targets, log_loss
 
@@ -34,15 +35,9 @@ def weights_near(
     return centre + allowed(blend(evidence, scores, targets, penalty, allowed).parameters)
 
 
-def stack(
-    evidence: Floats,
-    offset: Floats,
-    targets: Targets,
-    centre: Floats,
-    fold: Ints,
-    balance: Balance | None = None,
-) -> Floats:
+def stack(evidence: Floats, folds: Folds, centre: Floats, balance: Balance | None = None) -> Floats:
     """Return a weight for each region, shrunk toward `centre` as far as cross-validation says."""
+    offset, targets, fold = folds.log_prior, folds.targets, folds.fold_of_rows
 
     def fit(rows: np.ndarray, penalty: float) -> Floats:
         part = Targets(targets.counts[:, rows], targets.totals[:, rows])

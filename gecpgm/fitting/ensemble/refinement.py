@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -18,11 +18,12 @@ from gecpgm.fitting.smooth.prior import Candidate
 from gecpgm.fitting.smooth.rules import Rules
 from gecpgm.fitting.smooth.search import TermSearch
 from gecpgm.fitting.solvers.wide import solve_wide
+from gecpgm.fitting.submodels.grouping import RegionTerms
 from gecpgm.model.matrices import scale_rows
 from gecpgm.model.polynomial import Polynomial
-from gecpgm.model.terms import MAX_PRODUCT_BYTES, Terms
+from gecpgm.model.terms import MAX_PRODUCT_BYTES
 
-NO_CHANGE = 1e100  # a penalty under which nothing moves
+_NO_CHANGE = 1e100  # a penalty under which nothing moves
 
 
 class Refined(NamedTuple):
@@ -35,11 +36,8 @@ class Refined(NamedTuple):
     converged: bool = True
 
 
-class Refinement(Protocol):
-    """A way to refit a pooled model's weights jointly."""
-
-    def __call__(self, pooled: Polynomial, held_out: Floats, folds: Folds) -> Refined:
-        """Refine a pooled model, whose out-of-fold evidence on `folds` is `held_out`."""
+# Takes a pooled model, its out-of-fold evidence, and the folds.
+Refinement = Callable[[Polynomial, Floats, Folds], Refined]
 
 
 def _learning_the_share(
@@ -54,69 +52,55 @@ def _learning_the_share(
     )
 
 
-@dataclass(frozen=True)
-class OfTerms:
-    """Refits the weights of the sub-models' own terms jointly, under one ridge penalty.
+def of_terms(
+    data: Expansion, listed: RegionTerms, penalty: float | None, tol: float, max_iter: int
+) -> Refinement:
+    """Refit the weights of the sub-models' own terms jointly, under one ridge penalty.
 
     If `penalty` is None it is learned, and so is the share of the pooled model to keep.
     """
+    sample, terms, scales = data.sample, listed.terms, listed.basis.scales(listed.terms)
 
-    data: Expansion
-    terms: Terms
-    scales: Floats
-    penalty: float | None
-    tol: float
-    max_iter: int
-
-    def __call__(self, pooled: Polynomial, held_out: Floats, folds: Folds) -> Refined:
-        n_bytes = 8 * int(self.terms.is_product.sum()) * len(self.data.sample)
-        if n_bytes > MAX_PRODUCT_BYTES and not sparse.issparse(self.data.values):
+    def refine(pooled: Polynomial, held_out: Floats, folds: Folds) -> Refined:
+        n_bytes = 8 * int(terms.is_product.sum()) * len(sample)
+        if n_bytes > MAX_PRODUCT_BYTES and not sparse.issparse(data.values):
             raise ValueError(
-                f"Refinement is too large for memory: {len(self.terms):,} terms on "
-                f"{len(self.data.sample):,} rows need {n_bytes / 2**30:,.1f} GiB. "
-                "Use refine=None, or smaller regions."
+                f"Refinement is too large for memory: {len(terms):,} terms on {len(sample):,} rows "
+                f"need {n_bytes / 2**30:,.1f} GiB. Use refine=None, or smaller regions."
             )
-        if self.penalty is None:
-            return self._learned(pooled, held_out, folds)
-        sample, values, penalty = self.data.sample, self.data.values, min(self.penalty, NO_CHANGE)
-        design = scale_rows(self.terms.evaluate(values), self.scales)
-        offset = log_prior_of(sample) + pooled.on_rows(values, sample.table)
-        weights, intercepts, converged, _ = solve_wide(
-            design, targets_of(sample), offset, penalty, self.tol, self.max_iter, penalty
-        )
-        change = Polynomial(self.terms, weights * self.scales, intercepts)
-        return Refined(change, 1.0, penalty, converged=converged)
+        if penalty is None:
+            blocks = SmoothBasis(data).ridge(terms, scales)
+            posterior = _learning_the_share(data, pooled, held_out, folds).adding(blocks).fitted()
+            variance = np.max(posterior.laplace.blocks[-1].scales / scales) ** 2
+            share = posterior.prior.trusts[0]
+            return Refined(posterior.correction(), share, float(1 / variance), posterior)
+        design, ridge = scale_rows(terms.evaluate(data.values), scales), min(penalty, _NO_CHANGE)
+        offset = log_prior_of(sample) + pooled.on_rows(data.values, sample.table)
+        fit = solve_wide(design, targets_of(sample), offset, ridge, tol, max_iter, ridge)
+        change = Polynomial(terms, fit.weights * scales, fit.intercepts)
+        return Refined(change, 1.0, ridge, converged=bool(fit.converged))
 
-    def _learned(self, pooled: Polynomial, held_out: Floats, folds: Folds) -> Refined:
-        blocks = SmoothBasis(self.data).ridge(self.terms, self.scales)
-        posterior = _learning_the_share(self.data, pooled, held_out, folds).adding(blocks).fitted()
-        variance = np.max(posterior.laplace.blocks[-1].scales / self.scales) ** 2
-        return Refined(
-            posterior.correction(), posterior.prior.trusts[0], float(1 / variance), posterior
-        )
+    return refine
 
 
-@dataclass(frozen=True)
-class Smooth:
-    """Refines a pooled model by adding the smooth model's terms to it.
+def smoothly(data: Expansion, rules: Rules, penalty: float | None) -> Refinement:
+    """Refine a pooled model by adding the smooth model's terms to it.
 
     `penalty` multiplies the penalties that the smooth model learns. If it is None they are left as
     they are, and the share of the pooled model to keep is learned.
     """
 
-    data: Expansion
-    rules: Rules
-    penalty: float | None
-
-    def __call__(self, pooled: Polynomial, held_out: Floats, folds: Folds) -> Refined:
-        basis, sample = SmoothBasis(self.data), self.data.sample
-        if self.penalty is None:
-            start = _learning_the_share(self.data, pooled, held_out, folds)
+    def refine(pooled: Polynomial, held_out: Floats, folds: Folds) -> Refined:
+        basis, sample = SmoothBasis(data), data.sample
+        if penalty is None:
+            start = _learning_the_share(data, pooled, held_out, folds)
         else:
-            start = Posterior.empty(sample, pooled.on_rows(self.data.values, sample.table))
-        posterior = TermSearch(basis, self.rules).grown(start.adding(basis.additive()).fitted())
-        if self.penalty is None:
+            start = Posterior.empty(sample, pooled.on_rows(data.values, sample.table))
+        posterior = TermSearch(basis, rules).grown(start.adding(basis.additive()).fitted())
+        if penalty is None:
             return Refined(posterior.correction(), posterior.prior.trusts[0], 1.0, posterior)
-        penalty = min(self.penalty, NO_CHANGE)
-        posterior = posterior.widened(posterior.blocks, 1 / penalty)
-        return Refined(posterior.correction(), 1.0, penalty, posterior)
+        factor = min(penalty, _NO_CHANGE)
+        posterior = posterior.widened(posterior.blocks, 1 / factor)
+        return Refined(posterior.correction(), 1.0, factor, posterior)
+
+    return refine

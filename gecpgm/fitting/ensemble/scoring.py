@@ -16,21 +16,21 @@ from gecpgm.fitting.solvers.loss import log_loss
 from gecpgm.model.outputs import per_class
 
 
-def score_held_out(folds: Folds, scores: Floats, scoring: Any, classes: np.ndarray) -> float:
+def score_held_out(scoring: Any, classes: np.ndarray, folds: Folds, scores: Floats) -> float:
     if scoring == "neg_log_loss":  # scikit-learn's fails on a fold that lacks a class
         return -float(log_loss(scores, folds.targets) / folds.targets.totals.sum())
     if not callable(scoring):
         classes = labels_for_sklearn(classes)
     model = _Scored(scores, classes)
-    scorer, found, start = check_scoring(model, scoring), [], 0
+    scorer, by_fold, start = check_scoring(model, scoring), [], 0
     for _, test in folds.splits:
         weights, truth = folds.sample.weights[test], classes[folds.sample.y[test]]
         extra = {"sample_weight": weights} if np.ptp(weights) else {}
-        found.append(scorer(model, start + np.arange(len(test)), truth, **extra))
+        by_fold.append(scorer(model, start + np.arange(len(test)), truth, **extra))
         start += len(test)
-    if np.isnan(found).all():
+    if np.isnan(by_fold).all():
         raise ValueError(f"scoring={scoring!r} is undefined on every fold.")
-    return float(np.nanmean(found))
+    return float(np.nanmean(by_fold))
 
 
 class _Scored(ClassifierMixin, BaseEstimator):

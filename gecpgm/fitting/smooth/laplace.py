@@ -15,15 +15,14 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from copy import copy
 from functools import reduce
-from typing import Any
 
 import numpy as np
-from scipy import linalg
-from scipy.linalg import lapack
 
 from gecpgm.common.seeds import draw_rows
 from gecpgm.common.types import TINY, Bools, Floats, Ints
 from gecpgm.fitting.smooth.blocks import SINGLE, Block, Cells, merged
+from gecpgm.fitting.solvers.cholesky import Cholesky
+from gecpgm.fitting.solvers.loss import without_common_part
 from gecpgm.fitting.solvers.newton import Problem
 
 MAX_FACTORED = 2000  # the side of the largest matrix that is factored
@@ -56,25 +55,6 @@ def laplace(
     return ByRows(blocks, p, totals) if few_rows else ByTerms(blocks, p, totals, earlier)
 
 
-def _cholesky(matrix: Floats) -> Floats:
-    """Return the lower Cholesky factor of the identity plus `matrix`, which is overwritten."""
-    diagonal = np.einsum("ii->i", matrix)
-    diagonal += 1 + _JITTER * diagonal
-    return linalg.cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
-
-
-def _inverse(root: Floats) -> Floats:
-    """Return the inverse of a matrix, from its lower Cholesky factor."""
-    lower = lapack.spotri(root, lower=True)[0]
-    inverse = lower + lower.T
-    np.einsum("ii->i", inverse)[:] /= 2
-    return inverse
-
-
-def _whiten(root: Floats, columns: Floats) -> Floats:
-    return lapack.strtrs(root, columns, lower=True)[0].astype(float)
-
-
 def _is_uncertain(curvature: Floats, share: float) -> Bools:
     """Return False for the most confident rows, which together hold `share` of the curvature."""
     rising = np.sort(curvature)
@@ -94,18 +74,18 @@ class _RowFactor:
         self._scales = np.sqrt(curvature).astype(SINGLE)
         kernel *= self._scales
         kernel *= self._scales[:, None]
-        self._root = _cholesky(kernel)
+        self._cholesky = Cholesky(kernel, 1, _JITTER)
 
     def times(self, scores: Floats) -> Floats:
         """Multiply by the precision. Solving keeps digits that an explicit inverse would lose."""
-        return self._scales * lapack.spotrs(self._root, self._scales * scores, lower=True)[0]
+        return self._scales * self._cholesky.solve(self._scales * scores)
 
     def matrix(self) -> Floats:
-        return _inverse(self._root) * self._scales * self._scales[:, None]
+        return self._cholesky.inverse() * self._scales * self._scales[:, None]
 
     def whitened(self, values: Floats) -> Floats:
         """Return an array whose Gram matrix is ``values @ precision @ values.T``."""
-        return _whiten(self._root, (values * self._scales).T)
+        return self._cholesky.whiten((values * self._scales).T)
 
     def residual_gram(self, values: Floats) -> Floats:
         whitened = self.whitened(values)
@@ -153,7 +133,7 @@ class _TermFactor:
 
     def _factor(self, blocks: Sequence[Block]) -> None:
         self._growth = (_scales_of(blocks) / self._first_scales).astype(SINGLE)[:, None]
-        self._root = _cholesky(self._growth * self._gram * self._growth.T)
+        self._cholesky = Cholesky(self._growth * self._gram * self._growth.T, 1, _JITTER)
 
     def with_variances_of(self, blocks: Sequence[Block]) -> _TermFactor:
         """Return the factor for the same terms under other variances, without reading any row."""
@@ -162,25 +142,25 @@ class _TermFactor:
         return other
 
     def solve(self, gradient: Floats) -> Floats:
-        return lapack.spotrs(self._root, gradient, lower=True)[0]
+        return self._cholesky.solve(gradient)
 
     def freedom(self) -> Floats:
-        variances = (lapack.strtri(self._root, lower=True)[0] ** 2).sum(axis=0)
+        variances = (self._cholesky.inverse_root() ** 2).sum(axis=0)
         pairs = zip(self._blocks, _split(self._blocks, 1 - variances), strict=True)
-        return np.concatenate([block.by_function(own) for block, own in pairs])
+        return np.concatenate([block.by_function(by_term) for block, by_term in pairs])
 
     def covariances(self, groups: Ints, design: Floats) -> Floats:
-        roots = lapack.strtri(self._root, lower=True)[0].T[groups].astype(float)
+        roots = self._cholesky.inverse_root().T[groups].astype(float)
         return roots @ roots.mT
 
     def score_variances(self, design: Floats) -> Floats:
-        return (_whiten(self._root, design) ** 2).sum(axis=0)
+        return (self._cholesky.whiten(design) ** 2).sum(axis=0)
 
     def residual_gram(self, values: Floats) -> Floats:
         weighted = values.astype(SINGLE, copy=False) * self._scales
         is_whole = len(self._places) == len(self._design)
         design = self._design if is_whole else self._design[self._places]
-        absorbed = _whiten(self._root, self._growth * (weighted * self._scales @ design).T)
+        absorbed = self._cholesky.whiten(self._growth * (weighted * self._scales @ design).T)
         return weighted @ weighted.T - absorbed.T @ absorbed
 
 
@@ -200,17 +180,12 @@ def _split(blocks: Sequence[Block], by_term: Floats) -> list[Floats]:
 def forward(blocks: Sequence[Block], standardised: Floats, wanted: Bools | None = None) -> Floats:
     """Return the scores that some blocks give, from their standardised weights end to end."""
     pairs = zip(blocks, _split(blocks, standardised), strict=True)
-    return sum((block.forward(own, wanted) for block, own in pairs), np.zeros(1))
+    return sum((block.forward(weights, wanted) for block, weights in pairs), np.zeros(1))
 
 
 def adjoint(blocks: Sequence[Block], residuals: Floats) -> Floats:
     """Apply the transpose of `forward`."""
     return np.hstack([block.adjoint(residuals) for block in blocks])
-
-
-def _without_common_part(by_output: Floats) -> Floats:
-    """Subtract the mean over the classes, since adding the same to every class changes nothing."""
-    return by_output - by_output.mean(axis=0) if len(by_output) > 1 else by_output
 
 
 def coupled_curvature(p: Floats, totals: Floats) -> tuple[Floats, float]:
@@ -220,11 +195,11 @@ def coupled_curvature(p: Floats, totals: Floats) -> tuple[Floats, float]:
     sees only its own side of it. The coupling makes up for that: the curvature is multiplied by
     it, and what is summed over the classes is divided by it. It is exact for two rivals.
     """
-    own = (totals * p * (1 - p)).clip(TINY)
+    curvature = (totals * p * (1 - p)).clip(TINY)
     # The squared entries of the rows' Hessians, over those on their diagonals.
     between = totals[0] ** 2 * ((p**2).sum(axis=0) ** 2 - ((p**2) ** 2).sum(axis=0))
-    coupling = float(np.clip(1 + between.sum() / (own**2).sum().clip(TINY), 1, 2))
-    return coupling * own, coupling
+    coupling = float(np.clip(1 + between.sum() / (curvature**2).sum().clip(TINY), 1, 2))
+    return coupling * curvature, coupling
 
 
 class Laplace(Problem):
@@ -257,9 +232,9 @@ class Laplace(Problem):
 
         `values` has the shape (functions, rows), or (outputs, functions, rows).
         """
-        each = np.broadcast_to(values, (len(self._factors), *values.shape[-2:]))
-        pairs = zip(self._factors, each, strict=True)
-        return np.array([f.residual_gram(own.take(f.rows, axis=1)) for f, own in pairs])
+        by_output = np.broadcast_to(values, (len(self._factors), *values.shape[-2:]))
+        pairs = zip(self._factors, by_output, strict=True)
+        return np.array([f.residual_gram(v.take(f.rows, axis=1)) for f, v in pairs])
 
     def absent_gram(self, values: Floats) -> Floats:
         """Return the `residual_gram` of terms that the model lacks.
@@ -297,10 +272,10 @@ class Laplace(Problem):
 
     def factored_curvature(self) -> Floats:
         """Return the curvature as the factors have it, which is 0 on the rows that they skip."""
-        found = np.zeros_like(self.curvature)
-        for own, factor in zip(found, self._factors, strict=True):
-            own[factor.rows] = factor.curvature
-        return found
+        curvature = np.zeros_like(self.curvature)
+        for output, factor in enumerate(self._factors):
+            curvature[output, factor.rows] = factor.curvature
+        return curvature
 
 
 class ByRows(Laplace):
@@ -318,8 +293,8 @@ class ByRows(Laplace):
         self._merged = merged(blocks)
         kernel = _kernel(self._merged)
         np.einsum("ii->i", kernel)[:] *= 1 + _JITTER  # or rounding could make a penalty negative
-        drawn = (_drawn(own, np.inf) for own in self.curvature)
-        self._factors = [_RowFactor(r, own, kernel[r].take(r, axis=1)) for r, own in drawn]
+        drawn = (_drawn(curvature, np.inf) for curvature in self.curvature)
+        self._factors = [_RowFactor(r, w, kernel[r].take(r, axis=1)) for r, w in drawn]
         self._kernel = kernel.astype(float)
 
     def forward(self, parameters: Floats, approximate: bool = False) -> Floats:
@@ -333,9 +308,9 @@ class ByRows(Laplace):
 
     def precondition(self, gradient: Floats) -> Floats:
         step = gradient[0].copy()
-        for own, scores, factor in zip(step, gradient[1], self._factors, strict=True):
-            own[factor.rows] -= factor.times(scores[factor.rows])
-        return self.adjoint(_without_common_part(step))
+        for coefficients, scores, factor in zip(step, gradient[1], self._factors, strict=True):
+            coefficients[factor.rows] -= factor.times(scores[factor.rows])
+        return self.adjoint(without_common_part(step))
 
     def start(self, weights: Sequence[Floats], coefficients: Floats) -> Floats:
         return self.adjoint(coefficients)
@@ -355,7 +330,7 @@ class ByRows(Laplace):
     def score_variances(self) -> Floats:
         kernel = self._kernel.astype(SINGLE)
         whitened = (factor.whitened(kernel[factor.rows].T) for factor in self._factors)
-        return self._kernel.diagonal() - np.array([(own**2).sum(axis=0) for own in whitened])
+        return self._kernel.diagonal() - np.array([(root**2).sum(axis=0) for root in whitened])
 
 
 class ByTerms(Laplace):
@@ -380,41 +355,32 @@ class ByTerms(Laplace):
         self._cells = self._merged[len(self._joint) :]
         self._cell_variances = list(map(self.cell_variances, self._cells))
         self._n_joint = sum(map(len, self._joint))
-        if isinstance(earlier, ByTerms) and earlier._serves(self):
-            self._factored_at, self._factors = earlier._refactored(self._joint)
+        if isinstance(earlier, ByTerms) and (reused := earlier._reusable_for(self)):
+            self._factored_at = earlier._factored_at
+            self._factors = [factor.with_variances_of(self._joint) for factor in reused]
         else:
             self._factored_at, self._factors = self.curvature, self._factored()
-        self._uncertain = np.array([_is_uncertain(own, _SKIPPED_IN_STEP) for own in self.curvature])
+        self._uncertain = np.array([_is_uncertain(w, _SKIPPED_IN_STEP) for w in self.curvature])
 
     def _factored(self) -> list[_DrawnRowFactor | _TermFactor]:
         """Factor each output's Hessian, in the terms if they are few, and else in drawn rows."""
         n_outputs, joint = len(self.curvature), self._joint
         if self._n_joint > (side := _affordable_side(n_outputs)):
-            return [_DrawnRowFactor(*_drawn(own, side), joint) for own in self.curvature]
+            return [_DrawnRowFactor(*_drawn(weights, side), joint) for weights in self.curvature]
         affordable = _HESSIAN_WORK // (n_outputs * self._n_joint**2)
-        drawn = [
-            _drawn(own, max(affordable, _ROWS_A_TERM * self._n_joint, side))
-            for own in self.curvature
-        ]
-        rows = np.unique(np.concatenate([own for own, _ in drawn]))
+        most = max(affordable, _ROWS_A_TERM * self._n_joint, side)
+        drawn = [_drawn(curvature, most) for curvature in self.curvature]
+        rows = np.unique(np.concatenate([rows for rows, _ in drawn]))
         design = np.hstack([block.take(rows).design().T for block in joint], dtype=SINGLE)
         design = np.ascontiguousarray(design)
-        return [_TermFactor(*own, joint, (rows, design)) for own in drawn]
+        return [_TermFactor(*draw, joint, (rows, design)) for draw in drawn]
 
-    def _refactored(self, joint: Sequence[Block]) -> tuple[Floats, list[Any]]:
-        """Return the curvature of its Hessians, and their factors under other variances."""
-        reused = (own for own in self._factors if isinstance(own, _TermFactor))
-        return self._factored_at, [own.with_variances_of(joint) for own in reused]
-
-    def _serves(self, later: ByTerms) -> bool:
-        """Say whether a later approximation has the same terms, and nearly the same curvature."""
+    def _reusable_for(self, later: ByTerms) -> list[_TermFactor]:
+        """Return the factors, if a later approximation has the same terms and a like curvature."""
         same = [id(b.values) for b in self.blocks] == [id(b.values) for b in later.blocks]
         change = np.abs(later.curvature - self._factored_at).sum()
-        return (
-            same
-            and isinstance(self._factors[0], _TermFactor)
-            and bool(change <= _REUSED * later.curvature.sum())
-        )
+        serves = same and change <= _REUSED * later.curvature.sum()
+        return [factor for factor in self._factors if serves and isinstance(factor, _TermFactor)]
 
     def forward(self, parameters: Floats, approximate: bool = False) -> Floats:
         if not approximate:
@@ -426,24 +392,24 @@ class ByTerms(Laplace):
 
     def precondition(self, gradient: Floats) -> Floats:
         joint, cells = np.split(gradient, [self._n_joint], axis=1)
-        solved = [factor.solve(own) for factor, own in zip(self._factors, joint, strict=True)]
+        solved = [factor.solve(slope) for factor, slope in zip(self._factors, joint, strict=True)]
         pairs = zip(_split(self._cells, cells), self._cell_variances, strict=True)
-        return _without_common_part(np.hstack([solved, *(a * b for a, b in pairs)]))
+        return without_common_part(np.hstack([solved, *(a * b for a, b in pairs)]))
 
     def start(self, weights: Sequence[Floats], coefficients: Floats) -> Floats:
-        return np.hstack([own / b.scales for b, own in zip(self.blocks, weights, strict=True)])
+        return np.hstack([w / b.scales for b, w in zip(self.blocks, weights, strict=True)])
 
     def standardised(self, parameters: Floats) -> list[Floats]:
         return _split(self.blocks, parameters)
 
     def freedom(self) -> list[Floats]:
         joint = sum(factor.freedom() for factor in self._factors)
-        cells = ((1 - own).sum(axis=0) for own in self._cell_variances)
+        cells = ((1 - variances).sum(axis=0) for variances in self._cell_variances)
         return self._by_block(np.concatenate([joint, *cells]))
 
     def score_variances(self) -> Floats:
         design = np.vstack([block.design() for block in self._joint])
-        found = np.array([factor.score_variances(design) for factor in self._factors])
+        by_row = np.array([factor.score_variances(design) for factor in self._factors])
         for block, variances in zip(self._cells, self._cell_variances, strict=True):
-            found += variances * block.scales**2 @ block.values**2
-        return found
+            by_row += variances * block.scales**2 @ block.values**2
+        return by_row

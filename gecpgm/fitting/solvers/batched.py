@@ -7,13 +7,12 @@ With more, the blocks precondition conjugate gradients, whose cost is linear in 
 from __future__ import annotations
 
 import sys
-from typing import NamedTuple
 
 import numpy as np
 
 from gecpgm.common.kernels import kernel
 from gecpgm.common.types import Bools, Floats, Ints
-from gecpgm.fitting.solvers.loss import Targets
+from gecpgm.fitting.solvers.loss import Coefficients, Targets
 from gecpgm.model.terms import ALONE, Terms
 
 _TILE = 3  # terms that one pass over the rows reads; a design is padded to a multiple with zeros
@@ -27,16 +26,9 @@ _LEAST_EXPONENT = -40.0  # far below this lie denormal numbers, which make every
 _CACHED_ROWS = 1024  # of a design, summed into the Hessian at a time
 
 
-class BatchSolution(NamedTuple):
-    weights: Floats  # (problems, outputs, terms)
-    intercepts: Floats  # (problems, outputs), less the log prior
-    converged: Bools
-    n_steps: int
-
-
 def solve_batch(
     functions: Floats, terms: Terms, targets: Targets, penalties: Floats, tol: float, max_iter: int
-) -> BatchSolution:
+) -> Coefficients:
     """Fit many small ridge logistic regressions, each with an unpenalised intercept.
 
     `terms` is (problems, terms), over the rows of `functions`, and each term has a penalty.
@@ -66,7 +58,7 @@ def solve_batch(
     )
     weights /= scales[:, None]
     intercepts = weights[:, :, 0] - np.vecdot(weights, centres[:, None]) - prior[:, :, 0]
-    return BatchSolution(weights[:, :, 1 : 1 + n_terms], intercepts, converged, n_steps)
+    return Coefficients(weights[:, :, 1 : 1 + n_terms], intercepts, converged, n_steps)
 
 
 def _aligned(n_arrays: int, n_rows: int) -> Floats:
@@ -99,13 +91,13 @@ def _solve_each(
     gradient, step, sums, last_sums, room = vectors[0], vectors[1], spare[0], spare[1], spare[2]
     most_steps = 0
     for i in range(len(all_weights)):
-        own = i % len(all_counts)
-        weights, counts, totals = all_weights[i], all_counts[own], all_totals[own]
+        labelled = i % len(all_counts)
+        weights, counts, totals = all_weights[i], all_counts[labelled], all_totals[labelled]
         for t in range(1, 1 + factors.shape[2]):
             first, second = factors[0, i, t - 1], factors[1, i, t - 1]
             other = design[0] if second == ALONE else functions[second]
             centres[i, t], scales[i, t] = _standardise(functions[first], other, totals, design[t])
-            wanted = penalties[own, t - 1] / (scales[i, t] * scales[i, t])
+            wanted = penalties[labelled, t - 1] / (scales[i, t] * scales[i, t])
             ridge[t] = wanted if wanted < _MAX_RIDGE else _MAX_RIDGE
             damped[t] = ridge[t] + _JITTER / 10
         n_steps, size, last_loss = 0, 0.0, 0.0

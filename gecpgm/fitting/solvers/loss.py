@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gecpgm.common.types import TINY, Floats, Ints
+from gecpgm.common.types import TINY, Bools, Floats, Ints
 
 _LEAST_EXPONENT = -40  # far below this lie denormal numbers, which make every later product slow
 
@@ -22,9 +22,6 @@ class Targets(NamedTuple):
         classes = np.arange(n_classes)[1 if n_classes == 2 else 0 :]
         return cls((y == classes[:, None]) * weights, weights[None])
 
-    def astype(self, dtype: Any) -> Targets:
-        return Targets(self.counts.astype(dtype, copy=False), self.totals.astype(dtype, copy=False))
-
     def log_prior(self) -> Floats:
         """Return the scores, of shape (..., outputs, 1), that predict the classes' shares."""
         counts = self.counts.sum(axis=-1, keepdims=True)
@@ -34,15 +31,20 @@ class Targets(NamedTuple):
         return np.log(counts.clip(TINY)) - np.log(rest.clip(TINY))
 
 
-def probabilities(scores: Floats, overwrite: bool = False) -> Floats:
-    out = scores if overwrite else None
+class Coefficients(NamedTuple):
+    """A solver's answer. For a batch, the arrays have a first axis of problems."""
+
+    weights: Floats  # (..., outputs, terms)
+    intercepts: Floats  # (..., outputs), less the offset or the log prior
+    converged: Bools
+    n_steps: int
+
+
+def probabilities(scores: Floats) -> Floats:
     if scores.shape[-2] == 1:
-        out = np.negative(scores, out=out)
         with np.errstate(over="ignore"):
-            np.exp(out, out=out)
-        out += 1
-        return np.reciprocal(out, out=out)
-    out = np.subtract(scores, scores.max(axis=-2, keepdims=True), out=out)
+            return 1 / (1 + np.exp(-scores))
+    out = scores - scores.max(axis=-2, keepdims=True)
     np.exp(np.maximum(out, _LEAST_EXPONENT, out=out), out=out)
     out /= out.sum(axis=-2, keepdims=True)
     return out
@@ -69,3 +71,8 @@ def curvature_product(p: Floats, totals: Floats, change: Floats) -> Floats:
     weighted -= p * (weighted if p.shape[-2] == 1 else weighted.sum(axis=-2, keepdims=True))
     weighted *= totals
     return weighted
+
+
+def without_common_part(by_output: Floats) -> Floats:
+    """Subtract the mean over the classes, since adding the same to every class changes nothing."""
+    return by_output - by_output.mean(axis=0) if len(by_output) > 1 else by_output

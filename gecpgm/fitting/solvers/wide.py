@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from contextlib import suppress
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg, sparse
 
-from gecpgm.common.types import Floats, Matrix
-from gecpgm.fitting.solvers.loss import Targets
+from gecpgm.common.seeds import draw_rows
+from gecpgm.common.types import TINY, Floats, Matrix
+from gecpgm.fitting.solvers.cholesky import Cholesky
+from gecpgm.fitting.solvers.loss import Coefficients, Targets, without_common_part
 from gecpgm.fitting.solvers.newton import Problem, minimise
-from gecpgm.fitting.solvers.preconditioner import MAX_FACTORED_TERMS, Preconditioner
 
 _SINGLE_PRECISION_ENTRIES = 2**18  # a smaller design is not worth a second copy
 _SINGLE_PRECISION_RANGE = 1e15  # squares of entries within this factor of 1 stay representable
 _LEAST_PENALTY = 1e-14  # for each row: it keeps the Hessian regular
-
-
-class WideSolution(NamedTuple):
-    weights: Floats  # (outputs, terms)
-    intercepts: Floats  # (outputs,)
-    converged: bool
-    n_steps: int
+_MAX_FACTORED_TERMS = 2000
+_CALL_OVERHEAD = 2e6  # the multiplications that a round of NumPy calls could have done
+_DRAWS_A_TERM, _LEAST_DRAWS = 4, 400  # rows that estimate the Hessian
+# The diagonal is mostly the penalty: in full it would spread the many eigenvalues equal to that.
+_DIAGONAL_SHARE = 0.03
+_MISSED_DRAW = 0.3  # of one draw's curvature, for a rare term that thinning may have lost
 
 
 def solve_wide(
@@ -32,20 +33,22 @@ def solve_wide(
     tol: float,
     max_iter: int,
     intercept_penalty: float = 0.0,
-) -> WideSolution:
+) -> Coefficients:
     """Fit ``offset + weights @ design + intercepts``; a dense design is overwritten.
 
     `design` is (terms, rows). `intercept_penalty` applies to the score at the mean row.
     """
-    centre = design @ targets.totals[0] / targets.totals.sum()
-    problem = _Problem(design, centre, targets, penalty, intercept_penalty)
+    total = targets.totals.sum()
+    centre = design @ targets.totals[0] / total
+    problem = _Problem(design, centre, max(penalty, _LEAST_PENALTY * total), intercept_penalty)
     start = np.zeros((len(targets.counts), len(problem.ridge)))
-    least_gain = targets.totals.sum() * max(0.01 * tol, 1e-24) * min(1, 100 * tol**0.5)
+    least_gain = total * max(0.01 * tol, 1e-24) * min(1, 100 * tol**0.5)
     parameters, _, converged, n_steps = minimise(
         problem, targets, offset, start, least_gain, max_iter
     )
     weights = parameters[:, :-1] if problem.span is None else parameters[:, :-1] @ problem.span.T
-    return WideSolution(weights, parameters[:, -1] - weights @ centre, converged, n_steps)
+    intercepts = parameters[:, -1] - weights @ centre
+    return Coefficients(weights, intercepts, np.array(converged), n_steps)
 
 
 def _fits_single_precision(design: Matrix) -> bool:
@@ -58,22 +61,21 @@ class _Problem(Problem):
 
     The parameters have the shape (outputs, terms + 1): weights on centred terms, then the
     intercept.
+
+    The preconditioner starts as a diagonal. Once enough steps have been spent to justify the cost,
+    it factors each class's own block instead. Either way the terms are centred under the current
+    curvature, which decouples them from the intercept.
     """
 
     def __init__(
-        self,
-        design: Matrix,
-        centre: Floats,
-        targets: Targets,
-        penalty: float,
-        intercept_penalty: float,
+        self, design: Matrix, centre: Floats, penalty: float, intercept_penalty: float
     ) -> None:
         self.span, self.shift = None, centre
         if not sparse.issparse(design):
             design -= centre[:, None]
             n_terms, n_rows = design.shape
-            has_many_terms = n_terms > max(1.5 * n_rows, MAX_FACTORED_TERMS // 4)
-            if has_many_terms and n_rows <= MAX_FACTORED_TERMS:
+            has_many_terms = n_terms > max(1.5 * n_rows, _MAX_FACTORED_TERMS // 4)
+            if has_many_terms and n_rows <= _MAX_FACTORED_TERMS:
                 # The penalty keeps the weights in the span of the rows.
                 self.span, design = linalg.qr(design, mode="economic", check_finite=False)
             self.shift = np.zeros(len(design))
@@ -82,9 +84,10 @@ class _Problem(Problem):
         if not small and _fits_single_precision(design):
             single = design.astype(np.float32)  # a Newton direction need not be exact
             self.approximate = (single, single.T)
-        floor = _LEAST_PENALTY * targets.totals.sum()
-        self.ridge = np.append(np.full(design.shape[0], max(penalty, floor)), intercept_penalty)
-        self.preconditioner = Preconditioner(self.approximate[0], self.shift, self.ridge)
+        self.ridge = np.append(np.full(design.shape[0], penalty), intercept_penalty)
+        self._design, self._uses = self.approximate[0], 0
+        self._n_draws = max(_DRAWS_A_TERM * design.shape[0], _LEAST_DRAWS)
+        self._factors: dict[int, Cholesky] = {}  # by output
 
     def forward(self, parameters: Floats, approximate: bool = False) -> Floats:
         design, transposed = self.approximate if approximate else self.exact
@@ -109,11 +112,61 @@ class _Problem(Problem):
     def shrinkage(self, parameters: Floats) -> Floats:
         return self.ridge * parameters
 
+    @cached_property
+    def _squares(self) -> Matrix:
+        return self._design.power(2)
+
+    @cached_property
+    def _variances(self) -> Floats:
+        return np.vecdot(self._design, self._design) / self._design.shape[1]
+
+    def _averages(self, matrix: Matrix) -> Floats:
+        return np.ascontiguousarray(matrix.dot(self._shares.T).T)  # in the residuals' order
+
     def prepare(self, p: Floats, totals: Floats) -> None:
-        self.preconditioner.update((totals * p * (1 - p)).astype(self.approximate[0].dtype))
+        curvature = totals * p * (1 - p)
+        self._mass = curvature.sum(axis=1, keepdims=True) + TINY
+        self._shares = (curvature / self._mass).astype(self._design.dtype)
+        self._means = self._averages(self._design)
+        self._centre = (self._means - self.shift) * (self._mass / (self._mass + self.ridge[-1]))
+        if sparse.issparse(self._design):
+            variances = np.maximum(self._averages(self._squares) - self._means**2, 0)
+        else:
+            variances = self._variances
+        self._diagonal = _DIAGONAL_SHARE * self._mass * variances + self.ridge[:-1]
 
     def refactor(self) -> bool:
-        return self.preconditioner.refactor_if_due()
+        (n_terms, n_rows), n_outputs = self._design.shape, len(self._shares)
+        if sparse.issparse(self._design) or n_terms > _MAX_FACTORED_TERMS:
+            return False
+        self._uses += 1
+        block_cost = n_terms**2 * (min(self._n_draws, n_rows) + 2 * n_terms) + 3 * _CALL_OVERHEAD
+        step_cost = n_terms * n_rows * (4 * n_outputs + 12) + 3 * _CALL_OVERHEAD
+        if self._uses < 4 + n_outputs * block_cost / step_cost:
+            return False
+        self._uses, self._factors = 0, {}
+        for k in range(n_outputs):
+            with suppress(linalg.LinAlgError):  # that class keeps its diagonal
+                self._factors[k] = self._factor(k)
+        return True
+
+    def _factor(self, k: int) -> Cholesky:
+        mass, ridge = self._mass[k, 0], self.ridge[:-1]
+        rows, shares = draw_rows(self._shares[k], self._n_draws)
+        block = self._design.take(rows, axis=1)
+        block -= self._means[k, :, None]
+        block *= np.sqrt(shares)
+        if self._design.shape[1] > self._n_draws:
+            ridge = ridge + _MISSED_DRAW * mass / self._n_draws * self._variances
+        rounding = 10 * len(block) ** 0.5 * np.finfo(block.dtype).eps
+        return Cholesky((block @ block.T).astype(float) * mass, ridge, rounding)
 
     def precondition(self, gradient: Floats) -> Floats:
-        return self.preconditioner(gradient)
+        gradient = without_common_part(gradient)
+        step, centred = np.empty_like(gradient), gradient[:, :-1] - gradient[:, -1:] * self._centre
+        np.divide(centred, self._diagonal, out=step[:, :-1])
+        for k, factor in self._factors.items():
+            step[k, :-1] = factor.solve(centred[k])
+        step[:, -1] = gradient[:, -1] / (self._mass[:, 0] + self.ridge[-1])
+        step[:, -1] -= np.vecdot(step[:, :-1], self._centre)
+        return without_common_part(step)

@@ -10,8 +10,8 @@ from scipy import sparse
 
 from gecpgm.common.types import Bools, Floats, Ints, Matrix
 from gecpgm.fitting.solvers.batched import solve_batch
-from gecpgm.fitting.solvers.loss import Targets
-from gecpgm.fitting.solvers.wide import WideSolution, solve_wide
+from gecpgm.fitting.solvers.loss import Coefficients, Targets
+from gecpgm.fitting.solvers.wide import solve_wide
 from gecpgm.fitting.submodels.patterns import count_patterns
 from gecpgm.model.matrices import as_dense, scale_rows
 from gecpgm.model.terms import Terms
@@ -28,16 +28,6 @@ class SolverSettings(NamedTuple):
     max_iter: int
 
 
-class Fits(NamedTuple):
-    """The fitted weights of each region in a batch."""
-
-    weights: Floats  # (regions, outputs, terms)
-    intercepts: Floats  # (regions, outputs), less the log prior
-    log_priors: Floats  # (regions, outputs), of the rows that each region saw
-    converged: Bools
-    n_steps: int
-
-
 @dataclass(frozen=True)
 class Batch:
     """Regions with the same layout of terms, and all the data needed to fit them."""
@@ -50,52 +40,41 @@ class Batch:
     n_classes: int
     settings: SolverSettings
 
-    def fit(self) -> Fits:
+    def fit(self) -> tuple[Coefficients, Floats]:
+        """Return the coefficients, and the log prior (regions, outputs) of each region's rows."""
         functions, targets = self._problem()
-        n_regions, n_terms = self.terms.first.shape
+        (n_regions, n_terms), (penalty, tol, max_iter) = self.terms.first.shape, self.settings
         priors = np.broadcast_to(targets.log_prior()[..., 0], (n_regions, targets.counts.shape[1]))
         if n_terms <= _SMALL_TERMS:
-            penalty, tol, max_iter = self.settings
-            weights, intercepts, converged, n_steps = solve_batch(
-                as_dense(functions), self.terms, targets, penalty / self.scales**2, tol, max_iter
-            )
-        else:
-            fits = []
-            for i in range(n_regions):
-                own = Targets(*(part[i % len(part)] for part in targets))
-                fits.append(self._solve_wide(functions, i, own))
-            weights, intercepts, converged, steps = map(np.array, zip(*fits, strict=True))
-            weights, n_steps = weights * self.scales, int(steps.max())
-        return Fits(weights, intercepts, priors, converged, n_steps)
+            dense, penalties = as_dense(functions), penalty / self.scales**2
+            return solve_batch(dense, self.terms, targets, penalties, tol, max_iter), priors
+        fits = [self._solve_wide(functions, targets, region) for region in range(n_regions)]
+        weights, intercepts, converged, steps = map(np.array, zip(*fits, strict=True))
+        return Coefficients(weights * self.scales, intercepts, converged, int(steps.max())), priors
 
     def _problem(self) -> tuple[Matrix, Targets]:
         """Return the function values, by row or by pattern, and the targets of each region."""
         raise NotImplementedError
 
-    def _solve_wide(self, functions: Matrix, i: int, targets: Targets) -> WideSolution:
-        design = self._wide_design(functions, i)
-        return solve_wide(design, targets, targets.log_prior(), *self.settings)
-
-    def _wide_design(self, functions: Matrix, i: int) -> Matrix:
-        terms = self.terms[i]
+    def _solve_wide(self, functions: Matrix, targets: Targets, region: int) -> Coefficients:
+        terms = self.terms[region]
+        targets = Targets(*(array[region % len(array)] for array in targets))
         as_it_is = sparse.issparse(functions) and terms.are_the_functions(functions.shape[0])
         design = functions if as_it_is else terms.evaluate(functions)
-        return design if (self.scales == 1).all() else scale_rows(design, self.scales)
+        if (self.scales != 1).any():
+            design = scale_rows(design, self.scales)
+        return solve_wide(design, targets, targets.log_prior(), *self.settings)
 
 
 @dataclass(frozen=True)
 class RowBatch(Batch):
     """A batch of regions that are fitted to the rows themselves."""
 
-    unobserved: Bools | None  # (regions, rows)
+    unobserved: Bools  # (regions, rows), or (1, 1) for all
 
     def _problem(self) -> tuple[Matrix, Targets]:
         counts, totals = Targets.of(self.y, self.weights, self.n_classes)
-        shares = (
-            np.ones((1, 1, 1))
-            if self.unobserved is None
-            else np.where(self.unobserved, UNOBSERVED, 1)[:, None]
-        )
+        shares = np.where(self.unobserved, UNOBSERVED, 1)[:, None]
         return self.functions, Targets(counts * shares, totals * shares)
 
 

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from gecpgm.common.types import Bools, Floats, Ints, Matrix
+from gecpgm.common.types import Floats, Ints, Matrix
 from gecpgm.data.table import blocks
 from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.parallel import run_tasks
-from gecpgm.fitting.submodels.batches import Batch, Fits, PatternBatch, RowBatch, SolverSettings
+from gecpgm.fitting.solvers.loss import Coefficients
+from gecpgm.fitting.submodels.batches import Batch, PatternBatch, RowBatch, SolverSettings
 from gecpgm.fitting.submodels.grouping import Group, RegionTerms, list_terms
 from gecpgm.fitting.submodels.patterns import Codes
 from gecpgm.model.matrices import take_columns
 from gecpgm.model.outputs import count_outputs
+from gecpgm.model.polynomial import Polynomial
 from gecpgm.model.regions import RegionIndex
 from gecpgm.model.submodels import LogisticRegions
 from gecpgm.model.terms import ALONE, Basis, Terms
@@ -27,14 +29,20 @@ _BATCHES_A_GROUP = 8  # enough to keep workers busy
 # In array entries. Smaller batches are not worth sending, and larger ones take much memory.
 _LEAST_BATCH, _LARGEST_BATCH = 2**19, 2**21
 _ABSENT_LOG_PRIOR = -700.0  # about the logarithm of the least double
+_LEAST_PENALTY = 1e-12  # as good as none, and its prior variance is finite
 
 Rows = Ints | slice
+Submodels = TypeVar("Submodels")
 
 
-class FittedRegions(NamedTuple):
-    submodels: LogisticRegions
-    converged: Bools  # for each region
-    n_steps: int
+class FittedRegions(NamedTuple, Generic[Submodels]):
+    """A fitted sub-model for each region, with what the classifier needs to know about them."""
+
+    submodels: Submodels
+    prior_variances: Polynomial | None = None  # of the built-in sub-models' weights
+    unconverged: Sequence[int] = ()  # the regions whose solver stopped short
+    n_steps: int = 1
+    prior_shift: Floats | None = None  # the factor by which a user's models tilt each class
 
 
 class RegionFitter:
@@ -56,14 +64,20 @@ class RegionFitter:
         rows: Rows = slice(None),
         n_jobs: int | None = None,
         verbose: int = 0,
-    ) -> FittedRegions:
+    ) -> FittedRegions[LogisticRegions]:
         """Fit each listed region on some rows. A class with no row among them gets no evidence."""
         present, y = np.unique(self.data.sample.y[rows], return_inverse=True)
         n_outputs = count_outputs(len(present))
         parts = [part for group in listed.groups for part in self._split(group, len(y), n_outputs)]
         batches = (self._batch(listed, part, rows, y, settings) for part in parts)
-        fits = run_tasks(Batch.fit, batches, [len(part.members) for part in parts], n_jobs, verbose)
-        return self._assemble(listed, parts, fits, present)
+        sizes = [len(part.members) for part in parts]
+        fits, log_priors = zip(*run_tasks(Batch.fit, batches, sizes, n_jobs, verbose), strict=True)
+        submodels = self._assemble(listed, parts, fits, np.concatenate(log_priors), present)
+        variances = listed.basis.scales(listed.terms) ** 2 / max(settings.penalty, _LEAST_PENALTY)
+        prior = Polynomial(listed.terms, variances[None], np.zeros(1))
+        failed = [part.members[~fit.converged] for part, fit in zip(parts, fits, strict=True)]
+        unconverged = sorted(np.concatenate(failed).tolist())
+        return FittedRegions(submodels, prior, unconverged, max(fit.n_steps for fit in fits))
 
     def _n_patterns(self, group: Group, n_rows: int) -> int:
         """Return how many value patterns a group's regions have, or 0 to fit them row by row."""
@@ -74,9 +88,9 @@ class RegionFitter:
     def _split(self, group: Group, n_rows: int, n_outputs: int) -> Iterator[Group]:
         n_members, n_terms = group.terms.shape
         n_patterns = self._n_patterns(group, n_rows)
-        each = (n_terms + n_outputs) * (n_patterns or n_rows) + n_rows // 8
-        entries = min(max(n_members * each // _BATCHES_A_GROUP, _LEAST_BATCH), _LARGEST_BATCH)
-        for part in blocks(n_members, each, entries):
+        width = (n_terms + n_outputs) * (n_patterns or n_rows) + n_rows // 8
+        entries = min(max(n_members * width // _BATCHES_A_GROUP, _LEAST_BATCH), _LARGEST_BATCH)
+        for part in blocks(n_members, width, entries):
             yield Group(group.members[part], group.features[part], group.terms[part])
 
     def _batch(
@@ -89,23 +103,22 @@ class RegionFitter:
         can_be_unobserved = bool(codes.incomplete[features[0]].all())
         if not self._n_patterns(group, len(y)):
             used, local = _renumber(terms, 0)
-            unobserved = None
+            unobserved = np.zeros((1, 1), bool)
             if can_be_unobserved:
                 regions = RegionIndex(np.full(len(features), features.shape[1]), features.ravel())
                 unobserved = regions.unobserved(sample.table).toarray()[:, rows] > 0
-            return RowBatch(
-                local, scales, _take(self.data.values, used, rows), *problem, unobserved
-            )
+            values = _take(self.data.values, used, rows)
+            return RowBatch(local, scales, values, *problem, unobserved)
         # A function's value by pattern depends on its region, so each region gets a copy.
         used, local = _renumber(terms, np.arange(len(features))[:, None] * len(functions))
         region, function = np.divmod(used, len(functions))
-        own, places = np.unique(features, return_inverse=True)
+        columns, places = np.unique(features, return_inverse=True)
         return PatternBatch(
             local,
             scales,
             codes.functions[function],
             *problem,
-            codes=_take(codes.codes, own, rows),
+            codes=_take(codes.codes, columns, rows),
             features=places.reshape(features.shape),
             radix=codes.radix[features[0]],
             slots=(features[region] == functions.owner[function, None]).argmax(axis=1),
@@ -113,8 +126,13 @@ class RegionFitter:
         )
 
     def _assemble(
-        self, listed: RegionTerms, parts: list[Group], fits: list[Fits], present: Ints
-    ) -> FittedRegions:
+        self,
+        listed: RegionTerms,
+        parts: list[Group],
+        fits: Sequence[Coefficients],
+        log_priors: Floats,
+        present: Ints,
+    ) -> LogisticRegions:
         """Put the batches' results back in the order of the regions."""
         n_classes = self.data.sample.n_classes
         by_region = np.argsort(np.concatenate([part.members for part in parts]))
@@ -123,8 +141,7 @@ class RegionFitter:
         by_entry = np.lexsort((positions, region))
         weights = np.concatenate([fit.weights.mT.reshape(-1, fit.weights.shape[1]) for fit in fits])
         intercepts = np.concatenate([fit.intercepts for fit in fits])
-        log_priors = np.concatenate([fit.log_priors for fit in fits])
-        submodels = LogisticRegions(
+        return LogisticRegions(
             self.data.functions,
             listed.regions,
             listed.terms,
@@ -136,8 +153,6 @@ class RegionFitter:
                 log_priors[by_region], present, n_classes, _ABSENT_LOG_PRIOR
             ),
         )
-        converged = np.concatenate([fit.converged for fit in fits])[by_region]
-        return FittedRegions(submodels, converged, max(fit.n_steps for fit in fits))
 
 
 def _renumber(terms: Terms, shift: Ints | int) -> tuple[Ints, Terms]:

@@ -21,6 +21,7 @@ from gecpgm.data import Sample, Table
 from gecpgm.data.columns import Columns
 from gecpgm.data.labels import class_positions, label_list, labels_for_sklearn
 from gecpgm.fitting.parallel import run_tasks
+from gecpgm.fitting.submodels.fitter import FittedRegions
 from gecpgm.fitting.submodels.priors import built_in_prior, class_weights_of
 from gecpgm.fitting.submodels.weighting import final_step, fit_weighted, takes_weights
 from gecpgm.model.functions import BasisFunctions
@@ -103,7 +104,7 @@ class ForeignRegions:
 
     def _evidence_of(self, r: int, inputs: Inputs) -> Floats:
         model, region = self.models[r], self.regions[r]
-        found = np.zeros((self.log_priors.shape[1], inputs.data.shape[0]))
+        evidence = np.zeros((self.log_priors.shape[1], inputs.data.shape[0]))
         rows = np.flatnonzero(inputs.observed(region))
         if model is not None and len(rows):
             p = np.nan_to_num(model.predict_proba(inputs.block(region, rows, model)))
@@ -111,8 +112,8 @@ class ForeignRegions:
             p = np.where((p <= 0).any(axis=1, keepdims=True), np.maximum(p, self.floor), p)
             seen = class_positions(model.classes_, self.labels)
             logs = np.log(p / p.sum(axis=1, keepdims=True)) - self.log_priors[r, seen]
-            found[np.ix_(seen, rows)] = logs.T
-        return found
+            evidence[np.ix_(seen, rows)] = logs.T
+        return evidence
 
     def log_ratios(self, inputs: Inputs) -> Floats:
         """Return log P(y | x[r]) - log P(y) for each region r: (regions, classes, rows)."""
@@ -164,8 +165,8 @@ def fit_foreign(
     classes: np.ndarray,
     n_jobs: int | None,
     verbose: int = 0,
-) -> tuple[ForeignRegions, Floats]:
-    """Fit a model to each region, and also return the factor by which they reweight each class.
+) -> FittedRegions[ForeignRegions]:
+    """Fit a model to each region, and find the factor by which they reweight each class.
 
     Class weights or priors of the models' own cause that factor. Their evidence leaves it out, so
     that the pooled prior can apply it once. If the models disagree, it is their geometric mean.
@@ -178,15 +179,18 @@ def fit_foreign(
         for model, region in zip(models, regions, strict=True):
             rows = np.flatnonzero(inputs.observed(region))
             block = inputs.block(region, rows, model)
-            own = clone(model) if labels is classes else _with_coded_weights(model, classes)
-            yield own, block, sample.y[rows], sample.weights[rows], labels
+            fresh = clone(model) if labels is classes else _with_coded_weights(model, classes)
+            yield fresh, block, sample.y[rows], sample.weights[rows], labels
 
     fits = run_tasks(_fit_one, tasks(), [1] * len(regions), n_jobs, verbose, threads=False)
     fitted, priors, shifts = zip(*fits, strict=True)
     floor = 1 / (len(sample) + sample.n_classes)
-    found = ForeignRegions(inputs.functions, tuple(regions), fitted, np.log(priors), floor, labels)
+    foreign = ForeignRegions(
+        inputs.functions, tuple(regions), fitted, np.log(priors), floor, labels
+    )
     log_shifts = [np.log(shift.clip(TINY)) for shift in shifts if shift is not None]
-    return found, np.exp(np.mean(log_shifts or [np.zeros(len(labels))], axis=0))
+    shift = np.exp(np.mean(log_shifts or [np.zeros(len(labels))], axis=0))
+    return FittedRegions(foreign, prior_shift=shift)
 
 
 def _needs_codes(model: Any) -> bool:

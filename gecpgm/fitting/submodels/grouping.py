@@ -56,20 +56,20 @@ def list_terms(
     n_paired = np.add.reduceat(basis.paired != 0, functions.starts[:-1])
     traits = [np.diff(functions.starts), n_alone, n_paired, functions.zero_or_one, kinds]
     is_sparse = functions.stays_sparse(data.sample.table)
-    found: list[tuple[Ints, Ints, Terms]] = []
+    listed: list[tuple[Ints, Ints, Terms]] = []
     for members, features in _like_regions(index, _number_rows(np.column_stack(traits))):
         paired = n_paired[features[0]]
         if is_sparse and paired.sum() > _FEW_SPARSE_FUNCTIONS:
-            for member, own in zip(members, features, strict=True):
-                terms = _occurring_terms(own, data, basis, describe(member))
-                found.append((member[None], own[None], terms))
+            for member, scope in zip(members, features, strict=True):
+                terms = _occurring_terms(scope, data, basis, describe(member))
+                listed.append((member[None], scope[None], terms))
         else:
             n_products = (int(paired.sum()) ** 2 - int((paired.astype(float) ** 2).sum())) // 2
             bytes_each = max(8 * len(data.sample), _BYTES_A_LISTED_TERM * len(members))
             _refuse_if_large(n_products, n_products * bytes_each, describe(members[0]))
-            found.append((members, features, _all_terms(features, functions, basis)))
-    terms, positions = Terms.merge([own for _, _, own in found])
-    groups = tuple(Group(m, f, p) for (m, f, _), p in zip(found, positions, strict=True))
+            listed.append((members, features, _all_terms(features, functions, basis)))
+    terms, positions = Terms.merge([terms for _, _, terms in listed])
+    groups = tuple(Group(m, f, p) for (m, f, _), p in zip(listed, positions, strict=True))
     return RegionTerms(index, basis, terms, groups)
 
 
@@ -87,8 +87,8 @@ def _like_regions(regions: RegionIndex, trait: Ints) -> Iterator[tuple[Ints, Int
         order = np.argsort(trait[features], kind="stable")
         features = np.take_along_axis(features, order, axis=1)
         pattern = _number_rows(trait[features])
-        for each in range(pattern.max() + 1):
-            yield positions[pattern == each], features[pattern == each]
+        for number in range(pattern.max() + 1):
+            yield positions[pattern == number], features[pattern == number]
 
 
 def _number_rows(rows: Ints) -> Ints:
@@ -119,17 +119,17 @@ def _functions_of(features: Ints, functions: BasisFunctions) -> tuple[Ints, Ints
 
 
 def _with_products(
-    own: Ints, slot: Ints, i: Ints, j: Ints, functions: BasisFunctions, basis: Basis
+    held: Ints, slot: Ints, i: Ints, j: Ints, functions: BasisFunctions, basis: Basis
 ) -> Terms:
     """Return a group's terms: its functions alone, and the useful ones of the products (i, j).
 
     A product is kept if it joins two features, or squares a number that is not just 0 or 1.
     """
-    typical = own[0]
+    typical = held[0]
     is_value = functions.kind[typical] == Kind.VALUE
     squarable = is_value & ~functions.zero_or_one[functions.owner[typical]]
     kept = (slot[i] != slot[j]) | ((i == j) & squarable[i])
-    left, right, alone = own[:, i[kept]], own[:, j[kept]], own[:, basis.alone[typical] != 0]
+    left, right, alone = held[:, i[kept]], held[:, j[kept]], held[:, basis.alone[typical] != 0]
     return Terms.of(
         np.hstack([alone, np.minimum(left, right)]),
         np.hstack([np.full_like(alone, ALONE), np.maximum(left, right)]),
@@ -137,12 +137,12 @@ def _with_products(
 
 
 def _all_terms(features: Ints, functions: BasisFunctions, basis: Basis) -> Terms:
-    own, slot = _functions_of(features, functions)
-    paired = np.flatnonzero(basis.paired[own[0]])
+    held, slot = _functions_of(features, functions)
+    paired = np.flatnonzero(basis.paired[held[0]])
     if features.shape[1] == 1:  # one wide categorical feature has no products to sift
-        return _with_products(own, slot, paired, paired, functions, basis)
+        return _with_products(held, slot, paired, paired, functions, basis)
     i, j = np.triu_indices(len(paired))
-    return _with_products(own, slot, paired[i], paired[j], functions, basis)
+    return _with_products(held, slot, paired[i], paired[j], functions, basis)
 
 
 def _occurring_terms(features: Ints, data: Expansion, basis: Basis, region: str) -> Terms:
@@ -150,11 +150,11 @@ def _occurring_terms(features: Ints, data: Expansion, basis: Basis, region: str)
 
     The penalty would hold the weights of those at 0 anyway.
     """
-    own, slot = _functions_of(features[None], data.functions)
-    paired = np.flatnonzero(basis.paired[own[0]])
-    marks = abs(data.values[own[0, paired]])
+    held, slot = _functions_of(features[None], data.functions)
+    paired = np.flatnonzero(basis.paired[held[0]])
+    marks = abs(data.values[held[0, paired]])
     n_entries = int((np.bincount(marks.indices).astype(float) ** 2).sum()) // 2
     n_products = min(n_entries, len(paired) ** 2 // 2)
     _refuse_if_large(n_products, _BYTES_A_SPARSE_ENTRY * n_entries, region)
     pairs = sparse.triu(marks @ marks.T).tocoo()
-    return _with_products(own, slot, paired[pairs.row], paired[pairs.col], data.functions, basis)
+    return _with_products(held, slot, paired[pairs.row], paired[pairs.col], data.functions, basis)

@@ -60,9 +60,9 @@ def _self_consistent_prior(probabilities: Floats, is_of_class: Floats) -> Floats
 
 def class_weights_of(model: Any, y: Ints, weights: Floats, labels: np.ndarray) -> Floats:
     """Return the factor by which a model's ``class_weight`` multiplies each of `labels`."""
-    own = getattr(final_step(model)[0], "class_weight", None)
-    if isinstance(own, dict):
-        return np.array([own.get(label, 1.0) for label in labels.tolist()], float)
+    given = getattr(final_step(model)[0], "class_weight", None)
+    if isinstance(given, dict):
+        return np.array([given.get(label, 1.0) for label in labels.tolist()], float)
     factors, present = np.ones(len(labels)), np.unique(y)
-    factors[present] = compute_class_weight(own, classes=present, y=y, sample_weight=weights)
+    factors[present] = compute_class_weight(given, classes=present, y=y, sample_weight=weights)
     return factors

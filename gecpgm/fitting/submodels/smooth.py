@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from gecpgm.fitting.smooth.rules import Rules
 from gecpgm.fitting.smooth.search import TermSearch
 from gecpgm.fitting.smooth.selection import selected
 from gecpgm.fitting.submodels.batches import UNOBSERVED
-from gecpgm.fitting.submodels.fitter import Rows
+from gecpgm.fitting.submodels.fitter import FittedRegions, Rows
 from gecpgm.model.functions import BasisFunctions
 from gecpgm.model.polynomial import Polynomial
 from gecpgm.model.regions import RegionIndex
@@ -29,65 +28,51 @@ from gecpgm.model.terms import Terms
 from gecpgm.structure.region import Region
 
 
-class _Task(NamedTuple):
-    """One region's columns, on the rows to be fitted."""
-
-    sample: Sample
-    functions: BasisFunctions
-
-
-class _Fit(NamedTuple):
-    model: Polynomial
-    log_prior: Floats  # (outputs,)
-    variances: Polynomial
-
-
-def _fit_region(task: _Task) -> _Fit:
-    table = task.sample.table
-    unobserved = table.missing().sum(axis=1) == table.n_features
-    sample = replace(task.sample, weights=task.sample.weights * np.where(unobserved, UNOBSERVED, 1))
+def _fit_region(task: tuple[Sample, BasisFunctions]) -> tuple[Polynomial, Polynomial, Floats]:
+    """Fit one region's columns; return the model, its prior variances, and its log prior."""
+    sample, functions = task
+    unobserved = sample.table.missing().sum(axis=1) == sample.table.n_features
+    sample = replace(sample, weights=sample.weights * np.where(unobserved, UNOBSERVED, 1))
     sample, _ = merge_equal_rows(sample)
-    basis = SmoothBasis(Expansion(sample, task.functions))
+    basis = SmoothBasis(Expansion(sample, functions))
     posterior = Posterior.empty(sample).adding(basis.additive()).fitted()
     posterior = selected(TermSearch(basis, Rules()).grown(posterior))
-    return _Fit(
-        posterior.polynomial(), log_prior_of(sample)[:, 0], posterior.prior.term_variances()
-    )
+    return posterior.polynomial(), posterior.prior.term_variances(), log_prior_of(sample)[:, 0]
 
 
 def fit_smooth(
     regions: Sequence[Region],
-    sample: Sample,
-    functions: BasisFunctions,
+    counts: Floats,
+    data: Expansion,
     rows: Rows,
     n_jobs: int | None,
     verbose: int,
-) -> tuple[LogisticRegions, list[Polynomial]]:
-    """Return the sub-models, and the prior variances of each one's weights."""
-    columns, sample = [sorted(region) for region in regions], sample.take(rows)
+) -> FittedRegions[LogisticRegions]:
+    """Fit the smooth model to each region, on some rows. `counts` pool the prior variances."""
+    scopes, sample = [sorted(region) for region in regions], data.sample.take(rows)
     tasks = (
-        _Task(replace(sample, table=sample.table.select(own)), functions.select(own))
-        for own in columns
+        (replace(sample, table=sample.table.select(scope)), data.functions.select(scope))
+        for scope in scopes
     )
     fits = run_tasks(_fit_region, tasks, [1] * len(regions), n_jobs, verbose)
-    models, priors = (
-        [_renumbered(each, own, functions) for each, own in zip(found, columns, strict=True)]
-        for found in ([fit.model for fit in fits], [fit.variances for fit in fits])
-    )
+    models, variances = [], []
+    for scope, (model, variance, _) in zip(scopes, fits, strict=True):
+        models.append(_renumbered(model, scope, data.functions))
+        variances.append(_renumbered(variance, scope, data.functions))
     terms, places = Terms.merge([model.terms for model in models])
     pairs = zip(models, places, strict=True)
     submodels = LogisticRegions(
-        functions,
+        data.functions,
         RegionIndex.of(regions),
         terms,
         starts=np.cumsum([0, *map(len, places)]),
         positions=np.concatenate([np.sort(place) for place in places]),
         weights=np.hstack([model.weights[:, np.argsort(place)] for model, place in pairs]),
         intercepts=np.array([model.intercept for model in models]),
-        log_priors=np.array([fit.log_prior for fit in fits]),
+        log_priors=np.array([log_prior for _, _, log_prior in fits]),
         lookups=tuple((r, each) for r, model in enumerate(models) for each in model.lookups),
     )
-    return submodels, priors
+    return FittedRegions(submodels, Polynomial.combine(variances, np.abs(counts)))
 
 
 def _renumbered(local: Polynomial, features: list[int], functions: BasisFunctions) -> Polynomial:

@@ -33,7 +33,7 @@ def takes_weights(model: Any) -> bool:
     """Say whether the classifier in `model` takes weights; an ensemble does if its members do."""
     last = final_step(model)[0]
     if isinstance(last, VotingClassifier | StackingClassifier):
-        return all(own == "drop" or takes_weights(own) for _, own in last.estimators)
+        return all(member == "drop" or takes_weights(member) for _, member in last.estimators)
     return bool(has_fit_parameter(last, "sample_weight"))
 
 
@@ -55,8 +55,8 @@ def fit_weighted(
         weights = np.ones(len(weights))
     else:
         name = f"{prefix}sample_weight" if request is None else request
-        own = "sample_weight" if name is True or last is model else name
-        arguments = {own: weights} | ({"sample_weight": weights} if calibrated else {})
+        keyword = "sample_weight" if name is True or last is model else name
+        arguments = {keyword: weights} | ({"sample_weight": weights} if calibrated else {})
     if groups is not None:
         arguments |= dict.fromkeys(_names_for_groups(model, routed=request is not None), groups)
     routing = None if request is not None or not arguments else False
