@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -13,9 +11,6 @@ from gecpgm.common.messages import CollapseWarning
 from gecpgm.common.seeds import draw_rows
 from gecpgm.common.types import Floats, Ints
 from gecpgm.data import Sample
-from gecpgm.fitting.ensemble.model import Ensemble
-from gecpgm.fitting.folds import Folds
-from gecpgm.fitting.solvers.blending import temper
 from gecpgm.fitting.solvers.loss import Targets, log_loss, probabilities
 from gecpgm.model.outputs import prior_scores
 from gecpgm.structure import Factorization
@@ -69,23 +64,6 @@ def warn_of_collapse(
             message = f"Tempering, by {scale:.2g}, has all but silenced the pooled model: {figures}"
             remedy = no_signal if is_convex else _NOT_CONVEX
             warnings.warn(f"{message} {remedy}", CollapseWarning, stacklevel=stacklevel)
-
-
-def warn_if_tempering_fails(
-    ensemble: Ensemble, inputs: Any, held_out: Floats, folds: Folds, factorization: Factorization
-) -> None:
-    """Warn of a collapse that no scale mends, for a caller that will scale the evidence itself."""
-    if shortfall(factorization):
-        scale = temper(held_out, folds.log_prior, folds.targets)
-        tempered = replace(ensemble, region_weights=scale * ensemble.region_weights)
-        warn_of_collapse(
-            lambda rows: tempered.scores(inputs.take(rows)),
-            folds.sample,
-            ensemble.class_prior,
-            factorization,
-            scale,
-            stacklevel=6,
-        )
 
 
 def _losses(scores: Floats, targets: Targets) -> tuple[float, float]:

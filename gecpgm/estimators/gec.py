@@ -32,12 +32,13 @@ from gecpgm.data.repeats import independent
 from gecpgm.data.sample import checked_columns, read_groups, read_labels
 from gecpgm.discovery.resolution import StructureChoice, resolve
 from gecpgm.estimators.base import AdditiveClassifier
-from gecpgm.estimators.collapse import warn_if_tempering_fails, warn_of_collapse
+from gecpgm.estimators.collapse import warn_of_collapse
 from gecpgm.estimators.splitting import tuning_folds
 from gecpgm.estimators.structured import HasStructure
 from gecpgm.fitting.bands import bands_of
 from gecpgm.fitting.ensemble.fitting import Fit, Pooling, Source, check_pooling, fit_ensemble
-from gecpgm.fitting.ensemble.refinement import of_terms, smoothly
+from gecpgm.fitting.ensemble.model import Ensemble
+from gecpgm.fitting.ensemble.refinement import refine_smoothly, refine_terms
 from gecpgm.fitting.ensemble.scoring import score_held_out
 from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.folds import Folds, Given
@@ -45,6 +46,7 @@ from gecpgm.fitting.purity import purified
 from gecpgm.fitting.refitting import refitting
 from gecpgm.fitting.smooth.basis import learn_functions
 from gecpgm.fitting.smooth.rules import Rules
+from gecpgm.fitting.solvers.blending import temper
 from gecpgm.fitting.submodels.batches import SolverSettings
 from gecpgm.fitting.submodels.fitter import FittedRegions, RegionFitter, Rows
 from gecpgm.fitting.submodels.foreign import (
@@ -62,6 +64,7 @@ from gecpgm.model.outputs import per_class
 from gecpgm.model.terms import Basis, BasisName
 from gecpgm.structure import Factorization
 from gecpgm.structure.region import Region, show
+from gecpgm.structure.regions.convexity import shortfall
 from gecpgm.structure.regions.named import Approximation
 from gecpgm.structure.triangulation.junction import exact_tree
 
@@ -235,14 +238,7 @@ class GECClassifier(HasStructure, AdditiveClassifier, HasCoefficients):
         """
         with refitting(self):
             _, folds, inputs = self._fit(X, y, sample_weight, groups)
-            warn_of_collapse(
-                lambda rows: self.ensemble_.scores(inputs.take(rows)),
-                folds.sample,
-                self.class_prior_,
-                self.factorization_,
-                self.scale_,
-                'Use pooling="tempered" or "stacked".',
-            )
+            self._warn_of_collapse(self.ensemble_, self.scale_, folds, inputs, stacklevel=4)
         return self
 
     def fit_held_out(self, X: Any, y: Any) -> Floats:
@@ -256,8 +252,24 @@ class GECClassifier(HasStructure, AdditiveClassifier, HasCoefficients):
         if folds.splits:
             evidence = fit.held_out(folds)
             held_out[folds.rows] = per_class(evidence).T
-            warn_if_tempering_fails(fit.ensemble, inputs, evidence, folds, self.factorization_)
+            if shortfall(self.factorization_):  # the caller tempers, which may not mend this
+                scale = temper(evidence, folds.log_prior, folds.targets)
+                tempered = replace(fit.ensemble, region_weights=scale * self.region_weights_)
+                self._warn_of_collapse(tempered, scale, folds, inputs, stacklevel=6)
         return held_out
+
+    def _warn_of_collapse(
+        self, ensemble: Ensemble, scale: float, folds: Folds, inputs: Any, stacklevel: int
+    ) -> None:
+        warn_of_collapse(
+            lambda rows: ensemble.scores(inputs.take(rows)),
+            folds.sample,
+            self.class_prior_,
+            self.factorization_,
+            scale,
+            'Use pooling="tempered" or "stacked".',
+            stacklevel,
+        )
 
     def _fit(
         self, X: Any, y: Any, sample_weight: Any, groups: Any, hold_out: bool = False
@@ -282,24 +294,29 @@ class GECClassifier(HasStructure, AdditiveClassifier, HasCoefficients):
             folds = tuning_folds(self.cv, sample, Given(X, y, groups), self.random_state)
         check_pooling(self.pooling, regions, folds)
         counts = np.array(self.factorization_.counting_numbers)
-        if self.estimator is None:
-            source = self._built_in_source(folds.sample, regions, counts)
-        else:
+        if self.estimator is not None:
             source = self._foreign_source(X, folds.sample, regions)
+        elif self.basis == "smooth":
+            source = self._smooth_source(folds.sample, regions, counts)
+        else:
+            source = self._logistic_source(folds.sample, regions)
         judge = partial(score_held_out, self.scoring, self.classes_)
         fit = fit_ensemble(source, regions, counts, Cs, self.pooling, folds, judge, self.verbose)
         if self.refine is not None and source.refinement is not None:
-            fit = fit.refined_by(source.refinement, folds)
+            penalty = None if self.refine == "cv" else float(self.refine)
+            fit = fit.refined_by(source.refinement, penalty, folds)
         if (shift := fit.regions.prior_shift) is not None and self.class_weight is None:
             self.class_prior_ = self.class_prior_ * shift / (self.class_prior_ @ shift)
             fit = fit._replace(ensemble=replace(fit.ensemble, class_prior=self.class_prior_))
+        inputs = source.inputs
+        del source  # it holds the functions' values, whose memory the bands can use
         self._keep(fit, sample)
         if self.additive_model_ is not None:
             self.distributions_ = Distributions.learn(sample, self.schema_, X).with_scores(
                 self.additive_model_.scores, sample
             )
             self.bands_ = bands_of(self.additive_model_, sample, fit.prior_variances())
-        return fit, folds, source.inputs
+        return fit, folds, inputs
 
     def _check_arguments(self) -> list[float]:
         """Raise an error for arguments that are wrong or clash, and return the values of C."""
@@ -328,34 +345,29 @@ class GECClassifier(HasStructure, AdditiveClassifier, HasCoefficients):
             raise ValueError('basis="smooth" learns a penalty for each term, so it clashes with C.')
         return [float(C) for C in Cs]
 
-    def _built_in_source(self, sample: Sample, regions: list[Region], counts: Floats) -> Source:
-        penalty = float(self.refine) if isinstance(self.refine, numbers.Real) else None
-        dates, labelled = self.schema_.dates, self.factorization_.regions
-        if self.basis == "smooth":
-            functions = learn_functions(sample, dates, indicate_missing=False)
-            data = Expansion(independent(sample), functions)
-            return Source(
-                lambda rows, _, verbose: fit_smooth(
-                    regions, counts, data, rows, self.n_jobs, verbose
-                ),
-                sample.table,
-                smoothly(data, Rules.within(regions), penalty),
-            )
+    def _smooth_source(self, sample: Sample, regions: list[Region], counts: Floats) -> Source:
+        functions = learn_functions(sample, self.schema_.dates, indicate_missing=False)
+        data = Expansion(independent(sample), functions)
+        return Source(
+            lambda rows, _, verbose: fit_smooth(regions, counts, data, rows, self.n_jobs, verbose),
+            sample.table,
+            partial(refine_smoothly, data, Rules.within(regions)),
+        )
+
+    def _logistic_source(self, sample: Sample, regions: list[Region]) -> Source:
         n_cosines = _SPLINE_COSINES if self.basis == "spline" else 0
         functions = BasisFunctions.learn(
-            sample, standardize=self.standardize, n_cosines=n_cosines, dates=dates
+            sample, standardize=self.standardize, n_cosines=n_cosines, dates=self.schema_.dates
         )
-        fitter, basis = (
-            RegionFitter(Expansion(sample, functions)),
-            Basis.named(self.basis, functions),
-        )
+        fitter, labelled = RegionFitter(Expansion(sample, functions)), self.factorization_.regions
+        basis = Basis.named(self.basis, functions)
         listed = fitter.list_terms(regions, basis, lambda r: show(labelled[r]))
 
         def fit(rows: Rows, C: float, verbose: int) -> FittedRegions[Any]:
             settings = SolverSettings(1 / C, self.tol, self.max_iter)
             return fitter.fit(listed, settings, rows, self.n_jobs, verbose)
 
-        refinement = of_terms(fitter.data, listed, penalty, self.tol, self.max_iter)
+        refinement = partial(refine_terms, fitter.data, listed, self.tol, self.max_iter)
         return Source(fit, sample.table, refinement)
 
     def _foreign_source(self, X: Any, sample: Sample, regions: list[Region]) -> Source:

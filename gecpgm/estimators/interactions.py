@@ -28,14 +28,14 @@ class HasInteractions(HasPgmpyGraphs):
     interaction_strengths_: Floats  # in the order of the model's contributions
     tests_: Tests  # in the same order
 
-    def _strength_by_edge(self) -> dict[tuple[int, int], float]:
+    def _new_graph(self) -> nx.Graph:
         check_is_fitted(self)
         squares: dict[tuple[int, int], float] = defaultdict(float)
         cliques = self.additive_model_.contributions.interactions
         for clique, strength in zip(cliques, self.interaction_strengths_.tolist(), strict=True):
             for u, v in itertools.combinations(clique, 2):
                 squares[u, v] += strength**2
-        return {edge: square**0.5 for edge, square in squares.items()}
+        return weighted_graph({edge: square**0.5 for edge, square in squares.items()}, self.schema_)
 
     @cached_property
     def interactions_(self) -> list[tuple[Column, ...]]:
@@ -51,10 +51,10 @@ class HasInteractions(HasPgmpyGraphs):
 
         An edge's ``weight`` is the standard deviation of the interaction, in log odds.
         """
-        return weighted_graph(self._strength_by_edge(), self.schema_)
+        return self._new_graph()
 
     @cached_property
     def clique_tree_(self) -> CliqueTree:
         """A junction tree in which each interaction lies inside a clique."""
         # Not from graph_, which a user may have edited.
-        return quick_junction_tree(weighted_graph(self._strength_by_edge(), self.schema_))
+        return quick_junction_tree(self._new_graph())

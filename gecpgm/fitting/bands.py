@@ -18,6 +18,7 @@ from gecpgm.fitting.solvers.loss import probabilities
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.bands import JITTER, Bands, Layout, regularised
 from gecpgm.model.lookups import cells_of
+from gecpgm.model.matrices import weighted_squares
 from gecpgm.model.polynomial import Polynomial
 from gecpgm.model.terms import Terms
 
@@ -62,7 +63,8 @@ class _Reader:
         self.p = probabilities(scores)
         self.curvature = coupled_curvature(self.p, self.sample.weights[None])[0]
         shares, mean = self.curvature.sum(axis=0) / self.curvature.sum(), model.functions.mean
-        spreads = (self.values**2 @ shares - 2 * mean * (self.values @ shares) + mean**2).clip(0)
+        squares = weighted_squares(self.values, shares)
+        spreads = (squares - 2 * mean * (self.values @ shares) + mean**2).clip(0)
         self.spreads = np.append(spreads, 1.0)[self.layout.terms.factors].prod(axis=0)
         self.information = np.outer(self.curvature.sum(axis=1), self.spreads)
         every = [self.layout.terms, prior.terms, model.polynomial.terms]
@@ -125,13 +127,12 @@ class _Reader:
         """Return the covariance of each part's coordinates: `Layout.removed`, then its terms."""
         if self.model.purification is not None:
             return self._by_purified_part(parts, terms, covariance)
-        layout, by_part = self.layout, {}
+        layout, n_features, by_part = self.layout, self.model.contributions.n_features, {}
         padded = np.pad(covariance[:, 1:, 1:], [(0, 0), (1, 0), (1, 0)])  # nothing is removed
         place = np.zeros(len(layout.terms), np.intp)
         place[terms] = 1 + np.arange(len(terms))
         for part in parts:
-            is_feature = part < self.model.contributions.n_features
-            n_removed = 1 if is_feature else 1 + len(layout.functions_of(part))
+            n_removed = 1 if part < n_features else 1 + len(layout.functions_of(part))
             at = np.concatenate([[0] * n_removed, place[layout.part == part]])
             by_part[part] = padded[:, at[:, None], at]
         return by_part

@@ -8,17 +8,13 @@ from functools import cached_property
 from typing import Any
 
 
-def _is_cached(estimator: Any, name: str) -> bool:
-    """Return whether an attribute is a cached property, which is rebuilt on first use."""
-    return isinstance(getattr(type(estimator), name, None), cached_property)
-
-
 @contextmanager
 def refitting(estimator: Any) -> Iterator[None]:
     """Drop the fitted attributes, and put them back if the block fails."""
     before = dict(vars(estimator))
     for name in before:
-        if name.endswith("_") or _is_cached(estimator, name):
+        is_cached = isinstance(getattr(type(estimator), name, None), cached_property)
+        if name.endswith("_") or is_cached:
             delattr(estimator, name)
     try:
         yield

@@ -53,11 +53,13 @@ class Layout:
 
     def design(self, values: Matrix, chosen: Ints) -> Floats:
         """Return the values (terms, rows) of the chosen terms, measured from the mean row."""
-        terms, mean = self.terms[chosen], self.model.functions.mean[:, None]
-        design = self.centred(values, terms.first)
-        design[terms.is_pair] *= self.centred(values, terms.second[terms.is_pair])
-        triples = terms[terms.is_triple]
-        design[terms.is_triple] = as_dense(triples.evaluate(values)) - triples.evaluate(mean)
+        factors = self.terms[chosen].factors
+        used = np.unique(factors[factors != ALONE])
+        terms = Terms(*np.where(factors == ALONE, ALONE, np.searchsorted(used, factors)))
+        centred, mean = self.centred(values, used), self.model.functions.mean[used, None]
+        design = terms.evaluate(centred)
+        if (triple := terms.is_triple).any():
+            design[triple] = terms[triple].evaluate(centred + mean) - terms[triple].evaluate(mean)
         return design
 
     def removed(self, values: Matrix, part: int) -> Floats:

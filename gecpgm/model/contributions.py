@@ -27,7 +27,6 @@ from gecpgm.model.terms import ALONE, Terms
 # The ridge penalty of purification's regressions, as a share of each function's variance. It is
 # needed because a number and its first cosine are nearly collinear.
 PURIFICATION_RIDGE = 1e-4
-_DENSE_FORM = 50  # a matrix of product weights is dense if one entry in this many is used
 
 
 class Purification(NamedTuple):
@@ -145,22 +144,6 @@ class Contributions:
         shared = sparse.csr_array((shares, (self.members[held], held.nonzero()[0])), shape)
         return sparse.hstack([sparse.eye_array(self.n_features), shared], format="csr")
 
-    @cached_property
-    def _paired(self) -> tuple[Ints, Ints]:
-        return self.model.terms[self.model.terms.is_pair].paired_functions()
-
-    def _upper(self, output: int) -> Matrix:
-        """Return the upper triangular W for which the products of two functions sum to a' W a.
-
-        Here a holds the values of the functions in `_paired`.
-        """
-        weights, size = self.model.weights[output, self.model.terms.is_pair], len(self._paired[0])
-        if size**2 > _DENSE_FORM * len(weights):
-            return sparse.csr_array((weights, tuple(self._paired[1])), (size, size))
-        upper = np.zeros((size, size))
-        upper[tuple(self._paired[1])] = weights
-        return upper
-
     def own_slopes(self, output: int) -> Floats:
         """Return the weight of each centred function in its own feature's part."""
         pairs, mean = self.model.terms.is_pair, self.functions.mean
@@ -195,21 +178,16 @@ class Contributions:
         scores = shares @ self._linear(output) @ centred
         if self.purification is not None:
             scores -= shares @ self.purification.means[output, :, None]
-        if by_feature:  # half of a pair goes to each factor, so no row is built for the pair
-            upper, used = self._upper(output), self._paired[0]
-            halves = centred[used] * ((upper + upper.T) @ centred[used]) / 2
-            scores += self._owners[:, used] @ halves
+        if by_feature and self.model.forms is not None:
+            used, forms = self.model.forms  # each factor gets half, so no pair needs a row
+            owners = shares[:, self.functions.owner[used]]
+            scores += owners @ (centred[used] * (forms[output] @ centred[used]))
         else:
             scores += self._products(terms.is_pair, centred, output, shares)
         if terms.is_triple.any():
             scores += self._products(terms.is_triple, centred + mean, output, shares)
             scores -= self._products(terms.is_triple, mean, output, shares)
         return scores
-
-    @cached_property
-    def _owners(self) -> sparse.csc_array:
-        ones = np.ones(len(self.functions))
-        return sparse.csr_array((ones, np.arange(len(ones)), self.functions.starts)).tocsc()
 
     def _products(self, chosen: Bools, values: Floats, output: int, shares: Matrix) -> Floats:
         """Sum some weighted products within each part, and multiply by `shares`.

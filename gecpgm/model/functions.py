@@ -85,11 +85,9 @@ class BasisFunctions:
             if len(values.distinct) > (1 if clips else 2):
                 spline = fit_spline(values, n_cosines, clips=clips, fades=j in dates)
                 splines[j] = spline.through_zero() if table.is_sparse else spline
-        incomplete = (
-            numeric & (weights @ table.missing() >= _LEAST_MISSING)
-            if indicate_missing
-            else np.zeros_like(bits)
-        )
+        incomplete = numeric & indicate_missing
+        if indicate_missing:
+            incomplete &= weights @ table.missing() >= _LEAST_MISSING
         n_indicated = table.n_levels.clip(max=max_levels) if max_levels else table.n_levels
         functions = cls._unscaled(n_indicated, splines, incomplete, bits, primitives)
         for j in np.flatnonzero(table.n_levels > n_indicated).tolist():
@@ -142,11 +140,8 @@ class BasisFunctions:
         for j in self.primitives:
             seen[self._blind_to_codes(j)] -= weights @ np.isin(table.column(j), self.codes_of(j))
         seen = np.maximum(seen, 1e-9 * weights.min())
-        if (
-            self.is_identity
-            and not (table.has_missing or with_spread)
-            and table.values.dtype == float
-        ):
+        is_as_given = self.is_identity and table.values.dtype == float and not table.has_missing
+        if is_as_given and not with_spread:
             return weights @ table.values / seen, np.ones(len(self))
         stay_sparse = self.stays_sparse(table)
         parts = [slice(None)] if stay_sparse else list(self.row_blocks(table.n_rows, 2**22))
@@ -155,9 +150,8 @@ class BasisFunctions:
         if not with_spread:
             return mean, np.ones(len(self))
         if stay_sparse:
-            squares = sum(self._sparse(table.take(p)).power(2) @ weights[p] for p in parts) / seen
-            varies = squares > mean**2 * (1 + _FLAT_SPARSE)
-            return mean, np.sqrt(np.where(varies, squares - mean**2, 0))
+            variances = self._sparse(table).power(2) @ weights / seen - mean**2
+            return mean, np.sqrt(np.where(variances > _FLAT_SPARSE * mean**2, variances, 0))
         centred = replace(self, centre=mean)
         squares = sum(centred._dense(table.take(part)) ** 2 @ weights[part] for part in parts)
         return mean, np.sqrt(squares / seen)
@@ -189,7 +183,9 @@ class BasisFunctions:
 
     @property
     def cycles(self) -> list[tuple[int, Primitive, slice]]:
-        return [each for each in self.spans if each[1].cycle is not None]
+        return [
+            (j, primitive, at) for j, primitive, at in self.spans if primitive.cycle is not None
+        ]
 
     def with_only(self, component: str) -> BasisFunctions:
         """Return the functions with every cycle but the one so named held at its mean, 0."""
@@ -229,21 +225,15 @@ class BasisFunctions:
             is_direct[span] = False
         return np.flatnonzero(is_direct)
 
-    @cached_property
-    def _is_scaled(self) -> bool:
-        return bool(self.centre.any() or (self.scale != 1).any())
-
-    @cached_property
-    def _has_wide_column(self) -> bool:
-        return bool(np.diff(self.starts).max() > _WIDE_COLUMN)
-
     def row_blocks(self, n_rows: int, entries: int) -> Iterator[slice]:
         """Split rows into blocks of about so many values. Each spline costs a call in each."""
         most_width = entries // _LEAST_SPLINE_ROWS if self.splines else len(self)
         return blocks(n_rows, min(len(self), most_width), entries)
 
     def stays_sparse(self, table: Table) -> bool:
-        wide = self._has_wide_column and len(self) * table.n_rows > _DENSE_ENTRIES
+        wide = (
+            len(self) * table.n_rows > _DENSE_ENTRIES and np.diff(self.starts).max() > _WIDE_COLUMN
+        )
         return table.is_sparse or bool(wide and not self.centre[self.kind == Kind.LEVEL].any())
 
     def transform(self, table: Table, dtype: Any = float) -> Matrix:
@@ -291,7 +281,7 @@ class BasisFunctions:
         levels, marks = self.kind[direct] == Kind.LEVEL, self.kind[direct] == Kind.MISSING
         out[levels] = out[levels] == self.index[direct][levels, None]
         out[marks] = np.isnan(out[marks])
-        if self._is_scaled:
+        if self.centre.any() or (self.scale != 1).any():
             out -= self.centre[direct, None]
             out /= self.scale[direct, None]
         if absent is not None:

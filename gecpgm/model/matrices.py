@@ -23,3 +23,10 @@ def scale_rows(matrix: Matrix, scales: Floats) -> Matrix:
     if sparse.issparse(matrix):
         return sparse.diags_array(scales) @ matrix
     return np.multiply(matrix, scales[:, None], out=matrix)
+
+
+def weighted_squares(matrix: Matrix, weights: Floats) -> Floats:
+    """Return ``matrix**2 @ weights``, without a second dense matrix."""
+    if sparse.issparse(matrix):
+        return matrix.power(2) @ weights
+    return np.einsum("ij,ij,j->i", matrix, matrix, weights)

@@ -111,7 +111,7 @@ class Polynomial:
         return weights
 
     @cached_property
-    def _forms(self) -> tuple[Ints, Floats] | None:
+    def forms(self) -> tuple[Ints, Floats] | None:
         """The products of two functions as quadratic forms, or None if listing them is cheaper.
 
         It is the functions that they use, and a symmetric matrix over those for each output.
@@ -136,8 +136,8 @@ class Polynomial:
         if not self.is_product.any():
             return scores
         listed = self.is_product
-        if not sparse.issparse(values) and self._forms is not None:
-            used, forms = self._forms
+        if not sparse.issparse(values) and self.forms is not None:
+            used, forms = self.forms
             for rows in blocks(values.shape[1], len(used), 2**18):
                 block = values[used, rows]
                 scores[:, rows] += [np.einsum("ij,ij->j", form @ block, block) for form in forms]

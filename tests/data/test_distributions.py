@@ -26,3 +26,12 @@ def test_a_column_is_whole_if_no_value_has_a_fraction(form):
     X = np.arange(-200.0, 200).reshape(100, 4)
     X[99, 0], X[0, 1], X[5, 2] = 0.5, -0.5, np.nan
     assert_array_equal(learned(form(X)).whole, [False, False, True, True])
+
+
+def test_the_share_up_to_each_cut_counts_every_row_by_its_weight():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=2500), rng.poisson(1, 2500), rng.integers(2, size=2500)])
+    X[:200, 0], weights = np.nan, rng.uniform(0.5, 2, 2500)
+    model = GECClassifier("independent").fit(X, np.arange(2500) % 2, weights)
+    expected = np.average(X[:, :, None] <= model.distributions_.cuts, axis=0, weights=weights)
+    assert_allclose(model.distributions_.cumulative, expected, atol=0.002)

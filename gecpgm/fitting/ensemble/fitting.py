@@ -12,7 +12,7 @@ from gecpgm.common.types import Floats
 from gecpgm.fitting.ensemble.balancing import Balance
 from gecpgm.fitting.ensemble.model import Ensemble
 from gecpgm.fitting.ensemble.pooling import stack
-from gecpgm.fitting.ensemble.refinement import Refined, Refinement
+from gecpgm.fitting.ensemble.refinement import Pooled, Refined, Refinement
 from gecpgm.fitting.folds import Folds, class_prior_of
 from gecpgm.fitting.smooth.held_out import held_out_evidence
 from gecpgm.fitting.solvers.blending import temper
@@ -46,8 +46,8 @@ class Fit(NamedTuple):
     evidence: Floats  # held out, before any refinement: (outputs, rows)
     refined: Refined | None = None
 
-    def refined_by(self, refinement: Refinement, folds: Folds) -> Fit:
-        refined = refinement(self.ensemble.polynomial, self.evidence, folds)
+    def refined_by(self, refinement: Refinement, penalty: float | None, folds: Folds) -> Fit:
+        refined = refinement(Pooled(self.ensemble.polynomial, self.evidence, folds), penalty)
         ensemble = replace(self.ensemble, refinement=refined.change, share=float(refined.share))
         return self._replace(ensemble=ensemble, refined=refined)
 

@@ -36,71 +36,67 @@ class Refined(NamedTuple):
     converged: bool = True
 
 
-# Takes a pooled model, its out-of-fold evidence, and the folds.
-Refinement = Callable[[Polynomial, Floats, Folds], Refined]
+class Pooled(NamedTuple):
+    """A pooled model to be refined, with its out-of-fold evidence on some folds."""
+
+    model: Polynomial
+    held_out: Floats
+    folds: Folds
+
+    def as_prior_mean(self, data: Expansion) -> Posterior:
+        """Start a posterior whose prior mean is this model, with a trust to be learned."""
+        evidence = self.model.on_rows(data.values, data.sample.table)  # for rows in no fold
+        if self.folds.splits:
+            evidence[:, self.folds.rows] = self.held_out
+        candidate = Candidate("pooled", self.model, evidence)
+        return Posterior.empty(independent(data.sample)).adding({}, [candidate])
 
 
-def _learning_the_share(
-    data: Expansion, pooled: Polynomial, held_out: Floats, folds: Folds
-) -> Posterior:
-    """Start a posterior whose prior mean is the pooled model, with a trust to be learned."""
-    evidence = pooled.on_rows(data.values, data.sample.table)  # for rows that no fold holds out
-    if folds.splits:
-        evidence[:, folds.rows] = held_out
-    return Posterior.empty(independent(data.sample)).adding(
-        {}, [Candidate("pooled", pooled, evidence)]
-    )
+# It takes a penalty. Given None it learns one, and also the share of the pooled model to keep.
+Refinement = Callable[[Pooled, float | None], Refined]
 
 
-def of_terms(
-    data: Expansion, listed: RegionTerms, penalty: float | None, tol: float, max_iter: int
-) -> Refinement:
-    """Refit the weights of the sub-models' own terms jointly, under one ridge penalty.
-
-    If `penalty` is None it is learned, and so is the share of the pooled model to keep.
-    """
+def refine_terms(
+    data: Expansion,
+    listed: RegionTerms,
+    tol: float,
+    max_iter: int,
+    pooled: Pooled,
+    penalty: float | None,
+) -> Refined:
+    """Refit the weights of the sub-models' own terms jointly, under one ridge penalty."""
     sample, terms, scales = data.sample, listed.terms, listed.basis.scales(listed.terms)
-
-    def refine(pooled: Polynomial, held_out: Floats, folds: Folds) -> Refined:
-        n_bytes = 8 * int(terms.is_product.sum()) * len(sample)
-        if n_bytes > MAX_PRODUCT_BYTES and not sparse.issparse(data.values):
-            raise ValueError(
-                f"Refinement is too large for memory: {len(terms):,} terms on {len(sample):,} rows "
-                f"need {n_bytes / 2**30:,.1f} GiB. Use refine=None, or smaller regions."
-            )
-        if penalty is None:
-            blocks = SmoothBasis(data).ridge(terms, scales)
-            posterior = _learning_the_share(data, pooled, held_out, folds).adding(blocks).fitted()
-            variance = np.max(posterior.laplace.blocks[-1].scales / scales) ** 2
-            share = posterior.prior.trusts[0]
-            return Refined(posterior.correction(), share, float(1 / variance), posterior)
-        design, ridge = scale_rows(terms.evaluate(data.values), scales), min(penalty, _NO_CHANGE)
-        offset = log_prior_of(sample) + pooled.on_rows(data.values, sample.table)
-        fit = solve_wide(design, targets_of(sample), offset, ridge, tol, max_iter, ridge)
-        change = Polynomial(terms, fit.weights * scales, fit.intercepts)
-        return Refined(change, 1.0, ridge, converged=bool(fit.converged))
-
-    return refine
+    n_bytes = 8 * int(terms.is_product.sum()) * len(sample)
+    if n_bytes > MAX_PRODUCT_BYTES and not sparse.issparse(data.values):
+        raise ValueError(
+            f"Refinement is too large for memory: {len(terms):,} terms on {len(sample):,} rows "
+            f"need {n_bytes / 2**30:,.1f} GiB. Use refine=None, or smaller regions."
+        )
+    if penalty is None:
+        blocks = SmoothBasis(data).ridge(terms, scales)
+        posterior = pooled.as_prior_mean(data).adding(blocks).fitted()
+        variance = np.max(posterior.laplace.blocks[-1].scales / scales) ** 2
+        share = posterior.prior.trusts[0]
+        return Refined(posterior.correction(), share, float(1 / variance), posterior)
+    design, penalty = scale_rows(terms.evaluate(data.values), scales), min(penalty, _NO_CHANGE)
+    offset = log_prior_of(sample) + pooled.model.on_rows(data.values, sample.table)
+    fit = solve_wide(design, targets_of(sample), offset, penalty, tol, max_iter, penalty)
+    change = Polynomial(terms, fit.weights * scales, fit.intercepts)
+    return Refined(change, 1.0, penalty, converged=bool(fit.converged))
 
 
-def smoothly(data: Expansion, rules: Rules, penalty: float | None) -> Refinement:
-    """Refine a pooled model by adding the smooth model's terms to it.
-
-    `penalty` multiplies the penalties that the smooth model learns. If it is None they are left as
-    they are, and the share of the pooled model to keep is learned.
-    """
-
-    def refine(pooled: Polynomial, held_out: Floats, folds: Folds) -> Refined:
-        basis, sample = SmoothBasis(data), data.sample
-        if penalty is None:
-            start = _learning_the_share(data, pooled, held_out, folds)
-        else:
-            start = Posterior.empty(sample, pooled.on_rows(data.values, sample.table))
-        posterior = TermSearch(basis, rules).grown(start.adding(basis.additive()).fitted())
-        if penalty is None:
-            return Refined(posterior.correction(), posterior.prior.trusts[0], 1.0, posterior)
-        factor = min(penalty, _NO_CHANGE)
-        posterior = posterior.widened(posterior.blocks, 1 / factor)
-        return Refined(posterior.correction(), 1.0, factor, posterior)
-
-    return refine
+def refine_smoothly(
+    data: Expansion, rules: Rules, pooled: Pooled, penalty: float | None
+) -> Refined:
+    """Add the smooth model's terms. A `penalty` multiplies the penalties that they learn."""
+    basis, sample = SmoothBasis(data), data.sample
+    if penalty is None:
+        start = pooled.as_prior_mean(data)
+    else:
+        start = Posterior.empty(sample, pooled.model.on_rows(data.values, sample.table))
+    posterior = TermSearch(basis, rules).grown(start.adding(basis.additive()).fitted())
+    if penalty is None:
+        return Refined(posterior.correction(), posterior.prior.trusts[0], 1.0, posterior)
+    penalty = min(penalty, _NO_CHANGE)
+    posterior = posterior.widened(posterior.blocks, 1 / penalty)
+    return Refined(posterior.correction(), 1.0, penalty, posterior)

@@ -23,6 +23,7 @@ _MAX_STEP = 20.0  # a longer step is cut to this, or to twice the last step
 _JITTER = 1e-14  # the relative rounding error of the Hessian's diagonal, added to keep it regular
 _FORCING = 0.04  # conjugate gradients stop at this squared relative residual or less
 _LEAST_EXPONENT = -40.0  # far below this lie denormal numbers, which make every later product slow
+_LEAST_SHARE = np.exp(_LEAST_EXPONENT)
 _CACHED_ROWS = 1024  # of a design, summed into the Hessian at a time
 
 
@@ -42,7 +43,7 @@ def solve_batch(
     weights = np.zeros((n_problems, *shape))
     weights[:, :, :1] = prior
     centres, scales = np.zeros((n_problems, width)), np.ones((n_problems, width))
-    converged, design = np.zeros(n_problems, dtype=bool), _aligned(width, n_rows)
+    converged, design = np.zeros(n_problems, dtype=bool), np.zeros((width, n_rows))
     design[0] = 1
     n_steps = _solve_each(
         np.require(functions, float, ["C", "W"]),
@@ -53,18 +54,12 @@ def solve_batch(
         float(tol),
         int(min(max_iter, sys.maxsize)),
         (weights, centres, scales, converged),
-        (design, _aligned(n_outputs, n_rows), _aligned(n_outputs, n_rows), _aligned(3, n_rows)),
+        (design, *np.zeros((2, n_outputs, n_rows)), np.zeros((3, n_rows))),
         (np.zeros((2, width)), np.zeros((5, *shape)), np.zeros((*shape, width))),
     )
     weights /= scales[:, None]
     intercepts = weights[:, :, 0] - np.vecdot(weights, centres[:, None]) - prior[:, :, 0]
     return Coefficients(weights[:, :, 1 : 1 + n_terms], intercepts, converged, n_steps)
-
-
-def _aligned(n_arrays: int, n_rows: int) -> Floats:
-    """Return zeros that start on a cache line, where vector instructions read them fastest."""
-    room = np.zeros(n_arrays * n_rows + 8)
-    return room[-room.ctypes.data // 8 % 8 :][: n_arrays * n_rows].reshape(n_arrays, n_rows)
 
 
 @kernel
@@ -102,8 +97,11 @@ def _solve_each(
             damped[t] = ridge[t] + _JITTER / 10
         n_steps, size, last_loss = 0, 0.0, 0.0
         while n_steps < max_iter and not converged[i]:
-            _scores(design, weights, p)
-            loss = _probabilities(p, counts, totals, residuals, sums, room)
+            if n_steps:
+                _scores(design, weights, p)
+                loss = _probabilities(p, counts, totals, residuals, sums, room)
+            else:
+                loss = _at_the_prior(p, counts, totals, residuals, sums)
             slope, penalty = _gradient(design, residuals, ridge, weights, gradient, step)
             # While the loss still falls along the last step, that step cannot have raised it.
             rise = 0.0
@@ -213,6 +211,22 @@ def _probabilities(
             p[k, r] /= sums[r]
             residuals[k, r] = totals[r] * p[k, r] - counts[k, r]
     return loss
+
+
+@kernel
+def _at_the_prior(
+    p: Floats, counts: Floats, totals: Floats, residuals: Floats, sums: Floats
+) -> float:
+    """Do as `_probabilities` before the first step, when every row gets the classes' shares."""
+    loss, share = 0.0, 0.0
+    for k in range(len(p)):
+        share = _LEAST_SHARE
+        for r in range(len(totals)):
+            share += counts[k, r]
+        for r in range(len(totals)):
+            p[k, r], residuals[k, r], sums[r] = share, totals[r] * share - counts[k, r], 1.0
+        loss -= share * np.log(share)
+    return loss - (1 - share) * np.log(1 - share) if len(p) == 1 and share < 1 else loss
 
 
 @kernel

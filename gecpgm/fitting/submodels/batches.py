@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -34,15 +35,16 @@ class Batch:
 
     terms: Terms  # (regions, terms), over the rows of `functions`
     scales: Floats  # (terms,)
-    functions: Matrix  # (functions, rows); for patterns, (functions, codes)
-    y: Ints
-    weights: Floats
-    n_classes: int
+    functions: Matrix  # (functions, rows or patterns)
+    targets: Callable[[], Targets]  # of each region, or one for all; the worker counts them
     settings: SolverSettings
 
     def fit(self) -> tuple[Coefficients, Floats]:
         """Return the coefficients, and the log prior (regions, outputs) of each region's rows."""
-        functions, targets = self._problem()
+        functions, targets = self.functions, self.targets()
+        if not (occurs := targets.totals.any(axis=(0, 1))).all():  # patterns that no row has
+            functions = functions[:, occurs]
+            targets = Targets(targets.counts[..., occurs], targets.totals[..., occurs])
         (n_regions, n_terms), (penalty, tol, max_iter) = self.terms.first.shape, self.settings
         priors = np.broadcast_to(targets.log_prior()[..., 0], (n_regions, targets.counts.shape[1]))
         if n_terms <= _SMALL_TERMS:
@@ -51,10 +53,6 @@ class Batch:
         fits = [self._solve_wide(functions, targets, region) for region in range(n_regions)]
         weights, intercepts, converged, steps = map(np.array, zip(*fits, strict=True))
         return Coefficients(weights * self.scales, intercepts, converged, int(steps.max())), priors
-
-    def _problem(self) -> tuple[Matrix, Targets]:
-        """Return the function values, by row or by pattern, and the targets of each region."""
-        raise NotImplementedError
 
     def _solve_wide(self, functions: Matrix, targets: Targets, region: int) -> Coefficients:
         terms = self.terms[region]
@@ -66,39 +64,25 @@ class Batch:
         return solve_wide(design, targets, targets.log_prior(), *self.settings)
 
 
-@dataclass(frozen=True)
-class RowBatch(Batch):
-    """A batch of regions that are fitted to the rows themselves."""
-
-    unobserved: Bools  # (regions, rows), or (1, 1) for all
-
-    def _problem(self) -> tuple[Matrix, Targets]:
-        counts, totals = Targets.of(self.y, self.weights, self.n_classes)
-        shares = np.where(self.unobserved, UNOBSERVED, 1)[:, None]
-        return self.functions, Targets(counts * shares, totals * shares)
+def row_targets(y: Ints, weights: Floats, n_classes: int, unobserved: Bools) -> Targets:
+    """Return the targets by row. `unobserved` is (regions, rows), or (1, 1) for all."""
+    counts, totals = Targets.of(y, weights, n_classes)
+    shares = np.where(unobserved, UNOBSERVED, 1)[:, None]
+    return Targets(counts * shares, totals * shares)
 
 
-@dataclass(frozen=True)
-class PatternBatch(Batch):
-    """A batch of discrete regions that are fitted to the counts of their value patterns."""
-
-    codes: Matrix  # (features, rows)
-    features: Ints  # (regions, size), over the rows of `codes`
-    radix: Ints  # (size,)
-    slots: Ints  # for each row of `functions`, which feature of its region it is of
-    can_be_unobserved: bool  # the last pattern has every feature missing
-
-    def _problem(self) -> tuple[Matrix, Targets]:
-        codes: Matrix = as_dense(self.codes)
-        counts = count_patterns(
-            codes, self.features, self.radix, self.y, self.weights, self.n_classes
-        )
-        if self.can_be_unobserved:
-            counts[:, :, -1] *= UNOBSERVED
-        digits = np.indices(self.radix.tolist()).reshape(len(self.radix), -1)
-        if not (occurs := counts.any(axis=(0, 1))).all():
-            counts, digits = counts[:, :, occurs], digits[:, occurs]
-        targets = Targets(
-            counts[:, 1 if self.n_classes == 2 else 0 :], counts.sum(axis=1, keepdims=True)
-        )
-        return np.take_along_axis(self.functions, digits[self.slots], axis=1), targets
+def pattern_targets(
+    y: Ints,
+    weights: Floats,
+    n_classes: int,
+    codes: Matrix,
+    features: Ints,
+    radix: Ints,
+    can_be_unobserved: bool,
+) -> Targets:
+    """Return the targets of discrete regions, by their patterns of values."""
+    codes = as_dense(codes)
+    counts = count_patterns(codes, features, radix, y, weights, n_classes)
+    if can_be_unobserved:
+        counts[:, :, -1] *= UNOBSERVED  # the last pattern has every feature missing
+    return Targets(counts[:, 1 if n_classes == 2 else 0 :], counts.sum(axis=1, keepdims=True))

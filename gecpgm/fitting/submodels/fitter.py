@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,7 +14,7 @@ from gecpgm.data.table import blocks
 from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.parallel import run_tasks
 from gecpgm.fitting.solvers.loss import Coefficients
-from gecpgm.fitting.submodels.batches import Batch, PatternBatch, RowBatch, SolverSettings
+from gecpgm.fitting.submodels.batches import Batch, SolverSettings, pattern_targets, row_targets
 from gecpgm.fitting.submodels.grouping import Group, RegionTerms, list_terms
 from gecpgm.fitting.submodels.patterns import Codes
 from gecpgm.model.matrices import take_columns
@@ -99,7 +100,7 @@ class RegionFitter:
         features, terms = group.features, listed.terms[group.terms]
         codes, functions, sample = self._codes, self.data.functions, self.data.sample
         scales = listed.basis.scales(terms[0])
-        problem = y, sample.weights[rows], int(y.max()) + 1, settings
+        labels = y, sample.weights[rows], int(y.max()) + 1
         can_be_unobserved = bool(codes.incomplete[features[0]].all())
         if not self._n_patterns(group, len(y)):
             used, local = _renumber(terms, 0)
@@ -107,23 +108,19 @@ class RegionFitter:
             if can_be_unobserved:
                 regions = RegionIndex(np.full(len(features), features.shape[1]), features.ravel())
                 unobserved = regions.unobserved(sample.table).toarray()[:, rows] > 0
-            values = _take(self.data.values, used, rows)
-            return RowBatch(local, scales, values, *problem, unobserved)
+            targets = partial(row_targets, *labels, unobserved)
+            return Batch(local, scales, _take(self.data.values, used, rows), targets, settings)
         # A function's value by pattern depends on its region, so each region gets a copy.
         used, local = _renumber(terms, np.arange(len(features))[:, None] * len(functions))
         region, function = np.divmod(used, len(functions))
+        slots = (features[region] == functions.owner[function, None]).argmax(axis=1)
+        radix = codes.radix[features[0]]
+        digits = np.indices(radix.tolist()).reshape(len(radix), -1)
+        values = codes.functions[function[:, None], digits[slots]]
         columns, places = np.unique(features, return_inverse=True)
-        return PatternBatch(
-            local,
-            scales,
-            codes.functions[function],
-            *problem,
-            codes=_take(codes.codes, columns, rows),
-            features=places.reshape(features.shape),
-            radix=codes.radix[features[0]],
-            slots=(features[region] == functions.owner[function, None]).argmax(axis=1),
-            can_be_unobserved=can_be_unobserved,
-        )
+        counted = _take(codes.codes, columns, rows), places.reshape(features.shape), radix
+        targets = partial(pattern_targets, *labels, *counted, can_be_unobserved)
+        return Batch(local, scales, values, targets, settings)
 
     def _assemble(
         self,
