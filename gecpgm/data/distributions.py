@@ -39,16 +39,14 @@ class Tally(NamedTuple):
     def of(cls, sample: Sample) -> Tally:
         table, weights = sample.table, sample.without_class_weights().weights
         if table.is_sparse:
-            ends = [
-                end.toarray().ravel() for end in (table.values.nanmin(0), table.values.nanmax(0))
-            ]
+            ends = [table.values.nanmin(0).toarray(), table.values.nanmax(0).toarray()]
         else:
             ends = [np.fmin.reduce(table.values), np.fmax.reduce(table.values)]
         levels: list[np.ndarray] = [np.empty(0)]
         for j in np.flatnonzero(table.n_levels > 0).tolist():
             codes = np.nan_to_num(table.column(j), nan=-1).astype(np.intp)
             levels.append(np.bincount(codes + 1, weights, table.n_levels[j] + 1)[1:])
-        missing, both_ends = weights @ table.missing(), np.column_stack(ends).astype(float)
+        missing, both_ends = weights @ table.missing(), np.vstack(ends, dtype=float).T
         return cls(len(sample), weights.sum(), both_ends, missing, np.concatenate(levels))
 
     @staticmethod
@@ -125,10 +123,8 @@ class Distributions:
             points = np.append(self.ranges[j, 0], self.cuts[j, known])
             shares = np.append(0, self.cumulative[j, known])
             points, shares = points[order := np.argsort(points, kind="stable")], shares[order]
-        slack = (
-            np.minimum(_SINGLE_PRECISION * np.abs(values), _MOST_SLACK * np.ptp(points)) + 1e-300
-        )
-        return np.interp(values + slack, points, shares, right=present)
+        slack = np.minimum(_SINGLE_PRECISION * np.abs(values), _MOST_SLACK * np.ptp(points))
+        return np.interp(values + slack.clip(1e-300), points, shares, right=present)
 
     def share_at(self, j: int, value: float) -> float:
         """Return the share of the rows that hold a value, or 0 if it is no quantile."""
@@ -143,9 +139,8 @@ class Distributions:
         for scores in score(sample.table):
             distinct, inverse = np.unique(scores.round(9), return_inverse=True)
             reached = np.cumsum(np.bincount(inverse, sample.weights)) / sample.weights.sum()
-            last = np.searchsorted(reached, np.arange(1, 10) / 10).clip(
-                max=max(len(distinct) - 2, 0)
-            )
+            last = np.searchsorted(reached, np.arange(1, 10) / 10)
+            last = last.clip(max=max(len(distinct) - 2, 0))
             above = np.append(distinct, distinct[-1] + 1)[last + 1]
             deciles.append([round_between(distinct[last], above), reached[last]])
         return replace(self, scores=np.array(deciles))

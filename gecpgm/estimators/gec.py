@@ -312,9 +312,8 @@ class GECClassifier(HasStructure, AdditiveClassifier, HasCoefficients):
         del source  # it holds the functions' values, whose memory the bands can use
         self._keep(fit, sample)
         if self.additive_model_ is not None:
-            self.distributions_ = Distributions.learn(sample, self.schema_, X).with_scores(
-                self.additive_model_.scores, sample
-            )
+            distributions = Distributions.learn(sample, self.schema_, X)
+            self.distributions_ = distributions.with_scores(self.additive_model_.scores, sample)
             self.bands_ = bands_of(self.additive_model_, sample, fit.prior_variances())
         return fit, folds, inputs
 

@@ -92,9 +92,8 @@ class _Reader:
     def strongest_parts(self) -> list[int]:
         """Return the features and interactions, ascending, whose terms share the covariance."""
         layout, n_parts = self.layout, self.model.contributions.n_parts
-        strengths = np.bincount(
-            layout.part, (layout.weights**2).mean(axis=0) * self.spreads, n_parts
-        )
+        squares = (layout.weights**2).mean(axis=0) * self.spreads
+        strengths = np.bincount(layout.part, squares, n_parts)
         sizes = np.bincount(layout.part, self.variances > 0, n_parts)
         most = min(_JOINT_TERMS, (_JOINT_ENTRIES / len(self.curvature)) ** 0.5)
         order = np.argsort(-strengths, kind="stable")
@@ -163,9 +162,8 @@ class _Reader:
                     errors[feature][:, 1 : 1 + len(at), 1 : 1 + len(at)] += error[:, at][:, :, at]
         for part, linear in maps.items():
             used = np.flatnonzero(linear.any(axis=0))
-            errors[part] += (
-                linear[:, used] @ covariance[:, 1 + used[:, None], 1 + used] @ linear[:, used].T
-            )
+            shared = covariance[:, 1 + used[:, None], 1 + used]
+            errors[part] += linear[:, used] @ shared @ linear[:, used].T
         return errors
 
     def _purification(self, part: int, terms: Ints) -> tuple[Floats, Floats]:
@@ -182,9 +180,8 @@ class _Reader:
         variances, by_lookup = {lookup.key: lookup.weights[0] for lookup in prior.lookups}, []
         for lookup in self.model.polynomial.lookups:
             cells = cells_of(self.sample.table.column(lookup.feature), lookup.edges)
-            curvature = self.curvature * (
-                1 if lookup.times is None else self.values[lookup.times] ** 2
-            )
+            times = 1 if lookup.times is None else self.values[lookup.times]
+            curvature = self.curvature * times**2
             sums = np.array([np.bincount(cells, c, len(lookup.edges) + 2) for c in curvature])
             # Centring takes away the more of a cell's variance, the more rows it holds.
             kept = (1 - sums / sums.sum(axis=1, keepdims=True))[:, :-1]

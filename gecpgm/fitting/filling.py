@@ -63,9 +63,8 @@ def learn_filling(
     shared = (values[guides] @ values.T) ** 2 / variances.clip(_CONSTANT)
     shared[owner[guides, None] == owner] = 0
     worth = (importances[owner[guides]] / variances[guides].clip(TINY)) @ shared / roughness
-    usable = np.flatnonzero(
-        (variances > _CONSTANT) & (importances[owner] > 0) & ~np.isin(owner, list(constrained))
-    )
+    is_free = ~np.isin(owner, list(constrained))
+    usable = np.flatnonzero((variances > _CONSTANT) & (importances[owner] > 0) & is_free)
     regressors = np.sort(usable[np.argsort(-worth[usable], kind="stable")[:_MAX_REGRESSORS]])
 
     design = values[regressors]

@@ -94,9 +94,8 @@ def _regress(
     for size in np.unique(sizes):
         entries = firsts[sizes == size, None] + np.arange(size)
         used_by = places[entries]
-        weights[entries] = np.linalg.solve(
-            covariance[used_by[:, :, None], used_by[:, None]], moments[entries]
-        )
+        grams = covariance[used_by[:, :, None], used_by[:, None]]
+        weights[entries] = np.linalg.solve(grams, moments[entries])
     return weights.T.copy()
 
 
@@ -104,7 +103,9 @@ def strengths(parts: Contributions, sample: Sample) -> Strengths:
     sample = _thinned(sample, parts, _MEASURING_ROWS)
     shares, n_outputs = sample.weights / sample.weights.sum(), len(parts.model.intercept)
     variances = np.zeros(parts.n_parts)
-    for scores in parts.of_each_output(sample.table):
+    centred = parts.centred(parts.values(sample.table))
+    for output in range(n_outputs):
+        scores = parts.on_rows(centred, sample.table, output)
         scores[: parts.n_features] = parts.by_feature @ scores
         scores -= (scores @ shares)[:, None]
         variances += np.square(scores, out=scores) @ shares / n_outputs

@@ -59,9 +59,8 @@ def recalibrated_bands(bands: Bands, model: AdditiveModel, sample: Sample, offse
     centres = np.average(scores, axis=1, weights=curvature)
     information = (curvature * (scores - centres[:, None]) ** 2).sum() + TINY
     # The weights move this way with the scale, and the intercept so that the centre stays.
-    along = np.column_stack(
-        [model.contributions.baseline - centres, layout.weights[:, bands.joint_terms]]
-    )
+    from_centre = model.contributions.baseline - centres
+    along = np.column_stack([from_centre, layout.weights[:, bands.joint_terms]])
     joint += along[:, :, None] * along[:, None] / information
     joint[:, 0, 0] += 1 / curvature.sum(axis=1)
     return replace(bands, joint=joint)

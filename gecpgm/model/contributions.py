@@ -6,7 +6,6 @@ first.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -215,33 +214,24 @@ class Contributions:
         With `by_feature` the shape is (features, rows), and each interaction is shared among its
         features.
         """
-        return self._of_blocks(table, self._centred_blocks(table), output, by_feature)
-
-    def of_each_output(self, table: Table) -> Iterator[Floats]:
-        """Yield the contributions (parts, rows) to each output in turn.
-
-        The basis functions are evaluated once, and held in memory for all the rows.
-        """
-        centred = list(self._centred_blocks(table))
-        for output in range(len(self.model.intercept)):
-            yield self._of_blocks(table, centred, output, by_feature=False)
-
-    def _centred_blocks(self, table: Table) -> Iterator[tuple[slice, Floats]]:
+        scores = np.empty((self.n_features if by_feature else self.n_parts, table.n_rows))
         for rows in self.functions.row_blocks(table.n_rows, 2**20):
-            yield rows, self.centred(self.values(table.take(rows)))
+            piece = table.take(rows)
+            centred = self.centred(self.values(piece))
+            scores[:, rows] = self.on_rows(centred, piece, output, by_feature)
+        return scores
 
-    def _of_blocks(
-        self, table: Table, centred: Iterable[tuple[slice, Floats]], output: int, by_feature: bool
+    def on_rows(
+        self, centred: Floats, table: Table, output: int, by_feature: bool = False
     ) -> Floats:
-        scores = np.zeros((self.n_features if by_feature else self.n_parts, table.n_rows))
-        for rows, values in centred:
-            scores[:, rows] = self.of_values(values, output, by_feature)
-            for lookup in self.model.lookups:
-                added, part = lookup.on_rows(values, table.take(rows))[output], self.part_of(lookup)
-                if by_feature and part >= self.n_features:
-                    scores[self.members[part - self.n_features, :2], rows] += added / 2
-                else:
-                    scores[part, rows] += added
+        """Return `of` for a table whose `centred` function values are known."""
+        scores = self.of_values(centred, output, by_feature)
+        for lookup in self.model.lookups:
+            added, part = lookup.on_rows(centred, table)[output], self.part_of(lookup)
+            if by_feature and part >= self.n_features:
+                scores[self.members[part - self.n_features, :2]] += added / 2
+            else:
+                scores[part] += added
         for offsets in self.model.offsets if table.has_missing else ():
             regions = offsets.regions
             per_feature = sparse.diags_array(offsets.scores[output] / regions.sizes)

@@ -122,9 +122,8 @@ class BasisFunctions:
             sizes[j] += sum(len(primitive.frequencies) for primitive in each)
         owner = np.repeat(np.arange(len(sizes)), sizes)
         index = np.arange(len(owner)) - (np.cumsum(sizes) - sizes)[owner]
-        kind = np.where(
-            n_levels[owner] != NUMERIC, Kind.LEVEL, np.where(index, Kind.COSINE, Kind.VALUE)
-        )
+        kind = np.where(index, Kind.COSINE, Kind.VALUE)
+        kind[n_levels[owner] != NUMERIC] = Kind.LEVEL
         kind[incomplete[owner] & (index == ordinary[owner] - 1)] = Kind.MISSING
         kind[index >= ordinary[owner]] = Kind.PRIMITIVE
         index += n_levels[owner] == 2
@@ -348,9 +347,8 @@ class BasisFunctions:
             kept[span] = primitive.kind == CODE or np.isin(np.r_[span], used).any()
             if kept[span].all():
                 primitives[j] = (*primitives.get(j, ()), primitive)
-        arrays = {
-            f: getattr(self, f)[kept] for f in ("owner", "kind", "index", "centre", "scale", "mean")
-        }
+        names = "owner", "kind", "index", "centre", "scale", "mean"
+        arrays = {name: getattr(self, name)[kept] for name in names}
         fewer = replace(self, splines=splines, primitives=primitives, **arrays)
         is_late = fewer.kind >= Kind.MISSING  # these are numbered after their feature's cosines
         fewer.index[is_late] = (np.arange(len(fewer)) - fewer.starts[fewer.owner])[is_late]

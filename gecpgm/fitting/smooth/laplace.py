@@ -343,7 +343,7 @@ class ByTerms(Laplace):
     """
 
     forcing = 0.2
-    _factored_at: Floats  # the curvature that the factors were built from
+    factored_at: Floats  # the curvature that the factors were built from
     _factors: list[_DrawnRowFactor | _TermFactor]
 
     def __init__(
@@ -356,10 +356,10 @@ class ByTerms(Laplace):
         self._cell_variances = list(map(self.cell_variances, self._cells))
         self._n_joint = sum(map(len, self._joint))
         if isinstance(earlier, ByTerms) and (reused := earlier._reusable_for(self)):
-            self._factored_at = earlier._factored_at
+            self.factored_at = earlier.factored_at
             self._factors = [factor.with_variances_of(self._joint) for factor in reused]
         else:
-            self._factored_at, self._factors = self.curvature, self._factored()
+            self.factored_at, self._factors = self.curvature, self._factored()
         self._uncertain = np.array([_is_uncertain(w, _SKIPPED_IN_STEP) for w in self.curvature])
 
     def _factored(self) -> list[_DrawnRowFactor | _TermFactor]:
@@ -378,7 +378,7 @@ class ByTerms(Laplace):
     def _reusable_for(self, later: ByTerms) -> list[_TermFactor]:
         """Return the factors, if a later approximation has the same terms and a like curvature."""
         same = [id(b.values) for b in self.blocks] == [id(b.values) for b in later.blocks]
-        change = np.abs(later.curvature - self._factored_at).sum()
+        change = np.abs(later.curvature - self.factored_at).sum()
         serves = same and change <= _REUSED * later.curvature.sum()
         return [factor for factor in self._factors if serves and isinstance(factor, _TermFactor)]
 

@@ -45,6 +45,7 @@ def solve_batch(
     centres, scales = np.zeros((n_problems, width)), np.ones((n_problems, width))
     converged, design = np.zeros(n_problems, dtype=bool), np.zeros((width, n_rows))
     design[0] = 1
+    p, residuals = np.zeros((2, n_outputs, n_rows))
     n_steps = _solve_each(
         np.require(functions, float, ["C", "W"]),
         np.array([terms.first, terms.second], np.int64, order="C"),
@@ -54,7 +55,7 @@ def solve_batch(
         float(tol),
         int(min(max_iter, sys.maxsize)),
         (weights, centres, scales, converged),
-        (design, *np.zeros((2, n_outputs, n_rows)), np.zeros((3, n_rows))),
+        (design, p, residuals, np.zeros((3, n_rows))),
         (np.zeros((2, width)), np.zeros((5, *shape)), np.zeros((*shape, width))),
     )
     weights /= scales[:, None]

@@ -54,9 +54,8 @@ def log_normaliser(scores: Floats) -> Floats:
     if scores.shape[-2] == 1:
         return np.maximum(scores, 0) + np.log1p(np.exp(-np.abs(scores)))
     top = scores.max(axis=-2, keepdims=True)
-    return top + np.log(
-        np.exp(np.maximum(scores - top, _LEAST_EXPONENT)).sum(axis=-2, keepdims=True)
-    )
+    odds = np.exp(np.maximum(scores - top, _LEAST_EXPONENT))
+    return top + np.log(odds.sum(axis=-2, keepdims=True))
 
 
 def log_loss(scores: Floats, targets: Targets) -> Any:

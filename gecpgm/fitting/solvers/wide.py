@@ -43,17 +43,11 @@ def solve_wide(
     problem = _Problem(design, centre, max(penalty, _LEAST_PENALTY * total), intercept_penalty)
     start = np.zeros((len(targets.counts), len(problem.ridge)))
     least_gain = total * max(0.01 * tol, 1e-24) * min(1, 100 * tol**0.5)
-    parameters, _, converged, n_steps = minimise(
-        problem, targets, offset, start, least_gain, max_iter
-    )
+    solution = minimise(problem, targets, offset, start, least_gain, max_iter)
+    parameters, _, converged, n_steps = solution
     weights = parameters[:, :-1] if problem.span is None else parameters[:, :-1] @ problem.span.T
     intercepts = parameters[:, -1] - weights @ centre
     return Coefficients(weights, intercepts, np.array(converged), n_steps)
-
-
-def _fits_single_precision(design: Matrix) -> bool:
-    largest = max(design.max(), -design.min())
-    return bool(1 / _SINGLE_PRECISION_RANGE < largest < _SINGLE_PRECISION_RANGE)
 
 
 class _Problem(Problem):
@@ -80,10 +74,11 @@ class _Problem(Problem):
                 self.span, design = linalg.qr(design, mode="economic", check_finite=False)
             self.shift = np.zeros(len(design))
         self.exact = self.approximate = (design, design.T)
-        small = design.size < _SINGLE_PRECISION_ENTRIES
-        if not small and _fits_single_precision(design):
-            single = design.astype(np.float32)  # a Newton direction need not be exact
-            self.approximate = (single, single.T)
+        if design.size >= _SINGLE_PRECISION_ENTRIES:
+            largest = max(design.max(), -design.min())
+            if 1 / _SINGLE_PRECISION_RANGE < largest < _SINGLE_PRECISION_RANGE:
+                single = design.astype(np.float32)  # a Newton direction need not be exact
+                self.approximate = (single, single.T)
         self.ridge = np.append(np.full(design.shape[0], penalty), intercept_penalty)
         self._design, self._uses = self.approximate[0], 0
         self._n_draws = max(_DRAWS_A_TERM * design.shape[0], _LEAST_DRAWS)

@@ -47,9 +47,8 @@ class Inputs:
 
     @classmethod
     def encoded(cls, table: Table, functions: BasisFunctions) -> Inputs:
-        return cls(
-            functions.transform(table).T, functions.starts, table.missing().tocsc(), functions
-        )
+        values = functions.transform(table).T
+        return cls(values, functions.starts, table.missing().tocsc(), functions)
 
     @classmethod
     def raw(cls, columns: Columns) -> Inputs:
@@ -140,19 +139,15 @@ def choose_models(estimator: Any, regions: Sequence[Region], seed: Any) -> list[
                 raise ValueError(f"estimator has no classifier for the region {region!r}.")
         elif callable(estimator) and not hasattr(estimator, "fit"):
             model = estimator(region)
-        if (
-            not hasattr(model, "fit")
-            or isinstance(model, type)
-            or get_tags(model).estimator_type != "classifier"
-        ):
+        is_estimator = hasattr(model, "fit") and not isinstance(model, type)
+        if not is_estimator or get_tags(model).estimator_type != "classifier":
             raise TypeError(
                 "estimator must be a scikit-learn classifier, or a function from a region to one; "
                 f"got {model!r}."
             )
         model = clone(model)
-        unseeded = [
-            k for k, v in model.get_params().items() if k.endswith("random_state") and v is None
-        ]
+        seeds = {k: v for k, v in model.get_params().items() if k.endswith("random_state")}
+        unseeded = [name for name, value in seeds.items() if value is None]
         models.append(model.set_params(**dict.fromkeys(unseeded, seed)))
     return models
 
@@ -171,9 +166,8 @@ def fit_foreign(
     Class weights or priors of the models' own cause that factor. Their evidence leaves it out, so
     that the pooled prior can apply it once. If the models disagree, it is their geometric mean.
     """
-    labels = (
-        np.arange(len(classes)) if any(map(_needs_codes, models)) else labels_for_sklearn(classes)
-    )
+    needs_codes = any(map(_needs_codes, models))
+    labels = np.arange(len(classes)) if needs_codes else labels_for_sklearn(classes)
 
     def tasks() -> Any:
         for model, region in zip(models, regions, strict=True):

@@ -30,9 +30,7 @@ class Codes:
     def of(cls, table: Table, functions: BasisFunctions) -> Codes:
         levels = np.where(functions.zero_or_one, 2, table.n_levels)
         discrete = (levels != NUMERIC) & (levels <= _MAX_LEVELS)
-        incomplete = (
-            table.missing().sum(axis=0) > 0 if table.has_missing else np.zeros_like(discrete)
-        )
+        incomplete = table.missing().sum(axis=0) > 0
         radix = np.where(discrete, levels + incomplete, 0)
         if not discrete.any():
             return cls(radix, incomplete, None, np.empty((0, 0)))
@@ -47,8 +45,7 @@ class Codes:
                 codes = np.ascontiguousarray(values.astype(np.uint8).T)
         each_code = np.arange(radix.max(), dtype=float)[:, None]
         every = Table(np.where(each_code < levels, each_code, np.nan), table.n_levels, True)
-        values = functions.transform(every)
-        return cls(radix, incomplete, codes, as_dense(values))
+        return cls(radix, incomplete, codes, as_dense(functions.transform(every)))
 
 
 def count_patterns(
