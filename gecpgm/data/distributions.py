@@ -39,16 +39,14 @@ class Tally(NamedTuple):
     def of(cls, sample: Sample) -> Tally:
         table, weights = sample.table, sample.without_class_weights().weights
         if table.is_sparse:
-            ends = [
-                end.toarray().ravel() for end in (table.values.nanmin(0), table.values.nanmax(0))
-            ]
+            ends = [table.values.nanmin(0).toarray(), table.values.nanmax(0).toarray()]
         else:
             ends = [np.fmin.reduce(table.values), np.fmax.reduce(table.values)]
         levels: list[np.ndarray] = [np.empty(0)]
         for j in np.flatnonzero(table.n_levels > 0).tolist():
             codes = np.nan_to_num(table.column(j), nan=-1).astype(np.intp)
             levels.append(np.bincount(codes + 1, weights, table.n_levels[j] + 1)[1:])
-        missing, both_ends = weights @ table.missing(), np.column_stack(ends).astype(float)
+        missing, both_ends = weights @ table.missing(), np.vstack(ends, dtype=float).T
         return cls(len(sample), weights.sum(), both_ends, missing, np.concatenate(levels))
 
     @staticmethod
@@ -125,10 +123,8 @@ class Distributions:
             points = np.append(self.ranges[j, 0], self.cuts[j, known])
             shares = np.append(0, self.cumulative[j, known])
             points, shares = points[order := np.argsort(points, kind="stable")], shares[order]
-        slack = (
-            np.minimum(_SINGLE_PRECISION * np.abs(values), _MOST_SLACK * np.ptp(points)) + 1e-300
-        )
-        return np.interp(values + slack, points, shares, right=present)
+        slack = np.minimum(_SINGLE_PRECISION * np.abs(values), _MOST_SLACK * np.ptp(points))
+        return np.interp(values + slack.clip(1e-300), points, shares, right=present)
 
     def share_at(self, j: int, value: float) -> float:
         """Return the share of the rows that hold a value, or 0 if it is no quantile."""
@@ -139,16 +135,15 @@ class Distributions:
 
     def with_scores(self, score: Callable[[Table], Floats], sample: Sample) -> Distributions:
         """Return a copy that also describes a model's scores, on some of its raw training rows."""
-        sample, found = sample.without_class_weights().thinned(_SCORED_ROWS), []
-        for own in score(sample.table):
-            distinct, inverse = np.unique(own.round(9), return_inverse=True)
+        sample, deciles = sample.without_class_weights().thinned(_SCORED_ROWS), []
+        for scores in score(sample.table):
+            distinct, inverse = np.unique(scores.round(9), return_inverse=True)
             reached = np.cumsum(np.bincount(inverse, sample.weights)) / sample.weights.sum()
-            last = np.searchsorted(reached, np.arange(1, 10) / 10).clip(
-                max=max(len(distinct) - 2, 0)
-            )
+            last = np.searchsorted(reached, np.arange(1, 10) / 10)
+            last = last.clip(max=max(len(distinct) - 2, 0))
             above = np.append(distinct, distinct[-1] + 1)[last + 1]
-            found.append([round_between(distinct[last], above), reached[last]])
-        return replace(self, scores=np.array(found))
+            deciles.append([round_between(distinct[last], above), reached[last]])
+        return replace(self, scores=np.array(deciles))
 
     def rescaled(self, scale: float, shift: Floats) -> Distributions:
         """Return the distributions of a model whose scores are ``scale * these + shift``."""
@@ -160,9 +155,9 @@ class Distributions:
     def levels(self, schema: Schema, feature: int) -> tuple[Ints, Floats]:
         """Return a categorical feature's codes in display order, and the share of each."""
         first = schema.n_levels[:feature].clip(0).sum()
-        own = slice(first, first + schema.n_levels[feature])
-        codes = np.argsort(self.level_ranks[own], kind="stable")
-        return codes, self.level_shares[own][codes]
+        span = slice(first, first + schema.n_levels[feature])
+        codes = np.argsort(self.level_ranks[span], kind="stable")
+        return codes, self.level_shares[span][codes]
 
 
 def _slack(quantiles: Floats) -> Floats:
@@ -182,22 +177,29 @@ def _cumulative(table: Table, shares: Floats, cuts: Floats) -> Floats:
     """Return the share of the weight at or below each cut."""
     if table.is_sparse:
         return (1 - shares @ (table.values > 0) - shares @ table.missing()).clip(0)[:, None]
-    found = np.zeros(cuts.shape)
+    reached = np.zeros(cuts.shape)
     for rows in blocks(table.n_rows, 1, _DRAWS):
         for part in blocks(len(cuts), _DRAWS, _IN_CACHE):
             columns = np.array(table.values[rows, part].T, float, order="C")
-            _add_shares(columns, shares[rows], cuts[part], found[part])
-    return found
+            _add_weights(columns, shares[rows], cuts[part], reached[part])
+    return reached
 
 
 @kernel
-def _add_shares(columns: Floats, shares: Floats, cuts: Floats, found: Floats) -> None:
+def _add_weights(columns: Floats, weights: Floats, cuts: Floats, totals: Floats) -> None:
+    """Add each column's weight at or below each of its cuts. They come in pairs, often repeated."""
     for j in range(len(cuts)):
-        for q in range(cuts.shape[1]):
-            cut, total = cuts[j, q], 0.0
-            for r in range(len(shares)):
-                total += shares[r] * (columns[j, r] <= cut)
-            found[j, q] += total
+        low = high = np.nan
+        to_low = to_high = 0.0
+        for q in range(0, cuts.shape[1], 2):
+            if cuts[j, q] != low or cuts[j, q + 1] != high:
+                low, high, to_low, to_high = cuts[j, q], cuts[j, q + 1], 0.0, 0.0
+                for r in range(len(weights)):
+                    value, weight = columns[j, r], weights[r]
+                    to_low += weight if value <= low else 0.0
+                    to_high += weight if value <= high else 0.0
+            totals[j, q] += to_low
+            totals[j, q + 1] += to_high
 
 
 def _quantiles(sample: Sample, ends: Floats) -> Floats:
@@ -208,31 +210,37 @@ def _quantiles(sample: Sample, ends: Floats) -> Floats:
     rows, weights = draw_rows(sample.weights, _DRAWS)
     reached = np.cumsum(weights)  # each of those rows is repeated in proportion to its weight
     repeats = np.searchsorted(reached, (np.arange(_DRAWS) + 0.5) / _DRAWS * reached[-1])
-    found = np.empty((values.shape[1], _N_QUANTILES))
-    found[:, [0, -1]] = ends
-    held_by = np.empty(found.shape)
-    for part in blocks(len(found), _DRAWS, _IN_CACHE):
+    points = np.empty((values.shape[1], _N_QUANTILES))
+    points[:, [0, -1]] = ends
+    held_by = np.ones(points.shape)
+    for part in blocks(len(points), _DRAWS, _IN_CACHE):
         columns = np.ascontiguousarray(values[rows, part].T, float)
         drawn = columns.take(repeats, axis=1)
         drawn.sort(axis=1)
-        _read_quantiles(drawn, columns, found[part], held_by[part])
-    return np.sort(np.where(are_few(held_by, len(rows)), round_rising(found), found))
+        _read_quantiles(drawn, columns, points[part], held_by[part])
+    return np.sort(np.where(are_few(held_by, len(rows)), round_rising(points), points))
 
 
 @kernel
-def _read_quantiles(drawn: Floats, columns: Floats, found: Floats, held_by: Floats) -> None:
-    """Fill in `found` between its ends from the sorted draws, and count the rows that hold each."""
-    for j in range(len(found)):
-        last = -1
-        for r in range(drawn.shape[1]):
+def _read_quantiles(drawn: Floats, columns: Floats, points: Floats, held_by: Floats) -> None:
+    """Fill in `points` between its ends from the sorted draws, and count the rows that hold each.
+
+    Nothing is counted in a column without ties, where no two rows hold one value.
+    """
+    for j in range(len(points)):
+        last, n_ties = int(not np.isnan(drawn[j, 0])) - 1, 0
+        for r in range(1, drawn.shape[1]):
             last += not np.isnan(drawn[j, r])  # missing values sort to the end
-        for q in range(_N_QUANTILES):
-            if 0 < q < _N_QUANTILES - 1:  # a column may be missing in every row drawn
-                place = int(np.rint(last * q / (_N_QUANTILES - 1)))
-                found[j, q] = drawn[j, place] if last >= 0 else found[j, 0]
-            point, count = found[j, q], 0
-            for r in range(columns.shape[1]):
-                count += columns[j, r] == point
+            n_ties += drawn[j, r] == drawn[j, r - 1]
+        for q in range(1, _N_QUANTILES - 1):  # a column may be missing in every row drawn
+            place = int(np.rint(last * q / (_N_QUANTILES - 1)))
+            points[j, q] = drawn[j, place] if last >= 0 else points[j, 0]
+        point, count = np.nan, 0
+        for q in range(_N_QUANTILES if n_ties else 0):
+            if points[j, q] != point:
+                point, count = points[j, q], 0
+                for r in range(columns.shape[1]):
+                    count += columns[j, r] == point
             held_by[j, q] = count
 
 

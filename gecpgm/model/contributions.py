@@ -6,7 +6,6 @@ first.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gecpgm.common.types import Floats, Ints, Matrix
+from gecpgm.common.types import Bools, Floats, Ints, Matrix
 from gecpgm.data import Table
 from gecpgm.data.table import blocks
 from gecpgm.model.filling import Filling
@@ -27,7 +26,6 @@ from gecpgm.model.terms import ALONE, Terms
 # The ridge penalty of purification's regressions, as a share of each function's variance. It is
 # needed because a number and its first cosine are nearly collinear.
 PURIFICATION_RIDGE = 1e-4
-_DENSE_FORM = 50  # a matrix of product weights is dense if one entry in this many is used
 
 
 class Purification(NamedTuple):
@@ -48,10 +46,7 @@ def interactions_of(terms: Terms, functions: BasisFunctions) -> tuple[Ints, Ints
     and then these sets.
     """
     n_features, owner = len(functions.zero_or_one), np.append(functions.owner, ALONE)
-    u, v, w = (
-        owner[factor].astype(np.int64, copy=False)
-        for factor in (terms.first, terms.second, terms.third)
-    )
+    u, v, w = owner.astype(np.int64)[terms.factors]
     base = n_features + 1
     keys = np.where((v != ALONE) & (u != v), base + (u * base + v) * base + w + 1, u)
     # Neighbouring terms are mostly of one set, so only the first of each run is sorted.
@@ -148,30 +143,13 @@ class Contributions:
         shared = sparse.csr_array((shares, (self.members[held], held.nonzero()[0])), shape)
         return sparse.hstack([sparse.eye_array(self.n_features), shared], format="csr")
 
-    @cached_property
-    def _paired(self) -> tuple[Ints, Ints]:
-        return self.model.terms[self.model.terms.is_pair].paired_functions()
-
-    def _upper(self, output: int) -> Matrix:
-        """Return the upper triangular W for which the products of two functions sum to a' W a.
-
-        Here a holds the values of the functions in `_paired`.
-        """
-        weights, size = self.model.weights[output, self.model.terms.is_pair], len(self._paired[0])
-        if size**2 > _DENSE_FORM * len(weights):
-            return sparse.csr_array((weights, tuple(self._paired[1])), (size, size))
-        upper = np.zeros((size, size))
-        upper[tuple(self._paired[1])] = weights
-        return upper
-
-    def _slopes(self, output: int, upper: Matrix) -> Floats:
-        slopes, used = self.model.linear_weights(len(self.functions))[output], self._paired[0]
-        slopes[used] += upper @ self.functions.mean[used] + self.functions.mean[used] @ upper
-        return slopes
-
     def own_slopes(self, output: int) -> Floats:
         """Return the weight of each centred function in its own feature's part."""
-        slopes = self._slopes(output, self._upper(output))
+        pairs, mean = self.model.terms.is_pair, self.functions.mean
+        terms, weights = self.model.terms[pairs], self.model.weights[output, pairs]
+        slopes = self.model.linear_weights(len(mean))[output]
+        slopes += np.bincount(terms.first, weights * mean[terms.second], len(mean))
+        slopes += np.bincount(terms.second, weights * mean[terms.first], len(mean))
         if self.purification is not None:
             np.add.at(slopes, self.entries[1], self.purification.weights[output])
         return slopes
@@ -179,96 +157,56 @@ class Contributions:
     def centred(self, values: Matrix) -> Floats:
         return as_dense(values) - self.functions.mean[:, None]
 
-    @cached_property
-    def _sum_by_owner(self) -> sparse.csr_array:
-        ones = np.ones(len(self.functions))
-        return sparse.csr_array((ones, np.arange(len(ones)), self.functions.starts))
+    def _linear(self, output: int) -> sparse.csr_array:
+        """Return the weight (parts, functions) of each centred function in each part."""
+        weights, parts = self.own_slopes(output), self.functions.owner
+        functions = np.arange(len(parts))
+        if self.purification is not None:
+            weights = np.append(weights, -self.purification.weights[output])
+            parts = np.append(parts, self.n_features + self.entries[0])
+            functions = np.append(functions, self.entries[1])
+        return sparse.csr_array((weights, (parts, functions)), (self.n_parts, len(self.functions)))
 
-    def of_values(self, centred: Floats, output: int) -> Floats:
-        """Return the contributions (parts, rows) of the terms, from centred function values.
+    def of_values(self, centred: Floats, output: int, by_feature: bool = False) -> Floats:
+        """Return what the terms add to `of`, from centred function values.
 
         Lookups and the corrections for missing values are left out, since they need the table.
         """
-        upper, terms = self._upper(output), self.model.terms
-        slopes, found = self._slopes(output, upper), np.zeros((self.n_parts, centred.shape[1]))
-        if sparse.issparse(upper):
-            self._add_terms(found, terms.is_pair, centred, output)
+        shares = self.by_feature if by_feature else sparse.eye_array(self.n_parts, format="csr")
+        terms, mean = self.model.terms, self.functions.mean[:, None]
+        scores = shares @ self._linear(output) @ centred
+        if self.purification is not None:
+            scores -= shares @ self.purification.means[output, :, None]
+        if by_feature and self.model.forms is not None:
+            used, forms = self.model.forms  # each factor gets half, so no pair needs a row
+            owners = shares[:, self.functions.owner[used]]
+            scores += owners @ (centred[used] * (forms[output] @ centred[used]))
         else:
-            self._add_form(found, upper, centred)
-        if (triples := terms.third != ALONE).any():
-            mean = self.functions.mean[:, None]
-            self._add_terms(found, triples, centred + mean, output)
-            at_mean = np.zeros((self.n_parts, 1))
-            self._add_terms(at_mean, triples, mean, output)
-            found -= at_mean
-        if self.purification is not None:
-            weights, means = self.purification
-            shape = (len(self.members), len(centred))
-            moved = sparse.csr_array((weights[output], self.entries), shape)
-            found[self.n_features :] -= moved @ centred
-            slopes += moved.sum(axis=0)
-            found -= means[output, :, None]
-        found[: self.n_features] += (self._sum_by_owner * slopes).tocsr() @ centred
-        return found
+            scores += self._products(terms.is_pair, centred, output, shares)
+        if terms.is_triple.any():
+            scores += self._products(terms.is_triple, centred + mean, output, shares)
+            scores -= self._products(terms.is_triple, mean, output, shares)
+        return scores
 
-    def _of_values_by_feature(self, centred: Floats, output: int) -> Floats:
-        """Return each feature's contribution, (features, rows), with interactions shared evenly.
+    def _products(self, chosen: Bools, values: Floats, output: int, shares: Matrix) -> Floats:
+        """Sum some weighted products within each part, and multiply by `shares`.
 
-        It equals ``by_feature @ of_values``, but builds no row for each pair.
+        Products of one part that differ only in their first function are summed over it before they
+        are multiplied by the others.
         """
-        upper, used, terms = self._upper(output), self._paired[0], self.model.terms
-        slopes, found = self._slopes(output, upper), np.zeros((self.n_features, centred.shape[1]))
-        if (triples := terms.third != ALONE).any():
-            shares = self.by_feature[:, self.term_parts[triples]]
-            weights, mean = self.model.weights[output, triples, None], self.functions.mean[:, None]
-            at_mean = terms[triples].evaluate(mean)
-            for rows in blocks(centred.shape[1], len(weights), 2**22):
-                products = terms[triples].evaluate(centred[:, rows] + mean) - at_mean
-                found[:, rows] += shares @ (weights * products)
-        if self.purification is not None:
-            shape = (len(self.members), len(centred))
-            moved = sparse.csr_array((self.purification.weights[output], self.entries), shape)
-            found -= (self.by_feature[:, self.n_features :] @ moved) @ centred
-            found -= (self.by_feature @ self.purification.means[output])[:, None]
-            slopes += moved.sum(axis=0)
-        by_function = centred * slopes[:, None]
-        by_function[used] += centred[used] * ((upper + upper.T) @ centred[used]) / 2
-        return found + self._sum_by_owner @ by_function
-
-    def _add_terms(self, found: Floats, chosen: np.ndarray, values: Floats, output: int) -> None:
-        terms, weights = self.model.terms[chosen], self.model.weights[output, chosen]
-        places = self.term_parts[chosen], np.arange(len(terms))
-        gather = sparse.csr_array((weights, places), (self.n_parts, len(terms)))
-        for rows in blocks(values.shape[1], len(terms), 2**22):
-            found[:, rows] += gather @ terms.evaluate(values[:, rows])
-
-    @cached_property
-    def _stretches(self) -> list[tuple[slice, Ints]]:
-        """For each feature in `_paired`, its slice of those functions and its products' parts.
-
-        The parts are those of its products with each function from its own first one on, or -1 for
-        none.
-        """
-        owner, (i, j) = self.functions.owner[self._paired[0]], self._paired[1]
-        part = np.full((len(owner), len(owner)), -1)
-        part[i, j] = self.term_parts[self.model.terms.is_pair]
-        starts = np.flatnonzero(np.diff(owner, prepend=-1, append=-1))
-        parts = np.maximum.reduceat(part, starts[:-1]) if len(owner) else part
-        return [
-            (slice(a, b), own[a:]) for a, b, own in zip(starts, starts[1:], parts, strict=False)
-        ]
-
-    def _add_form(self, found: Floats, upper: Floats, centred: Floats) -> None:
-        values = centred[self._paired[0]]
-        for own, parts in self._stretches:
-            if len(partners := np.flatnonzero(parts >= 0)):
-                rows = own.start + partners
-                products = (upper[own, rows].T @ values[own]) * values[rows]
-                firsts = np.flatnonzero(np.diff(parts[partners], prepend=-1))
-                gather = sparse.csr_array(
-                    (np.ones(len(rows)), np.arange(len(rows)), np.append(firsts, len(rows)))
-                )
-                found[parts[partners[firsts]]] += gather @ products
+        terms, parts = self.model.terms[chosen], self.term_parts[chosen]
+        others, (other,) = Terms.merge([Terms.of(terms.second, terms.third)])
+        keys = parts * len(others) + other
+        _, firsts, group = np.unique(keys, return_index=True, return_inverse=True)
+        weights = self.model.weights[output, chosen]
+        summing = sparse.csr_array((weights, (group, terms.first)), (len(firsts), len(values)))
+        gather, others = shares[:, parts[firsts]], others[other[firsts]]
+        scores = np.empty((shares.shape[0], values.shape[1]))
+        for rows in blocks(values.shape[1], len(firsts), 2**22):
+            scores[:, rows] = gather @ (
+                summing @ values[:, rows] * others.evaluate(values[:, rows])
+            )
+        return scores
 
     def of(self, table: Table, output: int, *, by_feature: bool = False) -> Floats:
         """Return each part's contribution to one output, of shape (parts, rows).
@@ -276,40 +214,30 @@ class Contributions:
         With `by_feature` the shape is (features, rows), and each interaction is shared among its
         features.
         """
-        return self._of_blocks(table, self._centred_blocks(table), output, by_feature)
-
-    def of_each_output(self, table: Table) -> Iterator[Floats]:
-        """Yield the contributions (parts, rows) to each output in turn.
-
-        The basis functions are evaluated once, and held in memory for all the rows.
-        """
-        centred = list(self._centred_blocks(table))
-        for output in range(len(self.model.intercept)):
-            yield self._of_blocks(table, centred, output, by_feature=False)
-
-    def _centred_blocks(self, table: Table) -> Iterator[tuple[slice, Floats]]:
+        scores = np.empty((self.n_features if by_feature else self.n_parts, table.n_rows))
         for rows in self.functions.row_blocks(table.n_rows, 2**20):
-            yield rows, self.centred(self.values(table.take(rows)))
+            piece = table.take(rows)
+            centred = self.centred(self.values(piece))
+            scores[:, rows] = self.on_rows(centred, piece, output, by_feature)
+        return scores
 
-    def _of_blocks(
-        self, table: Table, centred: Iterable[tuple[slice, Floats]], output: int, by_feature: bool
+    def on_rows(
+        self, centred: Floats, table: Table, output: int, by_feature: bool = False
     ) -> Floats:
-        found = np.zeros((self.n_features if by_feature else self.n_parts, table.n_rows))
-        split = self._of_values_by_feature if by_feature else self.of_values
-        for rows, values in centred:
-            found[:, rows] = split(values, output)
-            for lookup in self.model.lookups:
-                added, part = lookup.on_rows(values, table.take(rows))[output], self.part_of(lookup)
-                if by_feature and part >= self.n_features:
-                    found[self.members[part - self.n_features, :2], rows] += added / 2
-                else:
-                    found[part, rows] += added
+        """Return `of` for a table whose `centred` function values are known."""
+        scores = self.of_values(centred, output, by_feature)
+        for lookup in self.model.lookups:
+            added, part = lookup.on_rows(centred, table)[output], self.part_of(lookup)
+            if by_feature and part >= self.n_features:
+                scores[self.members[part - self.n_features, :2]] += added / 2
+            else:
+                scores[part] += added
         for offsets in self.model.offsets if table.has_missing else ():
             regions = offsets.regions
-            each = sparse.diags_array(offsets.scores[output] / regions.sizes)
-            shares = each @ regions.unobserved(table)
-            found[: self.n_features] -= (regions.membership(self.n_features).T @ shares).toarray()
-        return found
+            per_feature = sparse.diags_array(offsets.scores[output] / regions.sizes)
+            shares = per_feature @ regions.unobserved(table)
+            scores[: self.n_features] -= (regions.membership(self.n_features).T @ shares).toarray()
+        return scores
 
     def weight_norms(self) -> Floats:
         """Return the norm of each interaction's weights, a measure of strength without data."""

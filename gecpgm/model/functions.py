@@ -85,11 +85,9 @@ class BasisFunctions:
             if len(values.distinct) > (1 if clips else 2):
                 spline = fit_spline(values, n_cosines, clips=clips, fades=j in dates)
                 splines[j] = spline.through_zero() if table.is_sparse else spline
-        incomplete = (
-            numeric & (weights @ table.missing() >= _LEAST_MISSING)
-            if indicate_missing
-            else np.zeros_like(bits)
-        )
+        incomplete = numeric & indicate_missing
+        if indicate_missing:
+            incomplete &= weights @ table.missing() >= _LEAST_MISSING
         n_indicated = table.n_levels.clip(max=max_levels) if max_levels else table.n_levels
         functions = cls._unscaled(n_indicated, splines, incomplete, bits, primitives)
         for j in np.flatnonzero(table.n_levels > n_indicated).tolist():
@@ -124,9 +122,8 @@ class BasisFunctions:
             sizes[j] += sum(len(primitive.frequencies) for primitive in each)
         owner = np.repeat(np.arange(len(sizes)), sizes)
         index = np.arange(len(owner)) - (np.cumsum(sizes) - sizes)[owner]
-        kind = np.where(
-            n_levels[owner] != NUMERIC, Kind.LEVEL, np.where(index, Kind.COSINE, Kind.VALUE)
-        )
+        kind = np.where(index, Kind.COSINE, Kind.VALUE)
+        kind[n_levels[owner] != NUMERIC] = Kind.LEVEL
         kind[incomplete[owner] & (index == ordinary[owner] - 1)] = Kind.MISSING
         kind[index >= ordinary[owner]] = Kind.PRIMITIVE
         index += n_levels[owner] == 2
@@ -142,11 +139,8 @@ class BasisFunctions:
         for j in self.primitives:
             seen[self._blind_to_codes(j)] -= weights @ np.isin(table.column(j), self.codes_of(j))
         seen = np.maximum(seen, 1e-9 * weights.min())
-        if (
-            self.is_identity
-            and not (table.has_missing or with_spread)
-            and table.values.dtype == float
-        ):
+        is_as_given = self.is_identity and table.values.dtype == float and not table.has_missing
+        if is_as_given and not with_spread:
             return weights @ table.values / seen, np.ones(len(self))
         stay_sparse = self.stays_sparse(table)
         parts = [slice(None)] if stay_sparse else list(self.row_blocks(table.n_rows, 2**22))
@@ -155,9 +149,8 @@ class BasisFunctions:
         if not with_spread:
             return mean, np.ones(len(self))
         if stay_sparse:
-            squares = sum(self._sparse(table.take(p)).power(2) @ weights[p] for p in parts) / seen
-            varies = squares > mean**2 * (1 + _FLAT_SPARSE)
-            return mean, np.sqrt(np.where(varies, squares - mean**2, 0))
+            variances = self._sparse(table).power(2) @ weights / seen - mean**2
+            return mean, np.sqrt(np.where(variances > _FLAT_SPARSE * mean**2, variances, 0))
         centred = replace(self, centre=mean)
         squares = sum(centred._dense(table.take(part)) ** 2 @ weights[part] for part in parts)
         return mean, np.sqrt(squares / seen)
@@ -178,16 +171,20 @@ class BasisFunctions:
     @cached_property
     def spans(self) -> list[tuple[int, Primitive, slice]]:
         """Each primitive, with its feature and the positions of its functions."""
-        found = []
+        spans = []
         for j, primitives in sorted(self.primitives.items()):
-            start = self.starts[j + 1] - sum(len(each.frequencies) for each in primitives)
-            for each in primitives:
-                found.append((j, each, slice(start, start := start + len(each.frequencies))))
-        return found
+            start = self.starts[j + 1] - sum(len(primitive.frequencies) for primitive in primitives)
+            for primitive in primitives:
+                spans.append(
+                    (j, primitive, slice(start, start := start + len(primitive.frequencies)))
+                )
+        return spans
 
     @property
     def cycles(self) -> list[tuple[int, Primitive, slice]]:
-        return [each for each in self.spans if each[1].cycle is not None]
+        return [
+            (j, primitive, at) for j, primitive, at in self.spans if primitive.cycle is not None
+        ]
 
     def with_only(self, component: str) -> BasisFunctions:
         """Return the functions with every cycle but the one so named held at its mean, 0."""
@@ -227,21 +224,15 @@ class BasisFunctions:
             is_direct[span] = False
         return np.flatnonzero(is_direct)
 
-    @cached_property
-    def _is_scaled(self) -> bool:
-        return bool(self.centre.any() or (self.scale != 1).any())
-
-    @cached_property
-    def _has_wide_column(self) -> bool:
-        return bool(np.diff(self.starts).max() > _WIDE_COLUMN)
-
     def row_blocks(self, n_rows: int, entries: int) -> Iterator[slice]:
         """Split rows into blocks of about so many values. Each spline costs a call in each."""
         most_width = entries // _LEAST_SPLINE_ROWS if self.splines else len(self)
         return blocks(n_rows, min(len(self), most_width), entries)
 
     def stays_sparse(self, table: Table) -> bool:
-        wide = self._has_wide_column and len(self) * table.n_rows > _DENSE_ENTRIES
+        wide = (
+            len(self) * table.n_rows > _DENSE_ENTRIES and np.diff(self.starts).max() > _WIDE_COLUMN
+        )
         return table.is_sparse or bool(wide and not self.centre[self.kind == Kind.LEVEL].any())
 
     def transform(self, table: Table, dtype: Any = float) -> Matrix:
@@ -289,7 +280,7 @@ class BasisFunctions:
         levels, marks = self.kind[direct] == Kind.LEVEL, self.kind[direct] == Kind.MISSING
         out[levels] = out[levels] == self.index[direct][levels, None]
         out[marks] = np.isnan(out[marks])
-        if self._is_scaled:
+        if self.centre.any() or (self.scale != 1).any():
             out -= self.centre[direct, None]
             out /= self.scale[direct, None]
         if absent is not None:
@@ -316,7 +307,7 @@ class BasisFunctions:
     def _sparse_indicators(self, table: Table) -> Matrix:
         parts = []
         for j in range(table.n_features):
-            own = slice(self.starts[j], self.starts[j + 1])
+            span = slice(self.starts[j], self.starts[j + 1])
             if table.n_levels[j] <= _WIDE_COLUMN:
                 parts.append(sparse.csr_array(self.select([j])._dense(table.select([j]))))
                 continue
@@ -324,7 +315,7 @@ class BasisFunctions:
             rows, absent = np.flatnonzero(~np.isnan(codes)), np.isnan(codes)[None] * 1.0
             shape = (int(table.n_levels[j]), table.n_rows)
             marks = sparse.csr_array((np.ones(len(rows)), (codes[rows].astype(int), rows)), shape)
-            parts.append(marks + sparse.csr_array(self.mean[own, None]) @ sparse.csr_array(absent))
+            parts.append(marks + sparse.csr_array(self.mean[span, None]) @ sparse.csr_array(absent))
         return sparse.vstack(parts, format="csr")
 
     def positions_of(self, features: Sequence[int]) -> Ints:
@@ -332,9 +323,9 @@ class BasisFunctions:
 
     def select(self, features: Sequence[int]) -> BasisFunctions:
         """Return the functions of some ascending features, which are renumbered from 0."""
-        own = self.positions_of(features)
-        identity = np.searchsorted(features, self.owner[own]), self.kind[own], self.index[own]
-        moments = self.centre[own], self.scale[own], self.mean[own]
+        kept = self.positions_of(features)
+        identity = np.searchsorted(features, self.owner[kept]), self.kind[kept], self.index[kept]
+        moments = self.centre[kept], self.scale[kept], self.mean[kept]
         splines = {i: self.splines[j] for i, j in enumerate(features) if j in self.splines}
         primitives = {i: self.primitives[j] for i, j in enumerate(features) if j in self.primitives}
         bits = self.zero_or_one[list(features)]
@@ -356,24 +347,23 @@ class BasisFunctions:
             kept[span] = primitive.kind == CODE or np.isin(np.r_[span], used).any()
             if kept[span].all():
                 primitives[j] = (*primitives.get(j, ()), primitive)
-        arrays = {
-            f: getattr(self, f)[kept] for f in ("owner", "kind", "index", "centre", "scale", "mean")
-        }
+        names = "owner", "kind", "index", "centre", "scale", "mean"
+        arrays = {name: getattr(self, name)[kept] for name in names}
         fewer = replace(self, splines=splines, primitives=primitives, **arrays)
         is_late = fewer.kind >= Kind.MISSING  # these are numbered after their feature's cosines
         fewer.index[is_late] = (np.arange(len(fewer)) - fewer.starts[fewer.owner])[is_late]
         return fewer, np.flatnonzero(kept)
 
     def names(self, schema: Schema) -> list[str]:
-        features, found = schema.names, []
+        features, names = schema.names, []
         for j, kind, index in zip(self.owner, self.kind, self.index, strict=True):
             levels = schema.levels[j]
             if kind == Kind.LEVEL and levels:
-                found.append(f"{features[j]}={levels[index]}")
+                names.append(f"{features[j]}={levels[index]}")
             elif kind == Kind.COSINE:
-                found.append(f"s{index}({features[j]})")
+                names.append(f"s{index}({features[j]})")
             elif kind == Kind.MISSING:
-                found.append(f"missing({features[j]})")
+                names.append(f"missing({features[j]})")
             else:
-                found.append(features[j])
-        return found
+                names.append(features[j])
+        return names

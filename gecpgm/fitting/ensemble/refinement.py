@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -18,11 +18,12 @@ from gecpgm.fitting.smooth.prior import Candidate
 from gecpgm.fitting.smooth.rules import Rules
 from gecpgm.fitting.smooth.search import TermSearch
 from gecpgm.fitting.solvers.wide import solve_wide
+from gecpgm.fitting.submodels.grouping import RegionTerms
 from gecpgm.model.matrices import scale_rows
 from gecpgm.model.polynomial import Polynomial
-from gecpgm.model.terms import MAX_PRODUCT_BYTES, Terms
+from gecpgm.model.terms import MAX_PRODUCT_BYTES
 
-NO_CHANGE = 1e100  # a penalty under which nothing moves
+_NO_CHANGE = 1e100  # a penalty under which nothing moves
 
 
 class Refined(NamedTuple):
@@ -35,88 +36,67 @@ class Refined(NamedTuple):
     converged: bool = True
 
 
-class Refinement(Protocol):
-    """A way to refit a pooled model's weights jointly."""
+class Pooled(NamedTuple):
+    """A pooled model to be refined, with its out-of-fold evidence on some folds."""
 
-    def __call__(self, pooled: Polynomial, held_out: Floats, folds: Folds) -> Refined:
-        """Refine a pooled model, whose out-of-fold evidence on `folds` is `held_out`."""
+    model: Polynomial
+    held_out: Floats
+    folds: Folds
 
-
-def _learning_the_share(
-    data: Expansion, pooled: Polynomial, held_out: Floats, folds: Folds
-) -> Posterior:
-    """Start a posterior whose prior mean is the pooled model, with a trust to be learned."""
-    evidence = pooled.on_rows(data.values, data.sample.table)  # for rows that no fold holds out
-    if folds.splits:
-        evidence[:, folds.rows] = held_out
-    return Posterior.empty(independent(data.sample)).adding(
-        {}, [Candidate("pooled", pooled, evidence)]
-    )
+    def as_prior_mean(self, data: Expansion) -> Posterior:
+        """Start a posterior whose prior mean is this model, with a trust to be learned."""
+        evidence = self.model.on_rows(data.values, data.sample.table)  # for rows in no fold
+        if self.folds.splits:
+            evidence[:, self.folds.rows] = self.held_out
+        candidate = Candidate("pooled", self.model, evidence)
+        return Posterior.empty(independent(data.sample)).adding({}, [candidate])
 
 
-@dataclass(frozen=True)
-class OfTerms:
-    """Refits the weights of the sub-models' own terms jointly, under one ridge penalty.
+# It takes a penalty. Given None it learns one, and also the share of the pooled model to keep.
+Refinement = Callable[[Pooled, float | None], Refined]
 
-    If `penalty` is None it is learned, and so is the share of the pooled model to keep.
-    """
 
-    data: Expansion
-    terms: Terms
-    scales: Floats
-    penalty: float | None
-    tol: float
-    max_iter: int
-
-    def __call__(self, pooled: Polynomial, held_out: Floats, folds: Folds) -> Refined:
-        n_bytes = 8 * int(self.terms.is_product.sum()) * len(self.data.sample)
-        if n_bytes > MAX_PRODUCT_BYTES and not sparse.issparse(self.data.values):
-            raise ValueError(
-                f"Refinement is too large for memory: {len(self.terms):,} terms on "
-                f"{len(self.data.sample):,} rows need {n_bytes / 2**30:,.1f} GiB. "
-                "Use refine=None, or smaller regions."
-            )
-        if self.penalty is None:
-            return self._learned(pooled, held_out, folds)
-        sample, values, penalty = self.data.sample, self.data.values, min(self.penalty, NO_CHANGE)
-        design = scale_rows(self.terms.evaluate(values), self.scales)
-        offset = log_prior_of(sample) + pooled.on_rows(values, sample.table)
-        weights, intercepts, converged, _ = solve_wide(
-            design, targets_of(sample), offset, penalty, self.tol, self.max_iter, penalty
+def refine_terms(
+    data: Expansion,
+    listed: RegionTerms,
+    tol: float,
+    max_iter: int,
+    pooled: Pooled,
+    penalty: float | None,
+) -> Refined:
+    """Refit the weights of the sub-models' own terms jointly, under one ridge penalty."""
+    sample, terms, scales = data.sample, listed.terms, listed.basis.scales(listed.terms)
+    n_bytes = 8 * int(terms.is_product.sum()) * len(sample)
+    if n_bytes > MAX_PRODUCT_BYTES and not sparse.issparse(data.values):
+        raise ValueError(
+            f"Refinement is too large for memory: {len(terms):,} terms on {len(sample):,} rows "
+            f"need {n_bytes / 2**30:,.1f} GiB. Use refine=None, or smaller regions."
         )
-        change = Polynomial(self.terms, weights * self.scales, intercepts)
-        return Refined(change, 1.0, penalty, converged=converged)
+    if penalty is None:
+        blocks = SmoothBasis(data).ridge(terms, scales)
+        posterior = pooled.as_prior_mean(data).adding(blocks).fitted()
+        variance = np.max(posterior.laplace.blocks[-1].scales / scales) ** 2
+        share = posterior.prior.trusts[0]
+        return Refined(posterior.correction(), share, float(1 / variance), posterior)
+    design, penalty = scale_rows(terms.evaluate(data.values), scales), min(penalty, _NO_CHANGE)
+    offset = log_prior_of(sample) + pooled.model.on_rows(data.values, sample.table)
+    fit = solve_wide(design, targets_of(sample), offset, penalty, tol, max_iter, penalty)
+    change = Polynomial(terms, fit.weights * scales, fit.intercepts)
+    return Refined(change, 1.0, penalty, converged=bool(fit.converged))
 
-    def _learned(self, pooled: Polynomial, held_out: Floats, folds: Folds) -> Refined:
-        blocks = SmoothBasis(self.data).ridge(self.terms, self.scales)
-        posterior = _learning_the_share(self.data, pooled, held_out, folds).adding(blocks).fitted()
-        variance = np.max(posterior.laplace.blocks[-1].scales / self.scales) ** 2
-        return Refined(
-            posterior.correction(), posterior.prior.trusts[0], float(1 / variance), posterior
-        )
 
-
-@dataclass(frozen=True)
-class Smooth:
-    """Refines a pooled model by adding the smooth model's terms to it.
-
-    `penalty` multiplies the penalties that the smooth model learns. If it is None they are left as
-    they are, and the share of the pooled model to keep is learned.
-    """
-
-    data: Expansion
-    rules: Rules
-    penalty: float | None
-
-    def __call__(self, pooled: Polynomial, held_out: Floats, folds: Folds) -> Refined:
-        basis, sample = SmoothBasis(self.data), self.data.sample
-        if self.penalty is None:
-            start = _learning_the_share(self.data, pooled, held_out, folds)
-        else:
-            start = Posterior.empty(sample, pooled.on_rows(self.data.values, sample.table))
-        posterior = TermSearch(basis, self.rules).grown(start.adding(basis.additive()).fitted())
-        if self.penalty is None:
-            return Refined(posterior.correction(), posterior.prior.trusts[0], 1.0, posterior)
-        penalty = min(self.penalty, NO_CHANGE)
-        posterior = posterior.widened(posterior.blocks, 1 / penalty)
-        return Refined(posterior.correction(), 1.0, penalty, posterior)
+def refine_smoothly(
+    data: Expansion, rules: Rules, pooled: Pooled, penalty: float | None
+) -> Refined:
+    """Add the smooth model's terms. A `penalty` multiplies the penalties that they learn."""
+    basis, sample = SmoothBasis(data), data.sample
+    if penalty is None:
+        start = pooled.as_prior_mean(data)
+    else:
+        start = Posterior.empty(sample, pooled.model.on_rows(data.values, sample.table))
+    posterior = TermSearch(basis, rules).grown(start.adding(basis.additive()).fitted())
+    if penalty is None:
+        return Refined(posterior.correction(), posterior.prior.trusts[0], 1.0, posterior)
+    penalty = min(penalty, _NO_CHANGE)
+    posterior = posterior.widened(posterior.blocks, 1 / penalty)
+    return Refined(posterior.correction(), 1.0, penalty, posterior)

@@ -7,13 +7,12 @@ With more, the blocks precondition conjugate gradients, whose cost is linear in 
 from __future__ import annotations
 
 import sys
-from typing import NamedTuple
 
 import numpy as np
 
 from gecpgm.common.kernels import kernel
 from gecpgm.common.types import Bools, Floats, Ints
-from gecpgm.fitting.solvers.loss import Targets
+from gecpgm.fitting.solvers.loss import Coefficients, Targets
 from gecpgm.model.terms import ALONE, Terms
 
 _TILE = 3  # terms that one pass over the rows reads; a design is padded to a multiple with zeros
@@ -24,19 +23,13 @@ _MAX_STEP = 20.0  # a longer step is cut to this, or to twice the last step
 _JITTER = 1e-14  # the relative rounding error of the Hessian's diagonal, added to keep it regular
 _FORCING = 0.04  # conjugate gradients stop at this squared relative residual or less
 _LEAST_EXPONENT = -40.0  # far below this lie denormal numbers, which make every later product slow
+_LEAST_SHARE = np.exp(_LEAST_EXPONENT)
 _CACHED_ROWS = 1024  # of a design, summed into the Hessian at a time
-
-
-class BatchSolution(NamedTuple):
-    weights: Floats  # (problems, outputs, terms)
-    intercepts: Floats  # (problems, outputs), less the log prior
-    converged: Bools
-    n_steps: int
 
 
 def solve_batch(
     functions: Floats, terms: Terms, targets: Targets, penalties: Floats, tol: float, max_iter: int
-) -> BatchSolution:
+) -> Coefficients:
     """Fit many small ridge logistic regressions, each with an unpenalised intercept.
 
     `terms` is (problems, terms), over the rows of `functions`, and each term has a penalty.
@@ -50,8 +43,9 @@ def solve_batch(
     weights = np.zeros((n_problems, *shape))
     weights[:, :, :1] = prior
     centres, scales = np.zeros((n_problems, width)), np.ones((n_problems, width))
-    converged, design = np.zeros(n_problems, dtype=bool), _aligned(width, n_rows)
+    converged, design = np.zeros(n_problems, dtype=bool), np.zeros((width, n_rows))
     design[0] = 1
+    p, residuals = np.zeros((2, n_outputs, n_rows))
     n_steps = _solve_each(
         np.require(functions, float, ["C", "W"]),
         np.array([terms.first, terms.second], np.int64, order="C"),
@@ -61,18 +55,12 @@ def solve_batch(
         float(tol),
         int(min(max_iter, sys.maxsize)),
         (weights, centres, scales, converged),
-        (design, _aligned(n_outputs, n_rows), _aligned(n_outputs, n_rows), _aligned(3, n_rows)),
+        (design, p, residuals, np.zeros((3, n_rows))),
         (np.zeros((2, width)), np.zeros((5, *shape)), np.zeros((*shape, width))),
     )
     weights /= scales[:, None]
     intercepts = weights[:, :, 0] - np.vecdot(weights, centres[:, None]) - prior[:, :, 0]
-    return BatchSolution(weights[:, :, 1 : 1 + n_terms], intercepts, converged, n_steps)
-
-
-def _aligned(n_arrays: int, n_rows: int) -> Floats:
-    """Return zeros that start on a cache line, where vector instructions read them fastest."""
-    room = np.zeros(n_arrays * n_rows + 8)
-    return room[-room.ctypes.data // 8 % 8 :][: n_arrays * n_rows].reshape(n_arrays, n_rows)
+    return Coefficients(weights[:, :, 1 : 1 + n_terms], intercepts, converged, n_steps)
 
 
 @kernel
@@ -99,19 +87,22 @@ def _solve_each(
     gradient, step, sums, last_sums, room = vectors[0], vectors[1], spare[0], spare[1], spare[2]
     most_steps = 0
     for i in range(len(all_weights)):
-        own = i % len(all_counts)
-        weights, counts, totals = all_weights[i], all_counts[own], all_totals[own]
+        labelled = i % len(all_counts)
+        weights, counts, totals = all_weights[i], all_counts[labelled], all_totals[labelled]
         for t in range(1, 1 + factors.shape[2]):
             first, second = factors[0, i, t - 1], factors[1, i, t - 1]
             other = design[0] if second == ALONE else functions[second]
             centres[i, t], scales[i, t] = _standardise(functions[first], other, totals, design[t])
-            wanted = penalties[own, t - 1] / (scales[i, t] * scales[i, t])
+            wanted = penalties[labelled, t - 1] / (scales[i, t] * scales[i, t])
             ridge[t] = wanted if wanted < _MAX_RIDGE else _MAX_RIDGE
             damped[t] = ridge[t] + _JITTER / 10
         n_steps, size, last_loss = 0, 0.0, 0.0
         while n_steps < max_iter and not converged[i]:
-            _scores(design, weights, p)
-            loss = _probabilities(p, counts, totals, residuals, sums, room)
+            if n_steps:
+                _scores(design, weights, p)
+                loss = _probabilities(p, counts, totals, residuals, sums, room)
+            else:
+                loss = _at_the_prior(p, counts, totals, residuals, sums)
             slope, penalty = _gradient(design, residuals, ridge, weights, gradient, step)
             # While the loss still falls along the last step, that step cannot have raised it.
             rise = 0.0
@@ -221,6 +212,22 @@ def _probabilities(
             p[k, r] /= sums[r]
             residuals[k, r] = totals[r] * p[k, r] - counts[k, r]
     return loss
+
+
+@kernel
+def _at_the_prior(
+    p: Floats, counts: Floats, totals: Floats, residuals: Floats, sums: Floats
+) -> float:
+    """Do as `_probabilities` before the first step, when every row gets the classes' shares."""
+    loss, share = 0.0, 0.0
+    for k in range(len(p)):
+        share = _LEAST_SHARE
+        for r in range(len(totals)):
+            share += counts[k, r]
+        for r in range(len(totals)):
+            p[k, r], residuals[k, r], sums[r] = share, totals[r] * share - counts[k, r], 1.0
+        loss -= share * np.log(share)
+    return loss - (1 - share) * np.log(1 - share) if len(p) == 1 and share < 1 else loss
 
 
 @kernel
