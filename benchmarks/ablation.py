@@ -8,7 +8,7 @@ import pandas as pd
 from benchmarks import protocol
 from benchmarks.measuring import main, show
 from gecpgm import AutoGECClassifier
-from gecpgm.fitting.smooth import basis, held_out, nested, posterior, prior_mean
+from gecpgm.fitting.smooth import basis, nested, posterior, prior_mean
 
 
 def returning(owner, name, value):
@@ -23,7 +23,7 @@ ABLATIONS = {
     "the trusts' share of 0.6": setting(posterior, "_TRUST_SHARE", 1.0),
     "widening": setting(nested, "_MAX_WIDENINGS", 0),
     "the calibrating scale": returning(nested, "temper", 1.0),
-    "the repair of held-out scores": returning(held_out, "_influence_through_variances", 0.0),
+    "the repair of held-out scores": returning(posterior, "_influence_through_variances", 0.0),
     "the prior mean": returning(prior_mean.PriorMean, "_candidates", []),
     "all pairs": returning(basis.SmoothBasis, "all_pairs", {}),
     "whitened pairs": returning(basis.SmoothBasis, "whitened_pairs", {}),

@@ -15,7 +15,7 @@ from benchmarks.measuring import data_file, main, seconds, show
 from benchmarks.widths import NETWORKS
 from gecpgm import structure as s
 from gecpgm.inference import infer, infer_rows, read_network, sample
-from gecpgm.structure.formats.uai import parse_evidence
+from gecpgm.structure.formats.networks import parse_evidence
 from gecpgm.structure.libraries.pgmpy_models import build_factored_network
 
 APPROXIMATIONS = {

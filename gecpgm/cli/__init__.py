@@ -10,13 +10,9 @@ import click
 from tqdm import tqdm
 
 from gecpgm import __version__
-from gecpgm.cli.applying import predict
-from gecpgm.cli.demo import demo
-from gecpgm.cli.exporting import export
-from gecpgm.cli.inference import infer
-from gecpgm.cli.reporting import drift, report
-from gecpgm.cli.structures import learn, validate
-from gecpgm.cli.training import evaluate, fit, recalibrate
+from gecpgm.cli.applying import drift, export, predict, report
+from gecpgm.cli.structures import infer, learn, validate
+from gecpgm.cli.training import demo, evaluate, fit, recalibrate
 from gecpgm.common.messages import CollapseWarning
 
 # The library's messages name its arguments, and a command's must name its flags.

@@ -1,4 +1,4 @@
-"""The commands that train models: `gecpgm fit`, `evaluate` and `recalibrate`."""
+"""The commands that train models."""
 
 from __future__ import annotations
 
@@ -14,9 +14,56 @@ from gecpgm.cli import options
 from gecpgm.cli.options import Flags, command, option, say
 from gecpgm.common.messages import listing
 
+_TRAINING_SHARE = 0.3  # the demo is of learning from few rows
+_MOST_PARTS = 5
+_DATA_SETS = ["wine", "breast_cancer", "digits", "iris"]
+
 _CONNECT_SECONDS = 10
 _TRAINING = [*options.MODEL_FLAGS, *options.DECISION_FLAGS, *options.COLUMN_FLAGS, options.JSON]
 _MOST_COLUMNS = 200  # more than other tables show, since a misread column must be seen
+
+
+@command(
+    option("--data", "A data set that scikit-learn ships.", _DATA_SETS, default="wine"),
+    option("--seed", "The seed of the split into training and test rows.", options.SEED, default=0),
+    options.JSON,
+)
+def demo(flags: Flags) -> None:
+    """Learn which features interact in real data, and classify held-out rows.
+
+    \b
+    Examples:
+      gecpgm demo
+      gecpgm demo --data digits
+    """
+    import pandas as pd
+    from sklearn import datasets
+    from sklearn.model_selection import train_test_split
+
+    from gecpgm import AutoGECClassifier
+    from gecpgm.cli import printing
+    from gecpgm.evaluation import baselines, metrics
+
+    X, y = getattr(datasets, f"load_{flags.data}")(return_X_y=True, as_frame=True)
+    X, X_test, y, y_test = train_test_split(
+        X, y, train_size=_TRAINING_SHARE, stratify=y, random_state=flags.seed
+    )
+    auto = AutoGECClassifier(verbose=1)
+    models = {"AutoGECClassifier": auto, **baselines()}
+    scores = pd.DataFrame(
+        {"model": name, **metrics(y_test, model.fit(X, y).predict_proba(X_test), model.classes_)}
+        for name, model in models.items()
+    )
+    if flags.json:
+        printing.print_json(**printing.structure_of(auto), scores=scores)
+        return
+    sizes = f"{len(X)} training rows, {X.shape[1]} features, {len(auto.classes_)} classes"
+    click.echo(f"{flags.data}: {sizes}.\n")
+    printing.print_interactions(auto)
+    printing.print_structure(auto)
+    strongest = auto.importances(X)["importance"].head(_MOST_PARTS).rename_axis("part")
+    printing.print_table("What moves AutoGECClassifier's score most", strongest.reset_index())
+    printing.print_table(f"On {len(X_test):,} held-out rows", scores)
 
 
 @contextmanager
@@ -66,19 +113,19 @@ def fit(flags: Flags) -> None:
       gecpgm fit train.csv -t outcome -o model.gec --model gec --structure graph.graphml
     """
     from gecpgm import save
-    from gecpgm.cli import decisions, inputs, printing, rows
+    from gecpgm.cli import inputs, printing
     from gecpgm.evaluation.comparison import compare_with_predictions, fit_with_predictions
 
     is_auto, verbose = flags.model == "auto", int(not flags.quiet)
-    with _cluster(flags), rows.open_training(flags) as training:
+    with _cluster(flags), inputs.open_training(flags) as training:
         model, labels = inputs.make_model(flags, training), training.labels
-        decision = decisions.positive_label(labels, flags), flags.threshold
+        decision = printing.positive_label(labels, flags), flags.threshold
         columns = printing.describe_columns(training.chunks)
         if is_auto:
             model.set_params(verbose=verbose)
             held_out = fit_with_predictions(model, training.chunks)
             model.set_params(verbose=0)
-            model.offset_sign_ *= decisions.sign_of_positive(labels, training.totals, flags)
+            model.offset_sign_ *= printing.sign_of_positive(labels, training.totals, flags)
             scores = {"accuracy": model.cv_accuracy_, "log_loss": model.cv_loss_}
         else:
             X, y, groups, weights = training.whole()
@@ -86,9 +133,9 @@ def fit(flags: Flags) -> None:
             how = _folding(flags, groups, weights)
             table, predictions = compare_with_predictions({"": model}, X, y, **how)
             scores, held_out = table[["accuracy", "log_loss"]].iloc[0].to_dict(), predictions[""]
-    decisions.apply_flags(model, flags)
+    printing.apply_flags(model, flags)
     save(model, flags.output)
-    figures = decisions.figures(held_out, *decision)
+    figures = printing.figures(held_out, *decision)
     class_rows = training.classes["rows"]
     if flags.json:
         printing.print_json(
@@ -110,7 +157,7 @@ def fit(flags: Flags) -> None:
         label = None if position is None else model.classes_.tolist()[position]
         click.echo(model.summary(label).to_text(with_scores=False) + "\n")
     printing.print_structure(model)
-    decisions.print_figures({"model": figures}, held_out, *decision)
+    printing.print_figures({"model": figures}, held_out, *decision)
     if is_auto:
         click.echo("The same rows tuned the model; `gecpgm evaluate` gives an untouched estimate.")
     say(f"Saved {flags.output}.")
@@ -140,22 +187,22 @@ def evaluate(flags: Flags) -> None:
       gecpgm evaluate train.csv -t outcome --positive fraud --threshold 0.1
     """
     from gecpgm import evaluation
-    from gecpgm.cli import decisions, inputs, printing, rows
+    from gecpgm.cli import inputs, printing
     from gecpgm.evaluation.comparison import compare_with_predictions
 
     time, ignored = flags.time, flags.ignore
     flags.ignore = [name for name in ignored if name != time]  # it must still be read
-    training = rows.read_training(flags)
+    training = inputs.read_training(flags)
     X, y, groups, weights = training.whole()
     cv, heading = flags.folds, f"{flags.folds} folds of {len(X):,} rows."
     if time is not None:
         X, cv, heading = inputs.split_by_time(X, time, is_feature=time not in ignored)
     model = inputs.make_model(flags, training._replace(header=X))
-    decision = decisions.positive_label(y.unique(), flags), flags.threshold
+    decision = printing.positive_label(y.unique(), flags), flags.threshold
     models = {type(model).__name__: model}
     for name, baseline in evaluation.baselines().items():
         models[name] = baseline.set_params(class_weight=model.class_weight)
-    offset = rows.column_named(flags.offset, X) if flags.offset else None
+    offset = inputs.column_named(flags.offset, X) if flags.offset else None
     how = _folding(flags, groups, weights)
     how.update(cv=cv, offset=offset)
     with _cluster(flags):
@@ -168,13 +215,13 @@ def evaluate(flags: Flags) -> None:
 
         options.write_picture(lambda: plot.learning_curve(results["learning_curve"]), flags.plot)
     tables = {name: table.drop(columns="seconds").reset_index() for name, table in results.items()}
-    cards = {name: decisions.figures(held_out, *decision) for name, held_out in predictions.items()}
+    cards = {name: printing.figures(held_out, *decision) for name, held_out in predictions.items()}
     if flags.json:
         named = [card.assign(model=name) for name, card in cards.items()]
         printing.print_json(**tables, figures=[row for c in named for row in printing.records(c)])
         return
     click.echo(heading + "\n")
-    decisions.print_figures(cards, predictions[type(model).__name__], *decision)
+    printing.print_figures(cards, predictions[type(model).__name__], *decision)
     if "learning_curve" in tables:
         printing.print_table("Learning curve", tables["learning_curve"])
 
@@ -197,15 +244,17 @@ def recalibrate(flags: Flags) -> None:
       gecpgm recalibrate model.gec recent.csv -o recalibrated.gec
     """
     from gecpgm import AutoGECClassifier, save
-    from gecpgm.cli import inputs, rows
+    from gecpgm.cli import inputs
     from gecpgm.evaluation import metrics
 
     before = inputs.load_classifier(flags.model)
     if not isinstance(before, AutoGECClassifier):
         kind = type(before).__name__
         raise ValueError(f"{flags.model} holds a {kind}. Fit one with --model auto.")
-    target = rows.target_of(before, flags)
-    X, y, weights, _ = rows.read_scored(before, flags, target, needs_labels=True, most=sys.maxsize)
+    target = inputs.target_of(before, flags)
+    X, y, weights, _ = inputs.read_scored(
+        before, flags, target, needs_labels=True, most=sys.maxsize
+    )
     if n_unknown := y.isna().sum():
         raise ValueError(
             f"Column {target!r} is empty, or none of the classes "

@@ -9,9 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from gecpgm.common.types import Floats, Ints
-from gecpgm.data.kinds import FEW_LEVELS
 from gecpgm.data.privacy import are_few, round_between, round_to_gaps
 from gecpgm.data.sample import Sample
+from gecpgm.data.schema import FEW_LEVELS
 from gecpgm.data.table import NUMERIC, Table
 
 _LONE_WEIGHT = 1.5  # in a column of many levels, those of less weight (one row) are pooled

@@ -17,10 +17,15 @@ from sklearn.utils.validation import column_or_1d, validate_data
 from gecpgm.common.messages import listing
 from gecpgm.common.seeds import draw_rows
 from gecpgm.common.types import Bools, Floats, Ints
-from gecpgm.data.columns import Columns, factorize, in_order, read_columns, unmasked
-from gecpgm.data.kinds import has_measurements
-from gecpgm.data.labels import class_positions
-from gecpgm.data.schema import Schema
+from gecpgm.data.columns import (
+    Columns,
+    class_positions,
+    factorize,
+    in_order,
+    read_columns,
+    unmasked,
+)
+from gecpgm.data.schema import Schema, has_measurements
 from gecpgm.data.spelling import tidy
 from gecpgm.data.table import Table, is_table_of_counts
 

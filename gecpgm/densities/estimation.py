@@ -1,4 +1,4 @@
-"""Estimate the probability tables and Gaussians of a Bayesian network from a sample.
+"""Estimating a network's tables and Gaussians, and the transforms that unskew its numbers.
 
 Each estimate uses the rows that observe the features that it needs.
 """
@@ -6,7 +6,7 @@ Each estimate uses the rows that observe the features that it needs.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,9 +14,14 @@ import numpy as np
 
 from gecpgm.common.types import TINY, Bools, Floats, Ints
 from gecpgm.data import Sample, Table
-from gecpgm.data.privacy import are_few, round_to_gaps
+from gecpgm.data.privacy import are_few, round_rising, round_to_gaps
 from gecpgm.densities.network import ConditionalGaussian, ConditionalTable, Network, Step, cells_of
 from gecpgm.structure.region import show
+
+# Scales are tried at these quantiles of the distances from the centre. A smaller scale
+# would win without bound on a column with many ties at the centre.
+_SCALE_QUANTILES = (0.01, 0.1, 0.5, 0.9)
+_STRAIGHT = 100.0  # at this many times the greatest distance, asinh is a line to 5 digits
 
 MAX_ENTRIES = 2**26
 _LARGEST = 1e150  # the squares of larger numbers overflow
@@ -24,6 +29,77 @@ _CONSTANT = 1e-13  # a deviation, relative to the mean, that is only rounding er
 _VARIANCE_FLOOR = 1e-9  # of the wider variance, as in scikit-learn's GaussianNB
 _HIDING_ROWS = 3  # means of fewer rows are rounded, or the rows could be recovered from them
 _LEAST_SHRINKAGE = 1e-10  # keeps the correlations of repeated columns positive definite
+
+
+@dataclass(frozen=True)
+class Unskewing:
+    """The transform ``z = asinh((x - centre) / scale)``, which reduces a column's skew.
+
+    This is Johnson's (1949) unbounded system. It is a logarithm far from the centre, and maps the
+    whole line onto itself.
+    """
+
+    features: Ints
+    centres: Floats
+    scales: Floats
+
+    def forward(self, values: Floats) -> Floats:
+        result = values.astype(float)
+        result[:, self.features] = np.arcsinh(self._standard(values))
+        return result
+
+    def inverse(self, values: Floats) -> Floats:
+        result = values.copy()
+        result[:, self.features] = self.centres + self.scales * np.sinh(values[:, self.features])
+        return result
+
+    def log_jacobian(self, values: Floats) -> Floats:
+        """Return, for each row, the sum of log dz/dx over its observed numbers."""
+        return -np.nansum(np.log(self.scales * np.hypot(1, self._standard(values))), axis=1)
+
+    def apply(self, sample: Sample) -> Sample:
+        table = sample.table
+        values = self.forward(table.dense())
+        return replace(sample, table=Table(values, table.n_levels, table.has_missing))
+
+    def _standard(self, values: Floats) -> Floats:
+        return (values[:, self.features] - self.centres) / self.scales
+
+
+def learn_unskewing(sample: Sample, features: Ints) -> Unskewing:
+    """Choose each feature's asinh transform by maximum likelihood.
+
+    The transformed feature is taken to be Gaussian in each class, with one shared variance.
+    """
+    if sample.table.is_sparse:
+        raise ValueError('numbers="skewed" needs a dense X. Pass X.toarray().')
+    chosen = np.array([_likeliest(sample.table.column(j), sample) for j in features])
+    centres, scales = chosen.reshape(-1, 2).T
+    return Unskewing(features, centres, scales)
+
+
+def _likeliest(column: Floats, sample: Sample) -> tuple[float, float]:
+    seen = ~np.isnan(column)
+    x, y, weights = column[seen].astype(float), sample.y[seen], sample.weights[seen]
+    if not len(x) or np.ptp(x) == 0:
+        return 0.0, 1.0
+    weights = weights / weights.sum()
+    totals = np.bincount(y, weights)
+
+    def loss(candidate: tuple[float, float]) -> float:
+        centre, scale = candidate
+        standard = (x - centre) / scale
+        z = np.arcsinh(standard)
+        variance = weights @ (z - np.bincount(y, weights * z)[y] / totals[y]) ** 2
+        return 0.5 * np.log(max(variance, TINY)) + weights @ np.log(scale * np.hypot(1, standard))
+
+    candidates = []
+    least, median, greatest = round_rising(np.quantile(x, np.linspace(0, 1, 21)))[::10]
+    for centre in (0.0, median, least, greatest):
+        distances = abs(x - centre)[x != centre]
+        scales = np.append(_STRAIGHT * distances.max(), np.quantile(distances, _SCALE_QUANTILES))
+        candidates += [(float(centre), float(scale)) for scale in round_to_gaps(scales, scales)]
+    return min(candidates, key=loss)
 
 
 @dataclass(frozen=True)

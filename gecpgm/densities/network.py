@@ -1,4 +1,4 @@
-"""A conditional Gaussian Bayesian network, and how to get one's layout from a clique tree.
+"""A conditional Gaussian Bayesian network: its layout from a clique tree, and draws from it.
 
 Features are column positions. Discrete features come first and never have a numeric
 parent, which makes the tree strong in the sense of Lauritzen (1992). A feature's parents
@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gecpgm.common.types import Floats, Ints
+from gecpgm.inference.exact import draw
 from gecpgm.structure import CliqueTree, as_graph, junction_tree
 from gecpgm.structure.forms import adjacency
 from gecpgm.structure.triangulation.elimination import cliques_of, min_fill
@@ -108,3 +109,24 @@ def _visiting_order(cliques: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
     attached = {child for _, child in tree.edges}
     roots = [i for i in range(len(tree.cliques)) if i not in attached]
     return [tree.cliques[i] for i in (*roots, *(child for _, child in tree.edges))]
+
+
+def sample_features(
+    network: Network, y: Ints, n_features: int, rng: np.random.RandomState
+) -> Floats:
+    """Draw a row of features, as category codes and numbers, for each class code in `y`."""
+    values = np.column_stack([np.full((len(y), n_features), np.nan), y])
+    for table in network.tables:
+        *shape, n_levels = table.log_table.shape
+        cells = cells_of(values, (n_features, *table.parents), tuple(shape))
+        values[:, table.child] = draw(np.exp(table.log_table).reshape(-1, n_levels), cells, rng)
+    for gaussian in network.gaussians:
+        cells = cells_of(values, (n_features, *gaussian.categories), gaussian.means.shape[:-1])
+        means = gaussian.means.reshape(-1, len(gaussian.numbers))[cells]
+        whiten = gaussian.whiten.reshape(-1, *gaussian.whiten.shape[-2:])
+        for j in range(gaussian.n_given, len(gaussian.numbers)):
+            row = whiten[cells, j - gaussian.n_given]
+            from_parents = np.vecdot(row[:, :j], values[:, gaussian.numbers[:j]] - means[:, :j])
+            deviation = (rng.normal(size=len(y)) - from_parents) / row[:, j]
+            values[:, gaussian.numbers[j]] = means[:, j] + deviation
+    return values[:, :-1]

@@ -16,7 +16,7 @@ from gecpgm.common.types import Seed
 from gecpgm.data import Sample, Schema
 from gecpgm.discovery.learners.base import StructureLearner
 from gecpgm.discovery.learners.causal import learn_with_pgmpy
-from gecpgm.discovery.learners.chow_liu import ChowLiu
+from gecpgm.discovery.learners.chordal import ChowLiu
 from gecpgm.structure import CliqueTree, Factorization, as_graph, junction_tree
 from gecpgm.structure.forms import (
     Structure,
@@ -26,10 +26,9 @@ from gecpgm.structure.forms import (
     rewrite,
     without,
 )
-from gecpgm.structure.libraries.pgmpy_models import factor_graph_scopes, is_pgmpy
+from gecpgm.structure.libraries.pgmpy_models import factor_graph_scopes, is_pgmpy, with_states
 from gecpgm.structure.region import Region, features_of
 from gecpgm.structure.regions.named import APPROXIMATIONS, ON_FACTORS, ON_GROUPS
-from gecpgm.structure.states import with_states
 from gecpgm.structure.triangulation.junction import exact_tree
 
 # A classifier's `structure`. An estimator is a structure learner, ours or pgmpy's.

@@ -40,19 +40,16 @@ from gecpgm.discovery.resolution import (
     resolve,
     resolve_given,
 )
-from gecpgm.estimators.interactions import HasInteractions
-from gecpgm.estimators.monotone import MonotonicConstraints, checked_signs
 from gecpgm.estimators.offsets import (
     Adjustable,
     Offset,
 )
-from gecpgm.estimators.request import Interactions, Request
-from gecpgm.estimators.splitting import Training, as_informative, folds_for, is_automatic
-from gecpgm.estimators.weighing import Weighed
-from gecpgm.fitting.deadline import Deadline
+from gecpgm.estimators.request import Interactions, MonotonicConstraints, Request, checked_signs
+from gecpgm.estimators.structured import HasInteractions
+from gecpgm.estimators.weighing import Training, Weighed, as_informative, folds_for, is_automatic
 from gecpgm.fitting.folds import Given, HeldOut
-from gecpgm.fitting.parallel import each_task, one_blas_thread
 from gecpgm.fitting.refitting import refitting
+from gecpgm.fitting.resources import Deadline, each_task, one_blas_thread
 from gecpgm.fitting.sizes import learning_rows, within_memory
 from gecpgm.fitting.smooth.all_rows import fitted_to_all_rows
 from gecpgm.fitting.smooth.finishing import Finished, finished

@@ -19,13 +19,12 @@ from gecpgm.common.messages import check_level, listing
 from gecpgm.common.types import Bools, Floats, TableLike
 from gecpgm.data import Sample, Schema, Table
 from gecpgm.data.chunks import Chunks, is_lazy
-from gecpgm.data.extremes import CHECKED, Surprises
-from gecpgm.data.labels import class_positions, label_list
-from gecpgm.data.matching import match_levels
+from gecpgm.data.columns import class_positions, label_list
+from gecpgm.data.distributions import CHECKED, Surprises
 from gecpgm.data.sample import checked_columns, read_weights, split_off
+from gecpgm.data.text import match_levels
 from gecpgm.estimators.decisions import Decision, decide
-from gecpgm.inspection.effects import HasEffects
-from gecpgm.inspection.explanation import HasExplanations
+from gecpgm.inspection.explanation import HasEffects, HasExplanations
 from gecpgm.inspection.networks import ExportsToPgmpy
 from gecpgm.model.outputs import (
     against_the_rest,

@@ -17,11 +17,16 @@ from gecpgm.common.types import Categorical, ClassWeight, Column, Floats, Ints, 
 from gecpgm.data import Sample, encode_sample
 from gecpgm.data.drawing import name_of
 from gecpgm.data.table import NUMERIC, Table
-from gecpgm.densities.estimation import Smoothing, check_size, check_squares, estimate, states_of
+from gecpgm.densities.estimation import (
+    Smoothing,
+    check_size,
+    check_squares,
+    estimate,
+    learn_unskewing,
+    states_of,
+)
 from gecpgm.densities.inference import dense_blocks, log_density
-from gecpgm.densities.network import Network, steps_of, strong_tree
-from gecpgm.densities.sampling import sample_features
-from gecpgm.densities.skew import learn_unskewing
+from gecpgm.densities.network import Network, sample_features, steps_of, strong_tree
 from gecpgm.discovery.learners.base import weighted_graph
 from gecpgm.discovery.measures.dependence import measure_dependence, strong_forest
 from gecpgm.discovery.resolution import StructureChoice, resolve

@@ -33,22 +33,28 @@ from gecpgm.data.sample import checked_columns, read_groups, read_labels
 from gecpgm.discovery.resolution import StructureChoice, resolve
 from gecpgm.estimators.base import AdditiveClassifier
 from gecpgm.estimators.collapse import warn_of_collapse
-from gecpgm.estimators.splitting import tuning_folds
 from gecpgm.estimators.structured import HasStructure
+from gecpgm.estimators.weighing import tuning_folds
 from gecpgm.fitting.bands import bands_of
-from gecpgm.fitting.ensemble.fitting import Fit, Pooling, Source, check_pooling, fit_ensemble
+from gecpgm.fitting.ensemble.fitting import (
+    Fit,
+    Pooling,
+    Source,
+    check_pooling,
+    fit_ensemble,
+    refine_smoothly,
+    refine_terms,
+    score_held_out,
+)
 from gecpgm.fitting.ensemble.model import Ensemble
-from gecpgm.fitting.ensemble.refinement import refine_smoothly, refine_terms
-from gecpgm.fitting.ensemble.scoring import score_held_out
 from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.folds import Folds, Given
 from gecpgm.fitting.purity import purified
 from gecpgm.fitting.refitting import refitting
 from gecpgm.fitting.smooth.basis import learn_functions
 from gecpgm.fitting.smooth.rules import Rules
-from gecpgm.fitting.solvers.blending import temper
-from gecpgm.fitting.submodels.batches import SolverSettings
-from gecpgm.fitting.submodels.fitter import FittedRegions, RegionFitter, Rows
+from gecpgm.fitting.solvers.newton import temper
+from gecpgm.fitting.submodels.fitter import FittedRegions, RegionFitter, Rows, SolverSettings
 from gecpgm.fitting.submodels.foreign import (
     ForeignRegions,
     Inputs,
@@ -57,7 +63,7 @@ from gecpgm.fitting.submodels.foreign import (
     fit_foreign,
 )
 from gecpgm.fitting.submodels.smooth import fit_smooth
-from gecpgm.inspection.coefficients import HasCoefficients
+from gecpgm.inspection.base import HasCoefficients
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.functions import BasisFunctions
 from gecpgm.model.outputs import per_class

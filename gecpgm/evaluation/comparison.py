@@ -24,15 +24,15 @@ from gecpgm.common.seeds import own_stream
 from gecpgm.common.types import CrossValidation, Floats, Ints, Seed, TableLike
 from gecpgm.data import encode_labels, encode_sample
 from gecpgm.data.chunks import Chunks
-from gecpgm.data.kinds import ColumnWarning, new_column_warnings
-from gecpgm.data.labels import class_positions
+from gecpgm.data.columns import class_positions
 from gecpgm.data.repeats import Repeats
+from gecpgm.data.schema import ColumnWarning, new_column_warnings
 from gecpgm.estimators.auto import AutoGECClassifier
 from gecpgm.estimators.clique_bayes import CliqueBayesClassifier
 from gecpgm.estimators.gec import GECClassifier
 from gecpgm.evaluation.metrics import metrics, weights_or_ones
 from gecpgm.fitting.folds import Split, stratified_splits
-from gecpgm.fitting.submodels.weighting import fit_weighted, takes_weights
+from gecpgm.fitting.submodels.foreign import fit_weighted, takes_weights
 from gecpgm.model.outputs import per_class
 
 # The default learning curve: its points, and the rows of the first, in all and for each class.

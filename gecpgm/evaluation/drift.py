@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 from gecpgm.common.types import Floats, Ints, TableLike
 from gecpgm.data import Schema
 from gecpgm.data.distributions import Distributions
-from gecpgm.data.matching import match_levels
 from gecpgm.data.sample import checked_columns
+from gecpgm.data.text import match_levels
 from gecpgm.estimators.decisions import with_decision
 from gecpgm.estimators.offsets import without_offset
 from gecpgm.evaluation.metrics import checked_weights

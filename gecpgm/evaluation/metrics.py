@@ -14,7 +14,7 @@ from sklearn.utils import assert_all_finite
 from gecpgm.common.messages import listing
 from gecpgm.common.seeds import own_stream
 from gecpgm.common.types import TINY, Floats, Ints
-from gecpgm.data.labels import class_positions, label_list
+from gecpgm.data.columns import class_positions, label_list
 from gecpgm.estimators.decisions import decide
 
 _LEAST_PROBABILITY = 1e-15  # keeps the log loss of a certain mistake finite

@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 from gecpgm.common.messages import listing
 from gecpgm.export import sql
 from gecpgm.export.columns import exportable
-from gecpgm.export.query import Query
+from gecpgm.export.sql import Query
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -119,8 +119,7 @@ def to_onnx(model: BaseEstimator) -> ModelProto:
     """
     classifier, decision = exportable(model, "to_onnx")
     try:
-        from gecpgm.export.onnx_graph import Graph
-        from gecpgm.export.onnx_scoring import decided, probabilities
+        from gecpgm.export.onnx_scoring import Graph, decided, probabilities
     except ImportError as error:
         raise ImportError("This needs onnx: pip install 'gecpgm[onnx]'.") from error
     names, labels = classifier.schema_.names, list(map(str, classifier.classes_.tolist()))

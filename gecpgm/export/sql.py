@@ -1,30 +1,287 @@
-"""An additive model, or its scorecard, as SQL: an expression for each term, and their sum."""
+"""A model or its scorecard as a SELECT, in each database's dialect.
+
+It is plain text. Names and levels enter it only through `name`, `string` and `comment`.
+"""
 
 from __future__ import annotations
 
 import numbers
+import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from gecpgm.common.messages import check_choice, listing
 from gecpgm.common.types import Floats, Ints
 from gecpgm.data import Table
 from gecpgm.estimators.decisions import Decision
-from gecpgm.export.columns import Column, SoftClip
-from gecpgm.export.query import Query, case, comment, indented, number, total
-from gecpgm.model.lookups import Lookup
+from gecpgm.export.columns import Column, SoftClip, Source, are_numbers, number_codes, text_codes
+from gecpgm.model.polynomial import Lookup
+from gecpgm.model.primitives import NUDGE, Cycle
 from gecpgm.model.tabulation import regional_offsets
 from gecpgm.model.terms import ALONE
+
+_STEPS = "inputs", "cells", "functions", "scores", "largest", "odds", "probabilities"
+_BLANKS = "'', '?', '.', 'na', 'n/a', 'nan', 'nat', 'null', 'none'"
+_LINE_BREAK = "\0"  # stands for one of the user's, which must not be indented
+_RUN = 64  # terms are summed in runs of so many, since databases limit an expression's depth
+_MAX_COLUMNS = 1600  # in one step: PostgreSQL's limit
 
 _GROUP = 7  # segments
 _DIGITS = 14  # of a weight
 _LEAST_EXPONENT = 700  # some databases take an underflow for an error
 _FLAT_TANH = 20.0  # beyond this, tanh is 1 to double precision
+
+
+def _doubling(quote: str, opening: str = "") -> Callable[[str], str]:
+    return lambda text: (opening or quote) + text.replace(quote, 2 * quote) + quote
+
+
+def _escaping(quote: str) -> Callable[[str], str]:
+    escapes = str.maketrans({"\\": "\\\\", quote: "\\" + quote, "\n": "\\n", "\r": "\\r"})
+    return lambda text: quote + text.translate(escapes) + quote
+
+
+def _mysql_string(text: str) -> str:
+    is_plain = text.isprintable() and "\\" not in text  # a setting decides what a backslash means
+    return "_utf8mb4" + (_doubling("'")(text) if is_plain else f" X'{text.encode().hex()}'")
+
+
+class Dialect(NamedTuple):
+    """In each template, {0} stands for a column."""
+
+    days: str  # since 1970, in UTC
+    text: str
+    double: str = "DOUBLE"
+    is_number: str = "ABS(TRY_CAST({0} AS DOUBLE)) < 1e300"  # so not NaN, nor infinite
+    is_date: str = "{0} IS NOT NULL"
+    exact: str = "{0}"  # text that is compared letter by letter
+    character: str = "CHR({0})"  # of a code point
+    greatest: str = "GREATEST"
+    fence: str = ""  # ends a step, so that its expressions are not pasted into all that use them
+    name: Callable[[str], str] = _doubling('"')
+    string: Callable[[str], str] = _doubling("'")
+
+
+DIALECTS = {
+    "sqlite": Dialect(
+        days="ROUND((JULIANDAY({0}) - 2440587.5) * 864e5) / 864e5",
+        text="({0} || '')",  # which also sheds the column's collation
+        double="REAL",
+        is_number="CAST({0} AS NUMERIC) = {0} AND ABS(CAST({0} AS REAL)) < 1e300",
+        is_date="{0} GLOB '????-??-??*' AND JULIANDAY({0}) IS NOT NULL",
+        character="CHAR({0})",
+        greatest="MAX",
+        fence="LIMIT -1 OFFSET 0",
+    ),
+    "duckdb": Dialect("EPOCH({0}) / 86400", "CAST({0} AS TEXT)", is_date="ISFINITE({0})"),
+    "postgres": Dialect(
+        days="DATE_PART('epoch', {0}) / 86400",
+        text="CAST({0} AS TEXT)",
+        double="DOUBLE PRECISION",
+        is_number="ABS(CAST({0} AS DOUBLE PRECISION)) < 1e300",
+        is_date="ISFINITE({0})",
+        fence="OFFSET 0",
+    ),
+    "mysql": Dialect(
+        days="TIMESTAMPDIFF(MICROSECOND, '1970-01-01', {0}) / 864e8",
+        text="CONVERT({0} USING utf8mb4)",
+        is_number="CONVERT({0} USING utf8mb4) REGEXP "
+        "'^ *[-+]?([0-9]+[.]?|[.][0-9])[0-9]*([eE][-+]?[0-9]+)? *$'",
+        is_date="TO_DAYS({0}) IS NOT NULL",
+        exact="CAST({0} AS BINARY)",
+        character="CONVERT(CHAR({0} USING utf16) USING utf8mb4)",
+        fence="LIMIT 18446744073709551615",
+        name=_doubling("`"),
+        string=_mysql_string,
+    ),
+    "tsql": Dialect(
+        days="DATEDIFF_BIG(millisecond, '19700101', {0}) / 864e5",
+        text="CAST({0} AS NVARCHAR(4000))",
+        double="FLOAT",
+        is_number="TRY_CAST(NULLIF(TRIM(CAST({0} AS NVARCHAR(99))), N'') AS FLOAT) IS NOT NULL",
+        exact="CAST({0} AS VARBINARY(8000))",
+        character="NCHAR({0})",
+        name=_doubling("]", "["),
+        string=_doubling("'", "N'"),
+    ),
+    "bigquery": Dialect(
+        days="UNIX_MICROS(CAST({0} AS TIMESTAMP)) / 864e8",
+        text="CAST({0} AS STRING)",
+        double="FLOAT64",
+        is_number="ABS(SAFE_CAST({0} AS FLOAT64)) < 1e300",
+        exact="CAST({0} AS BYTES)",
+        name=_escaping("`"),
+        string=_escaping("'"),
+    ),
+    "snowflake": Dialect(
+        days="DATEDIFF(millisecond, '1970-01-01'::TIMESTAMP_NTZ, {0}) / 864e5::DOUBLE",
+        text="CAST({0} AS VARCHAR)",
+        is_number="ABS(CAST({0} AS DOUBLE)) < 1e300",
+        string=_escaping("'"),
+    ),
+}
+
+
+def number(value: float, digits: int | None = None) -> str:
+    """Return a number with an exponent, without which some databases take it for a decimal."""
+    text = repr(float(value) + 0.0) if digits is None else f"{value + 0.0:.{digits}g}"
+    return text if "e" in text else text.removesuffix(".0") + "e0"
+
+
+def comment(text: Any) -> str:
+    return f"-- {text}" if str(text).isprintable() else f"-- {text!r}"
+
+
+def indented(lines: Iterable[str]) -> str:
+    return "".join("\n" + line for line in lines).replace("\n", "\n  ")
+
+
+def case(branches: Iterable[tuple[str, str]], otherwise: str = "", subject: str = "") -> str:
+    lines = [f"WHEN {condition} THEN {value}" for condition, value in branches]
+    if not lines:
+        return otherwise or "NULL"
+    if otherwise:
+        lines.append(f"ELSE {otherwise}")
+    return f"CASE {subject}".rstrip() + indented(lines) + "\nEND"
+
+
+def total(terms: Sequence[str]) -> str:
+    """Return a sum with a term on each line. A term may start with a comment."""
+    if len(terms) > _RUN:
+        runs = (total(terms[i : i + _RUN]) for i in range(0, len(terms), _RUN))
+        return total([f"({indented([run])}\n)" for run in runs])
+    signed = (re.sub(r"^(-- .*\n)?", r"\g<0>+ ", term, count=1) for term in terms[1:])
+    return "\n".join([*(terms[:1] or ["0e0"]), *signed])
+
+
+class Query:
+    """A query that is being written. Each computed column has a short name, such as x3."""
+
+    def __init__(self, table: str | Sequence[str], dialect: str, keep: Sequence[str]) -> None:
+        check_choice("dialect", dialect, tuple(DIALECTS))
+        parts = [table] if isinstance(table, str) else list(table)
+        if not 1 <= len(parts) <= 3:
+            raise ValueError(f"table is a name, or up to three parts of one; got {table!r}.")
+        self.dialect = DIALECTS[dialect]
+        self._table = ".".join(map(self.name, parts))
+        self._steps: dict[str, dict[str, str]] = {step: {} for step in _STEPS}
+        self._aliases: dict[tuple[str, str], str] = {}
+        self._sources: set[str] = set()
+        self.faults: list[str] = []  # conditions under which a row gets no score
+        self.results = [
+            (name, self.add("inputs", f"t.{self.name(name)}"))
+            for name in ([keep] if isinstance(keep, str) else keep)
+        ]
+
+    def name(self, text: str) -> str:
+        return self.dialect.name(text).replace("\n", _LINE_BREAK)
+
+    def string(self, text: str) -> str:
+        return self.dialect.string(text).replace("\n", _LINE_BREAK)
+
+    def double(self, expression: str) -> str:
+        return f"CAST({expression} AS {self.dialect.double})"
+
+    def add(self, step: str, expression: str, about: str = "") -> str:
+        """Compute an expression in a step, once, and return the name that later steps use."""
+        if (step, expression) not in self._aliases:
+            alias = f"{'x' if step == 'inputs' else step[0]}{len(self._steps[step]) + 1}"
+            self._aliases[step, expression] = alias
+            self._steps[step][alias] = (comment(about) + "\n") * bool(about) + expression
+        return self._aliases[step, expression]
+
+    def read(self, source: Source, may_be_missing: bool = True) -> str:
+        """Read a column as a number, as days or as a level's code. Missing is NULL."""
+        alias, is_readable = self._read(source)
+        if not may_be_missing:
+            self.faults.append(f"{alias} IS NULL")
+        elif is_readable:
+            self.faults.append(f"{self.add('inputs', is_readable)} = 0")
+        return alias
+
+    def _read(self, source: Source) -> tuple[str, str]:
+        self._sources.add(source.name)
+        # With the table's name, SQLite cannot take a column that is absent for a string.
+        dialect, column = self.dialect, f"t.{self.name(source.name)}"
+        text = dialect.text.format(column)
+        if source.levels and not are_numbers(source.levels):
+            return self.add("inputs", self._level(source, text)), ""
+        raw = text if source.is_flag else column
+        is_valid = (dialect.is_date if source.is_date else dialect.is_number).format(raw)
+        value = dialect.days.format(raw) if source.is_date else self.double(raw)
+        for sentinel in source.sentinels:
+            value = f"NULLIF({value}, {number(sentinel)})"
+        words = [("'true'", "1e0"), ("'false'", "0e0")] * source.is_flag
+        branches = [*((f"LOWER({text}) = {word}", v) for word, v in words), (is_valid, value)]
+        alias = self.add("inputs", case(branches))
+        if source.levels:
+            codes = ((number(key), str(code)) for key, code in number_codes(source).items())
+            return self.add("cells", case(codes, subject=alias), source.name), ""
+        blanks = ", ".join([_BLANKS, *(self.string(t.lower()) for t in source.convention.missing)])
+        readable = [*(test for test, _ in branches), f"{column} IS NULL"]
+        readable.append(f"LOWER(TRIM({text})) IN ({blanks})")
+        return alias, case(((test, "1") for test in readable), "0")
+
+    def _level(self, source: Source, text: str) -> str:
+        tidied, exact, expression = text, self.dialect.exact.format, ""
+        characters = [self.dialect.character.format(ord(c)) for c in "\t\n\r\xa0"]
+        for spaces in characters + ["'  '"] * 3:
+            tidied = f"REPLACE({tidied}, {spaces}, ' ')"
+        subjects = [f"LOWER(TRIM({tidied}))", f"TRIM({tidied})", text]  # the last try comes first
+        for subject, codes in zip(subjects, reversed(text_codes(source)), strict=True):
+            keys = ((exact(self.string(key)), str(code)) for key, code in codes.items())
+            expression = case(keys, expression, exact(subject))
+        return expression
+
+    def cell(self, cycle: Cycle, days: str) -> str:
+        """Return the name of a date's cell in a cycle, which is as `Cycle.cells` finds it."""
+        shifted = f"({days} - {number(cycle.origin)}) / {number(cycle.cell_days)}"
+        count, n_cells = f"FLOOR({shifted} + {number(NUDGE)})", len(cycle.names)
+        return self.add("cells", f"{count} - {n_cells} * FLOOR(({count} + 5e-1) / {n_cells})")
+
+    def unless_faulty(self) -> str:
+        """Return the name of a column that is 0, or NULL for a row that can have no score."""
+        about = "NULL where a value cannot be read, or is missing where training had no gap"
+        return self.add("functions", case(((f, "NULL") for f in self.faults), "0"), about)
+
+    def text(self) -> str:
+        """Return the query. Each step passes on only what a later one reads."""
+        for names in ([name for name, _ in self.results], sorted(self._sources)):
+            folded = [name.casefold() for name in names]
+            if same := [name for name in names if folded.count(name.casefold()) > 1]:
+                raise ValueError(
+                    f"A database cannot tell the columns {listing(same)} apart. Rename them."
+                )
+        columns = [f"{value} AS {self.name(name)}" for name, value in self.results]
+        known = [alias for step in self._steps.values() for alias in step]
+        names, selects = [], []  # from the last step to the first
+        for step, expressions in reversed(self._steps.items()):
+            words = set(re.findall(r"\b[a-z]\d+\b", "\n".join(columns)))
+            if not words.isdisjoint(expressions):
+                names.append(f"gecpgm_{step}")
+                selects.append(_select(columns, names[-1]))
+                read = [alias for alias in known if alias in words]
+                columns = [f"{expressions[a]} AS {a}" if a in expressions else a for a in read]
+            known = [alias for alias in known if alias not in expressions]
+        selects.append(_select(columns, f"{self._table} AS t"))
+        named = zip(names, selects[1:], strict=True)
+        steps = [f"{name} AS (\n{select} {self.dialect.fence}\n)" for name, select in named]
+        return ("WITH " + ",\n".join(steps[::-1]) + "\n" + selects[0]).replace(_LINE_BREAK, "\n")
+
+
+def _select(columns: list[str], table: str) -> str:
+    if len(columns) > _MAX_COLUMNS:
+        raise ValueError(
+            f"The model is too wide for SQL: a step needs {len(columns):,} columns, and the "
+            f"limit is {_MAX_COLUMNS:,}. Use to_onnx, or fewer features."
+        )
+    return "SELECT" + indented([",\n".join(columns)]) + f"\nFROM {table}"
 
 
 def _weight(value: float) -> str:

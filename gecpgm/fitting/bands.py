@@ -17,10 +17,8 @@ from gecpgm.fitting.solvers.cholesky import Cholesky
 from gecpgm.fitting.solvers.loss import probabilities
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.bands import JITTER, Bands, Layout, regularised
-from gecpgm.model.lookups import cells_of
-from gecpgm.model.matrices import weighted_squares
-from gecpgm.model.polynomial import Polynomial
-from gecpgm.model.terms import Terms
+from gecpgm.model.polynomial import Polynomial, cells_of
+from gecpgm.model.terms import Terms, weighted_squares
 
 _JOINT_TERMS, _JOINT_ENTRIES = 400, 2**20  # the most in the covariance, and in all the outputs'
 _ROWS = 2**20  # times terms, past which rows are thinned

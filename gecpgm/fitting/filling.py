@@ -9,9 +9,9 @@ import numpy as np
 from gecpgm.common.types import TINY, Floats
 from gecpgm.data import Sample
 from gecpgm.fitting.solvers.cholesky import Cholesky
-from gecpgm.model.filling import Filling
+from gecpgm.model.contributions import Filling
 from gecpgm.model.functions import BasisFunctions, Kind
-from gecpgm.model.matrices import as_dense
+from gecpgm.model.terms import as_dense
 
 _MAX_REGRESSORS = 256  # these two bound the stored moments to 2.6 MB
 _MAX_TARGETS = 1024

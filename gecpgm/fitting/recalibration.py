@@ -10,8 +10,8 @@ from gecpgm.common.types import TINY, Floats
 from gecpgm.data import Sample
 from gecpgm.data.repeats import independent
 from gecpgm.fitting.smooth.laplace import coupled_curvature
-from gecpgm.fitting.solvers.blending import blend
 from gecpgm.fitting.solvers.loss import Targets, log_loss, probabilities
+from gecpgm.fitting.solvers.newton import blend
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.bands import Bands, Layout
 

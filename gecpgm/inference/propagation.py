@@ -1,4 +1,4 @@
-"""Approximate inference: minimising the free energy that some regions and counts define.
+"""Approximate inference: choosing regions, and minimising their free energy.
 
 The free energy is the mean energy less the sum of each region's entropy times its count. The
 largest regions, the outer ones, hold the factors, and must agree on the inner ones. Each update
@@ -9,29 +9,54 @@ and with tree-reweighted ones the algorithm of Wainwright, Jaakkola and Willsky 
 A negative count makes the free energy non-convex, and then the updates may circle. The double
 loop of Heskes (2006) replaces such an entropy by its tangent, which lies above it. What is left is
 convex, so the same updates converge on it, and each new tangent lowers the free energy.
+
+Larger and larger join graphs are tried (Mateescu, Kask, Gogate and Dechter, 2010). Each one's pace
+says whether the next, or the junction tree, would end in time.
 """
 
 from __future__ import annotations
 
+import math
 import time
+from collections import Counter
 from collections.abc import Collection, Sequence
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import networkx as nx
 import numpy as np
 
+from gecpgm.common.messages import check_choice
 from gecpgm.common.types import Floats, Ints
+from gecpgm.inference.exact import MAX_ENTRIES, Links, Tables, multiply, place_links, sweep
 from gecpgm.inference.network import Network
-from gecpgm.inference.tables import Links, Tables, multiply, place_links, sweep
+from gecpgm.structure import CliqueTree, Factorization, as_factorization, average, tree_reweighted
+from gecpgm.structure.forms import plain_form, regions_of
+from gecpgm.structure.libraries.pgmpy_models import (
+    SCOPES,
+    factor_scopes,
+    tables_of,
+    with_couplings,
+    with_states,
+)
 from gecpgm.structure.region import (
     Region,
     at_states,
+    count_entries,
+    graph_of,
     holder_sets,
     holders,
     holders_of_whole,
+    outermost,
+    show,
     summed_onto,
+    supersets,
 )
+from gecpgm.structure.regions.join_graphs import mini_buckets
+from gecpgm.structure.regions.named import APPROXIMATIONS, ON_FACTORS
+from gecpgm.structure.triangulation.junction import perfect_order
+
+_PLAIN_SHARE = 0.1  # a region of a much smaller count would slow the messages down
 
 _PATIENCE = 30  # sweeps in which the disagreement must fall, or else the double loop takes over
 _PROGRESS = 0.9  # to this share of its least so far
@@ -39,6 +64,89 @@ _RUNAWAY = 1.0  # nats: a change in one step that settling messages do not make
 _INNER_SWEEPS = 10  # after the first, on each tangent
 _SETBACK = 2.0  # momentum has misled if the disagreement grows by this factor
 _CAP_DECAY = 0.95  # at each such setback
+
+_FIRST_TABLE, _GROWTH = 2**6, 8  # the most entries of a cluster, and its factor at each try
+_SWEEPS = 12  # that a join graph must have time for
+_EXACT_PASSES = 2.0  # over each entry of a junction tree, in the time of a sweep's pass over one
+_QUICK = 2**20  # entries of a junction tree, which take no time worth measuring
+_USUAL_SECONDS = 60  # without a budget
+_SHARE = 1 / 6  # of the time that is left, for a join graph that a larger one will follow
+
+
+def factorization_of(approximation: Any, model: Any, network: Network) -> Factorization:
+    """Return an approximation's regions over the model's variables, once they hold every factor."""
+    scopes, name = factor_scopes(model), approximation if isinstance(approximation, str) else ""
+    if name:
+        check_choice("approximation", name, APPROXIMATIONS)
+        approximation = APPROXIMATIONS[name]
+    if not callable(approximation):
+        counts = as_factorization(plain_form(approximation, network.positions))
+    elif approximation in ON_FACTORS:
+        counts = ON_FACTORS[approximation](outermost(scopes))
+    else:
+        counts = as_factorization(approximation(_weighted_graph(model, network)))
+    if name.startswith("convex_") and not all(holders_of_whole(counts.regions, scopes)):
+        # The nearest convex counts may give a largest region 0, which leaves its factors no home.
+        plain = factorization_of(name.removeprefix("convex_"), model, network)
+        counts = average([counts, plain], [1 - _PLAIN_SHARE, _PLAIN_SHARE])
+    covered = {network.position(v) for region in regions_of(counts) for v in region}
+    if alone := [((v,), 1.0) for i, v in enumerate(network.variables) if i not in covered]:
+        counts = Factorization([*counts, *alone])
+    for scope, held_by in zip(scopes, holders_of_whole(counts.regions, scopes), strict=True):
+        if not held_by:
+            raise ValueError(
+                f"No region holds the whole of the factor over {show(scope)}. Use regions that do, "
+                'such as those of "bethe" or "kikuchi".'
+            )
+    return counts
+
+
+def _weighted_graph(model: Any, network: Network) -> nx.Graph:
+    scopes = factor_scopes(model)
+    graph = with_couplings(graph_of([*zip(network.variables), *scopes]), tables_of(model))
+    graph.graph[SCOPES] = scopes
+    return with_states(graph, dict(zip(network.variables, network.n_states, strict=True)))
+
+
+def is_tree_reweighted(factorization: Factorization, model: Any, network: Network) -> bool:
+    """Say whether the counts are `tree_reweighted`'s, with or without the factors' strengths."""
+    n_edges = sum(count * (len(region) - 1) for region, count in factorization)
+    if n_edges >= len(network.variables):  # more than a spanning tree has
+        return False
+    graph = _weighted_graph(model, network)
+    return any(factorization == tree_reweighted(graph, weight) for weight in (None, "weight"))
+
+
+def layers_of(
+    factorization: Factorization, network: Network
+) -> tuple[list[Region], list[Region], Floats]:
+    """Return the outer regions, which lie in no other, the inner ones, and the counts of both.
+
+    A region holds the positions of unobserved variables.
+    """
+    positions = (map(network.positions.__getitem__, region) for region in factorization.regions)
+    hidden = (sorted(v for v in region if v not in network.observed) for region in positions)
+    merged = Factorization(zip(hidden, factorization.counting_numbers, strict=True))
+    outer: dict[Region, float] = {}
+    inner: dict[Region, float] = {}
+    for (region, count), above in zip(merged, supersets(merged.regions), strict=True):
+        (inner if above else outer)[region] = count
+    for region, count in outer.items():
+        if count < 0:
+            raise ValueError(
+                f"The region {show(network.variables[v] for v in region)} lies in no other and "
+                f"counts {count:.3g}, so the free energy has no minimum. Try convexify."
+            )
+    # A Factorization drops a region that counts 0, but its holders must still agree on it.
+    for v, n_holders in Counter(v for region in outer for v in region).items():
+        if n_holders > 1:
+            inner.setdefault((v,), 0.0)
+    if (size := sum(count_entries(region, network.n_states) for region in outer)) > MAX_ENTRIES / 8:
+        raise ValueError(
+            f"The regions need 10^{math.log10(size):.1f} table entries, and the limit is "
+            f'{MAX_ENTRIES // 8:,}. Use smaller regions, such as those of "bethe".'
+        )
+    return list(outer), list(inner), np.array([*outer.values(), *inner.values()], float)
 
 
 def _finite(logs: Floats) -> Floats:
@@ -216,3 +324,34 @@ class Propagation:
                 best = np.unravel_index(logs.argmax(), logs.shape)
                 fixed.update(zip(free, map(int, best), strict=True))
         return np.array([fixed.get(v, 0) for v in range(len(self._tables.n_states))], np.intp)
+
+
+def best_join_graph(
+    network: Network, tree: CliqueTree, schedule: Schedule, maximise: bool
+) -> Propagation | None:
+    """Return the messages of the largest join graph that time allows, or None if `tree` will do."""
+    size = partial(count_entries, n_states=network.n_states)
+    exact, order = sum(map(size, tree.cliques)), perfect_order(tree)
+    if exact <= (MAX_ENTRIES if schedule.deadline == np.inf else _QUICK):
+        return None
+    if schedule.deadline == np.inf:
+        schedule = schedule._replace(deadline=time.monotonic() + _USUAL_SECONDS)
+    scopes = [scope for scope, _ in network.log_factors]
+    most, pace, best = _FIRST_TABLE, 0.0, None
+    while True:
+        clusters, links = mini_buckets(scopes, order, size, most)
+        sizes, left = list(map(size, clusters)), schedule.deadline - time.monotonic()
+        work = sum(sizes[i] + sizes[j] for _, (i, j) in links)
+        if best and exact <= MAX_ENTRIES and pace * exact * _EXACT_PASSES < left:
+            return None
+        if best and (pace * work * _SWEEPS > left or work > MAX_ENTRIES / 2 or most > exact):
+            return best
+        inner, joined = [shared for shared, _ in links], [ends for _, ends in links]
+        counts = np.repeat([1.0, -1.0], [len(clusters), len(links)])
+        best = Propagation(network, clusters, inner, counts, maximise, joined)
+        started, most_sweeps = time.monotonic(), min(schedule.max_iter, 10 * _SWEEPS)
+        trial = schedule._replace(max_iter=most_sweeps, deadline=started + _SHARE * left)
+        is_last = pace * work * _SWEEPS * _GROWTH / 2 > left
+        best.run(schedule if is_last else trial)
+        pace = (time.monotonic() - started) / max(best.n_iter * work, 1)
+        most *= _GROWTH

@@ -1,35 +1,144 @@
-"""The questions that a user asks of a network: marginals, the most probable state, samples."""
+"""The questions asked of a network, and their answers."""
 
 from __future__ import annotations
 
 import numbers
 import time
 import warnings
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
 import networkx as nx
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning
 
 from gecpgm.common.messages import check_integer, check_positive
 from gecpgm.common.seeds import as_random_state
-from gecpgm.common.types import Seed
-from gecpgm.inference.automatic import best_join_graph
-from gecpgm.inference.beliefs import Beliefs
-from gecpgm.inference.exact import CalibratedTree, refuse_if_too_wide, smallest_tree
+from gecpgm.common.types import Floats, Seed
+from gecpgm.inference.exact import MAX_ENTRIES, CalibratedTree, refuse_if_too_wide, smallest_tree
 from gecpgm.inference.network import Evidence, Likelihoods, Network
-from gecpgm.inference.propagation import Propagation, Schedule
-from gecpgm.inference.regions import factorization_of, is_tree_reweighted, layers_of
-from gecpgm.inference.tables import MAX_ENTRIES
+from gecpgm.inference.propagation import (
+    Propagation,
+    Schedule,
+    best_join_graph,
+    factorization_of,
+    is_tree_reweighted,
+    layers_of,
+)
 from gecpgm.structure import CliqueTree, Factorization
-from gecpgm.structure.region import Region, graph_of
+from gecpgm.structure.region import Region, count_entries, graph_of, show
 from gecpgm.structure.regions.named import Approximation
 from gecpgm.structure.triangulation.junction import exact_tree, junction_tree
 
+_MAX_JOINT_STATES = 2**22
+
 _ADVICE = 'Try an approximation, such as "auto", which is as exact as time allows.'
+
+
+class Beliefs:
+    """Marginal probabilities and log Z, as `infer` returns them.
+
+    Attributes
+    ----------
+    log_z : float
+        The natural logarithm of the sum, over the unobserved variables, of the product of the
+        factors. For a Bayesian network it is the log probability of the evidence.
+    bound : {"exact", "upper", None}
+        How `log_z` stands to the true one. Tree-reweighted counts give "upper" once converged.
+    converged : bool
+    n_iter : int
+        The sweeps over the regions; exact inference takes one.
+    method : str
+        Such as "junction tree" or "join graph of width 12", which says what "auto" chose.
+    variables : tuple
+        The model's variables, the observed ones too.
+
+    Examples
+    --------
+    >>> from pgmpy.factors.discrete import DiscreteFactor
+    >>> from pgmpy.models import DiscreteMarkovNetwork
+    >>> from gecpgm.inference import infer
+    >>> model = DiscreteMarkovNetwork([("a", "b")])
+    >>> model.add_factors(DiscreteFactor(["a", "b"], [2, 2], [4, 1, 1, 2]))
+    >>> infer(model)
+    Beliefs(log_z=2.07944, bound='exact', converged=True, n_iter=1)
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        marginal_of: Callable[[Region], Floats | None],
+        log_z: float,
+        bound: Literal["exact", "upper"] | None,
+        converged: bool = True,
+        n_iter: int = 1,
+        method: str = "junction tree",
+    ) -> None:
+        self._network, self._marginal_of = network, marginal_of
+        self._indexes: dict[str, pd.Index] = {}  # pandas is slow to build one
+        self.log_z, self.bound, self.converged, self.n_iter = log_z, bound, converged, n_iter
+        self.variables, self.method = tuple(network.variables), method
+
+    def marginal(self, *variables: Hashable) -> pd.Series:
+        """Return the probability of each state of a variable, or of several together.
+
+        Parameters
+        ----------
+        *variables
+            After an approximation, several must lie in one of its regions.
+
+        Returns
+        -------
+        pandas.Series
+            By state name, with a level of the index for each variable. An observed variable has
+            probability 1 in its state.
+
+        Examples
+        --------
+        >>> from pgmpy.factors.discrete import DiscreteFactor
+        >>> from pgmpy.models import DiscreteMarkovNetwork
+        >>> from gecpgm.inference import infer
+        >>> model = DiscreteMarkovNetwork([("a", "b")])
+        >>> model.add_factors(DiscreteFactor(["a", "b"], [2, 2], [4, 1, 1, 2]))
+        >>> infer(model, evidence={"b": 0}).marginal("a").round(2).to_dict()
+        {0: 0.8, 1: 0.2}
+        """
+        network = self._network
+        positions = tuple(map(network.position, variables))
+        if not positions or len(set(positions)) < len(positions):
+            raise ValueError(f"Name one or more variables, each once; got {variables!r}.")
+        if count_entries(positions, network.n_states) > _MAX_JOINT_STATES:
+            raise ValueError(
+                f"{show(variables)} have over {_MAX_JOINT_STATES:,} joint states. Name fewer."
+            )
+        hidden = tuple(v for v in positions if v not in network.observed)
+        if (belief := self._marginal_of(hidden) if hidden else 1.0) is None:
+            raise ValueError(
+                f"No region of this approximation holds {show(variables)} together. Ask for each "
+                "alone, or use larger regions."
+            )
+        table = np.zeros([network.n_states[v] for v in positions])
+        table[tuple(network.observed.get(v, slice(None)) for v in positions)] = belief
+        levels = [self._index(v) for v in positions]
+        index: Any = levels[0] if len(levels) == 1 else pd.MultiIndex.from_product(levels)
+        return pd.Series(table.ravel(), index, name="probability", copy=False)
+
+    def _index(self, v: int) -> pd.Index:
+        states = self._network.states[v]
+        if (key := repr(states)) not in self._indexes:
+            self._indexes[key] = pd.Index(states, tupleize_cols=False)
+        index = self._indexes[key].view()
+        index.name = self._network.variables[v]
+        return index
+
+    def __repr__(self) -> str:
+        return (
+            f"Beliefs(log_z={self.log_z:.6g}, bound={self.bound!r}, converged={self.converged}, "
+            f"n_iter={self.n_iter})"
+        )
 
 
 def _schedule(damping: float, tol: float, max_iter: int, time_budget: float | None) -> Schedule:
@@ -274,3 +383,67 @@ def _summed_out(network: Network, gone: set[int]) -> Network:
         )
         factors += [(border, tree.log_marginal(border))] if border else []
     return replace(network, log_factors=factors)
+
+
+def infer_rows(
+    model: nx.Graph,
+    evidence: pd.DataFrame,
+    variables: Sequence[Hashable],
+    *,
+    tree: CliqueTree | None = None,
+) -> pd.DataFrame:
+    """Return the exact probabilities of some variables, given each row of evidence.
+
+    Parameters
+    ----------
+    model
+        As in `infer`. Of a Bayesian network, only the ancestors of the query are used.
+    evidence : pandas.DataFrame
+        A column of states for each observed variable. A gap is unobserved.
+    variables : list
+    tree : CliqueTree, optional
+        A junction tree of the model, to use in place of one that is found.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The index of `evidence`, and a column for each (variable, state). A row whose evidence is
+        impossible is NaN, with a warning.
+
+    Examples
+    --------
+    >>> from pgmpy.factors.discrete import DiscreteFactor
+    >>> from pgmpy.models import DiscreteMarkovNetwork
+    >>> model = DiscreteMarkovNetwork([("a", "b")])
+    >>> model.add_factors(DiscreteFactor(["a", "b"], [2, 2], [4, 1, 1, 4]))
+    >>> infer_rows(model, pd.DataFrame({"b": [0, None]}), ["a"])["a", 0].round(2).tolist()
+    [0.8, 0.5]
+    """
+    network, frame = Network.of(model), pd.DataFrame(evidence)
+    wanted, observed = network.positions_of(variables), network.positions_of(list(frame))
+    if not wanted or len(observed) < frame.shape[1]:
+        raise ValueError("Name one or more variables, and give each observed one a single column.")
+    rows = np.empty(frame.shape, np.intp)
+    for j, (name, column) in enumerate(frame.items()):
+        codes, states = pd.factorize(column)
+        rows[:, j] = np.array([*(network.state_code(name, state) for state in states), -1])[codes]
+    if tree is not None and (tree := exact_tree(factorization_of(tree, model, network))) is None:
+        raise ValueError("tree is no junction tree. validate says why.")
+    if isinstance(model, nx.DiGraph):  # any other variable's table sums to 1
+        asked = [network.variables[v] for v in (*wanted, *observed)]
+        ancestors = set(asked).union(*(nx.ancestors(model, v) for v in asked))
+        above = set(network.positions_of(ancestors))
+        network = replace(network, log_factors=[f for f in network.log_factors if f[0][0] in above])
+    solved = calibrated(network, tree_for(network, tree), advice="Give infer one row at a time.")
+    pairs = [(network.variables[v], state) for v in wanted for state in network.states[v]]
+    joints = [solved.log_probabilities(tuple(observed), rows, (v,)) for v in wanted]
+    with np.errstate(invalid="ignore"):
+        posteriors = np.hstack([softmax(joint, axis=1) for joint in joints])
+    if (is_impossible := np.isnan(posteriors).any(axis=1)).any():
+        warnings.warn(
+            f"The evidence is impossible in {is_impossible.sum():,} of {len(rows):,} rows, first "
+            f"in row {frame.index[is_impossible.argmax()]!r}. Their probabilities are NaN.",
+            stacklevel=2,
+        )
+    columns = pd.MultiIndex.from_tuples(pairs, names=["variable", "state"])
+    return pd.DataFrame(posteriors, frame.index, columns)

@@ -11,7 +11,7 @@ import pandas as pd
 from gecpgm.common.messages import listing
 from gecpgm.common.types import Floats
 from gecpgm.data import Schema, Table
-from gecpgm.data.matching import match_levels, match_numbers
+from gecpgm.data.text import match_levels, match_numbers
 
 # By the number of features in the effect, so that a grid has a few thousand points at most.
 _EVEN_POINTS = {1: 41, 2: 15, 3: 5}

@@ -12,7 +12,7 @@ from gecpgm.common.types import Bools, Floats
 from gecpgm.fitting.folds import Folds, HeldOut
 from gecpgm.fitting.smooth.nested import ALL_PAIRS, NestedFit
 from gecpgm.fitting.smooth.rules import Clique, largest_clique
-from gecpgm.fitting.solvers.blending import temper
+from gecpgm.fitting.solvers.newton import temper
 from gecpgm.model.contributions import Contributions
 
 PATH_COLUMNS = ["n_interactions", "largest_clique", "loss", "name", "chosen"]

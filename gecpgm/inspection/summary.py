@@ -16,7 +16,7 @@ from gecpgm.common.messages import listing
 from gecpgm.data.table import blocks
 from gecpgm.inspection.grids import axis, in_user_units, table_at
 from gecpgm.inspection.path import uses_all_pairs
-from gecpgm.model.lookups import Curve
+from gecpgm.model.polynomial import Curve
 
 _MOST_TERMS = 15  # of each kind: a screenful
 _LINE, _CELL = 100, 60  # characters

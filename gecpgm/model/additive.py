@@ -1,9 +1,15 @@
-"""A model whose score is a sum of terms, with all that it needs to read a table."""
+"""A model whose score is a sum of terms, with all that it needs to read a table.
+
+There a date's own effect has faded to its average. But the other effects were fitted beside it,
+and are too sure without it. So the whole score is flattened, as far as suits the training rows
+when their dates are hidden.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,14 +17,30 @@ from gecpgm.common.types import Bools, Floats
 from gecpgm.data import Table
 from gecpgm.data.preprocessing import Preprocessor
 from gecpgm.data.table import blocks
-from gecpgm.model.contributions import Contributions, Purification
-from gecpgm.model.credit import credited
-from gecpgm.model.filling import Filling
+from gecpgm.model.contributions import Contributions, Filling, Purification, credited
 from gecpgm.model.functions import BasisFunctions
-from gecpgm.model.horizons import Horizon
 from gecpgm.model.polynomial import Polynomial
 
 _SPARSE_ROW_ENTRIES = 100  # a guess, to size the blocks of sparse rows
+
+
+class Horizon(NamedTuple):
+    """Beyond one date column's range, the scores become ``scale * scores + shift``."""
+
+    feature: int
+    knots: Floats  # (4,): where the change is whole, begins, begins and is whole again
+    scale: float
+    shift: Floats  # (outputs,)
+
+    def shares(self, table: Table) -> Floats:
+        """Return how much of the change each row of a preprocessed table gets, from 0 to 1."""
+        return np.nan_to_num(np.interp(table.column(self.feature), self.knots, [1, 0, 0, 1]))
+
+    def factors(self, table: Table) -> Floats:
+        return 1 + (self.scale - 1) * self.shares(table)
+
+    def applied(self, scores: Floats, table: Table) -> Floats:
+        return scores * self.factors(table) + np.outer(self.shift, self.shares(table))
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,8 @@ from gecpgm.data import Table
 from gecpgm.data.table import blocks
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.contributions import PURIFICATION_RIDGE, interactions_of
-from gecpgm.model.lookups import cells_of
-from gecpgm.model.matrices import as_dense
-from gecpgm.model.terms import ALONE, Terms
+from gecpgm.model.polynomial import cells_of
+from gecpgm.model.terms import ALONE, Terms, as_dense
 
 JITTER = 1e-10  # added to a diagonal, since a category's indicators are collinear
 

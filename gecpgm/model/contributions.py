@@ -1,4 +1,8 @@
-"""Splitting an additive model's score exactly among a baseline, features and interactions.
+"""Splitting a score exactly among a baseline, features and interactions, imputed ones included.
+
+Each basis function is filled by its own conditional mean, since the score needs E f(x), not
+f(E x). With P the inverse of the regressors' penalised covariance, the missing regressors m
+have the mean -inv(P[m, m]) P[m, o] x[o], so one inverse serves every pattern of missing columns.
 
 A "part" is one feature's main effect or one interaction. Parts are numbered with the features
 first.
@@ -6,6 +10,7 @@ first.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -13,19 +18,60 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gecpgm.common.types import Bools, Floats, Ints, Matrix
+from gecpgm.common.types import TINY, Bools, Floats, Ints, Matrix
 from gecpgm.data import Table
 from gecpgm.data.table import blocks
-from gecpgm.model.filling import Filling
 from gecpgm.model.functions import BasisFunctions
-from gecpgm.model.lookups import Lookup
-from gecpgm.model.matrices import as_dense
-from gecpgm.model.polynomial import Polynomial
-from gecpgm.model.terms import ALONE, Terms
+from gecpgm.model.polynomial import Lookup, Polynomial
+from gecpgm.model.terms import ALONE, Terms, as_dense
 
 # The ridge penalty of purification's regressions, as a share of each function's variance. It is
 # needed because a number and its first cosine are nearly collinear.
 PURIFICATION_RIDGE = 1e-4
+
+
+@dataclass(frozen=True)
+class Filling:
+    """The regressions that impute a missing feature's basis functions from the observed ones."""
+
+    features: Ints  # those that training never saw missing
+    regressors: Ints  # functions
+    targets: Ints  # functions
+    precision: Floats  # (regressors, regressors)
+    slopes: Floats  # (targets, regressors)
+
+    def values(self, functions: BasisFunctions, table: Table) -> Matrix:
+        """Return the function values (functions, rows) of a preprocessed table, after imputing."""
+        values = functions.transform(table)
+        for rows, is_missing in self.patterns(functions, table):
+            values = as_dense(values)
+            absent = is_missing[functions.owner]
+            wanted = absent[self.targets]
+            known = values[np.ix_(self.regressors, rows)] - functions.mean[self.regressors, None]
+            slopes = self.on_observed(self.slopes[wanted], absent)
+            values[np.ix_(self.targets[wanted], rows)] += slopes @ known
+        return values
+
+    def patterns(self, functions: BasisFunctions, table: Table) -> Iterator[tuple[Ints, Bools]]:
+        """Yield each group of rows that lack the same features, and a mask of those features.
+
+        Only rows that have something to impute are included.
+        """
+        if not table.has_missing:
+            return
+        absent = np.zeros(table.values.shape, bool)
+        absent[:, self.features] = np.isnan(table.dense(self.features))
+        alike: dict[bytes, list[int]] = {}
+        for row in np.flatnonzero(absent[:, functions.owner[self.targets]].any(axis=1)).tolist():
+            alike.setdefault(absent[row].tobytes(), []).append(row)
+        yield from ((np.array(rows), absent[rows[0]]) for rows in alike.values())
+
+    def on_observed(self, slopes: Floats, absent: Bools) -> Floats:
+        """Turn slopes on all the regressors into slopes on those that are not `absent`."""
+        lost = absent[self.regressors]
+        precision = self.precision[lost]
+        through_lost = np.linalg.solve(precision[:, lost], slopes[:, lost].T).T @ precision
+        return np.where(lost, 0, slopes - through_lost)
 
 
 class Purification(NamedTuple):
@@ -243,3 +289,35 @@ class Contributions:
         """Return the norm of each interaction's weights, a measure of strength without data."""
         squares = (self.model.weights**2).mean(axis=0)
         return np.bincount(self.term_parts, squares, self.n_parts)[self.n_features :] ** 0.5
+
+
+def credited(parts: Contributions, table: Table, output: int, *, by_feature: bool) -> Floats:
+    """Return the contributions, with those of imputed features moved to the observed ones.
+
+    A filled feature's own effect is linear in the observed basis functions, so it splits exactly
+    among their features. Its share of any interaction follows, in proportion to those pieces.
+    """
+    contributions = parts.of(table, output, by_feature=by_feature)
+    filling, functions, n_features = parts.filling, parts.functions, parts.n_features
+    if filling is None:
+        return contributions
+    own_slopes = parts.own_slopes(output)[filling.targets]
+    sum_by_feature = np.arange(n_features)[:, None] == functions.owner[filling.regressors]
+    for rows, is_missing in filling.patterns(functions, table):
+        filled = np.intersect1d(np.flatnonzero(is_missing), functions.owner[filling.targets])
+        scores = contributions[:, rows]
+        if not by_feature:
+            touched = n_features + np.flatnonzero(np.isin(parts.members, filled).any(axis=1))
+            scores[:n_features] += parts.by_feature[:, touched] @ scores[touched]
+            scores[touched] = 0
+        known = parts.centred(functions.transform(table.take(rows)))[filling.regressors]
+        by_target = (filled[:, None] == functions.owner[filling.targets]) * own_slopes
+        slopes = filling.on_observed(by_target @ filling.slopes, is_missing[functions.owner])
+        for j, through in zip(filled, slopes, strict=True):
+            pieces = sum_by_feature @ (through[:, None] * known)  # (features, rows)
+            shares = np.abs(pieces) / np.abs(pieces).sum(axis=0).clip(TINY)
+            moved = pieces + shares * (scores[j] - pieces.sum(axis=0))
+            scores[:n_features] += moved
+            scores[j] = np.where(shares.any(axis=0), 0, scores[j])
+        contributions[:, rows] = scores
+    return contributions

@@ -1,8 +1,12 @@
-"""A weighted sum of basis functions and their products: the form of every built-in model."""
+"""A weighted sum of terms and lookups: the form of every built-in model.
+
+A row is in one cell, so the cost does not grow with their number, as that of indicators does.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,16 +14,118 @@ import numpy as np
 from scipy import sparse
 
 from gecpgm.common.types import Bools, Floats, Ints, Matrix
-from gecpgm.data import Sample, Table
+from gecpgm.data import Sample, Schema, Table
 from gecpgm.data.table import blocks
 from gecpgm.model.functions import BasisFunctions
-from gecpgm.model.lookups import Lookup, summed
-from gecpgm.model.regions import RegionIndex
 from gecpgm.model.terms import ALONE, Terms
+from gecpgm.structure.region import Region
 
 # The time to evaluate one product, and each weight on it, in entries of a dense quadratic form.
 _PRODUCT_COST, _WEIGHT_COST = 100, 4
 _MAX_FORM_ENTRIES = 2**25
+
+
+@dataclass(frozen=True)
+class RegionIndex:
+    """A list of regions, as their sizes and one flat array of their features."""
+
+    sizes: Ints  # (regions,)
+    features: Ints  # the regions' features, end to end
+
+    @classmethod
+    def of(cls, regions: Sequence[Region]) -> RegionIndex:
+        sizes = np.fromiter(map(len, regions), np.intp)
+        return cls(sizes, np.fromiter(itertools.chain.from_iterable(regions), np.intp))
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def membership(self, n_features: int) -> sparse.csr_array:
+        """Return a sparse (regions, features) array that is 1 where a region holds a feature."""
+        starts = np.append(0, np.cumsum(self.sizes))
+        shape = (len(self.sizes), n_features)
+        return sparse.csr_array((np.ones(len(self.features)), self.features, starts), shape)
+
+    @cached_property
+    def _membership(self) -> sparse.csr_array:
+        return self.membership(self.features.max(initial=0) + 1)
+
+    def sum_unobserved(self, scores: Floats, table: Table) -> Floats:
+        """Sum `scores` (outputs, regions) over each row's regions that have no observed feature."""
+        if table.is_sparse:
+            return scores @ self.unobserved(table)
+        absent = np.isnan(table.values[:, : self._membership.shape[1]])
+        incomplete = np.flatnonzero(absent.any(axis=1))
+        sums, least = np.zeros((len(scores), table.n_rows)), np.maximum(self.sizes, 1)[:, None]
+        for part in blocks(len(incomplete), len(self)):
+            rows = incomplete[part]
+            sums[:, rows] = scores @ (self._membership @ absent[rows].T == least)
+        return sums
+
+    def unobserved(self, table: Table) -> sparse.csr_array:
+        """Return a sparse (regions, rows) array, 1 where a region has no observed feature."""
+        counts = (self.membership(table.n_features) @ table.missing().T).tocsr()
+        counts.data = (counts.data == np.repeat(self.sizes, np.diff(counts.indptr))) * 1.0
+        return counts
+
+
+def cells_of(column: Floats, edges: Floats) -> Ints:
+    """Return each row's cell, from 0 to ``len(edges)``, or ``len(edges) + 1`` if it is missing."""
+    return np.where(np.isnan(column), len(edges) + 1, np.searchsorted(edges, column))
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """A step function of one feature, with a weight for each of its levels or bins.
+
+    The weights average 0 over the training rows, and a missing value adds 0. With `times`, they
+    are slopes: each is multiplied by that basis function, of another feature.
+    """
+
+    feature: int
+    edges: Floats  # (cells - 1,), rising; a category's lie between its codes
+    weights: Floats  # (outputs, cells)
+    times: int | None = None
+
+    def scores(self, table: Table) -> Floats:
+        """Return the weight of each row's cell, of shape (outputs, rows)."""
+        padded = np.column_stack([self.weights, np.zeros(len(self.weights))])
+        return padded.take(cells_of(table.column(self.feature), self.edges), axis=1)
+
+    def on_rows(self, values: Matrix, table: Table) -> Floats:
+        """Return what it adds to the scores of a table whose function `values` are known."""
+        return self.scores(table) * (1 if self.times is None else values[self.times])
+
+    @property
+    def key(self) -> tuple[int, int]:
+        return -1 if self.times is None else self.times, self.feature
+
+    def scaled(self, factor: float) -> Lookup:
+        return replace(self, weights=factor * self.weights)
+
+    def names(self, schema: Schema) -> list[str]:
+        name, levels = schema.names[self.feature], schema.levels[self.feature]
+        if levels:
+            return [f"lookup({name}={level})" for level in levels]
+        return [f"bin{cell + 1}({name})" for cell in range(len(self.edges) + 1)]
+
+
+@dataclass(frozen=True)
+class Curve(Lookup):
+    """A piecewise linear function of one feature, with a weight at each of its `edges`."""
+
+    def scores(self, table: Table) -> Floats:
+        column = table.column(self.feature)
+        return np.nan_to_num([np.interp(column, self.edges, at_edges) for at_edges in self.weights])
+
+
+def summed(lookups: Iterable[Lookup]) -> tuple[Lookup, ...]:
+    """Add up the lookups of one feature and one `times`, which must have the same edges."""
+    by_key: dict[tuple[int, int], Lookup] = {}
+    for lookup in lookups:
+        before = by_key[lookup.key].weights if lookup.key in by_key else 0
+        by_key[lookup.key] = replace(lookup, weights=before + lookup.weights)
+    return tuple(by_key[key] for key in sorted(by_key))
 
 
 @dataclass(frozen=True)

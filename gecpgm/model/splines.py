@@ -20,13 +20,38 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from gecpgm.common.types import Floats
+from gecpgm.common.types import Floats, Ints
 from gecpgm.data.privacy import round_rising
-from gecpgm.model.cosines import cosine_basis, mid_ranks
 
 _MAX_KNOTS = 40  # five to a half period of the eighth cosine
 _BULK, _FENCE = (0.05, 0.95), 3  # moments are taken within so many spans of these quantiles
 _STRAY_DATES = 0.005  # of the rows at each end, so that a mistyped year does not stretch the range
+
+
+def cosine_basis(positions: Floats, frequencies: Ints) -> Floats:
+    """Return cos(pi k u) for each frequency k and each position u between 0 and 1.
+
+    The result has one axis of frequencies, followed by the axes of `positions`.
+
+    Examples
+    --------
+    >>> cosine_basis(np.array([0, 1 / 3, 1]), np.array([1, 2])).round(6).tolist()
+    [[1.0, 0.5, -1.0], [1.0, -0.5, 1.0]]
+    """
+    return np.cos(np.multiply.outer(np.pi * frequencies, positions))
+
+
+def mid_ranks(weights: Floats | Ints) -> Floats:
+    """Return the ranks, between 0 and 1, of sorted distinct values that have these weights.
+
+    A value's rank is the share of the weight below it, plus half of its own share.
+
+    Examples
+    --------
+    >>> mid_ranks(np.array([1.0, 2.0, 1.0])).tolist()
+    [0.125, 0.5, 0.875]
+    """
+    return (np.cumsum(weights) - weights / 2) / weights.sum()
 
 
 @dataclass(frozen=True)

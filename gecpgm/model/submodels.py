@@ -13,12 +13,9 @@ from gecpgm.common.types import Floats, Ints
 from gecpgm.data import Schema, Table
 from gecpgm.data.table import blocks
 from gecpgm.model.functions import BasisFunctions
-from gecpgm.model.lookups import Lookup, summed
-from gecpgm.model.matrices import as_dense
 from gecpgm.model.outputs import per_class
-from gecpgm.model.polynomial import MissingOffsets, Polynomial
-from gecpgm.model.regions import RegionIndex
-from gecpgm.model.terms import Terms
+from gecpgm.model.polynomial import Lookup, MissingOffsets, Polynomial, RegionIndex, summed
+from gecpgm.model.terms import Terms, as_dense
 from gecpgm.structure.region import Region
 
 

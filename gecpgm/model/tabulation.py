@@ -14,10 +14,9 @@ import pandas as pd
 from gecpgm.common.types import Floats, Ints
 from gecpgm.data import Table
 from gecpgm.model.additive import AdditiveModel
-from gecpgm.model.matrices import as_dense
 from gecpgm.model.outputs import per_class
 from gecpgm.model.polynomial import Polynomial
-from gecpgm.model.terms import ALONE
+from gecpgm.model.terms import ALONE, as_dense
 
 
 def regional_offsets(polynomial: Polynomial) -> Iterator[tuple[list[int], Floats]]:

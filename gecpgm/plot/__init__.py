@@ -1,11 +1,16 @@
 """Pictures of structures and of fitted models. Each takes optional axes and returns them."""
 
 from gecpgm.plot.effects import effect
-from gecpgm.plot.inference import approximations
 from gecpgm.plot.models import explanation, importances
-from gecpgm.plot.quality import calibration, confusion, learning_curve, precision_recall, roc
-from gecpgm.plot.regions import region_graph
-from gecpgm.plot.structures import dendrogram, junction_tree, network
+from gecpgm.plot.quality import (
+    approximations,
+    calibration,
+    confusion,
+    learning_curve,
+    precision_recall,
+    roc,
+)
+from gecpgm.plot.structures import dendrogram, junction_tree, network, region_graph
 
 __all__ = [
     "approximations",

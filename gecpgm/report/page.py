@@ -1,11 +1,14 @@
-"""Computing the content of the HTML report. The template page.html lays it out."""
+"""The content of the HTML report, which page.html lays out."""
 
 from __future__ import annotations
 
 import base64
+import inspect
+import itertools
+import reprlib
 from collections.abc import Hashable
 from importlib import resources
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import networkx as nx
@@ -17,28 +20,150 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import _safe_indexing
 
 from gecpgm import __version__, plot
+from gecpgm.common.files import atomic_write
 from gecpgm.common.types import TINY, Column, FilePath, TableLike
-from gecpgm.common.writing import atomic_write
-from gecpgm.data.labels import class_positions
+from gecpgm.data.columns import class_positions, label_list
 from gecpgm.estimators.base import Classifier
 from gecpgm.estimators.decisions import decide
-from gecpgm.estimators.interactions import HasInteractions
+from gecpgm.estimators.request import constrained_positions
+from gecpgm.estimators.structured import HasInteractions
 from gecpgm.evaluation import drift
 from gecpgm.evaluation.metrics import checked_weights, positive_position
+from gecpgm.fitting.smooth.rules import Clique
+from gecpgm.fitting.smooth.search import Test
 from gecpgm.inspection.path import uses_all_pairs
 from gecpgm.inspection.summary import terms_of
-from gecpgm.plot.heat_maps import effect_by_class, supported_effects
+from gecpgm.plot import layout
+from gecpgm.plot.boxes import box_sizes
+from gecpgm.plot.effects import effect_by_class, supported_effects
 from gecpgm.plot.quality import with_defaults
-from gecpgm.plot.style import image_bytes, off_screen
-from gecpgm.report.graph import drawn_parts, linked_graph
-from gecpgm.report.scores import Scored, challenger_scores, subgroup_scores
-from gecpgm.report.subgroups import subgroup_column
-from gecpgm.report.training import training
+from gecpgm.plot.style import image_bytes, off_screen, short
+from gecpgm.report.scores import Scored, challenger_scores, subgroup_column, subgroup_scores
+
+# The most that are drawn. Each takes a picture, so these bound the page's size and time.
+_FEATURES, _INTERACTIONS = 36, 12
+_NEGLIGIBLE = 1e-9  # log odds: rounding error
+_PIXELS, _MARGIN = 104, 0.12  # an inch's pixels, which makes 9 points 13; and inches
+_PADDING = np.array([0.08, 0.04])  # inches, since a browser's font may be wider
+
+_MOST_ITEMS, _MOST_CHARACTERS = 12, 200  # of one argument, such as a long list of interactions
 
 _DRAWN_FEATURES = 60  # in the picture of the structure
 _LISTED = 12  # features, in the table of the strongest
 _DRIFTING = 20  # features, in the table of drift
 _PICTURES = 60  # if one for each class and part makes more, a part's classes share a heat map
+
+
+class Part(NamedTuple):
+    anchor: str
+    name: str
+    columns: tuple[int, ...]
+    importance: float
+    test: Test | None = None  # of an interaction that was tested by itself
+
+
+def drawn_parts(model: Any, ranking: pd.DataFrame) -> list[Part]:
+    """Return the features and interactions that a report draws, strongest first.
+
+    They are the strongest interactions, their features, and the strongest other features. Of a
+    model that uses all pairs, only the interactions that passed their own tests are drawn.
+    """
+    tests = _tests(model)
+    position = {name: j for j, name in enumerate(model.schema_.names)}
+
+    def part(name: Any, feature: Any, partner: Any, importance: float) -> Part:
+        if partner is None:
+            ends = [feature]
+        elif isinstance(partner, tuple) and str(partner) not in position:  # a triple's other two
+            ends = [feature, *partner]
+        else:
+            ends = [feature, partner]
+        columns = tuple(position[str(end)] for end in ends)
+        anchor = "part-" + "-".join(map(str, columns))
+        return Part(anchor, str(name), columns, importance, tests.get(tuple(sorted(columns))))
+
+    alone, acts = ranking["partner"].isna(), ranking["importance"] > _NEGLIGIBLE
+    interactions = (part(*row) for row in ranking[~alone & acts].itertuples())
+    if uses_all_pairs(model):
+        interactions = (p for p in interactions if p.test and p.test.passed)
+    joint = list(itertools.islice(interactions, _INTERACTIONS))
+    ends = {j for p in joint for j in p.columns}
+    features = [part(*row) for row in ranking[alone].itertuples()]
+    others = [p for p in features if p.columns[0] not in ends and p.importance > _NEGLIGIBLE]
+    kept = [p for p in features if p.columns[0] in ends] + others[: _FEATURES - len(ends)]
+    return sorted(kept + joint, key=lambda p: -p.importance)
+
+
+def _tests(model: Any) -> dict[Clique, Test]:
+    if getattr(model, "tests_", None) is None:
+        return {}
+    rows = zip(model.additive_model_.contributions.interactions, *model.tests_, strict=True)
+    return {clique: Test(factor, passed) for clique, factor, passed in rows if np.isfinite(factor)}
+
+
+def linked_graph(parts: list[Part]) -> dict[str, Any]:
+    """Return the pixel layout of the report's clickable graph of features and interactions."""
+    features = [part for part in parts if len(part.columns) == 1]
+    joint = sorted((p for p in parts if len(p.columns) > 1), key=lambda p: -len(p.columns))
+    node = {part.columns[0]: i for i, part in enumerate(features)}
+    graph = nx.empty_graph(len(features))
+    for part in joint:
+        graph.add_edges_from(itertools.combinations([node[j] for j in part.columns], 2))
+    labels = [short(part.name) for part in features]
+    sizes = box_sizes(labels) + _PADDING
+    centres = layout.arrange(graph, sizes) * [1, -1]
+    centres = (centres - (centres - sizes / 2).min(axis=0) + _MARGIN) * _PIXELS
+    sizes = sizes * _PIXELS
+    strongest = max(features[0].importance, TINY)
+    widest = max((part.importance for part in joint), default=TINY)
+    nodes, edges = [], []
+    for part, label, centre, size in zip(features, labels, centres, sizes, strict=True):
+        nodes.append((part, label, *centre.round(1), *size.round(1), part.importance / strongest))
+    for part in joint:
+        corners = " ".join("{:.1f},{:.1f}".format(*centres[node[j]]) for j in part.columns)
+        edges.append((part, corners, part.importance / widest))
+    extent = (centres + sizes / 2).max(axis=0) + _MARGIN * _PIXELS
+    return {"size": extent.round(), "nodes": nodes, "edges": edges}
+
+
+class _Brief(reprlib.Repr):
+    """Writes an argument briefly, and the same in every run: without a memory address."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxlist = self.maxtuple = self.maxdict = self.maxset = _MOST_ITEMS
+        self.maxstring = self.maxother = _MOST_CHARACTERS
+
+    def repr_instance(self, x: Any, level: int) -> str:
+        if isinstance(x, BaseEstimator):
+            given = [f"{name}={text}" for name, text, is_set in _arguments(x) if is_set]
+            return f"{type(x).__name__}({', '.join(given)})"
+        if " at 0x" in repr(x):
+            return str(getattr(x, "__name__", type(x).__name__))
+        return super().repr_instance(x, level)
+
+
+def _arguments(model: Any) -> list[tuple[str, str, bool]]:
+    """Return each argument's name, its value as text, and whether it differs from the default."""
+    defaults, write = inspect.signature(type(model)).parameters, _Brief().repr
+    return [
+        (name, write(value), name not in defaults or write(value) != write(defaults[name].default))
+        for name, value in model.get_params(deep=False).items()
+    ]
+
+
+def training(model: Any, positive: int | None) -> dict[str, Any]:
+    """Return what the report says of a model's training."""
+    seen = getattr(model, "distributions_", None)
+    signs = constrained_positions(getattr(model, "monotonic_cst", None), model.schema_)
+    turn = -1 if positive == 0 else 1  # the signs are those of the last class
+    return {
+        "constrained_class": model.classes_[1 if positive is None else positive],
+        "n_rows": getattr(seen, "n_rows", None),
+        "shares": list(zip(label_list(model.classes_), model.class_shares_, strict=True)),
+        "arguments": _arguments(model),
+        "constraints": [(model.schema_.names[j], turn * sign) for j, sign in signs.items()],
+    }
 
 
 def render_report(

@@ -5,19 +5,117 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils.validation import check_array
 
+from gecpgm.common.kernels import kernel
 from gecpgm.common.messages import check_integer, check_positive
 from gecpgm.common.types import Floats, Ints, Matrix
 from gecpgm.sequence.chain import Transitions
-from gecpgm.sequence.emissions import DenseEmissions, SparseEmissions
 from gecpgm.sequence.likelihood import LABEL_VARIANCE, ChainLikelihood
-from gecpgm.sequence.scaling import standardise_extremes
-from gecpgm.sequence.tagger import Decoder, Tagger
-from gecpgm.sequence.tokens import Vocabulary
+from gecpgm.sequence.tagger import Decoder, Tagger, Vocabulary
+
+Unsigned = NDArray[np.uint32]  # spares a kernel the check for a negative index
+
+_ORDINARY = 1e3  # flags, counts and pixels lie within this factor of 1, and keep their units
+_FAR = 10  # deviations from 0, beyond which a column is all but a second intercept
 
 _MAX_DENSE_WEIGHTS = 2**20  # past this, only the (feature, label) pairs seen in training get one
+
+
+class DenseEmissions:
+    """Emissions with a weight for every (label, feature) pair, label by label."""
+
+    def __init__(self, X: Floats) -> None:
+        self._X = X
+
+    def emit(self, weights: Floats) -> Floats:
+        """Return the scores, as (tokens, labels)."""
+        return self._X @ weights.reshape(-1, self._X.shape[1]).T
+
+    def adjoint(self, residuals: Floats) -> Floats:
+        """Return the gradient for the weights, given the gradient for the scores."""
+        return (residuals.T @ self._X).ravel()
+
+
+class SparseEmissions:
+    """Emissions with a weight for each pair in `support`, the flat positions in (label, feature).
+
+    The work is done one label at a time, so that the label's scores stay in the processor's cache.
+    """
+
+    def __init__(self, X: sparse.csr_array, support: Ints, n_labels: int) -> None:
+        columns = X.tocsc()
+        labels, features = np.divmod(support, X.shape[1])
+        starts = columns.indptr.astype(np.uint32)
+        pairs = np.column_stack([labels, starts[features], starts[features + 1]])
+        self._pairs = pairs.astype(np.uint32, order="C")
+        self._tokens, self._values = columns.indices.astype(np.uint32), columns.data
+        self._shape = n_labels, X.shape[0]
+
+    def emit(self, weights: Floats) -> Floats:
+        """Return the scores, as (tokens, labels)."""
+        scores = np.zeros(self._shape)
+        _scatter(self._pairs, self._tokens, self._values, weights, scores)
+        return scores.T
+
+    def adjoint(self, residuals: Floats) -> Floats:
+        """Return the gradient for the weights, given the gradient for the scores."""
+        gradient, by_label = np.empty(len(self._pairs)), np.ascontiguousarray(residuals.T)
+        _gather(self._pairs, self._tokens, self._values, by_label, gradient)
+        return gradient
+
+
+@kernel
+def _scatter(
+    pairs: Unsigned, tokens: Unsigned, values: Floats, weights: Floats, scores: Floats
+) -> None:
+    """Add each weight times its feature's column to its label's row of `scores`.
+
+    A row of `pairs` holds a weight's label, and where its column starts and stops in `tokens`.
+    """
+    for p in range(len(pairs)):
+        label, weight = pairs[p, 0], weights[p]
+        for entry in range(pairs[p, 1], pairs[p, 2]):
+            scores[label, tokens[entry]] += weight * values[entry]
+
+
+@kernel
+def _gather(
+    pairs: Unsigned, tokens: Unsigned, values: Floats, residuals: Floats, gradient: Floats
+) -> None:
+    """Fill `gradient` with each weight's feature column times its label's row of `residuals`."""
+    for p in range(len(pairs)):
+        label, total = pairs[p, 0], 0.0
+        for entry in range(pairs[p, 1], pairs[p, 2]):
+            total += residuals[label, tokens[entry]] * values[entry]
+        gradient[p] = total
+
+
+def standardise_extremes(X: Matrix) -> tuple[Matrix, Floats, Floats]:
+    """Return ``(X - shift) / unit``, `shift` and `unit`, standardising only extreme columns.
+
+    A sparse column is shifted only if it stores a value in every row.
+    """
+    shift, unit = np.zeros(X.shape[1]), np.ones(X.shape[1])
+    is_sparse = sparse.issparse(X)
+    size = abs(X).max(axis=0).toarray().ravel() if is_sparse else np.abs(X).max(axis=0)
+    extreme = (size > _ORDINARY) | ((size > 0) & (size < 1 / _ORDINARY))
+    complete = np.full(X.shape[1], True)
+    if is_sparse:
+        complete = np.bincount(X.indices, minlength=X.shape[1]) == X.shape[0]
+    X = X.tocsc() if is_sparse else X.copy()
+    # The caller centres dense columns itself.
+    for j in np.flatnonzero(extreme | (complete & is_sparse)):
+        values = X.data[X.indptr[j] : X.indptr[j + 1]] if is_sparse else X[:, j]
+        varies = complete[j] and np.ptp(values) > 0
+        if extreme[j]:
+            unit[j] = values.std() if varies else size[j]
+        if varies and (extreme[j] or abs(values.mean()) > _FAR * values.std()):
+            shift[j] = values.mean()
+        values[:] = (values - shift[j]) / unit[j]
+    return X.tocsr() if is_sparse else X, shift, unit
 
 
 class CRFTagger(Tagger):

@@ -11,13 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 from gecpgm.common.messages import check_integer, check_positive
 from gecpgm.common.seeds import as_random_state
 from gecpgm.common.types import Floats, Ints, Matrix, Seed
-from gecpgm.data.labels import label_list
-from gecpgm.densities.sampling import draw
+from gecpgm.data.columns import label_list
+from gecpgm.densities.network import draw
 from gecpgm.discovery.resolution import StructureChoice
 from gecpgm.estimators.clique_bayes import CliqueBayesClassifier, draw_features
 from gecpgm.sequence.chain import Transitions, count_transitions
-from gecpgm.sequence.tagger import Decoder, Tagger
-from gecpgm.sequence.tokens import WORD, Vocabulary
+from gecpgm.sequence.tagger import WORD, Decoder, Tagger, Vocabulary
 
 _FARTHEST = 1e6  # deviations; keeps the score of a wild value finite
 

@@ -16,8 +16,7 @@ from gecpgm.estimators.gec import GECClassifier
 from gecpgm.model.terms import BasisName
 from gecpgm.sequence.chain import Transitions
 from gecpgm.sequence.likelihood import LABEL_VARIANCE, ChainLikelihood
-from gecpgm.sequence.tagger import Decoder, Tagger
-from gecpgm.sequence.tokens import Vocabulary
+from gecpgm.sequence.tagger import Decoder, Tagger, Vocabulary
 from gecpgm.structure import Factorization
 from gecpgm.structure.forms import plain_form, regions_of
 from gecpgm.structure.region import features_of

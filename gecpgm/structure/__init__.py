@@ -1,17 +1,24 @@
 """Graphs, clique trees and region graphs over features, independent of any data."""
 
-from gecpgm.structure.clique_tree import CliqueTree
-from gecpgm.structure.factorization import Factorization
+from gecpgm.structure.clique_tree import CliqueTree, Factorization
 from gecpgm.structure.formats.files import read_structure, write_structure
 from gecpgm.structure.forms import as_graph
-from gecpgm.structure.regions.approximations import average, bethe, kikuchi, tree_reweighted
+from gecpgm.structure.regions.approximations import (
+    average,
+    bethe,
+    kikuchi,
+    loop_regions,
+    patches,
+    split_overlaps,
+    tree_reweighted,
+)
 from gecpgm.structure.regions.convexity import convexify
-from gecpgm.structure.regions.groups import patches, split_overlaps
-from gecpgm.structure.regions.join_graphs import join_graph
-from gecpgm.structure.regions.loops import loop_regions
-from gecpgm.structure.triangulation.junction import as_factorization, junction_tree
-from gecpgm.structure.triangulation.thinning import thin_junction_tree
-from gecpgm.structure.triangulation.treewidth import treewidth_bounds
+from gecpgm.structure.regions.join_graphs import join_graph, thin_junction_tree
+from gecpgm.structure.triangulation.junction import (
+    as_factorization,
+    junction_tree,
+    treewidth_bounds,
+)
 from gecpgm.structure.validation.repairs import list_changes, repair
 from gecpgm.structure.validation.report import ValidationReport, validate
 from gecpgm.structure.validation.violations import Finding

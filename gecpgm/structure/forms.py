@@ -1,4 +1,4 @@
-"""Convert whatever a user gives as a structure into one of four plain forms.
+"""Converting any structure, given or fitted, into one of four plain forms.
 
 The plain forms are an undirected graph, a CliqueTree, a Factorization and a list of groups.
 """
@@ -12,16 +12,20 @@ from typing import Any, TypeAlias
 import networkx as nx
 
 from gecpgm.common.types import Column
-from gecpgm.structure.clique_tree import CliqueTree, tree_of_named
-from gecpgm.structure.factorization import Factorization
-from gecpgm.structure.libraries.bag_graphs import tree_of_bags, tree_of_library
-from gecpgm.structure.libraries.foreign_graphs import refuse_foreign_graph
+from gecpgm.structure.clique_tree import CliqueTree, Factorization, tree_of_named
+from gecpgm.structure.libraries.bag_graphs import (
+    refuse_foreign_graph,
+    tree_of_bags,
+    tree_of_library,
+)
 from gecpgm.structure.libraries.pgmpy_models import (
     arrowheads,
     couplings,
     factor_graph_scopes,
     is_pgmpy,
+    known_states,
     tables_of,
+    with_states,
 )
 from gecpgm.structure.region import (
     PLAIN_TYPES,
@@ -31,7 +35,6 @@ from gecpgm.structure.region import (
     in_fixed_order,
     plain,
 )
-from gecpgm.structure.states import known_states, with_states
 
 Structure: TypeAlias = "nx.Graph | CliqueTree | Factorization | list[Region]"
 # Any structure that a user may give. pgmpy's models are networkx graphs.
@@ -41,6 +44,25 @@ StructureLike: TypeAlias = (
     " | Mapping[Any, Iterable[Column]]"  # groups, by name
     " | Mapping[Any, float]"  # counting numbers, by region
 )
+
+
+def structure_of(source: Any, *attributes: str) -> Any:
+    """Return a fitted estimator's structure: the first of `attributes` that is not None.
+
+    Anything that is not an estimator is returned unchanged.
+    """
+    if not hasattr(source, "get_params") or isinstance(source, nx.Graph):
+        return source
+    from sklearn.utils.validation import check_is_fitted  # slow to import, and files need none
+
+    check_is_fitted(source)
+    for name in attributes:
+        if (structure := getattr(source, name, None)) is not None:
+            return structure
+    raise TypeError(
+        f"{type(source).__name__} holds no structure. Give a gecpgm learner or classifier; "
+        "of a Pipeline, give its last step."
+    )
 
 
 def plain_form(structure: Any, columns: Collection[Any] | None = None) -> Structure:

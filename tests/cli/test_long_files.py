@@ -14,14 +14,14 @@ from gecpgm import AutoGECClassifier, load
 from gecpgm.cli import main
 from gecpgm.data import drawing
 from gecpgm.io import TableWarning, read_table
-from gecpgm.io.tables import chunked, locating
+from gecpgm.io.tables import locating, reading
 
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(drawing, "_MOST_ROWS", 3000)
-    monkeypatch.setattr(chunked, "_EXAMPLE_CELLS", 6000)
+    monkeypatch.setattr(reading, "_EXAMPLE_CELLS", 6000)
     monkeypatch.setattr(locating, "_CELLS_A_CHUNK", 3000)
 
 

@@ -13,7 +13,7 @@ from gecpgm import AutoGECClassifier
 from gecpgm.cli import main
 from gecpgm.io import load, save
 
-pytestmark = pytest.mark.filterwarnings("ignore::gecpgm.data.kinds.ColumnWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::gecpgm.data.schema.ColumnWarning")
 
 NUMBERS = np.r_[-1e9, -30, np.linspace(-5, 5, 101), 30, 1e9]
 SWEEPS = {

@@ -14,7 +14,7 @@ from pgmpy.factors.discrete import TabularCPD
 from pgmpy.models import DiscreteBayesianNetwork
 
 from gecpgm.cli import main
-from gecpgm.inference import automatic, infer, infer_rows, most_probable, queries, read_network
+from gecpgm.inference import infer, infer_rows, most_probable, propagation, queries, read_network
 from gecpgm.structure import CliqueTree, join_graph, thin_junction_tree
 from gecpgm.structure.libraries.pgmpy_models import states_of, tables_of
 from tests.inference.networks import grid, ising, marginal, markov, random_model
@@ -113,7 +113,7 @@ def test_larger_factors_stay_whole_and_nothing_runs_away(seed):
 def test_auto_is_exact_if_it_can_be_and_else_says_what_it_did(monkeypatch):
     exact = infer(model := ising(grid(8), 1), "auto", time_budget=20)
     assert (exact.bound, exact.method) == ("exact", "junction tree")
-    monkeypatch.setattr(automatic, "MAX_ENTRIES", 2000)
+    monkeypatch.setattr(propagation, "MAX_ENTRIES", 2000)
     found = infer(model, "auto")
     assert found.bound is None and found.method.startswith("join graph of width")
     assert np.mean([abs(found.marginal(v) - exact.marginal(v)).max() for v in model]) < 0.01

@@ -5,7 +5,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import FixedThresholdClassifier
 
 from gecpgm import AutoGECClassifier, GECClassifier, plot
-from gecpgm.plot.heat_maps import effect_by_class
+from gecpgm.plot.effects import effect_by_class
 from tests.examples import mixed
 
 

@@ -10,9 +10,8 @@ from scipy.optimize import approx_fprime
 from scipy.special import logsumexp
 
 from gecpgm.sequence.chain import Transitions, forward_backward, viterbi
-from gecpgm.sequence.emissions import SparseEmissions
-from gecpgm.sequence.lbfgs import descend
-from gecpgm.sequence.likelihood import ChainLikelihood
+from gecpgm.sequence.crf import SparseEmissions
+from gecpgm.sequence.likelihood import ChainLikelihood, descend
 
 
 @given(

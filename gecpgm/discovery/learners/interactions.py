@@ -16,7 +16,7 @@ from gecpgm.data.repeats import independent
 from gecpgm.discovery.constraints import Constraints, Edges
 from gecpgm.discovery.learners.base import StructureLearner, weighted_graph
 from gecpgm.fitting.expansion import Expansion
-from gecpgm.fitting.parallel import one_blas_thread
+from gecpgm.fitting.resources import one_blas_thread
 from gecpgm.fitting.smooth.basis import SmoothBasis, learn_functions
 from gecpgm.fitting.smooth.posterior import Posterior
 from gecpgm.fitting.smooth.rules import Clique, Rules, largest_clique

@@ -19,8 +19,7 @@ from gecpgm.data.table import NUMERIC
 from gecpgm.densities.estimation import rows_by_cell
 from gecpgm.discovery.constraints import Constraints, Edges
 from gecpgm.discovery.learners.base import StructureLearner, weighted_graph
-from gecpgm.discovery.measures.correlation import Correlation
-from gecpgm.discovery.measures.dependence import MAX_MATRIX_FEATURES
+from gecpgm.discovery.measures.dependence import MAX_MATRIX_FEATURES, Correlation
 from gecpgm.discovery.measures.variables import Variable, recoded
 from gecpgm.structure.forms import Structure
 

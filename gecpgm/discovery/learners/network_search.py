@@ -1,11 +1,13 @@
-"""The learner that searches for a Bayesian network and returns its moral graph."""
+"""Searching among orders for a Bayesian network, whose moral graph is the structure."""
 
 from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
+from functools import cache, partial
+from typing import NamedTuple, TypeAlias
 
 import networkx as nx
 import numpy as np
@@ -15,15 +17,86 @@ from gecpgm.common.types import Categorical, Floats
 from gecpgm.data import Sample, Schema
 from gecpgm.discovery.constraints import Constraints, Edges
 from gecpgm.discovery.learners.base import StructureLearner, weighted_graph
-from gecpgm.discovery.learners.orders import Nodes, OrderSearch
 from gecpgm.discovery.measures.dependence import dependence_matrix, measure_dependence
-from gecpgm.discovery.measures.parent_scores import Node, class_node, parent_score
+from gecpgm.discovery.measures.information import Node, class_node, parent_score
 from gecpgm.discovery.measures.variables import Variable, counted_in_rows
 from gecpgm.structure.forms import Structure
+
+Nodes: TypeAlias = frozenset[int]
+
+_MIN_GAIN = 1e-6  # nats: less is rounding error, on which the search could cycle
 
 _CANDIDATES = 5  # a column's strongest partners start as its possible parents
 _ROUNDS = 4  # of widening the possible parents; later ones seldom change the graph
 _MIN_ROWS = 50  # fewer complete rows cannot overrule what all the rows say
+
+
+class Choice(NamedTuple):
+    """The parents chosen for a node of a Bayesian network, and their score."""
+
+    score: float
+    parents: Nodes
+
+
+class OrderSearch:
+    """Learn a Bayesian network by local search over the orders of its nodes.
+
+    Given an order, each node takes its best parents among the earlier nodes. A move takes one node
+    to its best place in the order. That can reverse, add and remove many edges at once, which
+    changes of single edges cannot. The node `partner` may join an empty set of parents together
+    with another node, for the case where neither raises the score alone.
+    """
+
+    def __init__(self, score: Callable[[int, Nodes], float], partner: int) -> None:
+        self.score, self.partner = cache(score), partner
+        self.choose = cache(self._choose)
+
+    def _choose(self, child: int, allowed: Nodes) -> Choice:
+        """Return a node's parents among `allowed`, chosen by greedy additions and removals."""
+        parents: Nodes = frozenset()
+        best = self.score(child, parents)
+        while True:
+            moves = [parents ^ {node} for node in sorted(allowed)]
+            if not parents and self.partner in allowed:
+                moves += [move | {self.partner} for move in moves]
+            scores = [self.score(child, move) for move in moves]
+            if not moves or max(scores) <= best + _MIN_GAIN:
+                return Choice(best, parents)
+            best = max(scores)
+            parents = moves[scores.index(best)]
+
+    def choices(self, order: list[int], near: dict[int, Nodes]) -> dict[int, Choice]:
+        return {v: self.choose(v, near[v].intersection(order[:i])) for i, v in enumerate(order)}
+
+    def improve(self, order: list[int], near: dict[int, Nodes]) -> list[int]:
+        """Move nodes within an order until no move raises the score, and return the new order.
+
+        `near` holds each node's candidate parents, and is symmetric.
+        """
+        order, moved = list(order), True
+        while moved:
+            moved = False
+            for v in list(order):
+                now = order.index(v)
+                order.remove(v)
+                place = self._best_place(v, order, near, now)
+                order.insert(place, v)
+                moved |= place != now
+        return order
+
+    def _best_place(self, v: int, others: list[int], near: dict[int, Nodes], now: int) -> int:
+        earlier: set[int] = set()
+        passed = 0.0  # what the nodes before v lose by not having it as a parent
+        scores = {0: self.choose(v, frozenset()).score}
+        for i, w in enumerate(others):
+            if w in near[v]:
+                before = near[w] & earlier
+                passed += self.choose(w, before).score - self.choose(w, before | {v}).score
+                scores[i + 1] = passed + self.choose(v, near[v] & earlier | {w}).score
+            earlier.add(w)
+        best = max(scores, key=scores.__getitem__)
+        current = scores[max(place for place in scores if place <= now)]
+        return best if scores[best] > current + _MIN_GAIN else now
 
 
 class _BayesianNetworkSearch:

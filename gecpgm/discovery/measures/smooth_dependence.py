@@ -18,7 +18,7 @@ from gecpgm.data.table import NUMERIC, blocks
 from gecpgm.densities.estimation import rows_by_cell
 from gecpgm.discovery.measures.information import bic_penalty, parameters_after_aic
 from gecpgm.discovery.measures.variables import MAX_LEVELS, Variable, recoded, starts_of
-from gecpgm.model.matrices import as_dense
+from gecpgm.model.terms import as_dense
 
 _KEPT_BASES = 64  # of given features, which bounds their memory
 _MAX_ROWS = 30_000  # shared among the classes; a correlation is then known to about 0.01

@@ -13,7 +13,7 @@ from scipy.special import ndtri
 from gecpgm.common.types import Floats, Ints, Matrix
 from gecpgm.data import Sample
 from gecpgm.data.table import NUMERIC, Table
-from gecpgm.model.cosines import cosine_basis, mid_ranks
+from gecpgm.model.splines import cosine_basis, mid_ranks
 
 MAX_LEVELS = 32
 FEW_VALUES = 5  # a number with no more distinct values is never binned

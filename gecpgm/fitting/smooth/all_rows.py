@@ -24,9 +24,8 @@ from gecpgm.data import Sample
 from gecpgm.data.chunks import Chunks
 from gecpgm.data.preprocessing import Preprocessor
 from gecpgm.data.table import blocks
-from gecpgm.fitting.deadline import Deadline, OutOfTime
 from gecpgm.fitting.folds import log_prior_of, targets_of
-from gecpgm.fitting.parallel import one_blas_thread
+from gecpgm.fitting.resources import Deadline, OutOfTime, one_blas_thread
 from gecpgm.fitting.smooth.blocks import SINGLE, Block, Cells
 from gecpgm.fitting.smooth.laplace import ByTerms, adjoint, coupled_curvature, forward
 from gecpgm.fitting.smooth.monotone import Signs
@@ -34,8 +33,8 @@ from gecpgm.fitting.smooth.posterior import Posterior
 from gecpgm.fitting.solvers.loss import Targets, log_loss, probabilities
 from gecpgm.fitting.solvers.newton import Problem
 from gecpgm.model.functions import BasisFunctions
-from gecpgm.model.matrices import as_dense
 from gecpgm.model.polynomial import Polynomial
+from gecpgm.model.terms import as_dense
 
 _AT_ONCE = 2**21  # values of functions
 _MAX_PASSES = 30

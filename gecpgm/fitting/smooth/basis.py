@@ -29,10 +29,9 @@ from gecpgm.fitting.smooth.blocks import (
 from gecpgm.fitting.smooth.laplace import MAX_FACTORED
 from gecpgm.fitting.smooth.rules import Clique
 from gecpgm.model.functions import BasisFunctions, Kind, Primitives
-from gecpgm.model.matrices import as_dense
 from gecpgm.model.polynomial import Polynomial
 from gecpgm.model.primitives import Primitive
-from gecpgm.model.terms import Terms
+from gecpgm.model.terms import Terms, as_dense
 
 N_COSINES = 8
 MAX_INDICATORS = 48  # a category with more levels gets a lookup

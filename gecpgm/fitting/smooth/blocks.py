@@ -17,10 +17,8 @@ from scipy import sparse
 
 from gecpgm.common.types import Bools, Floats, Ints, Matrix
 from gecpgm.data.table import Table, blocks
-from gecpgm.model.lookups import Lookup, cells_of
-from gecpgm.model.matrices import as_dense, take_columns
-from gecpgm.model.polynomial import Polynomial
-from gecpgm.model.terms import Terms
+from gecpgm.model.polynomial import Lookup, Polynomial, cells_of
+from gecpgm.model.terms import Terms, as_dense, take_columns
 
 SINGLE = np.float32  # of the functions' values: it halves the time and the memory
 NO_TERMS = Terms.of(np.empty(0, np.intp))

@@ -16,10 +16,9 @@ from gecpgm.fitting.purity import Strengths, purified, strengths
 from gecpgm.fitting.recalibration import best_shift
 from gecpgm.fitting.smooth.monotone import Signs
 from gecpgm.fitting.smooth.posterior import Posterior
-from gecpgm.fitting.solvers.blending import temper
-from gecpgm.model.additive import AdditiveModel
+from gecpgm.fitting.solvers.newton import temper
+from gecpgm.model.additive import AdditiveModel, Horizon
 from gecpgm.model.bands import Bands
-from gecpgm.model.horizons import Horizon
 from gecpgm.model.primitives import WHOLE_CYCLES
 from gecpgm.model.terms import ALONE, Terms
 

@@ -22,9 +22,8 @@ from gecpgm.data.table import NUMERIC
 from gecpgm.fitting.smooth.blocks import Block
 from gecpgm.fitting.solvers.newton import Problem
 from gecpgm.model.functions import BasisFunctions
-from gecpgm.model.matrices import as_dense
 from gecpgm.model.polynomial import Polynomial
-from gecpgm.model.terms import ALONE, Terms
+from gecpgm.model.terms import ALONE, Terms, as_dense
 
 _FLAT = 1e-5  # log odds: a slope or a weight below this is what the solver left of 0
 _MAX_CUTS, _CUTS_AT_ONCE = 200, 8  # for one projection

@@ -13,24 +13,21 @@ import numpy as np
 from gecpgm.common.types import TINY, Bools
 from gecpgm.data import Sample
 from gecpgm.data.preprocessing import Preprocessor
-from gecpgm.fitting.deadline import Deadline, OutOfTime
 from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.folds import Folds, HeldOut
-from gecpgm.fitting.parallel import Mapper
+from gecpgm.fitting.resources import Deadline, Mapper, OutOfTime
 from gecpgm.fitting.sizes import DENSE_ROWS
 from gecpgm.fitting.smooth.basis import SmoothBasis, learn_functions
-from gecpgm.fitting.smooth.evidence import threshold
-from gecpgm.fitting.smooth.held_out import held_out_evidence
 from gecpgm.fitting.smooth.laplace import MAX_FACTORED
 from gecpgm.fitting.smooth.monotone import Bounded, Signs
-from gecpgm.fitting.smooth.posterior import Posterior
+from gecpgm.fitting.smooth.posterior import Posterior, held_out_evidence
 from gecpgm.fitting.smooth.prior import Candidate
 from gecpgm.fitting.smooth.prior_mean import MAX_ROWS, PriorMean
 from gecpgm.fitting.smooth.rules import Clique, Rules
 from gecpgm.fitting.smooth.screening import gain_of_all_pairs
-from gecpgm.fitting.smooth.search import TermSearch, Test
+from gecpgm.fitting.smooth.search import TermSearch, Test, threshold
 from gecpgm.fitting.smooth.selection import FORGONE, selected
-from gecpgm.fitting.solvers.blending import temper
+from gecpgm.fitting.solvers.newton import temper
 from gecpgm.model.polynomial import Polynomial
 
 ADDITIVE = "main effects"

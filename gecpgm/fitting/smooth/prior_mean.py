@@ -15,21 +15,17 @@ import numpy as np
 from gecpgm.common.seeds import draw_rows
 from gecpgm.common.types import TINY, Bools, Floats, Ints
 from gecpgm.densities.estimation import Moments
-from gecpgm.fitting.deadline import Deadline
 from gecpgm.fitting.folds import Split
-from gecpgm.fitting.parallel import Mapper
+from gecpgm.fitting.resources import Deadline, Mapper
 from gecpgm.fitting.smooth.basis import MAX_MULTIPLIED, SmoothBasis
 from gecpgm.fitting.smooth.prior import Candidate
 from gecpgm.fitting.smooth.rules import Clique, Rules
-from gecpgm.fitting.submodels.batches import SolverSettings
-from gecpgm.fitting.submodels.fitter import RegionFitter
-from gecpgm.fitting.submodels.grouping import RegionTerms
+from gecpgm.fitting.submodels.fitter import RegionFitter, RegionTerms, SolverSettings
 from gecpgm.model.contributions import Contributions
 from gecpgm.model.functions import Kind
-from gecpgm.model.matrices import as_dense, take_columns
 from gecpgm.model.outputs import as_outputs
 from gecpgm.model.polynomial import Polynomial
-from gecpgm.model.terms import Basis, Terms, TooLarge
+from gecpgm.model.terms import Basis, Terms, TooLarge, as_dense, take_columns
 from gecpgm.structure.region import Region
 from gecpgm.structure.spanning import maximum_spanning_forest
 

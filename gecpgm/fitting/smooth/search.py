@@ -1,4 +1,6 @@
-"""The search for terms: steps, codes, cycles and bins of one column, and pairs and triples.
+"""The search for terms, and the one test that each must pass: its Bayes factor.
+
+It compares the marginal likelihood with the block and without it, given all else that is fitted.
 
 All are ranked by a quick statistic, and the best are tested. To pass, a term's Bayes factor must
 outweigh the number of terms of its kind that could have been tried.
@@ -7,25 +9,27 @@ outweigh the number of terms of its kind that could have been tried.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gecpgm.common.types import Floats
 from gecpgm.data import Sample
-from gecpgm.fitting.deadline import NEVER, Deadline
 from gecpgm.fitting.expansion import Expansion
+from gecpgm.fitting.resources import NEVER, Deadline
 from gecpgm.fitting.smooth.basis import BINS, CURVED, STRAIGHT, Name, SmoothBasis
 from gecpgm.fitting.smooth.blocks import Block, Cells
-from gecpgm.fitting.smooth.evidence import Absent, of_absent, of_fitted, threshold
 from gecpgm.fitting.smooth.posterior import Posterior
 from gecpgm.fitting.smooth.rules import Clique, Rules
-from gecpgm.fitting.smooth.screening import ranked_cliques, ranked_slopes
-from gecpgm.fitting.smooth.thresholds import Numbers
+from gecpgm.fitting.smooth.screening import Numbers, ranked_cliques, ranked_slopes
 from gecpgm.model.functions import BasisFunctions, Primitives
 from gecpgm.model.primitives import CODE, CYCLES, STEP, Primitive
+
+_VARIANCES = np.geomspace(0.01, 10, 7)  # a block's possible variances, equally likely a priori
+_LEAST_CANDIDATES, _MARGIN = 20, 1.0  # the threshold is the log of the candidates, plus this margin
 
 _PATIENCE = 2  # a ranking is followed until this many in a row have failed
 _MAX_RANKED = 500  # and no further than this, since the rules may refuse nearly all
@@ -35,6 +39,99 @@ _VALUES_A_PASS = 2**24  # of the terms that one pass adds, which bounds memory o
 _MAX_PASSES, _ROUNDS_A_PASS = 3, 3  # a block arrives with a fair variance, so few rounds will do
 
 Relearn = Callable[[Primitives], BasisFunctions]
+
+
+def threshold(n_candidates: int) -> float:
+    """Return the log Bayes factor that a block must exceed, as one of so many candidates."""
+    return float(np.log(max(n_candidates, _LEAST_CANDIDATES)) + _MARGIN)
+
+
+def _bayes_factor(squares: Floats, sizes: Floats, coupling: float) -> tuple[float, float]:
+    """Return a block's log Bayes factor, and its likeliest variance.
+
+    In the eigenvectors of the block's residual Gram matrix, `squares` are the squared slopes of
+    the log likelihood and `sizes` its curvatures, both without the block in the model.
+    """
+    variances = _VARIANCES[:, None]
+    spread = 1 + variances * sizes.ravel().clip(0)
+    logs = (variances * squares.ravel() / spread - np.log(spread) / coupling).sum(axis=1) / 2
+    return float(np.logaddexp.reduce(logs) - np.log(len(logs))), float(_VARIANCES[logs.argmax()])
+
+
+def of_absent(posterior: Posterior, block: Block) -> tuple[float, float]:
+    """Return the log Bayes factor of a block that a posterior lacks, and its likeliest variance.
+
+    A row is in one cell, so the Gram matrix of cells is a histogram, and is taken for the residual
+    one. That understates their factor.
+    """
+    if not isinstance(block, Cells):
+        return Absent(posterior, {"": block}).test("")
+    slopes, sizes = (
+        block.adjoint(posterior.residuals),
+        block.mean_squares(posterior.laplace.curvature.T),
+    )
+    return _bayes_factor(slopes**2, sizes.T, posterior.laplace.coupling)
+
+
+class Absent:
+    """Tests blocks that a posterior lacks, by its normal approximation and without refitting.
+
+    After `add`, later tests are conditional on the added block (Tipping and Faul, 2003), so that
+    two blocks cannot claim one interaction.
+    """
+
+    def __init__(self, posterior: Posterior, blocks: Mapping[Any, Block]) -> None:
+        self._coupling = posterior.laplace.coupling
+        ends = np.cumsum([len(block) for block in blocks.values()]).tolist()
+        self._spans = dict(zip(blocks, map(slice, [0, *ends], ends), strict=False))
+        nothing = np.empty((0, len(posterior.sample)), np.float32)
+        designs = [block.design() for block in blocks.values()]
+        design = designs[0] if len(designs) == 1 else np.vstack([nothing, *designs])
+        del designs
+        self._slopes = (posterior.residuals.astype(design.dtype) @ design.T).astype(float)
+        self._gram = posterior.laplace.absent_gram(design) if blocks else design
+
+    def test(self, name: Hashable) -> tuple[float, float]:
+        """Return a block's log Bayes factor, and its likeliest variance."""
+        span = self._spans[name]
+        sizes, vectors = np.linalg.eigh(self._gram[:, span, span])
+        squares = (self._slopes[:, None, span] @ vectors)[:, 0] ** 2
+        return _bayes_factor(squares, sizes, self._coupling)
+
+    def add(self, name: Hashable, variance: float) -> None:
+        span = self._spans[name]
+        inner = self._gram[:, span, span] + np.eye(span.stop - span.start) / variance
+        gain = np.linalg.solve(inner, self._gram[:, span])
+        self._slopes -= (self._slopes[:, None, span] @ gain)[:, 0]
+        self._gram -= self._gram[:, :, span] @ gain
+
+
+def of_fitted(posterior: Posterior, name: Hashable, needed: float) -> tuple[float, Posterior]:
+    """Return a fitted block's log Bayes factor and, unless it passes, the posterior without it.
+
+    The normal approximation understates a block that nearly separates the classes (Hauck and
+    Donner, 1977). So before one fails, its gain in fit is measured by refitting without it.
+    """
+    block, laplace = posterior.blocks[name], posterior.laplace
+    design, variance = block.design(), posterior.prior.variances.of_block(name, block)
+    sizes, vectors = np.linalg.eigh(laplace.residual_gram(design))
+    slopes = posterior.weights[name] / (variance * block.scales)
+    squares = (slopes[:, None] @ vectors)[:, 0] ** 2
+    # The share of its prior variance that each direction keeps. On a long table the difference is
+    # lost to rounding, but it cannot be less than if no other block explained anything.
+    alone = np.array(
+        [(design * curvature) @ design.T for curvature in laplace.curvature.astype(design.dtype)]
+    )
+    least = 1 / (1 + variance * (vectors * (alone @ vectors)).sum(axis=1).clip(0))
+    unexplained = np.maximum(1 - variance * sizes, least)
+    factor, _ = _bayes_factor(
+        squares / unexplained**2, (1 / unexplained - 1) / variance, laplace.coupling
+    )
+    if factor > needed:
+        return factor, posterior
+    without = posterior.without(name)
+    factor += without.objective - posterior.objective - variance * (squares / unexplained).sum() / 2
+    return factor, posterior if factor > needed else without
 
 
 class Test(NamedTuple):

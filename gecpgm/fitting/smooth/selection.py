@@ -19,10 +19,9 @@ from gecpgm.common.types import Bools, Floats, Ints
 from gecpgm.data.table import blocks
 from gecpgm.fitting.smooth.basis import CURVED
 from gecpgm.fitting.smooth.blocks import Block, Cells
-from gecpgm.fitting.smooth.evidence import threshold
 from gecpgm.fitting.smooth.posterior import Posterior
-from gecpgm.fitting.smooth.search import tested_in
-from gecpgm.fitting.smooth.variances import LEVEL_DEVIATION
+from gecpgm.fitting.smooth.prior import LEVEL_DEVIATION
+from gecpgm.fitting.smooth.search import tested_in, threshold
 from gecpgm.fitting.solvers.loss import log_loss
 
 _LOG_VARIANCES = np.arange(-12.0, 5.0)  # of what one column adds to the score

@@ -1,29 +1,39 @@
-"""Sub-models that are a user's own scikit-learn classifiers."""
+"""A user's own classifiers as sub-models, with their weights and priors.
+
+A region's evidence is its probabilities divided by this prior. Were it wrong, every region would
+add the same error again. Class weights, resampling and arguments such as ``priors`` or
+``scale_pos_weight`` all move it, so it is read from the fitted model and not from its arguments.
+"""
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from scipy import linalg, sparse
+from sklearn import config_context, get_config
 from sklearn.base import BaseEstimator, clone
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.model_selection import PredefinedSplit
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
+from sklearn.ensemble import StackingClassifier, VotingClassifier
+from sklearn.model_selection import GridSearchCV, PredefinedSplit, RandomizedSearchCV
+from sklearn.naive_bayes import BernoulliNB, CategoricalNB, GaussianNB, MultinomialNB
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.validation import has_fit_parameter
 
 from gecpgm.common.seeds import own_stream, plain_seed
 from gecpgm.common.types import TINY, Bools, Floats, Ints
 from gecpgm.data import Sample, Table
-from gecpgm.data.columns import Columns
-from gecpgm.data.labels import class_positions, label_list, labels_for_sklearn
-from gecpgm.fitting.parallel import run_tasks
+from gecpgm.data.columns import Columns, class_positions, label_list, labels_for_sklearn
+from gecpgm.fitting.resources import run_tasks
 from gecpgm.fitting.submodels.fitter import FittedRegions
-from gecpgm.fitting.submodels.priors import built_in_prior, class_weights_of
-from gecpgm.fitting.submodels.weighting import final_step, fit_weighted, takes_weights
 from gecpgm.model.functions import BasisFunctions
 from gecpgm.model.outputs import as_outputs
 from gecpgm.structure.region import Region, as_region
@@ -34,6 +44,126 @@ _CALIBRATION_FOLDS = 5
 SubmodelChoice: TypeAlias = (
     BaseEstimator | Callable[[Region], BaseEstimator] | Mapping[Any, BaseEstimator] | None
 )
+
+
+def final_step(model: Any) -> tuple[Any, str]:
+    """Return the classifier inside pipelines and searches, and the prefix of its fit parameters."""
+    prefix = ""
+    while isinstance(model, Pipeline | GridSearchCV | RandomizedSearchCV):
+        if isinstance(model, Pipeline):
+            name, model = model.steps[-1]
+            prefix += f"{name}__"
+        else:
+            model = model.estimator
+    return model, prefix
+
+
+def takes_weights(model: Any) -> bool:
+    """Say whether the classifier in `model` takes weights; an ensemble does if its members do."""
+    last = final_step(model)[0]
+    if isinstance(last, VotingClassifier | StackingClassifier):
+        return all(member == "drop" or takes_weights(member) for _, member in last.estimators)
+    return bool(has_fit_parameter(last, "sample_weight"))
+
+
+def fit_weighted(
+    model: Any, X: Any, y: Any, weights: Floats, groups: Any = None, **more: Any
+) -> Floats:
+    """Fit `model`, and return the weights that it saw.
+
+    Where scikit-learn's metadata routing is on and the classifier has a request, that is obeyed.
+    Otherwise the weights go to the final step. Groups go to whatever splits the rows.
+    """
+    calibrated = isinstance(model, CalibratedClassifierCV)
+    last, prefix = final_step(model.estimator if calibrated else model)
+    request = None
+    if get_config()["enable_metadata_routing"]:
+        request = _weights_request(last)
+    arguments: dict[str, Any] = {}
+    if request is False or (weights == 1).all():
+        weights = np.ones(len(weights))
+    else:
+        name = f"{prefix}sample_weight" if request is None else request
+        keyword = "sample_weight" if name is True or last is model else name
+        arguments = {keyword: weights} | ({"sample_weight": weights} if calibrated else {})
+    if groups is not None:
+        arguments |= dict.fromkeys(_names_for_groups(model, routed=request is not None), groups)
+    routing = None if request is not None or not arguments else False
+    with config_context(enable_metadata_routing=routing), warnings.catch_warnings():
+        # The calibrator cannot see that the prefixed weights reach a pipeline's last step.
+        warnings.filterwarnings("ignore", "Since .* does not appear to accept sample_weight")
+        model.fit(X, y, **arguments, **more)
+    return weights
+
+
+def _weights_request(classifier: Any) -> str | bool | None:
+    """Return what a classifier has asked of routing: True, False, an alias, or None for nothing."""
+    routing = get_routing_for_object(classifier)
+    if not hasattr(routing, "fit"):  # an ensemble, which routes to its members
+        return True if routing.consumes("fit", ["sample_weight"]) else None
+    return routing.fit.requests.get("sample_weight")  # type: ignore[no-any-return]
+
+
+def _names_for_groups(model: Any, routed: bool) -> list[str]:
+    """Return the argument by which groups reach the outermost part that splits rows, if any."""
+    if routed and get_routing_for_object(model).consumes("fit", ["groups"]):
+        return ["groups"]
+    prefix = ""
+    while isinstance(model, Pipeline) and not routed:
+        name, model = model.steps[-1]
+        prefix += f"{name}__"
+    if isinstance(model, GridSearchCV | RandomizedSearchCV):
+        splits_by_group = get_routing_for_object(model.cv).consumes("split", ["groups"])
+        return [f"{prefix}groups"] if splits_by_group else []
+    return [f"{prefix}groups"] if has_fit_parameter(model, "groups") else []
+
+
+def built_in_prior(model: Any, X: Any, y: Ints, weights: Floats, labels: np.ndarray) -> Floats:
+    """Return the prior of each of `labels`, for a model that was fitted to these rows."""
+    seen = class_positions(model.classes_, labels)
+    shares = _bayes_rule_prior(final_step(getattr(model, "best_estimator_", model))[0])
+    if shares is None:
+        is_of_class = (y == seen[:, None]) * weights
+        shares = _self_consistent_prior(np.nan_to_num(model.predict_proba(X)), is_of_class)
+    prior = np.full(len(labels), TINY)
+    prior[seen] = np.maximum(shares, TINY)
+    return prior
+
+
+def _bayes_rule_prior(model: Any) -> Floats | None:
+    """Return the prior that a generative model multiplies its densities by."""
+    if isinstance(model, GaussianNB):
+        return np.asarray(model.class_prior_)
+    if isinstance(model, BernoulliNB | CategoricalNB | MultinomialNB):
+        return np.asarray(np.exp(model.class_log_prior_))
+    if isinstance(model, LinearDiscriminantAnalysis | QuadraticDiscriminantAnalysis):
+        return np.asarray(model.priors_)
+    return None
+
+
+def _self_consistent_prior(probabilities: Floats, is_of_class: Floats) -> Floats:
+    """Return the class shares that equal the mean prediction on rows mixed in those shares.
+
+    A posterior averages to its prior. So the prior is the stationary distribution of the matrix
+    whose row k is the mean prediction for class k. A model that errs on less than a row a class
+    fits many priors, and gets the one nearest to its mean prediction.
+    """
+    totals = is_of_class @ probabilities  # (classes, classes)
+    confusion = totals / totals.sum(axis=1, keepdims=True).clip(TINY)
+    imbalance, mean = confusion.T - np.eye(len(totals)), totals.sum(axis=0)
+    inverse = linalg.pinv(imbalance, atol=len(totals) / len(probabilities))
+    prior = (mean - inverse @ imbalance @ mean).clip(TINY)
+    return np.asarray(prior / prior.sum())
+
+
+def class_weights_of(model: Any, y: Ints, weights: Floats, labels: np.ndarray) -> Floats:
+    """Return the factor by which a model's ``class_weight`` multiplies each of `labels`."""
+    given = getattr(final_step(model)[0], "class_weight", None)
+    if isinstance(given, dict):
+        return np.array([given.get(label, 1.0) for label in labels.tolist()], float)
+    factors, present = np.ones(len(labels)), np.unique(y)
+    factors[present] = compute_class_weight(given, classes=present, y=y, sample_weight=weights)
+    return factors
 
 
 @dataclass(frozen=True)

@@ -12,17 +12,15 @@ from gecpgm.data import Sample
 from gecpgm.data.repeats import merge_equal_rows
 from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.folds import log_prior_of
-from gecpgm.fitting.parallel import run_tasks
+from gecpgm.fitting.resources import run_tasks
 from gecpgm.fitting.smooth.basis import SmoothBasis
 from gecpgm.fitting.smooth.posterior import Posterior
 from gecpgm.fitting.smooth.rules import Rules
 from gecpgm.fitting.smooth.search import TermSearch
 from gecpgm.fitting.smooth.selection import selected
-from gecpgm.fitting.submodels.batches import UNOBSERVED
-from gecpgm.fitting.submodels.fitter import FittedRegions, Rows
+from gecpgm.fitting.submodels.fitter import UNOBSERVED, FittedRegions, Rows
 from gecpgm.model.functions import BasisFunctions
-from gecpgm.model.polynomial import Polynomial
-from gecpgm.model.regions import RegionIndex
+from gecpgm.model.polynomial import Polynomial, RegionIndex
 from gecpgm.model.submodels import LogisticRegions
 from gecpgm.model.terms import Terms
 from gecpgm.structure.region import Region

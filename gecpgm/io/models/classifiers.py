@@ -1,30 +1,239 @@
-"""The fields of the three fitted classifiers."""
+"""The fields of the fitted learners, classifiers and taggers."""
 
 from __future__ import annotations
 
-from typing import Any
+import itertools
+from typing import Any, get_args
 
 import networkx as nx
 import numpy as np
 import pandas as pd
+from scipy.cluster.hierarchy import is_valid_linkage
 
-from gecpgm import AutoGECClassifier, CliqueBayesClassifier, GECClassifier
+from gecpgm import AutoGECClassifier, CliqueBayesClassifier, GECClassifier, discovery
+from gecpgm.common.types import Floats
+from gecpgm.discovery.learners.base import Density
 from gecpgm.estimators.decisions import Decision
 from gecpgm.inspection.path import PATH_COLUMNS, Tests
 from gecpgm.io.models import records as form
-from gecpgm.io.models.columns import CLASSES, SHARES, schema_fields
-from gecpgm.io.models.densities import DENSITY, STATES, UNSKEWING
-from gecpgm.io.models.effects import EFFECTS
-from gecpgm.io.models.ensembles import ADDITIVE_MODEL, ENSEMBLE
-from gecpgm.io.models.learners import LEARNERS
-from gecpgm.io.models.records import Declaration, Derived, Field, Part, nullable, require
-from gecpgm.io.models.structures import GRAPH, covering, tree_or_factorization
+from gecpgm.io.models.columns import (
+    CLASSES,
+    DENSITY,
+    GRAPH,
+    SHARES,
+    STATES,
+    UNSKEWING,
+    covering,
+    features_in,
+    schema_fields,
+    tree_or_factorization,
+)
+from gecpgm.io.models.ensembles import ADDITIVE_MODEL, EFFECTS, ENSEMBLE
+from gecpgm.io.models.records import Declaration, Derived, Either, Field, Part, nullable, require
 from gecpgm.model.outputs import count_outputs
-from gecpgm.structure import CliqueTree, Factorization
+from gecpgm.sequence import CRFTagger, GECTagger, HMMTagger
+from gecpgm.sequence.tagger import Form, Vocabulary
+from gecpgm.structure import CliqueTree, Factorization, average
 from gecpgm.structure.region import Region
 from gecpgm.structure.triangulation.junction import exact_tree
 
+_DENSITY = Declaration(  # by which `score` judges rows
+    "likelihood",
+    Density,
+    *schema_fields("schema"),
+    Field("classes", nullable(CLASSES)),
+    Derived("n_classes", lambda classes: 1 if classes is None else len(classes)),
+    Field("class_prior", SHARES, "prior"),
+    Field("n_states", STATES),
+    Field("densities", form.records(DENSITY), "networks"),
+    Field("counts", form.floats("densities")),
+)
+_LIKELIHOOD = form.record(_DENSITY).must(
+    "be over the learner's columns", lambda density, n_features: len(density.n_states) == n_features
+)
+
+_FORMS = get_args(Form)
+
 _CANDIDATE_NUMBERS = ["loss", "accuracy", "weight"]
+
+
+def _as_names(names: tuple[Any, ...], structure_: Any) -> np.ndarray:
+    covering(structure_, names)
+    return np.array(names, dtype=object)
+
+
+_COMMON: list[form.Step] = [
+    Derived("labels", lambda structure_: features_in(structure_)),
+    Derived(("n_features", "n_features_in_"), lambda labels: (len(labels), len(labels))),
+    Field("column_names", nullable(form.NAMES.then(_as_names)), "feature_names_in_"),
+    Field("likelihood", nullable(_LIKELIHOOD), "density_"),
+]
+_GRAPH = [Field("structure", form.typed(nx.Graph), "structure_"), *_COMMON]
+
+
+def _are_shares(stability: dict[Any, float], labels: set[Any]) -> bool:
+    pairs = stability.items()
+    return all(len(edge) == 2 and labels >= set(edge) and 0 < share <= 1 for edge, share in pairs)
+
+
+def _are_cliques(interactions: list[Any], structure_: nx.Graph) -> bool:
+    pairs = (pair for members in interactions for pair in itertools.combinations(members, 2))
+    return all(structure_.has_edge(*pair) for pair in pairs)
+
+
+def _as_dag(dag: nx.DiGraph, structure_: nx.Graph, labels: set[Any]) -> nx.DiGraph:
+    require(nx.is_directed_acyclic_graph(covering(dag, labels)), "have no cycle")
+    joined = all(structure_.has_edge(*edge) for edge in nx.moral_graph(dag).edges)
+    require(joined, "have a moral graph within the structure")
+    return dag
+
+
+def _cut(leaves: tuple[Any, ...], linkage: Floats, n_groups: int) -> tuple[Any, Any]:
+    clustering = discovery.FeatureClustering()
+    clustering.leaves_, clustering.linkage_ = leaves, linkage
+    groups = clustering.cut(n_groups)
+    return groups, groups
+
+
+def _covering_alike(partitions: list[Any]) -> list[Any]:
+    labels = set().union(*map(features_in, partitions))
+    return [covering(partition, labels) for partition in partitions]
+
+
+_STABILITY = form.only_if(
+    lambda structure_: isinstance(structure_, Factorization),
+    form.typed(dict).must("give pairs of columns a share in (0, 1]", _are_shares),
+    "unless the trees are averaged",
+)
+_LINKAGE = form.floats(lambda leaves: len(leaves) - 1, 4).must(
+    "be a dendrogram", lambda linkage: not len(linkage) or is_valid_linkage(linkage)
+)
+LEARNERS: dict[type, list[form.Step]] = {
+    discovery.ChordalSearch: _GRAPH,
+    discovery.ChowLiu: [
+        Field("structure", form.typed(nx.Graph, Factorization), "structure_"),
+        *_COMMON,
+        Field("edge_stability", _STABILITY, "edge_stability_"),
+    ],
+    discovery.FeatureClustering: [
+        Field("leaves", form.TUPLE, "leaves_"),
+        Field("linkage", _LINKAGE, "linkage_"),
+        Field(
+            "n_groups", form.integer(lambda leaves: len(leaves) + 1), get=lambda c: len(c.groups_)
+        ),
+        Derived(("groups_", "structure_"), _cut),
+        *_COMMON,
+    ],
+    discovery.GraphicalLasso: [*_GRAPH, Field("alpha", form.positive(form.NUMBER), "alpha_")],
+    discovery.InteractionSearch: [
+        *_GRAPH,
+        Field("interactions", form.typed(list).must("be cliques", _are_cliques), "interactions_"),
+    ],
+    discovery.NetworkSearch: [
+        *_GRAPH,
+        Field("dag", nullable(form.typed(nx.DiGraph).then(_as_dag)), "dag_"),  # null in version 2
+    ],
+    discovery.RandomPartitions: [
+        Field("partitions", form.typed(list).then(_covering_alike), "partitions_"),
+        Derived("structure_", lambda partitions: average(partitions)),
+        *_COMMON,
+    ],
+    discovery.ThinJunctionTree: _GRAPH,
+}
+
+
+def _numbered(templates: dict[str, dict[Any, int]], form: str) -> dict[str, dict[Any, int]]:
+    columns = sorted(column for known in templates.values() for column in known.values())
+    numbered = columns == list(range(len(columns))) and {int}.issuperset(map(type, columns))
+    require(numbered, "number their values from 0, each once")
+    require(form != "array" or not templates, "be empty for arrays")
+    return templates
+
+
+def _width(templates: dict[str, dict[Any, int]], array_width: int | None) -> tuple[int, int]:
+    width = sum(map(len, templates.values())) if array_width is None else array_width
+    return width, width
+
+
+_VOCABULARY = Declaration(
+    "vocabulary",
+    Vocabulary,
+    Field("form", form.typed(str).must(f"be one of {_FORMS}", lambda name: name in _FORMS)),
+    Field("templates", form.typed(dict).then(_numbered), "columns"),  # {template: {value: column}}
+    Field(
+        "array_width",
+        form.only_if(lambda form: form == "array", form.integer(), "except for arrays"),
+        get=lambda vocabulary: vocabulary.width if vocabulary.form == "array" else None,
+    ),
+    Derived(("width", "n_features"), _width),
+    Field("column_names", nullable(form.NAMES), "names"),  # of frames
+    Field("numbers_are_symbols", form.typed(bool)),
+)
+_CHAIN: list[form.Step] = [
+    Field("classes", CLASSES, "classes_"),
+    Field("vocabulary", form.record(_VOCABULARY), "vocabulary_"),
+    Derived("n_columns", lambda vocabulary: max(vocabulary.width, 1)),
+    Field("transitions", form.floats("classes", "classes"), "transitions_"),
+    Field("start", form.floats("classes"), "start_"),
+    Field("end", form.floats("classes"), "end_"),
+]
+
+
+def _fitted(classifier: Any, classes: np.ndarray, n_columns: int) -> Any:
+    require(hasattr(classifier, "classes_"), "be fitted")
+    same_labels = np.array_equal(classifier.classes_, np.arange(len(classes)))
+    require(same_labels, f"have the classes 0 to {len(classes) - 1}")
+    require(classifier.n_features_in_ == n_columns, f"have {n_columns} columns")
+    return classifier
+
+
+def _unseen(tagger: Any) -> Floats:
+    rows = [tagger.unseen_[template] for template in tagger.vocabulary_.columns]
+    return np.reshape(rows, (len(rows), len(tagger.classes_)))
+
+
+def _by_template(gaussians: Floats | None, numeric: Any) -> dict[str, Floats]:
+    require(gaussians is not None or not numeric, "be given for numeric templates")
+    if gaussians is None:
+        return {}
+    require((gaussians[:, 1] > 0).all(), "have positive deviations")
+    return dict(zip(numeric, gaussians, strict=True))
+
+
+_EMISSIONS: list[form.Step] = [
+    Derived(("templates", "numeric"), lambda vocabulary: (vocabulary.columns, vocabulary.numeric)),
+    Field("emissions", form.floats("classes", "n_columns"), "emissions_"),
+    Field("unseen", form.floats("templates", "classes"), get=_unseen),
+    Derived("unseen_", lambda templates, unseen: dict(zip(templates, unseen, strict=True))),
+    Field(  # the means, and then the deviations
+        "gaussians",
+        nullable(form.floats("numeric", 2, "classes")).then(_by_template),
+        "gaussians_",
+        lambda tagger: np.array(list(tagger.gaussians_.values())) if tagger.gaussians_ else None,
+    ),
+]
+TAGGERS: dict[type, list[form.Step]] = {
+    CRFTagger: [
+        *_CHAIN,
+        Field("weights", form.floats("classes", "n_columns"), "coef_"),
+        Field("intercept", form.floats("classes"), "intercept_"),
+        Field("n_iter", form.integer(), "n_iter_"),
+    ],
+    GECTagger: [
+        *_CHAIN,
+        Field("classifier", form.typed(GECClassifier).then(_fitted), "classifier_"),
+        Field("scale", form.NUMBER, "scale_"),
+        Field("bias", form.floats("classes"), "bias_"),
+    ],
+    HMMTagger: [
+        *_CHAIN,
+        Either(
+            lambda vocabulary_: vocabulary_.form == "array",
+            [Field("classifier", form.typed(CliqueBayesClassifier).then(_fitted), "classifier_")],
+            _EMISSIONS,
+        ),
+    ],
+}
 
 
 def _feature_names(labels: tuple[Any, ...]) -> np.ndarray | None:

@@ -1,4 +1,4 @@
-"""The records of what turns a table into numbers: schema, preprocessing and basis.
+"""The records of columns, basis functions, structures and densities.
 
 A feature is a column's position. Two classes have one output, their log odds, and more classes have
 an output each.
@@ -6,9 +6,10 @@ an output each.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
+import networkx as nx
 import numpy as np
 
 from gecpgm.common.types import Floats, Ints
@@ -16,11 +17,18 @@ from gecpgm.data.preprocessing import Preprocessor
 from gecpgm.data.schema import Schema
 from gecpgm.data.spelling import Convention
 from gecpgm.data.table import NUMERIC
+from gecpgm.densities.estimation import Unskewing
+from gecpgm.densities.network import ConditionalGaussian, ConditionalTable, Network
 from gecpgm.io.models import records as form
-from gecpgm.io.models.records import Declaration, Derived, Field, nullable, require
+from gecpgm.io.models.records import Declaration, Derived, Field, itself, nullable, require, typed
 from gecpgm.model.functions import BasisFunctions, Kind
 from gecpgm.model.primitives import KINDS, Primitive
 from gecpgm.model.splines import Spline
+from gecpgm.structure import CliqueTree, Factorization
+from gecpgm.structure.forms import regions_of
+from gecpgm.structure.region import features_of
+
+_SUM_TOLERANCE = 1e-6  # wide enough for a table in single precision
 
 # A function's kind is stored as its position here, so new kinds go at the end.
 _FUNCTION_KINDS = np.array([Kind.VALUE, Kind.LEVEL, Kind.COSINE, Kind.MISSING, Kind.PRIMITIVE])
@@ -34,6 +42,99 @@ SHARES = form.floats("n_classes").must(
 )
 KNOTS = form.floats(None).must(
     "be two or more, and rise", lambda knots: len(knots) >= 2 and (knots[1:] > knots[:-1]).all()
+)
+
+
+def _agree(n_states: Ints, n_levels: Ints) -> bool:
+    # Numbers that were all 0 or 1 are discrete, and a column never observed has one state.
+    as_numbers, as_levels = np.isin(n_states, (NUMERIC, 2)), n_states == n_levels.clip(1)
+    return bool(np.where(n_levels == NUMERIC, as_numbers, as_levels).all())
+
+
+STATES = form.ints("n_features", start=NUMERIC).must("agree with the columns' levels", _agree)
+UNSKEWING = Declaration(
+    "unskewing",
+    Unskewing,
+    Derived("features", lambda n_states: np.flatnonzero(n_states == NUMERIC)),
+    Field("centres", form.floats("features")),
+    Field("scales", form.positive(form.floats("features"))),
+)
+
+
+def _states(features: Iterable[int], n_states: Ints, name: str) -> tuple[int, ...]:
+    states = tuple(int(n_states[j]) for j in features)
+    require(NUMERIC not in states, "be discrete", name)
+    return states
+
+
+def _table_shape(parents: Iterable[int], child: int, n_states: Ints) -> tuple[int, ...]:
+    return _states(parents, n_states, "parents") + _states([child], n_states, "child")
+
+
+def _are_normalised(logs: Floats) -> bool:
+    return bool((logs <= 0).all() and (abs(np.exp(logs).sum(axis=-1) - 1) < _SUM_TOLERANCE).all())
+
+
+def _with_children(whitening: Floats, numbers: tuple[int, ...]) -> Floats:
+    n_children = whitening.shape[-2]
+    require(1 <= n_children <= len(numbers), "have a row for each child")
+    diagonal = np.diagonal(whitening[..., -n_children:], axis1=-2, axis2=-1)
+    require((diagonal > 0).all(), "have a positive diagonal")
+    return whitening
+
+
+_LOGS = form.floats("n_classes", lambda states: states, finite=False)  # alpha=0 gives log 0
+_TABLE = Declaration(
+    "conditional table",
+    ConditionalTable,
+    Field("parents", form.FEATURES),
+    Field("child", form.integer("n_features")),
+    Derived("states", _table_shape),
+    Field(
+        "log_probabilities",
+        _LOGS.must("be of probabilities that sum to 1", _are_normalised),
+        "log_table",
+    ),
+)
+_NUMBERS = form.FEATURES.must(
+    "be numeric", lambda numbers, n_states: all(n_states[j] == NUMERIC for j in numbers)
+)
+_CELLS = "n_classes", lambda states: states
+# For each class and state of the categories, whitening @ (x - means) is standard normal.
+_GAUSSIAN = Declaration(
+    "conditional gaussian",
+    ConditionalGaussian,
+    Field("categories", form.FEATURES),
+    Field("numbers", _NUMBERS),  # the children come last
+    Derived("states", lambda categories, n_states: _states(categories, n_states, "categories")),
+    Field("means", form.floats(*_CELLS, "numbers")),
+    Field("whitening", form.floats(*_CELLS, None, "numbers").then(_with_children), "whiten"),
+)
+
+
+def _network(
+    n_classes: int, tables: tuple[ConditionalTable, ...], gaussians: tuple[ConditionalGaussian, ...]
+) -> Network:
+    covered: set[int] = set()
+
+    def add(name: str, parents: Iterable[int], children: Iterable[int]) -> None:
+        in_order = covered.issuperset(parents) and covered.isdisjoint(children)
+        require(in_order, "give each feature one conditional, after those of its parents", name)
+        covered.update(children)
+
+    for table in tables:
+        add("tables", table.parents, [table.child])
+    for gaussian in gaussians:
+        given, new = gaussian.numbers[: gaussian.n_given], gaussian.numbers[gaussian.n_given :]
+        add("gaussians", gaussian.categories + given, new)
+    return Network(n_classes, tables, gaussians)
+
+
+DENSITY = Declaration(
+    "density",
+    _network,
+    Field("tables", form.records(_TABLE)),
+    Field("gaussians", form.records(_GAUSSIAN)),
 )
 
 
@@ -217,3 +318,50 @@ _FUNCTIONS = Declaration(
     ),
 )
 FUNCTIONS = form.record(_FUNCTIONS).then(_in_order)
+
+
+def _factorization(regions: list[Any], counting_numbers: list[float]) -> Factorization:
+    in_step = len(counting_numbers) == len(regions)
+    require(in_step, "be in step with the regions", "counting_numbers")
+    factorization = Factorization(zip(regions, counting_numbers, strict=True))
+    require(len(factorization) == len(regions), "be distinct, with counts other than 0", "regions")
+    return factorization
+
+
+_LISTS = typed(list).then(itself, as_lists)
+STRUCTURES: dict[type, Declaration] = {
+    CliqueTree: Declaration(
+        "CliqueTree", CliqueTree, Field("cliques", _LISTS), Field("edges", _LISTS)
+    ),
+    Factorization: Declaration(
+        "Factorization",
+        _factorization,
+        Field("regions", _LISTS),
+        Field("counting_numbers", typed(list).then(itself, list)),
+    ),
+}
+
+
+def features_in(structure: Any) -> set[Any]:
+    return set(features_of(regions_of(structure)))
+
+
+def covering(structure: Any, labels: Collection[Any]) -> Any:
+    require(features_in(structure) == set(labels), "name every column, and nothing else")
+    return structure
+
+
+GRAPH = typed(nx.Graph).then(covering)
+
+
+def tree_or_factorization(
+    tree: CliqueTree | None, factorization: Factorization
+) -> CliqueTree | Factorization:
+    """Return the form of a model's structure to save: its clique tree, or its factorization.
+
+    Sub-models are stored in the order of the regions, so the tree will do only if it gives back the
+    same regions in the same order. Those are its cliques and then its separators, with equal ones
+    merged and those that count 0 dropped.
+    """
+    derived = tree is not None and list(tree.to_factorization()) == list(factorization)
+    return tree if tree is not None and derived else factorization

@@ -14,9 +14,8 @@ import numpy as np
 
 from gecpgm.common.types import Floats
 from gecpgm.io.models.catalogue import from_records
-from gecpgm.io.models.columns import as_lists
+from gecpgm.io.models.columns import as_lists, tree_or_factorization
 from gecpgm.io.models.records import Invalid, Record, within
-from gecpgm.io.models.structures import tree_or_factorization
 from gecpgm.io.models.values import Decoder
 
 Old = dict[str, Any]  # an object's attributes, each already converted

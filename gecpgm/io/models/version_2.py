@@ -22,12 +22,12 @@ from gecpgm.inspection.path import PATH_COLUMNS
 from gecpgm.io.models import records as form
 from gecpgm.io.models import version_3
 from gecpgm.io.models.classifiers import PREDICTORS
-from gecpgm.io.models.effects import DISTRIBUTIONS, count_cells
+from gecpgm.io.models.ensembles import DISTRIBUTIONS, count_cells
 from gecpgm.io.models.records import Derived, Field, Record, Scope, within
 from gecpgm.model.additive import AdditiveModel
 from gecpgm.model.bands import Layout, regularised
 from gecpgm.model.functions import Kind
-from gecpgm.model.lookups import Curve
+from gecpgm.model.polynomial import Curve
 
 _RECIPE: list[form.Step] = [
     Derived("functions", lambda additive_model: additive_model.functions),

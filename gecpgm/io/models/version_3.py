@@ -13,7 +13,7 @@ import numpy as np
 
 from gecpgm.io.models.catalogue import from_records
 from gecpgm.io.models.classifiers import PREDICTORS
-from gecpgm.io.models.effects import PARTS, end_to_end
+from gecpgm.io.models.ensembles import PARTS, end_to_end
 from gecpgm.io.models.records import Field, Record, Scope, floats, not_negative, read_fields, within
 
 CLASSIFIERS = (*PREDICTORS, "CliqueBayesClassifier")

@@ -14,9 +14,8 @@ import numpy as np
 import pandas as pd
 
 from gecpgm.common.types import Bools, Ints
-from gecpgm.data.matching import is_text, without_missing
 from gecpgm.data.spelling import DECIMAL, MISSING, Convention, category_key, narrow
-from gecpgm.data.text import Text
+from gecpgm.data.text import Text, is_text, without_missing
 from gecpgm.io.tables.options import ReadOptions, note
 
 

@@ -10,20 +10,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gecpgm.common.files import Source
 from gecpgm.common.messages import listing
-from gecpgm.common.reading import Source
 from gecpgm.common.types import Bools, Ints
 from gecpgm.data import Schema
-from gecpgm.data.extremes import CHECKED, Surprises
-from gecpgm.data.matching import match_levels, match_numbers
+from gecpgm.data.distributions import CHECKED, Surprises
 from gecpgm.data.spelling import Convention
 from gecpgm.data.table import Table
-from gecpgm.data.text import Text
+from gecpgm.data.text import Text, match_levels, match_numbers
 from gecpgm.estimators.base import Classifier
 from gecpgm.io.tables.cells import Column, cells_of, spelled
 from gecpgm.io.tables.locating import RawTable
-from gecpgm.io.tables.names import locate, match
-from gecpgm.io.tables.options import ReadOptions, note
+from gecpgm.io.tables.options import ReadOptions, locate, match, note
 from gecpgm.io.tables.reading import column_names, opened
 
 

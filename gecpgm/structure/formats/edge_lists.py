@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import networkx as nx
 
-from gecpgm.structure.formats.node_names import distinct_texts, node_of_text
+from gecpgm.structure.formats.graphs import distinct_texts, node_of_text
 from gecpgm.structure.formats.tokens import Malformed
 
 _HEADERS = (("source", "target"), ("from", "to"), ("node1", "node2"))

@@ -10,11 +10,10 @@ from typing import Any
 
 from pandas.io.common import get_handle, infer_compression
 
-from gecpgm.common.reading import COMPRESSED, as_text, open_bytes
+from gecpgm.common.files import COMPRESSED, as_text, atomic_write, open_bytes
 from gecpgm.common.types import Column, FilePath
-from gecpgm.common.writing import atomic_write
-from gecpgm.structure.factorization import Factorization
-from gecpgm.structure.formats import bif, edge_lists, graphs, hugin, pace, uai, xml_graphs, xmlbif
+from gecpgm.structure.clique_tree import Factorization
+from gecpgm.structure.formats import bif, edge_lists, graphs, networks, pace
 from gecpgm.structure.formats.networks import NetworkFile
 from gecpgm.structure.formats.tokens import Malformed
 from gecpgm.structure.forms import Structure, StructureLike, as_graph, plain_form
@@ -26,16 +25,16 @@ _EDGE_LISTS = {".edgelist": " ", ".edges": " ", ".txt": " ", ".csv": ",", ".tsv"
 
 
 def _parse_xml(data: bytes) -> Structure | NetworkFile:
-    root = xml_graphs.root_of(data).tag.rpartition("}")[2]
+    root = graphs.root_of(data).tag.rpartition("}")[2]
     return _XML_PARSERS[f".{root}" if root in ("graphml", "gexf") else ".xmlbif"](data)
 
 
 # XML declares its own encoding, so its parsers get bytes.
 _XML_PARSERS: dict[str, Callable[[bytes], Structure | NetworkFile]] = {
-    ".graphml": xml_graphs.parse_graphml,
-    ".gexf": xml_graphs.parse_gexf,
-    ".xmlbif": xmlbif.parse_xmlbif,
-    ".bifxml": xmlbif.parse_xmlbif,
+    ".graphml": graphs.parse_graphml,
+    ".gexf": graphs.parse_gexf,
+    ".xmlbif": networks.parse_xmlbif,
+    ".bifxml": networks.parse_xmlbif,
     ".xml": _parse_xml,
 }
 _TEXT_PARSERS: dict[str, Callable[[str], Structure | NetworkFile]] = {
@@ -43,8 +42,8 @@ _TEXT_PARSERS: dict[str, Callable[[str], Structure | NetworkFile]] = {
     ".gml": graphs.parse_gml,
     **dict.fromkeys([*_EDGE_LISTS, ".ncol"], edge_lists.parse_edge_list),
     ".bif": bif.parse_bif,
-    ".net": hugin.parse_net,
-    ".uai": uai.parse_uai,
+    ".net": bif.parse_net,
+    ".uai": networks.parse_uai,
     ".gr": pace.parse_gr,
     ".td": pace.parse_td,
 }
@@ -163,7 +162,7 @@ def write_structure(structure: StructureLike, path: FilePath) -> None:
     elif isinstance(form, Factorization) and exact_tree(form) is None:
         raise ValueError(f"A {kind} file would lose these counting numbers. Write .json instead.")
     elif kind == ".graphml":
-        text = xml_graphs.format_graphml(as_graph(form))
+        text = graphs.format_graphml(as_graph(form))
     elif kind == ".gr":
         text = pace.format_gr(as_graph(form))
     elif kind == ".td":

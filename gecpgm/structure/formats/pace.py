@@ -14,7 +14,7 @@ from typing import Any
 import networkx as nx
 
 from gecpgm.structure.clique_tree import CliqueTree, links_of, tree_of_named
-from gecpgm.structure.formats.node_names import plain_node, to_json
+from gecpgm.structure.formats.graphs import plain_node, to_json
 from gecpgm.structure.formats.tokens import Malformed
 from gecpgm.structure.region import in_fixed_order
 

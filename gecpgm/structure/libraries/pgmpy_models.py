@@ -1,4 +1,7 @@
-"""Convert between pgmpy's models and plain tuples and arrays.
+"""Converting pgmpy's models, states and tables. It imports pgmpy only on use.
+
+pgmpy multiplies and sums plain numbers, and never rescales a message. A constant factor on a
+table leaves the distribution as it is.
 
 pgmpy takes seconds to import, so each function imports it only when called.
 """
@@ -7,24 +10,29 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import networkx as nx
 import numpy as np
+from scipy.special import logsumexp
 
-from gecpgm.common.types import TINY
-from gecpgm.structure.libraries.scaling import scaled_cliques
+from gecpgm.common.types import TINY, Floats
 from gecpgm.structure.region import (
     FactorTable,
     Region,
     distinct,
     graph_of,
     holders,
+    plain,
     show,
     spread,
+    summed_onto,
 )
+
+# Floats end near 1e308 and 1e-308. The rest is room for the spread within a table.
+_LOG_RANGE = math.log(1e250)
 
 if TYPE_CHECKING:  # for the signatures of other modules, which do not import pgmpy
     from pgmpy.factors.base import BaseFactor as BaseFactor
@@ -32,6 +40,52 @@ if TYPE_CHECKING:  # for the signatures of other modules, which do not import pg
     from pgmpy.models import JunctionTree as JunctionTree
 
 SCOPES = "factor_scopes"  # an attribute of a graph, which its edges alone would not tell
+
+CARDINALITY = "cardinality"
+
+
+def scaled_cliques(tree: nx.Graph, logs: Mapping[Region, Floats]) -> tuple[list[Floats], float]:
+    """Return a junction tree's tables, exponentiated and scaled, and the log of the scale.
+
+    Each table is scaled so that the message it sends towards the root has a log of 0, on average
+    under the distribution. The root keeps the partition function as far as it lies between 1
+    and 1e250: pgmpy takes any two beliefs that are both near 0 for calibrated.
+    """
+    root = next(iter(tree))
+    parents = dict(nx.bfs_predecessors(tree, root))
+    beliefs, messages = {clique: table.copy() for clique, table in logs.items()}, {}
+    shared = {child: tuple(v for v in child if v in parent) for child, parent in parents.items()}
+    for clique, parent in reversed(parents.items()):
+        messages[clique] = summed_onto((clique, beliefs[clique]), shared[clique], np.logaddexp)
+        beliefs[parent] += spread((shared[clique], messages[clique]), parent)
+    log_partition = float(logsumexp(beliefs[root]))
+    if not math.isfinite(log_partition):
+        raise ValueError("The product of the factors is 0 everywhere, or is not finite.")
+    beliefs[root] -= log_partition
+    log_scale = log_partition - min(max(log_partition, 0.0), _LOG_RANGE)
+    shifts = dict.fromkeys(logs, 0.0) | {root: log_scale}
+    for clique, parent in parents.items():
+        separator = summed_onto((parent, beliefs[parent]), shared[clique], np.logaddexp)
+        message = np.where(np.isfinite(messages[clique]), messages[clique], 0.0)
+        beliefs[clique] += spread((shared[clique], np.asarray(separator - message)), clique)
+        level = float((np.exp(separator) * message).sum())
+        shifts[clique] += level
+        shifts[parent] -= level
+    return [np.exp(table - shifts[clique]) for clique, table in logs.items()], log_scale
+
+
+def state_weights(n_states: Mapping[Any, int]) -> dict[Any, float]:
+    """Return a scale for each variable that keeps a network's partition function finite.
+
+    The network's factors must average 1. A complete row of such a network weighs about 1, and all
+    rows together as much as there are rows. The constants bring that sum down into range. Where a
+    single row would then fall out of range, no scale serves both, and queries on complete rows come
+    first.
+    """
+    log_rows = sum(map(math.log, n_states.values()))
+    excess = log_rows - _LOG_RANGE
+    power = excess / log_rows if 0 < excess <= _LOG_RANGE else 0.0
+    return {variable: float(count**-power) for variable, count in n_states.items()}
 
 
 def is_pgmpy(value: Any, name: str | None = None) -> bool:
@@ -261,3 +315,32 @@ def _place_factors(tree: Any, factors: list[Any], max_entries: int) -> None:
         DiscreteFactor(list(clique), table.shape, table, {v: states[v] for v in clique})
         for clique, table in zip(cliques, tables, strict=True)
     )
+
+
+def known_states(source: Any) -> dict[Any, int]:
+    """Return each node's number of states, as far as a graph or pgmpy model records it."""
+    if not isinstance(source, nx.Graph):
+        return {}
+    states = {plain(v): plain(k) for v, k in source.nodes(data=CARDINALITY) if k is not None}
+    for factor in discrete_factors(source):
+        sizes = zip(map(plain, factor.variables), map(int, factor.cardinality), strict=True)
+        states.update(sizes)
+    return states
+
+
+def discrete_factors(source: Any) -> list[Any]:
+    """Return a pgmpy model's discrete factors or CPDs, leaving out continuous ones."""
+    return [factor for factor in model_factors(source) if is_pgmpy(factor, "DiscreteFactor")]
+
+
+def with_states(graph: nx.Graph, states: Mapping[Any, int]) -> nx.Graph:
+    """Record the nodes' numbers of states on the graph, in place, and return the graph."""
+    nx.set_node_attributes(graph, dict(states), CARDINALITY)
+    return graph
+
+
+def without_states(graph: nx.Graph) -> nx.Graph:
+    """Return a copy of a graph without attributes, so triangulation minimises only width."""
+    bare = nx.create_empty_copy(graph, with_data=False)
+    bare.add_edges_from(graph.edges)
+    return bare

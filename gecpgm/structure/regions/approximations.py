@@ -1,11 +1,11 @@
-"""Counting numbers for loopy graphs, where the junction tree would be too wide."""
+"""Regions and counting numbers for loopy graphs."""
 
 from __future__ import annotations
 
 import itertools
 import math
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import networkx as nx
@@ -13,25 +13,109 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from gecpgm.common.types import Floats
-from gecpgm.structure.factorization import Factorization
+from gecpgm.common.messages import check_integer
+from gecpgm.common.types import Column, Floats, Seed
+from gecpgm.structure.clique_tree import Factorization
 from gecpgm.structure.forms import StructureLike, adjacency, as_graph, plain_form, regions_of
 from gecpgm.structure.libraries.pgmpy_models import factor_scopes, is_pgmpy, wide_scopes
 from gecpgm.structure.region import (
     Region,
+    as_regions,
     distinct,
     features_of,
+    holders,
     holders_of_whole,
     in_fixed_order,
     outermost,
     show,
 )
+from gecpgm.structure.triangulation.elimination import Adjacency
 from gecpgm.structure.triangulation.junction import as_factorization
 
 MAX_KIKUCHI_REGIONS = 100_000
 _WEAKEST = 1e-8  # of the strongest edge: a wider range would leave the solver too few digits
 _LEAST_FORESTS = 20  # of factors, so that each count is good to about 0.05
 _EDGES_A_SOLVE = 256  # bounds the dense right-hand side of the sparse solver
+
+_MAX_PATHS = 3_000_000  # a few seconds of search
+
+
+def split_overlaps(groups: Iterable[Iterable[Column]], random_state: Seed = None) -> list[Region]:
+    """Make groups disjoint by giving each shared feature to one of its groups at random.
+
+    Partitioned logistic regression on the result is the method called PLR-split.
+
+    Parameters
+    ----------
+    groups : iterable of groups of features
+    random_state : int, RandomState or Generator, optional
+
+    Returns
+    -------
+    list of tuples
+        Disjoint groups. Features that the same groups share are dealt evenly among
+        them, and a group that is left empty is dropped.
+
+    Examples
+    --------
+    >>> [len(group) for group in split_overlaps([[0, 1, 2], [1, 2, 3]], random_state=0)]
+    [2, 2]
+    """
+    regions = as_regions(groups)
+    is_random_state = isinstance(random_state, np.random.RandomState)
+    rng: Any = random_state if is_random_state else np.random.default_rng(random_state)
+    shared: dict[tuple[int, ...], list[Any]] = {}
+    for feature, homes in holders(regions).items():
+        shared.setdefault(tuple(homes), []).append(feature)
+    owner: dict[Any, int] = {}
+    for positions, features in shared.items():
+        chosen = rng.permutation(np.resize(rng.permutation(positions), len(features)))
+        owner.update(zip(features, chosen, strict=True))
+    return as_regions([v for v in region if owner[v] == i] for i, region in enumerate(regions))
+
+
+def patches(
+    shape: int | Sequence[int], size: int | Sequence[int], stride: int | Sequence[int] = 1
+) -> list[Region]:
+    """Return sliding windows over an image or a signal, as tuples of flat, row-major indices.
+
+    Parameters
+    ----------
+    shape : int or sequence of int
+        The array's shape, in any number of dimensions.
+    size, stride : int or sequence of int
+        A window's extent and the step between windows, for all axes or for each.
+        Where the steps stop short of an edge, a last window is set flush with it.
+
+    Returns
+    -------
+    list of tuples of int
+
+    Examples
+    --------
+    >>> patches((2, 3), size=2, stride=1)
+    [(0, 1, 3, 4), (1, 2, 4, 5)]
+    """
+    extents = _per_axis("shape", shape, np.size(shape))
+    sizes = _per_axis("size", size, len(extents))
+    strides = _per_axis("stride", stride, len(extents))
+    windows = []
+    for extent, width, step in zip(extents, sizes, strides, strict=True):
+        if width > extent:
+            raise ValueError(f"A patch of size {size} does not fit in shape {shape}.")
+        starts = sorted({*range(0, extent - width + 1, step), extent - width})
+        windows.append([slice(start, start + width) for start in starts])
+    flat = np.arange(np.prod(extents)).reshape(extents)
+    return [tuple(flat[window].ravel().tolist()) for window in itertools.product(*windows)]
+
+
+def _per_axis(name: str, value: Any, n_axes: int) -> list[int]:
+    values = list(value) if np.ndim(value) else [value] * n_axes
+    if len(values) != n_axes:
+        raise ValueError(f"{name} has {len(values)} entries, but the shape has {n_axes} axes.")
+    for entry in values:
+        check_integer(name, entry)
+    return values
 
 
 def bethe(graph: StructureLike) -> Factorization:
@@ -302,3 +386,69 @@ def average(
         terms += [(region, share * count) for region, count in part]
         terms += [((feature,), share) for feature in features if feature not in covered]
     return Factorization(terms)
+
+
+def loop_regions(graph: StructureLike, max_length: int = 4) -> list[Region]:
+    """Return a region for each short cycle of a graph, and for each edge and node in none.
+
+    The loops are the chordless cycles; one with a chord is made of shorter ones. A grid gives its
+    squares. Pass the result to `kikuchi` for its counting numbers.
+
+    Parameters
+    ----------
+    graph : any structure
+        More than 100,000 loops, or 3,000,000 paths to search, are refused.
+    max_length : int, default 4
+        The most nodes in a loop, and so in a region. At least 3.
+
+    Returns
+    -------
+    list of tuples
+        No region lies inside another. Members and regions are in the graph's order.
+
+    References
+    ----------
+    Welling, Minka and Teh (2005), Structured region graphs: morphing EP into GBP.
+
+    Examples
+    --------
+    >>> import networkx as nx
+    >>> loop_regions(nx.Graph(["ab", "bc", "cd", "da", "de"]))
+    [('a', 'b', 'c', 'd'), ('d', 'e')]
+    """
+    check_integer("max_length", max_length, least=3)
+    network = as_graph(graph)
+    nodes, neighbours = list(network), adjacency(network)
+    loops = [tuple(sorted(loop)) for loop in _chordless_cycles(neighbours, max_length)]
+    covered = {pair for loop in loops for pair in itertools.combinations(loop, 2)}
+    edges = [edge for edge in sorted_edges(network) if edge not in covered]
+    alone = [(v,) for v, near in enumerate(neighbours) if not near]
+    return [tuple(nodes[v] for v in region) for region in sorted([*loops, *edges, *alone])]
+
+
+def _chordless_cycles(neighbours: Adjacency, max_length: int) -> Iterator[tuple[int, ...]]:
+    """Yield each cycle without a chord that has at most `max_length` nodes.
+
+    Chordless paths are grown from each node, which is then removed. Hubs go first, to save paths.
+    networkx's function splits the graph into blocks again at every node, which is quadratic.
+    """
+    left = [set(near) for near in neighbours]
+    n_paths = n_loops = 0
+    for start in sorted(range(len(left)), key=lambda v: -len(left[v])):
+        ends = left[start]
+        for v in ends:
+            left[v].remove(start)
+        paths: list[tuple[int, ...]] = [(v,) for v in ends]
+        while paths:
+            path = paths.pop()
+            onward = left[path[-1]].difference(path, *(left[v] for v in path[:-1]))
+            closing = [v for v in onward & ends if v > path[0]]  # in one direction only
+            yield from ((start, *path, v) for v in closing)
+            if len(path) + 3 <= max_length:
+                paths += [(*path, v) for v in onward - ends]
+            n_paths, n_loops = n_paths + 1, n_loops + len(closing)
+            if n_paths > _MAX_PATHS or n_loops > MAX_KIKUCHI_REGIONS:
+                raise ValueError(
+                    f"This graph has too many loops, or paths to search, of up to {max_length} "
+                    "nodes. Lower max_length, or use a sparser graph or join_graph."
+                )

@@ -16,7 +16,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order, connected_components, maximum_flow
 
 from gecpgm.common.types import Floats
-from gecpgm.structure.factorization import BALANCE, Factorization, with_singletons
+from gecpgm.structure.clique_tree import BALANCE, Factorization, with_singletons
 from gecpgm.structure.forms import StructureLike
 from gecpgm.structure.region import Region, containments, incidence, supersets
 from gecpgm.structure.triangulation.junction import as_factorization

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 import networkx as nx
 
-from gecpgm.structure.factorization import Factorization
+from gecpgm.structure.clique_tree import Factorization
 from gecpgm.structure.forms import StructureLike
 from gecpgm.structure.region import Region
 from gecpgm.structure.regions.approximations import (

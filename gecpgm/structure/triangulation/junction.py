@@ -1,8 +1,9 @@
-"""Build the junction tree of any structure by triangulating its graph."""
+"""Building junction trees, and bounding their width."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from random import Random
 from typing import Any, Literal, TypeAlias
 
 import networkx as nx
@@ -10,8 +11,7 @@ import numpy as np
 
 from gecpgm.common.messages import check_choice, check_integer, did_you_mean, listing
 from gecpgm.common.types import Column, Seed
-from gecpgm.structure.clique_tree import CliqueTree, outwards
-from gecpgm.structure.factorization import Factorization
+from gecpgm.structure.clique_tree import CliqueTree, Factorization, outwards
 from gecpgm.structure.forms import (
     StructureLike,
     adjacency,
@@ -20,18 +20,26 @@ from gecpgm.structure.forms import (
     regions_of,
     without,
 )
+from gecpgm.structure.libraries.pgmpy_models import CARDINALITY, without_states
 from gecpgm.structure.region import Region, distinct, features_of
-from gecpgm.structure.states import CARDINALITY
+from gecpgm.structure.triangulation.bitsets import MODULUS, as_bitsets, local_search
+from gecpgm.structure.triangulation.bounds import improved_bound, minor_bound
 from gecpgm.structure.triangulation.elimination import (
     ORDERS,
     Adjacency,
+    bandwidth,
     cliques_of,
     components,
     first_needing_fill,
     maximum_cardinality,
+    reduce,
 )
-from gecpgm.structure.triangulation.search import narrow_order, small_table_order
 from gecpgm.structure.validation.violations import tree_violations
+
+# The steps in a round. A round that finds nothing better is followed by a fresh start.
+ROUND = 500
+# The most steps that follow a heuristic order, which ignores states: they mend its worst cliques.
+POLISH_STEPS = 40
 
 EliminationOrder: TypeAlias = Literal[
     "auto", "min_fill", "min_degree", "mcs", "bandwidth", "search"
@@ -39,6 +47,71 @@ EliminationOrder: TypeAlias = Literal[
 
 # Steps of the search: about a second on a graph of some hundreds of nodes.
 DEFAULT_EFFORT, STEPS_PER_EFFORT = 2000, 10
+
+
+def narrow_order(
+    neighbours: Adjacency, start: Sequence[int], width: int, n_steps: int, seed: int
+) -> list[int]:
+    """Return an elimination order of small width, by local search from `start`, which has `width`.
+
+    The search stops after `n_steps` steps, or sooner if the width meets a lower bound.
+    """
+    lower = improved_bound(neighbours, width)
+    order, parts = reduce(neighbours, lower)
+    for nodes, part in parts:
+        local = {v: i for i, v in enumerate(nodes)}
+        local_start = [local[v] for v in start if v in local]
+        order += [nodes[i] for i in _restarted(part, local_start, None, lower, n_steps, seed)]
+    return order
+
+
+def small_table_order(
+    neighbours: Adjacency,
+    states: Sequence[int],
+    heuristic: Callable[[Adjacency], list[int]] | None,
+    n_steps: int,
+    seed: int,
+) -> list[int]:
+    """Return an elimination order with small probability tables.
+
+    It starts from `heuristic`, or else from the better of min-fill and a sweep. A short search
+    that ignores `seed` follows, a step for each node up to a limit, and then `n_steps` steps more.
+    """
+    order, parts = reduce(neighbours, lower=0)
+    for nodes, part in parts:
+        graph, counts = as_bitsets(part), [states[v] for v in nodes]
+        starts = [heuristic(part)] if heuristic else [None, bandwidth(part)]
+        _, best = min(local_search(graph, start, counts, 0, seed=0) for start in starts)
+        _, best = local_search(graph, best, counts, min(len(nodes), POLISH_STEPS), seed=0)
+        if n_steps:
+            best = _restarted(part, best, counts, 0, n_steps, seed)
+        order += [nodes[i] for i in best]
+    return order
+
+
+def _restarted(
+    neighbours: Adjacency,
+    start: Sequence[int] | None,
+    states: Sequence[int] | None,
+    enough: int,
+    n_steps: int,
+    seed: int,
+) -> list[int]:
+    """Search a connected graph in rounds; return the order of the least width or table size.
+
+    The search stops after `n_steps` steps, or once that cost is at most `enough`.
+    """
+    rng, graph = Random(seed), as_bitsets(neighbours)
+    least, best = record, start = local_search(graph, start, states, 0, seed)
+    for done in range(0, n_steps, ROUND):
+        if int(least) <= enough:
+            break
+        in_round = min(ROUND, n_steps - done)
+        cost, order = local_search(graph, start, states, in_round, rng.randrange(MODULUS), enough)
+        if cost < least:
+            least, best = cost, order
+        record, start = (cost, order) if cost < record else (float("inf"), None)
+    return best
 
 
 def junction_tree(
@@ -229,3 +302,43 @@ def as_factorization(structure: StructureLike) -> Factorization:
     """
     form = plain_form(structure)
     return form if isinstance(form, Factorization) else junction_tree(form).to_factorization()
+
+
+def treewidth_bounds(
+    graph: StructureLike, *, effort: int = DEFAULT_EFFORT, random_state: Seed = 0
+) -> tuple[int, int]:
+    """Bound the treewidth: the least width, or largest clique less one, of any junction tree.
+
+    The lower bound contracts edges, and joins nodes with so many common neighbours that
+    they must share a clique. It then looks for a small minor that is as wide as the graph,
+    and solves that exactly. The upper bound is the width that ``order="search"`` finds.
+    Numbers of states play no part.
+
+    Parameters
+    ----------
+    graph : any structure
+        A directed graph is moralised.
+    effort, random_state
+        As in `junction_tree`. The work on the lower bound also grows with `effort`.
+
+    Returns
+    -------
+    lower, upper : int
+        If they are equal, that is the treewidth.
+
+    References
+    ----------
+    Bodlaender and Koster (2011), Treewidth computations II. Lower bounds.
+
+    Tamaki (2019), Positive-instance driven dynamic programming for treewidth.
+
+    Examples
+    --------
+    >>> import networkx as nx
+    >>> treewidth_bounds(nx.grid_2d_graph(4, 4))
+    (4, 4)
+    """
+    network = as_graph(graph)
+    stateless = without_states(network)
+    upper = junction_tree(stateless, order="search", effort=effort, random_state=random_state).width
+    return minor_bound(adjacency(network), upper, effort), upper

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 
 import networkx as nx
 
-from gecpgm.structure.clique_tree import CliqueTree
-from gecpgm.structure.factorization import Factorization
+from gecpgm.structure.clique_tree import CliqueTree, Factorization
 from gecpgm.structure.forms import StructureLike, as_graph, plain_form
 from gecpgm.structure.libraries.bag_graphs import node_kind, tree_of_bags
+from gecpgm.structure.libraries.pgmpy_models import known_states, with_states
 from gecpgm.structure.region import Region, graph_of, holders, show
 from gecpgm.structure.regions.approximations import spanning_forest
-from gecpgm.structure.states import known_states, with_states
 from gecpgm.structure.triangulation.junction import junction_tree
 from gecpgm.structure.validation.violations import Finding, tree_violations, uncovered
 

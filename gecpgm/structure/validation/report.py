@@ -1,44 +1,188 @@
-"""Validate a structure, and report what is wrong with it and what is worth knowing."""
+"""Validating a structure, its counts and its tables."""
 
 from __future__ import annotations
 
 import html
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 import networkx as nx
+import numpy as np
+from scipy import sparse
 
-from gecpgm.common.types import Column
-from gecpgm.structure.clique_tree import CliqueTree
-from gecpgm.structure.factorization import Factorization
-from gecpgm.structure.fitted import structure_of
-from gecpgm.structure.forms import StructureLike, adjacency, as_graph, plain_form, regions_of
+from gecpgm.common.types import TINY, Column
+from gecpgm.structure.clique_tree import BALANCE, CliqueTree, Factorization
+from gecpgm.structure.forms import (
+    StructureLike,
+    adjacency,
+    as_graph,
+    plain_form,
+    regions_of,
+    structure_of,
+)
 from gecpgm.structure.libraries.bag_graphs import node_kind
-from gecpgm.structure.libraries.pgmpy_models import factor_scopes, is_pgmpy
+from gecpgm.structure.libraries.pgmpy_models import (
+    discrete_factors,
+    factor_scopes,
+    is_pgmpy,
+    known_states,
+    tables_of,
+)
 from gecpgm.structure.region import (
+    FactorTable,
     Region,
     count_entries,
     features_of,
+    holders_of_whole,
+    incidence,
     plain,
     show,
+    spread,
+    summed_onto,
     supersets,
 )
-from gecpgm.structure.states import discrete_factors, known_states
+from gecpgm.structure.regions.convexity import connected_parts, shortfall
 from gecpgm.structure.triangulation.bounds import lower_bound
 from gecpgm.structure.triangulation.elimination import first_needing_fill, maximum_cardinality
 from gecpgm.structure.triangulation.junction import junction_tree, perfect_order
-from gecpgm.structure.validation.count_notes import count_notes
-from gecpgm.structure.validation.potentials import calibration, state_clashes
 from gecpgm.structure.validation.violations import Finding, imbalances, tree_violations, uncovered
+
+Counted = list[tuple[Region, float]]
+
+_ROUNDING = 1e-6  # a total variation distance that single precision could explain
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
 
 _SHOWN_OF_A_KIND = 10
 _MAX_IN_FULL = 10**15  # a larger count is easier to read with an exponent
+
+
+def count_notes(
+    factorization: Factorization, graph: nx.Graph | None, factors: Sequence[Region]
+) -> Iterator[Finding]:
+    """Yield notes on a factorization's convexity, and on edges not counted exactly once.
+
+    Without a graph, every pair of features that shares a region is an edge.
+    """
+    if not len(factorization):
+        return
+    if proof := shortfall(factorization):
+        names = show(map(show, proof.regions), most=5)[1:-1]
+        message = (
+            f"The negative counts of {names} take back {proof.taken:.6g}, but the regions that "
+            f"contain them add only {proof.added:.6g}, so shared evidence can change sign. "
+            "convexify mends that."
+        )
+        yield Finding("not_convex", message, proof.regions)
+    edges = _pair_totals(factorization) if graph is None else _totals(factorization, graph.edges)
+    yield from _miscounted("edge", edges)
+    yield from _miscounted("factor", _totals(factorization, [f for f in factors if len(f) > 2]))
+    yield _sum_of_counts(factorization)
+
+
+def _totals(factorization: Factorization, scopes: Sequence[Region]) -> Counted:
+    """Return each set of features in `scopes` with the total count of regions containing it."""
+    holding = holders_of_whole(factorization.regions, scopes)
+    return [
+        (scope, math.fsum(factorization.counting_numbers[i] for i in homes))
+        for scope, homes in zip(scopes, holding, strict=True)
+        if homes or len(scope) > 2  # an edge in no region is a violation already
+    ]
+
+
+def _pair_totals(factorization: Factorization) -> Counted:
+    """Return the pairs of features that share a region and whose total count is not 1.
+
+    Sparse products are used, since a wide region holds very many pairs.
+    """
+    holds, features = incidence(factorization.regions), factorization.features
+    counted = holds @ sparse.diags_array(np.array(factorization.counting_numbers)) @ holds.T
+    together = (holds @ holds.T).astype(bool)
+    excess = sparse.triu(counted - together, 1, "csr").sorted_indices().tocoo()
+    wrong = np.abs(excess.data) > BALANCE
+    entries = zip(excess.row[wrong], excess.col[wrong], excess.data[wrong], strict=True)
+    return [((features[u], features[v]), 1 + float(over)) for u, v, over in entries]
+
+
+def _miscounted(word: str, totals: Counted) -> Iterator[Finding]:
+    if wrong := [(scope, total) for scope, total in totals if abs(total - 1) > BALANCE]:
+        wrong.sort(key=lambda pair: -abs(pair[1] - 1))
+        scope, total = wrong[0]
+        message = f"The {word} {show(scope)} is counted {total:.3g} times, not once."
+        if len(wrong) > 1:
+            message += f" It is the furthest of {len(wrong):,} that are not."
+        yield Finding(f"{word}_count", message, tuple(wrong))
+
+
+def _sum_of_counts(factorization: Factorization) -> Finding:
+    """Return a note on the sum of all counting numbers, and what a junction tree's would be.
+
+    If all features were copies of one, its evidence would be counted that many times.
+    """
+    n_parts = connected_parts(factorization.regions).shape[0]
+    total = math.fsum(factorization.counting_numbers)
+    exact = "1" if n_parts == 1 else f"{n_parts:,}, one for each connected part"
+    message = f"The counts sum to {exact}, as a junction tree's do."
+    if abs(total - n_parts) > BALANCE:
+        shown = round(total, 6) + 0.0  # which turns -0 into 0
+        message = (
+            f"The counts sum to {shown:g}, and a junction tree's to {exact}: "
+            f"evidence that all the features share is counted {shown:g} times."
+        )
+    return Finding("count_sum", message, total)
+
+
+def state_clashes(factors: Sequence[Any]) -> Iterator[Finding]:
+    """Yield a violation wherever two factors give one feature different states.
+
+    Order counts, since pgmpy multiplies tables by position.
+    """
+    first: dict[Any, tuple[Region, Region]] = {}
+    for factor in factors:
+        scope = tuple(factor.variables)
+        for feature in scope:
+            names = tuple(factor.state_names[feature])
+            home, expected = first.setdefault(feature, (scope, names))
+            if len(names) != len(expected):
+                kind, one, other = "cardinality", f"{len(expected)} states", str(len(names))
+            elif names != expected:
+                kind, one, other = "state_names", f"the states {show(expected)}", show(names)
+            else:
+                continue
+            message = f"{feature!r} has {one} in {show(home)}, but {other} in {show(scope)}."
+            yield Finding(kind, message, (feature, home, scope))
+
+
+def calibration(tree: CliqueTree, factors: Sequence[Any]) -> Iterator[Finding]:
+    """Yield a note on whether neighbouring cliques have equal marginals on their separators."""
+    beliefs: dict[frozenset[Any], FactorTable] = {}
+    for scope, values in tables_of(factors):
+        order, product = beliefs.get(frozenset(scope), (scope, np.ones(values.shape)))
+        beliefs[frozenset(scope)] = order, product * spread((scope, values), order)
+    gaps = []
+    for (i, j), separator in zip(tree.edges, tree.separators, strict=True):
+        ends = tree.cliques[i], tree.cliques[j]
+        if separator and all(frozenset(end) in beliefs for end in ends):
+            sums = [summed_onto(beliefs[frozenset(end)], separator) for end in ends]
+            one, other = (table / (table.sum() or TINY) for table in sums)
+            gaps.append((*ends, separator, float(np.abs(one - other).sum() / 2)))
+    if not gaps:
+        return
+    # NumPy's argmax picks a NaN, so a table that holds one is never called calibrated.
+    left, right, separator, gap = worst = gaps[int(np.argmax([gap for *_, gap in gaps]))]
+    if gap <= _ROUNDING:
+        yield Finding("calibrated", "Neighbouring cliques agree on their separators.", worst)
+    else:
+        message = (
+            f"The tables are not calibrated: {show(left)} and {show(right)} differ most, "
+            f"on {show(separator)}, by {gap:.3g} in total variation."
+        )
+        yield Finding("not_calibrated", message, worst)
 
 
 @dataclass(frozen=True, repr=False)

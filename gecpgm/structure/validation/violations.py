@@ -8,8 +8,7 @@ from typing import Any
 
 import networkx as nx
 
-from gecpgm.structure.clique_tree import CliqueTree, links_of
-from gecpgm.structure.factorization import Factorization
+from gecpgm.structure.clique_tree import CliqueTree, Factorization, links_of
 from gecpgm.structure.region import Region, features_of, holders, holders_of_whole, show
 
 

@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss
 
 from gecpgm import load, save
 from gecpgm.discovery import ChordalSearch, NetworkSearch, ThinJunctionTree
-from gecpgm.discovery.measures.parent_scores import Node, parent_score
+from gecpgm.discovery.measures.information import Node, parent_score
 from gecpgm.discovery.measures.variables import Variable
 from gecpgm.structure import validate
 

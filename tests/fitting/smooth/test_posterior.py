@@ -14,9 +14,8 @@ from gecpgm.data import encode_sample
 from gecpgm.fitting.expansion import Expansion
 from gecpgm.fitting.folds import Folds, log_prior_of, targets_of
 from gecpgm.fitting.smooth.basis import SmoothBasis, learn_functions
-from gecpgm.fitting.smooth.held_out import held_out_evidence
 from gecpgm.fitting.smooth.laplace import ByRows, ByTerms
-from gecpgm.fitting.smooth.posterior import Posterior
+from gecpgm.fitting.smooth.posterior import Posterior, held_out_evidence
 from gecpgm.fitting.smooth.prior import Candidate
 from gecpgm.fitting.smooth.rules import Rules
 from gecpgm.fitting.smooth.search import TermSearch

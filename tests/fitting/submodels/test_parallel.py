@@ -16,7 +16,7 @@ from sklearn.base import clone
 from gecpgm import AutoGECClassifier, GECClassifier, load
 from gecpgm.cli import main
 from gecpgm.datasets import make_markov_classification
-from gecpgm.fitting import parallel
+from gecpgm.fitting import resources
 from tests.examples import mixed
 
 CHAIN = nx.path_graph(300)
@@ -85,7 +85,7 @@ def test_other_processes_do_the_work_and_give_the_same_bits(model, backend, clie
     expected = clone(model).set_params(n_jobs=1).fit(X, y).predict_proba(X)
     with joblib.parallel_config(backend=backend, n_jobs=2):
         assert_array_equal(clone(model).fit(X, y).predict_proba(X), expected)
-        processes = set(parallel.each_task(operator.call, [os.getpid] * 4, n_jobs=None))
+        processes = set(resources.each_task(operator.call, [os.getpid] * 4, n_jobs=None))
     assert os.getpid() not in processes
     if backend == "dask":
         assert processes <= set(client.run(os.getpid).values())

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from gecpgm.fitting.submodels.patterns import count_patterns
+from gecpgm.fitting.submodels.fitter import count_patterns
 
 
 @given(st.lists(st.integers(1, 9), min_size=1, max_size=4), st.integers(2, 5), st.integers(1, 200))

@@ -11,8 +11,7 @@ import pytest
 
 from gecpgm.structure import junction_tree, treewidth_bounds
 from gecpgm.structure.forms import adjacency
-from gecpgm.structure.triangulation.bitsets import as_bitsets, local_search
-from gecpgm.structure.triangulation.exact import exceeds
+from gecpgm.structure.triangulation.bitsets import as_bitsets, exceeds, local_search
 from tests.structure.triangulation.test_search import treewidth
 
 ENDLESS = 10**15

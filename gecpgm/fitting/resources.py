@@ -1,11 +1,13 @@
-"""Independent tasks, on threads or on whatever backend joblib has been given."""
+"""The workers and the time that a fit may use."""
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from joblib import effective_n_jobs
 from joblib.parallel import get_active_backend
@@ -72,3 +74,34 @@ def run_tasks(
             if bar is not None:
                 bar.update(size)
     return finished
+
+
+class OutOfTime(Exception):
+    """Abandons work that cannot be finished within the time budget."""
+
+
+class Deadline(NamedTuple):
+    """A time at which to stop, by the wall clock, so that other processes can share it."""
+
+    at: float = math.inf
+
+    @classmethod
+    def after(cls, seconds: float | None) -> Deadline:
+        return cls() if seconds is None else cls(time.time() + seconds)
+
+    @property
+    def passed(self) -> bool:
+        return time.time() > self.at
+
+    def check(self) -> None:
+        """Raise `OutOfTime` if the deadline has passed."""
+        if self.passed:
+            raise OutOfTime
+
+    def share(self, fraction: float) -> Deadline:
+        """Return the earlier deadline at which this fraction of the remaining time has gone."""
+        now = time.time()
+        return Deadline(now + fraction * (self.at - now))
+
+
+NEVER = Deadline()

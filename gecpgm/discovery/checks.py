@@ -1,9 +1,10 @@
-"""Test the conditional independences that a graph implies against data."""
+"""Checking a structure's independences, and the stability of its edges, against data."""
 
 from __future__ import annotations
 
 import itertools
 import warnings
+from collections import Counter
 from collections.abc import Hashable, Iterator
 
 import networkx as nx
@@ -11,19 +12,21 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.stats import chi2, rankdata
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 
-from gecpgm.common.types import TINY, Bools, Categorical, Floats, Ints, TableLike
+from gecpgm.common.messages import check_integer
+from gecpgm.common.seeds import own_seed, own_stream
+from gecpgm.common.types import TINY, Bools, Categorical, Floats, Ints, Seed, TableLike
 from gecpgm.data import Sample, encode_sample
 from gecpgm.data.table import blocks
 from gecpgm.densities.estimation import rows_by_cell
+from gecpgm.discovery.learners.base import column_graph
 from gecpgm.discovery.measures.information import Coded, strata
 from gecpgm.discovery.measures.variables import Variable
-from gecpgm.discovery.resolution import over_columns
-from gecpgm.model.cosines import cosine_basis
+from gecpgm.discovery.resolution import is_learner, over_columns, run_learner
+from gecpgm.model.splines import cosine_basis
 from gecpgm.structure import as_graph
-from gecpgm.structure.fitted import structure_of
-from gecpgm.structure.forms import StructureLike, adjacency
+from gecpgm.structure.forms import StructureLike, adjacency, structure_of
 
 MAX_FEATURES = 2000
 _BLOCK_PAIRS = 2**18  # tested at a time; their tallies take 94 MB
@@ -40,6 +43,8 @@ _MAX_PRODUCT_ORDER = 6  # of a product of two given numbers' cosines
 _N_FUNCTIONS = 3  # of u and of v: a trend, a U and an S
 _LINEAR_SHARE = 0.7  # of a pair's alpha, for its linear test; the others divide the rest
 _EXPLAINED = 1e-8  # a residual this small, relative to its column, is rounding error
+
+_MIN_ROWS = 4  # each half needs two
 
 
 def check_independence(
@@ -322,3 +327,71 @@ def _holm_table(tests: pd.DataFrame, tallies: Floats, alpha: float) -> pd.DataFr
     tests.insert(tests.shape[1] - 1, "p_adjusted", adjusted)
     tests.insert(tests.shape[1] - 1, "rejected", adjusted <= alpha)
     return tests
+
+
+def edge_stability(
+    learner: BaseEstimator,
+    X: TableLike,
+    y: ArrayLike | None = None,
+    *,
+    n_resamples: int = 50,
+    random_state: Seed = None,
+) -> pd.DataFrame:
+    """Return the share of random halves of the rows in which a learner finds each edge.
+
+    Halves are drawn without replacement and keep the classes' shares. A bootstrap would
+    repeat rows, which a learner takes for dependence. An edge that only the whole table
+    can show gets a low stability.
+
+    Parameters
+    ----------
+    learner : a `StructureLearner`, or an estimator from ``pgmpy.causal_discovery``
+        It is cloned, not fitted.
+    X : array, frame or sparse matrix of shape (n_samples, n_features)
+    y : array of shape (n_samples,), optional
+        Dependence is measured given this class.
+    n_resamples : int
+    random_state : int, RandomState or Generator, optional
+
+    Returns
+    -------
+    pandas.DataFrame
+        Columns ``u``, ``v`` and ``stability``, for each edge that was ever found, the
+        most stable first. `gecpgm.plot.network` draws it.
+
+    References
+    ----------
+    Meinshausen and Buhlmann (2010), Stability selection.
+
+    Examples
+    --------
+    >>> from gecpgm.discovery import ChowLiu
+    >>> a, b, c = np.random.default_rng(0).normal(size=(3, 200))
+    >>> X = pd.DataFrame({"a": a, "b": a + b, "c": c})
+    >>> edge_stability(ChowLiu(), X, n_resamples=10, random_state=0).head(1)
+       u  v  stability
+    0  a  b        1.0
+    """
+    check_integer("n_resamples", n_resamples, least=1)
+    if not is_learner(learner):
+        raise TypeError(f"learner must be a structure learner, such as ChowLiu(); got {learner!r}.")
+    categorical = getattr(learner, "categorical_features", "from_dtype")  # pgmpy's have none
+    schema, _, sample = encode_sample(clone(learner), X, y, None, categorical, optional_y=True)
+    if len(sample) < _MIN_ROWS:
+        raise ValueError(f"edge_stability needs {_MIN_ROWS} or more rows; X has {len(sample)}.")
+    rng = own_stream(random_state)
+    seen: Counter[tuple[int, int]] = Counter()
+    for _ in range(n_resamples):
+        half, seed = _random_half(sample, rng), own_seed(rng)
+        structure = run_learner(clone(learner), half, schema, getattr(y, "name", None), seed)
+        seen.update((min(edge), max(edge)) for edge in column_graph(structure, schema).edges)
+    edges = sorted(seen, key=lambda edge: (-seen[edge], edge))
+    labelled = [(schema.labels[u], schema.labels[v]) for u, v in edges]
+    frame = pd.DataFrame(labelled, columns=["u", "v"], dtype=object)
+    return frame.assign(stability=np.array([seen[edge] for edge in edges]) / n_resamples)
+
+
+def _random_half(sample: Sample, rng: np.random.Generator) -> Sample:
+    """Return a random half of the rows, keeping the share of each class."""
+    by_class = np.lexsort((rng.permutation(len(sample)), sample.y))
+    return sample.take(np.sort(by_class[rng.integers(2) :: 2]))
