@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import networkx as nx
+import pytest
 
 import gecpgm
 
@@ -33,6 +34,7 @@ def imports():
                 yield from ((path, alias.name) for alias in node.names)
 
 
+@pytest.mark.slow
 def test_no_layer_imports_one_above_it():
     heights = HEIGHT | {name: HEIGHT[home.split(".")[0]] for name, home in gecpgm._HOMES.items()}
     checked = 0
@@ -51,6 +53,7 @@ def module_of(name):
     return found[0] if found else module_of(name.rpartition(".")[0])
 
 
+@pytest.mark.slow
 def test_no_imports_form_a_cycle():
     links = [(path, module_of(name)) for path, name in imports() if name.startswith("gecpgm.")]
     graph = nx.DiGraph(link for link in links if link[0] != ROOT / "__init__.py")
@@ -63,6 +66,7 @@ def test_one_module_imports_pgmpy():
     }
 
 
+@pytest.mark.slow
 def test_fitting_does_not_load_pgmpy_or_matplotlib():
     code = (
         "import sys, gecpgm; gecpgm.GECClassifier().fit([[0, 1], [1, 0]], [0, 1]);"
@@ -95,6 +99,7 @@ def private_reaches(source):
                 yield name
 
 
+@pytest.mark.slow
 def test_no_module_reaches_into_anothers_private_names():
     planted = "from gecpgm.a import _b\nmodel._fit()\ngetattr(model, '_graph')"
     assert set(private_reaches(planted)) == {"_b", "_fit", "_graph"}

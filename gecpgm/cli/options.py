@@ -11,7 +11,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import click
 
-from gecpgm.common.files import atomic_write, check_writable
+from gecpgm.common.writing import atomic_write, check_writable
 
 if TYPE_CHECKING:
     from gecpgm.io import ReadOptions

@@ -1,6 +1,6 @@
 """An additive model as an ONNX graph.
 
-Each pattern of missing columns has its own linear system, and ONNX cannot solve one.
+In imputing, each pattern of gaps has its own linear system, and ONNX cannot solve one.
 So conjugate gradients solve it, row by row. Each column's functions are first whitened, so that a
 row with one gap takes one step, and a complete row takes none.
 """

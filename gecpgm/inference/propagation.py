@@ -10,7 +10,7 @@ A negative count makes the free energy non-convex, and then the updates may circ
 loop of Heskes (2006) replaces such an entropy by its tangent, which lies above it. What is left is
 convex, so the same updates converge on it, and each new tangent lowers the free energy.
 
-Larger and larger join graphs are tried (Mateescu, Kask, Gogate and Dechter, 2010). Each one's pace
+"auto" tries ever larger join graphs (Mateescu, Kask, Gogate and Dechter, 2010). Each one's pace
 says whether the next, or the junction tree, would end in time.
 """
 

@@ -1,9 +1,4 @@
-"""A model whose score is a sum of terms, with all that it needs to read a table.
-
-There a date's own effect has faded to its average. But the other effects were fitted beside it,
-and are too sure without it. So the whole score is flattened, as far as suits the training rows
-when their dates are hidden.
-"""
+"""A model whose score is a sum of terms, with all that it needs to read a table."""
 
 from __future__ import annotations
 
@@ -25,7 +20,12 @@ _SPARSE_ROW_ENTRIES = 100  # a guess, to size the blocks of sparse rows
 
 
 class Horizon(NamedTuple):
-    """Beyond one date column's range, the scores become ``scale * scores + shift``."""
+    """Beyond one date column's range, the scores become ``scale * scores + shift``.
+
+    There the date's own effect has faded to its average. But the other effects were fitted beside
+    it, and are too sure without it. So the whole score is flattened, as far as suits the training
+    rows when their dates are hidden.
+    """
 
     feature: int
     knots: Floats  # (4,): where the change is whole, begins, begins and is whole again

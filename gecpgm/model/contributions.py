@@ -1,7 +1,7 @@
 """Splitting a score exactly among a baseline, features and interactions, imputed ones included.
 
-Each basis function is filled by its own conditional mean, since the score needs E f(x), not
-f(E x). With P the inverse of the regressors' penalised covariance, the missing regressors m
+Each basis function of a missing column is filled by its own mean, since the score needs E f(x),
+not f(E x). With P the inverse of the regressors' penalised covariance, the missing regressors m
 have the mean -inv(P[m, m]) P[m, o] x[o], so one inverse serves every pattern of missing columns.
 
 A "part" is one feature's main effect or one interaction. Parts are numbered with the features

@@ -197,7 +197,9 @@ class BasisFunctions:
         return [each.at for each in self.primitives.get(feature, ()) if each.kind == CODE]
 
     def steps_of(self, feature: int) -> list[float]:
-        return [each.at for each in self.primitives.get(feature, ()) if each.kind == STEP]
+        """Return where a feature's primitives jump or bend, codes and cycles aside."""
+        primitives = self.primitives.get(feature, ())
+        return [each.at for each in primitives if each.kind != CODE and each.cycle is None]
 
     def _blind_to_codes(self, feature: int) -> Ints:
         """Return the positions of a feature's functions that take its codes for missing."""

@@ -1,7 +1,4 @@
-"""A weighted sum of terms and lookups: the form of every built-in model.
-
-A row is in one cell, so the cost does not grow with their number, as that of indicators does.
-"""
+"""A weighted sum of terms and lookups: the form of every built-in model."""
 
 from __future__ import annotations
 
@@ -78,6 +75,7 @@ def cells_of(column: Floats, edges: Floats) -> Ints:
 class Lookup:
     """A step function of one feature, with a weight for each of its levels or bins.
 
+    A row is in one cell, so the cost does not grow with their number, as that of indicators does.
     The weights average 0 over the training rows, and a missing value adds 0. With `times`, they
     are slopes: each is multiplied by that basis function, of another feature.
     """

@@ -20,8 +20,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import _safe_indexing
 
 from gecpgm import __version__, plot
-from gecpgm.common.files import atomic_write
 from gecpgm.common.types import TINY, Column, FilePath, TableLike
+from gecpgm.common.writing import atomic_write
 from gecpgm.data.columns import class_positions, label_list
 from gecpgm.estimators.base import Classifier
 from gecpgm.estimators.decisions import decide

@@ -23,6 +23,7 @@ def folder(tmp_path, monkeypatch):
     save(GECClassifier().fit(X, Y), "m.gec")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("footnote", ["Provisional", "Figures are provisional,,", "#end"])
 def test_predict_skips_words_below_numbers_but_no_sparse_row(footnote):
     result = run("predict m.gec -", input=f"x,town,n\n1,a,2\n3\n1 234,,\nNA\n{footnote}\n")

@@ -77,6 +77,7 @@ def test_fit_then_predict_equals_the_python_api():
     assert found["prediction"].tolist() == model.predict(X)[::-1].tolist()
 
 
+@pytest.mark.slow
 def test_the_demo_shows_the_graph_of_the_model_that_it_scores():
     X, y = load_digits(return_X_y=True, as_frame=True)
     X, _, y, _ = train_test_split(X, y, train_size=0.3, stratify=y, random_state=0)
@@ -176,6 +177,7 @@ def test_evaluate_scores_three_models_and_draws_a_curve(folder):
     assert len(found["learning_curve"]) == 15 and "training rows" in (folder / "c.svg").read_text()
 
 
+@pytest.mark.slow
 def test_report_writes_a_page_with_or_without_labels(folder):
     run(
         "fit train.csv -t outcome -o m.gec --model gec --learner thin "
@@ -187,6 +189,7 @@ def test_report_writes_a_page_with_or_without_labels(folder):
     assert "no column 'outcome'" in run("report m.gec new.csv -o r.html").stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "message"),
     [

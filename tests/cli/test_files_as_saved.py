@@ -62,6 +62,7 @@ def test_the_weights_of_an_arff_file_count_as_a_column_of_weights_does():
     )
 
 
+@pytest.mark.slow
 def test_a_report_on_a_long_sorted_file_sees_all_of_it():
     save(GECClassifier().fit(X, Y), "m.gec")
     rows = "a,b,y\n" + "-1,0,no\n" * 120_000 + "1,0,yes\n" * 60_000

@@ -33,6 +33,7 @@ def folder(tmp_path, monkeypatch):
         Path(name).write_text(text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("evidence", ["1 2 0", "1\n2 0\n", "1\n1 2 0\n", "1\n1\n2 0"])
 def test_uai_results_agree_with_enumeration_in_the_order_of_the_file(evidence):
     Path("e").write_text(evidence)
@@ -56,6 +57,7 @@ def test_evidence_and_variables_are_given_by_name():
     assert best == {"most_probable": {"co2": "<7.5", "ill": "no"}}
 
 
+@pytest.mark.slow
 def test_an_approximation_says_how_it_stands():
     assert "an upper bound" in run("m.uai --approximation tree_reweighted").stdout
     result = run("m.uai --approximation bethe --max-iter 1")

@@ -59,6 +59,7 @@ def assert_fits_as_in_memory(data, *flags):
     return model, result
 
 
+@pytest.mark.slow
 def test_a_sorted_csv_is_read_alike_in_every_chunk():
     frame = claims()
     frame["opened"] = (
@@ -86,6 +87,7 @@ def hive_folder():
     return frame
 
 
+@pytest.mark.slow
 def test_a_hive_folder_gives_its_partitions_as_columns():
     frame = hive_folder()
     frame.iloc[:0].drop(columns=["year", "country"]).to_parquet("t/year=2021/country=DE/e.parquet")
@@ -109,6 +111,7 @@ def test_files_that_pandas_wrote_apart_and_linked_folders_are_one_table(tmp_path
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("data", ["t", "t.csv"])
 def test_a_cluster_gives_the_same_model(data):
     hive_folder().to_csv("t.csv", index=False)

@@ -23,6 +23,7 @@ def page(flags):
     return Path("report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("by", "shown"), [("REGION", "Wessex"), ("age", "up to"), ("job", "diver")]
 )

@@ -24,6 +24,7 @@ class Pipe(io.RawIOBase):
         self.read = io.BytesIO(content).read
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("word", "charset"), CASES)
 def test_short_and_long_tables_are_read_and_only_windows_ones_get_a_note(word, charset):
     # The header's length moves the end of the first block through a character.
@@ -47,6 +48,7 @@ def test_a_table_with_hardly_a_letter_is_read(charset):
     assert read_table(Pipe(content))["x"].tolist() == [1, 0] * 50
 
 
+@pytest.mark.slow
 @ignore_notes
 @pytest.mark.parametrize("charset", ["cp1252", "utf-8"])
 def test_the_first_accent_may_come_late(charset, tmp_path):

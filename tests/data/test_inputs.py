@@ -27,6 +27,7 @@ def test_words_are_one_hot_and_flags_are_one_column():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ALL)
 def test_every_container_gives_the_same_model(kind):
     X, y = mixed(120)
@@ -55,6 +56,7 @@ def test_sparse_equals_dense(structure, options):
     assert_allclose(thin.predict_proba(sparse.csr_array(X)), dense.predict_proba(X), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_sparse_matrix_too_large_to_densify_fits():
     n = 200_000
     X = sparse.eye_array(n, format="csr")

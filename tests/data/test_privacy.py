@@ -56,6 +56,7 @@ def planted(n, copies=1, filler=None):
     return secrets + [filler] * (N - n)
 
 
+@pytest.mark.slow
 @each_model
 @pytest.mark.parametrize(
     "column",
@@ -86,6 +87,7 @@ def test_an_id_in_a_table_of_counts_is_not_stored(make, n_cells, tmp_path):
     assert "secret" not in text and "town3" in text
 
 
+@pytest.mark.slow
 @each_model
 def test_whole_weights_do_not_make_notes_common(make, tmp_path):
     X, y = staff()

@@ -31,6 +31,7 @@ SOURCES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", SOURCES)
 def test_a_true_structure_rarely_raises_an_alarm(source):
     alarms = [

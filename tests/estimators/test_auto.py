@@ -14,6 +14,7 @@ from gecpgm.discovery import ThinJunctionTree
 from tests.examples import mixed, numbers
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "source",
     [lambda: make_moons(1200, noise=0.2, random_state=0), lambda: load_digits(return_X_y=True)],

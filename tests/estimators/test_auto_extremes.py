@@ -15,6 +15,7 @@ from gecpgm.data import ColumnWarning
 from gecpgm.report import render_report
 
 
+@pytest.mark.slow
 def test_more_rows_do_not_hurt_on_a_dense_quadratic_form():
     rng = np.random.RandomState(0)
     X, form = rng.normal(size=(7100, 80)), rng.normal(size=(80, 80))
@@ -32,6 +33,7 @@ def test_additive_labels_on_real_columns_give_no_interaction(read):
     assert AutoGECClassifier().fit(X, 2 * score + rng.logistic(size=len(X)) > 0).interactions_ == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(("slope", "allowed"), [(1.2, [[(5, 6)]]), (0.6, [[], [(5, 6)]])])
 def test_a_pair_among_200_columns_is_found_and_no_false_one(seed, slope, allowed):
@@ -52,6 +54,7 @@ def test_rows_that_a_plane_parts_are_scored_about_as_well_as_by_logistic_regress
     assert ours < 1.3 * peer
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_a_dozen_positives_in_10000_rows_rank_about_as_well_as_by_logistic_regression(seed):
     rng = np.random.RandomState(seed)
@@ -112,6 +115,7 @@ def test_all_pairs_are_called_so_and_only_a_tested_one_is_shown(one_pair):
     assert model.summary().interactions["log_bayes_factor"].isna().sum() == 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cv", ["auto", 5])
 @pytest.mark.parametrize("form", ["dense", "sparse"])
 def test_a_wide_table_of_noise_does_not_seem_predictable(form, cv):
@@ -124,6 +128,7 @@ def test_a_wide_table_of_noise_does_not_seem_predictable(form, cv):
     assert log_loss(y[300:], model.predict_proba(X[300:])) < 0.72
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_the_rows_of_a_group_count_as_about_one(seed):
     rng = np.random.RandomState(seed)
@@ -134,6 +139,7 @@ def test_the_rows_of_a_group_count_as_about_one(seed):
     assert model.interactions_ == [] and log_loss(y[100:], model.predict_proba(Z[100:])) < 0.67
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("n_classes", [25, 40])
 def test_many_separable_classes_converge(n_classes):
@@ -150,6 +156,7 @@ def test_one_very_heavy_row_is_fitted_and_the_others_are_still_ranked(one_pair, 
     assert model.predict(X)[0] == y[0] and roc_auc_score(y, model.decision_function(X)) > 0.75
 
 
+@pytest.mark.slow
 def test_a_log_bayes_factor_on_a_long_table_is_about_the_gain_on_its_rows():
     rng = np.random.RandomState(0)
     X = rng.uniform(-2, 2, (100_000, 4))

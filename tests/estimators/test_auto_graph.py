@@ -52,6 +52,7 @@ def fitted(case):
 each_case = pytest.mark.parametrize("case", range(len(CASES)))
 
 
+@pytest.mark.slow
 @each_case
 def test_two_columns_interact_in_the_score_exactly_where_the_graph_has_an_edge(case):
     X, _, model = fitted(case)
@@ -138,6 +139,7 @@ def test_arguments_that_make_no_sense_are_refused(arguments, message):
         AutoGECClassifier(**arguments).fit(*mixed())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_planted_pairs_are_found_and_the_posterior_is_near_the_truth(seed):
     X, y, score = planted(3000, seed)
@@ -157,6 +159,7 @@ def test_a_triple_with_no_pair_in_it_is_found():
     assert_allclose(model.explain(X).sum(axis=1), model.decision_function(X), atol=1e-9)
 
 
+@pytest.mark.slow
 def test_it_goes_dense_on_pixels_and_the_path_shows_why():
     X, y = load_digits(return_X_y=True)
     model = AutoGECClassifier().fit(X[:500], y[:500])

@@ -94,6 +94,7 @@ def test_qda_with_missing_numbers_is_the_marginal_gaussian():
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("structure", [None, [["job", "age"], ["age", "dose"], ["dose", "smokes"]]])
 def test_summing_out_a_mix_agrees_with_sampling(structure):
     X, y = mixed(600)

@@ -87,6 +87,7 @@ def test_the_network_of_a_constrained_model_is_within_its_stated_error(fitted):
         assert abs(total - score) <= network.graph["score_error"]
 
 
+@pytest.mark.slow
 def test_a_named_interaction_that_a_constraint_removes_is_warned_of():
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(500, 2)), columns=["a", "b"])

@@ -65,6 +65,7 @@ def probabilities(model, frame):
     return model.predict_proba(frame[FEATURES], offset=frame["known"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by", ["y", "opened", "kind"])
 def test_any_partitions_give_the_model_in_memory(by):
     frame, new = orders().sort_values(by), orders(5000, 1)
@@ -109,6 +110,7 @@ def test_the_weights_are_those_of_all_the_rows():
     assert_allclose(model.decision_function(X[:500]), oracle.decision_function(X[:500]), atol=5e-3)
 
 
+@pytest.mark.slow
 @settings(max_examples=15, derandomize=True, deadline=None)
 @given(st.lists(st.integers(0, 6000), max_size=12))
 def test_the_same_rows_are_drawn_wherever_the_table_is_cut(ends):

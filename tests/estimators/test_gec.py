@@ -27,6 +27,7 @@ def logistic(**options):
     return LogisticRegression(solver="newton-cg", tol=1e-11, max_iter=500, **options)
 
 
+@pytest.mark.slow
 @parametrize_with_checks(
     [
         GECClassifier(),

@@ -73,6 +73,7 @@ def wide(weights, n_rows=2000, seed=0):
     return X, X @ weights + rng.logistic(size=n_rows) > 0
 
 
+@pytest.mark.slow
 def test_five_useful_columns_among_100_are_all_that_later_tables_need():
     X, y = wide(np.r_[np.ones(5), np.zeros(95)])
     model = AutoGECClassifier().fit(X, y)
@@ -85,16 +86,19 @@ def test_five_useful_columns_among_100_are_all_that_later_tables_need():
         model.predict(used.drop(columns="c0"))
 
 
+@pytest.mark.slow
 def test_100_weak_columns_all_stay():
     assert AutoGECClassifier().fit(*wide(np.full(100, 0.08))).summary().dropped == []
 
 
+@pytest.mark.slow
 def test_twins_are_not_both_dropped():
     X, y = wide(np.r_[np.ones(3), np.zeros(37)])
     dropped = AutoGECClassifier().fit(X.assign(twin=X.c0), y).summary().dropped
     assert len(dropped) > 30 and not {"c0", "twin"} <= set(dropped)
 
 
+@pytest.mark.slow
 def test_a_wide_table_of_noise_gives_about_the_prior(tmp_path):
     losses = []
     for seed in range(3):

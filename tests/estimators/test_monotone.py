@@ -48,6 +48,7 @@ def worst_fall(model, column, sign):
     return -(sign * np.diff(model.decision_function(swept).reshape(len(rows), -1))).min()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "interactions", ["auto", "all", [("a", "b", "c"), ("two", "c"), ("a", "job", "flag")]]
 )
@@ -77,6 +78,7 @@ def test_a_constrained_column_keeps_an_interaction_that_obeys():
     assert np.abs(model.predict_proba(X)[:, 1] - special.expit(truth)).mean() < 0.03
 
 
+@pytest.mark.slow
 def test_a_model_that_obeys_is_unchanged_and_the_wrong_sign_is_flat():
     rng = np.random.RandomState(0)
     X = rng.normal(size=(400, 1))
@@ -100,6 +102,7 @@ def test_sparse_columns_obey():
     assert np.diff(model.decision_function(sparse.csr_array(rows)).reshape(40, -1)).min() > -1e-9
 
 
+@pytest.mark.slow
 def test_a_constrained_model_is_saved_and_explained_exactly(tmp_path):
     X, y = table(0)
     model = AutoGECClassifier(monotonic_cst={"a": 1, "two": -1}, cv=2).fit(X, y)
@@ -141,6 +144,7 @@ def test_the_flag_reaches_the_model_and_its_mistakes_are_named(tmp_path):
     assert load(tmp_path / "m.gec").monotonic_cst == {"a": -1}
 
 
+@pytest.mark.slow
 def test_the_bins_of_a_long_table_obey():
     rng = np.random.RandomState(0)
     X = rng.randint(60, size=(6000, 1))
@@ -158,6 +162,7 @@ def contradicted(n=1500):
     return X, X.age - 2 * X.debt + rng.logistic(size=n) > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_rows", [1500, 20_000])
 def test_a_wrong_sign_is_warned_of_and_the_scores_are_the_constrained_models(n_rows):
     X, y = contradicted(n_rows)

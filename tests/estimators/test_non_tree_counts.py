@@ -69,6 +69,7 @@ def test_sound_models_and_rare_sorted_classes_raise_no_alarm(pooling):
         fit_quietly(GECClassifier(pooling=pooling), X, y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_balanced_pooling_mends_bethe_and_its_counts_are_the_model(n_classes, tmp_path):
     (X, y), (new, truth) = echoes(n_classes=n_classes), echoes(2000, n_classes, seed=1)
@@ -148,6 +149,7 @@ def test_an_unfitted_classifier_is_saved_with_its_factors_whole(class_node, tmp_
     assert loaded.fit(X, y).factorization_ == model.fit(X, y).factorization_
 
 
+@pytest.mark.slow
 def test_a_saved_tagger_keeps_its_factors_over_templates(tmp_path):
     rng = np.random.RandomState(0)
     X = [

@@ -82,6 +82,7 @@ def test_recalibrating_three_classes_matches_their_totals_and_the_scale_is_at_it
     assert np.argmax(np.sum(fits, axis=1)) == 1
 
 
+@pytest.mark.slow
 def test_the_commands_take_an_offset_and_recalibrate(tmp_path, monkeypatch):
     def run(command):
         result = CliRunner().invoke(main, command.split())
@@ -106,6 +107,7 @@ def test_the_commands_take_an_offset_and_recalibrate(tmp_path, monkeypatch):
     assert_allclose(mirrored["p_yes"], load("m.gec").predict_proba(new)[:, 1])
 
 
+@pytest.mark.slow
 def test_plots_and_the_report_find_columns_by_name():
     X, y = applicants(1500)
     X = X.assign(noise=1.0)[["bureau", "noise", "a", "b"]]

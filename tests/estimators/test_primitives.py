@@ -72,6 +72,7 @@ def fitted(kind):
     return AutoGECClassifier().fit(X[:5000], y[:5000]), X[5000:], y[5000:], z[5000:]
 
 
+@pytest.mark.slow
 @every_kind
 def test_each_kind_is_found_and_named(kind):
     model, X, y, z = fitted(kind)
@@ -81,6 +82,7 @@ def test_each_kind_is_found_and_named(kind):
     assert all(term in repr(model.summary()) for term in TERMS[kind])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::gecpgm.ColumnWarning")
 @every_kind
 def test_files_explanations_and_exports_agree(kind, tmp_path):
@@ -160,6 +162,7 @@ def test_a_cycle_is_read_alone():
         model.effect("x", component="day of the week")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [calendar, sentinel, slopes])
 def test_the_report_and_the_plots_show_them(kind):
     model, X, y, _ = fitted(kind)
@@ -170,6 +173,7 @@ def test_the_report_and_the_plots_show_them(kind):
     assert kind is not sentinel or ax.get_xlim()[0] > 0
 
 
+@pytest.mark.slow
 def test_a_step_far_in_the_tail_is_found():
     def large(rng, x):
         amount = rng.lognormal(4, 1.2, len(x))
@@ -190,6 +194,7 @@ def test_a_flag_in_fifty_rows_of_many_is_found():
     assert AutoGECClassifier().fit(X, y).predict_proba(X[X.w])[:, 1].mean() > 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The rows contradict")
 @pytest.mark.parametrize("kind", [step, never])
 @pytest.mark.parametrize("sign", [1, -1])

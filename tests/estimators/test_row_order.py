@@ -53,6 +53,7 @@ def test_drawn_rows_stand_for_all_and_include_a_heavy_one(seed, most):
     assert raised.sum() == pytest.approx(weights.sum())
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(st.integers(0, 999), st.sampled_from([60, 300, 2500]), st.booleans())
 def test_reordering_the_rows_changes_no_more_than_another_seed_does(seed, n_rows, by_class):

@@ -60,6 +60,7 @@ def with_zeros():
     return {"model": model, "class_node": "y"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "known", [{"model": [grid(3, 0), grid(3, 1)], "priors": [1, 3]}, with_zeros()]
 )
@@ -91,6 +92,7 @@ def test_a_tree_that_does_not_fit_in_memory_is_refused():
         posterior_kl([grid(24, 0), grid(24, 1)], n_samples=10)
 
 
+@pytest.mark.slow
 def test_a_long_chain_does_not_underflow():
     classes = [random_factors(nx.path_graph(1500), seed) for seed in (0, 1)]
     table = posterior_kl(classes, approximations=["full"], n_samples=20, random_state=0)

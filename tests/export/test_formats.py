@@ -48,6 +48,7 @@ def assert_all_agree(model, X):
     assert_allclose(in_onnx(model, X), expected, atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "n_classes"),
     [
@@ -73,6 +74,7 @@ TYPES = {
 }
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=12)
 @given(
     st.lists(
@@ -147,6 +149,7 @@ def test_levels_in_single_precision_are_seen():
         assert_allclose(engine(model, X.astype("float32")), model.predict_proba(X))
 
 
+@pytest.mark.slow
 def test_sizes_grow_in_step_with_levels_and_features():
     X = pd.DataFrame({"c": [f"shop {k}" for k in range(2000)] * 4})
     model = GECClassifier().fit(X, X.index % 3 == 0)

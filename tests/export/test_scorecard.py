@@ -45,6 +45,7 @@ def exact(model, rows, label):
     return 600 + 20 * np.log2(p / (1 - p) / 50)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [

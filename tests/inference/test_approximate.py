@@ -89,6 +89,7 @@ def test_kikuchis_squares_have_under_a_fifth_of_bethes_error(seed):
     assert error(model, SQUARES) < error(model, "bethe") / 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "approximation", ["bethe", "kikuchi", "convex_bethe", "convex_kikuchi", "tree_reweighted"]
 )

@@ -77,6 +77,7 @@ def test_a_dense_model_is_refused():
         model.to_pgmpy(200)
 
 
+@pytest.mark.slow
 def test_belief_propagation_stays_finite_where_the_rows_outnumber_the_largest_float():
     rng = np.random.RandomState(0)
     X = pd.DataFrame(rng.normal(size=(200, 90))).add_prefix("x")

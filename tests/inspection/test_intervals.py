@@ -32,6 +32,7 @@ def test_straight_effects_have_about_the_intervals_of_a_glm():
     assert np.diff(found).mean() == pytest.approx(np.diff(wald(X, y)).mean(), rel=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_the_intervals_of_new_rows_cover_the_truth(n_classes):
     assert 0.9 < np.mean([covered(300, n_classes, seed)["new rows"] for seed in range(20)]) < 0.98

@@ -35,6 +35,7 @@ def again(value, path, **options):
     return load(path, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [

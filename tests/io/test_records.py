@@ -140,6 +140,7 @@ class File:
         return load(self.path)
 
 
+@pytest.mark.slow
 @each_model
 def test_a_missing_field_is_refused_by_name(name, tmp_path):
     file = File(fitted(name), tmp_path)
@@ -148,6 +149,7 @@ def test_a_missing_field_is_refused_by_name(name, tmp_path):
             file.load_with(fields, key)
 
 
+@pytest.mark.slow
 @each_model
 def test_a_field_too_many_is_refused_by_name(name, tmp_path):
     file = File(fitted(name), tmp_path)
@@ -156,6 +158,7 @@ def test_a_field_too_many_is_refused_by_name(name, tmp_path):
             file.load_with(fields, "surplus", 1)
 
 
+@pytest.mark.slow
 @each_model
 def test_a_field_of_the_wrong_type_is_refused_by_name(name, tmp_path):
     file = File(fitted(name), tmp_path)
@@ -184,6 +187,7 @@ def corruptions(key, array):
                 yield np.where(np.arange(array.size).reshape(array.shape) == 0, bad, array)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in MODELS if name not in ("tree", "factorization")])
 def test_an_array_of_the_wrong_shape_type_or_range_is_refused(name, tmp_path):
     file = File(fitted(name), tmp_path)
@@ -256,6 +260,7 @@ def test_save_refuses_a_model_whose_file_would_not_open(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 @each_model
 def test_a_file_holds_only_public_classes_and_the_formats_words(name, tmp_path):
     words = set(re.split(r",\s", FORMAT_WORDS.strip()))
@@ -302,6 +307,7 @@ def test_what_is_derived_on_loading_equals_what_fit_left(name, tmp_path):
     assert_same(load(File(fitted(name), tmp_path).path), fitted(name))
 
 
+@pytest.mark.slow
 def test_renaming_attributes_and_moving_classes_breaks_no_file(tmp_path):
     """A copy of the library with other internal names opens this one's files."""
     names = ["refined", "auto", "bayes"]

@@ -114,6 +114,7 @@ def test_a_long_file_comes_in_chunks_that_hold_every_row_in_order(kind):
     np.testing.assert_array_equal(pd.concat(chunks), X[["x0", "x39"]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["clean", "gzip", "arff", "parquet", "excel"])
 def test_the_reader_closes_the_files_that_it_opens_and_no_others(name, tmp_path):
     content, path = SAME[name], tmp_path / "table"

@@ -29,6 +29,7 @@ WRAPPERS = {
 each_wrapper = pytest.mark.parametrize("name", WRAPPERS)
 
 
+@pytest.mark.slow
 @each_wrapper
 def test_the_decision_of_a_wrapper_predicts_as_the_wrapper_does(name):
     wrapper = WRAPPERS[name](GECClassifier().fit(X, y))
@@ -39,6 +40,7 @@ def test_the_decision_of_a_wrapper_predicts_as_the_wrapper_does(name):
     assert_array_equal((margins > 0)[clear], is_positive[clear])
 
 
+@pytest.mark.slow
 @each_wrapper
 @pytest.mark.filterwarnings("ignore:scoring is code")
 def test_a_wrapper_loads_as_itself_and_can_be_fitted_again(name, tmp_path):

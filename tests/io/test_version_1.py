@@ -263,6 +263,7 @@ def test_version_1_files_keep_opening(name, open_fixture):
         assert as_factorization(getattr(model, "factorization_", model)) == Factorization(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_a_file_gives_all_that_it_gave_in_the_release(name, open_fixture):
     record = read("observed.json")[name]
@@ -271,6 +272,7 @@ def test_a_file_gives_all_that_it_gave_in_the_release(name, open_fixture):
     assert list(differences(*map(without_autos_graph, (found, record["observed"])))) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in NAMES if name not in STRUCTURES])
 def test_a_loaded_model_can_be_cloned_and_learns_again(name, open_fixture):
     X, y, _ = DATA[read("observed.json")[name]["data"]]()

@@ -106,6 +106,7 @@ def test_every_file_has_a_record_and_every_record_a_file():
     assert NAMES and sorted(records()) == NAMES
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::gecpgm.data.ColumnWarning")
 @pytest.mark.parametrize("name", NAMES)
 def test_a_file_gives_all_that_it_gave_also_once_saved_again(name, tmp_path):

@@ -20,6 +20,7 @@ GRAPHS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("graph", GRAPHS)
 @pytest.mark.parametrize("draw", [plot.network, plot.junction_tree])
 def test_labels_neither_overlap_nor_leave_the_figure(graph, draw):

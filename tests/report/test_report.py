@@ -15,6 +15,7 @@ from gecpgm.report import render_report
 from tests.examples import mixed
 
 
+@pytest.mark.slow
 def test_the_page_is_self_contained_and_users_text_stays_text():
     X, y = mixed()
     X, y = (
@@ -31,6 +32,7 @@ def test_the_page_is_self_contained_and_users_text_stays_text():
     }
 
 
+@pytest.mark.slow
 def test_a_rare_class_is_not_led_by_accuracy_and_a_threshold_calls_it():
     X, _ = mixed()
     y = (X.index % 33 == 0).astype(int)
@@ -48,6 +50,7 @@ def test_each_of_several_classes_is_drawn():
         assert f"score for {label}" in base64.b64decode(images[label]).decode()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [CliqueBayesClassifier(), GECClassifier(estimator=GaussianNB())])
 def test_sections_without_content_are_left_out(model):
     X, y = mixed()
@@ -56,6 +59,7 @@ def test_sections_without_content_are_left_out(model):
     assert "Structure" in page and "Confusion" not in page and "Strongest" not in page
 
 
+@pytest.mark.slow
 def test_the_page_names_a_triple_and_says_what_an_edge_is():
     X, y = mixed()
     page = render_report(AutoGECClassifier(interactions=[("age", "dose", "smokes")]).fit(X, y), X)
@@ -89,6 +93,7 @@ def test_subgroups_and_the_challenger_are_scored_as_scikit_learn_scores_them(fit
     assert f"{log_loss(y, rival):.3f}" in table(page, "challenger")[1]
 
 
+@pytest.mark.slow
 def test_subgroups_name_no_rare_text_and_score_no_single_row(fitted):
     model, X, y = fitted
     by = ["Ada Lovelace", *["north"] * 139, *["south"] * 100]
@@ -125,6 +130,7 @@ def test_a_bad_argument_is_named(fitted, options, cause):
         render_report(model, X, **{"y": y} | options)
 
 
+@pytest.mark.slow
 def test_a_wrapped_model_is_reported_with_its_threshold_training_and_drift():
     X, y = mixed()
     model = AutoGECClassifier(interactions=[("age", "smokes")], monotonic_cst={"dose": -1})

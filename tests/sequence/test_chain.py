@@ -14,6 +14,7 @@ from gecpgm.sequence.crf import SparseEmissions
 from gecpgm.sequence.likelihood import ChainLikelihood, descend
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.integers(0, 4), max_size=4),
     st.integers(1, 3),

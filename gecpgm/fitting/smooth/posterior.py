@@ -1,4 +1,4 @@
-"""The smooth model's posterior, and the scores that it gives rows that are held out.
+"""The smooth model's posterior: weights, prior variances and trusts, learned together.
 
 Everything that a user is told comes from it: the score, its bands, the Bayes factors of its terms,
 and the scores of rows that are held out.

@@ -1,7 +1,6 @@
 """What the smooth model assumes of the score, and how its variances are learned.
 
-    log variance = that of its block + the relevance of its features + a deviation of its own
-
+A weight's log variance is its block's, plus its features' relevance, plus a departure of its own.
 Each of the three has a normal hyperprior. A variance is right when the squared standardised
 weights under it equal the degrees of freedom that they use (MacKay, 1992; Wood and Fasiolo,
 2017), and an update moves toward there.

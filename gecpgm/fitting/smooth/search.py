@@ -1,9 +1,8 @@
 """The search for terms, and the one test that each must pass: its Bayes factor.
 
-It compares the marginal likelihood with the block and without it, given all else that is fitted.
-
-All are ranked by a quick statistic, and the best are tested. To pass, a term's Bayes factor must
-outweigh the number of terms of its kind that could have been tried.
+The test compares the marginal likelihood with the block and without it, given all else.
+Candidates are ranked by a quick statistic, and the best are tested. To pass, a term's Bayes factor
+must outweigh the number of terms of its kind that could have been tried.
 """
 
 from __future__ import annotations

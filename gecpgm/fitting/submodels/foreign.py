@@ -1,6 +1,6 @@
 """A user's own classifiers as sub-models, with their weights and priors.
 
-A region's evidence is its probabilities divided by this prior. Were it wrong, every region would
+A region's evidence is its probabilities divided by its prior. Were that wrong, every region would
 add the same error again. Class weights, resampling and arguments such as ``priors`` or
 ``scale_pos_weight`` all move it, so it is read from the fitted model and not from its arguments.
 """

@@ -12,8 +12,8 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from gecpgm import __version__
-from gecpgm.common.files import atomic_write
 from gecpgm.common.types import FilePath
+from gecpgm.common.writing import atomic_write
 from gecpgm.io.models import version_1, version_2, version_3
 from gecpgm.io.models.catalogue import from_records, root_of, to_records
 from gecpgm.io.models.records import Invalid, itself

@@ -1,7 +1,7 @@
 """Opening a table file of any format, with the readers of ARFF and Parquet.
 
 liac-arff truncates `integer` values, and refuses dates, weights, trailing comments and tabs,
-all of which Weka allows. The format is small enough to tokenize here.
+all of which Weka allows. ARFF is small enough to tokenize here.
 """
 
 from __future__ import annotations
@@ -23,8 +23,8 @@ from urllib.parse import unquote
 import numpy as np
 import pandas as pd
 
-from gecpgm.common.files import WINDOWS, Source, as_text, open_bytes
 from gecpgm.common.messages import listing
+from gecpgm.common.reading import WINDOWS, Source, as_text, open_bytes
 from gecpgm.data.spelling import in_utc, tidy
 from gecpgm.io.tables.excel import read_workbook
 from gecpgm.io.tables.locating import (

@@ -18,8 +18,8 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from gecpgm.common.files import Source
 from gecpgm.common.messages import listing
+from gecpgm.common.reading import Source
 from gecpgm.common.seeds import own_stream
 from gecpgm.data.chunks import Chunks
 from gecpgm.data.spelling import CATEGORICAL, CONVENTIONS, Convention

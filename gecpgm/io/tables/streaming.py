@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gecpgm.common.files import Source
 from gecpgm.common.messages import listing
+from gecpgm.common.reading import Source
 from gecpgm.common.types import Bools, Ints
 from gecpgm.data import Schema
 from gecpgm.data.distributions import CHECKED, Surprises

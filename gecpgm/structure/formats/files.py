@@ -10,8 +10,9 @@ from typing import Any
 
 from pandas.io.common import get_handle, infer_compression
 
-from gecpgm.common.files import COMPRESSED, as_text, atomic_write, open_bytes
+from gecpgm.common.reading import COMPRESSED, as_text, open_bytes
 from gecpgm.common.types import Column, FilePath
+from gecpgm.common.writing import atomic_write
 from gecpgm.structure.clique_tree import Factorization
 from gecpgm.structure.formats import bif, edge_lists, graphs, networks, pace
 from gecpgm.structure.formats.networks import NetworkFile

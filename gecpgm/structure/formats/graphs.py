@@ -1,7 +1,7 @@
 """Graphs in JSON, GML, GraphML and GEXF, and the names of nodes in files.
 
 networkx reads one flat graph whose edges are all directed or all undirected, and applies no
-defaults. So each document is first rewritten into that form.
+defaults. So each XML document is first rewritten into that form.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Converting pgmpy's models, states and tables. It imports pgmpy only on use.
+"""Converting pgmpy's models, states and tables.
 
 pgmpy multiplies and sums plain numbers, and never rescales a message. A constant factor on a
 table leaves the distribution as it is.

@@ -4,8 +4,8 @@ A set of nodes is a row of 64-bit words, and a graph has one row for each node: 
 neighbours. Elimination adds fill edges to the rows in place and clears the node's bit in `alive`,
 so that once every node has gone the rows are the triangulated graph.
 
-This is Tamaki's algorithm (2019, Positive-instance driven dynamic programming for treewidth). A set
-of nodes is one 64-bit word. A component of the graph less a separator is *full* if it touches all
+The exact search is Tamaki's (2019, Positive-instance driven dynamic programming for treewidth), on
+sets of one word. A component of the graph less a separator is *full* if it touches all
 of the separator; the full component with the lowest node is *outbound*, and the others *inbound*.
 An inbound block is *feasible* if it and its separator fit the width. Feasible blocks are combined
 into potential maximal cliques, the sets that can be cliques of a minimal triangulation, and each

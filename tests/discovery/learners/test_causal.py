@@ -23,6 +23,7 @@ def collider(kind="numeric", n_classes=2, n=400):
     return X, y
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("kind", ["numeric", "categorical", "mixed"])
 @pytest.mark.parametrize("search", [HillClimbSearch(**QUIET), GES(), PC(n_jobs=1, **QUIET)])

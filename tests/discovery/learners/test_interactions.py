@@ -43,6 +43,7 @@ def test_copied_rows_invent_no_interaction():
     assert copied.interactions_ == InteractionSearch().fit(X, y).interactions_
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(st.integers(0, 99), st.integers(2, 4), st.integers(1, 8))
 def test_every_limit_holds(seed, size, budget):

@@ -68,6 +68,7 @@ def test_mixed_columns_with_gaps_still_give_the_chain(measure):
     assert as_sets(ChowLiu(measure).fit(X, y).graph_.edges) == CHAIN
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("measure", ["correlation", "mutual_information"])
 def test_a_sparse_table_too_wide_for_a_matrix_gives_the_dense_forest(measure):
     X, y = bits(300, "abcdefghijklmnopqrstuvwxyz")

@@ -118,6 +118,7 @@ def test_an_edge_that_is_the_same_in_many_classes_is_paid_for_once(kind):
     assert edges(kind(), X, rng.randint(8, size=1500)) == {"ab"}
 
 
+@pytest.mark.slow
 def test_only_the_network_search_is_limited_in_columns():
     X, y, _ = draw(500, "abcde")
     wide = sparse.hstack([sparse.csr_array(X.cumsum(axis=1)), sparse.csr_array((500, 5000))])

@@ -86,6 +86,7 @@ def test_curved_edges_are_found(curve):
     assert as_sets(ChordalSearch().fit(*fork(curve, 1000, 0)).graph_.edges) == as_sets(["lm", "mr"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("curve", CURVES)
 @pytest.mark.parametrize("uneven", [False, True])
 def test_curves_rarely_raise_a_false_alarm(curve, uneven):

@@ -18,6 +18,7 @@ def strengths(learner, *data):
     return nx.to_numpy_array(learner.fit(*data).graph_)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_columns", [501, 2000])
 def test_a_curve_is_as_strong_among_many_columns_as_alone(n_columns):
     X = one_square(150, n_columns)
@@ -25,6 +26,7 @@ def test_a_curve_is_as_strong_among_many_columns_as_alone(n_columns):
     assert alone > 0.5 and strengths(ChowLiu(), X)[0, 1] == pytest.approx(alone)
 
 
+@pytest.mark.slow
 def test_check_independence_finds_a_curve_among_many_columns():
     first = check_independence([], one_square(400, 501)).iloc[0]
     assert (first["u"], first["v"], first["rejected"]) == (0, 1, True)

@@ -21,6 +21,7 @@ def shops(n, seed):
     return X.assign(shop=pd.Categorical(shop)), rng.rand(n) < p, p
 
 
+@pytest.mark.slow
 def test_every_row_of_a_long_table_informs_the_weights_whatever_n_jobs():
     (X, y, _), (new, _, truth) = shops(100_000, 1), shops(5000, 2)
     one, two = (AutoGECClassifier(interactions=1, n_jobs=n).fit(X, y) for n in (1, 2))
@@ -30,6 +31,7 @@ def test_every_row_of_a_long_table_informs_the_weights_whatever_n_jobs():
     assert one.interactions_ == [("a", "b")] and divergence.mean() < 1.3 * 500 / len(X)
 
 
+@pytest.mark.slow
 def test_a_rare_class_stays_whole_and_calibrated_in_a_long_table():
     rng = np.random.RandomState(0)
     X = rng.normal(size=(150_000, 4))
@@ -46,6 +48,7 @@ def test_a_table_past_the_limit_is_refused_by_name():
         AutoGECClassifier().fit(X, np.arange(2000) % 2)
 
 
+@pytest.mark.slow
 def test_loading_and_predicting_do_not_import_numba(tmp_path):
     X, y = mixed()
     X.to_pickle(tmp_path / "X")
@@ -62,6 +65,7 @@ def test_loading_and_predicting_do_not_import_numba(tmp_path):
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path).strip() == b"False"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_a_column_that_the_drawn_rows_hardly_hold_does_no_harm(seed):
     rng, X = np.random.default_rng(seed), np.full((60_000, 2), np.nan)

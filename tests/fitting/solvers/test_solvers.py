@@ -16,6 +16,7 @@ def exact(X, y, C=1.0, weights=None):
     return LogisticRegression(C=C, solver="newton-cg", tol=1e-11, max_iter=500).fit(X, y, weights)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(
     st.sampled_from([(40, 3), (700, 2), (700, 20), (300, 70), (30, 600), (3000, 100)]),

@@ -57,6 +57,7 @@ def test_a_routing_request_is_obeyed():
     np.testing.assert_allclose(model.submodels_[0][0].mean_, np.average(X, 0, WEIGHTS))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["loky", "multiprocessing"])
 def test_workers_see_the_configuration(backend):
     own = make_pipeline(StandardScaler(), LogisticRegression())
@@ -75,6 +76,7 @@ def test_a_generator_seeds_a_fit_and_is_saved(model, tmp_path):
     assert load(tmp_path / "m.gec").random_state.random() == model.random_state.random()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "labels",
     [[0.5, 1.5], [(0, 1), (1, 0)], [1, "a"], pd.to_datetime(["2020", "2021"]).as_unit("ns")],

@@ -36,6 +36,7 @@ def test_gaussian_singletons_are_gaussian_naive_bayes():
     assert_allclose(model.predict_proba(X), GaussianNB().fit(X, y).predict_proba(X), atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("pooling", ["exact", "tempered", "stacked"])
 @pytest.mark.parametrize(

@@ -65,6 +65,7 @@ def test_a_task_carries_only_its_own_columns(problem):
     assert len(sent) > 2 and all(len(task.functions) <= len(task.terms) + 1 for task in sent)
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_same_model_and_both_workers_work(problem, client):
     X, y, expected = problem
     with joblib.parallel_config(backend="dask"), get_task_stream(client) as stream:
@@ -73,6 +74,7 @@ def test_a_cluster_gives_the_same_model_and_both_workers_work(problem, client):
     assert len({task["worker"] for task in stream.data}) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["dask", "loky", "multiprocessing"])
 @pytest.mark.parametrize(
     "model",
@@ -91,6 +93,7 @@ def test_other_processes_do_the_work_and_give_the_same_bits(model, backend, clie
         assert processes <= set(client.run(os.getpid).values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jobs", [[], ["--jobs", "2"]])
 def test_evaluate_gives_the_same_scores_on_a_cluster(client, tmp_path, jobs):
     X, y = mixed(80)
@@ -112,6 +115,7 @@ def test_evaluate_gives_the_same_scores_on_a_cluster(client, tmp_path, jobs):
     assert there.exit_code == 0 and stream.data and there.stdout == here.stdout
 
 
+@pytest.mark.slow
 def test_the_shell_can_use_a_cluster(client, tmp_path):
     X, y = mixed()
     X.join(y).to_csv(tmp_path / "t.csv", index=False)
@@ -159,6 +163,7 @@ print(AutoGECClassifier().fit(*mixed(60)).predict_proba(mixed(5)[0]).tolist())
 """
 
 
+@pytest.mark.slow
 def test_results_do_not_depend_on_the_hash_seed():
     runs = [
         subprocess.Popen(

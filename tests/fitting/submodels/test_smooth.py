@@ -43,6 +43,7 @@ def test_a_thousand_levels_are_shrunk_nearly_as_the_true_prior_would():
     assert model.coef_.shape[1] == len(model.term_names_) == len(model.submodels_[0].term_names_)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("approximation", ["junction_tree", "bethe", "tree_reweighted"])
 @pytest.mark.parametrize("source", [mixed, towns_and_a_triple, lambda: numbers(300, "abcd", 3)])
 def test_regions_are_fitted_alone_and_pooled_by_their_counts(approximation, source):
@@ -62,6 +63,7 @@ def test_regions_are_fitted_alone_and_pooled_by_their_counts(approximation, sour
     )
 
 
+@pytest.mark.slow
 def test_refinement_mends_what_pooling_counts_twice_and_keeps_to_the_graph():
     X, y, score = planted(3000)
     X = np.column_stack([X, X[:, 6] + 0.1 * X[:, 9]])
@@ -74,6 +76,7 @@ def test_refinement_mends_what_pooling_counts_twice_and_keeps_to_the_graph():
     assert_allclose(stiff.predict_proba(X), pooled.predict_proba(X), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_search_gives_it_a_structure():
     X, y, _ = planted(2000, triple=True)
     model = smooth(InteractionSearch(), refine="cv").fit(X, y)

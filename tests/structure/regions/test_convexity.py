@@ -65,6 +65,7 @@ def test_the_note_on_convexity_agrees_with_a_linear_program_and_its_witness_prov
         assert sum(payers) + sum(counts[region] for region in unpaid) < 0
 
 
+@pytest.mark.slow
 @given(any_counts() | graphs().map(s.bethe) | graphs().map(s.kikuchi))
 def test_convexify_gives_the_nearest_balanced_convex_counts(counts):
     mended = s.convexify(counts)

@@ -48,6 +48,7 @@ def test_the_local_search_reports_the_cost_of_its_order_and_never_raises_it(n_no
     assert tables == sorted(tables, reverse=True) and widths == sorted(widths, reverse=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(40))
 def test_the_exact_search_refutes_just_the_widths_below_the_treewidth(seed):
     graph = connected(5 + seed % 6, seed // 2, seed)
@@ -77,6 +78,7 @@ def test_tables_too_large_for_a_float_still_give_a_tree():
     assert junction_tree(graph, cardinalities=dict.fromkeys(graph, 10**400)).width >= 5
 
 
+@pytest.mark.slow
 def test_heuristic_orders_and_long_chains_need_no_compiler():
     program = (
         "import sys, networkx as nx; from gecpgm.structure import junction_tree;"

@@ -85,6 +85,7 @@ def test_more_effort_finds_a_narrower_tree():
     assert long < brief
 
 
+@pytest.mark.slow
 def test_a_seed_gives_one_tree_whatever_the_hash_seed():
     program = (
         "import networkx as nx; from gecpgm.structure import junction_tree;"

@@ -1,22 +1,19 @@
-"""Opening input files, and writing outputs safely."""
+"""Opening input files: pandas decompresses them, and chardet detects their encoding."""
 
 from __future__ import annotations
 
 import io
 import lzma
-import os
 import re
 import shutil
 import sys
 import tarfile
 import tempfile
-import uuid
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
-from typing import IO, Any, BinaryIO, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import chardet
 from pandas.io.common import get_handle
@@ -106,34 +103,3 @@ def _sample(stream: IO[bytes]) -> bytes:
     while start.isascii() and block.isascii() and (block := stream.read(_BLOCK)):
         pass
     return start + block + stream.read(_BLOCK)
-
-
-def check_writable(path: str | os.PathLike[str]) -> None:
-    """Raise an error if no file can be written at `path`. Call it before starting long work."""
-    target = Path(path)
-    if target.is_dir():
-        raise IsADirectoryError(f"Cannot write {target}: it is a folder.")
-    if not target.absolute().parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {target}: there is no folder {target.parent}.")
-
-
-@contextmanager
-def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """Yield a binary file that takes the place of `path` only once it is complete."""
-    check_writable(path)
-    if Path(path).exists() and not Path(path).is_file():
-        with open(path, "wb") as stream:  # a pipe or a device cannot be replaced
-            yield stream
-        return
-    target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        with open(draft, "xb") as stream:
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        os.replace(draft, target)
-    finally:
-        draft.unlink(missing_ok=True)
