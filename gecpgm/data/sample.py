@@ -299,7 +299,7 @@ def read_weights(sample_weight: Any, n_rows: int) -> Floats:
         weights = np.full(n_rows, weights)
     if weights.shape != (n_rows,):
         raise ValueError(f"sample_weight has shape {weights.shape}; expected {(n_rows,)}.")
-    _check_weights(weights)
+    _check_weights("sample_weight", weights)
     return weights
 
 
@@ -309,9 +309,9 @@ def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
     return None if groups is None else np.asarray(groups).reshape(n_rows)
 
 
-def _check_weights(weights: Floats) -> None:
-    if not (np.isfinite(weights).all() and weights.min() >= 0):
-        raise ValueError("sample_weight and class_weight must be finite and not negative.")
+def _check_weights(name: str, weights: Floats) -> None:
+    if not (np.isfinite(weights).all() and (weights >= 0).all()):
+        raise ValueError(f"{name} must be finite and not negative.")
 
 
 def _class_weights(class_weight: Any, classes: np.ndarray, y: Ints, weights: Floats) -> Floats:
@@ -331,7 +331,7 @@ def _class_weights(class_weight: Any, classes: np.ndarray, y: Ints, weights: Flo
                 class_weight, classes=np.arange(len(classes)), y=y, sample_weight=weights
             )
         factors = np.where(np.isfinite(shares), shares, 0)
-    _check_weights(weights := weights * factors[y])
+    _check_weights("class_weight", weights := weights * factors[y])
     if not weights.any():
         raise ValueError("All sample weights are zero; give a positive weight to some rows.")
     if len(classes) > 1 and len(np.unique(y[weights > 0])) < 2:

@@ -96,7 +96,8 @@ class AutoGECClassifier(HasInteractions, Adjustable):
     monotonic_cst : dict or array of shape (n_features,), optional
         For two classes. With 1, the probability of ``classes_[1]`` never falls as that column
         rises, in any row; with -1 it never rises; 0 leaves it free. The weights are fitted under
-        the constraints, and `fit` warns of one that the rows clearly contradict.
+        the constraints, and `fit` warns of one that the rows clearly contradict. A sign that they
+        already meet changes nothing.
     class_node, categorical_features, class_weight
         As in `GECClassifier`.
     cv : "auto", int, splitter or list of splits

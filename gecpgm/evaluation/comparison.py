@@ -26,11 +26,12 @@ from gecpgm.data import encode_labels, encode_sample
 from gecpgm.data.chunks import Chunks
 from gecpgm.data.columns import class_positions
 from gecpgm.data.repeats import Repeats
+from gecpgm.data.sample import read_weights
 from gecpgm.data.schema import ColumnWarning, new_column_warnings
 from gecpgm.estimators.auto import AutoGECClassifier
 from gecpgm.estimators.clique_bayes import CliqueBayesClassifier
 from gecpgm.estimators.gec import GECClassifier
-from gecpgm.evaluation.metrics import metrics, weights_or_ones
+from gecpgm.evaluation.metrics import metrics
 from gecpgm.fitting.folds import Split, stratified_splits
 from gecpgm.fitting.submodels.foreign import fit_weighted, takes_weights
 from gecpgm.model.outputs import per_class
@@ -138,7 +139,7 @@ def compare_with_predictions(
     jobs = [(0, train, test) for train, test in splits]
     results, predicted = _run(models, X, y, groups, sample_weight, jobs, verbose, offset)
     rows = np.concatenate([test for _, test in splits])
-    weights = weights_or_ones(sample_weight, len(codes))
+    weights = read_weights(sample_weight, len(codes))
     units = None if groups is None else np.asarray(groups)[rows]
     predictions = {
         name: Predictions(classes[codes[rows]], np.vstack(folds), classes, weights[rows], units)
@@ -245,7 +246,7 @@ def _run(
     """
     rows, (classes, codes) = [], encode_labels(y)
     predicted: dict[str, list[Floats]] = {name: [] for name in models}
-    weights = weights_or_ones(sample_weight, len(codes))
+    weights = read_weights(sample_weight, len(codes))
     check_consistent_length(y, weights)
     unable = [name for name, model in models.items() if not takes_weights(model)]
     if unable and sample_weight is not None:

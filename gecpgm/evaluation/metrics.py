@@ -15,6 +15,7 @@ from gecpgm.common.messages import listing
 from gecpgm.common.seeds import own_stream
 from gecpgm.common.types import TINY, Floats, Ints
 from gecpgm.data.columns import class_positions, label_list
+from gecpgm.data.sample import read_weights
 from gecpgm.estimators.decisions import decide
 
 _LEAST_PROBABILITY = 1e-15  # keeps the log loss of a certain mistake finite
@@ -51,7 +52,7 @@ def metrics(
     0.5
     """
     truth, names = class_positions(y, classes), ("accuracy", "log_loss", "auc")
-    weights = weights_or_ones(sample_weight, len(truth))
+    weights = read_weights(sample_weight, len(truth))
     if not weights.any():
         return dict.fromkeys(names, np.nan)
     shape = len(truth), len(classes)
@@ -197,7 +198,7 @@ def scorecard(
     [[0.0, 0.0], [0.97, 0.97]]
     """
     truth, shares = class_positions(y, classes), np.asarray(prior, float)
-    weights = weights_or_ones(sample_weight, len(truth))
+    weights = read_weights(sample_weight, len(truth))
     if not weights.any():
         raise ValueError("There is no row to score. Give rows with a label and a positive weight.")
     position = positive_position(classes, shares, positive)
@@ -267,15 +268,11 @@ def calibration_scores(
     return pd.DataFrame(list(rows.values()), list(rows), ["value", "lower", "upper", "prior"])
 
 
-def weights_or_ones(sample_weight: ArrayLike | None, n_rows: int) -> Floats:
-    return np.ones(n_rows) if sample_weight is None else np.asarray(sample_weight, float)
-
-
 def checked_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats:
     """Return a weight for each row, with a mean of 1."""
-    weights = weights_or_ones(sample_weight, n_rows)
-    if weights.shape != (n_rows,) or not (weights.min() >= 0 and 0 < weights.sum() < np.inf):
-        raise ValueError(f"sample_weight must be {n_rows:,} finite numbers, none of them negative.")
+    weights = read_weights(sample_weight, n_rows)
+    if not weights.any():
+        raise ValueError("sample_weight must be above 0 in some row.")
     return weights / weights.mean()
 
 

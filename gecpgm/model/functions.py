@@ -14,7 +14,7 @@ from scipy import sparse
 from gecpgm.common.types import Bools, Floats, Ints, Matrix
 from gecpgm.data import Sample, Schema, Table
 from gecpgm.data.table import NUMERIC, blocks
-from gecpgm.model.primitives import CODE, STEP, Primitive
+from gecpgm.model.primitives import CODE, Primitive
 from gecpgm.model.splines import Spline, Values, fit_spline, interpolated
 
 _WIDE_COLUMN = 100  # levels; past this a column's rare levels are imputed as 0
@@ -199,7 +199,7 @@ class BasisFunctions:
     def steps_of(self, feature: int) -> list[float]:
         """Return where a feature's primitives jump or bend, codes and cycles aside."""
         primitives = self.primitives.get(feature, ())
-        return [each.at for each in primitives if each.kind != CODE and each.cycle is None]
+        return [each.at for each in primitives if each.is_in_curve]
 
     def _blind_to_codes(self, feature: int) -> Ints:
         """Return the positions of a feature's functions that take its codes for missing."""
@@ -261,7 +261,9 @@ class BasisFunctions:
             column, spline = table.column(j), self.splines[j]
             if primitive.kind != CODE:
                 column = self._without_codes(j, column)
-            if primitive.kind == STEP and spline.fades:  # only what repeats carries on
+            if primitive.is_in_curve:
+                column = column.clip(spline.knots[0], np.nextafter(spline.knots[-1], np.inf))
+            if primitive.is_in_curve and spline.fades:  # only what repeats carries on
                 column[(column <= spline.knots[0]) | (column > spline.knots[-1])] = np.nan
             scaled = (primitive(column) - self.centre[span, None]) / self.scale[span, None]
             out[span] = np.where(np.isnan(column), self.mean[span, None], scaled)

@@ -16,7 +16,7 @@ NUDGE = 1e-6  # of a cell, so that rounding never puts ten o'clock in the ninth 
 
 
 class Cycle(NamedTuple):
-    """A period of the calendar, cut into equal cells."""
+    """A period of the calendar, cut into equal cells. Its `days` must divide `WHOLE_CYCLES`."""
 
     days: float
     names: list[str]  # of the cells
@@ -76,6 +76,11 @@ class Primitive:
     @property
     def cycle(self) -> Cycle | None:
         return CYCLES.get(self.kind)
+
+    @property
+    def is_in_curve(self) -> bool:
+        """Whether it is part of its column's curve, as a step is, and so levels off with it."""
+        return self.kind != CODE and self.cycle is None
 
     @property
     def frequencies(self) -> Ints:

@@ -17,6 +17,7 @@ BasisName = Literal["linear", "quadratic", "spline", "smooth"]
 # Whether each fixed basis has curves, and whether it has products. "smooth" chooses its own terms.
 _CONTENTS = {"linear": (False, False), "quadratic": (False, True), "spline": (True, True)}
 ALONE = -1  # in place of a factor that a term lacks
+_COPIED_ENTRIES = 2**14  # at a time, so that the allocator can reuse them
 MAX_PRODUCT_BYTES = 2**31  # of one design matrix
 
 
@@ -127,9 +128,9 @@ class Terms:
         for factor in (self.second, self.third):
             products = np.flatnonzero(factor != ALONE)
             if not sparse.issparse(values):
-                for part in blocks(len(products), functions.shape[1], 2**17):
-                    in_place = part if len(products) == len(values) else products[part]
-                    values[in_place] *= functions[factor[products[part]]]
+                for part in blocks(len(products), functions.shape[1], _COPIED_ENTRIES):
+                    some = products[part] if part.stop - part.start > 1 else products[part.start]
+                    values[some] *= functions[factor[some]]  # a lone term needs no copy
             elif len(products):
                 others = np.flatnonzero(factor == ALONE)
                 rows = [values[others]]

@@ -191,3 +191,13 @@ def test_the_flags_sign_and_the_summary_are_of_the_positive_class(tmp_path):
     shown = CliRunner().invoke(main, fit.split()).output
     assert "log odds of 'bad' against 'good'" in shown and "contradict" not in shown
     assert load(tmp_path / "m.gec").summary("bad").features.direction["debt"] == "rises"
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(3))
+def test_a_true_sign_with_a_flat_stretch_is_not_warned_of(seed):
+    rng = np.random.RandomState(seed)
+    x, z = rng.uniform(0, 100, 5000), rng.normal(size=5000)
+    y = 0.3 * np.maximum(x - 60, 0) + z + rng.logistic(size=5000) > 2
+    model = AutoGECClassifier(monotonic_cst=[1, 0]).fit(np.c_[x, z], y)
+    assert np.diff(model.decision_function(np.c_[:100, np.zeros(100)])).min() > -1e-9

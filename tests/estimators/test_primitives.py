@@ -14,6 +14,7 @@ from sklearn.metrics import log_loss
 from gecpgm import AutoGECClassifier, load, plot, save
 from gecpgm.cli import main
 from gecpgm.export import points
+from gecpgm.model.primitives import CYCLES, WHOLE_CYCLES
 from gecpgm.report import render_report
 from tests.export.engines import DATABASES, expected_in_sql, in_onnx, in_sqlite
 
@@ -214,3 +215,9 @@ def test_evaluate_splits_by_time(tmp_path):
     assert f"350 rows up to w {X.w.sort_values().iloc[349]}, and scored on 150" in result.output
     result = CliRunner().invoke(main, ["evaluate", str(path), "-t", "y", "--time", "y"])
     assert result.exit_code and "'y'" in result.output
+
+
+@pytest.mark.parametrize("name", CYCLES)
+def test_a_cycle_is_where_it_was_after_whole_cycles(name):
+    cycle = CYCLES[name]
+    assert cycle.cells(cycle.middles + WHOLE_CYCLES).tolist() == list(range(len(cycle.names)))

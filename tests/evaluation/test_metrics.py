@@ -101,3 +101,9 @@ def test_metrics_equal_scikit_learns_with_weights_and_ties():
 def test_metrics_refuse_gaps_and_a_column_too_many(probabilities):
     with pytest.raises(ValueError, match="probabilities"):
         metrics([0, 1], probabilities, [0, 1])
+
+
+@pytest.mark.parametrize("odd", [np.nan, -1])
+def test_metrics_refuses_a_weight_that_is_missing_or_negative(odd):
+    with pytest.raises(ValueError, match="sample_weight must be finite and not negative"):
+        metrics([0, 1, 1, 0], np.full((4, 2), 0.5), [0, 1], [1, odd, 1, 1])

@@ -36,7 +36,7 @@ from gecpgm.model.functions import BasisFunctions
 from gecpgm.model.polynomial import Polynomial
 from gecpgm.model.terms import as_dense
 
-_AT_ONCE = 2**21  # values of functions
+_AT_ONCE = 2**23  # values of functions; few large arrays cost less to allocate than many small
 _MAX_PASSES = 30
 _LEAST_GAIN = 10.0  # nats; a step that promises less is taken unchecked, and leaves under one
 

@@ -111,6 +111,11 @@ class NestedFit:
         prior, signs = self.free.prior, self.posterior.prior.signs
         if signs is None:
             return {}
+        # A free curve also wiggles where the truth is flat, which held-out rows do not reward.
+        folds = self.stage.folds
+        free = HeldOut(folds, self.scale * held_out_evidence(self.free, folds))
+        if self.held_out.loss - free.loss <= 2 * self.held_out.error_of_gap(free):
+            return {}
         problem = Bounded(self.posterior.laplace, prior.scaled_blocks, prior.mean, signs)
         costs = {
             a.feature: problem.projected(self.free.standardised, [a])[1] for a in problem.ascents

@@ -291,7 +291,7 @@ class TermSearch:
     def _is_open(self, name: Name, held: list[Name]) -> bool:
         """Return whether a block is new, and the rules admit it beside those `held`."""
         is_bound = not self._rules.monotone.isdisjoint(name.clique)
-        can_obey = name.form in (STRAIGHT, CURVED) or getattr(name.form, "kind", "") == STEP
+        can_obey = name.form in (STRAIGHT, CURVED) or getattr(name.form, "is_in_curve", False)
         if name in held or name in self._rejected or (is_bound and not can_obey):
             return False
         if name.form == CURVED and not self.basis.is_curved[list(name.clique)].any():

@@ -1,7 +1,7 @@
-"""Converts a document of format version 1 to today's records.
+"""Converts a document of format version 1 to version 2.
 
 Version 1 held each object's attributes under the names that release 0.1.0 gave them, and
-only this module knows those. It builds the records of version 2, whose converter takes them on.
+only this module knows those.
 """
 
 from __future__ import annotations
