@@ -11,7 +11,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
-from benchmarks import corpora, protocol
+from benchmarks import corpora, protocol, release
 from benchmarks.measuring import data_file, in_new_process, main, peak_bytes, seconds, show
 from gecpgm import AutoGECClassifier, GECClassifier
 
@@ -175,6 +175,7 @@ def memory(_arguments):
         "Chow-Liu and fit, whole process",
         [in_new_process(_large, kind) for kind in ("dense", "sparse")],
     )
+    show("The same in release 0.2", [release.call("f8d42e3", _large, "sparse")])
 
 
 def threads(_arguments):

@@ -111,10 +111,13 @@ class _QuasiNewton(ByTerms):
     """The drawn rows' Hessian, corrected by what each pass over all the rows has shown."""
 
     _secants: tuple[tuple[Floats, Floats], ...] = ()  # a step, and the gradient's change over it
+    scale = 1.0  # shortens steps if the drawn rows are too few to show every weight's curvature
 
     def learn(self, step: Floats, change: Floats) -> None:
         if np.vdot(step, change) > 0:  # as it is, but for rounding
             self._secants += ((step, change),)
+            expected = np.vdot(change, super().precondition(change))
+            self.scale = min(float(np.vdot(step, change) / expected), 1.0)
 
     def set_cell_curvatures(self, curvatures: Floats) -> None:
         ends = np.cumsum([len(block) for block in self._cells], dtype=int)
@@ -125,7 +128,7 @@ class _QuasiNewton(ByTerms):
         for step, change in reversed(self._secants):
             shares.append(np.vdot(step, gradient) / np.vdot(step, change))
             gradient = gradient - shares[-1] * change
-        direction = super().precondition(gradient)
+        direction = self.scale * super().precondition(gradient)
         for (step, change), share in zip(self._secants, reversed(shares), strict=True):
             direction += (share - np.vdot(change, direction) / np.vdot(step, change)) * step
         return direction
@@ -147,7 +150,7 @@ def _descent(
     value, gradient = objective(weights)
     for _ in range(_MAX_PASSES - 1):
         trial = bounded.feasible(weights - hessian.precondition(gradient))
-        if (gain := np.vdot(gradient, weights - trial) / 2) <= _LEAST_GAIN:
+        if (gain := np.vdot(gradient, weights - trial) / 2) <= _LEAST_GAIN * hessian.scale:
             yield trial if gain > 0 else weights
             return
         new_value, new_gradient = objective(trial)

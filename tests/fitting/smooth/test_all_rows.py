@@ -7,9 +7,12 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from scipy.special import expit, rel_entr
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 
 from gecpgm import AutoGECClassifier, GECClassifier, save
+from gecpgm.data import drawing
+from gecpgm.fitting.smooth import laplace
 from tests.examples import mixed
 
 
@@ -82,3 +85,17 @@ def test_weighting_up_a_rare_class_adds_no_confidence_in_the_pass_over_all_rows(
     model = AutoGECClassifier(class_weight="balanced").fit(X[:60_000], y[:60_000])
     weights = np.where(y, 1 / y.mean(), 1)[60_000:]
     assert log_loss(y[60_000:], model.predict_proba(X[60_000:]), sample_weight=weights) < 0.65
+
+
+def test_the_passes_converge_where_the_drawn_rows_hessian_is_poor(monkeypatch):
+    """As with all pairs, the Hessian is estimated from fewer rows than there are weights."""
+    monkeypatch.setattr(drawing, "_MOST_ROWS", 5000)
+    monkeypatch.setattr(laplace, "_affordable_side", lambda _: 30)
+    rng = np.random.default_rng(0)
+    X = rng.integers(2, size=(50_000, 60)).astype(float)
+    y = rng.random(len(X)) < expit((X - 0.5) @ rng.choice([-0.5, 0.5], 60))
+    ours, oracle = (
+        log_loss(y, model.fit(X, y).predict_proba(X), normalize=False)
+        for model in (AutoGECClassifier(interactions=0), LogisticRegression(C=1e6, tol=1e-8))
+    )
+    assert ours - oracle < 5
