@@ -5,7 +5,7 @@ sample, so more rows would change them little. But each weight gains from every 
 
 A pass returns the loss and its gradient, which is as long as the weights however many the rows. The
 drawn rows' Hessian is nearly that of all. So a quasi-Newton method that starts from it needs few
-passes (BFGS; Nocedal and Wright, 2006, 7.2).
+passes (L-BFGS; Nocedal and Wright, 2006, 7.2).
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ from gecpgm.model.polynomial import Polynomial
 from gecpgm.model.terms import as_dense
 
 _AT_ONCE = 2**23  # values of functions; few large arrays cost less to allocate than many small
-_MAX_PASSES = 30
+_MAX_PASSES = 200  # three to five are usual, and dozens with all pairs
 _LEAST_GAIN = 10.0  # nats; a step that promises less is taken unchecked, and leaves under one
 
 
