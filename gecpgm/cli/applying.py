@@ -258,7 +258,7 @@ def _how_to_read(facts: dict[str, Any]) -> str:
     options.DATA,
     options.OUTPUT,
     option(
-        "--id COL...", "A column to copy through. If named like a result, it gets the prefix id_."
+        "--id COL...", 'A column to copy through. Named like a result, it gets the prefix "id_".'
     ),
     option(
         "--reasons N",
