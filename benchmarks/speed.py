@@ -151,6 +151,8 @@ def scaling(_arguments):
 
 
 def _large(kind):
+    import gecpgm  # an earlier release's, in a process of `release`
+
     if kind == "dense":
         X, y = chain(1_000_000, 100)
         size = X.nbytes
@@ -160,7 +162,7 @@ def _large(kind):
         words = (20_000 * rng.random(len(rows)) ** (2 + 0.2 * y[rows])).astype(int)
         X = sparse.csr_array((np.ones(len(rows)), (rows, words)), (10_000, 20_000))
         size = X.data.nbytes + X.indices.nbytes
-    took = seconds(lambda: GECClassifier().fit(X, y), 1)
+    took = seconds(lambda: gecpgm.GECClassifier().fit(X, y), 1)
     return {
         "input": kind,
         "shape": X.shape,

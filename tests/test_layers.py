@@ -60,6 +60,7 @@ def test_no_imports_form_a_cycle():
     assert len(graph) > 100 and list(nx.simple_cycles(graph)) == []
 
 
+@pytest.mark.slow
 def test_one_module_imports_pgmpy():
     assert {path.name for path, name in imports() if name.startswith("pgmpy")} == {
         "pgmpy_models.py"

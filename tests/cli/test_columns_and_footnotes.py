@@ -54,6 +54,7 @@ def test_numbers_stored_as_text_in_excel_are_numbers():
     np.testing.assert_allclose(found[["p_no", "p_yes"]], load("m.gec").predict_proba(X))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("columns", "flags", "n_levels"),
     [
@@ -77,6 +78,7 @@ def test_compare_names_an_unused_column_once_and_no_level_that_a_fold_lacks():
     assert ["'id'" in str(each.message) for each in caught] == [True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("write", "name"), [("to_parquet", "t.parquet"), ("to_excel", "t.xlsx")])
 def test_fit_describes_columns_of_every_declared_type(write, name):
     table = X.assign(flag=X["x"] > 0, stay=pd.to_timedelta(X["n"], "h")).join(Y)

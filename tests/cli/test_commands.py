@@ -33,6 +33,7 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_help_has_examples_and_imports_nothing_heavy():
     code = (
         "import sys\nfrom gecpgm.cli import main\n"
@@ -49,6 +50,7 @@ def test_every_flag_has_help_that_says_if_it_repeats():
             assert flag.help.endswith(".") and flag.multiple == ("Repeatable" in flag.help)
 
 
+@pytest.mark.slow
 def test_the_demo_shows_its_fits_and_scores_beside_the_baselines():
     shown = run("demo --data wine").stdout
     assert "main effects" in shown and "naive Bayes" in shown and "logistic regression" in shown
@@ -58,6 +60,7 @@ def test_the_demo_shows_its_fits_and_scores_beside_the_baselines():
     )
 
 
+@pytest.mark.slow
 def test_fit_then_predict_equals_the_python_api():
     shown = run("fit train.csv --target OUTCOME -o m.gec").stdout
     assert "Held-out figures" in shown and "job     category" in shown
@@ -93,6 +96,7 @@ def kept(flags, data="train.csv -t outcome"):
     return as_sets(row["columns"] for row in summary["interactions"])
 
 
+@pytest.mark.slow
 def test_flags_limit_the_interactions_that_fit_keeps():
     planted = frozenset(["age", "smokes"])
     assert kept("--interactions 1") == {planted}
@@ -109,6 +113,7 @@ def test_named_interactions_may_be_triples_and_hold_commas():
     assert found == as_sets([("dose, mg", "age", "smokes"), ("job", "age")])
 
 
+@pytest.mark.slow
 def test_fit_stays_short_for_a_thousand_pairs():
     X, y = numbers(60, [f"x{j}" for j in range(50)])
     X.assign(y=y).to_csv("wide.csv", index=False)
@@ -117,6 +122,7 @@ def test_fit_stays_short_for_a_thousand_pairs():
     assert len(lines) < 45 and max(map(len, lines)) <= 100 and "all pairs" in shown
 
 
+@pytest.mark.slow
 def test_interaction_search_feeds_a_smooth_gec():
     X, y = mixed(400)
     X.join(y).to_csv("t.csv", index=False)
@@ -165,6 +171,7 @@ def test_validate_exits_with_1_on_a_violation(folder):
     assert (first["u"], first["v"]) == ("b", "c")
 
 
+@pytest.mark.slow
 def test_evaluate_scores_three_models_and_draws_a_curve(folder):
     found = json.loads(
         run("evaluate chain.csv -t y --model gec --folds 2 --plot c.svg --json").stdout

@@ -47,6 +47,7 @@ def test_a_scorecard_keeps_text_as_text_and_says_how_to_read_it():
     assert f"predict 'ill' at {card.attrs['cutoff']} points or fewer" in result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

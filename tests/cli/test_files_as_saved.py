@@ -43,6 +43,7 @@ def test_named_columns_are_taken_in_order_from_a_file_without_a_header():
     assert "in their order" in run("predict m.gec - --no-header", input="1,2,3\n", code=2).stderr
 
 
+@pytest.mark.slow
 def test_the_weights_of_an_arff_file_count_as_a_column_of_weights_does():
     weights = RNG.integers(1, 9, len(X))
     X.assign(y=Y, w=weights).to_csv("t.csv", index=False)

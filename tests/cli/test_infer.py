@@ -64,6 +64,7 @@ def test_an_approximation_says_how_it_stands():
     assert "not converged" in result.stdout and "--max-iter" in result.stderr
 
 
+@pytest.mark.slow
 def test_the_picture_compares_approximations():
     run("m.uai --plot p.svg")
     assert "tree_reweighted" in Path("p.svg").read_text()

@@ -31,6 +31,7 @@ def folder(tmp_path, monkeypatch):
     rare.to_csv("rare.csv", index=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("positive", [None, "ill"])
 def test_reasons_are_the_largest_contributions_toward_the_class(positive):
     run("fit t.csv -t outcome -o m.gec --model gec --basis quadratic")
@@ -89,6 +90,7 @@ def test_a_class_that_a_fold_lacks_gets_no_probability_there():
     assert_allclose(said[""].probabilities.sum(axis=1), 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "message"),
     [

@@ -31,10 +31,12 @@ def test_by_takes_any_column_of_the_file(by, shown):
     assert f">{shown}" in page(f"--by {by}")
 
 
+@pytest.mark.slow
 def test_train_adds_a_challenger():
     assert "ogistic regression" in page("--train train.csv")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -43,6 +43,7 @@ def test_an_id_survives_a_carriage_return_and_the_name_of_a_result():
     assert row["id_prediction"] == "a\rb" and row["prediction"] in ("yes", "no")
 
 
+@pytest.mark.slow
 def test_predict_holds_a_bounded_number_of_probabilities(monkeypatch):
     model = CliqueBayesClassifier().fit(pd.DataFrame({"x": np.arange(400.0)}), np.arange(400) // 4)
     save(model, "many.gec")
@@ -58,6 +59,7 @@ def test_predict_holds_a_bounded_number_of_probabilities(monkeypatch):
     assert max(sizes) < len(X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_every_format_gives_the_same_probabilities(seed):
     X, _ = table(seed + 1, 20)
@@ -118,6 +120,7 @@ def test_a_scheduler_that_would_be_ignored_is_reported():
         assert "--scheduler is not used, since --jobs 1" in run(f"{fit} --jobs 1").stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["auto", "gec", "bayes"])
 def test_class_weights_change_the_fit_but_not_the_description(model):
     x = np.random.RandomState(0).normal(size=400)

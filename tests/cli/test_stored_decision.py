@@ -22,6 +22,7 @@ def predicted(flags=""):
     return pd.read_csv(io.StringIO(run(f"predict m.gec t.csv {flags}").stdout))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["auto", "gec", "bayes"])
 def test_the_file_keeps_the_decision_until_the_model_is_fitted_again(model):
     run(f"fit t.csv -t outcome -o m.gec --model {model} --positive ill --threshold 0.2")
@@ -53,6 +54,7 @@ def test_a_stored_class_lets_a_threshold_stand_alone_among_many_classes():
     assert (found["prediction"] == 0).equals(found["p_0"] >= 0.1)
 
 
+@pytest.mark.slow
 def test_the_commands_take_a_threshold_classifier():
     wrapper = FixedThresholdClassifier(GECClassifier(), threshold=0.234, pos_label="ill").fit(X, y)
     save(wrapper, "m.gec")

@@ -31,6 +31,7 @@ def notes(train, new):
     return [str(each.message) for each in caught if each.category is ColumnWarning]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [100, 300, 3000])
 def test_ordinary_tails_are_not_noted(n):
     assert notes(draw(n, n), draw(1, 5000)) == []

@@ -27,6 +27,7 @@ def column(values, times=1):
     return pd.concat([pd.DataFrame({"x": values})] * times, ignore_index=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("forms", FORMS)
 @pytest.mark.parametrize("categorical", [["x"], None])
 def test_values_match_across_dtypes(forms, categorical):

@@ -113,6 +113,7 @@ def test_a_sparse_columns_only_value_is_not_stored(tmp_path):
     assert not holds_any(stored(AutoGECClassifier().fit(X, y), tmp_path)[1], [73219.37])
 
 
+@pytest.mark.slow
 def test_the_report_shows_no_rare_text_or_number():
     X, y = staff()
     X["note"] = planted(100, filler="none")
@@ -138,6 +139,7 @@ def test_common_numbers_stay_exact():
     assert model.effect("dose")["dose"].tolist() == [1.25, 7.125]
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.floats(-(2.0**40), 2.0**40, width=32), min_size=2, max_size=30, unique=True))
 def test_rounding_keeps_the_range_and_the_sides_of_a_cut(values):

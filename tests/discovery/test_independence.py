@@ -40,6 +40,7 @@ def test_a_true_structure_rarely_raises_an_alarm(source):
     assert np.mean(alarms) <= 0.09
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", SOURCES)
 @pytest.mark.parametrize("edge", list(CHAIN.edges))
 def test_a_removed_edge_ranks_first(source, edge):

@@ -58,6 +58,7 @@ def test_a_grid_search_finds_the_width():
     assert search.best_params_ == {"max_clique_size": 3}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("y", [None, ["u", "v"] * 300])
 @pytest.mark.parametrize(
     "learner",

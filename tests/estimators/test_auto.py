@@ -30,6 +30,7 @@ def test_it_beats_logistic_regression_where_curves_and_pairs_matter(source):
     assert ours < 0.8 * min(log_loss(y[200:], fit.predict_proba(X[200:])) for fit in fits)
 
 
+@pytest.mark.slow
 def test_pure_noise_gives_neither_confidence_nor_a_flattering_score():
     X, y = np.random.RandomState(0).normal(size=(560, 400)), np.arange(560) % 2
     model = AutoGECClassifier().fit(X[:60], y[:60])
@@ -46,6 +47,7 @@ def test_outliers_an_id_and_a_class_of_one_row_do_little_harm():
     assert model.feature_importances_[-1] < 0.01 and len(model.classes_) == 3
 
 
+@pytest.mark.slow
 def test_sparse_counts_work():
     rng = np.random.RandomState(0)
     y = np.arange(400) % 2
@@ -85,6 +87,7 @@ def test_a_spent_time_budget_stops_after_the_first_fit(capsys):
     assert "fits" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_class_weight_moves_the_decision():
     X, y = mixed(600)
     plain, weighted = (AutoGECClassifier(class_weight=w).fit(X, y) for w in (None, {"ill": 8}))
@@ -99,6 +102,7 @@ MODELS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_contributions_sum_to_the_score(model, n_classes):

@@ -26,6 +26,7 @@ def test_more_rows_do_not_hurt_on_a_dense_quadratic_form():
     assert a_few_more > few - 0.02 and many > max(few + 0.05, 0.72)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("read", [load_breast_cancer, load_diabetes, load_wine])
 def test_additive_labels_on_real_columns_give_no_interaction(read):
     X, rng = scale(read().data), np.random.RandomState(0)
@@ -79,6 +80,7 @@ def test_a_column_that_numbers_a_table_of_counts_changes_nothing(numbers):
     np.testing.assert_allclose(found, without, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_bands_of_three_classes_and_300_rows_cover_the_truth():
     covered = []
     for seed in range(8):
@@ -107,6 +109,7 @@ def test_an_integer_takes_interactions_that_did_not_pass_and_says_so(one_pair, t
     assert table["log_bayes_factor"].iloc[0] > 20 and table["log_bayes_factor"].iloc[1:].max() < 4
 
 
+@pytest.mark.slow
 def test_all_pairs_are_called_so_and_only_a_tested_one_is_shown(one_pair):
     model = AutoGECClassifier(interactions="all").fit(*one_pair)
     text, page = model.summary().to_text(), render_report(model, one_pair[0])
@@ -148,6 +151,7 @@ def test_many_separable_classes_converge(n_classes):
     assert AutoGECClassifier().fit(X, y).score(X, y) > 0.6
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("heavy", [1e4, 1e8 + 0.5, 1e12])
 def test_one_very_heavy_row_is_fitted_and_the_others_are_still_ranked(one_pair, heavy):

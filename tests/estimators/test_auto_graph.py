@@ -92,6 +92,7 @@ def test_an_edges_weight_is_its_interactions_deviation():
         assert model.graph_.edges[u, v]["weight"] == pytest.approx(deviation)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interactions", ["auto", "all"])
 def test_an_interaction_holds_nothing_that_its_columns_explain_alone(interactions):
     rng = np.random.RandomState(0)
@@ -151,6 +152,7 @@ def test_planted_pairs_are_found_and_the_posterior_is_near_the_truth(seed):
     assert excess < 0.05
 
 
+@pytest.mark.slow
 def test_a_triple_with_no_pair_in_it_is_found():
     X, y, _ = planted(2000, triple=True)
     model = AutoGECClassifier().fit(X, y)
@@ -176,6 +178,7 @@ def test_a_long_table_finds_a_spike_that_no_curve_can():
     assert at - max(before, after) > 1.5
 
 
+@pytest.mark.slow
 def test_the_gecs_of_the_prior_mean_help_with_few_rows():
     def losses(seed):
         rng = np.random.RandomState(seed)

@@ -56,6 +56,7 @@ def test_cells_that_recur_by_nature_give_their_shares(model, as_weights):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [AutoGECClassifier(), GECClassifier(basis="smooth")])
 @pytest.mark.parametrize("alone", [True, False])
 def test_hundreds_of_levels_are_shrunk_and_not_cut(model, alone):
@@ -66,6 +67,7 @@ def test_hundreds_of_levels_are_shrunk_and_not_cut(model, alone):
     assert model.fit(X[:3000], y[:3000]).score(X[3000:], y[3000:]) > 0.99
 
 
+@pytest.mark.slow
 def test_idle_columns_get_little_and_a_straight_effect_is_nearly_a_line():
     def is_clean(seed):
         rng = np.random.RandomState(seed)

@@ -30,6 +30,7 @@ def fitted():
     return X, free.fit(X, y), bound.fit(X, y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("column", SIGNS)
 def test_a_constrained_band_is_about_as_wide_as_the_free_one_where_rows_are(fitted, column):
     free, bound = (model.effect(column) for model in fitted[1:])

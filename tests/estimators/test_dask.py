@@ -88,6 +88,7 @@ def test_a_level_and_a_class_that_one_partition_has_are_kept():
     assert set(model.predict(frame[FEATURES].tail(30))) == {"rare"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gaps", [pd.NaT, None, pd.Categorical([None] * 100)])
 def test_a_partition_of_gaps_does_not_change_a_columns_type(gaps):
     frame = orders(600).assign(b=np.arange(600) % 4.0)
@@ -145,6 +146,7 @@ def test_drawn_rows_tell_how_many_independent_rows_the_table_is_worth(what, monk
     assert estimate.total_weight == pytest.approx(exact.total_weight, rel=0.1)
 
 
+@pytest.mark.slow
 def test_predictions_are_lazy_and_those_in_memory():
     frame = orders(3000)
     lazy, computed = cut(frame, [0, 1000, 1000]), []

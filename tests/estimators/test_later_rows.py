@@ -14,6 +14,7 @@ from gecpgm.common.seeds import own_stream
 from gecpgm.export import to_sql
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 1])
 def test_the_drawn_rows_do_not_follow_data_from_the_same_seed(seed):
     rng, n = np.random.default_rng(seed), 40_000
@@ -33,6 +34,7 @@ def seasons(first, last, height, seed=0):
     return X, 2 * x + height * np.sin(days / 58) - 1 + rng.logistic(size=4000) > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "height"),
     [(AutoGECClassifier, 1), (AutoGECClassifier, 5), (lambda: GECClassifier(basis="smooth"), 1)],

@@ -68,6 +68,7 @@ def test_the_sweep_catches_a_free_model_in_every_column():
     assert min(worst_fall(model, column, s) for column in SWEEPS for s in (1, -1)) > 0.01
 
 
+@pytest.mark.slow
 def test_a_constrained_column_keeps_an_interaction_that_obeys():
     rng = np.random.RandomState(0)
     X = np.c_[rng.normal(size=2000), rng.rand(2000) < 0.5]
@@ -133,6 +134,7 @@ def test_three_classes_are_refused():
         AutoGECClassifier(monotonic_cst={"a": 1}).fit(table(0)[0], np.arange(300) % 3)
 
 
+@pytest.mark.slow
 def test_the_flag_reaches_the_model_and_its_mistakes_are_named(tmp_path):
     X, y = table(0)
     X[["a", "c"]].assign(y=y).to_csv(tmp_path / "t.csv", index=False)
@@ -193,6 +195,7 @@ def test_the_flags_sign_and_the_summary_are_of_the_positive_class(tmp_path):
     assert load(tmp_path / "m.gec").summary("bad").features.direction["debt"] == "rises"
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("seed", range(3))
 def test_a_true_sign_with_a_flat_stretch_is_not_warned_of(seed):

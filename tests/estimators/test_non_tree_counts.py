@@ -31,6 +31,7 @@ def fit_quietly(model, *data, **options):
         return model.fit(*data, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [GECClassifier(), GECClassifier(estimator=LogisticRegression()), CliqueBayesClassifier()],
@@ -60,6 +61,7 @@ def test_repeated_evidence_is_announced_and_tempering_mends_it():
     assert fit_quietly(GECClassifier("independent", pooling="tempered"), X, y).scale_ < 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pooling", ["exact", "tempered", "stacked", "balanced"])
 def test_sound_models_and_rare_sorted_classes_raise_no_alarm(pooling):
     rare = np.arange(5000) < 25
@@ -162,6 +164,7 @@ def test_a_saved_tagger_keeps_its_factors_over_templates(tmp_path):
     assert again.classifier_.factorization_ == tagger.classifier_.factorization_
 
 
+@pytest.mark.slow
 def test_a_tagger_announces_a_collapse_but_not_an_overconfidence_that_its_chain_mends():
     data = [np.split(each, 30) for each in echoes()]
     with pytest.warns(gecpgm.CollapseWarning, match="silenced.*not convex") as caught:

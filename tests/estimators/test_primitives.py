@@ -135,6 +135,7 @@ def test_a_code_has_one_bin_and_no_bin_is_empty():
     assert pd.cut(X.w[X.w > 0], pd.IntervalIndex(intervals)).value_counts().min() > 20
 
 
+@pytest.mark.slow
 def test_a_code_is_found_in_a_column_that_acts_only_through_slopes():
     X, y, _ = rows(slopes, 3000)
     is_code = np.arange(len(X)) % 5 == 0
@@ -186,6 +187,7 @@ def test_a_step_far_in_the_tail_is_found():
     assert model.predict_proba(X[X.w > 3000])[:, 1].mean() > 0.85
 
 
+@pytest.mark.slow
 def test_a_flag_in_fifty_rows_of_many_is_found():
     def flag(rng, x):
         is_set = np.arange(len(x)) < 50

@@ -21,6 +21,7 @@ def cycle(n_rows, period=12):
     return X, score + rng.logistic(size=n_rows) > 0, 1 / (1 + np.exp(-score))
 
 
+@pytest.mark.slow
 def test_a_category_that_cycles_with_the_rows_is_learned():
     X, y, truth = cycle(48_000)
     model = AutoGECClassifier().fit(X, y)
@@ -44,6 +45,7 @@ def test_folds_are_not_cut_along_a_sorted_column():
     assert model.fit(X.iloc[order], y.iloc[order]).cv_scores_[0] == pytest.approx(expected, 0.02)
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(st.integers(0, 99), st.integers(1, 300))
 def test_drawn_rows_stand_for_all_and_include_a_heavy_one(seed, most):

@@ -79,6 +79,7 @@ def test_samples_agree_with_enumeration_and_their_errors_match_their_spread(know
         assert np.abs(z.mean(axis=0)).max() < 0.8 and 0.6 < z.std() < 1.4
 
 
+@pytest.mark.slow
 def test_a_grid_too_large_to_enumerate_is_sampled_and_a_seed_gives_one_result():
     classes = [grid(6, 0), grid(6, 1)]
     choices = {"tree": "junction_tree", "bethe": "bethe", "loops": s.kikuchi(s.patches((6, 6), 2))}
@@ -107,6 +108,7 @@ def test_bethe_is_exact_on_a_tree_of_factors(name):
     assert kl["whole"] < 1e-12 and kl["pairs"] > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_best_counts_match_a_general_optimiser(n_classes):
     classes = [grid(2, seed) for seed in range(n_classes)]

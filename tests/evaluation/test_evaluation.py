@@ -16,6 +16,7 @@ def test_compare_gives_scikit_learns_scores():
     assert found["auc"] == pytest.approx(oracle["test_roc_auc_ovr"].mean())
 
 
+@pytest.mark.slow
 def test_a_learning_curve_improves_with_rows():
     curve = learning_curve(baselines(), *mixed(400), sizes=[12, 300])["log_loss"].unstack()
     assert (curve[300] < curve[12]).all()

@@ -36,6 +36,7 @@ def test_a_common_value_has_its_own_bin_wherever_it_lies(value):
     assert drift(model, rows(0.5)).psi[0] == pytest.approx(by_hand, abs=0.05)
 
 
+@pytest.mark.slow
 def test_weighted_rows_do_not_drift_from_themselves():
     X, y = people()
     model = GECClassifier().fit(X, y, weights := np.exp(X.pay))

@@ -166,6 +166,7 @@ def test_an_unknown_dialect_is_refused():
         to_sql(GECClassifier().fit(*loans(60)), "t", dialect="oracle")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("written", "typed"),
     [
@@ -205,6 +206,7 @@ def test_onnx_refuses_levels_that_its_inputs_cannot_tell_apart(levels):
         to_onnx(model)
 
 
+@pytest.mark.slow
 def test_lookups_of_many_levels_and_of_bins_are_reproduced():
     rng = np.random.RandomState(0)
     shop, gain = rng.randint(60, size=4000), rng.randint(40, size=4000) * 1.0
@@ -215,6 +217,7 @@ def test_lookups_of_many_levels_and_of_bins_are_reproduced():
     assert_all_agree(model, X[:200].astype(float).mask(rng.rand(200, 2) < 0.1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [AutoGECClassifier(interactions=[("debt", JOB, "v1"), ("v1", "dose")]), GECClassifier()],
@@ -236,6 +239,7 @@ def test_a_threshold_travels_into_both():
     assert in_onnx(model, X, "prediction").tolist() == model.predict(X).tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dialect", ["bigquery", "snowflake", "tsql"])
 def test_other_dialects_parse_as_one_query_with_the_levels_as_text(dialect):
     X, y = loans(60)

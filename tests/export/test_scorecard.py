@@ -106,6 +106,7 @@ def test_edges_are_round_unless_they_are_given():
     assert [cell.right for cell in given["bin"][1:-1]] == [33.33, 50, np.inf]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("least", [0.03, 0.1])
 def test_bins_follow_the_shape_and_hold_their_share(least):
     rng = np.random.RandomState(0)

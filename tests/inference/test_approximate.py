@@ -57,6 +57,7 @@ def test_bethes_counts_give_loopy_belief_propagation():
         assert found.converged and found.bound is None
 
 
+@pytest.mark.slow
 @quick
 @given(st.integers(0, 10**6), st.booleans())
 def test_messages_on_a_junction_trees_counts_are_exact(seed, zeros):
@@ -73,6 +74,7 @@ def test_messages_on_a_junction_trees_counts_are_exact(seed, zeros):
             assert_allclose(found.marginal(v), marginal(model, [v], evidence), atol=tolerance)
 
 
+@pytest.mark.slow
 @quick
 @given(st.integers(0, 10**6), st.sampled_from([None, "weight"]))
 def test_the_tree_reweighted_bound_holds(seed, weight):
@@ -83,6 +85,7 @@ def test_the_tree_reweighted_bound_holds(seed, weight):
     assert found.log_z >= np.log(product(model, evidence)[2].sum()) - 1e-9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_kikuchis_squares_have_under_a_fifth_of_bethes_error(seed):
     model = ising(grid(4), 1, seed)

@@ -14,6 +14,7 @@ from tests.inference.networks import grid, ising, marginal, markov, product, ran
 quick = settings(derandomize=True, deadline=None, max_examples=150)
 
 
+@pytest.mark.slow
 @quick
 @given(st.integers(0, 10**6), st.booleans())
 def test_every_query_agrees_with_enumeration(seed, zeros):

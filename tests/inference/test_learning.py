@@ -40,6 +40,7 @@ def test_weights_count_as_rows_and_no_state_is_impossible():
     assert_allclose(infer(network).marginal("sky", "walk"), np.array([3, 1, 2, 4]) / 10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("graph", [nx.path_graph(4), nx.cycle_graph(4)])
 @pytest.mark.parametrize("order", [[0, 1, 2, 3], [3, 2, 1, 0]])
 def test_gaps_that_depend_on_another_column_bias_nothing(graph, order):

@@ -68,6 +68,7 @@ def test_tables_written_by_pyagrum_come_back(tmp_path, kind):
     assert_same_tables(read_network(tmp_path / f"m.{kind}"), collider())
 
 
+@pytest.mark.slow
 def test_a_whole_bif_table_is_read_as_pgmpy_reads_it(read):
     text = str(readwrite.BIFWriter(collider()))
     entries = ", ".join(map(str, collider().get_cpds("c").values.ravel()))

@@ -95,6 +95,7 @@ def test_a_users_own_tree_is_used(monkeypatch):
     assert used == [2, 3, 3]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @quick
 @seeds

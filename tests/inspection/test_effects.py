@@ -31,6 +31,7 @@ def model(request, data):
     return GECClassifier([["a", "b"]], basis=request.param).fit(*data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", [["c"], ["size"], ["day"], ["b", "a"]])
 def test_an_effect_is_the_column_of_explain(model, data, features):
     found = model.effect(tuple(features))

@@ -10,6 +10,7 @@ from gecpgm import AutoGECClassifier, GECClassifier, load, save
 from tests.examples import mixed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize(
     "model",
@@ -31,6 +32,7 @@ def test_a_feature_gets_its_own_term_and_an_even_share_of_its_interactions(model
     pd.testing.assert_frame_equal(model.explain(X, by="feature"), expected, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_dense_model_explains_by_feature_more_rows_than_it_can_by_term():
     X = np.random.RandomState(0).normal(size=(14_000, 200))
     model = GECClassifier("full", basis="quadratic").fit(X[:60], X[:60, 0] > 0)

@@ -88,6 +88,7 @@ def test_every_learner_is_kept_fitted_or_not(name, path):
     assert again(learner.fit(*mixed()), path).factorization_ == learner.factorization_
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [GECClassifier, AutoGECClassifier])
 def test_a_foreign_learner_is_stored_as_the_structure_that_it_gave(kind, path):
     X, y = bits(400)

@@ -252,6 +252,7 @@ def test_predictions_follow_the_stored_constants(constant, tmp_path):
     assert abs(changed.predict_proba(rows) - model.predict_proba(rows)).max() > 0.01
 
 
+@pytest.mark.slow
 def test_save_refuses_a_model_whose_file_would_not_open(tmp_path):
     model = copy.copy(fitted("crf"))
     model.start_ = model.start_[1:]

@@ -87,6 +87,7 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(name):
     assert_frame_equal(read(SAME[name]), EXPECTED)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SAME)
 def test_it_also_predicts_alike_when_streamed(name):
     X, content = EXPECTED.drop(columns="label"), SAME[name]
@@ -99,6 +100,7 @@ def test_it_also_predicts_alike_when_streamed(name):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["csv", "arff", "parquet"])
 def test_a_long_file_comes_in_chunks_that_hold_every_row_in_order(kind):
     X = pd.DataFrame(np.random.default_rng(0).integers(0, 9, (7000, 40))).add_prefix("x")
@@ -151,6 +153,7 @@ def test_any_number_comes_back_exactly(values, commas):
     assert read(text)["x"].tolist() == frame["x"].tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "message"),
     [

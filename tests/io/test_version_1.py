@@ -284,6 +284,7 @@ def test_a_loaded_model_can_be_cloned_and_learns_again(name, open_fixture):
         assert set(model.factorization_.features) == set(X.columns)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in NAMES if name.startswith("auto")])
 def test_an_old_automatic_model_has_the_graph_of_its_interactions(name, open_fixture):
     model = open_fixture(name)

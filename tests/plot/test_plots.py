@@ -54,6 +54,7 @@ def test_a_linear_effect_is_drawn_with_its_coefficient():
     assert slope == pytest.approx(model.coef_[0, 1])
 
 
+@pytest.mark.slow
 def test_names_that_look_like_mathematics_stay_text():
     X, y = mixed()
     X, y = X.rename(columns={"age": r"$\oops$", "job": "$x_1$"}), y.replace({"well": r"z$\no$"})

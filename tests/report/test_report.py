@@ -42,6 +42,7 @@ def test_a_rare_class_is_not_led_by_accuracy_and_a_threshold_calls_it():
     assert "100.0%</strong>recall" in render_report(model, X[["smokes"]], y, threshold=0)
 
 
+@pytest.mark.slow
 def test_each_of_several_classes_is_drawn():
     X, _ = mixed()
     model = GECClassifier().fit(X[["dose"]], X.index % 3)
@@ -79,6 +80,7 @@ def fitted():
     return CliqueBayesClassifier("independent").fit(X, y), X, y
 
 
+@pytest.mark.slow
 def test_subgroups_and_the_challenger_are_scored_as_scikit_learn_scores_them(fitted):
     model, X, y = fitted
     train = mixed(seed=1)
@@ -104,6 +106,7 @@ def test_subgroups_name_no_rare_text_and_score_no_single_row(fitted):
     assert len(lines) == 21 and lines[-1][:2] == ["(other values)", "120"]
 
 
+@pytest.mark.slow
 def test_a_number_is_cut_at_round_edges_and_each_range_counts_its_own_rows(fitted):
     model, X, y = fitted
     pay = pd.Series(np.random.RandomState(0).lognormal(10, 1, 240), index=X.index[::-1])
@@ -147,6 +150,7 @@ def test_a_wrapped_model_is_reported_with_its_threshold_training_and_drift():
     assert not any("rows, with interactions" in picture for picture in pictures)
 
 
+@pytest.mark.slow
 def test_drift_that_chance_explains_is_not_marked():
     X, y = mixed()
     model = GECClassifier().fit(X, y)
@@ -154,6 +158,7 @@ def test_drift_that_chance_explains_is_not_marked():
     assert '<tr class="shifted"' not in render_report(model, X[:25])
 
 
+@pytest.mark.slow
 def test_a_few_rows_are_not_named_and_a_common_greatest_value_is_its_own_range(fitted):
     model, X, y = fitted
     assert "Lovelace" not in render_report(model, X[:5], y[:5], by=["Lovelace", *["north"] * 4])

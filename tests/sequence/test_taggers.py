@@ -33,6 +33,7 @@ def sticky(n, length=12, form="array", seed=0):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", TAGGERS)
 @pytest.mark.parametrize("form", FORMS)
 def test_context_helps_in_every_form_and_survives_saving(kind, form, tmp_path):
@@ -55,6 +56,7 @@ def test_empty_single_long_and_unseen_sequences_work(kind):
     assert tagger.predict([]) == [] and tagger.predict([[]]) == [[]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", TAGGERS)
 def test_a_hundred_thousand_steps_do_not_underflow(kind):
     tagger, (X, y) = kind().fit(*sticky(50)), sticky(1, 100_000, seed=1)
@@ -89,6 +91,7 @@ def test_an_unseen_word_goes_to_the_label_with_many_rare_words():
     assert HMMTagger().fit(words, [["DET"]] * 50 + [["NOUN"]] * 20).predict([["yak"]]) == [["NOUN"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["array", "dicts", "lists", "words"])
 def test_an_hmm_refitted_on_its_samples_is_itself(form):
     tagger = HMMTagger().fit(*sticky(100, form=form))

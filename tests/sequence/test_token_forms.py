@@ -23,6 +23,7 @@ def reopened(model, folder):
     return load(folder / "model.gec")
 
 
+@pytest.mark.slow
 @each_tagger
 def test_columns_are_matched_by_name(tagger, tmp_path):
     frames = [pd.DataFrame({"x": row, "noise": np.sin(np.arange(8))}) for row in SIGNAL]

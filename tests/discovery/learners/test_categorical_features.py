@@ -26,6 +26,7 @@ def codes():
     return X, rng.randint(2, size=800)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learner", LEARNERS, ids=lambda learner: type(learner).__name__)
 def test_named_codes_give_what_a_categorical_column_gives_and_are_saved(learner, tmp_path):
     X, y = codes()

@@ -65,6 +65,7 @@ def edges(X, y, sample_weight=None):
     return sorted(model.graph_.edges)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [1, 0.001])
 def test_weights_decide_what_a_search_finds(scale):
     X, y = np.random.default_rng(0).normal(size=(800, 3)), np.arange(800) % 2

@@ -32,6 +32,7 @@ def test_check_independence_finds_a_curve_among_many_columns():
     assert (first["u"], first["v"], first["rejected"]) == (0, 1, True)
 
 
+@pytest.mark.slow
 def test_a_curve_is_found_in_a_sparse_table_of_over_a_million_cells():
     X = one_square(11_000, 100)
     X[:, 2:] *= np.random.RandomState(1).rand(11_000, 98) < 0.02
@@ -54,6 +55,7 @@ def test_a_sparse_table_gives_what_its_dense_copy_gives(learner, flags):
     np.testing.assert_allclose(found, expected, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_very_sparse_table_gives_what_its_dense_copy_gives():
     rng = np.random.RandomState(0)
     X = rng.poisson(0.02, (1500, 150)) * rng.randint(1, 4, (1500, 150))

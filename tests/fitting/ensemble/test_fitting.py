@@ -13,6 +13,7 @@ from tests.examples import numbers
 GROUPS = [["a", "b"], ["b", "c"], ["d"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scoring", ["neg_log_loss", "accuracy", "roc_auc"])
 def test_a_list_of_c_is_a_grid_search_of_the_pooled_model(scoring):
     X, y = numbers(100)

@@ -78,6 +78,7 @@ def test_a_column_that_the_drawn_rows_hardly_hold_does_no_harm(seed):
     assert found == pytest.approx(log_loss(y, expit(X[:, 0])), abs=0.002)
 
 
+@pytest.mark.slow
 def test_weighting_up_a_rare_class_adds_no_confidence_in_the_pass_over_all_rows():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(360_000, 2))
@@ -87,6 +88,7 @@ def test_weighting_up_a_rare_class_adds_no_confidence_in_the_pass_over_all_rows(
     assert log_loss(y[60_000:], model.predict_proba(X[60_000:]), sample_weight=weights) < 0.65
 
 
+@pytest.mark.slow
 def test_the_passes_converge_where_the_drawn_rows_hessian_is_poor(monkeypatch):
     """As with all pairs, the Hessian is estimated from fewer rows than there are weights."""
     monkeypatch.setattr(drawing, "_MOST_ROWS", 5000)

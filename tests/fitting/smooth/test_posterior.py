@@ -83,6 +83,7 @@ def test_each_form_gives_the_freedom_and_the_variances_of_the_explicit_hessian(f
     assert_allclose(problem.score_variances()[0], expected, rtol=0.25)  # sure rows are skipped
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n_rows", "n_classes"), [(25, 2), (120, 2), (120, 3)])
 def test_leaving_a_row_out_is_nearly_refitting_without_it(n_rows, n_classes):
     basis = basis_of(*curved(n_rows, n_classes))

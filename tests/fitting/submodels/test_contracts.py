@@ -22,6 +22,7 @@ X = RNG.normal(size=(60, 2)) + Y[:, None]
 WEIGHTS = RNG.uniform(0.2, 3, 60)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("labels", [[1, 2], ["a", "b"], [0.5, 1.5]])
 def test_a_submodel_weights_the_class_that_it_names(labels, tmp_path):
     own = LogisticRegression(class_weight={labels[0]: 5})

@@ -39,6 +39,7 @@ def client():
         yield connected
 
 
+@pytest.mark.slow
 def test_threads_give_the_same_bits(problem):
     X, y, expected = problem
     assert_array_equal(GECClassifier(CHAIN, basis="quadratic", n_jobs=2).fit(X, y).coef_, expected)
@@ -129,6 +130,7 @@ def test_the_shell_can_use_a_cluster(client, tmp_path):
     assert_array_equal(*(load(tmp_path / name).predict_proba(X) for name in ("here", "there")))
 
 
+@pytest.mark.slow
 def test_a_fit_survives_the_loss_of_a_worker(problem, client, tmp_path):
     X, y, expected = problem
     marker = str(tmp_path / "died")

@@ -38,6 +38,7 @@ def vote():
     return VotingClassifier([("lr", LogisticRegression()), ("nb", GaussianNB())], voting="soft")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weights", [None, 1.0 + np.arange(2000) % 3])
 @pytest.mark.parametrize(
     "estimator",

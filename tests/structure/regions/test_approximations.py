@@ -16,18 +16,21 @@ def test_kikuchi_on_a_clique_trees_cliques_is_its_factorization(graph):
     assert s.kikuchi(tree.cliques) == tree.to_factorization()
 
 
+@pytest.mark.slow
 @given(graphs())
 def test_bethe_and_tree_reweighted_are_exact_on_a_forest(graph):
     forest = nx.minimum_spanning_tree(graph)
     assert s.bethe(forest) == s.tree_reweighted(forest) == s.as_factorization(forest)
 
 
+@pytest.mark.slow
 @given(graphs())
 def test_every_approximation_is_balanced_and_covers_the_graph(graph):
     for approximate in (s.bethe, s.kikuchi, s.tree_reweighted):
         assert s.validate(approximate(graph), graph=graph).ok
 
 
+@pytest.mark.slow
 @given(graphs(6).filter(nx.is_connected))
 def test_tree_reweighted_is_the_average_of_all_spanning_trees(graph):
     trees = (nx.Graph(edges) for edges in itertools.combinations(graph.edges, len(graph) - 1))

@@ -55,6 +55,7 @@ def notes(*arguments, **options):
     return {note.kind: note.witness for note in s.validate(*arguments, **options).notes}
 
 
+@pytest.mark.slow
 @given(any_counts() | graphs().map(s.bethe) | graphs().map(s.kikuchi))
 def test_the_note_on_convexity_agrees_with_a_linear_program_and_its_witness_proves_it(counts):
     unpaid = notes(counts).get("not_convex")
@@ -126,11 +127,13 @@ def test_a_small_shortfall_is_found_beside_large_counts():
     assert notes(short)["not_convex"] == (("a",),)
 
 
+@pytest.mark.slow
 def test_convexify_refuses_past_its_limit():
     with pytest.raises(ValueError, match="up to 100,000 regions, and this has 100,001"):
         s.convexify(s.Factorization({(v,): 1 for v in range(100_001)}))
 
 
+@pytest.mark.slow
 @given(any_counts())
 def test_pairs_counted_other_than_once_are_listed_with_their_totals(counts):
     totals = {

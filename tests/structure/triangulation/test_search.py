@@ -38,6 +38,7 @@ def entries(tree, states):
     return sum(prod(states[v] for v in clique) for clique in tree.cliques)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_states", [False, True])
 @pytest.mark.parametrize("seed", range(20))
 def test_the_search_gives_a_junction_tree_no_worse_than_the_default(seed, with_states):
@@ -57,6 +58,7 @@ def test_the_search_gives_a_junction_tree_no_worse_than_the_default(seed, with_s
         assert tree.width <= default.width
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(30))
 def test_the_bounds_hold_the_treewidth_and_the_search_finds_it(seed):
     graph = nx.gnm_random_graph(9, 2 + seed, seed=seed)

@@ -21,6 +21,7 @@ def random_tree(rng, n):
     return CliqueTree(cliques, [rng.choices(range(n), k=2) for _ in range(rng.randint(0, n))])
 
 
+@pytest.mark.slow
 def test_a_repair_is_valid_covers_everything_and_is_its_listed_changes():
     for seed in range(300):
         rng = random.Random(seed)
