@@ -257,9 +257,7 @@ def _how_to_read(facts: dict[str, Any]) -> str:
     options.MODEL,
     options.DATA,
     options.OUTPUT,
-    option(
-        "--id COL...", 'A column to copy through. Named like a result, it gets the prefix "id_".'
-    ),
+    option("--id COL...", "A column to copy through. One named prediction becomes id_prediction."),
     option(
         "--reasons N",
         "Add the N features that contribute most to the predicted class, or else to a given or "

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from scipy import sparse
 
 from gecpgm.common.messages import listing
 from gecpgm.common.seeds import own_stream
-from gecpgm.common.types import TINY, Floats, Ints
+from gecpgm.common.types import TINY, Floats, Ints, Seed
 from gecpgm.data.chunks import Chunks
 from gecpgm.data.columns import Columns, factorize, joined, read_columns
 from gecpgm.data.sample import read_groups, read_labels, read_offset, read_weights, split_off
@@ -163,7 +164,7 @@ class Drawn(NamedTuple):
         )
 
 
-def draw(chunks: Chunks, categorical_features: Any) -> Drawn:
+def draw(chunks: Chunks, categorical_features: Any, seed: Seed = 0) -> Drawn:
     """Count the classes of some chunks of `Raw` rows, and then draw from them."""
     indices = range(len(chunks.pieces))
     census = chunks.add_up("Counting rows", _Census.of, _Census.add, indices)
@@ -175,7 +176,7 @@ def draw(chunks: Chunks, categorical_features: Any) -> Drawn:
         )
     starts = np.cumsum([0, *(census.sizes.get(i, 0) for i in indices)])[:-1].tolist()
     named = partial(named_categories, categorical_features)
-    measure = partial(_drawn, census._replace(sizes={}), named)
+    measure = partial(_drawn, census._replace(sizes={}), named, own_stream(seed))
     return _calibrated(chunks.add_up("Drawing rows", measure, Drawn.add, starts), census)
 
 
@@ -187,7 +188,13 @@ def _calibrated(drawn: Drawn, census: _Census) -> Drawn:
     return drawn._replace(stands_for=1 + others * factors[codes])
 
 
-def _drawn(census: _Census, named: Callable[[Columns], set[int]], raw: Raw, start: int) -> Drawn:
+def _drawn(
+    census: _Census,
+    named: Callable[[Columns], set[int]],
+    stream: np.random.Generator,
+    raw: Raw,
+    start: int,
+) -> Drawn:
     quota, n_rows = census.quota(), len(raw.labels)
     if quota == np.inf:
         return Drawn(raw, start + np.arange(n_rows), np.ones(n_rows), {})
@@ -197,7 +204,7 @@ def _drawn(census: _Census, named: Callable[[Columns], set[int]], raw: Raw, star
     # Half of a class's quota goes by weight and half evenly, so a few heavy rows cannot take all.
     chances = quota * (raw.weights / class_weights + 1 / class_rows) / 2
     chances = np.where(class_rows <= quota, 1, chances.clip(max=1))
-    stream = own_stream()
+    stream = deepcopy(stream)
     stream.bit_generator.advance(start)  # type: ignore[attr-defined]
     rows = np.flatnonzero(stream.random(n_rows) < chances)
     counts = _level_counts(raw.take(np.flatnonzero(raw.weights)).columns, named(raw.columns))

@@ -110,7 +110,7 @@ class AutoGECClassifier(HasInteractions, Adjustable):
         The folds of the prior mean go through joblib: threads, unless a backend is configured.
         The passes over a long table use threads.
     random_state : int, RandomState or Generator, optional
-        Shuffles the folds. None is a fixed shuffle.
+        Shuffles the folds, and draws a long table's rows. None is a fixed shuffle.
     verbose : int
         Show progress.
 
@@ -225,7 +225,7 @@ class AutoGECClassifier(HasInteractions, Adjustable):
         deadline = Deadline.after(self.time_budget).share(_FITTING_SHARE)
         folds = partial(folds_for, self.cv, given=self._for_splitter(chunks), seed=self._seed)
         with refitting(self), one_blas_thread(), within_memory("AutoGECClassifier"):
-            table = Weighed(self, replace(chunks, verbose=self.verbose))
+            table = Weighed(self, replace(chunks, verbose=self.verbose), self._seed)
             self._keep_columns(table)
             request, drawn = self._request(), self._for_learning(table)
             n_rows = learning_rows(drawn, self.time_budget)

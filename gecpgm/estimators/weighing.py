@@ -185,10 +185,10 @@ class Weighed:
     observations each is, in a table of counts. `shift` has been added to the offset.
     """
 
-    def __init__(self, estimator: Any, chunks: Chunks) -> None:
+    def __init__(self, estimator: Any, chunks: Chunks, seed: Seed = 0) -> None:
         self._chunks = chunks.then(Raw.read)
         self.raw, positions, stands_for, level_counts = draw(
-            self._chunks, estimator.categorical_features
+            self._chunks, estimator.categorical_features, seed
         )
         self.is_long = bool((stands_for[self.raw.weights > 0] > 1).any())
         raw = self.raw

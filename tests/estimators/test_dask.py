@@ -129,6 +129,14 @@ def test_the_same_rows_are_drawn_wherever_the_table_is_cut(ends):
     assert there.level_counts[2] == frame.query("weight > 0")["shop"].value_counts().to_dict()
 
 
+def test_the_seed_chooses_the_draw_as_the_order_of_the_rows_does():
+    frame = orders(8000)
+    chunks = Chunks.of({"X": frame[FEATURES], "y": frame["y"]})
+    first, again, other = (Weighed(AutoGECClassifier(), chunks, s).sample.rows for s in (1, 1, 2))
+    assert_array_equal(first, again)
+    assert np.isin(first, other).mean() == pytest.approx(0.5, abs=0.05)
+
+
 @pytest.mark.parametrize("what", ["copies", "groups", "weights"])
 def test_drawn_rows_tell_how_many_independent_rows_the_table_is_worth(what, monkeypatch):
     frame = orders(10_000)
