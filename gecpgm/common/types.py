@@ -19,6 +19,7 @@ Ints: TypeAlias = NDArray[np.integer[Any]]
 Bools: TypeAlias = NDArray[np.bool_]
 Matrix: TypeAlias = Any  # a 2-D NumPy array or a SciPy sparse array
 
+EXACT_INTEGERS = 2**53  # floats round whole numbers from here on
 TINY = 1e-300  # stands for 0 under a logarithm or a division
 
 # X, as a user gives it. A polars frame is ArrayLike.

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from gecpgm.common.types import Floats, Ints
+from gecpgm.common.types import EXACT_INTEGERS, Floats, Ints
 from gecpgm.data.sample import Sample
 from gecpgm.data.table import Table, blocks, is_table_of_counts
 
@@ -20,7 +20,6 @@ from gecpgm.data.table import Table, blocks, is_table_of_counts
 # two rows do; or if independent columns would explain this share of the equal pairs.
 _DISAGREEMENT, _BY_CHANCE = 0.1, 0.1
 _MAX_SPLIT_ROWS = 20_000  # about the most rows that counts are expanded to
-_MAX_COUNT = 2**53  # past this a float cannot count
 _HEAVIEST = 0.99  # the quantile past which a few heavy rows do not lower the effective size
 
 
@@ -93,7 +92,7 @@ def _often_coincide(distinct: Table, least: float) -> bool:
 def counts_of(sample: Sample) -> Floats | None:
     """Return how many observations each row of a table of counts stands for, or else None."""
     weights = sample.without_class_weights().weights
-    if not 1 < weights.mean() < _MAX_COUNT or np.allclose(weights, 1):
+    if not 1 < weights.mean() < EXACT_INTEGERS or np.allclose(weights, 1):
         return None
     return weights if is_table_of_counts(pd.factorize(_hashes(sample))[0], sample.y) else None
 

@@ -159,11 +159,9 @@ def encode_sample(
     schema = Schema.learn(columns, categorical_features, counts, keep_text, level_counts)
     table = schema.encode(columns, report=False)
     sample = Sample(table, codes[rows], weights[rows], len(classes), rows, class_weights)
-    return (
-        schema,
-        classes,
-        sample if stands_for is None else replace(sample, stands_for=stands_for[rows]),
-    )
+    if stands_for is not None:
+        sample = replace(sample, stands_for=stands_for[rows])
+    return schema, classes, sample
 
 
 def require_y(estimator: Any, y: Any) -> None:

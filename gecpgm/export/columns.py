@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from gecpgm.common.types import Floats, Ints
+from gecpgm.common.types import EXACT_INTEGERS, Floats, Ints
 from gecpgm.data import Table
 from gecpgm.data.spelling import Convention, tidy, to_number
 from gecpgm.data.text import match_levels
@@ -27,7 +27,6 @@ from gecpgm.model.terms import as_dense
 
 _MAX_ENTRIES = 2**25  # of a matrix over the basis functions
 
-EXACT_INTEGERS = 2**53  # beyond this, two whole numbers can be the same double
 _FLAGS = {"false": 0.0, "true": 1.0}
 
 

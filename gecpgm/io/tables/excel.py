@@ -16,7 +16,9 @@ import pandas as pd
 from gecpgm.common.messages import listing
 from gecpgm.data.spelling import category_key
 from gecpgm.data.text import Text
-from gecpgm.io.tables.locating import Chunk, IsValue, RawTable, Row, find_table, is_missing
+from gecpgm.io.tables.delimited import Row
+from gecpgm.io.tables.header import is_missing
+from gecpgm.io.tables.locating import Chunk, IsValue, RawTable, find_table
 from gecpgm.io.tables.options import ReadOptions, damaged, name_key, note
 
 _MAX_WORKBOOK_BYTES = 2**32

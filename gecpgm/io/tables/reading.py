@@ -25,7 +25,8 @@ from gecpgm.data.chunks import Chunks
 from gecpgm.data.spelling import CATEGORICAL, CONVENTIONS, Convention
 from gecpgm.io.tables.cells import Cells, Column, Declared, Spelling, cells_of, spelled
 from gecpgm.io.tables.formats import open_table
-from gecpgm.io.tables.locating import Chunk, IsValue, Part, RawTable, is_index, may_be_index
+from gecpgm.io.tables.header import is_index, may_be_index
+from gecpgm.io.tables.locating import Chunk, IsValue, Part, RawTable
 from gecpgm.io.tables.options import ReadOptions, locate, name_key, note, split_missing
 
 _ROWS_A_CLASS = 10  # with this many on average, a class of one row looks like a slip
