@@ -118,6 +118,8 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
         right, total = chunks.add_up(
             "Scoring", lambda part: self._weight_right(**part), partial(np.sum, axis=0)
         )
+        if not total:
+            raise ValueError("All sample weights are zero; give a positive weight to some rows.")
         return float(right / total)
 
     def _weight_right(self, X: Any, y: Any, sample_weight: Any, **more: Any) -> Floats:

@@ -177,6 +177,14 @@ def test_predictions_are_lazy_and_those_in_memory():
     assert model.score(X, lazy["y"], lazy["weight"]) == pytest.approx(expected)
 
 
+def test_a_score_needs_some_weight_but_not_in_every_partition():
+    X, y = np.array([[0.0], [1.0], [0.0], [1.0]]), np.array([0, 1, 0, 0])
+    model = GECClassifier().fit(X[:2], y[:2])
+    assert model.score(*(da.from_array(a, 2) for a in (X, y, np.array([0, 0, 3, 1])))) == 0.75
+    with pytest.raises(ValueError, match="All sample weights are zero"):
+        model.score(X, y, np.zeros(4))
+
+
 def test_what_cannot_work_on_a_dask_frame_is_refused_by_name():
     frame = orders(500)
     lazy = cut(frame, [100, 300])
